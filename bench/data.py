@@ -1,0 +1,30 @@
+"""The real data sets of the tests and benchmarks. docs/development.md says where they come from."""
+
+import gzip
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+DATA_FOLDER = Path(os.environ.get("CERTIFY_DATA", Path(__file__).parents[2] / "shared" / "data"))
+FASHION_MNIST_FOLDER = Path("/usr/share/datasets/fashion-mnist")
+
+
+def load(name: str) -> dict[str, NDArray[Any]]:
+    """X, y, X_test, y_test and any further arrays. Raises FileNotFoundError for a set that is not there."""
+    if name == "fashion_mnist":
+        return {
+            "X": _idx("train-images-idx3", 16).reshape(-1, 28, 28),
+            "y": _idx("train-labels-idx1", 8),
+            "X_test": _idx("t10k-images-idx3", 16).reshape(-1, 28, 28),
+            "y_test": _idx("t10k-labels-idx1", 8),
+        }
+    with np.load(DATA_FOLDER / f"{name}.npz") as arrays:
+        return dict(arrays)
+
+
+def _idx(stem: str, header_bytes: int) -> NDArray[np.uint8]:
+    content = gzip.decompress((FASHION_MNIST_FOLDER / f"{stem}-ubyte.gz").read_bytes())
+    return np.frombuffer(content, np.uint8, offset=header_bytes).copy()

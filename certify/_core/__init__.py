@@ -1,0 +1,1 @@
+"""Input checks, statistics and wording that every bound shares."""

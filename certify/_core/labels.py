@@ -1,0 +1,93 @@
+"""Integer codes for the caller's labels, which may be any hashable values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .rows import to_numpy
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    codes: NDArray[np.int32]
+    classes: NDArray[Any]
+    """The caller's values, sorted where they can be: `classes[codes]` gives the labels back."""
+
+    def codes_of(self, other: Any, n_rows: int, name: str) -> NDArray[np.int32]:
+        """Further labels in the same coding. Unseen ones get codes from `len(classes)` up."""
+        found = as_labels(other, n_rows, name)
+        known = {label: code for code, label in enumerate(self.classes.tolist())}
+        spellings = {_loose_spelling(label): label for label in known}
+        for label in found.classes.tolist():
+            # Counting "1" as another class than 1 would make every probe look vulnerable.
+            if label not in known and _loose_spelling(label) in spellings:
+                raise ValueError(
+                    f"{name} has the label {label!r} where y has {spellings[_loose_spelling(label)]!r}; "
+                    "write the labels of both in the same way"
+                )
+            known.setdefault(label, len(known))
+        return np.array([known[label] for label in found.classes.tolist()], np.int32)[found.codes]
+
+
+def as_labels(y: Any, n_rows: int | None, name: str = "y") -> Labels:
+    """One label per row; `n_rows=None` takes any number of them."""
+    values = _as_vector(y, name)
+    if n_rows is not None and len(values) != n_rows:
+        raise ValueError(f"{name} has {len(values):,} labels for {n_rows:,} rows")
+    missing = [_is_missing(label) for label in values] if values.dtype == object else values != values
+    if np.any(missing):
+        raise ValueError(f"{name} has no label at row {np.argmax(missing)}")
+    if values.dtype != object:
+        classes, codes = np.unique(values, return_inverse=True)
+        return Labels(codes.astype(np.int32), classes)
+    try:
+        distinct = list(dict.fromkeys(values))
+    except TypeError as error:
+        raise TypeError(f"{name} must hold one hashable label per row ({error})") from None
+    try:
+        distinct = sorted(distinct)
+    except TypeError:
+        distinct.sort(key=repr)
+    code_of = {label: code for code, label in enumerate(distinct)}
+    return Labels(np.array([code_of[label] for label in values], np.int32), np.fromiter(distinct, object))
+
+
+def _as_vector(y: Any, name: str) -> NDArray[Any]:
+    if isinstance(y, list | tuple):
+        labels = [label[0] if isinstance(label, list) and len(label) == 1 else label for label in y]
+        # Tensors hash by identity, which would give each row a class of its own.
+        labels = [
+            to_numpy(label).squeeze().tolist() if hasattr(label, "shape") else label for label in labels
+        ]
+        kinds = set(map(type, labels))
+        # NumPy would turn [1, "1"] into two equal strings, and tuples into a second axis.
+        is_plain = len(kinds) == 1 and kinds <= {bool, int, float, str}
+        return np.array(labels) if is_plain else np.fromiter(labels, object)
+    values = to_numpy(y)
+    if values.ndim == 2 and values.shape[1] == 1:
+        return values[:, 0]
+    if values.ndim == 0:
+        raise TypeError(f"{name} must hold one label per row, not {type(y).__name__}")
+    if values.ndim > 1:
+        raise ValueError(
+            f"{name} must hold one label per row, not shape {values.shape}; for one-hot use argmax"
+        )
+    return values
+
+
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(np.any(label != label))
+    except TypeError:  # pandas.NA has no truth value.
+        return True
+
+
+def _loose_spelling(label: Any) -> str | float:
+    text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip().casefold()
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    return number if number.is_integer() else f"{number:.6g}"

@@ -1,0 +1,100 @@
+"""Turning the caller's X into a checked table, without copying it where that can be avoided."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify_kernels import Rows
+
+LARGEST_VALUE = 1e150
+"""Beyond this, a squared distance could overflow float64."""
+MOST_ROWS = 2**31 - 1
+_VALUES_PER_SLICE = 2**22
+
+
+def to_numpy(values: Any) -> NDArray[Any]:
+    """An array in host memory, also from a tensor that tracks gradients or lives on a GPU."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16.
+            values = values.float()
+    return np.asarray(values)
+
+
+def row_slices(rows: Rows) -> Iterator[slice]:
+    """Slices of a few megabytes, for passes over a table that may not fit in memory."""
+    step = max(1, _VALUES_PER_SLICE // rows.shape[1])
+    return (slice(start, start + step) for start in range(0, len(rows), step))
+
+
+def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
+    """X as finite numbers of shape (rows, values). A one-dimensional X holds one value per row."""
+    if hasattr(X, "toarray"):
+        raise TypeError(f"{name} is sparse; pass {name}.toarray()")
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError(f"{name} has masked values; fill them or drop their rows")
+    try:
+        array = to_numpy(X)
+    except ValueError:
+        raise ValueError(f"the rows of {name} do not all have the same shape") from None
+    if array.ndim == 0:
+        raise TypeError(f"{name} must be an array with one row per example, not {type(X).__name__}")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}")
+    if len(array) > MOST_ROWS:
+        raise ValueError(f"{name} has {len(array):,} rows, and the limit is {MOST_ROWS:,}")
+    rows = array.reshape(len(array), -1)
+    columns = getattr(X, "columns", range(rows.shape[1]))
+    if rows.dtype == object:
+        rows = _numbers_from_objects(rows, name, columns)
+    if rows.dtype.kind not in "biuf" or rows.dtype.itemsize > 8:
+        raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {rows.dtype}")
+    if rows.dtype.kind == "f":
+        require_finite(rows, name, columns)
+    return rows
+
+
+def as_rows_like(other: Any, name: str, X: Any) -> NDArray[Any]:
+    """Further rows with the columns of the caller's X. Two DataFrames are matched by column name."""
+    if hasattr(other, "columns") and hasattr(X, "columns") and list(other.columns) != list(X.columns):
+        if unmatched := set(X.columns) ^ set(other.columns):
+            raise ValueError(f"only one of X and {name} has the columns {sorted(map(str, unmatched))}")
+        other = other[list(X.columns)]
+    rows = as_rows(other, name)
+    shape, expected = row_shape(other), row_shape(X)
+    # (3, 32, 32) against (32, 32, 3) would flatten to equal lengths with the pixels in another order.
+    axes, expected_axes = ([length for length in lengths if length > 1] for lengths in (shape, expected))
+    if math.prod(shape) != math.prod(expected) or (
+        min(len(axes), len(expected_axes)) > 1 and axes != expected_axes
+    ):
+        raise ValueError(f"the rows of {name} have shape {shape}, but those of X have shape {expected}")
+    return rows
+
+
+def row_shape(X: Any) -> tuple[int, ...]:
+    return tuple(X.shape[1:] if hasattr(X, "shape") else np.shape(X[0]))
+
+
+def require_finite(rows: NDArray[Any], name: str, columns: Any, first_row: int = 0) -> None:
+    for part in row_slices(rows):
+        values = rows[part]
+        if not (float(values.min()) >= -LARGEST_VALUE and float(values.max()) <= LARGEST_VALUE):
+            row, column = np.argwhere(~(np.abs(values, dtype=np.float64) <= LARGEST_VALUE))[0]
+            raise ValueError(
+                f"{name} has {values[row, column]} at row {first_row + part.start + row}, column "
+                f"{columns[int(column)]!r}; values must be finite and at most {LARGEST_VALUE:g} in size"
+            )
+
+
+def _numbers_from_objects(rows: NDArray[Any], name: str, columns: Any) -> NDArray[Any]:
+    """DataFrames with columns of mixed or nullable types arrive as Python objects."""
+    is_number = np.frompyfunc(lambda value: isinstance(value, int | float | np.number | np.bool_), 1, 1)
+    if len(bad := np.argwhere(~is_number(rows).astype(bool))):
+        row, column = bad[0]
+        raise ValueError(
+            f"{name} has {rows[row, column]!r} at row {row}, column {columns[int(column)]!r}, not a number"
+        )
+    return np.array(rows.tolist())

@@ -1,0 +1,55 @@
+"""The kinds of evidence, and numbers in sentences, rounded so that the sentence stays true."""
+
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from typing import Literal
+
+from certify_kernels import Norm
+
+Evidence = Literal["proved", "statistical", "empirical"]
+
+NORM_NAMES: dict[Norm, str] = {"l1": "l1", "l2": "l2", "linf": "l-infinity"}
+
+
+def percent_down(share: float) -> str:
+    """For "at least": one decimal, or two significant digits of a share under 1%."""
+    return _percent(share, ROUND_FLOOR)
+
+
+def percent_up(share: float) -> str:
+    """For "at most"."""
+    return _percent(share, ROUND_CEILING)
+
+
+def confidence(delta: float) -> str:
+    """0.05 gives "95%"."""
+    level = (100 - 100 * Decimal(str(delta))).quantize(Decimal("1e-6"), ROUND_FLOOR)
+    return f"{level.normalize():f}%"
+
+
+def radius_up(radius: float) -> str:
+    """Six significant digits, rounded up, since a lower bound on the risk holds at any larger radius."""
+    return _significant(radius, ROUND_CEILING)
+
+
+def radius_down(radius: float) -> str:
+    """For claims of robustness, which hold at any smaller radius."""
+    return _significant(radius, ROUND_FLOOR)
+
+
+def counted(count: int, noun: str) -> str:
+    """Gives "1 row" and "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _percent(share: float, rounding: str) -> str:
+    value = 100 * Decimal(str(share))
+    if value in (0, 100):
+        return f"{value:.0f}%"
+    return f"{value.quantize(Decimal(1).scaleb(min(-1, value.adjusted() - 1)), rounding):f}%"
+
+
+def _significant(number: float, rounding: str) -> str:
+    value = Decimal(str(number))
+    if value.is_finite():
+        value = value.quantize(Decimal(1).scaleb(value.adjusted() - 5), rounding)
+    return f"{float(value):.12g}"

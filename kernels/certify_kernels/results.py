@@ -1,0 +1,63 @@
+"""What the scans return, and how the answers for separate blocks of rows combine."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+BYTES_PER_PAIR = 4
+
+
+class Nearest(NamedTuple):
+    """Per query: column 0 is the nearest row, and column 1 the nearest whose label differs from its label.
+
+    A missing row has distance inf and index -1.
+    """
+
+    distances: NDArray[np.float64]
+    indices: NDArray[np.int64]
+
+    @classmethod
+    def nothing(cls, n_queries: int) -> "Nearest":
+        return cls(np.full((n_queries, 2), np.inf), np.full((n_queries, 2), -1, np.int64))
+
+    def shifted(self, offset: int) -> "Nearest":
+        """The same answer, for rows whose numbering starts at `offset`."""
+        return Nearest(self.distances, np.where(self.indices < 0, -1, self.indices + offset))
+
+    def merged(self, other: "Nearest", row_labels: NDArray[np.integer]) -> "Nearest":
+        """The answer for the rows of both: whatever label wins, each side holds its best rival."""
+        distances = np.hstack([self.distances, other.distances])
+        indices = np.hstack([self.indices, other.indices])
+        order = np.lexsort((indices, distances))
+        distances, indices = (np.take_along_axis(array, order, 1) for array in (distances, indices))
+        labels = row_labels[indices]
+        is_rival = (labels != labels[:, :1]) | (indices < 0)
+        columns = np.column_stack([np.zeros(len(order), np.int64), is_rival.argmax(axis=1)])
+        return Nearest(np.take_along_axis(distances, columns, 1), np.take_along_axis(indices, columns, 1))
+
+
+class Pairs(NamedTuple):
+    """Compressed rows: query q is paired with `indices[offsets[q]:offsets[q + 1]]`, in rising order."""
+
+    offsets: NDArray[np.int64]
+    indices: NDArray[np.int32]
+
+    def query_indices(self) -> NDArray[np.int32]:
+        """The query of each entry of `indices`."""
+        return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
+
+
+class TooManyPairsError(ValueError):
+    """More pairs lie within the radius than the caller allowed. `n_pairs` may be an estimate."""
+
+    def __init__(self, n_pairs: int, max_pairs: int) -> None:
+        super().__init__(n_pairs, max_pairs)
+        self.n_pairs, self.max_pairs = n_pairs, max_pairs
+
+    def __str__(self) -> str:
+        return (
+            f"about {self.n_pairs:,} pairs of rows lie within the radius, which would need "
+            f"{self.n_pairs * BYTES_PER_PAIR / 1e9:.3g} GB of memory to list; the limit is "
+            f"{self.max_pairs:,} pairs. Use a smaller radius or fewer rows, or raise memory_limit."
+        )

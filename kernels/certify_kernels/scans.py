@@ -1,0 +1,168 @@
+"""The three scans, with one signature for every device.
+
+Labels are integer codes from 0. Where `query_labels` is given, each query ignores the rows that carry its
+label. Inputs are two-dimensional, finite and already checked; they are never changed.
+"""
+
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .blocks import Scan
+from .devices import backend_for
+from .execution import Execution, silent
+from .results import BYTES_PER_PAIR, Nearest, Pairs, TooManyPairsError
+from .storage import Norm, Rows, RowSubset
+
+Codes = NDArray[np.integer]
+
+_QUERIES_SAMPLED_FOR_SIZE = 128
+
+
+def nearest_two(queries: Rows, rows: Rows, row_labels: Codes, norm: Norm, execution: Execution) -> Nearest:
+    """Per query, the nearest row, and the nearest row whose label differs from that one's."""
+    return _nearest(_scan(queries, rows, None, row_labels, norm, execution), rival=True)
+
+
+def nearest_other(
+    queries: Rows,
+    rows: Rows,
+    norm: Norm,
+    execution: Execution,
+    *,
+    query_labels: Codes | None = None,
+    row_labels: Codes | None = None,
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Per query, the distance and index of the nearest row of another label (with no labels, of any row)."""
+    found = _nearest(_scan(queries, rows, query_labels, row_labels, norm, execution), rival=False)
+    return found.distances[:, 0].copy(), found.indices[:, 0].copy()
+
+
+def count_within(
+    queries: Rows,
+    rows: Rows,
+    radius: float,
+    norm: Norm,
+    execution: Execution,
+    *,
+    query_labels: Codes | None = None,
+    row_labels: Codes | None = None,
+    weights: NDArray[np.integer] | None = None,
+    n_labels: int | None = None,
+) -> NDArray[np.int64]:
+    """Per query, the number of rows within the radius, or their summed integer weights.
+
+    Given `n_labels`, the result has a column for each row label.
+    """
+    scan = _scan(queries, rows, query_labels, row_labels, norm, execution)
+    row_weights = np.ones(len(rows), np.int64) if weights is None else np.ascontiguousarray(weights, np.int64)
+    counts = _count(scan, radius, row_weights, n_labels or 1)
+    return counts[:, 0] if n_labels is None else counts
+
+
+def pairs_within(
+    queries: Rows,
+    rows: Rows,
+    radius: float,
+    norm: Norm,
+    execution: Execution,
+    *,
+    query_labels: Codes | None = None,
+    row_labels: Codes | None = None,
+    max_pairs: int | None = None,
+) -> Pairs:
+    """Per query, the rows within the radius. A table against itself lists each pair in both directions.
+
+    Raises TooManyPairsError exactly when there are more than `max_pairs`, or at once when a sample of the
+    queries puts them at over twice that. The default is as many as `memory_limit` can assemble.
+    """
+    scan = _scan(queries, rows, query_labels, row_labels, norm, execution)
+    limit = execution.memory_limit // (2 * BYTES_PER_PAIR) if max_pairs is None else max_pairs
+    _refuse_hopeless_request(scan, radius, limit)
+    backend, n_found = backend_for(scan), 0
+    counts = np.zeros(len(queries), np.int64)
+    strips = []
+    for query_part, blocks in groupby(scan.blocks("Pairs within the radius"), key=lambda item: item[0]):
+        parts = []
+        for _, row_part, block in blocks:
+            try:
+                found = backend.pairs(block, radius, limit - n_found)
+            except TooManyPairsError as error:
+                raise TooManyPairsError(n_found + error.n_pairs, limit) from None
+            n_found += len(found.indices)
+            counts[query_part] += np.diff(found.offsets)
+            np.add(found.indices, row_part.start, out=found.indices)
+            parts.append(found)
+        strips.append(_side_by_side(parts))
+    indices = strips[0] if len(strips) == 1 else np.concatenate([np.empty(0, np.int32), *strips])
+    return Pairs(np.concatenate([[0], counts.cumsum()]), indices)
+
+
+def _scan(
+    queries: Rows,
+    rows: Rows,
+    query_labels: Codes | None,
+    row_labels: Codes | None,
+    norm: Norm,
+    execution: Execution,
+) -> Scan:
+    def codes(labels: Codes | None, length: int, default: int) -> NDArray[np.int32]:
+        return np.full(length, default, np.int32) if labels is None else np.array(labels, np.int32)
+
+    query_codes, row_codes = codes(query_labels, len(queries), -1), codes(row_labels, len(rows), 0)
+    # The kernels check no index, so a mismatch here would read or write outside an array.
+    if queries.shape[1] != rows.shape[1] or (len(query_codes), len(row_codes)) != (len(queries), len(rows)):
+        raise ValueError("the queries, the rows and their labels do not have matching shapes")
+    return Scan(queries, rows, query_codes, row_codes, norm, execution)
+
+
+def _nearest(scan: Scan, *, rival: bool) -> Nearest:
+    backend, best = backend_for(scan), Nearest.nothing(len(scan.queries))
+    for query_part, row_part, block in scan.blocks("Nearest rows"):
+        found = backend.nearest(block, rival=rival)
+        if row_part.start > 0:
+            so_far = Nearest(best.distances[query_part], best.indices[query_part])
+            found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
+        best.distances[query_part], best.indices[query_part] = found
+    return best
+
+
+def _count(scan: Scan, radius: float, weights: NDArray[np.int64], n_columns: int) -> NDArray[np.int64]:
+    if len(weights) != len(scan.rows) or (n_columns > 1 and scan.row_labels.max(initial=0) >= n_columns):
+        raise ValueError("the weights or the number of labels do not match the rows")
+    backend, counts = backend_for(scan), np.zeros((len(scan.queries), n_columns), np.int64)
+    for query_part, row_part, block in scan.blocks("Counts within the radius"):
+        counts[query_part] += backend.count(block, radius, weights[row_part], n_columns)
+    return counts
+
+
+def _refuse_hopeless_request(scan: Scan, radius: float, max_pairs: int) -> None:
+    n_queries, n_rows = len(scan.queries), len(scan.rows)
+    # Below this size the scan itself meets the limit about as soon as a sample would.
+    if n_queries * n_rows <= 32 * max_pairs or n_queries <= _QUERIES_SAMPLED_FOR_SIZE:
+        return
+    chosen = np.sort(np.random.default_rng(0).choice(n_queries, _QUERIES_SAMPLED_FOR_SIZE, replace=False))
+    sample = replace(
+        scan,
+        queries=RowSubset(scan.queries, chosen),
+        query_labels=scan.query_labels[chosen],
+        execution=replace(scan.execution, progress=silent),
+    )
+    estimate = int(_count(sample, radius, np.ones(n_rows, np.int64), 1).mean() * n_queries)
+    if estimate > 2 * max_pairs:
+        raise TooManyPairsError(estimate, max_pairs)
+
+
+def _side_by_side(parts: list[Pairs]) -> NDArray[np.int32]:
+    """The indices of the same queries' pairs with successive blocks of rows, joined query by query."""
+    if len(parts) == 1:
+        return parts[0].indices
+    cursor = np.sum([part.offsets[:-1] for part in parts], axis=0)
+    joined = np.empty(sum(len(part.indices) for part in parts), np.int32)
+    for part in parts:
+        counts = np.diff(part.offsets)
+        joined[np.repeat(cursor - part.offsets[:-1], counts) + np.arange(len(part.indices))] = part.indices
+        cursor += counts
+    return joined

@@ -1,0 +1,98 @@
+"""Sources of rows, and their lossless conversion to the few types that the kernels read."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Norm = Literal["l1", "l2", "linf"]
+
+_EXACT_IN_FLOAT64 = 2**53
+_VALUES_PER_STEP = 2**20
+
+
+class Rows(Protocol):
+    """A table of finite real numbers that is read a slice at a time, such as a memory-mapped array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class RowSubset:
+    """`source[indices]`, without the copy."""
+
+    source: Rows
+    indices: NDArray[np.integer]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.indices), self.source.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.dtype
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, rows: Any, /) -> Any:
+        return self.source[self.indices[rows]]
+
+
+def common_storage(first: NDArray[Any], second: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Contiguous arrays of one type (uint8, float32, float64 or uint64) with the inputs' differences.
+
+    Neither input may be empty. One array passed twice is converted once.
+    """
+    arrays = [first] if first is second else [first, second]
+    if all(array.dtype in (np.uint8, np.bool_) for array in arrays):
+        stored = [np.ascontiguousarray(array, np.uint8) for array in arrays]
+    elif all(array.dtype.kind in "biu" for array in arrays):
+        stored = _shifted_integers(arrays)
+    else:
+        for array in arrays:
+            if array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > _EXACT_IN_FLOAT64:
+                raise ValueError("integers beyond 2**53 cannot be compared exactly with rows of floats")
+        dtype = np.result_type(np.float32, *(array.dtype for array in arrays))
+        stored = [np.ascontiguousarray(array, dtype) for array in arrays]
+    return stored[0], stored[-1]
+
+
+def _shifted_integers(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    least = min(int(array.min()) for array in arrays)
+    span = max(int(array.max()) for array in arrays) - least
+    if span >= 2**64:
+        raise ValueError("the rows hold integers that lie more than 2**64 apart")
+    widths = ((255, np.uint8), (2**24, np.float32), (_EXACT_IN_FLOAT64, np.float64), (2**64, np.uint64))
+    dtype = next(dtype for limit, dtype in widths if span <= limit)
+    # Both operands wrap modulo 2**64, and the true difference lies in [0, 2**64), so it comes out exact.
+    shift = np.uint64(least % 2**64)
+    return [
+        np.subtract(array, shift, out=np.empty(array.shape, dtype), dtype=np.uint64, casting="unsafe")
+        for array in arrays
+    ]
+
+
+def paired_distances(first: Rows, second: Rows, norm: Norm) -> NDArray[np.float64]:
+    """The distance from `first[i]` to `second[i]` for each i, always on the CPU and with no compiled code."""
+    distances = np.empty(len(first))
+    step = max(1, _VALUES_PER_STEP // first.shape[1])
+    for start in range(0, len(first), step):
+        part = slice(start, start + step)
+        a, b = common_storage(first[part], second[part])
+        working_type = np.uint64 if a.dtype == np.uint64 else np.float64
+        gaps = np.subtract(np.maximum(a, b), np.minimum(a, b), dtype=working_type).astype(np.float64)
+        # cumsum adds from left to right; sum would add pairwise and round differently.
+        if norm == "linf":
+            distances[part] = gaps.max(axis=1)
+        elif norm == "l1":
+            distances[part] = gaps.cumsum(axis=1)[:, -1]
+        else:
+            distances[part] = np.sqrt((gaps * gaps).cumsum(axis=1)[:, -1])
+    return distances

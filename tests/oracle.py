@@ -1,0 +1,29 @@
+"""Brute force in NumPy alone. It never calls the library."""
+
+import numpy as np
+
+
+def distance_matrix(queries, rows, norm):
+    """Every distance by the documented rule; `norm` is "l1", "l2" or "linf"."""
+    queries, rows = (np.asarray(array).reshape(len(array), -1) for array in (queries, rows))
+    wide = any(a.dtype.kind in "iu" and np.abs(a.astype(float)).max() >= 2**52 for a in (queries, rows))
+    queries, rows = (array.astype(object if wide else np.float64) for array in (queries, rows))
+    total = np.zeros((len(queries), len(rows)))
+    for column in range(rows.shape[1]):
+        gaps = np.abs(queries[:, None, column] - rows[None, :, column]).astype(np.float64)
+        total = np.maximum(total, gaps) if norm == "linf" else total + (gaps if norm == "l1" else gaps * gaps)
+    return np.sqrt(total) if norm == "l2" else total
+
+
+def nearest_allowed(distances, allowed):
+    """Per query, the least allowed distance and its lowest index; inf and -1 if none is allowed."""
+    masked = np.where(allowed, distances, np.inf)
+    least = masked.min(axis=1)
+    return least, np.where(np.isfinite(least), masked.argmin(axis=1), -1)
+
+
+def nearest_two(distances, row_labels):
+    """Distances and indices, of shape (queries, 2): the nearest row, and the nearest of another label."""
+    first = nearest_allowed(distances, True)
+    second = nearest_allowed(distances, row_labels[None, :] != row_labels[first[1]][:, None])
+    return np.column_stack([first[0], second[0]]), np.column_stack([first[1], second[1]])
