@@ -9,9 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, event
+from numba.extending import overload
+from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_INNER_OPTIONS = {"error_model": "numpy", "_nrt": False, "forceinline": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -24,10 +29,20 @@ def kernel(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """Compile a function that only kernels call. It cannot allocate, and so counts no references."""
-    return cast(Function, numba.njit(function, **INNER_OPTIONS))
+    return cast(Function, numba.njit(function, **_INNER_OPTIONS))
 
 
-INNER_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+def by_type(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
+    """Define an inner function whose body `choose` picks from the types of its arguments."""
+    overload(choose, jit_options=_INNER_OPTIONS, strict=False)(choose)
+    return choose
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba compiles apart for writable and read-only arrays, and a caller's may be either."""
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 class _PackageCache(caching.FunctionCache):  # type: ignore[misc]

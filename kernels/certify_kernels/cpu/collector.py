@@ -1,0 +1,76 @@
+"""What each query is still looking for, and what becomes of a row that qualifies.
+
+All scans are one search. A query has one label of its own, and two slots: OWN for rows of that label, OTHER
+for the rest. A row qualifies when its (distance, index) comes before the (limit, tie) of its slot.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .compiling import inner
+
+NEAREST, NEAREST_TWO, COUNT, PAIRS = range(4)
+OWN, OTHER = 0, 1
+NO_ROW = 2**31 - 1
+
+
+class Collector(NamedTuple):
+    mode: int
+    labels: NDArray[np.int32]
+    limits: NDArray[np.float64]
+    ties: NDArray[np.int64]
+    stop: NDArray[np.bool_]
+    weights: NDArray[np.int64]
+    counts: NDArray[np.int64]
+    pairs: NDArray[np.int64]
+    """Query in the high half, row in the low half. Pairs that do not fit are only counted."""
+    n_pairs: NDArray[np.int64]
+
+
+def new_collector(
+    mode: int, query_labels: NDArray[np.int32], radius: float, stop: NDArray[np.bool_]
+) -> Collector:
+    limits = np.full((len(query_labels), 2), radius, np.float64)
+    if mode != NEAREST_TWO:
+        limits[:, OWN] = -1
+    ties, unused = np.full(limits.shape, NO_ROW, np.int64), np.zeros(1, np.int64)
+    return Collector(mode, query_labels.copy(), limits, ties, stop, unused, unused[None], unused, unused)
+
+
+@inner
+def slot_for(collector: Collector, query: int, label: int) -> int:
+    """OTHER is never the narrower slot, so it also serves for a node of mixed labels."""
+    return OWN if label == collector.labels[query] else OTHER
+
+
+@inner
+def qualifies(collector: Collector, query: int, slot: int, distance: float, row: int) -> bool:
+    limit = collector.limits[query, slot]
+    return bool(distance < limit or (distance == limit and row < collector.ties[query, slot]))
+
+
+@inner
+def accept(collector: Collector, query: int, row: int, label: int, distance: float) -> None:
+    """Take a row that qualifies. Only the nearest-row scans read the distance."""
+    if collector.mode == COUNT:
+        add_weight(collector, query, label, collector.weights[row])
+    elif collector.mode == PAIRS:
+        if collector.n_pairs[0] < len(collector.pairs):
+            collector.pairs[collector.n_pairs[0]] = query << 32 | row
+        collector.n_pairs[0] += 1
+    else:
+        slot = OTHER
+        if collector.mode == NEAREST_TWO and qualifies(collector, query, OWN, distance, row):
+            slot = OWN
+            if label != collector.labels[query]:  # The deposed row is the nearest of any other label.
+                collector.limits[query, OTHER] = collector.limits[query, OWN]
+                collector.ties[query, OTHER] = collector.ties[query, OWN]
+                collector.labels[query] = label
+        collector.limits[query, slot], collector.ties[query, slot] = distance, row
+
+
+@inner
+def add_weight(collector: Collector, query: int, label: int, weight: int) -> None:
+    collector.counts[query, label if collector.counts.shape[1] > 1 else 0] += weight

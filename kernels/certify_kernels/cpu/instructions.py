@@ -1,0 +1,91 @@
+"""The few machine instructions that LLVM does not reliably find by itself."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .vectors import Vector, instruction, pick_lanes
+
+_AVX2_BITS = 256
+
+
+@instruction
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest set bit of a uint64 that has one."""
+    return types.int64(types.uint64), lambda context, builder, _, values: builder.cttz(
+        values[0], cgutils.true_bit
+    )
+
+
+@instruction
+def count_bits(typing: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+@instruction
+def pair_products(typing: Any, first: Any, second: Any) -> Any:
+    """Reads both vectors as int16, multiplies them, and adds each two neighbours into an int32."""
+    result = Vector(types.int32, first.lanes * first.dtype.bitwidth // 32)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = (_reinterpreted(builder, value, 16, 2 * result.lanes) for value in values)
+        if _has_avx2(context):
+            return _by_registers(builder, "llvm.x86.avx2.pmadd.wd", a, b, 32)
+        wide = ir.VectorType(ir.IntType(32), 2 * result.lanes)
+        return _sums_of_neighbours(builder, builder.mul(builder.sext(a, wide), builder.sext(b, wide)), 2)
+
+    return (result(first, second), emit) if first == second else None
+
+
+@instruction
+def byte_gap_sums(typing: Any, first: Any, second: Any) -> Any:
+    """Reads both vectors as uint8, and adds each eight neighbouring absolute differences into an int64."""
+    result = Vector(types.int64, first.lanes * first.dtype.bitwidth // 64)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = (_reinterpreted(builder, value, 8, 8 * result.lanes) for value in values)
+        if _has_avx2(context):
+            return _by_registers(builder, "llvm.x86.avx2.psad.bw", a, b, 64)
+        gaps = builder.select(builder.icmp_unsigned(">", a, b), builder.sub(a, b), builder.sub(b, a))
+        sums = _sums_of_neighbours(
+            builder, builder.zext(gaps, ir.VectorType(ir.IntType(16), a.type.count)), 8
+        )
+        return builder.zext(sums, context.get_value_type(result))
+
+    return (result(first, second), emit) if first == second else None
+
+
+def _has_avx2(context: Any) -> bool:
+    _triple, _processor, features = context.codegen().magic_tuple()
+    return "+avx2" in features.split(",")
+
+
+def _reinterpreted(builder: Any, vector: Any, bits: int, lanes: int) -> Any:
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(bits), lanes))
+
+
+def _by_registers(builder: Any, name: str, first: Any, second: Any, result_bits: int) -> Any:
+    lanes = _AVX2_BITS // first.type.element.width
+    operand = ir.VectorType(first.type.element, lanes)
+    result = ir.VectorType(ir.IntType(result_bits), _AVX2_BITS // result_bits)
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [operand] * 2), name)
+    parts = [
+        builder.call(function, [pick_lanes(builder, v, range(start, start + lanes)) for v in (first, second)])
+        for start in range(0, first.type.count, lanes)
+    ]
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [
+            pick_lanes(builder, low, both, high) for low, high in zip(parts[::2], parts[1::2], strict=True)
+        ]
+    return parts[0]
+
+
+def _sums_of_neighbours(builder: Any, vector: Any, run: int) -> Any:
+    for _ in range(run.bit_length() - 1):
+        vector = builder.add(
+            *(pick_lanes(builder, vector, range(odd, vector.type.count, 2)) for odd in (0, 1))
+        )
+    return vector

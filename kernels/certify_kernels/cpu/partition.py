@@ -1,0 +1,207 @@
+"""A balanced k-d tree with full leaves, which both methods of search walk.
+
+The tree is implicit. A node is a range of leaves, and its children are the two halves of that range.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .compiling import inner, kernel
+from .vectors import larger, smaller
+from .workers import Span, Workers
+
+MOST_DEPTH = 32
+MIXED = -2
+"""The label of a node whose rows have several."""
+
+_ROWS_THAT_PICK_A_COLUMN = 32
+_LOW_HALF = 2**32 - 1
+
+
+class Tree(NamedTuple):
+    order: NDArray[np.int32]
+    """The row at each position. The last leaf is filled up with copies of its last row."""
+    labels: NDArray[np.int32]
+    """Of shape (leaves, leaf size)."""
+    n_rows: int
+    low: NDArray[Any]
+    high: NDArray[Any]
+    node_labels: NDArray[np.int32]
+    least_rows: NDArray[np.int32]
+
+
+@inner
+def node_of(first_leaf: int, end_leaf: int) -> int:
+    """Nodes are numbered from left to right, so leaves are even."""
+    return 2 * first_leaf if end_leaf - first_leaf == 1 else (first_leaf + end_leaf) // 2 * 2 - 1
+
+
+def spatial_order(points: NDArray[Any], leaf_size: int, workers: Workers) -> NDArray[np.int32]:
+    """An order of the points in which each node's are close together. Any order would be correct."""
+    keys = np.arange(len(points), dtype=np.int64)
+    nodes: list[Span] = [(0, -(-len(points) // leaf_size))]
+    # The top levels go one at a time, until every thread has subtrees, and none takes long.
+    while (most := nodes[-1][1] - nodes[-1][0]) > 1 and most * leaf_size > 4096:
+        if len(nodes) >= workers.n_threads and most * leaf_size <= 2**18:
+            break
+        workers.run(partial(_split, points, keys, leaf_size, False), nodes)
+        nodes = [half for a, b in nodes for half in ((a, (a + b) // 2), ((a + b) // 2, b))]
+    workers.run(partial(_split, points, keys, leaf_size, True), nodes)
+    return keys.astype(np.int32)
+
+
+def build_tree(points: NDArray[Any], labels: NDArray[np.int32], leaf_size: int, workers: Workers) -> Tree:
+    order = np.pad(spatial_order(points, leaf_size, workers), (0, -len(points) % leaf_size), "edge")
+    n_leaves = len(order) // leaf_size
+    low, high = np.empty((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
+    node_labels, least_rows = np.empty((2, 2 * n_leaves - 1), np.int32)
+    tree = Tree(order, labels[order].reshape(n_leaves, -1), len(points), low, high, node_labels, least_rows)
+    workers.share(partial(_describe_leaves, tree, points), n_leaves, leaf_size * points.shape[1])
+    _describe_branches(tree)
+    return tree
+
+
+def leaves_by_column(tree: Tree, points: NDArray[Any], n_columns: int, workers: Workers) -> NDArray[Any]:
+    """The first columns of each leaf, transposed: row `leaf * n_columns + column` holds one vector."""
+    n_leaves, leaf_size = tree.labels.shape
+    tiles = np.empty((n_leaves, n_columns, leaf_size), points.dtype)
+    workers.share(partial(_transpose, tiles, tree.order, points), n_leaves, leaf_size * n_columns)
+    return tiles.reshape(-1, leaf_size)
+
+
+@kernel
+def _split(
+    points: NDArray[Any],
+    keys: NDArray[np.int64],
+    leaf_size: int,
+    descend: bool,
+    first_leaf: int,
+    end_leaf: int,
+) -> None:
+    """A key holds a row in its low half, under the row's value in the column being split."""
+    sums, squares = np.empty(points.shape[1], np.float32), np.empty(points.shape[1], np.float32)
+    pending, depth = np.empty((MOST_DEPTH + 1, 2), np.int64), 1
+    pending[0, 0], pending[0, 1] = first_leaf, end_leaf
+    while depth > 0:
+        depth -= 1
+        first, end = pending[depth, 0], pending[depth, 1]
+        if end - first < 2:
+            continue
+        middle = (first + end) // 2
+        own = keys[first * leaf_size : end * leaf_size]
+        column = _most_spread_column(points, own, sums, squares)
+        origin = np.float64(points[own[0] & _LOW_HALF, column])
+        for place in range(len(own)):
+            row = own[place] & _LOW_HALF
+            bits = np.int64(np.float32(points[row, column] - origin).view(np.int32))
+            own[place] = (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | row  # Sorts as the float does.
+        _select(own, (middle - first) * leaf_size)
+        if descend:
+            pending[depth, 0], pending[depth, 1] = middle, end
+            pending[depth + 1, 0], pending[depth + 1, 1] = first, middle
+            depth += 2
+
+
+@inner
+def _most_spread_column(
+    points: NDArray[Any], keys: NDArray[np.int64], sums: NDArray[np.float32], squares: NDArray[np.float32]
+) -> int:
+    for column in range(len(sums)):
+        sums[column] = squares[column] = 0
+    origin, count = points[keys[0] & _LOW_HALF], min(len(keys), _ROWS_THAT_PICK_A_COLUMN)
+    for sample in range(1, count):
+        point = points[keys[sample * len(keys) // count] & _LOW_HALF]
+        for column in range(len(sums)):
+            offset = np.float32(point[column]) - np.float32(origin[column])
+            sums[column] += offset
+            squares[column] += offset * offset
+    best, widest = (keys[0] & _LOW_HALF) % len(sums), 0.0
+    for column in range(len(sums)):
+        spread = squares[column] * count - sums[column] * sums[column]
+        if spread > widest:
+            best, widest = column, spread
+    return int(best)
+
+
+@inner
+def _select(keys: NDArray[np.int64], rank: int) -> None:
+    """Move the `rank` least of these distinct keys to the front, with no branch in the inner loop."""
+    start, stop, state = 0, len(keys), 1
+    while start < rank < stop:
+        state = (state * 48271 + len(keys)) % 2147483647
+        chosen = start + state % (stop - start)
+        pivot, keys[chosen] = keys[chosen], keys[stop - 1]
+        below = np.uint64(start)
+        for place in range(np.uint64(start), np.uint64(stop - 1)):
+            key = keys[place]
+            keys[place], keys[below] = keys[below], key
+            below += np.uint64(key < pivot)
+        keys[stop - 1], keys[below] = keys[below], pivot
+        if int(np.int64(below)) < rank:
+            start = int(np.int64(below)) + 1
+        else:
+            stop = int(np.int64(below))
+
+
+@kernel
+def _describe_leaves(tree: Tree, points: NDArray[Any], first_leaf: int, end_leaf: int) -> None:
+    leaf_size = tree.labels.shape[1]
+    for leaf in range(first_leaf, end_leaf):
+        low, high = tree.low[2 * leaf], tree.high[2 * leaf]
+        label, least_row = tree.labels[leaf, 0], tree.order[leaf * leaf_size]
+        for column in range(len(low)):
+            low[column] = high[column] = points[least_row, column]
+        for lane in range(1, leaf_size):
+            row = tree.order[leaf * leaf_size + lane]
+            _widen(low, high, points[row])
+            least_row = min(least_row, row)
+            label = label if tree.labels[leaf, lane] == label else MIXED
+        tree.node_labels[2 * leaf], tree.least_rows[2 * leaf] = label, least_row
+
+
+@kernel
+def _describe_branches(tree: Tree) -> None:
+    n_leaves = len(tree.labels)
+    ranges, count = np.empty((2 * n_leaves - 1, 2), np.int64), 1
+    ranges[0, 0], ranges[0, 1] = 0, n_leaves
+    for parent in range(len(ranges)):
+        first, end = ranges[parent, 0], ranges[parent, 1]
+        if end - first > 1:
+            ranges[count, 0], ranges[count + 1, 1] = first, end
+            ranges[count, 1] = ranges[count + 1, 0] = (first + end) // 2
+            count += 2
+    for parent in range(len(ranges) - 1, -1, -1):
+        first, end = ranges[parent, 0], ranges[parent, 1]
+        if end - first > 1:
+            middle = (first + end) // 2
+            node, left, right = node_of(first, end), node_of(first, middle), node_of(middle, end)
+            for column in range(tree.low.shape[1]):
+                tree.low[node, column] = smaller(tree.low[left, column], tree.low[right, column])
+                tree.high[node, column] = larger(tree.high[left, column], tree.high[right, column])
+            label = tree.node_labels[left]
+            tree.node_labels[node] = label if tree.node_labels[right] == label else MIXED
+            tree.least_rows[node] = min(tree.least_rows[left], tree.least_rows[right])
+
+
+@inner
+def _widen(low: NDArray[Any], high: NDArray[Any], point: NDArray[Any]) -> None:
+    for column in range(len(low)):
+        low[column] = smaller(low[column], point[column])
+        high[column] = larger(high[column], point[column])
+
+
+@kernel
+def _transpose(
+    tiles: NDArray[Any], order: NDArray[np.int32], points: NDArray[Any], first_leaf: int, end_leaf: int
+) -> None:
+    _, n_columns, leaf_size = tiles.shape
+    for leaf in range(first_leaf, end_leaf):
+        tile = tiles[leaf]
+        for start in range(0, n_columns, 128):  # Keeps the part being written in the nearest cache.
+            for lane in range(leaf_size):
+                point = points[order[leaf * leaf_size + lane]]
+                for column in range(np.uint64(start), np.uint64(min(start + 128, n_columns))):
+                    tile[column, lane] = point[column]

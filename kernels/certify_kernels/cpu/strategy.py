@@ -1,0 +1,5 @@
+from .tree_search import TreeSearch as Search
+
+
+def prepare(block, radius, weights, workers):
+    return Search(block, weights, workers)

@@ -1,0 +1,183 @@
+"""Fixed-width vectors for Numba, as LLVM's own vector types, which every processor can run.
+
+A vector is a value in registers. Operands have equal types, integers wrap, and no address is checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+    """`define` takes the types of the arguments, and gives the signature and a function that emits code."""
+    return intrinsic(prefer_literal=True)(define)  # type: ignore[no-any-return]
+
+
+def pick_lanes(builder: Any, vector: Any, lanes: Any, second: Any = None) -> Any:
+    order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, vector if second is None else second, order)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> Any:
+    table_type = signature.args[0]
+    table = context.make_array(table_type)(context, builder, values[0])
+    place = [context.cast(builder, values[axis], signature.args[axis], types.intp) for axis in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, table_type, table, place)
+    return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
+
+
+@instruction
+def load(typing: Any, table: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """`table[row, column:column + lanes]`, for a constant number of lanes."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(table.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, vector), align=1)
+
+    return vector(table, row, column, lanes), emit
+
+
+@instruction
+def store(typing: Any, table: Any, row: Any, column: Any, vector: Any) -> Any:
+    if vector.dtype != table.dtype:
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[3], _address(context, builder, signature, values, vector), align=1)
+
+    return types.void(table, row, column, vector), emit
+
+
+@instruction
+def splat(typing: Any, value: Any, like: Any) -> Any:
+    """A vector of the type of `like`, with `value` in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        element = context.cast(builder, values[0], value, like.dtype)
+        first = builder.insert_element(values[1].type(ir.Undefined), element, ir.IntType(32)(0))
+        return pick_lanes(builder, first, [0] * like.lanes)
+
+    return like(value, like), emit
+
+
+@instruction
+def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Each lane as the NumPy type `dtype`. A float becomes an integer by truncation, and must fit."""
+    old, new = vector.dtype, dtype.dtype
+    result = Vector(new, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if isinstance(old, types.Float):
+            change = builder.fpext if isinstance(new, types.Float) else builder.fptosi
+        elif isinstance(new, types.Float):
+            change = builder.sitofp if old.signed else builder.uitofp
+        elif new.bitwidth < old.bitwidth:
+            change = builder.trunc
+        else:
+            change = builder.sext if old.signed else builder.zext
+        return change(values[0], context.get_value_type(result))
+
+    return result(vector, dtype), emit
+
+
+def _compare(builder: Any, dtype: Any, relation: str, first: Any, second: Any) -> Any:
+    if isinstance(dtype, types.Float):
+        return builder.fcmp_ordered(relation, first, second)
+    return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(relation, first, second)
+
+
+def _add(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
+    return (builder.fadd if isinstance(dtype, types.Float) else builder.add)(first, second)
+
+
+def _subtract(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
+    return (builder.fsub if isinstance(dtype, types.Float) else builder.sub)(first, second)
+
+
+def _multiply(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
+    return (builder.fmul if isinstance(dtype, types.Float) else builder.mul)(first, second)
+
+
+def _larger(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
+    return builder.select(_compare(builder, dtype, ">", first, second), first, second)
+
+
+def _smaller(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
+    return builder.select(_compare(builder, dtype, "<", first, second), first, second)
+
+
+def _lane_by_lane(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Also for two scalars, which then keep their type."""
+
+    def define(typing: Any, first: Any, second: Any) -> Any:
+        if types.unliteral(first) != types.unliteral(second):
+            return None
+        kind = types.unliteral(first)
+        dtype = getattr(kind, "dtype", kind)
+        return kind(kind, kind), lambda context, builder, _, values: operation(builder, dtype, *values)
+
+    return instruction(define)
+
+
+def _across_lanes(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def define(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            rest = values[0]
+            while (half := rest.type.count // 2) > 0:
+                halves = (pick_lanes(builder, rest, range(start, start + half)) for start in (0, half))
+                rest = operation(builder, vector.dtype, *halves)
+            return builder.extract_element(rest, ir.IntType(32)(0))
+
+        return vector.dtype(vector), emit
+
+    return instruction(define)
+
+
+def _lanes_where(relation: str) -> Callable[..., Any]:
+    """The comparison as a uint64, with lane i in bit i."""
+
+    def define(typing: Any, first: Any, second: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            holds = _compare(builder, first.dtype, relation, *values)
+            return builder.zext(builder.bitcast(holds, ir.IntType(first.lanes)), ir.IntType(64))
+
+        return (types.uint64(first, second), emit) if first == second else None
+
+    return instruction(define)
+
+
+def _define_operator(symbol: Any, operation: Callable[..., Any]) -> None:
+    apply = _lane_by_lane(operation)
+    overload(symbol, jit_options={"forceinline": True})(
+        lambda first, second: (
+            (lambda first, second: apply(first, second)) if isinstance(first, Vector) else None
+        )
+    )
+
+
+_define_operator(operator.add, _add)
+_define_operator(operator.sub, _subtract)
+_define_operator(operator.mul, _multiply)
+larger, smaller = _lane_by_lane(_larger), _lane_by_lane(_smaller)
+sum_of_lanes, largest_lane = _across_lanes(_add), _across_lanes(_larger)
+lanes_at_most, lanes_equal = _lanes_where("<="), _lanes_where("==")

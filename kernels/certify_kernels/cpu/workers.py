@@ -1,0 +1,54 @@
+"""Running kernels on a thread pool, in tasks that Python hands out.
+
+Numba's own threads abort the process under fork and under concurrent callers, and ignore Ctrl-C.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import TracebackType
+from typing import TypeVar
+
+import numpy as np
+
+from ..execution import Advance
+
+Result = TypeVar("Result")
+Span = tuple[int, int]
+
+
+def spans(length: int, step: int) -> list[Span]:
+    return [(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+class Workers:
+    """A pool that lives for one scan, so that a forked child never inherits one."""
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
+        self.stop = np.zeros(1, np.bool_)
+        """Set when the scan ends or is interrupted. Long kernels watch it."""
+        self._pool = ThreadPoolExecutor(n_threads)
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.stop[0] = True
+        self._pool.shutdown(wait=error is None, cancel_futures=True)
+
+    def run(
+        self, task: Callable[[int, int], Result], parts: Sequence[Span], advance: Advance | None = None
+    ) -> list[Result]:
+        total, results = sum(stop - start for start, stop in parts), []
+        for (start, stop), future in [(part, self._pool.submit(task, *part)) for part in parts]:
+            results.append(future.result())
+            if advance is not None:
+                advance((stop - start) / total)
+        return results
+
+    def share(self, task: Callable[[int, int], Result], length: int, cost_each: int) -> list[Result]:
+        """Spread `length` items of equal cost, in simple operations, over tasks of a few milliseconds."""
+        step = max(2**18 // cost_each, min(2**24 // cost_each, -(-length // (2 * self.n_threads))), 1)
+        return self.run(task, spans(length, step))
