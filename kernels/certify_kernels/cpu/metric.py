@@ -12,7 +12,7 @@ from numba import types
 
 from ..storage import Norm
 from .compiling import by_type, inner
-from .vectors import Vector, convert, larger, smaller
+from .vectors import Vector, convert, larger, largest_lane, smaller, sum_of_lanes
 
 
 class L1(NamedTuple):
@@ -68,6 +68,12 @@ def with_gap(norm: NormTag, measure: Any, next_gap: Any) -> Any:
     if is_linf(norm):
         return larger(measure, next_gap)
     return measure + (next_gap * next_gap if is_l2(norm) else next_gap)
+
+
+@inner
+def across_lanes(norm: NormTag, measures: Any) -> Any:
+    """One measure from each lane's share of it. For floats this is not the rule's order of addition."""
+    return largest_lane(measures) if is_linf(norm) else sum_of_lanes(measures)
 
 
 @inner

@@ -87,6 +87,8 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
     result = Vector(new, vector.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if old == new:
+            return values[0]
         if isinstance(old, types.Float):
             change = builder.fpext if isinstance(new, types.Float) else builder.fptosi
         elif isinstance(new, types.Float):

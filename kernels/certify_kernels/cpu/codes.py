@@ -1,0 +1,160 @@
+"""One byte per value, with a proved limit on what the rounding hides.
+
+A value x maps to t = clip((x - offset) * scale, 0, 255), and its code is t rounded. Clipping never widens a gap,
+so by the triangle inequality, in every norm and for rows x and y with codes cx and cy,
+
+    |cx - cy| <= scale * |x - y| + slack          slack = twice the largest |t - code| of any row
+    scale * |x - y| <= |cx - cy| + excess(x) + excess(y)        excess = |t - code| with t left unclipped
+
+Float64 computes an unclipped t to within 2**-43, and a norm over d columns to within (d + 3) * 2**-53 of its size,
+unless squares underflow, which moves a scaled distance by under 1e-50. The margins below are wider than all three.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..blocks import Block
+from .compiling import inner, kernel, read_only
+from .metric import TAGS, NormTag, across_lanes, as_float64, distance_of, gap, is_linf, with_gap
+from .vectors import convert, larger, largest_lane, load, smaller, splat, store
+from .workers import Workers
+
+WIDTH = 32
+"""Rows of codes and of sketches are padded with zeros to a multiple of this."""
+
+_LANES = 8
+_ROWS_THAT_SET_THE_RANGE = 512
+
+
+class Codes(NamedTuple):
+    queries: NDArray[np.uint8]
+    rows: NDArray[np.uint8]
+    exact: bool
+    """The codes have the very distances of the values."""
+    scale: float
+    slack: float
+    margin: float
+    """The relative allowance for rounding."""
+    query_excess: NDArray[np.float64]
+    row_excess: NDArray[np.float64]
+    full_gap: float
+    """No two values whose codes are 0 and 255 are closer than this."""
+
+
+def padded(points: NDArray[Any]) -> NDArray[Any]:
+    missing = -points.shape[1] % WIDTH
+    return read_only(np.pad(points, ((0, 0), (0, missing))) if missing else points)
+
+
+def evenly_spaced(rows: NDArray[Any], most: int) -> NDArray[Any]:
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(np.int64)]
+
+
+def encode(block: Block, workers: Workers) -> Codes:
+    tables = [block.rows] if block.queries is block.rows else [block.queries, block.rows]
+    width = block.rows.shape[1]
+    margin, unused = (width + 8) * 2.0**-50, np.zeros(0)
+    if block.rows.dtype == np.uint8:
+        codes = [padded(table) for table in tables]
+        return Codes(codes[0], codes[-1], True, 1.0, 0.0, margin, unused, unused, 0.0)
+
+    offsets, scale = _range_of(np.vstack([evenly_spaced(t, _ROWS_THAT_SET_THE_RANGE) for t in tables]))
+    codes, excesses, parts = [], [], []
+    for table in tables:
+        code, excess = np.zeros((len(table), width + -width % WIDTH), np.uint8), np.empty(len(table))
+        task = partial(_encode, TAGS[block.norm], read_only(table), offsets, scale, code, excess)
+        parts += workers.share(task, len(table), 4 * width)
+        codes.append(read_only(code))
+        excesses.append(excess * (1 + margin) + width * 1e-12)
+    residuals, errors, tops, bottoms = zip(*parts, strict=True)
+    # Sums of whole numbers under 2**53 do not round, so then each value is truly its offset plus its code.
+    whole_offsets = np.array_equal(offsets, offsets.round()) and bool(np.abs(offsets).max() < 2**52)
+    exact = scale == 1 and max(errors) == 0 and whole_offsets
+    slack = 2 * (max(residuals) * (1 + margin) + width * 1e-12)
+    full_gap = float(np.min(np.min(bottoms, axis=0) - np.max(tops, axis=0))) if block.norm == "linf" else 0.0
+    return Codes(codes[0], codes[-1], exact, scale, slack, margin, excesses[0], excesses[-1], full_gap)
+
+
+@inner
+def code_reach(codes: Codes, distance: float) -> float:
+    """The codes of two rows within `distance` are at most this far apart."""
+    return distance * codes.scale * (1 + codes.margin) + (0.0 if codes.exact else codes.slack)
+
+
+@inner
+def surely_within(codes: Codes, query: int, row: int, code_distance: float, distance: float) -> bool:
+    most = (code_distance + codes.query_excess[query] + codes.row_excess[row]) * (1 + codes.margin)
+    return bool(most <= distance * codes.scale)
+
+
+def _range_of(sample: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
+    """Each column's offset and the common scale. Any choice is correct; a good one makes the slack small."""
+    ordered = np.sort(sample.T, axis=1)
+    low, high, inner_low, inner_high = ordered[
+        :, [0, -1, len(sample) // 200, -1 - len(sample) // 200]
+    ].T.astype(float)
+    if 0 < 4 * (inner_high - inner_low).max() < (high - low).max():  # Let outliers be clipped.
+        low, high = inner_low, inner_high
+    span = (high - low).max()
+    is_whole = span <= 255 and np.array_equal(sample, sample.round())
+    scale = 1.0 if is_whole or span < 1e-100 else 255 / span
+    # Whole steps of headroom keep values that lie on a grid, such as pixels over 255, on the codes' grid.
+    return (low - np.floor((255.5 - (high - low) * scale) / 2) / scale)[None], float(scale)
+
+
+@kernel
+def _encode(
+    norm: NormTag,
+    table: NDArray[Any],
+    offsets: NDArray[np.float64],
+    scale: float,
+    codes: NDArray[np.uint8],
+    excess: NDArray[np.float64],
+    start: int,
+    stop: int,
+) -> tuple[float, float, NDArray[np.float64], NDArray[np.float64]]:
+    """Also gives the largest residual and error, and per column the top value of code 0 and the bottom of 255."""
+    width = table.shape[1]
+    padded_width = codes.shape[1]
+    values, origins = np.zeros((1, padded_width)), np.zeros((1, padded_width))
+    tops, bottoms = np.full(width, -np.inf), np.full(width, np.inf)
+    for column in range(width):
+        origins[0, column] = offsets[0, column]
+    zero = splat(0.0, load(values, 0, 0, _LANES))
+    worst_residual, errors = 0.0, zero
+    for row in range(start, stop):
+        source = table[row]
+        for column in range(width):
+            values[0, column] = source[column]
+        residuals = excesses = zero
+        for column in range(0, padded_width, _LANES):
+            value, origin = load(values, 0, column, _LANES), load(origins, 0, column, _LANES)
+            unclipped = (value - origin) * splat(scale, zero)
+            clipped = smaller(larger(unclipped, zero), splat(255.0, zero))
+            code = convert(clipped + splat(0.5, zero), np.int32)
+            store(codes, row, column, convert(code, np.uint8))
+            residuals = with_gap(norm, residuals, gap(clipped, as_float64(code)))
+            excesses = with_gap(norm, excesses, gap(unclipped, as_float64(code)))
+            errors = larger(errors, gap(value, origin + as_float64(code)))
+        worst_residual = max(worst_residual, distance_of(norm, across_lanes(norm, residuals)))
+        excess[row] = distance_of(norm, across_lanes(norm, excesses))
+        if is_linf(norm):
+            _note_extremes(values[0], codes[row], tops, bottoms)
+    return worst_residual, largest_lane(errors), tops, bottoms
+
+
+@inner
+def _note_extremes(
+    values: NDArray[np.float64],
+    codes: NDArray[np.uint8],
+    tops: NDArray[np.float64],
+    bottoms: NDArray[np.float64],
+) -> None:
+    for column in range(len(tops)):
+        value, code = values[column], codes[column]
+        tops[column] = larger(tops[column], value if code == 0 else -math.inf)
+        bottoms[column] = smaller(bottoms[column], value if code == 255 else math.inf)

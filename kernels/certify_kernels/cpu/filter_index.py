@@ -1,0 +1,115 @@
+"""What the search in many dimensions prepares: codes, sketches, and a tree of the sketches in tiles."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..blocks import Block
+from .codes import Codes, encode, evenly_spaced
+from .compiling import kernel, read_only
+from .partition import Tree, build_tree, leaves_by_column, spatial_order
+from .sketches import Sketch, choose_sketch
+from .tiles import LEAF
+from .workers import Workers
+
+_MOST_TELLING_COLUMNS = 192
+_LEVELS_OF_TELLING = 64
+
+
+class FilterIndex(NamedTuple):
+    queries: NDArray[Any]
+    rows: NDArray[Any]
+    codes: Codes
+    sketch: Sketch
+    tree: Tree
+    tiles: NDArray[Any]
+    n_words: int
+    query_words: NDArray[Any]
+    """For l2 these hold the sketch times -2, so that adding both squared lengths gives the measure."""
+    query_squares: NDArray[np.int32]
+    row_squares: NDArray[np.int32]
+    telling: NDArray[np.uint16]
+    """For l-infinity: each query's columns, those most likely to rule a row out first."""
+
+
+def build_index(
+    block: Block, radius: float | None, workers: Workers
+) -> tuple[FilterIndex, NDArray[np.int32]]:
+    """Also gives an order of the queries that keeps similar ones together."""
+    codes = encode(block, workers)
+    reach = None if radius is None else radius * codes.scale
+    sketch = choose_sketch(codes, block.rows.shape[1], block.norm, reach, workers)
+    tree = build_tree(sketch.rows, block.row_labels, LEAF, workers)
+
+    word = np.dtype({"l1": np.int64, "l2": np.int32, "linf": np.uint8}[block.norm])
+    n_words = -(-sketch.n_columns * sketch.rows.itemsize // word.itemsize)
+    if block.norm == "linf":
+        n_words = min(n_words, 2**16)
+    tiles = leaves_by_column(tree, sketch.rows.view(word), n_words, workers)
+    query_words, telling = sketch.queries.view(word), np.zeros((1, 1), np.uint16)
+    query_squares, row_squares = np.zeros(len(block.queries), np.int32), np.zeros(len(block.rows), np.int32)
+    if block.norm == "l2":
+        query_words = read_only((sketch.queries * np.int16(-2)).view(word))
+        query_squares, row_squares = (np.einsum("ij,ij->i", t, t, dtype=np.int32) for t in sketch[:2])
+    elif block.norm == "linf":
+        telling = _telling_columns(codes, n_words, workers)
+
+    index = FilterIndex(
+        read_only(block.queries),
+        read_only(block.rows),
+        codes,
+        sketch,
+        tree,
+        tiles,
+        n_words,
+        query_words,
+        query_squares,
+        row_squares[tree.order].reshape(-1, LEAF),
+        telling,
+    )
+    if block.queries is block.rows:
+        return index, tree.order[: len(block.rows)]
+    return index, spatial_order(sketch.queries, LEAF, workers)
+
+
+def _telling_columns(codes: Codes, n_columns: int, workers: Workers) -> NDArray[np.uint16]:
+    """A column tells the more, the larger the fourth power of its gap to a typical row."""
+    sample = evenly_spaced(codes.rows, 256)[:, :n_columns].astype(np.float32)
+    square = sample * sample
+    m1, m2, m3, m4 = (
+        power.mean(axis=0)[:, None] for power in (sample, square, square * sample, square * square)
+    )
+    value = np.arange(256, dtype=np.float32)
+    gaps = np.sqrt(
+        np.sqrt(np.maximum((((value - 4 * m1) * value + 6 * m2) * value - 4 * m3) * value + m4, 0))
+    )
+    span = np.float32(max(1.0, gaps[:, int(sample.max())].max(), gaps[:, int(sample.min())].max()))
+    levels = (np.maximum(1 - gaps / span, 0) * (_LEVELS_OF_TELLING - 1)).astype(np.uint8)
+    telling = np.zeros(
+        (len(codes.queries), min(_MOST_TELLING_COLUMNS, n_columns + -n_columns % 8)), np.uint16
+    )
+    workers.share(partial(_sort_columns, codes.queries, levels, telling), len(telling), 8 * n_columns)
+    return telling
+
+
+@kernel
+def _sort_columns(
+    queries: NDArray[np.uint8], levels: NDArray[np.uint8], telling: NDArray[np.uint16], start: int, stop: int
+) -> None:
+    own_levels, places = np.empty(len(levels), np.uint8), np.empty(_LEVELS_OF_TELLING, np.uint32)
+    ordered = np.zeros(len(levels) + 8, np.uint16)
+    for query in range(start, stop):
+        places[:] = 0
+        for column in range(len(levels)):
+            own_levels[column] = levels[column, queries[query, column]]
+            places[own_levels[column]] += 1
+        total = 0
+        for level in range(_LEVELS_OF_TELLING):
+            places[level], total = total, total + places[level]
+        for column in range(len(levels)):
+            ordered[places[own_levels[column]]] = column
+            places[own_levels[column]] += 1
+        for place in range(telling.shape[1]):
+            telling[query, place] = ordered[place]

@@ -1,0 +1,87 @@
+"""Measuring one pair: in integers for codes, sketches and boxes, and in floats for the values themselves."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .codes import WIDTH
+from .compiling import by_type, inner
+from .instructions import byte_gap_sums, pair_products
+from .metric import L1, L2, NormTag, across_lanes, as_float64, distance_of, gap, is_linf, with_gap
+from .vectors import convert, larger, load, smaller, splat
+
+_COLUMNS_BETWEEN_EXITS = 256
+_FLOAT_LANES = 16
+
+
+@by_type
+def _terms(norm: Any, top: Any, bottom: Any) -> Any:
+    """A vector whose lanes share the measure of the gaps `top - bottom`."""
+    if norm.instance_class is L1:
+        return lambda norm, top, bottom: byte_gap_sums(top, bottom)
+    if norm.instance_class is L2:
+        return lambda norm, top, bottom: _squares(convert(top - bottom, np.int16))
+    return lambda norm, top, bottom: top - bottom
+
+
+@inner
+def _squares(gaps: Any) -> Any:
+    return pair_products(gaps, gaps)
+
+
+@inner
+def box_measure(
+    norm: NormTag,
+    points: NDArray[Any],
+    point: int,
+    low: NDArray[Any],
+    high: NDArray[Any],
+    box: int,
+    ceiling: int,
+) -> int:
+    """The exact measure from a point to a box, or any lower bound on it that is above `ceiling`.
+
+    A row is the box from itself to itself.
+    """
+    total, width = 0, points.shape[1]
+    nothing = load(points, point, 0, WIDTH)
+    for start in range(0, width, _COLUMNS_BETWEEN_EXITS):
+        shares = _terms(norm, nothing, nothing)
+        for column in range(start, min(start + _COLUMNS_BETWEEN_EXITS, width), WIDTH):
+            values = load(points, point, column, WIDTH)
+            top, bottom = (
+                larger(values, load(low, box, column, WIDTH)),
+                smaller(values, load(high, box, column, WIDTH)),
+            )
+            terms = _terms(norm, top, bottom)
+            shares = larger(shares, terms) if is_linf(norm) else shares + terms
+        part = int(np.int64(across_lanes(norm, shares)))
+        total = max(total, part) if is_linf(norm) else total + part
+        if total > ceiling:
+            break
+    return total
+
+
+@inner
+def rough_distance(norm: NormTag, queries: NDArray[Any], query: int, rows: NDArray[Any], row: int) -> float:
+    """The rule's terms added in another order: exact for l-infinity, else within (d + 3) * 2**-52 of its size."""
+    width, measure = rows.shape[1], 0.0
+    whole = width - width % _FLOAT_LANES
+    if whole:
+        shares = splat(0.0, as_float64(load(rows, row, 0, _FLOAT_LANES)))
+        for column in range(0, whole, _FLOAT_LANES):
+            gaps = gap(load(queries, query, column, _FLOAT_LANES), load(rows, row, column, _FLOAT_LANES))
+            shares = with_gap(norm, shares, gaps)
+        measure = across_lanes(norm, shares)
+    for column in range(whole, width):
+        measure = with_gap(norm, measure, gap(queries[query, column], rows[row, column]))
+    return distance_of(norm, measure)
+
+
+@inner
+def exact_distance(norm: NormTag, query: NDArray[Any], row: NDArray[Any]) -> float:
+    measure = 0.0
+    for column in range(len(row)):
+        measure = with_gap(norm, measure, gap(query[column], row[column]))
+    return distance_of(norm, measure)

@@ -1,0 +1,174 @@
+"""Short summaries of the codes whose distances are proved lower bounds, and the choice among them.
+
+For every pair of rows, |sketch - sketch'| <= gain * |codes - codes'| + slack.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..storage import Norm
+from .codes import WIDTH, Codes, evenly_spaced, padded
+from .compiling import kernel, read_only
+from .metric import TAGS, NormTag
+from .partition import spatial_order
+from .projection import LONGEST_SKETCH, principal_axes, project
+from .row_distances import box_measure
+from .workers import Workers
+
+_SAMPLED_ROWS, _SAMPLED_QUERIES = 1024, 32
+_MOST_AXES = 128
+# The nearest of all rows is nearer than the nearest of a sample; this is typical in many dimensions.
+_NEAREST_OVER_SAMPLED = 0.85
+_CYCLES_PER_SURVIVOR = 30
+_NO_CEILING = 2**62
+
+
+class Sketch(NamedTuple):
+    queries: NDArray[Any]
+    rows: NDArray[Any]
+    n_columns: int
+    """The rest is padding."""
+    gain: float
+    slack: float
+    is_whole: bool
+    """The sketch has the very distances of the codes."""
+
+
+def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, workers: Workers) -> Sketch:
+    """The sketch that a sample shows to cost least. `reach` is the search's radius among the codes, if fixed."""
+    if norm == "linf":
+        return Sketch(codes.queries, codes.rows, width, 1.0, 0.0, True)
+    pairs_per_row = len(codes.queries) * len(codes.rows) / (len(codes.queries) + len(codes.rows))
+    # Whole sketches are padded copies for l2, and their measures must fit an int32.
+    can_be_whole = width <= 1024 if norm == "l2" else width < 2**31 // 255
+    if can_be_whole and (width <= WIDTH or pairs_per_row < _MOST_AXES):
+        return _whole(codes, width, norm)
+
+    queries, rows = evenly_spaced(codes.queries, _SAMPLED_QUERIES), evenly_spaced(codes.rows, _SAMPLED_ROWS)
+    distances = _sample_distances(norm, queries, rows)
+    if reach is None:
+        nearest = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
+    limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else reach
+    cycles_per_column = 1 / 32 if norm == "l2" else 1 / 56
+
+    def cost(n_columns: int, lower_bounds: NDArray[Any]) -> float:
+        survivor = _CYCLES_PER_SURVIVOR + 3 * width * cycles_per_column
+        return float(n_columns * cycles_per_column + survivor * np.mean(lower_bounds <= limit))
+
+    costs = {width: width * cycles_per_column} if can_be_whole else {}
+    if norm == "l2":
+        centre, axes = principal_axes(rows, min(_MOST_AXES, width))
+        for n_columns in (32, 48, 64, 96, _MOST_AXES):
+            if n_columns < width:
+                bounds = _projected_distances(queries, rows, centre, axes[: n_columns - 1])
+                costs[n_columns] = cost(n_columns, bounds) + n_columns * width / 32 / pairs_per_row
+        best = min(costs, key=costs.__getitem__)
+        return (
+            _whole(codes, width, norm)
+            if best == width
+            else _projected(codes, centre, axes[: best - 1], workers)
+        )
+
+    columns = _similar_columns_together(rows[:, :width], workers)
+    runs = {-(-width // run): run for run in (16, 8, 4)}
+    for n_columns, run in runs.items():
+        means = [_run_means(table, columns, run, run, workers) for table in (queries, rows)]
+        costs[n_columns] = cost(n_columns, run * (_sample_distances(norm, *means) - n_columns))
+    best = min(costs, key=costs.__getitem__)
+    return _whole(codes, width, norm) if best == width else _summed(codes, columns, runs[best], workers)
+
+
+def _of_both(codes: Codes, sketch_of: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    rows = sketch_of(codes.rows)
+    return rows if codes.queries is codes.rows else sketch_of(codes.queries), rows
+
+
+def _largest_code(codes: Codes) -> int:
+    return max(1, int(codes.queries.max()), int(codes.rows.max()))
+
+
+def _whole(codes: Codes, width: int, norm: Norm) -> Sketch:
+    tables = _of_both(codes, lambda table: read_only(table.astype(np.int16)) if norm == "l2" else table)
+    return Sketch(*tables, width, 1.0, 0.0, True)
+
+
+def _projected(codes: Codes, centre: NDArray[np.int16], axes: NDArray[Any], workers: Workers) -> Sketch:
+    """Rounding moves each of the coordinates by at most 0.51, in each of the two rows."""
+    gain = LONGEST_SKETCH / (_largest_code(codes) * math.sqrt(len(centre)))
+    tables = _of_both(codes, lambda table: project(table, centre, axes, gain, workers))
+    return Sketch(*tables, len(axes) + 1, gain, 1.02 * math.sqrt(len(axes) + 1), False)
+
+
+def _summed(codes: Codes, columns: NDArray[np.int32], run: int, workers: Workers) -> Sketch:
+    """The gap of two sums is at most the sum of the gaps. Dividing and rounding down adds under 1 to each."""
+    divisor, n_columns = -(-run * _largest_code(codes) // 255), -(-len(columns) // run)
+    tables = _of_both(codes, lambda table: _run_means(table, columns, run, divisor, workers))
+    return Sketch(*tables, n_columns, 1 / divisor, n_columns * (1 - 1 / divisor), False)
+
+
+def _similar_columns_together(sample: NDArray[np.uint8], workers: Workers) -> NDArray[np.int32]:
+    """Sums lose nothing over columns that rise and fall together."""
+    centre, axes = principal_axes(sample, 32)
+    scores = (sample - centre).astype(np.float32) @ axes.T
+    loadings = axes.T * scores.std(axis=0)
+    directions = loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1e-6)
+    return spatial_order(read_only(np.ascontiguousarray(directions, np.float32)), 4, workers)
+
+
+def _run_means(
+    table: NDArray[np.uint8], columns: NDArray[np.int32], run: int, divisor: int, workers: Workers
+) -> NDArray[np.uint8]:
+    means = np.zeros((len(table), -(-len(columns) // (run * WIDTH)) * WIDTH), np.uint8)
+    quotients = np.minimum(np.arange(255 * run + 1) // divisor, 255).astype(np.uint8)
+    task = partial(_sum_runs, read_only(table), columns.astype(np.uint32), run, quotients, means)
+    workers.share(task, len(table), len(columns))
+    return read_only(means)
+
+
+def _projected_distances(
+    queries: NDArray[np.uint8], rows: NDArray[np.uint8], centre: NDArray[np.int16], axes: NDArray[Any]
+) -> NDArray[Any]:
+    """About what `_projected` would give for a sample, which is all that a choice needs."""
+    centred = (np.vstack([queries, rows]) - centre).astype(np.float32)
+    along, lengths = centred @ axes.T, np.einsum("ij,ij->i", centred, centred)
+    points = np.column_stack([along, np.sqrt(np.maximum(lengths - (along * along).sum(axis=1), 0))])
+    n = len(queries)
+    return np.sqrt(np.maximum(lengths[:n, None] + lengths[n:] - 2 * points[:n] @ points[n:].T, 0))  # type: ignore[no-any-return]
+
+
+def _sample_distances(norm: Norm, queries: NDArray[np.uint8], rows: NDArray[np.uint8]) -> NDArray[np.float64]:
+    measures = np.empty((len(queries), len(rows)))
+    _all_measures(TAGS[norm], padded(queries), padded(rows), measures)
+    return np.sqrt(measures) if norm == "l2" else measures
+
+
+@kernel
+def _all_measures(
+    norm: NormTag, queries: NDArray[np.uint8], rows: NDArray[np.uint8], measures: NDArray[np.float64]
+) -> None:
+    for row in range(len(rows)):
+        for query in range(len(queries)):
+            measures[query, row] = box_measure(norm, queries, query, rows, rows, row, _NO_CEILING)
+
+
+@kernel
+def _sum_runs(
+    table: NDArray[np.uint8],
+    columns: NDArray[np.uint32],
+    run: int,
+    quotients: NDArray[np.uint8],
+    means: NDArray[np.uint8],
+    start: int,
+    stop: int,
+) -> None:
+    for row in range(start, stop):
+        codes = table[row]
+        for index, first in enumerate(range(0, len(columns), run)):
+            total = np.uint64(0)
+            for place in range(np.uint64(first), np.uint64(min(first + run, len(columns)))):
+                total += codes[columns[place]]
+            means[row, index] = quotients[total]

@@ -1,0 +1,82 @@
+"""The inner loops: the sketch measures from a few queries to the 64 rows of one leaf."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from .compiling import by_type, inner
+from .instructions import byte_gap_sums, count_bits, pair_products
+from .vectors import convert, lanes_at_most, larger, load, smaller, splat, store
+
+LEAF = 64
+GROUP = 4
+"""Queries that share each load of a leaf. Their eight accumulators fit AVX2's sixteen registers."""
+
+_COLUMNS_BETWEEN_EXITS = 8
+_FEW_SURVIVORS = 1
+
+
+@by_type
+def _load_words(tiles: Any, row: Any, lane: Any) -> Any:
+    """64 bytes: a word is two int16 of a row for l2, and eight uint8 for l1."""
+    lanes = 512 // tiles.dtype.bitwidth
+    return lambda tiles, row, lane: load(tiles, row, lane, lanes)
+
+
+@by_type
+def _against(words: Any, word: Any) -> Any:
+    combine = pair_products if words.dtype == types.int32 else byte_gap_sums
+    return lambda words, word: combine(words, splat(word, words))
+
+
+@inner
+def sum_over_words(
+    tiles: NDArray[Any], leaf: int, n_words: int, queries: NDArray[Any], group: Any, sums: NDArray[np.int32]
+) -> None:
+    """Dot products (int32 words) or l1 distances (int64 words) of the four queries in `group`, into `sums`."""
+    first, second, third, fourth = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
+    for lane in range(0, LEAF, 64 // tiles.itemsize):
+        a = b = c = d = splat(0, _load_words(tiles, 0, 0))
+        for word in range(n_words):
+            words = _load_words(tiles, leaf * n_words + word, lane)
+            a = a + _against(words, first[word])
+            b = b + _against(words, second[word])
+            c = c + _against(words, third[word])
+            d = d + _against(words, fourth[word])
+        store(sums, 0, lane, convert(a, np.int32))
+        store(sums, 1, lane, convert(b, np.int32))
+        store(sums, 2, lane, convert(c, np.int32))
+        store(sums, 3, lane, convert(d, np.int32))
+
+
+@inner
+def survivors_of_columns(
+    tiles: NDArray[np.uint8],
+    leaf: int,
+    n_columns: int,
+    point: NDArray[np.uint8],
+    telling: NDArray[np.uint16],
+    own: np.uint64,
+    own_ceiling: int,
+    other_ceiling: int,
+) -> np.uint64:
+    """The rows within their ceiling in the query's most telling columns, read until hardly a row is left."""
+    widest = splat(0, load(tiles, 0, 0, LEAF))
+    own_limit, other_limit = splat(own_ceiling, widest), splat(other_ceiling, widest)
+    own_rows = own if own_ceiling >= 0 else np.uint64(0)
+    other_rows = ~own if other_ceiling >= 0 else np.uint64(0)
+    alive: np.uint64 = own_rows | other_rows
+    for start in range(0, len(telling), _COLUMNS_BETWEEN_EXITS):
+        if count_bits(alive) <= _FEW_SURVIVORS:
+            break
+        for step in range(_COLUMNS_BETWEEN_EXITS):
+            column = telling[np.uint64(start + step)]
+            values = load(tiles, leaf * n_columns + column, 0, LEAF)
+            value = splat(point[column], values)
+            widest = larger(widest, larger(values, value) - smaller(values, value))
+        alive = (lanes_at_most(widest, own_limit) & own_rows) | (
+            lanes_at_most(widest, other_limit) & other_rows
+        )
+    return alive
