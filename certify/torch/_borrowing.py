@@ -1,0 +1,48 @@
+"""Using the caller's model and torch's global state, and handing both back as they were."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode, with gradients on whatever the caller has switched off."""
+    modes = {module: module.training for module in model.modules()}
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        # Some layers, such as quantisation observers, update buffers in evaluation mode too.
+        buffers = [
+            (module, name, buffer, buffer.detach().clone())
+            for module in modes
+            for name, buffer in module.named_buffers(recurse=False)
+        ]
+        if any(isinstance(module, nn.RNNBase) for module in modes):
+            # cuDNN differentiates recurrent layers in training mode only.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        try:
+            model.eval()
+            yield
+        finally:
+            for module, training in modes.items():  # Parents first, since train() reaches their children.
+                module.train(training)
+            for module, training in modes.items():  # A layer with two parents was reached twice.
+                module.training = training
+            for module, name, buffer, saved in buffers:
+                setattr(module, name, buffer)
+                buffer.data = buffer.data.copy_(saved) if buffer.shape == saved.shape else saved
+
+
+@contextmanager
+def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[torch.Generator]:
+    """Seeds what the model itself draws from, and gives a separate generator for the attack."""
+    model_seed, attack_seed = rng.integers(2**63, size=2).tolist()
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+        torch.default_generator.manual_seed(model_seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(model_seed)
+        yield torch.Generator(device).manual_seed(attack_seed)
