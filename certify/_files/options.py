@@ -1,0 +1,42 @@
+"""How to read a file, and how a message names the option that would help."""
+
+import shlex
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal
+
+from certify._core.arguments import as_count
+
+LabelCase = Literal["merge", "keep"]
+
+on_command_line = ContextVar("on_command_line", default=False)
+
+
+def option(name: str, value: object = True) -> str:
+    """The option as the caller would type it: `--skip-lines 2`, or `skip_lines=2`."""
+    if not on_command_line.get():
+        return f"{name}={value!r}"
+    flag = f"--{name.replace('_', '-')}"
+    return flag if value is True else f"{flag} {shlex.quote(str(value))}"
+
+
+@dataclass(frozen=True)
+class Options:
+    label: str | None = None
+    id: str | None = None
+    ignore: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal: str | None = None
+    skip_lines: int = 0
+    no_header: bool = False
+    label_case: LabelCase | None = None
+
+    def __post_init__(self) -> None:
+        as_count(self.skip_lines, "skip_lines", least=0)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise ValueError(f"delimiter must be one character between cells, not {self.delimiter!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}')
+        if self.label_case not in (None, "merge", "keep"):
+            raise ValueError(f'label_case must be "merge" or "keep", not {self.label_case!r}')
