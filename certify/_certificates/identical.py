@@ -1,0 +1,70 @@
+"""Finding rows with equal values, a slice at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.rows import row_slices
+from certify_kernels import Rows, RowSubset
+
+Indices = NDArray[np.int64]
+
+
+def first_identical(rows: Rows) -> Indices:
+    """For each row, the index of the first row with the same values (its own, if none comes before)."""
+    return group_by_hash(row_hashes(rows), lambda first, second: _are_equal(rows, first, second))
+
+
+def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """Which rows have an identical row with another label. `groups` comes from `first_identical`."""
+    is_mixed = np.zeros(len(groups), bool)
+    is_mixed[groups[codes != codes[groups]]] = True
+    return is_mixed[groups]
+
+
+def group_by_hash(
+    hashes: NDArray[np.uint64], are_equal: Callable[[Indices, Indices], NDArray[np.bool_]]
+) -> Indices:
+    """A hash only proposes a group. A row that differs from the group's first goes into the next round."""
+    groups = np.arange(len(hashes))
+    waiting = groups.copy()
+    while len(waiting):
+        _, first, inverse = np.unique(hashes[waiting], return_index=True, return_inverse=True)
+        leaders = waiting[first[inverse]]
+        waiting, leaders = waiting[waiting != leaders], leaders[waiting != leaders]
+        confirmed = are_equal(waiting, leaders)
+        groups[waiting[confirmed]] = leaders[confirmed]
+        waiting = waiting[~confirmed]
+    return groups
+
+
+def row_hashes(rows: Rows) -> NDArray[np.uint64]:
+    """Equal rows of one dtype get equal hashes."""
+    n_words = -(-rows.shape[1] * rows.dtype.itemsize // 8)
+    multipliers = np.random.default_rng(0).integers(2**64, size=n_words, dtype=np.uint64) | np.uint64(1)
+    hashes = np.empty(len(rows), np.uint64)
+    for part in row_slices(rows):
+        words = _as_words(rows[part], n_words)
+        # A product carries bits upwards only, and round floats differ in their top bits alone.
+        words ^= words >> 32
+        words *= multipliers
+        words ^= words >> 29
+        hashes[part] = words.sum(axis=1)
+    return hashes
+
+
+def _as_words(values: NDArray[Any], n_words: int) -> NDArray[np.uint64]:
+    words = np.zeros((len(values), n_words), np.uint64)
+    padded = words.view(values.dtype)
+    padded[:, : values.shape[1]] += values  # Adding to zero turns -0.0 into 0.0.
+    return words
+
+
+def _are_equal(rows: Rows, first: Indices, second: Indices) -> NDArray[np.bool_]:
+    left, right = RowSubset(rows, first), RowSubset(rows, second)
+    equal = np.empty(len(first), bool)
+    for part in row_slices(left):
+        equal[part] = (left[part] == right[part]).all(axis=1)
+    return equal

@@ -1,0 +1,33 @@
+"""The share of rows whose distance lies within each radius."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.plotting import axes_or_new
+from certify._core.wording import NORM_NAMES
+from certify_kernels import Norm
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_STEPS = 2000
+_SHARE_IN_VIEW = 0.99
+
+
+def plot_shares(
+    distances: NDArray[np.float64], norm: Norm, label: str, color: str, ax: "Axes | None", *, reach: float = 0
+) -> "Axes":
+    """The view ends past `reach` and past nearly all of the distances, so that outliers do not squash it."""
+    from matplotlib.ticker import PercentFormatter
+
+    ax = axes_or_new(ax)
+    ordered = np.sort(np.append(distances[np.isfinite(distances)], 0))
+    end = 1.1 * max(reach, float(np.quantile(ordered, _SHARE_IN_VIEW))) or 1.0
+    radii = np.unique(np.concatenate([ordered[:: 1 + len(ordered) // _MOST_STEPS], ordered[-1:], [end]]))
+    shares = (np.searchsorted(ordered, radii, side="right") - 1) / len(distances)
+    ax.step(radii, shares, where="post", color=color, label=label)
+    ax.set(xlim=(0, end), ylim=(0, 1.02), xlabel=f"Radius ({NORM_NAMES[norm]})")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
