@@ -1,0 +1,47 @@
+"""What Algorithm A.3 removes in one pass and in two, and what ordinary training learns from the rest."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import certify
+from bench.measuring import hardware, print_table
+from certify.corrupt import PoisonedSet
+
+from .common import FILTERED_SETS, RADIUS, Array, Experiment, percents, removed_shares, set_columns
+
+
+def kept_by_passes(experiment: Experiment, poisoned: PoisonedSet, n_passes: int) -> Array:
+    keep, learner = np.ones(len(poisoned.y), bool), experiment.learner(RADIUS)
+    for seed in range(n_passes):
+        keep[keep] = certify.filter_backdoors(
+            poisoned.X[keep], poisoned.y[keep], learner=learner, rng=seed
+        ).keep
+    return keep
+
+
+def lines(experiment: Experiment) -> Iterator[list[object]]:
+    for n_passes in (1, 2):
+        for alpha, replace in FILTERED_SETS if n_passes == 1 else FILTERED_SETS[1:]:
+            poisoned = experiment.poisoned(alpha, replace)
+            keep = kept_by_passes(experiment, poisoned, n_passes)
+            model = experiment.learner(0).fit(poisoned.X[keep], poisoned.y[keep])
+            test_error = np.mean(model.predict(experiment.data["X_test"]) != experiment.data["y_test"])
+            shares = [*removed_shares(poisoned, keep), experiment.backdoor_success(model), test_error]
+            yield [
+                n_passes,
+                *set_columns(alpha, replace),
+                np.sum(keep & poisoned.is_poison),
+                *percents(shares),
+            ]
+
+
+def main() -> None:
+    experiment = Experiment.from_command_line(__doc__)
+    print(experiment, "on", hardware())
+    header = ["Passes", "Alpha", "Originals", "Poisoned rows left", "Poison removed", "Clean rows removed"]
+    print_table([*header, "Backdoor success", "Test error"], lines(experiment))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Accepting, rejecting and filtering a training set that may hold a backdoor (Manoj and Blum)."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from certify._core.robust_loss import Learner, RobustLoss
+
+from .conflicts.bound import ConflictBound, conflict_bound
+from .filtering import Filtering, filter_backdoors
+from .refitting import FilteredFit, fit_filtered
+from .screening import Screening, screen
+
+if TYPE_CHECKING:
+    from .learners.linear import RobustLinearClassifier
+    from .learners.neighbors import PrunedNearestNeighbor
+
+_ESTIMATOR_MODULES = {"RobustLinearClassifier": "linear", "PrunedNearestNeighbor": "neighbors"}
+
+__all__ = [
+    "ConflictBound",
+    "FilteredFit",
+    "Filtering",
+    "Learner",
+    "PrunedNearestNeighbor",
+    "RobustLinearClassifier",
+    "RobustLoss",
+    "Screening",
+    "conflict_bound",
+    "filter_backdoors",
+    "fit_filtered",
+    "screen",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ESTIMATOR_MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.learners.{_ESTIMATOR_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Memorization capacity, and the attacks that it allows or rules out."""

@@ -1,0 +1,1 @@
+"""The conflict bound: a matching from below and a vertex cover from above."""

@@ -1,0 +1,173 @@
+"""The least robust loss that any classifier can have on the given rows."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._certificates.claims import ConflictClaim
+from certify._certificates.conflicts import conflict_document
+from certify._certificates.storing import Document, write_certificate
+from certify._core.arguments import NormLike, as_execution, as_norm, as_radius
+from certify._core.labels import Labels, as_labels
+from certify._core.rows import as_rows
+from certify._core.saving import PathLike
+from certify._core.wording import counted, percent_up
+from certify_kernels import Execution, Norm
+from certify_kernels.execution import Device
+
+from ..presenting import hardest_hit, paragraph, plot_by_label
+from .chains import pairs_of
+from .graph import ConflictGraph
+from .search import search
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ConflictBound(ConflictClaim):
+    """Proved limits on the least robust loss that any classifier can have on the rows.
+
+    Attributes
+    ----------
+    lower_bound, upper_bound : float
+        No classifier has less than the first, and `PrunedNearestNeighbor` has the second.
+    n_lost, n_rows : int
+        `lower_bound` is their ratio.
+    n_conflicts : int
+        The pairs of rows whose labels differ and whose balls meet. Where there are too many even to count,
+        it is those that were found, and the printed result says "at least".
+    pairs : array of shape (pairs, 2)
+        Conflicts that share no row. With two classes there are `n_lost` of them. With more, odd cycles and
+        small components solved exactly can raise `n_lost` further.
+    cover : array of int
+        Rows without which no conflict is left. `upper_bound` is their share.
+    is_partial : bool
+        Whether the conflicts were too many to list, so that the matching comes from a part of them.
+        Both limits hold all the same.
+    """
+
+    n_conflicts: int
+    pairs: NDArray[np.integer]
+    cover: NDArray[np.integer]
+    is_partial: bool
+    _is_counted: bool
+    _has_integers: bool
+    _labels: Labels
+    _proof: Document
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def upper_bound(self) -> float:
+        return len(self.cover) / self.n_rows
+
+    def save(self, path: PathLike) -> None:
+        """Write the proof of `lower_bound` as a certificate, which `certify.verify` checks against X and y."""
+        write_certificate(path, self._document())
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The share of each label's rows that is in `pairs`. A backdoor's target label stands out."""
+        return plot_by_label(ax, self._labels, self.pairs.ravel(), "in matched conflicts")
+
+    def __str__(self) -> str:
+        if self.n_lost == len(self.cover):
+            upper = "Some classifier does that well, so the bound is exact."
+        else:
+            upper = (
+                f"Some classifier is fooled on at most {len(self.cover):,} ({percent_up(self.upper_bound)})."
+            )
+        return paragraph([super().__str__(), upper, *self._details()], self.assumptions)
+
+    def _document(self) -> Document:
+        return self._proof
+
+    def _details(self) -> list[str]:
+        count = f"{'' if self._is_counted else 'at least '}{counted(self.n_conflicts, 'pair')} of rows"
+        applies = {
+            f"In conflict: {count}, of which {len(self.pairs):,} that share no row are matched.": True,
+            "That is too many to list, so the matching comes from a part of the graph. It is still a "
+            "proof.": self.is_partial,
+            hardest_hit(self._labels, self.pairs.ravel(), "Matched"): len(self._labels.classes) > 2,
+            "All rows have the same label, so nothing can conflict.": len(self._labels.classes) == 1,
+            "X holds integers, so at this radius only identical rows conflict. A radius is in the units "
+            "of X.": self._has_integers and 0 < self.radius < 0.5,
+        }
+        return [sentence for sentence, holds in applies.items() if holds]
+
+
+def conflict_bound(
+    X: Any,
+    y: Any,
+    radius: float,
+    *,
+    norm: NormLike = "inf",
+    device: Device = "auto",
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    memory_limit: int | str | None = None,
+) -> ConflictBound:
+    """Prove how much robust loss every classifier must have on these rows.
+
+    Two rows conflict if their labels differ and they are at most twice the radius apart. Their balls then
+    meet, so any classifier can be fooled on one of them. The least possible loss is a least vertex cover of
+    the conflicts. With two classes that is a maximum matching; with more it is bracketed.
+
+    Parameters
+    ----------
+    X, y : array-like
+        Rows of any shape, and their labels.
+    radius : float
+        The attack's radius, in the units of X.
+    norm : {"inf", 2, 1}
+    device : {"auto", "cpu", "cuda"}
+    n_jobs : int, optional
+        Threads. By default one for each core.
+    progress : bool, optional
+        By default, on for a terminal or notebook.
+    memory_limit : int or str, optional
+        The working memory of a scan, such as "500MB". None of these last four changes the answer.
+
+    Returns
+    -------
+    ConflictBound
+
+    Examples
+    --------
+    >>> bound = conflict_bound([0.0, 0.5, 4.0, 9.0], ["cat", "dog", "cat", "dog"], radius=0.25)
+    >>> bound.lower_bound, bound.upper_bound, bound.pairs
+    (0.25, 0.25, array([[0, 1]]))
+    """
+    rows, execution = as_rows(X), as_execution(device, n_jobs, progress, memory_limit)
+    return bound_of(rows, as_labels(y, len(rows)), as_radius(radius), as_norm(norm), execution)
+
+
+def bound_of(
+    rows: NDArray[Any], labels: Labels, radius: float, norm: Norm, execution: Execution
+) -> ConflictBound:
+    graph = ConflictGraph.of(rows, labels.codes, radius, norm, execution)
+    found, is_partial = search(graph)
+    n_conflicts = graph.n_conflicts() if is_partial else found.n_conflicts
+    claim = ConflictClaim(radius=radius, norm=norm, n_rows=len(rows), n_lost=found.n_lost)
+    document = conflict_document(
+        rows,
+        labels,
+        claim,
+        pairs_of([chain for chain in found.chains if not chain.is_odd]),
+        [chain.rows for chain in found.chains if chain.is_odd],
+        found.clusters,
+    )
+    return ConflictBound(
+        **vars(claim),
+        n_conflicts=found.n_conflicts if n_conflicts is None else n_conflicts,
+        pairs=pairs_of(found.matching),
+        cover=np.flatnonzero(found.cover[graph.vertex_of_row]),
+        is_partial=is_partial,
+        _is_counted=n_conflicts is not None,
+        _has_integers=rows.dtype.kind != "f",
+        _labels=labels,
+        _proof=document,
+    )

@@ -1,0 +1,82 @@
+"""Both ends of the least vertex cover, given a list of edges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.vertex_cover import MOST_VERTICES, least_cover
+
+from .chains import Chain, chains_of
+from .graph import ConflictGraph, Indices, Mask
+from .relaxation import adjacency, decided_further, relax
+
+MOST_EXACT_WORK = 40_000
+"""The summed squares of the sizes of the components that go to the integer program: a few seconds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bracket:
+    cover: Mask
+    """Vertices that hold an end of each listed edge."""
+    matching: list[Chain]
+    chains: list[Chain]
+    """The part of `matching` that lies outside the clusters."""
+    clusters: list[Indices]
+    """The rows of components whose least cover is larger than their chains show."""
+    n_lost: int
+    """What the chains and the clusters prove."""
+    n_conflicts: int
+    """The pairs of rows that the listed edges stand for."""
+
+
+def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
+    from scipy.sparse.csgraph import connected_components
+
+    weights = graph.weights
+    relaxation = decided_further(relax(edges, weights), edges)
+    matching = list(chains_of(graph, relaxation))
+    open_edges = edges[~relaxation.taken[edges].any(axis=1)]
+    cover = relaxation.taken | greedy_cover(open_edges, weights)
+
+    links = adjacency(open_edges[:, 0], open_edges[:, 1], len(weights))
+    component = connected_components(links, directed=False)[1]
+    sizes, row_component = np.bincount(component), component[graph.vertex_of_row]
+    proved = np.zeros(len(sizes), np.int64)
+    for chain in matching:
+        proved[row_component[chain.rows[0]]] += chain.n_lost
+    has_gap = (sizes > 1) & (sizes <= MOST_VERTICES) & (np.bincount(component, weights * cover) > proved)
+    smallest_first = np.flatnonzero(has_gap)[np.argsort(sizes[has_gap], kind="stable")]
+
+    clusters, clustered, n_lost = [], set(), 0
+    for chosen in smallest_first[np.cumsum(sizes[smallest_first] ** 2) <= MOST_EXACT_WORK]:
+        members = np.flatnonzero(component == chosen)
+        inside = np.column_stack(links[members][:, members].nonzero())
+        cover[members] = least_cover(inside, weights[members])
+        if (count := int(weights[members] @ cover[members])) > proved[chosen]:
+            clusters.append(np.flatnonzero(row_component == chosen))
+            clustered.update(clusters[-1].tolist())
+            n_lost += count
+    chains = [chain for chain in matching if clustered.isdisjoint(chain.rows)]
+    n_lost += sum(chain.n_lost for chain in chains)
+    return Bracket(cover, matching, chains, clusters, n_lost, int(weights[edges].prod(axis=1).sum()))
+
+
+def greedy_cover(edges: Indices, weights: NDArray[np.int64]) -> Mask:
+    """Spares, round by round, the vertices whose neighbours weigh least beside their own weight.
+
+    Each edge must have its lower vertex first, which settles ties in one order.
+    """
+    n = len(weights)
+    cover = np.zeros(n, bool)
+    # The jitter breaks ties, and the long slopes along which a round would settle one vertex only.
+    worth = weights * np.random.default_rng(0).uniform(1, 1.05, n)
+    while len(edges):
+        first, second = edges.T
+        cost = (np.bincount(first, weights[second], n) + np.bincount(second, weights[first], n)) / worth
+        outdone = np.zeros(n, bool)
+        outdone[np.where(cost[first] <= cost[second], second, first)] = True
+        cover[second[~outdone[first]]] = True
+        cover[first[~outdone[second]]] = True
+        edges = edges[~(cover[first] | cover[second])]
+    return cover

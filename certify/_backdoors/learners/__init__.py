@@ -1,0 +1,1 @@
+"""The two built-in learners. Only this package imports scikit-learn as it loads."""

@@ -1,0 +1,51 @@
+"""Checking a trigger and its target, and adding the trigger to rows."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.rows import as_rows, to_numpy
+
+
+def as_trigger(trigger: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """The pattern, flat. It may have the rows' shape, with or without axes of length 1, or be flat itself."""
+    pattern = to_numpy(trigger)
+    axes, expected = pattern.squeeze().shape, tuple(length for length in shape if length > 1)
+    if pattern.size != math.prod(shape) or (min(len(axes), len(expected)) > 1 and axes != expected):
+        raise ValueError(f"trigger has shape {pattern.shape}, but a row has shape {shape}")
+    return as_rows(pattern.reshape(1, -1), "trigger")[0].astype(np.float64)  # type: ignore[no-any-return]
+
+
+def target_code(classes: NDArray[Any], target: Hashable) -> int:
+    known: list[Any] = classes.tolist()
+    if target not in known:
+        raise ValueError(f"target must be one of the labels, such as {known[0]!r}, not {target!r}")
+    return known.index(target)
+
+
+def patched(
+    rows: NDArray[Any], trigger: NDArray[np.float64], shape: tuple[int, ...], bounds: Any
+) -> NDArray[Any]:
+    """The sums, in the rows' own type if that is a float or holds them exactly, and else in float64."""
+    sums = rows + trigger
+    if bounds is not None:
+        sums = np.clip(sums, *_as_box(bounds, shape))
+    with np.errstate(invalid="ignore"):
+        narrowed = sums.astype(rows.dtype)
+    return narrowed if rows.dtype.kind == "f" or np.array_equal(narrowed, sums) else sums
+
+
+def _as_box(bounds: Any, shape: tuple[int, ...]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    try:
+        low, high = (
+            np.broadcast_to(np.asarray(default if side is None else side, np.float64), shape).ravel()
+            for side, default in zip(bounds, (-np.inf, np.inf), strict=True)
+        )
+    except (TypeError, ValueError):
+        raise ValueError(f"bounds must be (low, high), each a number or an array of shape {shape}") from None
+    if not np.all(low <= high):
+        raise ValueError("bounds must be (low, high), with low at most high")
+    return low, high

@@ -1,0 +1,64 @@
+"""What the printed and plotted results of this package share."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.labels import Labels
+from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_BARS = 20
+_LONGEST_LABEL = 24
+
+
+def paragraph(lines: Iterable[object], assumptions: tuple[str, ...]) -> str:
+    """Lines that are None or empty are left out."""
+    return "\n".join(
+        [*(str(line) for line in lines if line), "Assumptions:", *(f"- {s}" for s in assumptions)]
+    )
+
+
+def shares_by_label(labels: Labels, marked: NDArray[Any]) -> NDArray[np.float64]:
+    """For each label, the share of its rows that a mask or a list of indices marks."""
+    return np.bincount(labels.codes[marked], minlength=len(labels.classes)) / np.bincount(labels.codes)
+
+
+def hardest_hit(labels: Labels, marked: NDArray[Any], what: str) -> str:
+    """A backdoor's target label stands out here."""
+    shares = shares_by_label(labels, marked)
+    if len(shares) < 2 or not shares.any():
+        return ""
+    worst = shares.argmax()
+    label = labels.classes.tolist()[worst]
+    rest = np.sum(labels.codes[marked] != worst) / np.sum(labels.codes != worst)
+    return f"{what}: {shares[worst]:.1%} of the rows labelled {label!r}, and {rest:.1%} of the others."
+
+
+def plot_by_label(ax: "Axes | None", labels: Labels, marked: NDArray[Any], what: str) -> "Axes":
+    from matplotlib.ticker import PercentFormatter
+
+    ax, shares = axes_or_new(ax), shares_by_label(labels, marked)
+    shown = np.argsort(-shares, kind="stable")[:_MOST_BARS][::-1]
+    ax.barh(np.arange(len(shown)), shares[shown], color=BOUND_COLOR)
+    names = [str(label)[:_LONGEST_LABEL] for label in labels.classes[shown]]
+    ax.set_yticks(np.arange(len(shown)), names, parse_math=False)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel=f"Share of the label's rows {what}", ylabel="Label", xlim=(0, 1.05 * shares.max() or 1))
+    return ax
+
+
+def plot_against_limit(
+    ax: "Axes | None", bars: dict[str, float], limit: float, limit_name: str, number_format: str
+) -> "Axes":
+    ax = axes_or_new(ax)
+    drawn = ax.barh(list(bars), list(bars.values()), height=0.5, color=MEASURED_COLOR)
+    ax.bar_label(drawn, fmt=number_format, padding=3)
+    ax.axvline(limit, color=BOUND_COLOR, linestyle="--", label=f"{limit_name} = {limit:g}")
+    ax.set(xlim=(0, 1.2 * max(limit, *bars.values()) or 1), ylim=(len(bars) - 0.4, -0.9))
+    ax.legend(loc="upper left", frameon=False)
+    return ax
