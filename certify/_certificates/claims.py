@@ -16,7 +16,7 @@ from certify._core.wording import NORM_NAMES, Evidence, confidence, counted, per
 from certify_kernels import Norm
 
 from .rules import band_ranks
-from .scaling import SCALE_NAMES, Scale
+from .scaling import Scale, scale_sentences
 
 _RISKS_PRINTED = (0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9)
 _TERMS = (
@@ -77,11 +77,7 @@ class ProbeClaim:
         return f"With {confidence(self.delta)} confidence, every classifier that fits {fits} can be fooled"
 
     def _details(self) -> list[str]:
-        lines = []
-        if self.scale is not None:
-            lines.append(
-                f"Each column is measured in units of its {SCALE_NAMES[self.scale]} among the anchors."
-            )
+        lines = scale_sentences(self.scale)
         if self.n_unfitted:
             lines.append(f"Left out, as not fitted: {counted(self.n_unfitted, 'row')}.")
         if self.n_left_out:
@@ -185,7 +181,10 @@ class CurveClaim(ProbeClaim):
         if not len(radii):
             return "\n".join([f"{start} r on at least 0% of inputs.", *self._why_zero(), *self._details()])
         shown = np.unique(np.minimum(np.searchsorted(bounds, (*_RISKS_PRINTED, 1)), len(radii) - 1))
-        table = [f"  {radius_up(radii[step]):>12} on at least {percent_down(bounds[step])}" for step in shown]
+        table = [
+            f"  {radius_up(radius):>12} on at least {percent_down(self.at(radius))}"
+            for radius in radii[shown]
+        ]
         end = f"of inputs. These bounds hold together, and come from {self._probes()}."
         return "\n".join([start, *table, end, *self._details()])
 

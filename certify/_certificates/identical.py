@@ -14,7 +14,7 @@ Indices = NDArray[np.int64]
 
 def first_identical(rows: Rows) -> Indices:
     """For each row, the index of the first row with the same values (its own, if none comes before)."""
-    return group_by_hash(row_hashes(rows), lambda first, second: _are_equal(rows, first, second))
+    return group_by_hash(row_hashes(rows), lambda a, b: are_equal(RowSubset(rows, a), RowSubset(rows, b)))
 
 
 def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
@@ -25,7 +25,7 @@ def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.boo
 
 
 def group_by_hash(
-    hashes: NDArray[np.uint64], are_equal: Callable[[Indices, Indices], NDArray[np.bool_]]
+    hashes: NDArray[np.uint64], confirm: Callable[[Indices, Indices], NDArray[np.bool_]]
 ) -> Indices:
     """A hash only proposes a group. A row that differs from the group's first goes into the next round."""
     groups = np.arange(len(hashes))
@@ -34,7 +34,7 @@ def group_by_hash(
         _, first, inverse = np.unique(hashes[waiting], return_index=True, return_inverse=True)
         leaders = waiting[first[inverse]]
         waiting, leaders = waiting[waiting != leaders], leaders[waiting != leaders]
-        confirmed = are_equal(waiting, leaders)
+        confirmed = confirm(waiting, leaders) if len(waiting) else np.empty(0, bool)
         groups[waiting[confirmed]] = leaders[confirmed]
         waiting = waiting[~confirmed]
     return groups
@@ -62,9 +62,8 @@ def _as_words(values: NDArray[Any], n_words: int) -> NDArray[np.uint64]:
     return words
 
 
-def _are_equal(rows: Rows, first: Indices, second: Indices) -> NDArray[np.bool_]:
-    left, right = RowSubset(rows, first), RowSubset(rows, second)
-    equal = np.empty(len(first), bool)
+def are_equal(left: Rows, right: Rows) -> NDArray[np.bool_]:
+    equal = np.empty(len(left), bool)
     for part in row_slices(left):
         equal[part] = (left[part] == right[part]).all(axis=1)
     return equal

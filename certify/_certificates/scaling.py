@@ -11,8 +11,6 @@ from certify_kernels import Rows
 
 Scale = Literal["range", "std"]
 
-SCALE_NAMES: dict[Scale, str] = {"range": "range", "std": "standard deviation"}
-
 
 @dataclass(frozen=True, eq=False)
 class ScaledRows:
@@ -41,6 +39,11 @@ def as_scale(scale: Any) -> Scale | None:
     if scale is not None and scale not in get_args(Scale):
         raise ValueError(f'scale must be None, "range" or "std", not {scale!r}')
     return scale  # type: ignore[no-any-return]
+
+
+def scale_sentences(scale: Scale | None) -> list[str]:
+    spread = "standard deviation" if scale == "std" else scale
+    return [f"Each column is measured in units of its {spread} among the anchors."] if scale else []
 
 
 def column_divisors(anchors: Rows, scale: Scale) -> NDArray[np.float64]:

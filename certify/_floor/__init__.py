@@ -1,5 +1,6 @@
 """The risk floor of every classifier that fits the labels, and the rows that cause it."""
 
+from .attack import WitnessAttack, witness_attack
 from .blaming import blame
 from .floor import risk_curve, risk_floor
 from .nearest import NearestOtherLabel, nearest_other_label
@@ -9,8 +10,10 @@ __all__ = [
     "NearestOtherLabel",
     "RiskCurve",
     "RiskFloor",
+    "WitnessAttack",
     "blame",
     "nearest_other_label",
     "risk_curve",
     "risk_floor",
+    "witness_attack",
 ]

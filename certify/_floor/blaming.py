@@ -64,7 +64,7 @@ def blame(
 def blame_scores(
     rows: Rows, codes: NDArray[np.int32], radius: float, norm: Norm, execution: Execution
 ) -> NDArray[np.float64]:
-    """Identical rows are scanned once: as one centre, and as one weighted example for each of their labels."""
+    """Identical rows are scanned once: as one centre, and as one weighted example for each label."""
     groups = first_identical(rows)
     centers, n_balls = np.unique(groups, return_counts=True)
     _, firsts, example_of_row, n_copies = np.unique(
@@ -76,7 +76,7 @@ def blame_scores(
         center_rows, examples, codes[firsts], n_copies, radius, norm, execution
     )
 
-    # Shares are fixed-point integers, whose sums do not depend on their order. No sum exceeds len(rows) units.
+    # Shares are fixed-point integers, whose sums do not depend on their order. No sum exceeds n units.
     unit = 2 ** (62 - len(rows).bit_length())
     mixed = np.flatnonzero(n_sharing)
     totals = count_within(
@@ -89,7 +89,7 @@ def blame_scores(
         row_labels=majorities[mixed],
         weights=n_balls[mixed] * unit // n_sharing[mixed],
     )
-    return np.divide(totals[example_of_row], unit, dtype=np.float64)
+    return totals[example_of_row] / float(unit)
 
 
 def _majorities(

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from certify._core.arguments import NormLike, as_execution, as_norm
 from certify._core.labels import as_labels
 from certify._core.plotting import MEASURED_COLOR
-from certify._core.rows import as_rows, as_rows_like
 from certify._core.wording import NORM_NAMES, Evidence, counted
-from certify_kernels import Norm, nearest_other
+from certify_kernels import Norm
 from certify_kernels.execution import Device
 
 from .plots import plot_shares
+from .tables import table_type
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,7 +76,7 @@ def nearest_other_label(
     Parameters
     ----------
     X, y : array-like
-        The rows to search, and their labels.
+        The rows to search, and their labels. X may be memory-mapped or a Dask array.
     X_query, y_query : array-like, optional
         The queries and their labels. By default, X and y themselves.
     norm, device, n_jobs, progress, memory_limit
@@ -96,11 +96,12 @@ def nearest_other_label(
     norm, execution = as_norm(norm), as_execution(device, n_jobs, progress, memory_limit)
     if (X_query is None) != (y_query is None):
         raise ValueError("X_query and y_query go together: give both or neither")
-    queries = rows = as_rows(X)
+    table = table_type(X, X_query)
+    queries = rows = table.checked(X, "X")
     labels = as_labels(y, len(rows))
     query_codes = labels.codes
     if X_query is not None:
-        queries = as_rows_like(X_query, "X_query", X)
+        queries = table.checked(X_query, "X_query", like=X)
         query_codes = labels.codes_of(y_query, len(queries), "y_query")
-    found = nearest_other(queries, rows, norm, execution, query_labels=query_codes, row_labels=labels.codes)
-    return NearestOtherLabel(*found, norm)
+    found = rows.nearest(labels.codes, queries, query_codes, norm, execution)
+    return NearestOtherLabel(found.distances[:, 0].copy(), found.indices[:, 0].copy(), norm)

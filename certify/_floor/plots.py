@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.plotting import axes_or_new
-from certify._core.wording import NORM_NAMES
+from certify._core.plotting import BOUND_COLOR, axes_or_new
+from certify._core.wording import NORM_NAMES, confidence, percent_down
 from certify_kernels import Norm
 
 if TYPE_CHECKING:
@@ -30,4 +30,11 @@ def plot_shares(
     ax.step(radii, shares, where="post", color=color, label=label)
     ax.set(xlim=(0, end), ylim=(0, 1.02), xlabel=f"Radius ({NORM_NAMES[norm]})")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def mark_bound(ax: "Axes", radius: float, lower_bound: float, delta: float, name: str) -> "Axes":
+    label = f"{name}: at least {percent_down(lower_bound)} ({confidence(delta)} confidence)"
+    ax.plot(radius, lower_bound, "o", color=BOUND_COLOR, label=label, clip_on=False)
+    ax.legend(frameon=False)
     return ax

@@ -10,9 +10,9 @@ from certify._certificates.claims import Claim, CurveClaim, FloorClaim, ProbeCla
 from certify._certificates.storing import Document, new_document, write_certificate
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
 from certify._core.saving import PathLike
-from certify._core.wording import confidence, percent_down, radius_up
+from certify._core.wording import confidence, radius_up
 
-from .plots import plot_shares
+from .plots import mark_bound, plot_shares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,10 +90,7 @@ class RiskFloor(_Witnessed, FloorClaim):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The share of vulnerable probes against the radius, with the floor marked."""
         ax = self._plot_probes(ax, reach=self.radius)
-        label = f"Floor: at least {percent_down(self.lower_bound)} ({confidence(self.delta)} confidence)"
-        ax.plot(self.radius, self.lower_bound, "o", color=BOUND_COLOR, label=label, clip_on=False)
-        ax.legend(frameon=False)
-        return ax
+        return mark_bound(ax, self.radius, self.lower_bound, self.delta, "Floor")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

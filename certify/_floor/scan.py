@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.digests import labels_digest, rows_digest
-from certify._certificates.identical import Indices, contradictory, first_identical
+from certify._certificates.digests import labels_digest
+from certify._certificates.identical import Indices, contradictory
 from certify._certificates.rules import as_seed, split_rows
-from certify._certificates.scaling import Scale, ScaledRows, as_scale, column_divisors
+from certify._certificates.scaling import Scale, as_scale
 from certify._certificates.storing import Document
 from certify._core.arguments import Seed
 from certify._core.labels import as_labels
-from certify._core.rows import as_rows, as_rows_like, require_finite, to_numpy
-from certify_kernels import Execution, Norm, Rows, RowSubset, nearest_other, nearest_two
+from certify._core.rows import to_numpy
+from certify_kernels import Execution, Norm
 
 from .results import RiskCurve, RiskFloor
+from .tables import table_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,19 +70,20 @@ def scan_probes(
     """Checks the data as the caller gave it, splits it, and scans the probes against the anchors."""
     _require_test_set(X_test, y_test_clean, fitted)
     seed, scale = as_seed(rng), as_scale(scale)
-    rows: Rows = as_rows(X)
+    table = table_type(X, X_test)
+    rows = table.checked(X, "X")
     labels = as_labels(y, len(rows))
-    digests, probe_codes = {"X": rows_digest(rows), "y": labels_digest(labels)}, None
+    digests, probe_codes = {"X": rows.digest(), "y": labels_digest(labels)}, None
     if X_test is None:
         candidates, probe_indices = split_rows(len(rows), seed)
-        probes: Rows = RowSubset(rows, probe_indices)
+        probes = rows.take(probe_indices)
         split: Document = {"seed": seed, "probes": probe_indices}
     else:
-        probes = as_rows_like(X_test, "X_test", X)
+        probes = table.checked(X_test, "X_test", like=X)
         is_fitted = _as_mask(fitted, len(rows))
         candidates, probe_indices = np.flatnonzero(is_fitted), np.arange(len(probes))
         split = {"unfitted": np.flatnonzero(~is_fitted)}
-        digests["X_test"] = rows_digest(probes)
+        digests["X_test"] = probes.digest()
         if digests["X_test"] == digests["X"]:
             message = "X_test equals X, so it is not independent and the bound may be false; leave X_test out"
             warnings.warn(message, stacklevel=3)
@@ -89,28 +91,25 @@ def scan_probes(
             probe_codes = labels.codes_of(y_test_clean, len(probes), "y_test_clean")
             digests["y_test_clean"] = labels_digest(as_labels(y_test_clean, None))
 
-    is_left_out = contradictory(first_identical(RowSubset(rows, candidates)), labels.codes[candidates])
+    is_left_out = contradictory(rows.take(candidates).first_identical(), labels.codes[candidates])
     anchor_indices, divisors = candidates[~is_left_out], None
     if scale is not None:
-        divisors = column_divisors(RowSubset(rows, candidates), scale)
-        rows, probes = ScaledRows(rows, divisors), ScaledRows(probes, divisors)
-        require_finite(probes, "the table of scaled probes", range(len(divisors)))  # type: ignore[arg-type]
+        divisors = rows.take(candidates).divisors(scale)
+        rows = rows.divided(divisors, "X")
+        probes = rows.take(probe_indices) if X_test is None else probes.divided(divisors, "X_test")
 
-    anchors, codes = RowSubset(rows, anchor_indices), labels.codes[anchor_indices]
-    if probe_codes is None:
-        both, found = nearest_two(probes, anchors, codes, norm, execution)
-        distances = both[:, 1].copy()
-    else:
-        distances, found = nearest_other(
-            probes, anchors, norm, execution, query_labels=probe_codes, row_labels=codes
-        )
-    found = np.where(np.isfinite(distances)[:, None], found.reshape(len(probes), -1), -1)
+    found = rows.take(anchor_indices).nearest(
+        labels.codes[anchor_indices], probes, probe_codes, norm, execution
+    )
+    n_witnesses = 2 if probe_codes is None else 1
+    distances = found.distances[:, n_witnesses - 1].copy()
+    witnesses = np.where(np.isfinite(distances)[:, None], found.indices[:, :n_witnesses], -1)
     return ProbeScan(
         anchor_indices=anchor_indices,
         left_out=candidates[is_left_out],
         probe_indices=probe_indices,
         probe_distances=distances,
-        witnesses=np.append(anchor_indices, -1)[found],
+        witnesses=np.append(anchor_indices, -1)[witnesses],
         divisors=divisors,
         terms={
             "norm": norm,
