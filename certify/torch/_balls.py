@@ -4,7 +4,7 @@ No method reads a value back from the device, so none of them makes the host wai
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -15,6 +15,8 @@ from certify_kernels import Norm
 Box = tuple[Tensor, Tensor]
 
 _BISECTIONS = 20
+_NEWTON_STEPS = 2
+_LEAST_FREE_LENGTH = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,17 +24,19 @@ class Ball(ABC):
     centers: Tensor
     radius: float
     room: Box | None
-    """The least and the greatest move of each value that the box allows. Zero lies between them."""
+    """The least and the greatest move of each value, within both the box and the radius."""
 
     def take(self, rows: Tensor) -> Self:
-        room = None if self.room is None else (self.room[0][rows], self.room[1][rows])
-        return replace(self, centers=self.centers[rows], room=room)
+        room = self.room and (self.room[0].index_select(0, rows), self.room[1].index_select(0, rows))
+        return type(self)(self.centers.index_select(0, rows), self.radius, room)
 
     def step(self, moves: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
-        """One projected step. Its length before projection is `size`, whatever the gradient's scale."""
-        if self.room is not None:  # Values pressed against the box would use up the step for nothing.
-            gradient = gradient * (moves != torch.where(gradient > 0, self.room[1], self.room[0]))
-        return self.project(_unit(gradient).mul_(size).add_(moves))
+        """One projected step of l2 length `size`, whatever the gradient's scale."""
+        unit = _unit(gradient)
+        if self.room is not None:  # Values pressed against the box cannot move, so they use up no length.
+            free = moves != torch.where(unit > 0, self.room[1], self.room[0])
+            size = size / _lengths(unit * free).clamp_(min=_LEAST_FREE_LENGTH)
+        return self.project(unit.mul_(size).add_(moves))
 
     @abstractmethod
     def project(self, moves: Tensor) -> Tensor:
@@ -50,7 +54,7 @@ class Ball(ABC):
         """How far each value may go in this direction."""
         if self.room is None:
             return torch.full_like(direction, self.radius)
-        return torch.where(direction > 0, self.room[1], -self.room[0]).clamp_(max=self.radius)
+        return torch.where(direction > 0, self.room[1], -self.room[0])
 
     def _empty(self) -> Tensor:
         return torch.empty_like(self.centers)
@@ -65,8 +69,7 @@ class LinfBall(Ball):
         return self.project(gradient.sign().mul_(size).add_(moves))
 
     def project(self, moves: Tensor) -> Tensor:
-        inside = moves.clamp(-self.radius, self.radius)
-        return inside if self.room is None else inside.clamp_(*self.room)
+        return moves.clamp(-self.radius, self.radius) if self.room is None else moves.clamp(*self.room)
 
     def extreme(self, gradient: Tensor) -> Tensor:
         return self.project(self.radius * gradient.sign())
@@ -82,12 +85,13 @@ class L2Ball(Ball):
         if self.room is None:
             return moves * scale
         # The answer is clamp(scale * moves) for a larger scale. Newton's step on scale**2 never overshoots.
-        scaled = moves * scale
-        cut = scaled.clamp(*self.room)
-        free = _lengths(scaled * (cut == scaled))
-        spare = (self.radius**2 - _lengths(cut) ** 2).clamp_(min=0)
-        growth = (1 + spare / free / free).sqrt_()
-        return (moves * (scale * growth).clamp_(max=1)).clamp_(*self.room)
+        for _ in range(_NEWTON_STEPS):
+            scaled = moves * scale
+            cut = scaled.clamp(*self.room)
+            free = _lengths(scaled.mul_(cut == scaled))
+            spare = (self.radius**2 - _lengths(cut) ** 2).clamp_(min=0)
+            scale = (scale * (1 + spare / free / free).sqrt_()).clamp_(max=1)
+        return (moves * scale).clamp_(*self.room)
 
     def extreme(self, gradient: Tensor) -> Tensor:
         unit = _unit(gradient)
@@ -132,7 +136,7 @@ class L1Ball(Ball):
 
 
 def ball_around(centers: Tensor, radius: float, norm: Norm, box: Box | None) -> Ball:
-    room = None if box is None else ((box[0] - centers).clamp_(max=0), (box[1] - centers).clamp_(min=0))
+    room = box and ((box[0] - centers).clamp_(-radius, 0), (box[1] - centers).clamp_(0, radius))
     kinds: dict[Norm, type[Ball]] = {"linf": LinfBall, "l2": L2Ball, "l1": L1Ball}
     return kinds[norm](centers, radius, room)
 

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 Outputs = Literal["auto", "logits", "probabilities"]
 
 _ROWS_INSPECTED = 32
-_SQUASHES = {"softmax", "sigmoid", "special_softmax", "special_expit"}
+_SQUASHES = {"softmax", "special_softmax", "sigmoid", "special_expit", "log_sigmoid"}
 
 
 class AttackWarning(UserWarning):
@@ -30,10 +30,9 @@ class Classifier:
     ) -> None:
         if outputs not in get_args(Outputs):
             raise ValueError(f'outputs must be "auto", "logits" or "probabilities", not {outputs!r}')
-        self.model, self.row_shape = model, row_shape
-        tensors = [t for t in itertools.chain(model.parameters(), model.buffers()) if t.is_floating_point()]
-        self.device = tensors[0].device if tensors else torch.device("cpu")
-        self.dtype = tensors[0].dtype if tensors else _float_type(rows)
+        self.model, self.row_shape, self.is_steady = model, row_shape, True
+        weights = _first_weights(model)
+        self.dtype = _float_type(rows) if weights is None else weights.dtype
         # Small steps would be lost in half precision, so only the model's input is rounded to it.
         self.working_dtype = torch.promote_types(self.dtype, torch.float32)
         sample = self.tensor(rows[np.linspace(0, len(rows) - 1, _ROWS_INSPECTED).astype(int)])
@@ -45,30 +44,35 @@ class Classifier:
             self.gives_probabilities = self.ends_in_squash or (
                 self._looks_like_probabilities(sample, scores) if outputs == "auto" else outputs != "logits"
             )
+            self.is_saturated = self.ends_in_squash and bool(((scores == 0) | (scores == 1)).all(1).any())
             self.is_steady = self._repeats(sample, scores)
+        self._threshold = 0.5 if self.gives_probabilities else 0.0
+        if self.ends_in_squash and squash.name == "log_sigmoid":
+            self._threshold = math.log(0.5)
+
+    @property
+    def device(self) -> torch.device:
+        return device_of(self.model)
+
+    @property
+    def reading(self) -> Outputs:
+        """The `outputs` that reads this model in the same way on any rows."""
+        return "auto" if self.ends_in_squash else "probabilities" if self.gives_probabilities else "logits"
 
     def tensor(self, rows: NDArray[Any]) -> Tensor:
-        return torch.tensor(np.ascontiguousarray(rows)).to(self.device, self.working_dtype)
+        values = np.array(rows, np.float64 if self.working_dtype == torch.float64 else np.float32, order="C")
+        return torch.from_numpy(values).to(self.device)
 
     def scores(self, points: Tensor) -> Tensor:
         """The model's own outputs, of shape (rows, outputs)."""
+        n_rows = points.shape[0]
+        if n_rows == 1 and not self.is_steady:  # Batch statistics need two rows.
+            return self.scores(points.expand(2, -1))[:1]
         # A copy, since a first layer may work in place.
-        output = self.model(points.to(self.dtype, copy=True).view(len(points), *self.row_shape))
-        if isinstance(output, Mapping):
-            output = output.get("logits", output)
-        output = getattr(output, "logits", output)
-        output = output[0] if isinstance(output, tuple | list) else output
-        if not isinstance(output, Tensor):
-            raise TypeError(f"the model must return a tensor of class scores, not {type(output).__name__}")
-        if not output.is_floating_point():
-            raise TypeError(f"the model must return class scores as floats, not labels of {output.dtype}")
-        axes = [length for length in output.shape if length > 1]
-        if len(points) > 1 and (len(axes) > 2 or output.shape[:1] != points.shape[:1]):
-            raise ValueError(
-                f"the model must return one score per class for each row; for {len(points)} rows it "
-                f"returned shape {tuple(output.shape)}"
-            )
-        return output.reshape(len(points), -1)
+        output = self.model(points.view(n_rows, *self.row_shape).to(self.dtype, copy=True))
+        if isinstance(output, Tensor) and output.shape[:-1] == (n_rows,) and output.is_floating_point():
+            return output
+        return _as_scores(output, n_rows)
 
     def logits(self, points: Tensor) -> Tensor:
         """Of shape (rows, classes). A final softmax or sigmoid is skipped, since it flattens gradients."""
@@ -89,10 +93,7 @@ class Classifier:
     def predict(self, points: Tensor) -> Tensor:
         """The class by the model's own outputs, the first among equals; -1 where they hold NaN."""
         scores = self.scores(points)
-        if scores.shape[1] == 1:
-            chosen = (scores[:, 0] > (0.5 if self.gives_probabilities else 0)).long()
-        else:
-            chosen = scores.argmax(1)
+        chosen = (scores[:, 0] > self._threshold).long() if scores.shape[1] == 1 else scores.argmax(1)
         return chosen.masked_fill_(scores.isnan().any(1), -1)
 
     def _looks_like_probabilities(self, sample: Tensor, scores: Tensor) -> bool:
@@ -128,6 +129,7 @@ class Classifier:
 class _LastSquash(TorchFunctionMode):
     """Notes the last softmax or sigmoid that ran, whether as a layer, a function or a method."""
 
+    name = ""
     last: tuple[Tensor, Tensor, int] | None = None
 
     def __torch_function__(
@@ -135,7 +137,7 @@ class _LastSquash(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if getattr(func, "__name__", None) in _SQUASHES and args:
-            self.last = (args[0], result, result._version)
+            self.name, self.last = func.__name__, (args[0], result, result._version)
         return result
 
     def input_behind(self, scores: Tensor) -> Tensor | None:
@@ -143,12 +145,35 @@ class _LastSquash(TorchFunctionMode):
         if self.last is None:
             return None
         given, result, version = self.last
-        same = (result.data_ptr(), result.numel(), version) == (
-            scores.data_ptr(),
-            scores.numel(),
-            scores._version,
+        same = (result.data_ptr(), result.numel()) == (scores.data_ptr(), scores.numel())
+        return given.reshape(scores.shape) if same and scores._version == version else None
+
+
+def device_of(model: nn.Module) -> torch.device:
+    weights = _first_weights(model)
+    return torch.device("cpu") if weights is None else weights.device
+
+
+def _first_weights(model: nn.Module) -> Tensor | None:
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+
+
+def _as_scores(output: Any, n_rows: int) -> Tensor:
+    output = (
+        output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
+    )
+    output = output[0] if isinstance(output, tuple | list) else output
+    if not isinstance(output, Tensor):
+        raise TypeError(f"the model must return a tensor of class scores, not {type(output).__name__}")
+    if not output.is_floating_point():
+        raise TypeError(f"the model must return class scores as floats, not labels of {output.dtype}")
+    if n_rows > 1 and (output.squeeze().ndim > 2 or output.shape[:1] != (n_rows,)):
+        raise ValueError(
+            f"the model must return one score per class for each row; for {n_rows} rows it "
+            f"returned shape {tuple(output.shape)}"
         )
-        return given.reshape(scores.shape) if same else None
+    return output.reshape(n_rows, -1)
 
 
 def _two_or_more(logits: Tensor) -> Tensor:

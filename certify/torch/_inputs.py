@@ -15,7 +15,7 @@ from certify._core.rows import row_slices, to_numpy
 Bounds = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 _VALUES_PER_BATCH = 2**18
-_FEWEST_ROWS_PER_BATCH, _MOST_ROWS_PER_BATCH = 32, 1024
+_FEWEST_ROWS_PER_BATCH, _MOST_ROWS_PER_BATCH = 32, 4096
 
 
 def gathered(X: Any, y: Any) -> tuple[Any, Any]:
@@ -96,8 +96,6 @@ def output_numbers(labels: Labels, n_classes: int, classes: Any) -> tuple[NDArra
         if not len(known.codes) == len(known.classes) == n_classes:
             raise ValueError(f"classes must hold {n_classes} different labels, one per class of the model")
         codes = known.codes_of(labels.classes, len(labels.classes), "classes")
-        if codes.min() >= n_classes:
-            raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
         return np.append(np.argsort(known.codes), -1)[np.minimum(codes, n_classes)][labels.codes], ()
     names = labels.classes.tolist()
     if are_output_numbers(labels, n_classes):

@@ -4,7 +4,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
@@ -16,7 +15,7 @@ from certify._core.statistics import lower_limits
 from certify._core.wording import counted
 
 from ._borrowing import evaluating, seeded
-from ._classifier import AttackWarning, Classifier, Outputs
+from ._classifier import AttackWarning, Classifier, Outputs, device_of
 from ._inputs import as_batch_size, as_bounds, as_step_size, gathered, output_numbers
 from ._result import PGDResult
 from ._search import Search
@@ -69,15 +68,16 @@ def pgd(
     restarts : int
         The number of runs in all. Each works on the rows that are still unbroken.
     starts : array, optional
-        Points to try and to climb from, such as a floor's witnesses: one per row, shaped like X, or
-        several, along a second axis.
+        Points to try and to climb from: one per row, shaped like X, or several, along a second axis. Those
+        outside the ball are ignored. With a floor's probes as X, pass ``X_train[floor.witnesses]``; a model
+        that fits the anchors then loses at least the floor's count.
     classes : sequence, optional
         The label of each of the model's classes, in order. By default the labels 0, 1, ... stand for
         themselves; any others, one per class, are taken in sorted order.
     outputs : {"auto", "logits", "probabilities"}
         How to read the model. A single output decides at 0 as a logit and at 1/2 as a probability.
     batch_size : int, optional
-        By default a loader's own, or from 32 to 1,024 by the size of a row.
+        By default a loader's own, or from 32 to 4,096 by the size of a row.
     delta : float
         The probability with which the lower limit may fail.
     rng : int or numpy.random.Generator
@@ -115,10 +115,11 @@ def pgd(
     steps, restarts = as_count(steps, "steps"), as_count(restarts, "restarts")
     step_size, batch_size = as_step_size(step_size), as_batch_size(batch_size, rows.shape[1])
     starts = _as_starts(starts, X, rows)
-    device = next(model.parameters(), next(model.buffers(), torch.empty(0))).device
-    with evaluating(model), seeded(as_generator(rng), device) as generator:
+    with evaluating(model), seeded(as_generator(rng), device_of(model)) as generator:
         classifier = Classifier(model, rows, shape, outputs)
         numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
+        if numbers.max() < 0:
+            raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
         search = Search(
             classifier, rows, numbers, norm, box, steps, step_size, restarts, batch_size, generator, starts
         )
@@ -136,7 +137,7 @@ def pgd(
         radius=radius,
         norm=norm,
         delta=delta,
-        clean_error=float((search.broken_at == 0).mean()),
+        clean_error=search.clean_error,
         success=success,
         examples=search.examples.reshape(len(rows), *shape),
         warnings=troubles,
@@ -181,4 +182,7 @@ def _troubles(search: Search) -> tuple[str, ...]:
             "The model's outputs are random, or depend on the other rows of a batch, so gradients were "
             "averaged and each example was judged on one fresh draw"
         )
-    return tuple(f"{trouble}. The true risk may be far higher." for trouble in troubles)
+    troubles = [f"{trouble}. The true risk may be far higher." for trouble in troubles]
+    if search.classifier.is_saturated:
+        troubles.append("Gradients vanish in the final softmax or sigmoid, so the attack used its input.")
+    return tuple(troubles)

@@ -14,11 +14,12 @@ from certify._core.rows import to_numpy
 from certify_kernels import Norm
 from certify_kernels.execution import Advance
 
-from ._ascent import Goal, Run, ascend, mean_slope, search_at_random
+from ._ascent import Run, ascend, search_at_random
 from ._balls import Ball, ball_around
 from ._checking import is_allowed, rounded_inwards
 from ._classifier import Classifier
 from ._inputs import Bounds, box_on
+from ._losses import DRAWS_OF_A_RANDOM_MODEL, Goal, mean_slope
 
 Indices = NDArray[np.intp]
 Stage = Callable[[Indices, float], None]
@@ -57,7 +58,10 @@ class Search:
 
     def run(self, radii: NDArray[np.float64], advance: Advance) -> None:
         """`radii` are distinct and rising, so that a success serves every later radius too."""
-        self._over_unbroken(self._check_unmoved, 0.0, lambda fraction: None)
+        # A row that a random model gets wrong only now and then is still worth attacking.
+        draws = 1 if self.classifier.is_steady or radii[0] == 0 else DRAWS_OF_A_RANDOM_MODEL
+        wrong = np.array([self._wrong_unmoved() for _ in range(draws)]) | (self.labels < 0)
+        self.clean_error, self.broken_at[wrong.all(0)] = float(wrong.mean()), 0
         stages = list(self._stages())
         for radius in radii[radii > 0].tolist():
             for stage in stages:
@@ -86,30 +90,31 @@ class Search:
     def _batches(self, indices: Indices) -> list[Indices]:
         return np.array_split(indices, -(-len(indices) // self.batch_size)) if len(indices) else []
 
-    def _check_unmoved(self, batch: Indices, radius: float) -> None:
-        self.broken_at[batch[self._is_wrong(batch, self.rows[batch]) | (self.labels[batch] < 0)]] = radius
+    def _wrong_unmoved(self) -> NDArray[np.bool_]:
+        batches = self._batches(np.arange(len(self.rows)))
+        return np.concatenate([self._is_wrong(batch, self.rows[batch]) for batch in batches])
 
     def _check_start(self, points: NDArray[Any], batch: Indices, radius: float) -> None:
         self._accept(batch, points[batch], radius)
 
     def _restart(self, restart: int, batch: Indices, radius: float) -> None:
-        ball, labels = self._ball(batch, radius), self._on_device(self.labels[batch])
+        ball, labels = self._ball(batch, radius), self._on_device(self.labels[batch, None])
         if self.step_size is not None:
-            self._climb(batch, ball, Goal(labels, smooth=True), ball.sample(self.generator))
+            self._climb(batch, ball, Goal(labels, cross_entropy=True), ball.sample(self.generator))
         elif restart == 0:
             self._climb(batch, ball, Goal(labels), torch.zeros_like(ball.centers))
         else:
-            rivals = self._on_device(self._rivals[batch, (restart - 1) % self._rivals.shape[1]])
+            rivals = self._on_device(self._rivals[batch, (restart - 1) % self._rivals.shape[1], None])
             self._climb(batch, ball, Goal(labels, rivals), ball.sample(self.generator))
 
     def _climb_from_start(self, points: NDArray[Any], batch: Indices, radius: float) -> None:
-        if len(batch := batch[(points[batch] != self.rows[batch]).any(1)]):
-            ball, goal = self._ball(batch, radius), Goal(self._on_device(self.labels[batch]))
+        if len(batch := batch[is_allowed(self.rows[batch], points[batch], radius, self.norm, None)]):
+            ball, goal = self._ball(batch, radius), Goal(self._on_device(self.labels[batch, None]))
             self._climb(batch, ball, goal, ball.project(self.classifier.tensor(points[batch]) - ball.centers))
 
     def _search_without_gradient(self, batch: Indices, radius: float) -> None:
         if len(batch := batch[(self.flat | self.overflowed)[batch]]):
-            ball, goal = self._ball(batch, radius), Goal(self._on_device(self.labels[batch]))
+            ball, goal = self._ball(batch, radius), Goal(self._on_device(self.labels[batch, None]))
             tries = _RANDOM_TRIES_PER_STEP * self.steps
             self._settle(
                 batch, search_at_random(self.classifier, ball, goal, self.generator, steps=tries), radius
@@ -117,14 +122,14 @@ class Search:
 
     def _rank_rivals(self, batch: Indices, radius: float) -> None:
         """By score; or, if some get no turn, by how near the tangent plane brings them to the lead."""
-        ball, labels = self._ball(batch, radius), self._on_device(self.labels[batch])
+        ball, labels = self._ball(batch, radius), self._on_device(self.labels[batch, None])
         n_turns, n_rivals = self._rivals.shape[1], self.classifier.n_classes - 1
         with torch.no_grad():
-            others = self.classifier.logits(ball.centers).nan_to_num().scatter(1, labels[:, None], -torch.inf)
+            others = self.classifier.logits(ball.centers).nan_to_num().scatter(1, labels, -torch.inf)
         ranked = others.topk(min(n_rivals, max(n_turns, _MOST_RIVALS_RANKED))).indices
         if n_turns < n_rivals:
             leads = []
-            for rivals in ranked.T:
+            for rivals in ranked.split(1, dim=1):
                 lead, _, gradient = mean_slope(self.classifier, ball.centers, Goal(labels, rivals))
                 gradient = gradient.nan_to_num(0, 0, 0)
                 leads.append(lead + (gradient * ball.extreme(gradient)).sum(1))
@@ -159,8 +164,8 @@ class Search:
         self.examples[batch[proven]], self.broken_at[batch[proven]] = points[proven], radius
 
     def _judge_afresh(self) -> None:
-        """Of many tries at a random model some succeed by luck, so only one new draw decides."""
-        for batch in self._batches(np.flatnonzero(np.isfinite(self.broken_at) & (self.labels >= 0))):
+        """Of many moves against a random model some succeed by luck, so one new draw decides."""
+        for batch in self._batches(np.flatnonzero(np.isfinite(self.broken_at) & (self.broken_at > 0))):
             lucky = batch[~self._is_wrong(batch, self.examples[batch])]
             self.examples[lucky], self.broken_at[lucky] = self.rows[lucky], np.inf
 

@@ -123,7 +123,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             classifier = Classifier(self._new_model().to(device).eval(), rows, shape, self.outputs)
             classes = _classes(labels, classifier.n_classes)
             if len(classes) < classifier.n_classes:
-                narrowed = nn.Sequential(_FirstClasses(classifier, len(classes))).eval()
+                narrowed = _FirstClasses(classifier, len(classes)).eval()
                 classifier = Classifier(narrowed, rows, shape, "logits")
             numbers = output_numbers(labels, len(classes), classes)[0]
             with progress_display(self.progress)("Training") as advance:
@@ -144,27 +144,27 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         numbers = to_numpy(torch.cat(parts))
         if numbers.min() < 0:
             raise ValueError(f"the model returns NaN for row {numbers.argmin()} of X")
-        return self.classes_[numbers]
+        return np.take(self.classes_, numbers)
 
     def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
         """The share of these rows that PGD breaks. It is empirical: a stronger attack may find more."""
         X, y = gathered(X, y)
         rows, classifier = self._rows(X), self._classifier
+        numbers = output_numbers(as_labels(y, len(rows)), len(self.classes_), self.classes_)[0]
         found = pgd(
             self.model_,
             rows.reshape(len(rows), *classifier.row_shape),
-            y,
+            np.maximum(numbers, 0),
             as_radius(self.radius),
             norm=self.norm,
             bounds=self.bounds,
-            classes=self.classes_,
-            outputs=self.outputs,
+            outputs=classifier.reading,
             rng=self.rng,
             progress=self.progress,
             **self._evaluation(),
         )
         notes = (*([] if self.bounds is None else [BOX_ASSUMPTION]), *found.warnings)
-        return RobustLoss(found.success, found.radius, found.norm, "lower", notes)
+        return RobustLoss(found.success | (numbers < 0), found.radius, found.norm, "lower", notes)
 
     def _rows(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)

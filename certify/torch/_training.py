@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from certify_kernels import Norm
 from certify_kernels.execution import Advance
 
-from ._ascent import Goal, slope
 from ._balls import Ball, ball_around
 from ._classifier import Classifier
 from ._inputs import Bounds, box_on
+from ._losses import Goal, slope
 
 _PEAK_RATE = 0.003
 
@@ -62,7 +62,9 @@ def train(
                 radius = recipe.radius * (done / recipe.warmup if done < recipe.warmup else 1)
                 model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
                 ball = ball_around(points, radius, recipe.norm, box)
-                points = _attacked(classifier, ball, Goal(targets, smooth=True), recipe, generator)
+                points = _attacked(
+                    classifier, ball, Goal(targets[:, None], cross_entropy=True), recipe, generator
+                )
             model.train()
             loss = nn.functional.cross_entropy(classifier.logits(points), targets)
             optimizer.zero_grad()
@@ -106,5 +108,5 @@ def _attacked(
     if len(ends) == 1:
         return ends[0]
     with torch.no_grad():
-        losses = torch.stack([goal.measure(classifier.logits(end))[0] for end in ends])
+        losses = torch.stack([goal.leads(classifier.logits(end)).logsumexp(1) for end in ends])
     return torch.stack(ends).take_along_dim(losses.argmax(0)[None, :, None], 0)[0]

@@ -1,0 +1,176 @@
+import pickle
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from tests.real_data import real_data
+from tests.torch.cases import NORMS, nn, torch
+
+# isort: split
+from bench.networks import paper_mnist_learner, small_mnist_learner
+from certify.torch import AdversarialTrainer, _trainer, pgd
+
+rng = np.random.default_rng(0)
+y = rng.integers(2, size=256)
+# Column 0 is robust but wrong for a tenth of the rows. Column 1 is always right, by a hair.
+X = (2 * y[:, None] - 1) * np.column_stack([np.where(rng.random(256) < 0.9, 1, -1), np.full(256, 0.1)])
+FAST = {"epochs": 15, "steps": 2, "optimizer": partial(torch.optim.Adam, lr=0.2), "eval_steps": 3}
+
+
+def trainer(radius=0.3, make_model=partial(nn.Linear, 2, 2), **settings):  # noqa: B008
+    return AdversarialTrainer(make_model, radius, **{**FAST, **settings})
+
+
+def recording(seen):
+    def make_model():
+        model = nn.Linear(2, 2)
+        model.register_forward_pre_hook(lambda m, given: seen.append((m.training, given[0].detach().cpu())))
+        return model
+
+    return make_model
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_it_gives_up_the_brittle_column_that_ordinary_training_takes(device, norm):
+    robust, ordinary = (trainer(radius, norm=norm, device=device).fit(X, y) for radius in (0.3, 0))
+    assert ordinary.score(X, y) == 1 and pgd(ordinary.model_, X, y, 0.3, norm=norm, steps=2).risk > 0.9
+    loss = robust.robust_loss(X, y)
+    assert np.array_equal(loss.failed, (X[:, 0] > 0) != y)
+    assert (loss.evidence, loss.radius, loss.norm) == ("empirical", 0.3, norm)
+    assert next(robust.model_.parameters()).device.type == device
+
+
+def test_each_fit_starts_afresh_from_the_seed(device):
+    state, first = torch.get_rng_state(), trainer(epochs=2, device=device).fit(X, y)
+    assert torch.equal(state, torch.get_rng_state())
+    earlier, copy = first.model_, clone(first)
+    assert not hasattr(copy, "model_")
+    with torch.no_grad():
+        assert first.fit(X, y).model_ is not earlier and torch.equal(first.model_.weight, earlier.weight)
+    assert torch.equal(copy.fit(X, y).model_.weight, earlier.weight)
+    assert not torch.equal(copy.set_params(rng=1).fit(X, y).model_.weight, earlier.weight)
+    assert np.array_equal(pickle.loads(pickle.dumps(first)).predict(X), first.predict(X))
+
+
+def test_the_radius_warms_up_within_the_bounds(device):
+    seen, rows = [], np.zeros((8, 2))
+    trainer(1, recording(seen), epochs=10, warmup=0.5, bounds=(-9, 0.5), device=device).fit(rows, y[:8])
+    batches = [batch for training, batch in seen if training]
+    assert [-float(batch.min()) for batch in batches] == pytest.approx([0.2, 0.4, 0.6, 0.8] + [1] * 6)
+    assert max(batch.max() for batch in batches) == 0.5
+
+
+def test_radius_0_trains_on_each_row_once_an_epoch_with_no_attack(device):
+    seen, rows = [], np.arange(130.0).reshape(65, 2)
+    trainer(0, recording(seen), epochs=1, device=device).fit(rows, y[:65])
+    modes = [training for training, _ in seen]
+    assert modes[modes.index(True) :] == [True, True]
+    assert sorted(torch.cat([batch for training, batch in seen if training]).tolist()) == rows.tolist()
+
+
+def test_the_attack_does_not_feed_batch_normalisation(device):
+    def make_model():
+        return nn.Sequential(nn.BatchNorm1d(2), nn.Dropout(0.1), nn.Linear(2, 2))
+
+    model = trainer(0.3, make_model, epochs=3, device=device).fit(X[:65], y[:65]).model_
+    assert model[0].num_batches_tracked == 6 and not model.training
+
+
+def test_restarts_train_on_the_greatest_loss(device):
+    still = {"epochs": 1, "steps": 1, "step_size": 1e-6, "optimizer": partial(torch.optim.SGD, lr=0)}
+    one, many = (trainer(2, restarts=n, warmup=0, device=device, **still).fit(X, y) for n in (1, 10))
+    assert many.loss_curve_[0] > 1.3 * one.loss_curve_[0]
+
+
+@pytest.mark.parametrize("names", [["yes", "no"], [-1, 1], [False, True], [1, 4], [(0, "a"), 7.5]])
+@pytest.mark.parametrize(
+    "make_model",
+    [
+        partial(nn.Linear, 2, 1),
+        partial(nn.Linear, 2, 5),
+        lambda: nn.Sequential(nn.Linear(2, 1), nn.Sigmoid()),
+        lambda: nn.Sequential(nn.Linear(2, 3), nn.Softmax(1)),
+    ],
+)
+def test_predictions_are_in_the_callers_labels(device, names, make_model):
+    labels = [names[label] for label in y]
+    rows = X * [0, 10]
+    fitted = trainer(0, make_model, epochs=4, device=device).fit(rows, labels)
+    assert fitted.predict(rows).tolist() == labels
+    assert fitted.robust_loss(rows[:3], ["unseen", *labels[1:3]]).failed.tolist() == [True, False, False]
+    assert fitted.robust_loss(rows[:1], ["unseen"]).value == 1
+
+
+def test_frames_are_matched_by_column_and_loaders_are_read(device):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    fitted = trainer(0, device=device).fit(frame, y)
+    assert np.array_equal(fitted.predict(frame[["b", "a"]]), y)
+    loader = torch.utils.data.DataLoader(list(zip(X, y, strict=True)), batch_size=50)
+    assert float(trainer(0, device=device).fit(loader).robust_loss(loader)) == 0
+    with pytest.raises(ValueError, match="shape"):
+        fitted.predict(np.zeros((2, 3)))
+
+
+def test_progress_adds_up_to_the_whole(monkeypatch):
+    fractions = []
+
+    @contextmanager
+    def display(title):
+        yield fractions.append
+
+    monkeypatch.setattr(_trainer, "progress_display", lambda progress: display)
+    trainer(epochs=2).fit(X, y)
+    assert fractions == [1 / 8] * 8
+
+
+def test_the_defaults_learn_mnist(device):
+    data = real_data("mnist")
+    rows, labels = data["X"][:3500] / 255, data["y"][:3500]
+    fitted = small_mnist_learner(0.1, epochs=1, device=device).fit(rows[:3400], labels[:3400])
+    assert fitted.score(rows[3400:], labels[3400:]) > 0.7
+    assert float(fitted.robust_loss(rows[3400:], labels[3400:])) < 0.5
+
+
+def test_the_papers_settings_run(device):
+    seen = []
+    learner = paper_mnist_learner(make_model=recording(seen), device=device)
+    learner.fit(X[:32].clip(0, 1), y[:32])
+    modes = [training for training, _ in seen]
+    assert modes[modes.index(True) + 1 :] == [False] * (10 * 40 + 10) + [True]
+
+
+SHARED = nn.Linear(2, 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"make_model": SHARED}, "function that builds"),
+        ({"make_model": lambda: SHARED}, "new weights"),
+        ({"make_model": dict}, "must return a torch.nn.Module"),
+        ({"optimizer": torch.optim.SGD(SHARED.parameters())}, "function of the parameters"),
+        ({"radius": -1}, "radius"),
+        ({"epochs": 0}, "epochs"),
+        ({"warmup": 2}, "warmup"),
+        ({"eval_steps": 0}, "eval_steps"),
+        ({"bounds": (0, 1)}, "outside bounds"),
+        ({"device": "tpu"}, "device"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        trainer(**settings).fit(X, y)
+
+
+def test_other_mistakes_are_named():
+    with pytest.raises(NotFittedError):
+        trainer().predict(X)
+    with pytest.raises(ValueError, match="3 different labels"):
+        trainer().fit(X, np.arange(256) % 3)
+    with pytest.raises(FloatingPointError, match="epoch 1"):
+        trainer(optimizer=partial(torch.optim.SGD, lr=1e30)).fit(1e30 * X, y)
