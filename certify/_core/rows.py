@@ -1,13 +1,16 @@
 """Turning the caller's X into a checked table, without copying it where that can be avoided."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify_kernels import Rows
+from certify_kernels.cuda.arrays import device_rows, on_host
+
+Table = TypeVar("Table", bound=Rows)
 
 LARGEST_VALUE = 1e150
 """Beyond this, a squared distance could overflow float64."""
@@ -16,12 +19,12 @@ _VALUES_PER_SLICE = 2**22
 
 
 def to_numpy(values: Any) -> NDArray[Any]:
-    """An array in host memory, also from a tensor that tracks gradients or lives on a GPU."""
+    """An array in host memory, also from CuPy, or from a tensor that tracks gradients or lives on a GPU."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16.
             values = values.float()
-    return np.asarray(values)
+    return np.asarray(on_host(values))
 
 
 def row_slices(rows: Rows) -> Iterator[slice]:
@@ -57,13 +60,29 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
     return rows
 
 
+def as_scanned_rows(X: Any, name: str = "X") -> Rows:
+    """Like `as_rows`, for a caller that only scans: what lives on a GPU stays there."""
+    rows = device_rows(X, LARGEST_VALUE)
+    if rows is None or len(rows) > MOST_ROWS:
+        return as_rows(X, name)  # This also words every error.
+    return rows
+
+
 def as_rows_like(other: Any, name: str, X: Any) -> NDArray[Any]:
     """Further rows with the columns of the caller's X. Two DataFrames are matched by column name."""
+    return _like(other, name, X, as_rows)
+
+
+def as_scanned_rows_like(other: Any, name: str, X: Any) -> Rows:
+    return _like(other, name, X, as_scanned_rows)
+
+
+def _like(other: Any, name: str, X: Any, convert: Callable[[Any, str], Table]) -> Table:
     if hasattr(other, "columns") and hasattr(X, "columns") and list(other.columns) != list(X.columns):
         if unmatched := set(X.columns) ^ set(other.columns):
             raise ValueError(f"only one of X and {name} has the columns {sorted(map(str, unmatched))}")
         other = other[list(X.columns)]
-    rows = as_rows(other, name)
+    rows = convert(other, name)
     shape, expected = row_shape(other), row_shape(X)
     # (3, 32, 32) against (32, 32, 3) would flatten to equal lengths with the pixels in another order.
     axes, expected_axes = ([length for length in lengths if length > 1] for lengths in (shape, expected))

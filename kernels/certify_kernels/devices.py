@@ -1,9 +1,40 @@
 """Choosing the device for a scan."""
 
+from importlib.util import find_spec
+
 from .blocks import Backend, Scan
+from .cuda.arrays import DeviceRows
+from .cuda.backend import place_on_gpu, standing
+
+# Queries times rows times columns, per thread of the CPU. Both are estimates: the first is about the second
+# that CuPy takes to start, and the other about the milliseconds that any scan on a GPU takes.
+_VALUES_WORTH_STARTING_A_GPU = 2 * 10**11
+_VALUES_WORTH_A_STARTED_GPU = 10**9
+_LEAST_QUERIES = 256
+"""For fewer, sending the rows to the GPU takes about as long as scanning them where they are."""
+_MOST_COLUMNS_FOR_A_TREE = 12
+"""Up to here the CPU's tree skips nearly every pair, and the GPU visits them all."""
 
 
-def backend_for(scan: Scan) -> Backend:
+def place(scan: Scan) -> tuple[Backend, Scan]:
+    """The back end for a scan, and the scan as that back end wants it cut into blocks."""
+    device = scan.execution.device
+    wants_gpu = device == "cuda" or (device == "auto" and _gpu_pays(scan))
+    if wants_gpu and (placed := place_on_gpu(scan)):
+        return placed
     from . import cpu  # Numba takes a while to import, and checking a certificate never needs it.
 
-    return cpu
+    return cpu, scan
+
+
+def _gpu_pays(scan: Scan) -> bool:
+    n_rows, n_columns = scan.rows.shape
+    is_started = standing.has_worked or isinstance(scan.rows, DeviceRows)
+    least = _VALUES_WORTH_A_STARTED_GPU if is_started else _VALUES_WORTH_STARTING_A_GPU
+    return (
+        n_columns > _MOST_COLUMNS_FOR_A_TREE
+        and len(scan.queries) >= _LEAST_QUERIES
+        and len(scan.queries) * n_rows * n_columns >= least * scan.execution.n_threads
+        and not standing.has_failed
+        and find_spec("cupy") is not None
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .blocks import Scan
-from .devices import backend_for
+from .devices import place
 from .execution import Execution, silent
 from .results import BYTES_PER_PAIR, Nearest, Pairs, TooManyPairsError
 from .storage import Norm, Rows, RowSubset
@@ -81,8 +81,8 @@ def pairs_within(
     scan = _scan(queries, rows, query_labels, row_labels, norm, execution)
     limit = execution.memory_limit // (2 * BYTES_PER_PAIR) if max_pairs is None else max_pairs
     _refuse_hopeless_request(scan, radius, limit)
-    backend, n_found = backend_for(scan), 0
-    counts = np.zeros(len(queries), np.int64)
+    backend, scan = place(scan)
+    counts, n_found = np.zeros(len(queries), np.int64), 0
     strips = []
     for query_part, blocks in groupby(scan.blocks("Pairs within the radius"), key=lambda item: item[0]):
         parts = []
@@ -119,7 +119,8 @@ def _scan(
 
 
 def _nearest(scan: Scan, *, rival: bool) -> Nearest:
-    backend, best = backend_for(scan), Nearest.nothing(len(scan.queries))
+    backend, scan = place(scan)
+    best = Nearest.nothing(len(scan.queries))
     for query_part, row_part, block in scan.blocks("Nearest rows"):
         found = backend.nearest(block, rival=rival)
         if row_part.start > 0:
@@ -132,7 +133,8 @@ def _nearest(scan: Scan, *, rival: bool) -> Nearest:
 def _count(scan: Scan, radius: float, weights: NDArray[np.int64], n_columns: int) -> NDArray[np.int64]:
     if len(weights) != len(scan.rows) or (n_columns > 1 and scan.row_labels.max(initial=0) >= n_columns):
         raise ValueError("the weights or the number of labels do not match the rows")
-    backend, counts = backend_for(scan), np.zeros((len(scan.queries), n_columns), np.int64)
+    backend, scan = place(scan)
+    counts = np.zeros((len(scan.queries), n_columns), np.int64)
     for query_part, row_part, block in scan.blocks("Counts within the radius"):
         counts[query_part] += backend.count(block, radius, weights[row_part], n_columns)
     return counts

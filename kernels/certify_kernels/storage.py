@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Norm = Literal["l1", "l2", "linf"]
 
@@ -52,7 +52,7 @@ def common_storage(first: NDArray[Any], second: NDArray[Any]) -> tuple[NDArray[A
     """
     arrays = [first] if first is second else [first, second]
     if all(array.dtype in (np.uint8, np.bool_) for array in arrays):
-        stored = [np.ascontiguousarray(array, np.uint8) for array in arrays]
+        stored = [_contiguous(array, np.uint8) for array in arrays]
     elif all(array.dtype.kind in "biu" for array in arrays):
         stored = _shifted_integers(arrays)
     else:
@@ -60,8 +60,13 @@ def common_storage(first: NDArray[Any], second: NDArray[Any]) -> tuple[NDArray[A
             if array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > _EXACT_IN_FLOAT64:
                 raise ValueError("integers beyond 2**53 cannot be compared exactly with rows of floats")
         dtype = np.result_type(np.float32, *(array.dtype for array in arrays))
-        stored = [np.ascontiguousarray(array, dtype) for array in arrays]
+        stored = [_contiguous(array, dtype) for array in arrays]
     return stored[0], stored[-1]
+
+
+def _contiguous(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """Rows on a GPU come here only if they are already contiguous and of the common type."""
+    return array if hasattr(array, "__cuda_array_interface__") else np.ascontiguousarray(array, dtype)
 
 
 def _shifted_integers(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -85,14 +90,25 @@ def paired_distances(first: Rows, second: Rows, norm: Norm) -> NDArray[np.float6
     step = max(1, _VALUES_PER_STEP // first.shape[1])
     for start in range(0, len(first), step):
         part = slice(start, start + step)
-        a, b = common_storage(first[part], second[part])
-        working_type = np.uint64 if a.dtype == np.uint64 else np.float64
-        gaps = np.subtract(np.maximum(a, b), np.minimum(a, b), dtype=working_type).astype(np.float64)
-        # cumsum adds from left to right; sum would add pairwise and round differently.
+        gaps = _gaps(*common_storage(first[part], second[part]))
         if norm == "linf":
             distances[part] = gaps.max(axis=1)
         elif norm == "l1":
-            distances[part] = gaps.cumsum(axis=1)[:, -1]
+            distances[part] = _row_sums(gaps)
         else:
-            distances[part] = np.sqrt((gaps * gaps).cumsum(axis=1)[:, -1])
+            squares = np.square(gaps, dtype=np.uint16 if gaps.dtype == np.uint8 else np.float64)
+            distances[part] = np.sqrt(_row_sums(squares))
     return distances
+
+
+def _gaps(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    """As bytes between bytes, which is several times as fast, and otherwise as float64."""
+    if a.dtype.kind == "f":
+        return np.abs(np.subtract(a, b, dtype=np.float64))
+    gaps = np.maximum(a, b) - np.minimum(a, b)
+    return gaps if a.dtype == np.uint8 else gaps.astype(np.float64)
+
+
+def _row_sums(terms: NDArray[Any]) -> NDArray[Any]:
+    # Small integers add exactly in any order. Floats need cumsum, which goes from left to right.
+    return terms.sum(axis=1, dtype=np.int64) if terms.dtype.kind == "u" else terms.cumsum(axis=1)[:, -1]

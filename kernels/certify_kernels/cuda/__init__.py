@@ -1,0 +1,1 @@
+"""The GPU's back end: CUDA C++, launched through CuPy. Importing it does not import CuPy."""

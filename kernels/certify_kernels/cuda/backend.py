@@ -1,0 +1,117 @@
+"""Scanning on a GPU that is never trusted, and what happens when it fails."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..blocks import Backend, Block, Scan
+from ..execution import Device
+from ..results import Nearest, Pairs, TooManyPairsError
+from ..storage import Norm
+from .arrays import DeviceRows
+from .confirming import confirm_counts, confirm_nearest, confirm_pairs, host_block
+from .launches import Launches
+from .program import STORAGE_TYPES
+from .runtime import GpuError, usable_device, working_bytes
+from .self_check import check_kernels
+from .tables import MOST_COLUMNS, storage_of
+
+Answer = TypeVar("Answer")
+
+
+@dataclass
+class Standing:
+    """How the GPU has done in this process."""
+
+    has_worked: bool = False
+    has_failed: bool = False
+
+
+standing = Standing()
+
+
+def place_on_gpu(scan: Scan) -> tuple[Backend, Scan] | None:
+    """The back end, and the scan cut to fit the GPU's memory. None if "auto" has had to give up."""
+    resident = [table.array for table in (scan.rows, scan.queries) if isinstance(table, DeviceRows)]
+    try:
+        device = usable_device(resident[0].device.id if resident else None)
+        memory_limit = min(scan.execution.memory_limit, working_bytes(device))
+    except Exception as error:
+        _give_up(error, scan.execution.device)
+        return None
+    # CuPy's conversions flush subnormals to zero, so tables of different types are converted on the host.
+    if scan.queries.dtype == scan.rows.dtype:
+        queries, rows = (t.array if isinstance(t, DeviceRows) else t for t in (scan.queries, scan.rows))
+        scan = replace(scan, queries=queries, rows=rows)
+    return Gpu(device), replace(scan, execution=replace(scan.execution, memory_limit=memory_limit))
+
+
+@dataclass(frozen=True)
+class Gpu:
+    device: Any
+
+    def nearest(self, block: Block, *, rival: bool) -> Nearest:
+        return self._answer(
+            block,
+            lambda backend, block: backend.nearest(block, rival=rival),
+            lambda found: confirm_nearest(block, found, rival=rival),
+        )
+
+    def count(
+        self, block: Block, radius: float, weights: NDArray[np.int64], n_columns: int
+    ) -> NDArray[np.int64]:
+        return self._answer(
+            block,
+            lambda backend, block: backend.count(block, radius, weights, n_columns),
+            lambda counts: confirm_counts(block, radius, weights, counts),
+        )
+
+    def pairs(self, block: Block, radius: float, max_pairs: int) -> Pairs:
+        return self._answer(
+            block,
+            lambda backend, block: backend.pairs(block, radius, max_pairs),
+            lambda pairs: confirm_pairs(block, radius, pairs),
+        )
+
+    def _answer(
+        self, block: Block, scan: Callable[[Backend, Block], Answer], confirm: Callable[[Answer], None]
+    ) -> Answer:
+        has_kernels = block.rows.dtype.name in STORAGE_TYPES and block.rows.shape[1] <= MOST_COLUMNS
+        if has_kernels and (block.execution.device == "cuda" or not standing.has_failed):
+            try:
+                with self.device:
+                    _check_once(self.device.id, storage_of(block), block.norm)
+                    answer = scan(Launches(), block)
+                    confirm(answer)
+                standing.has_worked = True
+                return answer
+            except TooManyPairsError:
+                raise
+            except Exception as error:  # CuPy's errors have no narrower base in common.
+                _give_up(error, block.execution.device)
+        from .. import cpu
+
+        return scan(cpu, host_block(block))
+
+
+@cache
+def _check_once(device_number: int, storage: str, norm: Norm) -> None:
+    check_kernels(storage, norm)
+
+
+def _give_up(error: Exception, device: Device) -> None:
+    reason = (
+        str(error) if isinstance(error, GpuError) else f"the GPU failed ({type(error).__name__}: {error})"
+    )
+    if device == "cuda":
+        raise GpuError(f'device="cuda": {reason}. device="cpu" needs no GPU.') from error
+    # Memory may come free again. After most other errors CUDA refuses all further work from the process.
+    standing.has_failed |= not isinstance(error, MemoryError)
+    warnings.warn(
+        f'Using the CPU instead of the GPU: {reason}. Pass device="cpu" to silence this.', RuntimeWarning, 2
+    )

@@ -1,0 +1,57 @@
+"""A small scan whose every answer is compared with the CPU's, before a GPU's kernels are first trusted."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..blocks import Block
+from ..execution import Execution
+from ..storage import Norm
+from .confirming import distances_between
+from .launches import Launches
+from .runtime import GpuError
+
+# Two tiles of queries, two chunks of two tiles of rows, and three stages of bytes, each with a ragged end.
+_N_QUERIES, _N_ROWS, _N_COLUMNS, _N_LABELS = 131, 197, 67, 3
+_LAUNCHES = Launches(blocks_per_launch=4)
+
+
+def check_kernels(storage: str, norm: Norm) -> None:
+    """Raises GpuError unless all three scans on the current GPU equal brute force, bit for bit."""
+    rng = np.random.default_rng(0)
+    query_labels, row_labels = (
+        rng.integers(_N_LABELS, size=n, dtype=np.int32) for n in (_N_QUERIES, _N_ROWS)
+    )
+    queries, rows = (_awkward_rows(rng, n, storage) for n in (_N_QUERIES, _N_ROWS))
+    block = Block(queries, rows, query_labels, row_labels, norm, Execution("cpu", 1), lambda fraction: None)
+    distances = distances_between(block, *np.indices((_N_QUERIES, _N_ROWS)).reshape(2, -1))
+    distances = np.where(query_labels[:, None] == row_labels, np.inf, distances.reshape(_N_QUERIES, _N_ROWS))
+    rivals = np.where(row_labels == row_labels[distances.argmin(axis=1), None], np.inf, distances)
+    radius = float(np.quantile(distances, 0.1, method="lower"))  # Some pair lies exactly on it.
+    within, weights = distances <= radius, rng.integers(2**40, size=_N_ROWS)
+
+    nearest = _LAUNCHES.nearest(block, rival=True)
+    counts = _LAUNCHES.count(block, radius, weights, _N_LABELS)
+    pairs = _LAUNCHES.pairs(block, radius, within.size)
+    comparisons: dict[str, tuple[Any, Any]] = {
+        "nearest rows": (nearest.indices.T, [distances.argmin(axis=1), rivals.argmin(axis=1)]),
+        "distances": (nearest.distances.T, [distances.min(axis=1), rivals.min(axis=1)]),
+        "counts": (counts, (within * weights) @ np.eye(_N_LABELS, dtype=np.int64)[row_labels]),
+        "pairs": ([pairs.query_indices(), pairs.indices], np.nonzero(within)),
+    }
+    for name, (found, expected) in comparisons.items():
+        if not np.array_equal(found, expected):
+            raise GpuError(
+                f"the GPU failed its self-check: its {name} in {norm} on {storage} differ from the CPU's"
+            )
+
+
+def _awkward_rows(rng: np.random.Generator, n_rows: int, storage: str) -> NDArray[Any]:
+    """Every byte, repeated rows for ties, and among floats inexact sums and subnormal values."""
+    rows = rng.integers(256, size=(n_rows, _N_COLUMNS)).astype(storage)
+    if storage != "uint8":
+        rows[:8] *= np.finfo(storage).smallest_subnormal
+        rows[8:] /= 255
+    rows[-n_rows // 4 :] = rows[rng.integers(n_rows, size=-(-n_rows // 4))]
+    return rows
