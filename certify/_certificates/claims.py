@@ -18,6 +18,7 @@ from certify_kernels import Norm
 from .rules import band_ranks
 from .scaling import Scale, scale_sentences
 
+_ANY_POINT = "An attack may move an input to any real point within the radius."
 _RISKS_PRINTED = (0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9)
 _TERMS = (
     "norm",
@@ -64,7 +65,7 @@ class ProbeClaim:
             "the training rows or their labels.": not self.held_out,
             "Every test label is the true one. Noisy test labels make the bound false.": self.labelled,
             "Which rows count as fitted does not depend on the test rows.": self.n_unfitted > 0,
-            "An attack may move an input to any real point within the radius.": True,
+            _ANY_POINT: True,
         }
         return tuple(sentence for sentence, holds in applies.items() if holds)
 
@@ -115,7 +116,7 @@ class FloorClaim(ProbeClaim):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return (*super().assumptions, "The radius and the norm were chosen before looking at the probes.")
+        return (*super().assumptions, "The radius and the norm were chosen before looking at the test or held-out rows.")
 
     def __str__(self) -> str:
         near = "a training row of another label" if self.labelled else "training rows of two different labels"
@@ -169,7 +170,7 @@ class CurveClaim(ProbeClaim):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return (*super().assumptions, "The norm was chosen before looking at the probes.")
+        return (*super().assumptions, "The norm was chosen before looking at the test or held-out rows.")
 
     def at(self, radius: float) -> float:
         """The bound at any radius, also one that was picked after seeing the curve."""
@@ -198,7 +199,7 @@ class ConflictClaim:
 
     evidence: ClassVar[Evidence] = "proved"
     assumptions: ClassVar[tuple[str, ...]] = (
-        "An attack may move a row to any real point within the radius.",
+        _ANY_POINT,
     )
     _kind: ClassVar[str] = "conflict_bound"
     _stored: ClassVar[tuple[str, ...]] = ("radius", "norm", "n_rows", "n_lost", "lower_bound", "assumptions")

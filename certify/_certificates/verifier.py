@@ -105,6 +105,7 @@ def _probe_claim(
     norm, scale = as_norm(stated["norm"]), as_scale(stated["scale"])
     candidates, probes = _anchors_and_probes(document["split"], rows, test_rows)
     is_left_out = contradictory(first_identical(RowSubset(rows, candidates)), codes[candidates])
+    _require((scale is None) == (document["divisors"] is None), "the divisors do not go with the scale")
     if scale is not None:
         divisors = column_divisors(RowSubset(rows, candidates), scale)
         _require(_close(document["divisors"], divisors), "the columns' divisors are not those of the anchors")

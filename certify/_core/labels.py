@@ -20,6 +20,11 @@ class Labels:
         found = as_labels(other, n_rows, name)
         known = {label: code for code, label in enumerate(self.classes.tolist())}
         spellings = {_loose_spelling(label): label for label in known}
+        if _are_text(found.classes) != _are_text(self.classes) and known.keys().isdisjoint(found.classes.tolist()):
+            raise ValueError(
+                f"{name} has labels such as {found.classes.tolist()[0]!r} where y has "
+                f"{self.classes.tolist()[0]!r}; write the labels of both in the same way"
+            )
         for label in found.classes.tolist():
             # Counting "1" as another class than 1 would make every probe look vulnerable.
             if label not in known and _loose_spelling(label) in spellings:
@@ -75,6 +80,10 @@ def _as_vector(y: Any, name: str) -> NDArray[Any]:
             f"{name} must hold one label per row, not shape {values.shape}; for one-hot use argmax"
         )
     return values
+
+
+def _are_text(classes: NDArray[Any]) -> bool:
+    return all(isinstance(label, str) for label in classes.tolist())
 
 
 def _is_missing(label: Any) -> bool:

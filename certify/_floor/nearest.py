@@ -14,7 +14,7 @@ from certify_kernels import Norm
 from certify_kernels.execution import Device
 
 from .plots import plot_shares
-from .tables import table_type
+from .tables import ScannedTable, table_type
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -96,7 +96,7 @@ def nearest_other_label(
     norm, execution = as_norm(norm), as_execution(device, n_jobs, progress, memory_limit)
     if (X_query is None) != (y_query is None):
         raise ValueError("X_query and y_query go together: give both or neither")
-    table = table_type(X, X_query)
+    table = table_type(X, X_query, local=ScannedTable)
     queries = rows = table.checked(X, "X")
     labels = as_labels(y, len(rows))
     query_codes = labels.codes

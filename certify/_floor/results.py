@@ -48,7 +48,7 @@ class _Witnessed(ProbeClaim):
         else:
             median = np.quantile(self.probe_distances, 0.5, method="inverted_cdf")
             half = (
-                f", and half of the probes are vulnerable at {radius_up(median)}" if median < np.inf else ""
+                f", and half of those rows are vulnerable at {radius_up(median)}" if median < np.inf else ""
             )
             reason = (
                 f"It turns positive at radius {radius_up(self.positive_from)}{half}. "

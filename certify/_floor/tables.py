@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from certify._certificates.digests import rows_digest
 from certify._certificates.identical import Indices, first_identical
 from certify._certificates.scaling import Scale, ScaledRows, column_divisors
-from certify._core.rows import as_rows, as_rows_like, require_finite
+from certify._core.rows import as_rows, as_rows_like, as_scanned_rows, as_scanned_rows_like, require_finite
 from certify_kernels import Execution, Nearest, Norm, Rows, RowSubset, nearest_other, nearest_two
 
 Codes = NDArray[np.int32]
@@ -79,9 +79,17 @@ class LocalTable:
         return found
 
 
-def table_type(*arrays: Any) -> type[Table]:
+class ScannedTable(LocalTable):
+    """For `nearest` alone, which lets an array on a GPU stay there."""
+
+    @classmethod
+    def checked(cls, X: Any, name: str, like: Any = None) -> "ScannedTable":
+        return cls(as_scanned_rows(X, name) if like is None else as_scanned_rows_like(X, name, like))
+
+
+def table_type(*arrays: Any, local: type[Table] = LocalTable) -> type[Table]:
     if not any(map(is_dask, arrays)):
-        return LocalTable
+        return local
     from .cluster import ClusterTable
 
     return ClusterTable

@@ -1,0 +1,60 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import certify
+from certify._certificates.claims import ConflictClaim
+from certify._certificates.conflicts import conflict_document
+from certify._certificates.storing import write_certificate
+from certify._core.labels import as_labels
+
+# At radius 1: a pair, a triangle, four labels that all conflict (one on two rows), and two rows on their own.
+X = np.array([[0], [2], [10], [11], [12], [20], [21], [21], [22], [22], [30], [33]])
+y = np.array([0, 1, 0, 1, 2, 0, 1, 2, 3, 3, 0, 1])
+PROOF = {"n_lost": 1 + 2 + 3, "pairs": [[0, 1]], "cycles": [[2, 3, 4]], "clusters": [[5, 6, 7, 8, 9]]}
+
+
+def save(path, n_lost, pairs, cycles, clusters, radius=1.0, X=X, y=y):
+    claim = ConflictClaim(radius=radius, norm="linf", n_rows=len(X), n_lost=n_lost)
+    write_certificate(path, conflict_document(X, as_labels(y, None), claim, pairs, cycles, clusters))
+    return path
+
+
+def test_a_file_of_format_version_1_still_verifies(tmp_path):
+    for path in (Path(__file__).parent / "samples" / "conflicts.json", save(tmp_path / "c.json", **PROOF)):
+        claim = certify.verify(path, X, y)
+        assert (claim.lower_bound, claim.radius, claim.norm, claim.evidence) == (0.5, 1, "linf", "proved")
+        assert "at least 6 of these 12 rows (50.0%)" in str(claim)
+
+
+def test_no_witnesses_prove_zero(tmp_path):
+    assert certify.verify(save(tmp_path / "c.json", 0, [], [], []), X, y).lower_bound == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"n_lost": 7}, "disagree on n_lost"),
+        ({"radius": 0.999}, "more than twice the radius apart"),
+        ({"n_lost": 7, "pairs": [[0, 1], [1, 0]]}, "used as a witness twice"),
+        ({"n_lost": 7, "pairs": [[0, 1], [5, 6]]}, "used as a witness twice"),
+        ({"n_lost": 7, "pairs": [[0, 1], [10, 11]]}, "more than twice the radius apart"),
+        ({"n_lost": 7, "cycles": [[2, 3, 4], [10]]}, "same label"),
+        ({"n_lost": 7, "clusters": [[5, 6, 7, 8, 9], [10, 11]]}, "disagree on n_lost"),
+        ({"pairs": [[8, 9]], "clusters": []}, "same label"),
+        ({"cycles": [[8, 6, 9]], "clusters": []}, "same label"),
+        ({"clusters": [[10]]}, "a cluster must have"),
+        ({"pairs": [[0, -1]]}, "not rows of X"),
+        ({"pairs": [[0, 1, 2]]}, "not rows of X"),
+    ],
+)
+def test_forgeries_are_refused_with_the_reason(tmp_path, change, reason):
+    with pytest.raises(certify.InvalidCertificate, match=reason):
+        certify.verify(save(tmp_path / "c.json", **PROOF | change), X, y)
+
+
+def test_a_cluster_too_large_to_solve_is_refused(tmp_path):
+    rows = np.arange(65)[:, None]
+    with pytest.raises(certify.InvalidCertificate, match="2 to 64 distinct rows"):
+        certify.verify(save(tmp_path / "c.json", 32, [], [], [rows[:, 0]], X=rows, y=rows % 2), rows, rows % 2)

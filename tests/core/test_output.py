@@ -1,0 +1,33 @@
+"""Files and progress."""
+
+import itertools
+
+import pytest
+
+from certify._core import progress
+from certify._core.saving import replacing, write_text
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "result.json"
+    write_text(path, "old")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as scratch:
+        scratch.write_text("half of the n")
+        raise KeyboardInterrupt
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+def test_a_place_that_cannot_take_a_file_is_named(tmp_path):
+    with pytest.raises(OSError, match="there is no folder"):
+        write_text(tmp_path / "missing" / "result.json", "")
+    with pytest.raises(OSError, match="not a regular file"):
+        write_text(tmp_path, "")
+
+
+@pytest.mark.parametrize(("asked", "shown"), [(True, True), (False, False), (None, False)])
+def test_progress_shows_off_a_terminal_only_when_asked(asked, shown, capsys, monkeypatch):
+    monkeypatch.setattr(progress.time, "monotonic", itertools.count().__next__)
+    with progress.progress_display(asked)("Scanning") as advance:
+        advance(0.25)
+    printed = capsys.readouterr()
+    assert ("25%, 3 s left" in printed.err, printed.out) == (shown, "")

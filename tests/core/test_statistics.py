@@ -1,0 +1,46 @@
+"""Clopper-Pearson limits against binomial tails summed in 60 digits."""
+
+from decimal import Decimal, localcontext
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from certify._core.statistics import lower_limit, lower_limits, upper_limit
+
+deltas = st.sampled_from([0.5, 0.05, 1e-4, 1e-12])
+
+
+def at_most(k, n, rate):
+    with localcontext(prec=60, Emin=-(10**12)):
+        rate = Decimal(rate)
+        total = term = (1 - rate) ** n
+        for count in range(k):
+            term *= rate / (1 - rate) * (n - count) / (count + 1)
+            total += term
+        return total
+
+
+def assert_safe_and_tight(k, n, delta):
+    low, high = lower_limit(k, n, delta), upper_limit(k, n, delta)
+    if k == 0:
+        assert low == 0
+    else:
+        assert 1 - at_most(k - 1, n, low) <= delta
+        assert low > 1 - 1e-6 or 1 - at_most(k - 1, n, low * (1 + 1e-6)) > delta
+    assert high == 1 or (k < n and at_most(k, n, high) <= delta)
+    assert k == n or at_most(k, n, high * (1 - 1e-6)) > delta
+
+
+@given(st.integers(1, 3000), st.floats(0, 1), deltas)
+def test_limits_are_on_the_safe_side_and_tight(n, share, delta):
+    assert_safe_and_tight(round(share * n), n, delta)
+
+
+@given(st.integers(10**4, 2**31), st.integers(0, 2000), deltas)
+def test_limits_for_rare_events(n, k, delta):
+    assert_safe_and_tight(k, n, delta)
+
+
+def test_many_limits_at_once():
+    assert lower_limits([0, 1, 20], 20, 0.05) == pytest.approx([0, 1 - 0.95**0.05, 0.05**0.05])
