@@ -1,0 +1,141 @@
+"""The risk floor that a noise model will give these rows, before the noise is drawn."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arguments import NormLike, Seed, as_execution, as_fraction, as_norm, as_radius
+from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
+from certify._core.wording import Evidence, confidence, counted, percent_down
+from certify_kernels import Norm
+from certify_kernels.execution import Device
+
+from .balls import Balls, own_generator
+from .claims import with_assumptions, within
+from .redrawing import Redrawing, draws_and_rank
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast:
+    """A lower bound on the adversarial risk of every classifier that fits these rows once they are noisy.
+
+    Attributes
+    ----------
+    lower_bound : float
+        A low quantile of `floors`. It holds with probability at least `1 - delta`, under `assumptions`.
+    floors : ndarray
+        The risk floor, at half of delta, under each draw of the noise.
+    noise_rate : float
+        The mean share of the labels that a draw changed.
+    """
+
+    evidence: ClassVar[Evidence] = "statistical"
+
+    lower_bound: float
+    floors: NDArray[np.float64]
+    noise_rate: float
+    radius: float
+    norm: Norm
+    delta: float
+    assumptions: tuple[str, ...]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A histogram of the floors, with the forecast marked."""
+        from matplotlib.ticker import PercentFormatter
+
+        ax = axes_or_new(ax)
+        span = self.floors.min() - 1e-3, self.floors.max() + 1e-3
+        ax.hist(self.floors, bins=25, range=span, color=MUTED_COLOR)
+        ax.axvline(self.lower_bound, color=BOUND_COLOR, label=f"Forecast: {percent_down(self.lower_bound)}")
+        ax.set(xlabel="Risk floor", ylabel="Draws of the noise")
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.legend(frameon=False)
+        return ax
+
+    def __str__(self) -> str:
+        lines = [
+            f"With {confidence(self.delta)} confidence, once this noise falls on these rows, every classifier that "
+            f"fits them can be fooled {within(self.radius, self.norm)} on at least "
+            f"{percent_down(self.lower_bound)} of inputs.",
+            f"Over {counted(len(self.floors), 'draw')}, which changed {self.noise_rate:.1%} of the labels on "
+            f"average, the floor ran from {percent_down(self.floors.min())} to {percent_down(self.floors.max())}.",
+        ]
+        if self.lower_bound == 0:
+            lines.append(
+                "A forecast of 0 is no evidence of robustness. In too many draws, no probe had differing labels "
+                "within the radius."
+            )
+        return with_assumptions(lines, self.assumptions)
+
+    def __repr__(self) -> str:
+        return f"Forecast(lower_bound={self.lower_bound:.4g}, radius={self.radius:g}, norm={self.norm!r})"
+
+
+def forecast(
+    X: Any,
+    y_clean: Any,
+    radius: float,
+    *,
+    noise: Any,
+    X_test: Any = None,
+    y_test_clean: Any = None,
+    classes: Any = None,
+    n_draws: int | None = None,
+    norm: NormLike = "inf",
+    delta: float = 0.05,
+    rng: Seed = 0,
+    device: Device = "auto",
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    memory_limit: int | str | None = None,
+) -> Forecast:
+    """Bound the adversarial risk that a noise model will force on classifiers that fit these rows.
+
+    The noise is drawn many times, and each draw gets the floor of `risk_floor`. The real noise is one more
+    such draw, so it is unlikely to fall below nearly all of them.
+
+    Parameters
+    ----------
+    X, y_clean : array-like
+        The training inputs, and their labels before the noise.
+    radius : float
+        The attack's radius, in the units of X.
+    noise : float, matrix, LongTailNoise or callable
+        A rate, as in `corrupt.uniform_noise`; a transition matrix, as in `corrupt.class_conditional_noise`;
+        a `corrupt.LongTailNoise`; or `noise(X, y, rng)`, which gets the anchors and their labels as arrays,
+        and returns noisy labels drawn with the NumPy Generator `rng`.
+    X_test, y_test_clean : array-like, optional
+        As in `risk_floor`.
+    classes : array-like, optional
+        All classes, in the order of the matrix. By default, those of `y_clean`, sorted.
+    n_draws : int, optional
+        By default 199, or the `2 / delta - 1` that a smaller delta needs.
+    norm, delta, rng, device, n_jobs, progress, memory_limit
+        As in `risk_floor`. Neighbour lists too long to hold are thinned, which can only lower the forecast.
+
+    Returns
+    -------
+    Forecast
+
+    Examples
+    --------
+    >>> import numpy as np, certify
+    >>> X = np.random.default_rng(0).random((5000, 2))
+    >>> certify.forecast(X, X[:, 0] > 0.5, 0.05, noise=0.1).lower_bound > 0.9
+    True
+    """
+    balls = Balls(as_radius(radius), as_norm(norm), as_execution(device, n_jobs, progress, memory_limit))
+    delta = as_fraction(delta, "delta")
+    n_draws, rank = draws_and_rank(n_draws, delta)
+    setting = Redrawing.of(X, y_clean, X_test, y_test_clean, classes, balls, rng)
+    draws, sizes = [setting.drawer(noise)], [len(setting.anchors)]
+    floors, rates = setting.floors(draws, sizes, n_draws, delta / 2, own_generator(rng))
+    bound = float(np.sort(floors[0, 0])[rank - 1])
+    return Forecast(
+        bound, floors[0, 0], float(rates[0]), balls.radius, balls.norm, delta, setting.assumptions
+    )
