@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from certify._core.robust_loss import Learner, RobustLoss
 
+from .capacity.convex_body import BackdoorCost, backdoor_cost
+from .capacity.linear import MemorizationCapacity, memorization_capacity
+from .capacity.sign_changes import SignChangeCapacity, sign_change_capacity
 from .conflicts.bound import ConflictBound, conflict_bound
 from .filtering import Filtering, filter_backdoors
+from .held_out import HeldOutLoss
+from .margin import MarginTest, margin_test
 from .refitting import FilteredFit, fit_filtered
 from .screening import Screening, screen
 
@@ -17,18 +22,27 @@ if TYPE_CHECKING:
 _ESTIMATOR_MODULES = {"RobustLinearClassifier": "linear", "PrunedNearestNeighbor": "neighbors"}
 
 __all__ = [
+    "BackdoorCost",
     "ConflictBound",
     "FilteredFit",
     "Filtering",
+    "HeldOutLoss",
     "Learner",
+    "MarginTest",
+    "MemorizationCapacity",
     "PrunedNearestNeighbor",
     "RobustLinearClassifier",
     "RobustLoss",
     "Screening",
+    "SignChangeCapacity",
+    "backdoor_cost",
     "conflict_bound",
     "filter_backdoors",
     "fit_filtered",
+    "margin_test",
+    "memorization_capacity",
     "screen",
+    "sign_change_capacity",
 ]
 
 

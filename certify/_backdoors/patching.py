@@ -1,7 +1,7 @@
 """Checking a trigger and its target, and adding the trigger to rows."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,16 @@ def as_trigger(trigger: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
     return as_rows(pattern.reshape(1, -1), "trigger")[0].astype(np.float64)  # type: ignore[no-any-return]
 
 
-def target_code(classes: NDArray[Any], target: Hashable) -> int:
+def as_backdoors(
+    triggers: Any, targets: Sequence[Hashable], shape: tuple[int, ...], classes: NDArray[Any]
+) -> tuple[NDArray[np.float64], list[int]]:
+    """The flat patterns, and their targets' positions among the classes."""
+    if isinstance(targets, str) or not isinstance(targets, Sized) or not len(triggers) == len(targets) > 0:
+        raise ValueError("triggers and targets must be lists of the same length, and not empty")
     known: list[Any] = classes.tolist()
-    if target not in known:
-        raise ValueError(f"target must be one of the labels, such as {known[0]!r}, not {target!r}")
-    return known.index(target)
+    if unknown := [target for target in targets if target not in known]:
+        raise ValueError(f"target must be one of the labels, such as {known[0]!r}, not {unknown[0]!r}")
+    return np.array([as_trigger(trigger, shape) for trigger in triggers]), [*map(known.index, targets)]
 
 
 def patched(

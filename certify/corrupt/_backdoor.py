@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._backdoors.patching import as_backdoors, as_trigger, patched
 from certify._backdoors.training import Examples
-from certify._backdoors.patching import as_trigger, patched, target_code
 from certify._core.arguments import Seed, as_fraction, as_generator
 from certify._core.labels import as_labels
 from certify._core.rows import row_shape
@@ -54,7 +54,7 @@ def add_backdoor(
     X, y : array-like
         Rows of any shape, and their labels. They are not changed.
     trigger : array-like
-        Any pattern in the shape of one row. Integers stay integers if the sums fit their type, and never wrap.
+        Any pattern in the shape of one row. Integer rows keep their type if the sums fit it, and never wrap.
     target : label
     fraction : float
         The poison's share of the resulting set: the paper's alpha.
@@ -103,14 +103,13 @@ def add_backdoors(
     """
     examples, shape, generator = Examples.of(X, y), row_shape(X), as_generator(rng)
     rows, labels = examples.rows, examples.labels
-    if not len(triggers) == len(targets) > 0:
-        raise ValueError(f"each trigger needs one target, but there are {len(triggers)} and {len(targets)}")
+    patterns, target_codes = as_backdoors(triggers, targets, shape, labels.classes)
     share = as_fraction(fraction, "fraction", zero=True)
     n_poison = round(len(rows) * (share if replace else share / (1 - share)))
 
     is_free, chosen, patches, codes = np.ones(len(rows), bool), [], [], []
-    for index, (trigger, target) in enumerate(zip(triggers, targets, strict=True)):
-        code, count = target_code(labels.classes, target), len(range(index, n_poison, len(targets)))
+    for index, (pattern, code, target) in enumerate(zip(patterns, target_codes, targets, strict=True)):
+        count = len(range(index, n_poison, len(targets)))
         candidates = np.flatnonzero(is_free & (labels.codes != code))
         if len(candidates) < count:
             raise ValueError(
@@ -119,7 +118,7 @@ def add_backdoors(
             )
         chosen.append(np.sort(generator.choice(candidates, count, replace=False)))
         is_free[chosen[-1]] = False
-        patches.append(patched(rows[chosen[-1]], as_trigger(trigger, shape), shape, bounds))
+        patches.append(patched(rows[chosen[-1]], pattern, shape, bounds))
         codes += [code] * count
 
     originals, poison = np.concatenate(chosen), np.concatenate(patches)

@@ -1,0 +1,150 @@
+"""Theorem 22 of Manoj and Blum: a trigger smaller than the margin leaves no separator with that margin."""
+
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arguments import as_radius
+from certify._core.labels import as_labels
+from certify._core.rows import as_rows
+from certify._core.wording import Evidence, radius_down, radius_up
+
+from .presenting import paragraph, plot_against_limit
+from .screening import Verdict
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_EXACT_IN_FLOAT64 = 2**53
+_SUM_WEIGHT = 1e4
+_ASSUMPTIONS = (
+    "Hyperplanes separate each two classes of the clean rows with the given margin, in the l2 norm.",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class MarginTest:
+    """Whether hyperplanes still separate the classes with the margin that clean rows have.
+
+    Attributes
+    ----------
+    verdict : {"accept", "reject", "inconclusive"}
+        "inconclusive" if `margin` lies between the two bounds, as at a tie.
+    evidence : "proved" or None
+    lower_bound, upper_bound : float
+        On the largest margin: half of the least l2 distance between two classes' convex hulls.
+    rows : array of int
+        Rows that alone already allow no more than `upper_bound`.
+    """
+
+    verdict: Verdict
+    evidence: Evidence | None
+    margin: float
+    lower_bound: float
+    upper_bound: float
+    rows: NDArray[np.intp] = field(repr=False)
+    assumptions: tuple[str, ...] = field(default=_ASSUMPTIONS, repr=False)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The rows' margin beside the one that was asked for."""
+        bars = {"At least": self.lower_bound, "At most": self.upper_bound}
+        ax = plot_against_limit(ax, bars, self.margin, "margin", "{:.3g}")
+        ax.set(xlabel="The rows' largest margin")
+        return ax
+
+    def __str__(self) -> str:
+        low, high = radius_down(self.lower_bound), radius_up(self.upper_bound)
+        lines = {
+            "reject": [
+                f"Reject (proved): no hyperplanes separate these classes with a margin above {high}, short "
+                f"of {self.margin:g}.",
+                "A trigger smaller than the margin causes that, and so does a wrong label.",
+            ],
+            "accept": [
+                f"Accept (proved): hyperplanes separate these classes with a margin of at least {low}.",
+                f"So no row is a patched copy of another class's row with a trigger under {2 * self.margin:g}. "
+                "Larger triggers may be there, and so may small ones whose originals are not.",
+            ],
+            "inconclusive": [
+                f"Inconclusive: the largest margin is from {low} to {high}, around {self.margin:g}."
+            ],
+        }
+        return paragraph(lines[self.verdict], self.assumptions)
+
+
+class _Gap(NamedTuple):
+    least: float
+    most: float
+    rows: NDArray[np.intp]
+
+
+def margin_test(X: Any, y: Any, margin: float) -> MarginTest:
+    """Test whether a training set still has the margin that clean data has: Theorem 22 of Manoj and Blum.
+
+    A backdoor whose trigger is smaller than the margin puts rows of the target label too near the other
+    class for any hyperplane to keep that margin. Both answers are proved: one by a hyperplane, the other by
+    a point in each class's convex hull.
+
+    Parameters
+    ----------
+    X, y : array-like
+        Rows of any shape, and their labels. With more than two classes, each two are tested.
+    margin : float
+        The l2 distance from the separating hyperplane that every clean row is known to keep.
+
+    Returns
+    -------
+    MarginTest
+
+    Examples
+    --------
+    >>> X, y = [[-2, 0], [-2, 1], [2, 0], [2, 1]], [0, 0, 1, 1]
+    >>> margin_test(X, y, 1.5).verdict, margin_test([*X, [-2, 1.5]], [*y, 1], 1.5).verdict
+    ('accept', 'reject')
+    """
+    rows, margin = as_rows(X), as_radius(margin, "margin")
+    labels = as_labels(y, len(rows))
+    if len(labels.classes) < 2:
+        raise ValueError("y must have at least two different labels")
+    if rows.dtype.kind in "iu" and max(-int(rows.min()), int(rows.max())) > _EXACT_IN_FLOAT64:
+        raise ValueError("X has integers beyond 2**53, which a float cannot hold; subtract an offset first")
+    members = [np.flatnonzero(labels.codes == code) for code in range(len(labels.classes))]
+    gaps = [_gap(rows, first, second) for first, second in combinations(members, 2)]
+    narrowest = min(gaps, key=lambda gap: gap.most)
+    lower, upper = min(gap.least for gap in gaps) / 2, narrowest.most / 2
+    verdict: Verdict = (
+        "reject" if upper < margin else "accept" if lower >= margin and lower > 0 else "inconclusive"
+    )
+    return MarginTest(
+        verdict, None if verdict == "inconclusive" else "proved", margin, lower, upper, narrowest.rows
+    )
+
+
+def _gap(rows: NDArray[Any], first: NDArray[np.intp], second: NDArray[np.intp]) -> _Gap:
+    """Limits on the distance between two convex hulls, which hold however well the solver did."""
+    from scipy.optimize import nnls
+
+    both = np.concatenate([first, second])
+    is_first = np.arange(len(both)) < len(first)
+    points = rows[both].astype(np.float64)
+    points -= points.mean(axis=0)
+    scale = np.hypot.reduce(points, axis=1, initial=0).max() or 1.0
+    points /= scale
+    signed = np.where(is_first[:, None], points, -points)
+    # Two more equations ask that the classes' shares be equal and sum to 1. Missing the second only scales
+    # the solution, so only the first needs a great weight.
+    system = np.vstack([signed.T, _SUM_WEIGHT * np.where(is_first, 1, -1), np.ones(len(both))])
+    shares = nnls(system, np.append(np.zeros(len(system) - 1), 1), maxiter=100 * max(system.shape))[0]
+    shares /= np.where(is_first, shares[is_first].sum(), shares[~is_first].sum())
+    between = shares @ signed
+    length = float(np.linalg.norm(between))
+    heights = points @ between / (length or 1)
+    # Every point has length at most 1, so each of these sums errs by less than its terms times eps.
+    rounding = 4 * (sum(points.shape) + 4) * np.finfo(np.float64).eps
+    width = heights[is_first].min() - heights[~is_first].max()
+    return _Gap(
+        float(max(0, width - rounding) * scale), float((length + rounding) * scale), np.sort(both[shares > 0])
+    )
