@@ -33,6 +33,11 @@ class Options:
     label_case: LabelCase | None = None
 
     def __post_init__(self) -> None:
+        texts = self.label, self.id, self.encoding, self.delimiter, *self.ignore
+        if wrong := [text for text in texts if not isinstance(text, str | None)]:
+            raise TypeError(
+                f"names of columns, the encoding and the delimiter must be text, not {wrong[0]!r}"
+            )
         as_count(self.skip_lines, "skip_lines", least=0)
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise ValueError(f"delimiter must be one character between cells, not {self.delimiter!r}")

@@ -1,0 +1,142 @@
+"""`certify audit` and `certify demo`."""
+
+import sys
+import warnings
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from certify._certificates.scaling import as_scale
+from certify._core.arguments import as_fraction
+from certify._core.saving import write_text
+from certify._core.wording import percent_down
+from certify._files import read_data
+from certify._files.writing import check_outputs
+
+from .flags import (
+    OUTPUT,
+    RADIUS_HELP,
+    DataFile,
+    Delta,
+    ExitCode,
+    Machine,
+    Norm,
+    Reading,
+    Seed,
+    TestSet,
+    flag,
+    number_flag,
+    switch,
+)
+from .verifying import save_certificate
+
+Scale = StrEnum("Scale", ["range", "std"])
+Html = Annotated[Path | None, flag("Write the report as one page.", "FILE", OUTPUT)]
+
+_NOISE = "Label noise"
+_DEMO_NOISE_RATE = 0.1
+_DEMO_RADIUS = 22
+
+
+def audit(
+    *,
+    data: DataFile,
+    radius: Annotated[float | None, number_flag(f"{RADIUS_HELP} Leave it out to see them all.", "R")] = None,
+    norm: Norm = "inf",
+    scale: Annotated[Scale | None, flag("Measure each column in units of its own spread.")] = None,
+    delta: Delta = 0.05,
+    seed: Seed = 0,
+    html: Html = None,
+    json: Annotated[bool, switch("--json", "Print the report as JSON, not as a summary.", OUTPUT)] = False,
+    rows: Annotated[Path | None, flag("Write the rows to re-check as CSV.", "FILE", OUTPUT)] = None,
+    certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
+    fail_above: Annotated[
+        float | None, number_flag("Exit with 1 if the floor is higher.", "SHARE", OUTPUT)
+    ] = None,
+    reading: Reading,
+    test_set: TestSet,
+    noise_rate: Annotated[
+        float | None,
+        number_flag("Add the bounds for a fresh set with this share of wrong labels.", "SHARE", _NOISE),
+    ] = None,
+    n_train: Annotated[
+        int | None, flag("The size of that set. By default, that of DATA.", "M", _NOISE)
+    ] = None,
+    clean_labels: Annotated[
+        bool, switch("--clean-labels", "DATA's labels are correct: forecast what noise would do.", _NOISE)
+    ] = False,
+    machine: Machine,
+) -> None:
+    """Bound the adversarial risk that the labels force on a model, and list the rows to re-check."""
+    from certify import _report
+
+    check_outputs(
+        [html, rows, certificate], [data, reading.labels_file, test_set.test, test_set.test_labels_file]
+    )
+    if fail_above is not None:
+        as_fraction(fail_above, "--fail-above", zero=True)
+        if radius is None:
+            raise ValueError("--fail-above needs --radius, the radius at which the floor must stay low")
+    if not json:
+        warnings.simplefilter("ignore", _report.DataWarning)  # The summary has them.
+    report = _report.audit(
+        read_data(data, **reading.given(), **asdict(test_set)),
+        radius=radius,
+        norm=norm,
+        scale=as_scale(scale and scale.value),
+        noise_rate=noise_rate,
+        n_train=n_train,
+        clean_labels=clean_labels,
+        delta=delta,
+        rng=seed,
+        **asdict(machine),
+    )
+    # Files come first: a closed pipe on standard output must not lose them.
+    if html:
+        write_text(html, report.to_html())
+    if rows:
+        report._save_rows(rows)
+    if certificate and report._certificate:
+        save_certificate(certificate, report._certificate, reading)
+    if json:
+        sys.stdout.buffer.write(report.to_json().encode())
+    else:
+        print(report)
+        if not (html or rows):
+            print("\nAdd --html FILE for a page with charts, or --rows FILE for every row to re-check.")
+    if fail_above is not None and report.floor.lower_bound > fail_above:
+        floor = percent_down(report.floor.lower_bound)
+        print(f"failed: the floor of {floor} is above --fail-above {100 * fail_above:.10g}%", file=sys.stderr)
+        raise typer.Exit(ExitCode.REFUSED)
+
+
+def demo(html: Html = None) -> None:
+    """Show what wrong labels cost, on scikit-learn's handwritten digits. It needs no network."""
+    from sklearn.datasets import load_digits
+
+    from certify import _report
+    from certify._report.summary import wrapped
+    from certify.corrupt import uniform_noise
+
+    check_outputs([html], [])
+    digits = load_digits()
+    noisy_labels = uniform_noise(digits.target, _DEMO_NOISE_RATE)
+    clean, noisy = (
+        _report.audit(digits.images, labels, _DEMO_RADIUS, norm=2) for labels in (digits.target, noisy_labels)
+    )
+    is_wrong, first_rows = noisy_labels != digits.target, [row.index for row in noisy.rows[:100]]
+    if html:
+        write_text(html, noisy.to_html())
+    paragraphs = [
+        f"Here are {len(is_wrong):,} handwritten digits of 8 x 8 pixels, audited twice: with their own "
+        f"labels, and with {is_wrong.sum()} of those changed at random. The risk floor is a share of inputs "
+        "on which every classifier that fits the labels can be fooled by changing the pixels.",
+        f"With clean labels the floor is {percent_down(clean.floor.lower_bound)}. With noisy labels it is "
+        f"{percent_down(noisy.floor.lower_bound)}. Of the first {len(first_rows)} rows that the audit says "
+        f"to re-check, {is_wrong[first_rows].sum()} are ones that were changed.",
+    ]
+    print(*map(wrapped, paragraphs), "--- The audit of the noisy labels ---", noisy, sep="\n\n")
+    print("\nNow try your own data:  certify audit DATA.csv --label COLUMN --html report.html")

@@ -1,0 +1,126 @@
+"""The flags that several commands share. docs/command.md describes them."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from enum import IntEnum, StrEnum
+from fractions import Fraction
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class ExitCode(IntEnum):
+    """0 is success, or "accept". 2 is also what typer gives for a wrong flag."""
+
+    REFUSED = 1
+    ERROR = 2
+    INCONCLUSIVE = 3
+
+
+def number(text: str | float) -> float:
+    """A decimal, a quotient such as 8/255, or a percentage."""
+    written = str(text).strip()
+    top, slash, bottom = written.removesuffix("%").partition("/")
+    try:
+        # float() comes first because Fraction would expand any exponent, however large.
+        value = Fraction(str(float(top))) / Fraction(str(float(bottom if slash else 1)))
+        return float(value / (100 if written.endswith("%") else 1))
+    except (ValueError, ArithmeticError):
+        raise typer.BadParameter(f"{written!r} is not a number such as 0.25, 8/255 or 10%") from None
+
+
+def flag(help: str, metavar: str | None = None, panel: str | None = None, **settings: Any) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, **settings)
+
+
+def number_flag(help: str, metavar: str, panel: str | None = None) -> Any:
+    return flag(help, metavar, panel, parser=number)
+
+
+def switch(name: str, help: str, panel: str | None = None) -> Any:
+    return typer.Option(name, help=help, rich_help_panel=panel)
+
+
+Device = StrEnum("Device", ["auto", "cpu", "cuda"])
+LabelCase = StrEnum("LabelCase", ["merge", "keep"])
+
+OUTPUT = "Output"
+RADIUS_HELP = "The attack's radius, in the units of the data, such as 4 or 8/255."
+DataFile = Annotated[
+    Path, typer.Argument(metavar="DATA", help="The training set: CSV, TSV, Parquet, .npz, .npy or IDX.")
+]
+Norm = Annotated[str, flag("The norm of the attack's ball: inf, 2 or 1.", "NORM")]
+Delta = Annotated[float, number_flag("The chance allowed that any claim is false.", "SHARE")]
+Seed = Annotated[int, flag("Decides the random split. Do not try several.", "N", min=0)]
+
+_COLUMNS, _TEST, _TEXT, _MACHINE = "Columns", "Test set", "Text files", "Machine"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The settings of `read_data`. None, and False, stand for its defaults."""
+
+    label: Annotated[str | None, flag("The column, or .npz array, with the labels.", "NAME", _COLUMNS)] = None
+    id: Annotated[str | None, flag("The column that names the rows.", "NAME", _COLUMNS)] = None
+    ignore: Annotated[list[str] | None, flag("A column to leave out. Repeat for more.", "NAME", _COLUMNS)] = (
+        None
+    )
+    labels_file: Annotated[Path | None, flag("The labels, if DATA has none.", "FILE", _COLUMNS)] = None
+    label_case: Annotated[LabelCase | None, flag("Are Cat and cat one class, or two?", None, _COLUMNS)] = None
+    encoding: Annotated[str | None, flag("The encoding, if not UTF-8.", "NAME", _TEXT)] = None
+    delimiter: Annotated[str | None, flag("If not a comma, semicolon or tab.", "CHAR", _TEXT)] = None
+    decimal: Annotated[str | None, flag("The decimal mark, where that is in doubt.", "CHAR", _TEXT)] = None
+    skip_lines: Annotated[int | None, flag("Lines above the table, such as a title.", "N", _TEXT)] = None
+    no_header: Annotated[bool, switch("--no-header", "Name the columns column1, column2, ...", _TEXT)] = False
+
+    def given(self) -> dict[str, Any]:
+        settings = asdict(self) | ({"delimiter": "\t"} if self.delimiter == r"\t" else {})
+        return {name: value for name, value in settings.items() if value is not None and value is not False}
+
+
+@dataclass(frozen=True)
+class TestSet:
+    test: Annotated[Path | None, flag("Test rows. An .npz's own X_test needs no flag.", "FILE", _TEST)] = None
+    test_labels_file: Annotated[Path | None, flag("Their labels, if kept apart.", "FILE", _TEST)] = None
+    trust_test_labels: Annotated[
+        bool, switch("--trust-test-labels", "Use the test labels. Wrong ones make the bounds false.", _TEST)
+    ] = False
+
+
+@dataclass(frozen=True)
+class Machine:
+    """None of these changes an answer."""
+
+    device: Annotated[Device, flag("Where the scans run.", None, _MACHINE)] = Device.auto
+    n_jobs: Annotated[int | None, flag("Threads. By default one for each core.", "N", _MACHINE)] = None
+    memory_limit: Annotated[
+        str | None, flag("Working memory of a scan, such as 500MB.", "SIZE", _MACHINE)
+    ] = None
+    progress: Annotated[bool | None, flag("By default on in a terminal.", None, _MACHINE)] = None
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take a dataclass of flags as one parameter, where typer wants one for each flag."""
+    groups = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            members = inspect.signature(parameter.annotation).parameters  # type: ignore[arg-type]
+            groups[name] = parameter.annotation, list(members)
+            parameters += members.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def flattened(**values: Any) -> None:
+        for name, (group, members) in groups.items():
+            values[name] = group(**{member: values.pop(member) for member in members})  # type: ignore[operator]
+        command(**values)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    flattened.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    flattened.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
+    return flattened

@@ -1,0 +1,156 @@
+"""`certify screen` and `certify filter`."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+
+from certify._core.arguments import as_radius
+from certify._core.saving import replacing
+from certify._core.wording import counted
+from certify._files import Dataset, read_data
+from certify._files.options import Options
+from certify._files.writing import check_outputs, check_part_format, write_part
+
+from .flags import (
+    OUTPUT,
+    RADIUS_HELP,
+    DataFile,
+    Delta,
+    ExitCode,
+    Machine,
+    Norm,
+    Reading,
+    Seed,
+    TestSet,
+    flag,
+    number_flag,
+)
+from .verifying import save_certificate
+
+Learner = StrEnum("Learner", ["linear", "none"])
+Radius = Annotated[float, number_flag(f"{RADIUS_HELP} It should reach the largest trigger.", "R")]
+
+_EXIT_CODES = {"accept": 0, "reject": ExitCode.REFUSED, "inconclusive": ExitCode.INCONCLUSIVE}
+_ROWS_LISTED = 10
+
+
+def screen(
+    *,
+    data: DataFile,
+    radius: Radius,
+    max_loss: Annotated[float, number_flag("The most robust training loss to accept.", "SHARE")],
+    norm: Norm = "inf",
+    learner: Annotated[Learner, flag("With none, it can only reject, with a proof.")] = Learner.linear,
+    delta: Delta = 0.05,
+    certificate: Annotated[Path | None, flag("Write the conflict bound's proof.", "FILE", OUTPUT)] = None,
+    reading: Reading,
+    test_set: TestSet,
+    machine: Machine,
+) -> None:
+    """Decide whether to train on a set that may hold a backdoor.
+
+    Exit with 0 for accept, 1 for reject, 3 for inconclusive and 2 for an error.
+    """
+    from certify import _backdoors
+    from certify._report.summary import wrapped, wrapped_lines
+
+    check_outputs([certificate], [data, reading.labels_file, test_set.test, test_set.test_labels_file])
+    if test_set.test and not test_set.trust_test_labels:
+        raise ValueError("--test measures the model on correct labels; if they are, add --trust-test-labels")
+    rows = _read(data, radius, reading, test_set)
+    result = _backdoors.screen(
+        rows.X,
+        rows.y,
+        radius,
+        max_loss=max_loss,
+        learner=_backdoors.RobustLinearClassifier(radius, norm) if learner == Learner.linear else None,
+        X_test=rows.X_test if test_set.trust_test_labels else None,
+        y_test_clean=rows.y_test_clean,
+        norm=norm,
+        delta=delta,
+        **asdict(machine),
+    )
+    if certificate:
+        save_certificate(certificate, result.conflicts._document(), reading)
+    print(wrapped_lines(str(result)))
+    if len(result.rows):
+        names = result.rows[:_ROWS_LISTED] if rows.ids is None else rows.ids[result.rows[:_ROWS_LISTED]]
+        kind = "counting from 0" if rows.ids is None else "by id"
+        more = ", ..." if len(result.rows) > _ROWS_LISTED else ""
+        print(
+            wrapped(
+                f"{counted(len(result.rows), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"
+            )
+        )
+    raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+def filter(
+    *,
+    data: DataFile,
+    radius: Radius,
+    kept: Annotated[Path, flag("Where to write the rows that stay.", "FILE", OUTPUT)],
+    dropped: Annotated[Path, flag("Where to write the others.", "FILE", OUTPUT)],
+    max_loss: Annotated[
+        float | None, number_flag("Screen first, and keep an accepted set whole.", "SHARE")
+    ] = None,
+    norm: Norm = "inf",
+    learner: Annotated[
+        Learner, flag("With none, it drops every row that is in a conflict.")
+    ] = Learner.linear,
+    seed: Seed = 0,
+    reading: Reading,
+    machine: Machine,
+) -> None:
+    """Split a set that may hold a backdoor into rows to keep and rows to drop. DATA is never changed."""
+    from certify import _backdoors
+    from certify._report.summary import wrapped_lines
+
+    check_outputs([kept, dropped], [data, reading.labels_file])
+    for target in (kept, dropped):
+        check_part_format(data, target, labels_apart=reading.labels_file is not None)
+    if learner == Learner.none and max_loss is not None:
+        raise ValueError("--max-loss needs a learner, since only a fitted model can accept a set")
+    rows = _read(data, radius, reading, TestSet())
+    if learner == Learner.none:
+        keep, finding = _without_conflicts(rows, as_radius(radius), norm, machine)
+    else:
+        linear = _backdoors.RobustLinearClassifier(radius, norm)
+        result = _backdoors.filter_backdoors(
+            rows.X, rows.y, learner=linear, max_loss=max_loss, rng=seed, **asdict(machine)
+        )
+        keep, finding = result.keep, str(result)
+    options = Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})
+    with replacing(kept) as kept_scratch, replacing(dropped) as dropped_scratch:
+        write_part(data, kept_scratch, keep, rows, options)
+        write_part(data, dropped_scratch, ~keep, rows, options)
+    print(wrapped_lines(finding))
+    print(f"Wrote {counted(int(keep.sum()), 'row')} to {kept} and {np.sum(~keep):,} to {dropped}.")
+
+
+def _read(data: Path, radius: float, reading: Reading, test_set: TestSet) -> Dataset:
+    """An id left among the columns would hide every conflict, so the audit's warnings apply here too."""
+    from certify._report.checks import warn_about
+    from certify._report.inputs import as_inputs
+
+    rows = read_data(data, **reading.given(), **asdict(test_set))
+    warn_about(as_inputs(rows), radius, scaling="unavailable")
+    return rows
+
+
+def _without_conflicts(
+    rows: Dataset, radius: float, norm: Any, machine: Machine
+) -> tuple[NDArray[np.bool_], str]:
+    from certify._floor import nearest_other_label
+
+    keep = nearest_other_label(rows.X, rows.y, norm=norm, **asdict(machine)).distances > 2 * radius
+    return keep, (
+        f"Dropped {np.sum(~keep):,} of {counted(len(keep), 'row')}: each lies within twice the radius of a "
+        "row with another label. That removes every poisoned row whose original is in the set, and the "
+        "original with it. Poison with no such row nearby remains."
+    )

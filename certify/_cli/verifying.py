@@ -1,0 +1,70 @@
+"""`certify verify`, and the note that a certificate keeps of how its data was read."""
+
+import sys
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from certify._certificates.storing import Document, InvalidCertificate, read_certificate, write_certificate
+from certify._files import read_data
+from certify._files.columns import listed
+from certify._files.options import Options
+
+from .flags import DataFile, ExitCode, Reading, TestSet
+
+
+def verify(
+    *,
+    certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="A file from --certificate.")],
+    data: DataFile,
+    reading: Reading,
+    test_set: TestSet,
+) -> None:
+    """Check a certificate against the data. Exit with 0 if it holds, and with 1 if not.
+
+    The certificate remembers how DATA was read. Only other files, such as the test set, need naming again.
+    """
+    from certify import _certificates
+    from certify._report.summary import wrapped_lines
+
+    try:
+        document = read_certificate(certificate)
+        used = document["data"] if isinstance(document.get("data"), dict) else {}
+        # Whether test labels count was settled when the certificate was made; its assumptions say so.
+        files: dict[str, Any] = asdict(test_set) | {"trust_test_labels": "y_test_clean" in used}
+        if "y_test_clean" not in used:
+            files["test_labels_file"] = None
+        settings = _remembered(document) | reading.given()
+        rows = read_data(data, **settings, **files)
+        if "X_test" in used and rows.X_test is None:
+            raise ValueError("the certificate was made with a test set; give it with --test FILE")
+        claim = _certificates.verify(
+            certificate, rows.X, rows.y, X_test=rows.X_test, y_test_clean=rows.y_test_clean
+        )
+    except InvalidCertificate as error:
+        print(f"invalid: {error}", file=sys.stderr)
+        raise typer.Exit(ExitCode.REFUSED) from None
+    labels = "" if rows.label_name is None else f", with the labels in {rows.label_name!r}"
+    ignored = f", ignoring {listed(settings['ignore'])}" if settings.get("ignore") else ""
+    print(wrapped_lines(f"Verified against the {len(rows.X):,} rows of {data}{labels}{ignored}.\n\n{claim}"))
+
+
+def save_certificate(path: Path, document: Document, reading: Reading) -> None:
+    """It names no file, so that checking a stranger's certificate opens only the files that were given."""
+    names = {field.name for field in fields(Options)}
+    write_certificate(
+        path, document, reading={key: value for key, value in reading.given().items() if key in names}
+    )
+
+
+def _remembered(document: Document) -> dict[str, Any]:
+    settings = document.get("reading", {})
+    try:
+        Options(**settings)
+    except (TypeError, ValueError) as error:
+        raise InvalidCertificate(
+            f'the certificate is malformed: its "reading" is not valid ({error})'
+        ) from None
+    return dict(settings)

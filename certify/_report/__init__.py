@@ -1,0 +1,7 @@
+"""One call that gathers every bound that applies, and the report that shows them."""
+
+from .auditing import audit
+from .checks import DataWarning
+from .report import Report, load_report
+
+__all__ = ["DataWarning", "Report", "audit", "load_report"]

@@ -1,0 +1,191 @@
+"""Every bound that applies, from one split and one share-out of delta."""
+
+from typing import Any
+
+import numpy as np
+
+from certify._backdoors.conflicts.bound import bound_of
+from certify._certificates.rules import as_seed
+from certify._certificates.scaling import Scale
+from certify._core.arguments import NormLike, Seed, as_execution, as_fraction, as_norm, as_radius
+from certify._floor import RiskCurve, RiskFloor
+from certify._floor.blaming import blame_scores
+from certify._floor.scan import scan_probes
+from certify_kernels.execution import Device
+
+from .checks import warn_about
+from .distances import Distances, measure_distances
+from .inputs import as_inputs
+from .model import check_model, model_risk
+from .noise import as_noise_request, noise_bounds
+from .parts import Conflicts, Curve, Data, Floor
+from .report import Report
+from .rows import class_shares, rows_to_recheck
+from .setting import Setting, share_out
+from .thumbnails import thumbnails
+
+
+def audit(
+    X: Any,
+    y: Any = None,
+    radius: float | None = None,
+    *,
+    model: Any = None,
+    bounds: Any = None,
+    X_test: Any = None,
+    y_test_clean: Any = None,
+    ids: Any = None,
+    ignore: Any = (),
+    scale: Scale | None = None,
+    noise_rate: float | None = None,
+    n_train: int | None = None,
+    clean_labels: bool = False,
+    norm: NormLike = "inf",
+    delta: float = 0.05,
+    rng: Seed = 0,
+    device: Device = "auto",
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    memory_limit: int | str | None = None,
+) -> Report:
+    """Bound the adversarial risk that the labels force on a model, and list the rows to re-check.
+
+    The report has the floor at the radius and at all radii, blame, the conflict bound and each class's
+    share. Its claims hold together with probability at least `1 - delta`.
+
+    Parameters
+    ----------
+    X : array-like, tensor, DataFrame or Dataset
+        The training inputs. A `Dataset` from `read_data` brings its own labels, ids and test set.
+    y : array-like or str
+        Their labels, which may be noisy; or the name of a DataFrame's column.
+    radius : float, optional
+        The attack's radius, in the units of X. Without it, the audit picks one at which about a quarter of
+        the inputs are vulnerable, and reads the floor from the curve.
+    model : optional
+        A trained `torch.nn.Module`, which is attacked by PGD, or anything with `predict`, which is attacked
+        with its own training rows. It gets unscaled rows. Its risk has a confidence limit only with `X_test`.
+    bounds : (low, high), optional
+        The box that PGD stays in, such as (0, 1) for images.
+    X_test, y_test_clean : array-like, optional
+        As in `risk_floor`. DataFrames are matched by column name, and `y_test_clean` may name a column.
+    ids : array-like or str, optional
+        What to call each row, or the name of a column. By default, a DataFrame's index.
+    ignore : str or iterable of str
+        Columns of a DataFrame to leave out of the distance.
+    scale : {"range", "std"}, optional
+        Measure each column, and so the radius, in units of its own spread among the anchors.
+    noise_rate : float, optional
+        Adds the bounds for a fresh training set in which each label is wrong with this probability.
+    n_train : int, optional
+        The size of that set. By default, that of X.
+    clean_labels : bool
+        Says that `y` is correct, which adds the forecast for these rows under that noise.
+    norm, delta, rng, device, n_jobs, progress, memory_limit
+        As in `risk_floor`.
+
+    Returns
+    -------
+    Report
+
+    Warns
+    -----
+    DataWarning
+        If one column dominates the distance, a column looks like a row id, test rows repeat training rows,
+        or labels look mistyped.
+
+    Examples
+    --------
+    >>> import numpy as np, certify
+    >>> X = np.random.default_rng(0).random((5000, 2))
+    >>> y = certify.corrupt.uniform_noise(X[:, 0] > 0.5, 0.1)
+    >>> report = certify.audit(X, y, radius=0.05)
+    >>> report.floor.lower_bound > 0.9, report.delta_shares
+    (True, {'floor': 0.04, 'curve': 0.01})
+    >>> worst = report.rows[0].index
+    >>> bool(y[worst] != (X[worst, 0] > 0.5))
+    True
+    """
+    inputs = as_inputs(X, y, X_test, y_test_clean, ids, ignore)
+    given = None if radius is None else as_radius(radius)
+    norm, delta, seed = as_norm(norm), as_fraction(delta, "delta"), as_seed(rng)
+    execution = as_execution(device, n_jobs, progress, memory_limit)
+    request = as_noise_request(noise_rate, n_train, clean_labels)
+    check_model(model, bounds)
+    claims = [*([] if given is None else ["floor"]), "curve", *(request.claims if request else [])]
+    shares = share_out(
+        delta, claims + (["model"] if model is not None and inputs.test_rows is not None else [])
+    )
+    doubts = warn_about(inputs, given, scaling="unused" if scale is None else "used")
+
+    scan = scan_probes(
+        inputs.rows, inputs.y, inputs.test_rows, inputs.y_test_clean, None, scale, norm, seed, execution
+    )
+    setting = Setting(inputs, scan, norm, scale, seed, given is not None, execution, progress)
+    distances = measure_distances(setting)
+    radius = distances.radius if given is None else given
+    curve = scan.curve(shares["curve"])
+    floor = curve if given is None else scan.floor(radius, shares["floor"])
+    # These two go first because they can still refuse the request.
+    measured, troubles = (None, ()) if model is None else model_risk(setting, model, bounds, radius, shares)
+    noise = None if request is None else noise_bounds(setting, request, radius, shares)
+    scores = blame_scores(setting.rows, inputs.labels.codes, radius, norm, execution)
+    rows = rows_to_recheck(setting, scores)
+    conflicts = bound_of(setting.rows, inputs.labels, radius, norm, execution)
+    return Report(
+        radius=radius,
+        radius_given=given is not None,
+        norm=norm,
+        scale=scale,
+        delta=delta,
+        delta_shares=shares,
+        seed=seed,
+        data=_data(setting, curve, distances),
+        warnings=(*doubts, *troubles),
+        floor=_floor(floor, radius),
+        curve=_curve(curve),
+        conflicts=Conflicts(
+            conflicts.lower_bound, conflicts.evidence, conflicts.assumptions, conflicts.upper_bound
+        ),
+        noise=noise,
+        model=measured,
+        classes=class_shares(setting, radius, scores),
+        rows=rows,
+        thumbnails=thumbnails(inputs, rows),
+        _certificate=floor._document(),
+    )
+
+
+def _data(setting: Setting, curve: RiskCurve, distances: Distances) -> Data:
+    inputs = setting.inputs
+    return Data(
+        n_rows=len(inputs.rows),
+        row_shape=inputs.shape,
+        columns=inputs.columns,
+        label_name=inputs.label_name,
+        n_anchors=curve.n_anchors,
+        n_left_out=curve.n_left_out,
+        n_probes=curve.n_probes,
+        held_out=curve.held_out,
+        labelled=curve.labelled,
+        neighbor_distance=distances.neighbor,
+        rival_distance=distances.rival,
+    )
+
+
+def _floor(claim: RiskFloor | RiskCurve, radius: float) -> Floor:
+    n_vulnerable = int(np.sum(claim.probe_distances <= radius))
+    return Floor(
+        lower_bound=claim.at(radius) if isinstance(claim, RiskCurve) else claim.lower_bound,
+        evidence=claim.evidence,
+        assumptions=claim.assumptions,
+        estimate=n_vulnerable / claim.n_probes,
+        n_vulnerable=n_vulnerable,
+        n_probes=claim.n_probes,
+        positive_from=claim.positive_from if claim.positive_from < np.inf else None,
+    )
+
+
+def _curve(curve: RiskCurve) -> Curve:
+    estimates = np.searchsorted(np.sort(curve.probe_distances), curve.radii, side="right") / curve.n_probes
+    return Curve(*(tuple(values.tolist()) for values in (curve.radii, curve.lower_bounds, estimates)))

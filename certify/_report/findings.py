@@ -1,0 +1,118 @@
+"""The bounds of a report in one list, each with the classifiers and the inputs that it speaks of."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from certify._core.wording import confidence, counted, percent_down, percent_up
+
+from .parts import Bound, Conflicts, ModelRisk, Noise, NoiseBound
+
+if TYPE_CHECKING:
+    from .report import Report
+
+_ATTACKS = {"pgd": "PGD", "witnesses": "trying nearby training rows"}
+CLAIM_NAMES = {
+    "floor": "Risk floor",
+    "curve": "Floor at all radii",
+    "conflicts": "Conflict bound",
+    "sharp": "Noise bound",
+    "theorem2": "Theorem 2",
+    "forecast": "Forecast",
+    "model": "Your model",
+}
+
+
+class Finding(NamedTuple):
+    claim: str
+    bound: Bound | ModelRisk
+    about: str
+    """Which classifiers it speaks of, and on which inputs."""
+
+    @property
+    def name(self) -> str:
+        return CLAIM_NAMES[self.claim]
+
+    @property
+    def share(self) -> float:
+        return self.bound.risk if isinstance(self.bound, ModelRisk) else self.bound.lower_bound
+
+
+def findings(report: "Report") -> list[Finding]:
+    """Every bound at the report's radius."""
+    found = [
+        Finding("floor", report.floor, "Every classifier that fits these labels, on new inputs."),
+        Finding("conflicts", report.conflicts, _about_conflicts(report.conflicts)),
+    ]
+    if report.noise is not None:
+        found += _noise_findings(report.noise)
+    if report.model is not None:
+        found.append(Finding("model", report.model, _about_model(report.model)))
+    return found
+
+
+def assumptions(report: "Report") -> dict[str, list[str]]:
+    """Each sentence once, under the names of the bounds that rest on it."""
+    users: dict[str, list[str]] = {}
+    for finding in findings(report):
+        for sentence in finding.bound.assumptions:
+            users.setdefault(sentence, []).append(finding.name)
+    grouped: dict[str, list[str]] = {}
+    for sentence, names in users.items():
+        grouped.setdefault(", ".join(names), []).append(sentence)
+    return grouped
+
+
+def delta_line(report: "Report") -> str:
+    shares = ", ".join(
+        f"{CLAIM_NAMES.get(name, name)} {share:g}" for name, share in report.delta_shares.items()
+    )
+    return (
+        f"The claims hold together with {confidence(report.delta)} confidence. The chance of error, delta = "
+        f"{report.delta:g}, is shared out: {shares}."
+    )
+
+
+def _about_conflicts(conflicts: Conflicts) -> str:
+    if conflicts.upper_bound == 0:
+        best = "No two rows with different labels lie within twice the radius."
+    elif conflicts.upper_bound == conflicts.lower_bound:
+        best = "The best possible one does exactly that well."
+    else:
+        best = f"The best possible one is fooled on at most {percent_up(conflicts.upper_bound)} of them."
+    return f"Every classifier of any kind, on the training rows as labelled. {best}"
+
+
+def _noise_findings(noise: Noise) -> list[Finding]:
+    rate = f"{100 * noise.noise_rate:.4g}%"
+    fresh = (
+        f"Every classifier that fits a fresh training set of {counted(noise.n_train, 'row')}, each "
+        f"mislabelled with chance {rate}, on new inputs."
+    )
+    found = []
+    if noise.sharp is not None:
+        found.append(Finding("sharp", noise.sharp, fresh + _rows_needed(noise.sharp)))
+        fresh = "The same claim, by Theorem 2 of Paleka and Sanyal."
+    found.append(Finding("theorem2", noise.theorem2, fresh + _rows_needed(noise.theorem2)))
+    if noise.forecast is not None:
+        about = f"Every classifier that fits these rows, were each mislabelled with chance {rate}."
+        found.append(Finding("forecast", noise.forecast, about))
+    return found
+
+
+def _rows_needed(bound: NoiseBound) -> str:
+    target = f"{100 * bound.target_risk:g}%"
+    if bound.required_samples is None:
+        return f" From these rows it cannot reach {target} at any size."
+    return f" It reaches {target} from {counted(bound.required_samples, 'row')}."
+
+
+def _about_model(model: ModelRisk) -> str:
+    limit = (
+        "It may have been trained on those rows, so this says nothing of new inputs; give a test set."
+        if model.lower_bound is None
+        else f"On new inputs its risk is at least {percent_down(model.lower_bound)}."
+    )
+    binds = "" if model.fitted_share == 1 else ", so the floor need not hold for it"
+    return (
+        f"Found on {counted(model.n_attacked, 'row')} by {_ATTACKS[model.attack]}; a stronger attack may "
+        f"find more. {limit} It fits {percent_down(model.fitted_share)} of the labels{binds}."
+    )

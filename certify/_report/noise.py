@@ -1,0 +1,106 @@
+"""The bounds that need a noise rate."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from certify._core.arguments import as_count, as_fraction
+from certify._files.options import option
+from certify_kernels import RowSubset
+
+from .parts import Bound, FrontierPoint, Noise, NoiseBound
+from .setting import Setting
+
+_TARGET_RISK = 0.1
+_MOST_CHOOSING_ROWS = 2**17
+_HIGHEST_SHARP_RATE = 0.5
+
+
+@dataclass(frozen=True)
+class NoiseRequest:
+    rate: float
+    n_train: int | None
+    clean_labels: bool
+
+    @property
+    def claims(self) -> list[str]:
+        applies = {"sharp": self.rate <= _HIGHEST_SHARP_RATE, "theorem2": True, "forecast": self.clean_labels}
+        return [claim for claim, holds in applies.items() if holds]
+
+
+def as_noise_request(noise_rate: Any, n_train: Any, clean_labels: bool) -> NoiseRequest | None:
+    if noise_rate is None:
+        if n_train is not None or clean_labels:
+            raise ValueError(f"the noise bounds need a rate, such as {option('noise_rate', 0.1)}")
+        return None
+    size = None if n_train is None else as_count(n_train, "n_train")
+    return NoiseRequest(as_fraction(noise_rate, "noise_rate"), size, clean_labels)
+
+
+def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares: dict[str, float]) -> Noise:
+    from certify._label_noise import forecast, noise_bound
+    from certify._label_noise.bound import theorem2_bound
+    from certify._label_noise.claims import RepeatedRowsWarning
+    from certify._label_noise.frontier import trace_frontier
+
+    inputs, generator = setting.inputs, np.random.default_rng(setting.seed)
+    n_train, unheld = request.n_train or len(inputs.rows), setting.unheld_indices
+    probes = setting.scaled(setting.unscaled_probes)
+    frontier = trace_frontier(
+        RowSubset(setting.rows, np.sort(generator.permutation(unheld)[:_MOST_CHOOSING_ROWS])),
+        probes,
+        radius,
+        noise_rate=request.rate,
+        n_classes=max(2, setting.n_classes),
+        norm=setting.norm,
+        delta=shares["theorem2"],
+        rng=generator,
+        execution=setting.execution,
+    )
+    sharp = predicted = None
+    if "sharp" in shares:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RepeatedRowsWarning)  # Its assumptions say the same.
+            # Its two claims, the risk at n_train and the rows for the target, take half of its share each.
+            sharp = noise_bound(
+                probes[:] if setting.anchors_shaped_the_ball else inputs.rows,
+                radius,
+                noise_rate=request.rate,
+                n_train=n_train,
+                delta=shares["sharp"] / 2,
+                rng=setting.seed,
+                **setting.keywords,
+            )
+    if "forecast" in shares:
+        predicted = forecast(
+            setting.rows[unheld],
+            inputs.y[unheld],
+            radius,
+            noise=request.rate,
+            X_test=probes[:],
+            y_test_clean=inputs.y_test_clean,
+            delta=shares["forecast"],
+            rng=setting.seed,
+            **setting.keywords,
+        )
+    points = zip(frontier.n_balls.tolist(), frontier.risks.tolist(), frontier.required_samples, strict=True)
+    return Noise(
+        request.rate,
+        n_train,
+        None if sharp is None else _part(sharp),
+        _part(theorem2_bound(frontier, n_train)),
+        tuple(FrontierPoint(*point) for point in points),
+        None
+        if predicted is None
+        else Bound(predicted.lower_bound, predicted.evidence, predicted.assumptions),
+    )
+
+
+def _part(bound: Any) -> NoiseBound:
+    try:
+        n_rows = bound.required_samples(_TARGET_RISK)
+    except ValueError:  # No size is enough.
+        n_rows = None
+    return NoiseBound(float(bound.lower_bound), bound.evidence, bound.assumptions, _TARGET_RISK, n_rows)

@@ -1,0 +1,140 @@
+"""What `audit` returns."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from certify._certificates.scaling import Scale
+from certify._certificates.storing import Document, write_certificate
+from certify._core.saving import PathLike, write_text
+from certify._files.writing import write_spreadsheet
+from certify_kernels import Norm
+
+from .charts import plot_floor
+from .page import notebook_frame, page
+from .parts import ClassShare, Conflicts, Curve, Data, Floor, ModelRisk, Noise, Row, Thumbnails
+from .storing import from_json, to_json
+from .summary import summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Report:
+    """The findings of an audit. With probability at least `1 - delta`, all of its claims hold together.
+
+    It prints as a summary and shows as a page in a notebook. docs/report.md lists every field.
+
+    Attributes
+    ----------
+    radius, norm, scale, delta
+        The attack's ball and its units, and the probability that any claim fails.
+    radius_given : bool
+        False if the audit picked the radius. `floor` is then read from `curve`.
+    delta_shares : dict
+        The part of `delta` that each claim uses.
+    data
+        The sizes, the split and the typical distances.
+    floor, conflicts
+        Each has `lower_bound`, `evidence` and `assumptions`.
+    curve
+        The floor at all radii: `radii`, `lower_bounds` and `at(radius)`.
+    noise, model
+        The bounds for a given noise rate, and a given model's measured risk; else None.
+    classes, rows : tuple
+        Each class's share, and every row with any blame, the most first.
+    warnings : tuple of str
+    """
+
+    radius: float
+    radius_given: bool
+    norm: Norm
+    scale: Scale | None
+    delta: float
+    delta_shares: dict[str, float]
+    seed: int
+    data: Data
+    warnings: tuple[str, ...]
+    floor: Floor
+    curve: Curve
+    conflicts: Conflicts
+    noise: Noise | None
+    model: ModelRisk | None
+    classes: tuple[ClassShare, ...]
+    rows: tuple[Row, ...]
+    thumbnails: tuple[Thumbnails, ...]
+    _certificate: Document | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return summary(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"Report(floor={self.floor.lower_bound:.4g}, radius={self.radius:g}, norm={self.norm!r}, "
+            f"rows_to_recheck={len(self.rows)})"
+        )
+
+    def _repr_html_(self) -> str:
+        return notebook_frame(self)
+
+    def to_json(self) -> str:
+        """The whole report as versioned JSON. The same data and arguments give the same text."""
+        return to_json(self)
+
+    def to_html(self) -> str:
+        """One page that needs no other file and no network."""
+        return page(self)
+
+    def to_dataframe(self) -> Any:
+        """The rows to re-check as a pandas DataFrame, with the caller's ids and labels."""
+        import pandas
+
+        header, rows = self._table()
+        return pandas.DataFrame(rows, columns=header)
+
+    def save(self, path: PathLike) -> None:
+        """Write the report as .json, the page as .html, or the rows to re-check as .csv."""
+        suffix = Path(path).suffix.lower()
+        if suffix == ".csv":
+            self._save_rows(path)
+        elif suffix in (".json", ".html"):
+            write_text(path, self.to_json() if suffix == ".json" else self.to_html())
+        else:
+            raise ValueError(f"path must end in .json, .html or .csv, not {str(path)!r}")
+
+    def save_certificate(self, path: PathLike) -> None:
+        """Write the proof of the floor (of the curve, if no radius was given) for `certify.verify`."""
+        if self._certificate is None:
+            raise ValueError("a loaded report holds no witnesses; run audit again to write a certificate")
+        write_certificate(path, self._certificate)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The floor against the radius, with this report's radius marked."""
+        return plot_floor(self, ax)
+
+    def _save_rows(self, path: PathLike) -> None:
+        write_spreadsheet(path, *self._table())
+
+    def _table(self) -> tuple[list[str], list[list[Any]]]:
+        has_ids = any(row.id is not None for row in self.rows)
+        names = [column.name for column in fields(Row) if has_ids or column.name not in ("id", "witness_id")]
+        header = [name.replace("index", "row") for name in names]  # A DataFrame has an `index` of its own.
+        return header, [[getattr(row, name) for name in names] for row in self.rows]
+
+
+def load_report(path: PathLike) -> Report:
+    """Open a report that was saved as JSON. It equals the saved one, and prints and exports as that did.
+
+    Nothing is checked against data: a report is a record, and a certificate is the proof.
+
+    Examples
+    --------
+    >>> import tempfile, certify
+    >>> report = certify.audit([[i] for i in range(100)], [i % 2 for i in range(100)], radius=3)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     report.save(f"{folder}/report.json")
+    ...     certify.load_report(f"{folder}/report.json") == report
+    True
+    """
+    return from_json(path, Report)

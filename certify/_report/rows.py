@@ -1,0 +1,62 @@
+"""The rows to re-check, and how the findings divide among the classes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify_kernels import RowSubset, nearest_other
+
+from .parts import ClassShare, Name, Row, as_name
+from .setting import Setting
+
+
+def rows_to_recheck(setting: Setting, scores: NDArray[np.float64]) -> tuple[Row, ...]:
+    """Every row with any blame, the most first. Its witness is the nearest row of another label."""
+    ids, labels = setting.inputs.ids, setting.inputs.labels
+    blamed = np.flatnonzero(scores)
+    if not len(blamed):
+        return ()
+    distances, witnesses = nearest_other(
+        RowSubset(setting.rows, blamed),
+        setting.rows,
+        setting.norm,
+        setting.execution,
+        query_labels=labels.codes[blamed],
+        row_labels=labels.codes,
+    )
+    classes = [as_name(label) for label in labels.classes.tolist()]
+
+    def described(indices: NDArray[np.int64]) -> list[tuple[int, Name | None, Name]]:
+        names = [None] * len(indices) if ids is None else map(as_name, ids[indices].tolist())
+        row_labels = (classes[code] for code in labels.codes[indices].tolist())
+        return list(zip(indices.tolist(), names, row_labels, strict=True))
+
+    entries = zip(
+        described(blamed), scores[blamed].tolist(), described(witnesses), distances.tolist(), strict=True
+    )
+    rows = [Row(*row, float(f"{score:.6g}"), *witness, distance) for row, score, witness, distance in entries]
+    return tuple(sorted(rows, key=lambda row: (-row.blame, row.witness_distance)))
+
+
+def class_shares(setting: Setting, radius: float, scores: NDArray[np.float64]) -> tuple[ClassShare, ...]:
+    """A probe counts for its trusted label, or else for the label of the nearest anchor."""
+    labels, scan, y_test = setting.inputs.labels, setting.scan, setting.inputs.y_test_clean
+    names = dict(enumerate(labels.classes.tolist()))
+    if y_test is not None:
+        probe_codes = labels.codes_of(y_test, len(y_test), "y_test_clean")
+        names |= dict(zip(probe_codes.tolist(), y_test.tolist(), strict=True))
+    else:
+        # A probe lacks a witness only if the anchors have one class, and then any anchor will do.
+        any_anchor = scan.anchor_indices[0] if len(scan.anchor_indices) else 0
+        probe_codes = labels.codes[np.where(scan.witnesses[:, 0] < 0, any_anchor, scan.witnesses[:, 0])]
+    n_rows, n_probes, n_vulnerable = (
+        np.bincount(codes, minlength=len(names)).tolist()
+        for codes in (labels.codes, probe_codes, probe_codes[scan.probe_distances <= radius])
+    )
+    blame = np.bincount(labels.codes, scores, len(names)).tolist()
+    shares = [
+        ClassShare(
+            as_name(names[code]), n_rows[code], n_probes[code], n_vulnerable[code], round(blame[code], 6)
+        )
+        for code in range(len(names))
+    ]
+    return tuple(sorted(shares, key=lambda share: (-share.n_vulnerable, -share.n_rows)))

@@ -1,0 +1,82 @@
+"""A report as JSON. The dataclasses' annotations are the schema, for writing and for reading."""
+
+import json
+import math
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from certify._core.saving import PathLike
+
+FORMAT = "certify-report"
+VERSION = 1
+
+Part = TypeVar("Part")
+
+
+def to_json(report: Any) -> str:
+    """One entry on each line, and one line for each of the classes, rows and thumbnails."""
+    entries = []
+    for key, value in {"format": FORMAT, "version": VERSION, **_stored(report)}.items():
+        is_listing = isinstance(value, tuple) and value
+        text = (
+            "[\n" + ",\n".join(f"  {_dumps(item)}" for item in value) + "\n]" if is_listing else _dumps(value)
+        )
+        entries.append(f'"{key}": {text}')
+    return "{\n" + ",\n".join(entries) + "\n}\n"
+
+
+def from_json(path: PathLike, kind: type[Part]) -> Part:
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a report: it is not valid JSON ({error})") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'{path} is not a report: its "format" is not "{FORMAT}"')
+    if document.get("version") != VERSION:
+        raise ValueError(
+            f"{path} has format version {document.get('version')!r}; this release reads version {VERSION}"
+        )
+    report: Part = _built(kind, document, f"{path} is malformed: report")
+    return report
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, default=_stored, allow_nan=False)
+
+
+def _stored(part: Any) -> dict[str, Any]:
+    return {name: getattr(part, name) for name in _schema(type(part))}  # type: ignore[arg-type]
+
+
+@cache
+def _schema(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind) if not field.name.startswith("_")}
+
+
+def _built(kind: Any, value: Any, place: str) -> Any:
+    origin, options = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        # Each union is either of plain types, or of one other type and None.
+        return _built(type(value) if type(value) in options else options[0], value, place)
+    if hasattr(kind, "__dataclass_fields__") and isinstance(value, dict):
+        if missing := [name for name in _schema(kind) if name not in value]:
+            raise ValueError(f"{place} lacks {missing[0]!r}")
+        return kind(
+            **{name: _built(hint, value[name], f"{place}.{name}") for name, hint in _schema(kind).items()}
+        )
+    if origin is tuple and isinstance(value, list):
+        return tuple(_built(options[0], item, f"{place}[{index}]") for index, item in enumerate(value))
+    if origin is dict and isinstance(value, dict):
+        return {key: _built(options[1], item, f"{place}.{key}") for key, item in value.items()}
+    # Other JSON tools write 4.0 as 4.
+    if kind is float and type(value) in (int, float) and abs(value) < math.inf:
+        return float(value)
+    if (origin is Literal and value in options) or (
+        kind in (bool, int, str, NoneType) and type(value) is kind
+    ):
+        return value
+    raise ValueError(f"{place} cannot be {json.dumps(value)[:40]}")

@@ -1,0 +1,67 @@
+"""Runs each guide from top to bottom, and compares what it prints with what the guide shows.
+
+In a block marked "approximate", the figures come from training, and may differ between machines.
+"""
+
+import doctest
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from certify._cli import main
+
+GUIDES = Path(__file__).parents[2] / "docs" / "guides"
+NUMBER = re.compile(r"(\d+\.?\d*)(%?)")
+
+
+def assert_shown(shown, printed):
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.OutputChecker().check_output(shown, printed, flags), f"{shown}\nbut it printed\n{printed}"
+
+
+def shares(text):
+    return [float(number) / (100 if percent else 1) for number, percent in NUMBER.findall(text)]
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch, capsys):
+    """Gives the guide's variables, and the exit code of each command."""
+    monkeypatch.chdir(tmp_path)
+
+    def follow(name):
+        variables, codes, printed = {}, [], ""
+        for kind, body in re.findall(r"^```(.*?)\n(.*?)^```$", (GUIDES / name).read_text(), re.M | re.S):
+            if kind == "python":
+                exec(body, variables)
+                printed = capsys.readouterr().out
+            elif kind == "text":
+                assert_shown(body, printed)
+            elif kind == "text approximate":
+                assert NUMBER.sub("", printed).split() == NUMBER.sub("", body).split()
+                assert shares(printed) == pytest.approx(shares(body), abs=0.07)
+            else:
+                for command in body.split("$ certify ")[1:]:
+                    line, _, shown = command.partition("\n")
+                    with pytest.raises(SystemExit) as exit:
+                        main(shlex.split(line))
+                    codes.append(exit.value.code)
+                    assert_shown(shown, capsys.readouterr().out)
+        return variables, codes
+
+    return follow
+
+
+def test_a_noisy_table(follow):
+    assert follow("noisy-table.md")[1] == [0] * 5
+
+
+def test_a_pytorch_model(follow):
+    pytest.importorskip("torch")
+    report = follow("pytorch-model.md")[0]["report"]
+    assert report.model.risk > report.floor.estimate > 0.2
+
+
+def test_a_suspect_training_set(follow):
+    assert follow("suspect-training-set.md")[1] == [1, 0, 0]

@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from certify._report import DataWarning, audit
+from certify._report.checks import warn_about
+from certify._report.inputs import as_inputs
+from tests.report.tables import noisy_square
+
+X, Y, _ = noisy_square()
+FRAME = pd.DataFrame(X, columns=["p", "q"])
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((FRAME.assign(q=FRAME.q * 50), Y), "'q' varies .* dominates the distance.*scale='std'"),
+        ((FRAME.assign(n=RNG.permutation(400)), Y), "'n' looks like a row id.*ignore='n'"),
+        ((np.column_stack([X, np.arange(400)]), Y), "Column 2 looks like a row id"),
+        ((X, Y, np.float32([*X[:3], [0.5, 0.5]])), "repeat training rows: 3 of 4"),
+        ((X, ["Left ", *Y[1:]]), "'left' and 'Left ' look alike"),
+        ((X, ["N/A", *Y[1:]]), "missing one .* 'N/A'"),
+        ((X.astype(np.uint8), Y), "meant for values from 0 to 1, use 8\\."),
+        ((X, RNG.random(400)), "400 different labels"),
+    ],
+)
+def test_doubtful_data_is_pointed_out(arguments, message):
+    with pytest.warns(DataWarning, match=message) as caught:
+        texts = warn_about(as_inputs(*arguments), 8 / 255, scaling="unused")
+    assert texts == [str(caught[0].message)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "scaling"),
+    [
+        (FRAME.assign(q=FRAME.q * 50), "used"),
+        (FRAME.assign(q=np.where(np.arange(400) < 4, 10**6, FRAME.q)), "unused"),
+        (FRAME.assign(income=RNG.choice(10**6, 400, replace=False)), "used"),
+        (FRAME.assign(q=0), "unused"),
+    ],
+    ids=["scaled", "outliers", "distinct measurements", "constant"],
+)
+def test_ordinary_data_is_not(rows, scaling):
+    assert warn_about(as_inputs(rows, Y), 0.1, scaling=scaling) == []
+
+
+def test_the_report_keeps_its_warnings():
+    with pytest.warns(DataWarning) as caught:
+        report = audit(X * [1, 50], Y, 5)
+    assert caught[0].filename == __file__
+    assert "dominates" in report.warnings[0]
+    assert "dominates" in str(report)
+    assert "dominates" in report.to_html()

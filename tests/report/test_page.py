@@ -1,0 +1,79 @@
+"""The page in a real browser. Each test leaves its screenshot in pytest's temporary folder."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from certify._report import audit, load_report
+from tests.report.tables import noisy_square
+
+HOSTILE = "<script>document.title='ran'</script><img src=x>"
+WIDTHS = {"desktop": 1280, "phone": 360}
+OUTSIDE_THE_WINDOW = """() => [...document.querySelectorAll("body *")].filter(element => {
+    const box = element.getBoundingClientRect();
+    return box.width && (box.left < 0 || box.right > innerWidth);
+}).map(element => element.outerHTML.slice(0, 80))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if os.environ.get("CI") != "true":
+        pytest.importorskip("playwright")
+        if chromium is None:
+            pytest.skip("chromium is not on PATH")
+    assert chromium is not None, "chromium is not on PATH"
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture(params=WIDTHS)
+def show(browser, request, tmp_path):
+    page = browser.new_page(viewport={"width": WIDTHS[request.param], "height": 800}, offline=True)
+    fetched, complaints = [], []
+    page.on("request", lambda sent: fetched.append(sent.url))
+    page.on("console", lambda message: complaints.append(message.text))
+
+    def show(report):
+        report.save(tmp_path / "report.html")
+        page.goto((tmp_path / "report.html").as_uri())
+        page.screenshot(path=tmp_path / f"{request.param}.png", full_page=True)
+        # What the page's own policy blocks is never requested, but is reported on the console.
+        assert ([url for url in fetched if not url.startswith("data:")], complaints) == ([page.url], [])
+        assert page.evaluate(OUTSIDE_THE_WINDOW) == []
+        return page
+
+    yield show
+    page.close()
+
+
+def test_a_full_report_leads_with_its_finding_and_draws_everything(show):
+    report = load_report(Path(__file__).with_name("report-v1.json"))
+    page = show(report)
+    headline = page.locator("h1")
+    assert f"at least {np.floor(1000 * report.floor.lower_bound) / 10}% of inputs" in headline.inner_text()
+    assert headline.bounding_box()["y"] < 400
+    sections = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
+    assert sections == ["curve", "bounds", "frontier", "rows", "classes", "assumptions"]
+    assert set(page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")) == {8}
+    assert page.locator(".bounds li").count() == 6
+
+    plot, mark = (page.locator(f"#curve .{name}").bounding_box() for name in ("plot", "mark"))
+    height = 1 - (mark["y"] + mark["height"] / 2 - plot["y"]) / plot["height"]
+    assert height == pytest.approx(report.floor.lower_bound, abs=0.01)
+
+
+def test_users_text_stays_text(show):
+    X, y, _ = noisy_square()
+    report = audit(X, np.where(y == "left", HOSTILE, "W" * 60), 15, ids=[f"{HOSTILE}{i}" for i in range(400)])
+    page = show(replace(report, warnings=(HOSTILE,), data=replace(report.data, label_name=HOSTILE)))
+    assert page.locator("script, img").count() == 0
+    for part in ("header", "#rows", "#classes"):
+        assert HOSTILE in page.locator(part).inner_text()
