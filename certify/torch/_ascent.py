@@ -1,4 +1,4 @@
-"""One run on a batch: projected ascent, or a random search where there is no gradient."""
+"""One run on a batch: projected ascent, hops between local maxima, or a search with no gradient."""
 
 import math
 from typing import NamedTuple
@@ -11,9 +11,11 @@ from ._classifier import Classifier
 from ._losses import Goal, margin_at, mean_slope
 
 STEPS_BETWEEN_GPU_READS = 10
+COPIES_PER_HOP = 4
 
 _WORTH_DROPPING = 1 / 16
 _GROWTH, _SHRINKAGE = 1.1, 0.7
+_STEPS_PER_HOP = 10
 
 
 class Run(NamedTuple):
@@ -39,17 +41,18 @@ def ascend(
     steps: int,
     step_size: float | None,
     stop_early: bool,
+    nearby: bool = False,
 ) -> Run:
     """Climb from `moves`. With `stop_early`, a row leaves the batch once a wrong class leads.
 
     With no `step_size`, the first step goes to the best point of the loss's tangent plane, which is exact
     for a linear model. Later ones grow while a row's loss rises and shrink when it falls, under a ceiling
-    that comes down from the ball's diameter to nothing.
+    that comes down from the ball's diameter to nothing. A climb that is to stay `nearby` has no such
+    first step, and a lower ceiling.
     """
-    zeros = moves.new_zeros(len(moves))
-    final = Run(moves.clone(), zeros - torch.inf, zeros.clone(), zeros.clone())
-    live, rows = Run(*(values.clone() for values in final)), torch.arange(len(moves), device=moves.device)
-    sizes, last_loss = zeros + 2 * ball.radius, zeros - torch.inf
+    final, live = _nothing_yet(moves), _nothing_yet(moves)
+    rows = torch.arange(len(moves), device=moves.device)
+    sizes, last_loss = torch.full_like(live.margins, 2 * ball.radius), live.margins.clone()
     interval = steps_between_reads(moves.device)
     for step in range(steps):
         loss, margin, gradient = mean_slope(classifier, ball.centers + moves, goal)
@@ -61,10 +64,10 @@ def ascend(
         gradient = gradient.nan_to_num(0, 0, 0)
         if step_size is not None:
             moves = ball.step(moves, gradient, step_size)
-        elif step == 0:
+        elif step == 0 and not nearby:
             moves = ball.extreme(gradient)
         else:
-            ceiling = ball.radius * (1 + math.cos(math.pi * step / steps))
+            ceiling = ball.radius * (1 + math.cos(math.pi * step / steps)) / (3 if nearby else 1)
             sizes = (sizes * torch.where(loss > last_loss, _GROWTH, _SHRINKAGE)).clamp_(max=ceiling)
             moves = ball.step(moves, gradient, sizes[:, None])
         last_loss = loss
@@ -86,18 +89,40 @@ def ascend(
     return final._replace(flat=flat, overflowed=~final.overflowed.isfinite())
 
 
+def hop(
+    classifier: Classifier, ball: Ball, goal: Goal, moves: Tensor, generator: torch.Generator, *, steps: int
+) -> Run:
+    """Leave a local maximum: redraw 5% to 50% of each move's values, climb a little, and keep the best.
+
+    Adversarially trained networks have dead units, behind which no gradient shows the way.
+    """
+    best, rows = _nothing_yet(moves), torch.arange(len(moves), device=moves.device)
+    _keep_best(best, moves, margin_at(classifier, ball.centers + moves, goal))
+    copies = rows.repeat(COPIES_PER_HOP)
+    ball, goal = ball.take(copies), goal.take(copies)
+    for _ in range(math.ceil(steps / _STEPS_PER_HOP)):
+        fresh = ball.extreme(torch.empty_like(ball.centers).normal_(generator=generator))
+        shares = 0.05 * 10 ** torch.empty_like(fresh[:, :1]).uniform_(generator=generator)
+        redrawn = torch.empty_like(fresh).uniform_(generator=generator) < shares
+        start = ball.project(torch.where(redrawn, fresh, best.moves[copies]))
+        run = ascend(
+            classifier, ball, goal, start, steps=_STEPS_PER_HOP, step_size=None, stop_early=False, nearby=True
+        )
+        margins, winners = run.margins.view(COPIES_PER_HOP, -1).max(0)
+        _keep_best(best, run.moves[winners * len(rows) + rows], margins)
+    return best
+
+
 def search_at_random(
     classifier: Classifier, ball: Ball, goal: Goal, generator: torch.Generator, *, steps: int
 ) -> Run:
-    """For rows with no usable gradient: try extreme points, redrawing ever fewer values of the best one."""
-    zeros = ball.centers.new_zeros(len(ball.centers))
-    best = Run(torch.zeros_like(ball.centers), zeros - torch.inf, zeros.bool(), zeros.bool())
-    direction = torch.zeros_like(ball.centers)
-    least_share = min(0.5, 2 / direction.shape[1])
+    """For rows with no usable gradient: try extreme points, reversing ever fewer values of the best one."""
+    direction = torch.empty_like(ball.centers).normal_(generator=generator)
+    best, last_share = _nothing_yet(torch.zeros_like(direction)), min(0.5, 1 / direction.shape[1])
     for step in range(steps):
-        fresh = torch.empty_like(direction).normal_(generator=generator)
+        opposite = torch.empty_like(direction).normal_(generator=generator).copysign_(-direction)
         chance = torch.empty_like(direction).uniform_(generator=generator)
-        tried = torch.where(chance < least_share ** (step / steps), fresh, direction)
+        tried = torch.where(chance < 0.5 * (2 * last_share) ** math.sqrt(step / steps), opposite, direction)
         moves = ball.extreme(tried)
         margin = margin_at(classifier, ball.centers + moves, goal)
         # Equals are taken too, so that the search wanders across a plateau.
@@ -106,6 +131,11 @@ def search_at_random(
         if step % STEPS_BETWEEN_GPU_READS == 0 and bool((best.margins > 0).all()):
             break
     return best
+
+
+def _nothing_yet(moves: Tensor) -> Run:
+    zeros = moves.new_zeros(len(moves))
+    return Run(moves.clone(), zeros - torch.inf, zeros, zeros.clone())
 
 
 def _keep_best(run: Run, moves: Tensor, margin: Tensor) -> None:

@@ -92,11 +92,11 @@ def are_output_numbers(labels: Labels, n_classes: int) -> bool:
 def output_numbers(labels: Labels, n_classes: int, classes: Any) -> tuple[NDArray[np.int64], tuple[str, ...]]:
     """Each row's output of the model (-1 if it has none), and a sentence if that had to be assumed."""
     if classes is not None:
-        known = as_labels(classes, None, "classes")
-        if not len(known.codes) == len(known.classes) == n_classes:
+        if not len(as_labels(classes, None, "classes").classes) == len(classes) == n_classes:
             raise ValueError(f"classes must hold {n_classes} different labels, one per class of the model")
-        codes = known.codes_of(labels.classes, len(labels.classes), "classes")
-        return np.append(np.argsort(known.codes), -1)[np.minimum(codes, n_classes)][labels.codes], ()
+        number_of_code = np.full(len(labels.classes) + n_classes, -1)
+        number_of_code[labels.codes_of(classes, n_classes, "the model")] = np.arange(n_classes)
+        return number_of_code[labels.codes], ()
     names = labels.classes.tolist()
     if are_output_numbers(labels, n_classes):
         return np.array(names, np.int64)[labels.codes], ()

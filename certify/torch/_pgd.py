@@ -16,6 +16,7 @@ from certify._core.wording import counted
 
 from ._borrowing import evaluating, seeded
 from ._classifier import AttackWarning, Classifier, Outputs, device_of
+from ._findings import Findings
 from ._inputs import as_batch_size, as_bounds, as_step_size, gathered, output_numbers
 from ._result import PGDResult
 from ._search import Search
@@ -31,9 +32,9 @@ def pgd(
     *,
     norm: NormLike = "inf",
     bounds: Any = None,
-    steps: int = 50,
+    steps: int = 40,
     step_size: float | None = None,
-    restarts: int = 10,
+    restarts: int = 15,
     starts: Any = None,
     classes: Any = None,
     outputs: Outputs = "auto",
@@ -66,7 +67,8 @@ def pgd(
         Gives the classic attack: steps of this length on the cross-entropy, from random starts. By default
         the loss is a margin, the step adapts, and each run after the first aims at one rival class.
     restarts : int
-        The number of runs in all. Each works on the rows that are still unbroken.
+        The number of runs in all. Each works on the rows that are still unbroken. With no `step_size`,
+        a third of them are spent on the rows that came nearest to breaking.
     starts : array, optional
         Points to try and to climb from: one per row, shaped like X, or several, along a second axis. Those
         outside the ball are ignored. With a floor's probes as X, pass ``X_train[floor.witnesses]``; a model
@@ -120,15 +122,13 @@ def pgd(
         numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
         if numbers.max() < 0:
             raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
-        search = Search(
-            classifier, rows, numbers, norm, box, steps, step_size, restarts, batch_size, generator, starts
-        )
+        found = Findings(classifier, rows, numbers, norm, box, starts)
         with progress_display(progress)("PGD") as advance:
-            search.run(np.unique(radii), advance)
-    troubles = _troubles(search)
+            Search(found, steps, step_size, restarts, generator).run(np.unique(radii), batch_size, advance)
+    troubles = found.troubles()
     for trouble in troubles:
         warnings.warn(trouble, AttackWarning, stacklevel=2)
-    success = search.broken_at <= radii[..., None]
+    success = found.broken_at <= radii[..., None]
     limits = lower_limits(success.sum(-1), len(rows), delta / len(np.unique(radii)))
     risk, limit, radius = (v if radii.ndim else float(v) for v in (success.mean(-1), limits, radii))
     return PGDResult(
@@ -137,9 +137,9 @@ def pgd(
         radius=radius,
         norm=norm,
         delta=delta,
-        clean_error=search.clean_error,
+        clean_error=found.clean_error,
         success=success,
-        examples=search.examples.reshape(len(rows), *shape),
+        examples=found.examples.reshape(len(rows), *shape),
         warnings=troubles,
         assumptions=(
             "The rows are independent draws that the model was not trained on, and their labels are true.",
@@ -168,21 +168,3 @@ def _as_starts(starts: Any, X: Any, rows: NDArray[Any]) -> list[NDArray[Any]]:
         as_rows_like(points, "starts", X)
         for points in (to_numpy(starts).swapaxes(0, 1) if several else [starts])
     ]
-
-
-def _troubles(search: Search) -> tuple[str, ...]:
-    findings = {
-        "Gradients vanished at {}, so a random search was added there": search.flat,
-        "Gradients were not finite at {}, so a random search was added there": search.overflowed,
-        "The model returned NaN at {}, which does not count as a success": search.undefined,
-    }
-    troubles = [text.format(counted(int(rows.sum()), "row")) for text, rows in findings.items() if rows.any()]
-    if not search.classifier.is_steady:
-        troubles.append(
-            "The model's outputs are random, or depend on the other rows of a batch, so gradients were "
-            "averaged and each example was judged on one fresh draw"
-        )
-    troubles = [f"{trouble}. The true risk may be far higher." for trouble in troubles]
-    if search.classifier.is_saturated:
-        troubles.append("Gradients vanish in the final softmax or sigmoid, so the attack used its input.")
-    return tuple(troubles)

@@ -12,15 +12,17 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_generator, as_norm, as_radius
-from certify._core.labels import Labels, as_labels
+from certify._core.labels import as_labels
 from certify._core.progress import progress_display
 from certify._core.robust_loss import RobustLoss
-from certify._core.rows import as_rows, as_rows_like, row_shape, to_numpy
+from certify._core.rows import as_rows, as_rows_like, row_shape
+from certify._core.wording import counted
 from certify_kernels.execution import Device
 
+from ._adapting import class_names, predicted_numbers
 from ._borrowing import evaluating, seeded
 from ._classifier import Classifier, Outputs
-from ._inputs import are_output_numbers, as_batch_size, as_bounds, as_step_size, gathered, output_numbers
+from ._inputs import as_bounds, as_step_size, gathered, output_numbers
 from ._pgd import BOX_ASSUMPTION, pgd
 from ._training import Recipe, train
 
@@ -121,7 +123,12 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             seeded(as_generator(self.rng), device) as draws,
         ):
             classifier = Classifier(self._new_model().to(device).eval(), rows, shape, self.outputs)
-            classes = _classes(labels, classifier.n_classes)
+            classes = class_names(labels, classifier.n_classes)
+            if not 2 <= len(classes) <= classifier.n_classes:
+                raise ValueError(
+                    f"y has {counted(len(classes), 'different label')}, and the model has "
+                    f"{classifier.n_classes} classes"
+                )
             if len(classes) < classifier.n_classes:
                 narrowed = _FirstClasses(classifier, len(classes)).eval()
                 classifier = Classifier(narrowed, rows, shape, "logits")
@@ -134,17 +141,9 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The label of each row."""
-        rows, classifier = self._rows(X), self._classifier
-        size = as_batch_size(None, rows.shape[1])
+        rows = self._rows(X)
         with evaluating(self.model_):
-            parts = [
-                classifier.predict(classifier.tensor(rows[start : start + size]))
-                for start in range(0, len(rows), size)
-            ]
-        numbers = to_numpy(torch.cat(parts))
-        if numbers.min() < 0:
-            raise ValueError(f"the model returns NaN for row {numbers.argmin()} of X")
-        return np.take(self.classes_, numbers)
+            return np.take(self.classes_, predicted_numbers(self._classifier, rows))
 
     def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
         """The share of these rows that PGD breaks. It is empirical: a stronger attack may find more."""
@@ -216,16 +215,6 @@ class _FirstClasses(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.classifier.logits(rows)[:, : self.count]
-
-
-def _classes(labels: Labels, n_classes: int) -> NDArray[Any]:
-    if are_output_numbers(labels, n_classes) and (labels.classes.dtype != bool or n_classes == 2):
-        return np.arange(n_classes).astype(labels.classes.dtype)
-    if not 2 <= len(labels.classes) <= n_classes:
-        raise ValueError(
-            f"y has {len(labels.classes)} different labels, and this model needs from 2 to {n_classes}"
-        )
-    return labels.classes
 
 
 def _as_device(device: Device) -> torch.device:

@@ -44,7 +44,8 @@ def test_finds_the_closed_form_risk(device, norm, bounds, seed, n_values, n_clas
     X = rng.uniform(-0.3, 1.3, (12, n_values)).clip(0, 1)
     y = np.where(rng.random(12) < 0.9, (X @ weights.T + biases).argmax(1), 0)
     model = linear(scale * weights, scale * biases, torch.float64 if double else torch.float32).to(device)
-    result = pgd(model, X, y, radius, norm=norm, bounds=bounds, steps=2, batch_size=7)
+    effort = {} if seed % 4 == 1 else {"restarts": 2, "batch_size": 7}
+    result = pgd(model, X, y, radius, norm=norm, bounds=bounds, steps=1, **effort)
     leads = best_leads(weights, biases, X, y, radius, norm, bounds)
     clear = np.abs(leads) > (1e-9 if double else 1e-4)
     assert np.array_equal(result.success[clear], leads[clear] > 0)

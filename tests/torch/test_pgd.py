@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from tests.torch.cases import NORMS, RADIUS, Slab, assert_sound, linear, nn, pai
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
-from certify.torch import _ascent, _search, pgd
+from certify.torch import _ascent, _findings, _pgd, pgd
 
 X, y, GAPS = slab_rows()
 VULNERABLE = GAPS < 4 * RADIUS
@@ -116,6 +117,17 @@ def test_restarts_and_radii_only_add_successes(device):
     assert (sweep.success[1:] >= sweep.success[:-1]).all() and sweep.risk[-1] < 1
 
 
+def test_hops_leave_a_local_maximum_that_restarts_do_not(device):
+    # Each column's slope points down, but for a ledge at the top of its range that is worth more.
+    model = nn.Sequential(nn.Linear(24, 48), nn.ReLU(), nn.Linear(48, 1))
+    model[0] = linear(np.vstack([np.eye(24), np.eye(24)]), np.repeat([2.0, -0.9], 24))
+    model[2] = linear(np.repeat([[-1.0, 40.0]], 24, axis=1), [48.0 - 40])
+    rows, labels = np.zeros((8, 24)), np.zeros(8)
+    assert pgd(model.to(device), rows, labels, 1, step_size=0.1, outputs="logits").risk == 0
+    assert pgd(model, rows, labels, 1, restarts=2, outputs="logits").risk == 0
+    assert pgd(model, rows, labels, 1, outputs="logits").risk == 1
+
+
 def test_the_seed_decides_also_with_two_threads(device):
     def examples(seed):
         return pgd(Slab().to(device), X, y, RADIUS, steps=3, step_size=0.01, rng=seed).examples
@@ -127,7 +139,7 @@ def test_the_seed_decides_also_with_two_threads(device):
 
 def test_broken_rows_cost_nothing_more(model):
     counts = rows_differentiated(model)
-    pgd(model, X, y, RADIUS, steps=100, restarts=3, batch_size=64)
+    pgd(model, X, y, RADIUS, steps=150, restarts=2, batch_size=64)
     assert max(counts) <= 64
     assert 0 < sum(counts) - 300 * (~VULNERABLE).sum() <= 11 * VULNERABLE.sum()
 
@@ -157,9 +169,9 @@ def test_a_gpu_is_read_only_every_tenth_step(model, norm, monkeypatch):
 @pytest.mark.parametrize("fault", ["ball", "box", "label"])
 def test_a_false_success_is_caught(model, monkeypatch, fault):
     def faulty(rows, moves, *_):
-        return rows + {"ball": 3, "box": 0.999, "label": 0}[fault] * moves.sign().cpu().numpy() * RADIUS
+        return rows + {"ball": 3, "box": 0.999, "label": 0}[fault] * np.sign(moves) * RADIUS
 
-    monkeypatch.setattr(_search, "rounded_inwards", faulty)
+    monkeypatch.setattr(_findings, "rounded_inwards", faulty)
     bounds = (0.25, 0.75) if fault == "box" else None
     assert_sound(pgd(model, X, y, RADIUS, bounds=bounds, steps=2, restarts=1), model, X, y, bounds)
 
@@ -200,6 +212,13 @@ def test_a_start_that_is_no_example_is_climbed_from(device):
     assert pgd(model, row + 0.001, [0], RADIUS, starts=row + 0.0385, **attack).risk == 1
 
 
+def test_progress_adds_up_to_the_whole(model, monkeypatch):
+    fractions = []
+    monkeypatch.setattr(_pgd, "progress_display", lambda shown: lambda title: nullcontext(fractions.append))
+    pgd(model, X, y, [0, 0.01, 1], steps=2, restarts=3, batch_size=64)
+    assert sum(fractions) == pytest.approx(1) and max(fractions) < 0.2
+
+
 def test_the_result_reads_and_plots(model):
     one, sweep = (pgd(model, X, y, radius, steps=2) for radius in (RADIUS, [0.1, 0.01]))
     assert f"broke {VULNERABLE.sum()} of 200 rows" in str(one) and "95% confidence" in str(one)
@@ -237,7 +256,8 @@ def test_the_result_reads_and_plots(model):
         ({"step_size": 0}, "step_size must be above 0"),
         ({"starts": X[:5]}, "starts has 5 rows"),
         ({"starts": X[:, :3]}, "rows of starts"),
-        ({"classes": ["a", "b"]}, "no label of y"),
+        ({"classes": [5, 6]}, "no label of y"),
+        ({"classes": ["a", "b"]}, "the model has labels such as 'a' where y has 0"),
         ({"classes": [0, 0]}, "2 different labels"),
         ({"outputs": "scores"}, "outputs must be"),
     ],

@@ -1,5 +1,5 @@
 import pickle
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -102,8 +102,9 @@ def test_predictions_are_in_the_callers_labels(device, names, make_model):
     rows = X * [0, 10]
     fitted = trainer(0, make_model, epochs=4, device=device).fit(rows, labels)
     assert fitted.predict(rows).tolist() == labels
-    assert fitted.robust_loss(rows[:3], ["unseen", *labels[1:3]]).failed.tolist() == [True, False, False]
-    assert fitted.robust_loss(rows[:1], ["unseen"]).value == 1
+    unseen = "maybe" if "yes" in names else 9
+    assert fitted.robust_loss(rows[:3], [unseen, *labels[1:3]]).failed.tolist() == [True, False, False]
+    assert fitted.robust_loss(rows[:1], [unseen]).value == 1
 
 
 def test_frames_are_matched_by_column_and_loaders_are_read(device):
@@ -118,20 +119,17 @@ def test_frames_are_matched_by_column_and_loaders_are_read(device):
 
 def test_progress_adds_up_to_the_whole(monkeypatch):
     fractions = []
-
-    @contextmanager
-    def display(title):
-        yield fractions.append
-
-    monkeypatch.setattr(_trainer, "progress_display", lambda progress: display)
+    monkeypatch.setattr(
+        _trainer, "progress_display", lambda shown: lambda title: nullcontext(fractions.append)
+    )
     trainer(epochs=2).fit(X, y)
     assert fractions == [1 / 8] * 8
 
 
-def test_the_defaults_learn_mnist(device):
+def test_the_defaults_learn_mnist():
     data = real_data("mnist")
     rows, labels = data["X"][:3500] / 255, data["y"][:3500]
-    fitted = small_mnist_learner(0.1, epochs=1, device=device).fit(rows[:3400], labels[:3400])
+    fitted = small_mnist_learner(0.1, epochs=1).fit(rows[:3400], labels[:3400])
     assert fitted.score(rows[3400:], labels[3400:]) > 0.7
     assert float(fitted.robust_loss(rows[3400:], labels[3400:])) < 0.5
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from certify._core.rows import to_numpy
-from certify_kernels import Norm, paired_distances
+from certify_kernels import Norm
 
 from ._inputs import Bounds
 
@@ -16,7 +16,7 @@ _ORDERS: dict[Norm, float] = {"l1": 1, "l2": 2, "linf": np.inf}
 
 def rounded_inwards(
     rows: NDArray[Any],
-    moves: torch.Tensor,
+    moves: NDArray[Any],
     radius: float,
     norm: Norm,
     bounds: Bounds | None,
@@ -26,14 +26,14 @@ def rounded_inwards(
 
     Each value is rounded towards the row's own, so no rounding makes a move longer.
     """
-    origin, wanted = torch.tensor(rows.astype(np.float64)), moves.cpu().double()
+    origin, wanted = torch.tensor(rows.astype(np.float64)), torch.tensor(moves).double()
     if norm == "linf":
         wanted = wanted.clamp(-radius, radius)
     else:
         lengths = torch.linalg.vector_norm(wanted, _ORDERS[norm], dim=1, keepdim=True)
         # The allowance covers a sum of this many terms, taken in any order.
         allowed = radius * (1 - 4 * rows.shape[1] * np.finfo(float).eps)
-        wanted = torch.where(lengths > radius, wanted * (allowed / lengths), wanted)
+        wanted = torch.where(lengths > allowed, wanted * (allowed / lengths), wanted)
     target = origin + wanted
     target = torch.where((target - origin).abs() > wanted.abs(), target.nextafter(origin), target)
     if bounds is not None:
@@ -44,13 +44,3 @@ def rounded_inwards(
     inner = near.nextafter(torch.where(side > 0, -torch.inf, torch.inf).to(dtype))
     points = torch.where(side * (near.double() - target) > 0, inner, near).double()
     return to_numpy(torch.where(side * (points - origin) > 0, points, origin))
-
-
-def is_allowed(
-    rows: NDArray[Any], points: NDArray[Any], radius: float, norm: Norm, bounds: Bounds | None
-) -> NDArray[np.bool_]:
-    """Ball and box, by the same rule for distances as every other bound of the library."""
-    allowed = paired_distances(rows, points, norm) <= radius
-    if bounds is not None:
-        allowed &= ((points >= np.minimum(bounds[0], rows)) & (points <= np.maximum(bounds[1], rows))).all(1)
-    return allowed
