@@ -1,0 +1,203 @@
+"""Time the scans beside faiss, scikit-learn, torch.cdist and cKDTree, and check that the answers agree.
+
+    python -m bench.kernels [--data NAME ...] [--scan NAME ...] [--norm NAME ...]
+
+Test rows are the queries. Times include building the index, and leave out a peer's conversion to its own type.
+Every peer is first tried on a few queries. The two most promising then get as many as fit `--seconds`, and a time
+that was scaled up from part of the queries is marked with ~.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from certify_kernels import Execution, Norm, count_within, nearest_other, pairs_within
+from certify_kernels.execution import usable_cores
+
+from . import data
+from .measuring import hardware, peak_memory, print_table, timed
+from .peers import PEERS, Array, Index
+
+NORMS, SCANS = ("linf", "l2", "l1"), ("nearest", "count", "pairs")
+DATA = {
+    "fashion_mnist": SCANS,
+    "mnist": SCANS[:1],
+    "cifar10n_features": SCANS[:1],
+    "shuttle": SCANS[:1],
+    "letter": SCANS[:1],
+    "skin": SCANS[:1],
+    "gaussian": SCANS[:1],
+}
+_SECONDS_OF_A_TRIAL = 0.3
+
+
+@dataclass(frozen=True)
+class Work:
+    queries: Array
+    rows: Array
+    query_labels: Array
+    row_labels: Array
+    norm: Norm
+    n_threads: int
+    scan: str = "nearest"
+    radius: float = 0.0
+
+    def ours(self) -> Array:
+        execution = Execution("cpu", self.n_threads)
+        if self.scan == "nearest":
+            labels = {"query_labels": self.query_labels, "row_labels": self.row_labels}
+            return nearest_other(self.queries, self.rows, self.norm, execution, **labels)[0]
+        if self.scan == "count":
+            return count_within(self.queries, self.rows, self.radius, self.norm, execution)
+        return np.diff(pairs_within(self.queries, self.rows, self.radius, self.norm, execution).offsets)
+
+
+@dataclass(frozen=True)
+class Timing:
+    peer: str
+    seconds: float
+    answers: Array
+    """For the first queries, or for all."""
+
+
+class Contender:
+    """One peer with its indices built. No peer knows labels, so the nearest other label takes one per class."""
+
+    def __init__(self, peer: type[Index], work: Work, *, of_complements: bool) -> None:
+        self._name, self._work, self._queries = peer.name, work, work.queries.astype(peer.dtype)
+        rows, everyone = work.rows.astype(peer.dtype), np.ones(len(work.queries), bool)
+        started = time.perf_counter()
+        if work.scan != "nearest":
+            parts: Any = [(rows, everyone)]
+        else:
+            parts = (
+                (
+                    rows[(work.row_labels == label) != of_complements],
+                    (work.query_labels == label) == of_complements,
+                )
+                for label in np.union1d(work.row_labels, work.query_labels)
+            )
+        self._indices = [(peer(own, work.norm, work.n_threads), asks) for own, asks in parts if len(own)]
+        self._building = time.perf_counter() - started
+
+    def timing(self, budget: float) -> Timing:
+        """Answers ever more queries, until it has all or the next round would pass the budget."""
+        total, count = len(self._queries), 32
+        while True:
+            seconds, answers = timed(partial(self._answer, count))
+            affordable = min(total, int(count * budget / seconds))
+            if count == total or (affordable < 2 * count and affordable < total):
+                if seconds < budget / 5:
+                    seconds = min(seconds, timed(partial(self._answer, count), 2)[0])
+                return Timing(self._name, self._building + seconds * total / count, answers)
+            count = affordable
+
+    def _answer(self, count: int) -> Array:
+        queries, work = self._queries[:count], self._work
+        if work.scan != "nearest":
+            return getattr(self._indices[0][0], work.scan)(queries, work.radius)
+        least = np.full(count, np.inf)
+        for index, asks in self._indices:
+            if (chosen := asks[:count]).any():
+                least[chosen] = np.minimum(least[chosen], index.nearest(queries[chosen]))
+        return least
+
+
+def time_peers(work: Work, budget: float) -> list[Timing]:
+    """Each peer at its best, fastest first."""
+    trials = []
+    for peer, of_complements in product(PEERS, (False, True) if work.scan == "nearest" else (False,)):
+        if of_complements and work.rows.size * len(set(work.row_labels)) > 10**8:
+            continue  # The copies alone would take longer than a search by class.
+        start = partial(Contender, peer, work, of_complements=of_complements)
+        try:
+            trials.append((start().timing(_SECONDS_OF_A_TRIAL), start))
+        except (NotImplementedError, RuntimeError):  # faiss lacks some scans in some norms.
+            continue
+    trials.sort(key=lambda trial: trial[0].seconds)
+    # Matrix products gain from many queries at once, so a trial may make them look several times too slow.
+    slack = 4 if work.norm == "l2" else 1.3
+    finals = [
+        start().timing(budget) for trial, start in trials if trial.seconds < slack * trials[0][0].seconds
+    ]
+    best: dict[str, Timing] = {}
+    for timing in sorted(finals, key=lambda t: t.seconds) + [trial for trial, _ in trials]:
+        best.setdefault(timing.peer, timing)
+    return sorted(best.values(), key=lambda timing: timing.seconds)
+
+
+def disagreements(work: Work, ours: Array, theirs: Array) -> int:
+    """The peers round in float32, so an answer counts as equal if it is right for a radius within 0.1%."""
+    count = len(theirs)
+    if work.scan == "nearest":
+        tolerance = 1e-3 * float(np.ptp(work.rows[:1000].astype(float)))
+        return int(np.sum(~np.isclose(ours[:count], theirs, rtol=1e-3, atol=tolerance)))
+    fewest, most = (
+        count_within(work.queries[:count], work.rows, work.radius * factor, work.norm, Execution("cpu"))
+        for factor in (0.999, 1.001)
+    )
+    return int(
+        np.sum((np.minimum(ours[:count], theirs) < fewest) | (np.maximum(ours[:count], theirs) > most))
+    )
+
+
+def tables(name: str) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Queries, rows and their labels. Images come as bytes, and again as float32 from 0 to 1."""
+    if name == "gaussian":
+        rng = np.random.default_rng(0)
+        points, labels = rng.standard_normal((50_000, 256), np.float32), rng.integers(0, 10, 50_000)
+        yield points[:10_000], points[10_000:], labels[:10_000], labels[10_000:]
+        return
+    arrays = data.load(name)
+    queries, rows = (arrays[key].reshape(len(arrays[key]), -1) for key in ("X_test", "X"))
+    yield queries, rows, arrays["y_test"], arrays["y"]
+    if arrays["X"].ndim == 3:
+        yield queries / np.float32(255), rows / np.float32(255), arrays["y_test"], arrays["y"]
+
+
+def compare(name: str, scans: list[str], norm: Norm, options: argparse.Namespace) -> Iterator[list[object]]:
+    for scan, table in product(scans, tables(name)):
+        radius = float(np.median(Work(*table, norm, options.threads).ours()))
+        work = Work(*table, norm, options.threads, scan, radius)
+        work.ours()  # Compiles.
+        resting, _ = peak_memory(lambda: None)
+        peak, (seconds, answers) = peak_memory(partial(timed, work.ours, 5))
+        peers = time_peers(work, options.seconds)
+        wrong = [f"{t.peer}: {n}" for t in peers if (n := disagreements(work, answers, t.answers))]
+        times = [f"{t.peer} {'~' * (len(t.answers) < len(answers))}{t.seconds:.3g}" for t in peers]
+        yield [
+            *(name, work.rows.dtype, scan, norm, f"{seconds:.3g}", f"{peers[0].seconds / seconds:.1f}"),
+            *(f"{(peak - resting) / 1e6:.0f}", ", ".join(times), ", ".join(wrong) or "none"),
+        ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
+    parser.add_argument(
+        "--scan", nargs="+", choices=SCANS, help="default: all on Fashion-MNIST, else nearest"
+    )
+    parser.add_argument("--norm", nargs="+", choices=NORMS, default=NORMS)
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument(
+        "--seconds", type=float, default=8, help="the longest that one run of a peer may take"
+    )
+    options = parser.parse_args()
+    print(f"{hardware()}; {options.threads} threads\n")
+    header = ["Data", "Type", "Scan", "Norm", "Ours (s)", "Ratio", "Extra MB", "Peers (s)", "Disagreements"]
+    with threadpool_limits(options.threads):
+        cases = product(options.data, options.norm)
+        print_table(header, (r for n, m in cases for r in compare(n, options.scan or DATA[n], m, options)))
+
+
+if __name__ == "__main__":
+    main()
