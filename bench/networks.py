@@ -22,6 +22,13 @@ def mnist() -> dict[str, NDArray[Any]]:
     }
 
 
+def letter() -> dict[str, NDArray[Any]]:
+    """UCI's letter table with its original labels, and its 16 columns scaled from 0..15 to 0..1."""
+    arrays = data.load("letter")
+    X, X_test = (arrays[name] / np.float32(15) for name in ("X", "X_test"))
+    return {"X": X, "y": arrays["y_clean"], "X_test": X_test, "y_test": arrays["y_test"]}
+
+
 def small_mnist_network() -> nn.Sequential:
     """Takes images of 784 pixels in any shape. `network[:-1]` gives the last hidden layer."""
     return nn.Sequential(

@@ -1,0 +1,1 @@
+"""The experiments of Paleka and Sanyal. docs/experiments.md describes them."""
