@@ -1,72 +1,53 @@
-"""The `certify` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The `certify` command. docs/command.md describes it."""
 
 import io
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
+from .console import ExitCode, complain
 
-from certify._files.options import on_command_line
-from certify_kernels.cuda.runtime import GpuError
-
-from .auditing import audit, demo
-from .flags import ExitCode, with_flag_groups
-from .screening import filter, screen
-from .verifying import verify
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
+# The library's own checks start with the keyword's name.
+_KEYWORD = re.compile(
+    r"^(radius|norm|delta|noise_rate|n_train|max_loss|n_jobs|memory_limit|encoding|delimiter|decimal|skip_lines)"
+    r"(?= (\(in bytes\) )?must )"
 )
-for command in (demo, audit, verify, screen, filter):
-    app.command()(with_flag_groups(command))
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"certify {version('certify')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _certify(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
-    ] = False,
-) -> None:
-    """Bounds that you can check on the adversarial risk that noisy or poisoned labels force on a model."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    token = on_command_line.set(True)
+        sys.stdout.reconfigure(errors="backslashreplace", newline="\n")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-            app(arguments, prog_name="certify")
-    except (ValueError, TypeError, OSError, ImportError, MemoryError, GpuError) as error:
-        print(f"error: {_reason(error)}", file=sys.stderr)
-        sys.exit(ExitCode.ERROR)
-    except Exception:
+        _run(arguments)
+    except KeyboardInterrupt:
+        sys.exit(ExitCode.INTERRUPTED)
+    except Exception as error:
         # Python's own exit code for a crash is 1, which a pipeline would take for a verdict.
-        traceback.print_exc()
+        complain(traceback.format_exc() if (reason := _reason(error)) is None else f"error: {reason}")
         sys.exit(ExitCode.ERROR)
-    finally:
-        on_command_line.reset(token)
 
 
-def _reason(error: Exception) -> str:
+def _run(arguments: Sequence[str] | None) -> None:
+    """The imports take long enough for a Ctrl-C to fall among them."""
+    from certify._files.options import naming_flags
+
+    from .app import app
+
+    with naming_flags(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: complain(f"warning: {message}")
+        app(arguments, prog_name="certify")
+
+
+def _reason(error: Exception) -> str | None:
+    """None for a fault in the program itself."""
+    from certify_kernels.cuda.runtime import GpuError
+
     if isinstance(error, MemoryError):
         return f"out of memory; try a lower --memory-limit, or a .npy file, which is read in blocks. {error}"
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
-    return str(error)
+    if isinstance(error, ValueError | TypeError | OSError | ImportError | GpuError):
+        return _KEYWORD.sub(lambda keyword: f"--{keyword[0].replace('_', '-')}", str(error))
+    return None

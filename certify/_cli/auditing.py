@@ -1,30 +1,29 @@
-"""`certify audit` and `certify demo`."""
+"""`certify audit`, `certify show` and `certify demo`."""
 
-import sys
 import warnings
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from certify._certificates.scaling import as_scale
 from certify._core.arguments import as_fraction
-from certify._core.saving import write_text
 from certify._core.wording import percent_down
 from certify._files import read_data
 from certify._files.writing import check_outputs
 
+from .console import ExitCode, complain, say
 from .flags import (
     OUTPUT,
     RADIUS_HELP,
     DataFile,
     Delta,
-    ExitCode,
     Machine,
     Norm,
     Reading,
+    RowsFile,
     Seed,
     TestSet,
     flag,
@@ -32,6 +31,9 @@ from .flags import (
     switch,
 )
 from .verifying import save_certificate
+
+if TYPE_CHECKING:
+    from certify._report import Report
 
 Scale = StrEnum("Scale", ["range", "std"])
 Html = Annotated[Path | None, flag("Write the report as one page.", "FILE", OUTPUT)]
@@ -51,7 +53,7 @@ def audit(
     seed: Seed = 0,
     html: Html = None,
     json: Annotated[bool, switch("--json", "Print the report as JSON, not as a summary.", OUTPUT)] = False,
-    rows: Annotated[Path | None, flag("Write the rows to re-check as CSV.", "FILE", OUTPUT)] = None,
+    rows: RowsFile = None,
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
     fail_above: Annotated[
         float | None, number_flag("Exit with 1 if the floor is higher.", "SHARE", OUTPUT)
@@ -94,23 +96,36 @@ def audit(
         rng=seed,
         **asdict(machine),
     )
-    # Files come first: a closed pipe on standard output must not lose them.
-    if html:
-        write_text(html, report.to_html())
-    if rows:
-        report._save_rows(rows)
     if certificate and report._certificate:
         save_certificate(certificate, report._certificate, reading)
-    if json:
-        sys.stdout.buffer.write(report.to_json().encode())
-    else:
-        print(report)
-        if not (html or rows):
-            print("\nAdd --html FILE for a page with charts, or --rows FILE for every row to re-check.")
+    _present(report, html, rows, json=json)
     if fail_above is not None and report.floor.lower_bound > fail_above:
         floor = percent_down(report.floor.lower_bound)
-        print(f"failed: the floor of {floor} is above --fail-above {100 * fail_above:.10g}%", file=sys.stderr)
+        complain(f"failed: the floor of {floor} is above --fail-above {100 * fail_above:.10g}%")
         raise typer.Exit(ExitCode.REFUSED)
+
+
+def show(
+    report: Annotated[Path, typer.Argument(metavar="REPORT", help="What audit --json printed.")],
+    html: Html = None,
+    rows: RowsFile = None,
+) -> None:
+    """Open a stored report: print its summary, or make its page or its list of rows."""
+    from certify._report import load_report
+
+    check_outputs([html, rows], [report])
+    _present(load_report(report), html, rows)
+
+
+def _present(report: "Report", html: Path | None, rows: Path | None, *, json: bool = False) -> None:
+    """Files come first, so that they are there whatever becomes of standard output."""
+    if html:
+        report._save_page(html)
+    if rows:
+        report._save_rows(rows)
+    say(report.to_json().removesuffix("\n") if json else str(report))
+    if not (json or html or rows):
+        say("\nAdd --html FILE for a page with charts, or --rows FILE for all rows to re-check.")
 
 
 def demo(html: Html = None) -> None:
@@ -129,7 +144,7 @@ def demo(html: Html = None) -> None:
     )
     is_wrong, first_rows = noisy_labels != digits.target, [row.index for row in noisy.rows[:100]]
     if html:
-        write_text(html, noisy.to_html())
+        noisy._save_page(html)
     paragraphs = [
         f"Here are {len(is_wrong):,} handwritten digits of 8 x 8 pixels, audited twice: with their own "
         f"labels, and with {is_wrong.sum()} of those changed at random. The risk floor is a share of inputs "
@@ -138,5 +153,9 @@ def demo(html: Html = None) -> None:
         f"{percent_down(noisy.floor.lower_bound)}. Of the first {len(first_rows)} rows that the audit says "
         f"to re-check, {is_wrong[first_rows].sum()} are ones that were changed.",
     ]
-    print(*map(wrapped, paragraphs), "--- The audit of the noisy labels ---", noisy, sep="\n\n")
-    print("\nNow try your own data:  certify audit DATA.csv --label COLUMN --html report.html")
+    next_step = "Now try your own data:  certify audit DATA.csv --label COLUMN --html report.html"
+    say(
+        "\n\n".join(
+            [*map(wrapped, paragraphs), "--- The audit of the noisy labels ---", str(noisy), next_step]
+        )
+    )

@@ -3,21 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from fractions import Fraction
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-
-class ExitCode(IntEnum):
-    """0 is success, or "accept". 2 is also what typer gives for a wrong flag."""
-
-    REFUSED = 1
-    ERROR = 2
-    INCONCLUSIVE = 3
 
 
 def number(text: str | float) -> float:
@@ -53,6 +45,7 @@ DataFile = Annotated[
     Path, typer.Argument(metavar="DATA", help="The training set: CSV, TSV, Parquet, .npz, .npy or IDX.")
 ]
 Norm = Annotated[str, flag("The norm of the attack's ball: inf, 2 or 1.", "NORM")]
+RowsFile = Annotated[Path | None, flag("Write the rows to re-check as CSV.", "FILE", OUTPUT)]
 Delta = Annotated[float, number_flag("The chance allowed that any claim is false.", "SHARE")]
 Seed = Annotated[int, flag("Decides the random split. Do not try several.", "N", min=0)]
 
@@ -65,9 +58,7 @@ class Reading:
 
     label: Annotated[str | None, flag("The column, or .npz array, with the labels.", "NAME", _COLUMNS)] = None
     id: Annotated[str | None, flag("The column that names the rows.", "NAME", _COLUMNS)] = None
-    ignore: Annotated[list[str] | None, flag("A column to leave out. Repeat for more.", "NAME", _COLUMNS)] = (
-        None
-    )
+    ignore: Annotated[list[str] | None, flag("A column to leave out. Repeatable.", "NAME", _COLUMNS)] = None
     labels_file: Annotated[Path | None, flag("The labels, if DATA has none.", "FILE", _COLUMNS)] = None
     label_case: Annotated[LabelCase | None, flag("Are Cat and cat one class, or two?", None, _COLUMNS)] = None
     encoding: Annotated[str | None, flag("The encoding, if not UTF-8.", "NAME", _TEXT)] = None

@@ -14,14 +14,14 @@ from certify._core.saving import replacing
 from certify._core.wording import counted
 from certify._files import Dataset, read_data
 from certify._files.options import Options
-from certify._files.writing import check_outputs, check_part_format, write_part
+from certify._files.writing import check_outputs, check_part_format, write_part, write_spreadsheet
 
+from .console import ExitCode, say
 from .flags import (
     OUTPUT,
     RADIUS_HELP,
     DataFile,
     Delta,
-    ExitCode,
     Machine,
     Norm,
     Reading,
@@ -48,6 +48,7 @@ def screen(
     learner: Annotated[Learner, flag("With none, it can only reject, with a proof.")] = Learner.linear,
     delta: Delta = 0.05,
     certificate: Annotated[Path | None, flag("Write the conflict bound's proof.", "FILE", OUTPUT)] = None,
+    rows: Annotated[Path | None, flag("Write the rows concerned as CSV.", "FILE", OUTPUT)] = None,
     reading: Reading,
     test_set: TestSet,
     machine: Machine,
@@ -59,35 +60,49 @@ def screen(
     from certify import _backdoors
     from certify._report.summary import wrapped, wrapped_lines
 
-    check_outputs([certificate], [data, reading.labels_file, test_set.test, test_set.test_labels_file])
+    check_outputs([certificate, rows], [data, reading.labels_file, test_set.test, test_set.test_labels_file])
     if test_set.test and not test_set.trust_test_labels:
         raise ValueError("--test measures the model on correct labels; if they are, add --trust-test-labels")
-    rows = _read(data, radius, reading, test_set)
+    if test_set.trust_test_labels and learner == Learner.none:
+        raise ValueError("test rows measure a fitted model, so they need --learner linear")
+    table = _read(data, radius, reading, test_set)
     result = _backdoors.screen(
-        rows.X,
-        rows.y,
+        table.X,
+        table.y,
         radius,
         max_loss=max_loss,
         learner=_backdoors.RobustLinearClassifier(radius, norm) if learner == Learner.linear else None,
-        X_test=rows.X_test if test_set.trust_test_labels else None,
-        y_test_clean=rows.y_test_clean,
+        X_test=table.X_test if test_set.trust_test_labels else None,
+        y_test_clean=table.y_test_clean,
         norm=norm,
         delta=delta,
         **asdict(machine),
     )
     if certificate:
         save_certificate(certificate, result.conflicts._document(), reading)
-    print(wrapped_lines(str(result)))
+    if rows:
+        _save_rows(rows, table, result.rows)
+    say(wrapped_lines(str(result)))
     if len(result.rows):
-        names = result.rows[:_ROWS_LISTED] if rows.ids is None else rows.ids[result.rows[:_ROWS_LISTED]]
-        kind = "counting from 0" if rows.ids is None else "by id"
-        more = ", ..." if len(result.rows) > _ROWS_LISTED else ""
-        print(
-            wrapped(
-                f"{counted(len(result.rows), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"
-            )
-        )
+        say(wrapped(_listing(table, result.rows)))
     raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+def _listing(table: Dataset, indices: NDArray[Any]) -> str:
+    first = indices[:_ROWS_LISTED]
+    names, kind = (first, "counting from 0") if table.ids is None else (table.ids[first], "by id")
+    more = ", ... (--rows FILE writes them all)" if len(indices) > len(first) else ""
+    return f"{counted(len(indices), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"
+
+
+def _save_rows(path: Path, table: Dataset, indices: NDArray[Any]) -> None:
+    from certify._report.parts import as_name
+
+    columns = {"row": np.arange(len(table.X)), "id": table.ids, "label": table.y.ravel()}
+    cells = {
+        name: map(as_name, values[indices].tolist()) for name, values in columns.items() if values is not None
+    }
+    write_spreadsheet(path, list(cells), zip(*cells.values(), strict=True))
 
 
 def filter(
@@ -129,8 +144,8 @@ def filter(
     with replacing(kept) as kept_scratch, replacing(dropped) as dropped_scratch:
         write_part(data, kept_scratch, keep, rows, options)
         write_part(data, dropped_scratch, ~keep, rows, options)
-    print(wrapped_lines(finding))
-    print(f"Wrote {counted(int(keep.sum()), 'row')} to {kept} and {np.sum(~keep):,} to {dropped}.")
+    say(wrapped_lines(finding))
+    say(f"Wrote {counted(int(keep.sum()), 'row')} to {kept} and {np.sum(~keep):,} to {dropped}.")
 
 
 def _read(data: Path, radius: float, reading: Reading, test_set: TestSet) -> Dataset:

@@ -1,6 +1,5 @@
 """`certify verify`, and the note that a certificate keeps of how its data was read."""
 
-import sys
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +11,8 @@ from certify._files import read_data
 from certify._files.columns import listed
 from certify._files.options import Options
 
-from .flags import DataFile, ExitCode, Reading, TestSet
+from .console import ExitCode, complain, say
+from .flags import DataFile, Reading, TestSet
 
 
 def verify(
@@ -44,11 +44,11 @@ def verify(
             certificate, rows.X, rows.y, X_test=rows.X_test, y_test_clean=rows.y_test_clean
         )
     except InvalidCertificate as error:
-        print(f"invalid: {error}", file=sys.stderr)
+        complain(f"invalid: {error}")
         raise typer.Exit(ExitCode.REFUSED) from None
     labels = "" if rows.label_name is None else f", with the labels in {rows.label_name!r}"
     ignored = f", ignoring {listed(settings['ignore'])}" if settings.get("ignore") else ""
-    print(wrapped_lines(f"Verified against the {len(rows.X):,} rows of {data}{labels}{ignored}.\n\n{claim}"))
+    say(wrapped_lines(f"Verified against the {len(rows.X):,} rows of {data}{labels}{ignored}.\n\n{claim}"))
 
 
 def save_certificate(path: Path, document: Document, reading: Reading) -> None:

@@ -14,6 +14,10 @@ _USUAL_LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _NAMES_LISTED = 12
 
 
+class UnknownColumn(ValueError):
+    """The table's names lack one that is needed."""
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """What one file or DataFrame holds."""
@@ -93,7 +97,7 @@ def _matches(names: Sequence[str], name: str, source: str) -> list[int]:
     found = [index for index, other in enumerate(names) if other == name]
     found = found or [index for index, other in enumerate(names) if loosely(other) == loosely(name)]
     if not found:
-        raise ValueError(f"{source} has no column {name!r}; it has {listed(names)}")
+        raise UnknownColumn(f"{source} has no column {name!r}; it has {listed(names)}")
     return found
 
 
@@ -105,7 +109,7 @@ def _label_position(names: Sequence[str], label: str | None, source: str) -> int
     if "x" in map(loosely, names):
         usual = [index for index in usual if loosely(names[index]) != "y"]
     if len(usual) != 1:
-        raise ValueError(
+        raise UnknownColumn(
             f"say which column of {source} holds the labels, such as {option('label', names[-1])}; "
             f"it has {listed(names)}"
         )

@@ -188,7 +188,7 @@ def _labelled(table: Table, labels_file: PathLike | None, options: Options, argu
             raise ValueError(
                 f"{table.source} has {len(table.X):,} rows, but the {name} have shape {values.shape}"
             )
-    return table
+    return table if labels_file is None else replace(table, source=str(labels_file), lines=None)
 
 
 def _read_labels(path: Path, options: Options) -> NDArray[Any]:

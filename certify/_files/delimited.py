@@ -6,24 +6,28 @@ from pathlib import Path
 
 import numpy as np
 
-from .columns import Roles, Table, Wanted, assign_roles
+from .columns import Roles, Table, UnknownColumn, Wanted, assign_roles
 from .numbers import NumberReader, is_number, narrowed
 from .options import Options, option
-from .text import Record, TextFile, usual_count
+from .text import Record, TextFile, past_title
 
 _CELLS_PER_PIECE = 2**17
+_RECORDS_SAMPLED = 30
 
 
 def read_delimited(path: Path, options: Options, wanted: Wanted) -> Table:
     file = TextFile.read(path, options)
-    delimiter = options.delimiter or file.delimiter()
-    names = _column_names(file, delimiter, options)
-    roles = assign_roles(list(names.values()), options, wanted, file.source)
+    n_header = 0 if options.no_header else 1
+    sample = list(islice(file.records(), _RECORDS_SAMPLED))
+    if len(sample) <= n_header:
+        raise ValueError(f"{file.source} has no rows of data")
+    names = _column_names(sample, options.no_header)
     positions, titles = list(names), list(names.values())
-    numbers = NumberReader(file.source, delimiter, options.decimal)
+    roles = _roles(file, sample[0], titles, wanted)
+    numbers = NumberReader(file.source, file.delimiter(), options.decimal)
     pieces, lines = [], []
     texts: dict[int, list[str]] = {index: [] for index in (roles.label, roles.id) if index is not None}
-    records = islice(file.records(delimiter), 0 if options.no_header else 1, None)
+    records = islice(file.records(), n_header, None)
     for piece_lines, cells in _pieces(records, positions, file.source):
         columns = [numbers.read(cells[index], piece_lines, titles[index]) for index in roles.features]
         pieces.append(narrowed(np.column_stack(columns)))
@@ -45,44 +49,26 @@ def read_delimited(path: Path, options: Options, wanted: Wanted) -> Table:
     )
 
 
-def _column_names(file: TextFile, delimiter: str, options: Options) -> dict[int, str]:
+def _column_names(sample: list[Record], no_header: bool) -> dict[int, str]:
     """By position, less the columns that have neither a name nor values."""
-    sample = file.sample(delimiter)
-    if len(sample) < (1 if options.no_header else 2):
-        raise ValueError(f"{file.source} has no rows of data")
-    usual = usual_count([_n_filled(record) for record in sample[-max(1, len(sample) // 2) :]])
-    if usual == 1 and options.delimiter is None:
-        raise ValueError(
-            f"{file.source} has a single column; if its cells are not divided by commas, semicolons or "
-            f"tabs, say by what, such as {option('delimiter', '|')}"
-        )
-    # A header may leave one column, the index, without a name.
-    start = next(record for record in sample if _n_filled(record) >= min(usual, max(2, usual - 1)))
-    if not options.no_header:
-        start = _header_among(sample, start)
-    if start is not sample[0]:
-        raise ValueError(
-            f"{file.source}, line {sample[0].line}: this looks like a title, and the table seems to start "
-            f"on line {start.line}; if so, use {option('skip_lines', start.line - 1)}"
-        )
-    header = [] if options.no_header else [cell.strip() for cell in start.cells]
-    if header and all(map(is_number, filter(None, header))) and not _counts_up(header):
-        raise ValueError(_no_names(file.source))
+    header = [""] * len(sample[0].cells) if no_header else [cell.strip() for cell in sample[0].cells]
     filled = {at for record in sample for at, cell in enumerate(record.cells) if cell.strip()}
-    if header:
-        filled = {at for at, name in enumerate(header) if name or at in filled}
-    return {at: (header[at] if header else "") or f"column{at + 1}" for at in sorted(filled)}
+    return {at: name or f"column{at + 1}" for at, name in enumerate(header) if at in filled}
 
 
-def _header_among(sample: list[Record], first_wide: Record) -> Record:
-    """Above a narrow table, a line such as "Exported,Monday" is as wide as the header: take the lower."""
-    following = sample[sample.index(first_wide) + 1 :]
-    for record in following:
-        if any(map(is_number, record.cells)):
-            break
-        if _n_filled(record) > _n_filled(first_wide) + (not first_wide.cells[0].strip()):
-            return record
-    return first_wide
+def _roles(file: TextFile, header: Record, names: list[str], wanted: Wanted) -> Roles:
+    if not file.options.no_header and _is_all_numbers(header):
+        raise ValueError(_no_names(file.source))
+    try:
+        return assign_roles(names, file.options, wanted, file.source)
+    except UnknownColumn as error:
+        if any("\0" in name for name in names):
+            advice = f"Zero bytes in them suggest another encoding, such as {option('encoding', 'utf-16-le')}"
+        elif not file.options.no_header and any(map(is_number, header.cells)):
+            advice = f"If line {header.line} is a row of data, use {option('no_header')}"
+        else:
+            advice = f"Those come from line {header.line}; {past_title(header.last_line)}"
+        raise ValueError(f"{error}. {advice}") from None
 
 
 def _pieces(
@@ -111,14 +97,10 @@ def _refuse_data_as_header(names: list[str], roles: Roles, labels: list[str], so
         raise ValueError(_no_names(source))
 
 
-def _n_filled(record: Record) -> int:
-    return sum(map(bool, map(str.strip, record.cells)))
-
-
-def _counts_up(header: list[str]) -> bool:
-    """pandas names the columns of an array 0, 1, 2 and so on."""
-    names = list(filter(None, header))
-    return names == [str(index) for index in range(len(names))]
+def _is_all_numbers(header: Record) -> bool:
+    """Except 0, 1, 2 and so on, which is what pandas calls the columns of an array."""
+    names = list(filter(None, map(str.strip, header.cells)))
+    return all(map(is_number, names)) and names != [str(index) for index in range(len(names))]
 
 
 def _no_names(source: str) -> str:

@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,14 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
         if path.exists() and not path.is_file():
             raise ValueError(f"cannot write {path}: it is not a regular file")
-        if not os.access(path.resolve().parent, os.W_OK):
-            raise ValueError(f"cannot write {path}: its folder is read-only")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise ValueError(f"cannot write {path}: it is read-only")
+        try:
+            TemporaryFile(dir=path.resolve().parent).close()
+        except OSError as error:
+            raise ValueError(
+                f"cannot write {path}: its folder takes no new file ({error.strerror})"
+            ) from None
         for other in taken:
             if path.resolve() == other.resolve() or (
                 path.exists() and other.exists() and path.samefile(other)
@@ -77,7 +84,7 @@ def write_part(
 def _text_part(source: Path, chosen: NDArray[np.bool_], options: Options) -> str:
     """Copied as written, so that the part reads as its source does, with the same options."""
     file = TextFile.read(source, options)
-    texts = [file.verbatim(record) for record in file.records(options.delimiter or file.delimiter())]
+    texts = [file.verbatim(record) for record in file.records()]
     n_header = len(texts) - len(chosen)
     rows = (text for text, is_chosen in zip(texts[n_header:], chosen, strict=True) if is_chosen)
     return "".join([*file.lines[: options.skip_lines], *texts[:n_header], *rows])

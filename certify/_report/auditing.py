@@ -16,7 +16,7 @@ from certify_kernels.execution import Device
 from .checks import warn_about
 from .distances import Distances, measure_distances
 from .inputs import as_inputs
-from .model import check_model, model_risk
+from .model import as_model_request, model_risk
 from .noise import as_noise_request, noise_bounds
 from .parts import Conflicts, Curve, Data, Floor
 from .report import Report
@@ -32,6 +32,7 @@ def audit(
     *,
     model: Any = None,
     bounds: Any = None,
+    classes: Any = None,
     X_test: Any = None,
     y_test_clean: Any = None,
     ids: Any = None,
@@ -67,6 +68,8 @@ def audit(
         with its own training rows. It gets unscaled rows. Its risk has a confidence limit only with `X_test`.
     bounds : (low, high), optional
         The box that PGD stays in, such as (0, 1) for images.
+    classes : sequence, optional
+        The label of each of the module's outputs, if those are not 0, 1, ... or the labels in sorted order.
     X_test, y_test_clean : array-like, optional
         As in `risk_floor`. DataFrames are matched by column name, and `y_test_clean` may name a column.
     ids : array-like or str, optional
@@ -101,7 +104,7 @@ def audit(
     >>> y = certify.corrupt.uniform_noise(X[:, 0] > 0.5, 0.1)
     >>> report = certify.audit(X, y, radius=0.05)
     >>> report.floor.lower_bound > 0.9, report.delta_shares
-    (True, {'floor': 0.04, 'curve': 0.01})
+    (True, {'floor': 0.045, 'curve': 0.005})
     >>> worst = report.rows[0].index
     >>> bool(y[worst] != (X[worst, 0] > 0.5))
     True
@@ -111,11 +114,14 @@ def audit(
     norm, delta, seed = as_norm(norm), as_fraction(delta, "delta"), as_seed(rng)
     execution = as_execution(device, n_jobs, progress, memory_limit)
     request = as_noise_request(noise_rate, n_train, clean_labels)
-    check_model(model, bounds)
-    claims = [*([] if given is None else ["floor"]), "curve", *(request.claims if request else [])]
-    shares = share_out(
-        delta, claims + (["model"] if model is not None and inputs.test_rows is not None else [])
-    )
+    attacked = as_model_request(model, bounds, classes)
+    applies = {
+        "floor": given is not None,
+        "curve": True,
+        **dict.fromkeys(request.claims if request else (), True),
+        "model": attacked is not None and inputs.test_rows is not None,
+    }
+    shares = share_out(delta, [claim for claim, holds in applies.items() if holds])
     doubts = warn_about(inputs, given, scaling="unused" if scale is None else "used")
 
     scan = scan_probes(
@@ -127,7 +133,9 @@ def audit(
     curve = scan.curve(shares["curve"])
     floor = curve if given is None else scan.floor(radius, shares["floor"])
     # These two go first because they can still refuse the request.
-    measured, troubles = (None, ()) if model is None else model_risk(setting, model, bounds, radius, shares)
+    measured, troubles = (
+        model_risk(setting, attacked, radius, shares.get("model")) if attacked else (None, ())
+    )
     noise = None if request is None else noise_bounds(setting, request, radius, shares)
     scores = blame_scores(setting.rows, inputs.labels.codes, radius, norm, execution)
     rows = rows_to_recheck(setting, scores)

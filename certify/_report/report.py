@@ -95,13 +95,10 @@ class Report:
 
     def save(self, path: PathLike) -> None:
         """Write the report as .json, the page as .html, or the rows to re-check as .csv."""
-        suffix = Path(path).suffix.lower()
-        if suffix == ".csv":
-            self._save_rows(path)
-        elif suffix in (".json", ".html"):
-            write_text(path, self.to_json() if suffix == ".json" else self.to_html())
-        else:
+        savers = {".json": self._save_json, ".html": self._save_page, ".csv": self._save_rows}
+        if (suffix := Path(path).suffix.lower()) not in savers:
             raise ValueError(f"path must end in .json, .html or .csv, not {str(path)!r}")
+        savers[suffix](path)
 
     def save_certificate(self, path: PathLike) -> None:
         """Write the proof of the floor (of the curve, if no radius was given) for `certify.verify`."""
@@ -112,6 +109,12 @@ class Report:
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The floor against the radius, with this report's radius marked."""
         return plot_floor(self, ax)
+
+    def _save_json(self, path: PathLike) -> None:
+        write_text(path, self.to_json())
+
+    def _save_page(self, path: PathLike) -> None:
+        write_text(path, self.to_html())
 
     def _save_rows(self, path: PathLike) -> None:
         write_spreadsheet(path, *self._table())

@@ -18,7 +18,7 @@ from certify_kernels import Execution, Norm, Rows, RowSubset
 
 from .inputs import Inputs
 
-_LEADING_SHARE = Decimal("0.8")
+_LEADING_SHARE = Decimal("0.9")
 
 
 @dataclass(frozen=True, eq=False)
