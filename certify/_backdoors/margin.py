@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from certify._core.rows import as_rows
 from certify._core.wording import Evidence, radius_down, radius_up
 
 from .presenting import paragraph, plot_against_limit
-from .screening import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,8 +30,8 @@ class MarginTest:
 
     Attributes
     ----------
-    verdict : {"accept", "reject", "inconclusive"}
-        "inconclusive" if `margin` lies between the two bounds, as at a tie.
+    verdict : {"reject", "inconclusive"}
+        "reject" if `upper_bound` is below `margin`. A margin that holds does not show that the rows are clean.
     evidence : "proved" or None
     lower_bound, upper_bound : float
         On the largest margin: half of the least l2 distance between two classes' convex hulls.
@@ -40,7 +39,7 @@ class MarginTest:
         Rows that alone already allow no more than `upper_bound`.
     """
 
-    verdict: Verdict
+    verdict: Literal["reject", "inconclusive"]
     evidence: Evidence | None
     margin: float
     lower_bound: float
@@ -57,22 +56,19 @@ class MarginTest:
 
     def __str__(self) -> str:
         low, high = radius_down(self.lower_bound), radius_up(self.upper_bound)
-        lines = {
-            "reject": [
+        if self.verdict == "reject":
+            lines = [
                 f"Reject (proved): no hyperplanes separate these classes with a margin above {high}, short "
                 f"of {self.margin:g}.",
                 "A trigger smaller than the margin causes that, and so does a wrong label.",
-            ],
-            "accept": [
-                f"Accept (proved): hyperplanes separate these classes with a margin of at least {low}.",
-                f"So no row is a patched copy of another class's row with a trigger under {2 * self.margin:g}. "
-                "Larger triggers may be there, and so may small ones whose originals are not.",
-            ],
-            "inconclusive": [
-                f"Inconclusive: the largest margin is from {low} to {high}, around {self.margin:g}."
-            ],
-        }
-        return paragraph(lines[self.verdict], self.assumptions)
+            ]
+        else:
+            lines = [
+                f"Inconclusive: the largest margin is from {low} to {high} (proved), against {self.margin:g}.",
+                "A larger trigger can keep the margin. So can a small one whose originals are gone, if the "
+                "rows are few for their dimension.",
+            ]
+        return paragraph(lines, self.assumptions)
 
 
 class _Gap(NamedTuple):
@@ -85,8 +81,9 @@ def margin_test(X: Any, y: Any, margin: float) -> MarginTest:
     """Test whether a training set still has the margin that clean data has: Theorem 22 of Manoj and Blum.
 
     A backdoor whose trigger is smaller than the margin puts rows of the target label too near the other
-    class for any hyperplane to keep that margin. Both answers are proved: one by a hyperplane, the other by
-    a point in each class's convex hull.
+    class for any hyperplane to keep that margin. The rows' margin is proved from below by a hyperplane, and
+    from above by a point in each class's convex hull. The test never accepts: the theorem needs enough rows,
+    and does not say how many.
 
     Parameters
     ----------
@@ -103,7 +100,7 @@ def margin_test(X: Any, y: Any, margin: float) -> MarginTest:
     --------
     >>> X, y = [[-2, 0], [-2, 1], [2, 0], [2, 1]], [0, 0, 1, 1]
     >>> margin_test(X, y, 1.5).verdict, margin_test([*X, [-2, 1.5]], [*y, 1], 1.5).verdict
-    ('accept', 'reject')
+    ('inconclusive', 'reject')
     """
     rows, margin = as_rows(X), as_radius(margin, "margin")
     labels = as_labels(y, len(rows))
@@ -115,12 +112,9 @@ def margin_test(X: Any, y: Any, margin: float) -> MarginTest:
     gaps = [_gap(rows, first, second) for first, second in combinations(members, 2)]
     narrowest = min(gaps, key=lambda gap: gap.most)
     lower, upper = min(gap.least for gap in gaps) / 2, narrowest.most / 2
-    verdict: Verdict = (
-        "reject" if upper < margin else "accept" if lower >= margin and lower > 0 else "inconclusive"
-    )
-    return MarginTest(
-        verdict, None if verdict == "inconclusive" else "proved", margin, lower, upper, narrowest.rows
-    )
+    if upper < margin:
+        return MarginTest("reject", "proved", margin, lower, upper, narrowest.rows)
+    return MarginTest("inconclusive", None, margin, lower, upper, narrowest.rows)
 
 
 def _gap(rows: NDArray[Any], first: NDArray[np.intp], second: NDArray[np.intp]) -> _Gap:
@@ -131,8 +125,8 @@ def _gap(rows: NDArray[Any], first: NDArray[np.intp], second: NDArray[np.intp]) 
     is_first = np.arange(len(both)) < len(first)
     points = rows[both].astype(np.float64)
     points -= points.mean(axis=0)
-    scale = np.hypot.reduce(points, axis=1, initial=0).max() or 1.0
-    points /= scale
+    scale = np.hypot.reduce(points, axis=1, initial=0).max()
+    points /= scale or 1
     signed = np.where(is_first[:, None], points, -points)
     # Two more equations ask that the classes' shares be equal and sum to 1. Missing the second only scales
     # the solution, so only the first needs a great weight.

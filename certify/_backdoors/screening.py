@@ -38,9 +38,11 @@ class Screening:
         The fitted copy of the learner, if the verdict is "accept".
     max_loss : float
     loss : float or None
-        The fitted model's robust loss on the training rows, if a model was fitted.
+        The fitted model's robust loss on the training rows, if a model was fitted. A matched pair of which
+        the learner's attack broke neither row adds one row to it.
     rows : array of int
-        The rows concerned: those that count against the fitted model, or else those in conflicting pairs.
+        The rows concerned: those that count against the fitted model, and both of each such pair. With no
+        model, all that are in matched pairs.
     conflicts : ConflictBound
         The bound for every classifier. Its `save` writes the proof of a proved rejection.
     held_out : HeldOutLoss or None
@@ -106,6 +108,9 @@ class Screening:
             "A stronger attack may find more." if self.evidence == "empirical" else "",
             "This speaks only of that model, and only for triggers within the radius. The rows may still "
             "hold poison, and ordinary training on them may still learn a backdoor.",
+            ""
+            if self.held_out
+            else "Its loss on new inputs may be higher: clean test rows would limit that.",
         ]
 
 
@@ -192,8 +197,7 @@ def screened(
     if learner is None:
         return result
     model = fitted_copy(learner, *examples.take())
-    loss = measure(model, *examples.take())
-    _refuse_false_proof(loss, conflicts)
+    loss = _with_conflicts(measure(model, *examples.take()), conflicts)
     held_out = None if test_rows is None else test_rows.loss_of(model)
     result = replace(
         result,
@@ -211,11 +215,17 @@ def screened(
     )
 
 
-def _refuse_false_proof(loss: Measurement, conflicts: ConflictBound) -> None:
-    if loss.is_proved and loss.failed is not None:
-        spared = conflicts.pairs[~loss.failed[conflicts.pairs].any(axis=1)]
-        if len(spared):
-            raise ValueError(
-                f"the learner's robust_loss claims to prove rows {spared[0, 0]} and {spared[0, 1]} robust, but "
-                'their labels differ and their balls meet; a loss that an attack found has bound="lower"'
-            )
+def _with_conflicts(loss: Measurement, conflicts: ConflictBound) -> Measurement:
+    """Every model loses a row of each conflicting pair, also where its own attack broke neither."""
+    if loss.failed is None:
+        return replace(loss, value=max(loss.value, conflicts.lower_bound))
+    missed = conflicts.pairs[~loss.failed[conflicts.pairs].any(axis=1)]
+    if loss.is_proved and len(missed):
+        raise ValueError(
+            f"the learner's robust_loss claims to prove rows {missed[0, 0]} and {missed[0, 1]} robust, but "
+            'their labels differ and their balls meet; a loss that an attack found has bound="lower"'
+        )
+    n_lost = max(int(loss.failed.sum()) + len(missed), conflicts.n_lost)
+    concerned = loss.failed.copy()
+    concerned[missed] = True
+    return replace(loss, value=n_lost / conflicts.n_rows, failed=concerned)

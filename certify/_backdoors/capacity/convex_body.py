@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ASSUMPTIONS = (
-    "Clean inputs are uniform on a ball around the origin, or have any other distribution that rotations "
+    "Clean inputs are uniform on a ball around the origin, or have any other density that rotations "
     "leave as it is. A sample cannot show this.",
     "The true classifier and every learnt one are halfspaces through the origin.",
 )

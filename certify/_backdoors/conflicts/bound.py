@@ -14,7 +14,7 @@ from certify._core.labels import Labels, as_labels
 from certify._core.rows import as_rows
 from certify._core.saving import PathLike
 from certify._core.wording import counted, percent_up
-from certify_kernels import Execution, Norm
+from certify_kernels import Execution, Norm, Rows
 from certify_kernels.execution import Device
 
 from ..presenting import hardest_hit, paragraph, plot_by_label
@@ -145,9 +145,7 @@ def conflict_bound(
     return bound_of(rows, as_labels(y, len(rows)), as_radius(radius), as_norm(norm), execution)
 
 
-def bound_of(
-    rows: NDArray[Any], labels: Labels, radius: float, norm: Norm, execution: Execution
-) -> ConflictBound:
+def bound_of(rows: Rows, labels: Labels, radius: float, norm: Norm, execution: Execution) -> ConflictBound:
     graph = ConflictGraph.of(rows, labels.codes, radius, norm, execution)
     found, is_partial = search(graph)
     n_conflicts = graph.n_conflicts() if is_partial else found.n_conflicts

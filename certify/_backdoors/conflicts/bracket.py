@@ -51,7 +51,8 @@ def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
     clusters, clustered, n_lost = [], set(), 0
     for chosen in smallest_first[np.cumsum(sizes[smallest_first] ** 2) <= MOST_EXACT_WORK]:
         members = np.flatnonzero(component == chosen)
-        inside = np.column_stack(links[members][:, members].nonzero())
+        # Listed afresh, since `edges` may be a sample and the verifier will solve the whole cluster.
+        inside = np.searchsorted(members, graph.listed(members, members, len(members) ** 2))
         cover[members] = least_cover(inside, weights[members])
         if (count := int(weights[members] @ cover[members])) > proved[chosen]:
             clusters.append(np.flatnonzero(row_component == chosen))

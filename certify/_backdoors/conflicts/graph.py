@@ -66,10 +66,25 @@ class ConflictGraph:
     def vertices(self) -> Indices:
         return np.arange(len(self.weights))
 
+    def listed(self, sources: Indices, targets: Indices, max_pairs: int) -> Indices:
+        """Every edge from a source to a target. Raises TooManyPairsError past `max_pairs`."""
+        if not len(sources) or not len(targets):
+            return np.empty((0, 2), np.intp)
+        pairs = pairs_within(
+            *self._tables(sources, targets),
+            self.reach,
+            self.norm,
+            self.execution,
+            query_labels=self.labels[sources],
+            row_labels=self.labels[targets],
+            max_pairs=max_pairs,
+        )
+        return np.column_stack([sources[pairs.query_indices()], targets[pairs.indices]])
+
     def all_edges(self, among: Indices) -> Indices | None:
         """Each edge between these vertices once, or None if there are too many."""
         try:
-            edges = self._listed(among, among, 2 * MOST_EDGES)
+            edges = self.listed(among, among, 2 * MOST_EDGES)
         except TooManyPairsError:
             return None
         return edges[edges[:, 0] < edges[:, 1]]  # type: ignore[no-any-return]
@@ -110,24 +125,10 @@ class ConflictGraph:
         table = RowSubset(self.rows, self.first_rows[targets])
         return table if sources is targets else RowSubset(self.rows, self.first_rows[sources]), table
 
-    def _listed(self, sources: Indices, targets: Indices, max_pairs: int) -> Indices:
-        if not len(sources) or not len(targets):
-            return np.empty((0, 2), np.intp)
-        pairs = pairs_within(
-            *self._tables(sources, targets),
-            self.reach,
-            self.norm,
-            self.execution,
-            query_labels=self.labels[sources],
-            row_labels=self.labels[targets],
-            max_pairs=max_pairs,
-        )
-        return np.column_stack([sources[pairs.query_indices()], targets[pairs.indices]])
-
     def _in_pieces(self, sources: Indices, targets: Indices) -> Iterator[tuple[int, Indices]]:
         """All edges, a bounded number at a time: an estimate can miss a few sources that have most of them."""
         try:
-            yield len(sources), self._listed(sources, targets, max(2 * MOST_EDGES, len(targets)))
+            yield len(sources), self.listed(sources, targets, max(2 * MOST_EDGES, len(targets)))
         except TooManyPairsError:
             for half in np.array_split(sources, 2):
                 yield from self._in_pieces(half, targets)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -24,6 +25,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             y = column_or_1d(to_numpy(y), warn=True)
         labels = as_labels(y, len(rows))
         if labels.classes.dtype.kind == "f":
+            assert_all_finite(labels.classes, input_name="y")
             check_classification_targets(labels.classes[labels.codes])
         self.classes_ = labels.classes
         return rows, labels.codes

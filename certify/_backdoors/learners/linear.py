@@ -13,7 +13,8 @@ from certify_kernels import Norm
 from .base import RobustClassifier
 from .surrogate import Floats, minimize_surrogate
 
-_DUAL_ORDERS: dict[Norm, float] = {"l1": np.inf, "l2": 2, "linf": 1}
+# Each reduces absolute values to the dual norm. Squares could underflow, and hypot does not.
+_DUAL_NORMS: dict[Norm, np.ufunc] = {"l1": np.maximum, "l2": np.hypot, "linf": np.add}
 
 
 class RobustLinearClassifier(RobustClassifier):
@@ -82,7 +83,7 @@ class RobustLinearClassifier(RobustClassifier):
         rows, radius, norm = self._queries(X), as_radius(self.radius), as_norm(self.norm)
         codes = self._codes(y, len(rows))
         weights, intercepts = class_scores(self.coef_, self.intercept_, len(self.classes_))
-        reaches = np.array([np.linalg.norm(radius * (w - weights), _DUAL_ORDERS[norm], 1) for w in weights])
+        reaches = radius * np.array([_DUAL_NORMS[norm].reduce(np.abs(w - weights), axis=1) for w in weights])
         # A sum of d products errs by less than d * eps times the sum of their sizes. The sizes cover any
         # point of the ball, so `predict` agrees there too. The factor 4 covers both sums and the norms.
         rounding = 4 * (rows.shape[1] + 4) * np.finfo(np.float64).eps

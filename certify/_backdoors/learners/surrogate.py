@@ -27,7 +27,7 @@ def minimize_surrogate(
     columns = np.subtract(rows, centre, out=table[:, :-1])
     scales = np.hypot(np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(rows)), radius)
     # The rounding of a constant column's mean must not pass for a signal.
-    scales[rows.min(axis=0) == rows.max(axis=0)] = np.inf
+    scales[(rows.min(axis=0) == rows.max(axis=0)) | (scales == 0)] = np.inf
     columns /= scales
 
     parameters, n_iterations = np.zeros((codes.max() + 1) * table.shape[1]), 0
