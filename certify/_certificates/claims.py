@@ -116,7 +116,10 @@ class FloorClaim(ProbeClaim):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return (*super().assumptions, "The radius and the norm were chosen before looking at the test or held-out rows.")
+        return (
+            *super().assumptions,
+            "The radius and the norm were chosen before looking at the test or held-out rows.",
+        )
 
     def __str__(self) -> str:
         near = "a training row of another label" if self.labelled else "training rows of two different labels"
@@ -198,9 +201,7 @@ class ConflictClaim:
     """A lower bound on every classifier's robust loss on the given rows."""
 
     evidence: ClassVar[Evidence] = "proved"
-    assumptions: ClassVar[tuple[str, ...]] = (
-        _ANY_POINT,
-    )
+    assumptions: ClassVar[tuple[str, ...]] = (_ANY_POINT,)
     _kind: ClassVar[str] = "conflict_bound"
     _stored: ClassVar[tuple[str, ...]] = ("radius", "norm", "n_rows", "n_lost", "lower_bound", "assumptions")
 

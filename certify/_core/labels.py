@@ -20,7 +20,9 @@ class Labels:
         found = as_labels(other, n_rows, name)
         known = {label: code for code, label in enumerate(self.classes.tolist())}
         spellings = {_loose_spelling(label): label for label in known}
-        if _are_text(found.classes) != _are_text(self.classes) and known.keys().isdisjoint(found.classes.tolist()):
+        if _are_text(found.classes) != _are_text(self.classes) and known.keys().isdisjoint(
+            found.classes.tolist()
+        ):
             raise ValueError(
                 f"{name} has labels such as {found.classes.tolist()[0]!r} where y has "
                 f"{self.classes.tolist()[0]!r}; write the labels of both in the same way"

@@ -57,4 +57,6 @@ def test_forgeries_are_refused_with_the_reason(tmp_path, change, reason):
 def test_a_cluster_too_large_to_solve_is_refused(tmp_path):
     rows = np.arange(65)[:, None]
     with pytest.raises(certify.InvalidCertificate, match="2 to 64 distinct rows"):
-        certify.verify(save(tmp_path / "c.json", 32, [], [], [rows[:, 0]], X=rows, y=rows % 2), rows, rows % 2)
+        certify.verify(
+            save(tmp_path / "c.json", 32, [], [], [rows[:, 0]], X=rows, y=rows % 2), rows, rows % 2
+        )

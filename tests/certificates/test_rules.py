@@ -12,7 +12,9 @@ from certify._certificates.identical import first_identical, group_by_hash, row_
 from certify._certificates.rules import band_ranks, split_rows
 from certify._core.labels import as_labels
 
-small_tables = arrays(float, st.tuples(st.integers(1, 20), st.integers(1, 9)), elements=st.sampled_from([0.0, -0.0, 1]))
+small_tables = arrays(
+    float, st.tuples(st.integers(1, 20), st.integers(1, 9)), elements=st.sampled_from([0.0, -0.0, 1])
+)
 dtypes = st.sampled_from(["?", "u1", "i2", "<f2", ">f4", "f8", "u8"])
 
 

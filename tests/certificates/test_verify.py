@@ -89,7 +89,11 @@ def probe_as_witness(document):
     [
         ("held_out", put("claim", "n_vulnerable", value=lambda count: count + 1), "disagree on n_vulnerable"),
         ("held_out", put("claim", "n_probes", value=9), "disagree on n_probes"),
-        ("held_out", put("claim", "lower_bound", value=lambda bound: bound + 1e-6), "disagree on lower_bound"),
+        (
+            "held_out",
+            put("claim", "lower_bound", value=lambda bound: bound + 1e-6),
+            "disagree on lower_bound",
+        ),
         ("held_out", put("claim", "delta", value=0.01), "disagree on lower_bound"),
         ("held_out", put("claim", "radius", value=2.9), "outside the radius"),
         ("held_out", put("claim", "norm", value="l1"), "outside the radius"),
@@ -98,7 +102,11 @@ def probe_as_witness(document):
         ("held_out", put("claim", "assumptions", value=lambda all: all[1:]), "disagree on assumptions"),
         ("held_out", put("claim", "upper_bound", value=0.1), "exactly the entries"),
         ("held_out", put("split", "seed", value=1), "does not follow from its seed"),
-        ("held_out", put("split", "probes", value=lambda probes: probes[:-1]), "does not follow from its seed"),
+        (
+            "held_out",
+            put("split", "probes", value=lambda probes: probes[:-1]),
+            "does not follow from its seed",
+        ),
         ("held_out", put("witnesses", value=lambda rows: rows[:-1]), "not one entry for each probe"),
         ("held_out", put("witnesses", 0, value=lambda pair: pair[:1] * 2), "not carry a different label"),
         ("held_out", probe_as_witness, "a witness is a probe"),
@@ -116,7 +124,10 @@ def probe_as_witness(document):
         ("curve", put("kind", value="other"), "kind 'other' is unknown"),
         ("curve", put("version", value=2), "format version 2"),
         ("curve", put("format", value="other"), "not a certificate"),
-        *(("held_out", put("witnesses", 0, 0, value=bad), "not rows of X") for bad in (50, -2, 1.0, True, "1")),
+        *(
+            ("held_out", put("witnesses", 0, 0, value=bad), "not rows of X")
+            for bad in (50, -2, 1.0, True, "1")
+        ),
     ],
 )
 def test_forgeries_are_refused_with_the_reason(path, name, change, reason):

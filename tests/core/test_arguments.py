@@ -15,7 +15,12 @@ def test_spellings_of_norms(norm, spellings):
 
 
 def test_numbers_in_any_type():
-    assert [as_radius(value) for value in (0, np.uint8(4), np.float32(0.5), Fraction(1, 4))] == [0, 4, 0.5, 0.25]
+    assert [as_radius(value) for value in (0, np.uint8(4), np.float32(0.5), Fraction(1, 4))] == [
+        0,
+        4,
+        0.5,
+        0.25,
+    ]
     assert (as_count(1e6, "n"), as_count(np.int8(0), "n", least=0)) == (10**6, 0)
     assert (as_fraction(0, "rate", zero=True), as_fraction(1, "rate", one=True)) == (0, 1)
 

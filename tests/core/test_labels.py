@@ -27,7 +27,9 @@ def test_codes_give_the_callers_labels_back(y):
     assert len(labels.classes) == len(set(y))
 
 
-@pytest.mark.parametrize("y", [[[2], [0], [2]], pd.DataFrame({"y": [2, 0, 2]}), list(np.array([[2], [0], [2]]))])
+@pytest.mark.parametrize(
+    "y", [[[2], [0], [2]], pd.DataFrame({"y": [2, 0, 2]}), list(np.array([[2], [0], [2]]))]
+)
 def test_a_column_of_labels(y):
     assert as_labels(y, 3).codes.tolist() == [1, 0, 1]
 

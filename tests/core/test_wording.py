@@ -40,5 +40,10 @@ def test_a_printed_radius_keeps_the_sentence_true(radius):
 
 def test_other_numbers_in_words():
     assert [radius_up(radius) for radius in (4.0, 0.3, 8 / 255, math.inf)] == ["4", "0.3", "0.0313726", "inf"]
-    assert [confidence(delta) for delta in (0.05, 0.1, 0.05 / 3, 1e-12)] == ["95%", "90%", "98.333333%", "99.999999%"]
+    assert [confidence(delta) for delta in (0.05, 0.1, 0.05 / 3, 1e-12)] == [
+        "95%",
+        "90%",
+        "98.333333%",
+        "99.999999%",
+    ]
     assert [counted(count, "row") for count in (0, 1, 1200)] == ["0 rows", "1 row", "1,200 rows"]

@@ -31,14 +31,20 @@ def test_successes_are_those_of_brute_force_and_reach_the_floor(data, radius, no
     assert np.array_equal(attack.success, fooled)
     assert np.array_equal(tree.predict(attack.examples) != expected, fooled)
     assert (distance_matrix(X_test, attack.examples, norm).diagonal() <= radius).all()
-    assert np.array_equal(attack.examples, np.where(attack.witnesses[:, None] < 0, X_test, X[attack.witnesses]))
+    assert np.array_equal(
+        attack.examples, np.where(attack.witnesses[:, None] < 0, X_test, X[attack.witnesses])
+    )
     floor = certify.risk_floor(X, y, radius, fitted=attack.fitted, **options)
     assert floor.lower_bound <= attack.lower_bound <= attack.risk == fooled.mean()
 
 
 @pytest.mark.parametrize(
     "model",
-    [RandomForestClassifier(5, random_state=0), HistGradientBoostingClassifier(max_iter=5), KNeighborsClassifier(3)],
+    [
+        RandomForestClassifier(5, random_state=0),
+        HistGradientBoostingClassifier(max_iter=5),
+        KNeighborsClassifier(3),
+    ],
     ids=["forest", "boosting", "neighbours"],
 )
 def test_models_fitted_on_frames_with_named_classes(model):
@@ -48,7 +54,9 @@ def test_models_fitted_on_frames_with_named_classes(model):
     attack = certify.witness_attack(
         model, frame, names[y], 0.1, X_test=test_frame[["b", "a"]], y_test_clean=names[Y_TEST]
     )
-    assert np.array_equal(model.predict(pd.DataFrame(attack.examples, columns=["a", "b"])) != names[Y_TEST], attack.success)
+    assert np.array_equal(
+        model.predict(pd.DataFrame(attack.examples, columns=["a", "b"])) != names[Y_TEST], attack.success
+    )
     assert 0 < attack.lower_bound < attack.risk < 1
     assert "true risk may be far higher" in str(attack)
     assert attack.plot(Figure().subplots()).lines[-1].get_ydata() == [attack.lower_bound]
@@ -66,7 +74,10 @@ def test_the_limit_overclaims_no_more_often_than_delta():
     """A threshold at 1/2 on uniform inputs has risk 2 x radius."""
     model, line = SimpleNamespace(predict=lambda x: x > 0.5), np.array([0.5, np.nextafter(0.5, 1)])
     tests = np.random.default_rng(0).random((400, 300))
-    bounds = [certify.witness_attack(model, line, [False, True], 0.2, X_test=t, delta=0.2).lower_bound for t in tests]
+    bounds = [
+        certify.witness_attack(model, line, [False, True], 0.2, X_test=t, delta=0.2).lower_bound
+        for t in tests
+    ]
     assert 40 <= np.sum(np.array(bounds) > 0.4) <= binom.ppf(0.999, 400, 0.2)
 
 

@@ -60,7 +60,10 @@ def test_blocks_that_all_contradict_each_other():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": da.from_array(np.where(np.eye(8, 2, -6), np.nan, 0), chunks=4)[:7]}, "X has nan at row 6, column 0"),
+        (
+            {"X": da.from_array(np.where(np.eye(8, 2, -6), np.nan, 0), chunks=4)[:7]},
+            "X has nan at row 6, column 0",
+        ),
         ({"X": da.zeros((8, 2), dtype=complex)}, "X must hold real numbers"),
         ({"X": da.zeros((0, 2))}, "X is empty"),
         ({"X_test": da.zeros((4, 3))}, "rows of X_test have shape"),

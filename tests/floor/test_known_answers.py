@@ -16,11 +16,17 @@ from tests.real_data import real_data
         ("skin", "y", "inf", 4, 130_471, 39_916, 0.8115, 39_954),
     ],
 )
-def test_floors_of_the_tables(name, labels, norm, radius, n_left_out, n_vulnerable, floor, n_with_labels, tmp_path):
+def test_floors_of_the_tables(
+    name, labels, norm, radius, n_left_out, n_vulnerable, floor, n_with_labels, tmp_path
+):
     data = real_data(name)
     X, y, X_test = data["X"], data[labels], data["X_test"]
     result = certify.risk_floor(X, y, radius, X_test=X_test, norm=norm)
-    assert (result.n_left_out, result.n_vulnerable, result.n_probes) == (n_left_out, n_vulnerable, len(X_test))
+    assert (result.n_left_out, result.n_vulnerable, result.n_probes) == (
+        n_left_out,
+        n_vulnerable,
+        len(X_test),
+    )
     assert round(result.lower_bound, 4) == floor
     labelled = certify.risk_floor(X, y, radius, X_test=X_test, y_test_clean=data["y_test"], norm=norm)
     assert labelled.n_vulnerable == n_with_labels

@@ -15,7 +15,9 @@ DELTA, N_TRIALS = 0.2, 400
 
 def least_risk(mislabelled, radius):
     points = np.sort(mislabelled)
-    return min(points[0], radius) + np.minimum(np.diff(points), 2 * radius).sum() + min(1 - points[-1], radius)
+    return (
+        min(points[0], radius) + np.minimum(np.diff(points), 2 * radius).sum() + min(1 - points[-1], radius)
+    )
 
 
 def trial(seed, probes):

@@ -67,10 +67,14 @@ def test_the_floor_grows_with_the_radius_and_with_labels(data, radius, more, nor
 def test_each_vulnerable_probe_has_an_adversarial_example(model, data, radius, norm, labelled):
     X, y, X_test, y_test = data
     predictions = model.fit(X, y).predict(X)
-    floor = certify.risk_floor(X, y, radius, X_test=X_test, y_test_clean=y_test if labelled else None, norm=norm)
+    floor = certify.risk_floor(
+        X, y, radius, X_test=X_test, y_test_clean=y_test if labelled else None, norm=norm
+    )
     distances = distance_matrix(X_test, X, norm)
     fooled = [
-        any(row >= 0 and distances[probe, row] <= radius and predictions[row] != y_test[probe] for row in rows)
+        any(
+            row >= 0 and distances[probe, row] <= radius and predictions[row] != y_test[probe] for row in rows
+        )
         for probe, rows in enumerate(floor.witnesses)
     ]
     assert np.array_equal(fooled, floor.probe_distances <= radius)

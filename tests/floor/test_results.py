@@ -79,4 +79,6 @@ def test_plots_show_the_results(labels):
     assert steps.get_drawstyle() == "steps-post"
     assert all(bound == curve.at(radius) for radius, bound in steps.get_xydata())
     nearest = certify.nearest_other_label(X, labels)
-    assert all(share == np.mean(nearest.distances <= r) for r, share in nearest.plot(third).lines[0].get_xydata())
+    assert all(
+        share == np.mean(nearest.distances <= r) for r, share in nearest.plot(third).lines[0].get_xydata()
+    )
