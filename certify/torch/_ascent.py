@@ -1,6 +1,7 @@
 """One run on a batch: projected ascent, hops between local maxima, or a search with no gradient."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -23,7 +24,7 @@ class Run(NamedTuple):
     """For each row, the move with the greatest margin."""
     margins: Tensor
     flat: Tensor
-    """Unbroken rows whose gradient was zero at most steps."""
+    """Unbroken rows whose gradient was zero at some step."""
     overflowed: Tensor
     """Rows whose gradient was not finite at some step."""
 
@@ -41,9 +42,13 @@ def ascend(
     steps: int,
     step_size: float | None,
     stop_early: bool,
+    copies: int = 1,
     nearby: bool = False,
 ) -> Run:
-    """Climb from `moves`. With `stop_early`, a row leaves the batch once a wrong class leads.
+    """Climb from `moves`. With `stop_early`, a row leaves the batch once a wrong class leads, or once a step
+    no longer moves it, since every later step would then be the same.
+
+    The batch may be several `copies` of its rows, one after another. The best of a row's copies is returned.
 
     With no `step_size`, the first step goes to the best point of the loss's tangent plane, which is exact
     for a linear model. Later ones grow while a row's loss rises and shrink when it falls, under a ceiling
@@ -56,12 +61,12 @@ def ascend(
     interval = steps_between_reads(moves.device)
     for step in range(steps):
         loss, margin, gradient = mean_slope(classifier, ball.centers + moves, goal)
-        # Until the end, `flat` counts the steps that had a gradient and `overflowed` is the steepest one.
-        steepest = gradient.abs().amax(1)
-        live.flat.add_(steepest.bool())
-        live.overflowed.clamp_(min=steepest)
+        # Until the end, `overflowed` is the steepest slope so far.
+        steepness = gradient.abs().sum(1)
+        live.flat.logical_or_(steepness == 0)
+        live.overflowed.clamp_(min=steepness)
         _keep_best(live, moves, margin)
-        gradient = gradient.nan_to_num(0, 0, 0)
+        gradient, before = gradient.nan_to_num(0, 0, 0), moves
         if step_size is not None:
             moves = ball.step(moves, gradient, step_size)
         elif step == 0 and not nearby:
@@ -72,7 +77,8 @@ def ascend(
             moves = ball.step(moves, gradient, sizes[:, None])
         last_loss = loss
         if stop_early and step % interval == 0:
-            kept = (live.margins <= 0).nonzero()[:, 0]
+            moving = (moves - before).abs_().sum(1) > 0
+            kept = (moving & _unbroken(live.margins, rows, len(final.moves), copies)).nonzero()[:, 0]
             if len(kept) <= (1 - _WORTH_DROPPING) * len(rows):
                 _hand_in(final, rows, live)
                 ball, goal = ball.take(kept), goal.take(kept)
@@ -85,8 +91,10 @@ def ascend(
     else:
         _keep_best(live, moves, margin_at(classifier, ball.centers + moves, goal))
         _hand_in(final, rows, live)
-    flat = (final.flat < steps / 2) & (final.margins <= 0)
-    return final._replace(flat=flat, overflowed=~final.overflowed.isfinite())
+    moves, margins, flat, steepest = (values.unflatten(0, (copies, -1)) for values in final)
+    margins, winners = margins.max(0)
+    flat = flat.any(0) & (margins <= 0)
+    return Run(moves.take_along_dim(winners[None, :, None], 0)[0], margins, flat, ~steepest.isfinite().all(0))
 
 
 def hop(
@@ -96,20 +104,18 @@ def hop(
 
     Adversarially trained networks have dead units, behind which no gradient shows the way.
     """
-    best, rows = _nothing_yet(moves), torch.arange(len(moves), device=moves.device)
+    best = _nothing_yet(moves)
     _keep_best(best, moves, margin_at(classifier, ball.centers + moves, goal))
-    copies = rows.repeat(COPIES_PER_HOP)
+    copies = torch.arange(len(moves), device=moves.device).repeat(COPIES_PER_HOP)
     ball, goal = ball.take(copies), goal.take(copies)
+    climb = partial(ascend, classifier, ball, goal, step_size=None, stop_early=False, nearby=True)
     for _ in range(math.ceil(steps / _STEPS_PER_HOP)):
         fresh = ball.extreme(torch.empty_like(ball.centers).normal_(generator=generator))
         shares = 0.05 * 10 ** torch.empty_like(fresh[:, :1]).uniform_(generator=generator)
         redrawn = torch.empty_like(fresh).uniform_(generator=generator) < shares
         start = ball.project(torch.where(redrawn, fresh, best.moves[copies]))
-        run = ascend(
-            classifier, ball, goal, start, steps=_STEPS_PER_HOP, step_size=None, stop_early=False, nearby=True
-        )
-        margins, winners = run.margins.view(COPIES_PER_HOP, -1).max(0)
-        _keep_best(best, run.moves[winners * len(rows) + rows], margins)
+        run = climb(start, steps=_STEPS_PER_HOP, copies=COPIES_PER_HOP)
+        _keep_best(best, run.moves, run.margins)
     return best
 
 
@@ -135,7 +141,15 @@ def search_at_random(
 
 def _nothing_yet(moves: Tensor) -> Run:
     zeros = moves.new_zeros(len(moves))
-    return Run(moves.clone(), zeros - torch.inf, zeros, zeros.clone())
+    return Run(moves.clone(), zeros - torch.inf, zeros.bool(), zeros)
+
+
+def _unbroken(margins: Tensor, rows: Tensor, n_rows: int, copies: int) -> Tensor:
+    """For each of the rows that are left, whether neither it nor a copy of it is broken."""
+    if copies > 1:
+        originals = rows % (n_rows // copies)
+        margins = margins.new_zeros(n_rows).scatter_reduce_(0, originals, margins, "amax")[originals]
+    return margins <= 0
 
 
 def _keep_best(run: Run, moves: Tensor, margin: Tensor) -> None:

@@ -50,7 +50,7 @@ class Findings:
         self.clean_error, self.broken_at[wrong.all(0)] = float(wrong.mean()), 0
 
     def record(self, batch: Indices, run: Run, radius: float) -> None:
-        self.flat[batch] |= to_numpy(run.flat.bool())
+        self.flat[batch] |= to_numpy(run.flat)
         self.overflowed[batch] |= to_numpy(run.overflowed.bool())
         moves, margins = to_numpy(run.moves), to_numpy(run.margins)
         better = margins > self.best_margins[batch]

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,11 +19,17 @@ from ._findings import Findings, Indices, batches
 from ._inputs import box_on
 from ._losses import Goal, mean_slope
 
-Stage = Callable[[Indices, Ball, Goal], None]
-
 _MOST_RIVALS_RANKED = 100
 _RANDOM_TRIES_PER_STEP = 10
 _ROWS_PER_NEAR_MISS, _FEWEST_NEAR_MISSES = 8, 16
+
+
+class Stage(NamedTuple):
+    work: Callable[[Indices, Ball, Goal], None]
+    rows: Indices
+    batch_size: int
+    n_runs: int = 0
+    """Its weight in the progress display."""
 
 
 class Search:
@@ -34,57 +39,65 @@ class Search:
         self, found: Findings, steps: int, step_size: float | None, restarts: int, generator: torch.Generator
     ) -> None:
         self.found, self.classifier = found, found.classifier
-        self.steps, self.step_size, self.generator = steps, step_size, generator
-        self.n_hops = restarts // 3 if step_size is None else 0
-        self.n_climbs = restarts - self.n_hops
+        self.steps, self.step_size, self.restarts, self.generator = steps, step_size, restarts, generator
+        self._ascend = partial(ascend, self.classifier, steps=steps, step_size=step_size)
+        self.n_climbs = restarts - (restarts // 3 if step_size is None else 0)
         self.rivals = np.zeros((len(found.rows), min(self.n_climbs, self.classifier.n_classes) - 1), np.int64)
 
     def run(self, radii: NDArray[np.float64], batch_size: int, advance: Advance) -> None:
         """`radii` are distinct and rising, so that a success serves every later radius too."""
         self.found.judge_unmoved(batch_size, single_draw=radii[0] == 0)
-        work = list(product(radii[radii > 0].tolist(), self._stages()))
-        for radius, stage in work:
-            chosen, size = self._rows_for(stage, batch_size)
-            for batch in batches(chosen, size):
-                centers = self.classifier.tensor(self.found.rows[batch])
-                ball = ball_around(centers, radius, self.found.norm, box_on(self.found.bounds, centers))
-                stage(batch, ball, Goal(self._on_device(self.found.labels[batch, None])))
-                advance(len(batch) / len(chosen) / len(work))
-            if len(chosen) == 0:
-                advance(1 / len(work))
+        positive = radii[radii > 0].tolist()
+        for radius in positive:
+            for stage in self._stages(batch_size):
+                share = stage.n_runs / self.restarts / len(positive)
+                for batch in batches(stage.rows, stage.batch_size):
+                    centers = self.classifier.tensor(self.found.rows[batch])
+                    ball = ball_around(centers, radius, self.found.norm, box_on(self.found.bounds, centers))
+                    stage.work(batch, ball, Goal(self._on_device(self.found.labels[batch, None])))
+                    advance(share * len(batch) / len(stage.rows))
+                if len(stage.rows) == 0:
+                    advance(share)
         if not self.classifier.is_steady:
             self.found.judge_afresh(batch_size)
 
-    def _stages(self) -> Iterator[Stage]:
-        yield from (partial(self._offer_start, points) for points in self.found.starts)
-        for restart in range(self.n_climbs):
-            if restart == 1 and self.step_size is None:
-                yield self._rank_rivals
-            yield partial(self._restart, restart)
-        yield from (partial(self._climb_from_start, points) for points in self.found.starts)
-        yield from [self._hop] * self.n_hops
-        yield self._search_without_gradient
-
-    def _rows_for(self, stage: Stage, batch_size: int) -> tuple[Indices, int]:
-        rows = self.found.unbroken()
-        if stage == self._search_without_gradient:
-            return rows[(self.found.flat | self.found.overflowed)[rows]], batch_size
-        if stage == self._hop:
+    def _stages(self, batch_size: int) -> Iterator[Stage]:
+        """Each is planned when the one before it has run."""
+        found, done = self.found, 0
+        for points in found.starts:
+            yield Stage(partial(self._offer_start, points), found.unbroken(), batch_size)
+        while done < self.n_climbs:
+            rows = found.unbroken()
+            if done == 1 and self.step_size is None:
+                yield Stage(self._rank_rivals, rows, batch_size)
+            # A pass over a few rows costs nearly as much as a full one, so their restarts share a batch.
+            room = max(1, batch_size // len(rows)) if done and len(rows) else 1
+            together = range(done, min(done + room, self.n_climbs))
+            yield Stage(partial(self._restart, together), rows, batch_size, len(together))
+            done = together.stop
+        for points in found.starts:
+            yield Stage(partial(self._climb_from_start, points), found.unbroken(), batch_size)
+        for _ in range(self.restarts - self.n_climbs):
+            rows = found.unbroken()
             count = max(_FEWEST_NEAR_MISSES, len(rows) // _ROWS_PER_NEAR_MISS)
-            nearest = np.argsort(-self.found.best_margins[rows], kind="stable")[:count]
-            return rows[nearest], max(1, batch_size // COPIES_PER_HOP)
-        return rows, batch_size
+            nearest = np.argsort(-found.best_margins[rows], kind="stable")[:count]
+            yield Stage(self._hop, rows[nearest], max(1, batch_size // COPIES_PER_HOP), 1)
+        rows = found.unbroken()
+        yield Stage(self._search_without_gradient, rows[(found.flat | found.overflowed)[rows]], batch_size)
 
     def _offer_start(self, points: NDArray[Any], batch: Indices, ball: Ball, goal: Goal) -> None:
         self.found.offer(batch, points[batch], ball.radius)
 
-    def _restart(self, restart: int, batch: Indices, ball: Ball, goal: Goal) -> None:
+    def _restart(self, restarts: range, batch: Indices, ball: Ball, goal: Goal) -> None:
+        copies = self._on_device(np.tile(np.arange(len(batch)), len(restarts)))
+        ball, goal = ball.take(copies), goal.take(copies)
         if self.step_size is not None:
             self._climb(batch, ball, replace(goal, cross_entropy=True), ball.sample(self.generator))
-        elif restart == 0:
+        elif restarts.start == 0:
             self._climb(batch, ball, goal, torch.zeros_like(ball.centers))
         else:
-            rivals = self._on_device(self.rivals[batch, (restart - 1) % self.rivals.shape[1], None])
+            turns = (np.array(restarts) - 1) % self.rivals.shape[1]
+            rivals = self._on_device(self.rivals[batch][:, turns].T.reshape(-1, 1))
             self._climb(batch, ball, replace(goal, rivals=rivals), ball.sample(self.generator))
 
     def _rank_rivals(self, batch: Indices, ball: Ball, goal: Goal) -> None:
@@ -106,7 +119,7 @@ class Search:
     def _climb_from_start(self, points: NDArray[Any], batch: Indices, ball: Ball, goal: Goal) -> None:
         moves = ball.project(self.classifier.tensor(points[batch]) - ball.centers)
         inside = self.found.is_in_ball(batch, points[batch], ball.radius)
-        self._climb_some(inside, batch, ball, goal, moves)
+        self._climb_to_the_end(inside, batch, ball, goal, moves)
 
     def _hop(self, batch: Indices, ball: Ball, goal: Goal) -> None:
         """It takes as many passes through the model as one run on all unbroken rows."""
@@ -120,30 +133,22 @@ class Search:
         run = search_at_random(self.classifier, ball, goal, self.generator, steps=tries)
         self.found.record(batch, run, ball.radius)
 
-    def _climb(
-        self, batch: Indices, ball: Ball, goal: Goal, moves: Tensor, *, stop_early: bool = True
-    ) -> None:
-        stop_early &= self.classifier.is_steady
-        run = ascend(
-            self.classifier,
-            ball,
-            goal,
-            moves,
-            steps=self.steps,
-            step_size=self.step_size,
-            stop_early=stop_early,
-        )
+    def _climb(self, batch: Indices, ball: Ball, goal: Goal, moves: Tensor) -> None:
+        """The ball, the goal and the moves may hold several copies of the batch."""
+        stop_early, copies = self.classifier.is_steady, len(moves) // len(batch)
+        run = self._ascend(ball, goal, moves, stop_early=stop_early, copies=copies)
         self.found.record(batch, run, ball.radius)
         if stop_early:  # A row that stopped just past the boundary can lose its lead to rounding.
             lost = to_numpy(run.margins > 0) & np.isinf(self.found.broken_at[batch])
-            self._climb_some(lost, batch, ball, goal, run.moves)
+            self._climb_to_the_end(lost, batch, ball, replace(goal, rivals=None), run.moves)
 
-    def _climb_some(
+    def _climb_to_the_end(
         self, chosen: NDArray[np.bool_], batch: Indices, ball: Ball, goal: Goal, moves: Tensor
     ) -> None:
         if chosen.any():
             rows = self._on_device(np.flatnonzero(chosen))
-            self._climb(batch[chosen], ball.take(rows), goal.take(rows), moves[rows], stop_early=False)
+            run = self._ascend(ball.take(rows), goal.take(rows), moves[rows], stop_early=False)
+            self.found.record(batch[chosen], run, ball.radius)
 
     def _on_device(self, values: NDArray[Any]) -> Tensor:
         return torch.tensor(values, device=self.classifier.device)

@@ -101,7 +101,7 @@ def test_fixed_steps_follow_the_textbook_attack(device):
     pgd(model, x, y, 0.3, bounds=(0, 1), steps=40, step_size=0.01, restarts=10)
     hook.remove()
     path = [point.detach() for point in seen if point.requires_grad]
-    assert len(path) == 400 and not torch.equal(path[0], path[40])
+    assert len(path) == 80 and len(torch.cat([path[0], path[40]]).unique(dim=0)) == 10
     for point, following in pairwise(path[:40]):
         loss = torch.nn.functional.cross_entropy(model(point.requires_grad_()), y)
         moved = point + 0.01 * torch.autograd.grad(loss, point)[0].sign()

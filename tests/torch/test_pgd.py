@@ -138,14 +138,31 @@ def test_the_seed_decides_also_with_two_threads(device):
 
 
 def test_broken_rows_cost_nothing_more(model):
+    counts, rows = rows_differentiated(model), np.repeat([[0.499] * 4, [0.25] * 4], 100, axis=0)
+    creeping = {"steps": 150, "step_size": 1e-7, "restarts": 2, "batch_size": 64}
+    n_broken = pgd(model, rows, [0] * 200, RADIUS, **creeping).success.sum()
+    assert max(counts) <= 64 and n_broken > 50
+    first_runs_of_the_broken = sum(counts) - 300 * (200 - n_broken)
+    assert 0 < first_runs_of_the_broken < 75 * n_broken
+
+
+def test_a_row_that_no_longer_moves_costs_nothing_more(model):
     counts = rows_differentiated(model)
-    pgd(model, X, y, RADIUS, steps=150, restarts=2, batch_size=64)
-    assert max(counts) <= 64
-    assert 0 < sum(counts) - 300 * (~VULNERABLE).sum() <= 11 * VULNERABLE.sum()
+    assert np.array_equal(pgd(model, X, y, RADIUS, steps=150, restarts=1).success, VULNERABLE)
+    assert sum(counts) <= 11 * len(X)
+
+
+def test_restarts_of_few_rows_share_a_batch_and_stop_together(model):
+    # About one start in six breaks row 0 at once, and none breaks row 1.
+    counts, rows = rows_differentiated(model), np.array([[0.485] * 4, [0.25] * 4])
+    result = pgd(model, rows, [0, 0], RADIUS, steps=30, step_size=1e-7, restarts=41, batch_size=80)
+    assert result.success.tolist() == [True, False]
+    assert counts.count(40) >= 29 and sum(counts) <= 30 * 41 + 30 + 40
 
 
 @pytest.mark.parametrize("norm", NORMS)
-def test_a_gpu_is_read_only_every_tenth_step(model, norm, monkeypatch):
+@pytest.mark.parametrize("step_size", [None, 0.01])
+def test_a_gpu_is_read_only_every_tenth_step(model, norm, step_size, monkeypatch):
     class Reads(TorchDispatchMode):
         count = 0
 
@@ -156,12 +173,12 @@ def test_a_gpu_is_read_only_every_tenth_step(model, norm, monkeypatch):
 
     interval = _ascent.steps_between_reads(torch.device("cuda"))
     monkeypatch.setattr(_ascent, "steps_between_reads", lambda device: interval)
-    counts = []
+    # Rows circle the crest of a wave, so that they neither break nor come to rest.
+    model.head, counts = lambda s: pair((200 * s).sin() - 2), []
+    attack = {"norm": norm, "bounds": (0, 1), "step_size": step_size, "restarts": 1}
     for steps in (10, 30):
         with Reads() as reads:
-            pgd(
-                model, X[~VULNERABLE], y[~VULNERABLE], 0.05, norm=norm, bounds=(0, 1), steps=steps, restarts=1
-            )
+            pgd(model, X, 0 * y, 0.05, steps=steps, **attack)
         counts.append(reads.count)
     assert counts[1] - counts[0] == 2
 
