@@ -7,8 +7,9 @@ from .covers import CoveringNumber, covering_number
 from .dense import DenseBalls, dense_balls
 from .forecasting import Forecast, forecast
 from .frontier import Frontier
+from .matching import PoisonerMatch, match_poisoner
 from .poisoning import WorstPoisoning, worst_poisoning
-from .proxy import PoisonerMatch, ProxyRisk, match_poisoner, proxy_risk
+from .proxy import ProxyRisk, proxy_risk
 from .region import Region, choose_region
 from .sweeps import ForecastSweep, forecast_sweep
 

@@ -55,11 +55,11 @@ class NoiseBound:
         return None if self.lower_bound > 0 else self._law._why_zero()
 
     def at(self, n_train: int) -> float:
-        """The bound for another size of training set, with no new scan. For a target, use `required_samples`."""
+        """The bound for another size, with no new scan. To reach a target, use `required_samples`."""
         return self._law._risk_at(as_count(n_train, "n_train"))
 
     def required_samples(self, target_risk: float) -> int:
-        """A size of fresh training set from which the risk is at least the target, with probability 1 - delta.
+        """A size of fresh training set from which the risk reaches the target, with probability 1 - delta.
 
         For the sharp bound it lies a little above the size at which `at` reaches the target, because a size
         that is read off X costs some of delta. Raises ValueError, with the cause, if no size is enough.

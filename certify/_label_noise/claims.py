@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LEAST_ROWS = 10
-INDEPENDENT_ROWS = "The rows of X are independent draws from the distribution of inputs."
-INDEPENDENT_TEST_ROWS = "The test rows are independent draws from the distribution of inputs, and play no part in choosing labels."
+INDEPENDENT_ROWS = "The given rows are independent draws from the distribution of inputs."
+INDEPENDENT_TEST_ROWS = (
+    "The test rows are independent draws from the distribution of inputs, and have no say in the labels."
+)
 FIXED_SETTINGS = "The radius, the norm and the seed were not picked after trying others on these rows."
 _REPEATS = (
-    "Some rows of X are identical. If a training set gives identical rows different labels, no classifier fits "
-    "it and this bound speaks of none; forecast and risk_floor leave such rows out."
+    "Some of the given rows are identical. If a training set gives identical rows different labels, no "
+    "classifier fits it and this bound speaks of none; the forecast and the risk floor leave such rows out."
 )
 
 
@@ -40,7 +42,7 @@ def fresh_set_assumptions(noise_rate: float, *tables: Rows) -> tuple[str, ...]:
     has_repeats = (hashes[1:] == hashes[:-1]).any()
     return (
         INDEPENDENT_ROWS,
-        "The training set is a fresh draw from that distribution: it does not reuse the rows of X.",
+        "The training set is a fresh draw from that distribution: it does not reuse the given rows.",
         f"Each training label is changed independently with probability {noise_rate:g}. If the true rate is "
         "lower, the bound is false.",
         "The classifier fits every training label.",
@@ -59,8 +61,8 @@ def fresh_set_claim(
 ) -> str:
     return (
         f"With {confidence(delta)} confidence, every classifier that fits a fresh training set of "
-        f"{counted(n_train, 'row')} with {100 * noise_rate:g}% label noise can be fooled {within(radius, norm)} "
-        f"on at least {percent_down(risk)} of inputs."
+        f"{counted(n_train, 'row')} with {100 * noise_rate:g}% label noise can be fooled "
+        f"{within(radius, norm)} on at least {percent_down(risk)} of inputs."
     )
 
 

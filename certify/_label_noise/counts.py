@@ -73,7 +73,7 @@ def theorem1_samples(n_balls: int, least_mass: float, noise_rate: float, *, delt
 
 
 def theorem11_samples(n_flips: int, proxy_risk: float, noise_rate: float, *, delta: float = 0.05) -> int:
-    """The training rows from which uniform noise reaches half of a poisoner's proxy risk, at twice the radius.
+    """The training rows from which uniform noise has half of a poisoner's proxy risk, at twice the radius.
 
     It is 2N / (proxy_risk * noise_rate) * ln(N / delta) for N flips. `proxy_risk` must be the distribution's,
     or a lower limit on it: the coverage of `worst_poisoning` is neither. To start from rows, use

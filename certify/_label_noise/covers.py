@@ -33,7 +33,7 @@ class CoveringNumber:
     Attributes
     ----------
     centers : ndarray
-        `upper` points, shaped like the rows of X, with every row within `radius` of one. They need not be rows.
+        `upper` points shaped like rows, with every row within `radius` of one. They need not be rows.
     packing : ndarray
         `lower` rows of X, pairwise more than twice `radius` apart, so that no ball holds two.
     radius : float
@@ -68,9 +68,9 @@ class CoveringNumber:
     def __str__(self) -> str:
         start = "exactly" if self.lower == self.upper else f"from {self.lower:,} to"
         return (
-            f"Covering these rows takes {start} {counted(self.upper, 'ball')} of {NORM_NAMES[self.norm]} radius "
-            f"{self.radius:g}. The lower end also holds for their distribution. The upper end does not, so it "
-            "must not go into Theorem 2: use choose_region."
+            f"Covering these rows takes {start} {counted(self.upper, 'ball')} of {NORM_NAMES[self.norm]} "
+            f"radius {self.radius:g}. The lower end also holds for their distribution. The upper end does "
+            "not, so it must not go into Theorem 2: use choose_region."
         )
 
     def __repr__(self) -> str:
@@ -136,7 +136,7 @@ def covering_number(
 
 
 def _greedy_packing(rows: Rows, balls: Balls) -> Indices:
-    """Rows outside each other's balls. Those with the fewest neighbours go first, since they rule out least."""
+    """Rows outside each other's balls. Those with few neighbours go first, since they rule out least."""
     counts = balls.counts(rows, rows)
     packed = np.flatnonzero(counts == 1).tolist()
     waiting = np.argsort(counts, kind="stable")[len(packed) :]

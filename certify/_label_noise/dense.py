@@ -62,8 +62,8 @@ class DenseBalls:
 
     def __str__(self) -> str:
         return (
-            f"Kept: {counted(len(self.indices), 'ball')}, each with at least {percent_down(self.threshold)} of "
-            f"these rows. Together they hold {percent_down(self.union_mass)}, where all of the balls hold "
+            f"Kept: {counted(len(self.indices), 'ball')}, each with at least {percent_down(self.threshold)} "
+            f"of these rows. Together they hold {percent_down(self.union_mass)}, where all of the balls hold "
             f"{percent_down(self.total_mass)}. This speaks of the rows, not of their distribution."
         )
 
@@ -84,7 +84,9 @@ def dense_balls(
     progress: bool | None = None,
     memory_limit: int | str | None = None,
 ) -> DenseBalls:
-    """Of N balls whose union has mass U, keep those with at least alpha U / N. They hold at least (1 - alpha) U.
+    """Of N balls whose union has mass U, keep those with at least alpha U / N (Lemma 8).
+
+    The kept balls together hold at least (1 - alpha) U.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Integer programs for instances small enough to solve outright. `inside[c, r]` says that ball c holds row r."""
+"""Integer programs for small instances. `inside[c, r]` says that ball c holds row r."""
 
 import math
 from typing import Any

@@ -59,16 +59,17 @@ class Forecast:
 
     def __str__(self) -> str:
         lines = [
-            f"With {confidence(self.delta)} confidence, once this noise falls on these rows, every classifier that "
-            f"fits them can be fooled {within(self.radius, self.norm)} on at least "
+            f"With {confidence(self.delta)} confidence, once this noise falls on these rows, every "
+            f"classifier that fits them can be fooled {within(self.radius, self.norm)} on at least "
             f"{percent_down(self.lower_bound)} of inputs.",
             f"Over {counted(len(self.floors), 'draw')}, which changed {self.noise_rate:.1%} of the labels on "
-            f"average, the floor ran from {percent_down(self.floors.min())} to {percent_down(self.floors.max())}.",
+            f"average, the floor ran from {percent_down(self.floors.min())} to "
+            f"{percent_down(self.floors.max())}.",
         ]
         if self.lower_bound == 0:
             lines.append(
-                "A forecast of 0 is no evidence of robustness. In too many draws, no probe had differing labels "
-                "within the radius."
+                "A forecast of 0 is no evidence of robustness. In too many draws, no probe had differing "
+                "labels within the radius."
             )
         return with_assumptions(lines, self.assumptions)
 
@@ -108,7 +109,8 @@ def forecast(
     noise : float, matrix, LongTailNoise or callable
         A rate, as in `corrupt.uniform_noise`; a transition matrix, as in `corrupt.class_conditional_noise`;
         a `corrupt.LongTailNoise`; or `noise(X, y, rng)`, which gets the anchors and their labels as arrays,
-        and returns noisy labels drawn with the NumPy Generator `rng`.
+        and returns noisy labels drawn with the NumPy Generator `rng`. Noise that compares rows with each
+        other, as `LongTailNoise` does, needs `X_test`.
     X_test, y_test_clean : array-like, optional
         As in `risk_floor`.
     classes : array-like, optional

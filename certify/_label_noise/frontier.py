@@ -86,9 +86,10 @@ class Frontier:
         enough = np.flatnonzero(self.risks >= target_risk).tolist()
         if not enough:
             raise ValueError(
-                f"target_risk {target_risk:g} is unreachable: it needs a region of mass {4 * target_risk:g}, and "
-                f"held-out rows certify at most {percent_down(self.masses.max(initial=0))}, for a risk of "
-                f"{percent_down(self.risks.max(initial=0))}. Lower the target, raise the radius or add rows."
+                f"target_risk {target_risk:g} is unreachable: it needs a region of mass "
+                f"{4 * target_risk:g}, and held-out rows certify {percent_down(self.masses.max(initial=0))} "
+                f"at best, for a risk of {percent_down(self.risks.max(initial=0))}. Lower the target, raise "
+                "the radius or add rows."
             )
         return int(min(enough, key=self.required_samples.__getitem__))
 
@@ -107,14 +108,14 @@ class Frontier:
         if not len(self):
             return self._why_zero()
         lines = [
-            f"With {confidence(self.delta)} confidence, every classifier that fits a fresh training set of this "
-            f"size can be fooled {within(self.radius, self.norm)} on at least this share of inputs:",
+            f"With {confidence(self.delta)} confidence, every classifier that fits a fresh training set of "
+            f"this size can be fooled {within(self.radius, self.norm)} on at least this share of inputs:",
             f"{'rows':>16} {'risk':>7} {'balls':>8}   sample covered (best possible)",
         ]
         lines += [
             f"{self.required_samples[i]:>16,} {percent_down(self.risks[i]):>7} {self.n_balls[i]:>8,}   "
             f"{percent_down(self.coverage[i])} ({percent_up(self.coverage_upper_bounds[i])})"
-            for i in np.unique(np.linspace(0, len(self) - 1, _REGIONS_PRINTED).round().astype(int))
+            for i in np.unique(np.linspace(0, len(self) - 1, _REGIONS_PRINTED).round().astype(int)).tolist()
         ]
         return with_assumptions(lines, self.assumptions)
 
@@ -125,8 +126,8 @@ class Frontier:
 def require_within_theorem2(target_risk: float) -> None:
     if target_risk > 0.25:
         raise ValueError(
-            f"target_risk {target_risk:g} is unreachable: Theorem 2 guarantees a quarter of a region's mass, so "
-            "at most 0.25. The sharp bound of noise_bound has no such limit."
+            f"target_risk {target_risk:g} is unreachable: Theorem 2 guarantees a quarter of a region's "
+            "mass, so at most 0.25. The sharp bound of noise_bound has no such limit."
         )
 
 

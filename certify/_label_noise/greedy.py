@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certify._certificates.identical import Indices
 from certify_kernels import Pairs, Rows, RowSubset, TooManyPairsError
@@ -11,7 +12,8 @@ from certify_kernels.coverage import UNCOVERED, Selection, greedy_coverage
 from .balls import Balls, Sample, part_of
 
 _CANDIDATES_SAMPLED_FOR_SIZE = 256
-_PREFIXES_FOR_UPPER_BOUND = 12
+_STRETCHES = 16
+_FULL_PRICE = 1024  # Whole prices keep every sum exact.
 
 
 def select(candidates: Rows, sample: Sample, balls: Balls, most: int, rng: np.random.Generator) -> Selection:
@@ -49,19 +51,28 @@ def best_possible(
 ) -> Indices:
     """No `sizes[i]` of the candidates cover more weight than this.
 
-    Coverage is submodular: whatever has been taken, N candidates cover at most that and the N largest
-    further gains. One scan gives every candidate's gain after each of several prefixes of the greedy order.
+    Price each row at up to its weight. N balls cover at most the N dearest balls' prices plus all of the
+    unpriced weight. Rows that one stretch of the greedy order covers share a price, so one scan serves many
+    pricings. Those that make a prefix free give the usual bound from submodularity.
     """
-    prefixes = np.unique(
-        np.geomspace(1, sizes[-1] + 1, _PREFIXES_FOR_UPPER_BOUND).round().astype(np.int64) - 1
-    )
-    groups = np.searchsorted(prefixes, owners, side="right") - 1
-    options = {"row_labels": groups, "weights": sample.weights, "n_labels": len(prefixes)}
-    by_group = np.concatenate([balls.counts(table, sample.rows, **options) for table in candidates])
-    gains = by_group[:, ::-1].cumsum(axis=1)[:, ::-1]
-    largest = -np.sort(-gains, axis=0).cumsum(axis=0)[np.minimum(sizes, len(gains)) - 1]
-    limits: Indices = (covered_weights(owners, sample, prefixes) + largest).min(axis=1)
-    return np.minimum(limits, int(sample.weights.sum()))
+    starts = np.unique(np.geomspace(1, sizes[-1] + 1, _STRETCHES).round().astype(np.int64) - 1)
+    stretches = np.searchsorted(starts, owners, side="right") - 1
+    options = {"row_labels": stretches, "weights": sample.weights, "n_labels": len(starts)}
+    inside = np.concatenate([balls.counts(table, sample.rows, **options) for table in candidates])
+    weights = np.bincount(stretches, sample.weights, len(starts)).astype(np.int64)
+    limits: Indices = np.full(len(sizes), _FULL_PRICE * weights.sum())
+    for prices in _pricings(np.append(weights[:-1] / np.diff(starts), 0)):
+        dearest = np.sort(inside @ prices)[::-1].cumsum()[np.minimum(sizes, len(inside)) - 1]
+        limits = np.minimum(limits, dearest + weights @ (_FULL_PRICE - prices))
+    return limits // _FULL_PRICE
+
+
+def _pricings(gains: NDArray[np.float64]) -> Indices:
+    """A row per pricing. Rows that greedy covered at a higher gain than some level are free, or cheap."""
+    gains = np.maximum(gains, 1)
+    ratios = np.minimum(1, gains[:, None] / gains)
+    shares = np.vstack([np.triu(np.ones_like(ratios)), ratios, ratios**2])
+    return np.array(_FULL_PRICE * shares, np.int64)
 
 
 def _batch_that_fits(

@@ -62,10 +62,10 @@ class WorstPoisoning:
 
     def __str__(self) -> str:
         return (
-            f"Flipping {counted(len(self.indices), 'label')} puts {percent_down(self.coverage)} of these rows "
-            f"{within(self.radius, self.norm)} of a flipped row, and no choice of {counted(self.n_flips, 'row')} "
-            f"exceeds {percent_up(self.upper_bound)}. This speaks of the rows, not of their distribution: for "
-            "that, use proxy_risk on test rows."
+            f"Flipping {counted(len(self.indices), 'label')} puts {percent_down(self.coverage)} of these "
+            f"rows {within(self.radius, self.norm)} of a flipped row, and no choice of "
+            f"{counted(self.n_flips, 'row')} exceeds {percent_up(self.upper_bound)}. This speaks of the "
+            "rows, not of their distribution: for that, use proxy_risk on test rows."
         )
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The risk floor of the same rows under many draws of their noise, from neighbour lists that are found once."""
+"""The risk floor of the same rows under many draws of their noise, from one set of neighbour lists."""
 
 import math
 import numbers
@@ -37,8 +37,9 @@ class Redrawing:
     """Of one row, as the caller has it."""
     clean: Labels
     probes: Rows
-    probe_codes: Codes
-    """-1 where the true label is not given."""
+    probe_labels: Labels
+    """Codes are -1 where the true label is not given. The classes go on from those of `clean`."""
+    is_split: bool
     balls: Balls
     assumptions: tuple[str, ...]
 
@@ -57,19 +58,19 @@ class Redrawing:
             require_rows_to_split(len(rows))
             anchors, held_out = split_rows(len(rows), as_seed(rng))
             probes = rows[held_out]
-        probe_codes = np.full(len(probes), -1, np.int32)
+        probe_labels = Labels(np.full(len(probes), -1, np.int32), labels.classes)
         if y_test_clean is not None:
-            probe_codes = labels.codes_of(y_test_clean, len(probes), "y_test_clean")
+            probe_labels = _continued(labels, y_test_clean, len(probes))
+        blindness = "labels each row without looking at others" if X_test is None else "ignores the test rows"
         assumptions = (
             INDEPENDENT_ROWS if X_test is None else INDEPENDENT_TEST_ROWS,
-            "The real labels are one more draw of this noise on y_clean, and the noise never looks at the "
-            + ("held-out fifth of X." if X_test is None else "test rows."),
+            f"The real labels are one more draw of this noise on the clean labels. The noise {blindness}.",
             *([] if y_test_clean is None else ["Every test label is the true one."]),
             "The classifier fits every label, except on identical rows whose labels differ.",
             FIXED_SETTINGS,
         )
-        clean = Labels(labels.codes[anchors], labels.classes)
-        return cls(part_of(rows, anchors), row_shape(X), clean, probes, probe_codes, balls, assumptions)
+        kept, clean = part_of(rows, anchors), Labels(labels.codes[anchors], labels.classes)
+        return cls(kept, row_shape(X), clean, probes, probe_labels, X_test is None, balls, assumptions)
 
     def drawer(self, noise: Any) -> Draw:
         codes, n_classes = self.clean.codes, len(self.clean.classes)
@@ -77,6 +78,11 @@ class Redrawing:
             if n_classes < 2:
                 raise ValueError("y_clean has one class, so no label can change; name every class in classes")
             if isinstance(noise, LongTailNoise):
+                if self.is_split:
+                    raise ValueError(
+                        "LongTailNoise finds its tail by looking at every row of X, so none of them can "
+                        "be held out; pass separate rows as X_test"
+                    )
                 is_open, rate = noise._tail(self.anchors, self.balls.execution)
             else:
                 is_open, rate = np.ones(len(codes), bool), as_fraction(noise, "noise", zero=True, one=True)
@@ -85,7 +91,7 @@ class Redrawing:
             inputs = self.anchors[:].reshape(len(codes), *self.shape)
             inputs.flags.writeable = False
             name = "the result of noise"
-            return lambda rng: self.clean.codes_of(
+            return lambda rng: self.probe_labels.codes_of(
                 noise(inputs, self.clean.classes[codes], rng), len(codes), name
             )
         if noise is None or isinstance(noise, str):
@@ -101,7 +107,7 @@ class Redrawing:
         delta: float,
         rng: np.random.Generator,
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Floors at `delta`, of shape (noises, sizes, draws), and the share of labels that each noise changed."""
+        """Floors at `delta`, of shape (noises, sizes, draws), and the share that each noise changed."""
         origins, groups = np.unique(first_identical(self.anchors), return_inverse=True)
         graph = self._neighbors(part_of(self.anchors, origins))
         counts, changed = np.empty((len(draws), len(sizes), n_draws), np.int64), np.zeros(len(draws))
@@ -110,10 +116,10 @@ class Redrawing:
                 codes = draws[i](rng)
                 changed[i] += (codes != self.clean.codes).mean() / n_draws
                 order = rng.permutation(len(codes)) if min(sizes) < len(codes) else slice(None)
-                shuffled = groups[order], codes[order]
+                places, drawn = groups[order], codes[order]
                 for j, size in enumerate(sizes):
-                    labels = _agreed_labels(*(array[:size] for array in shuffled), len(origins))
-                    counts[i, j, draw] = count_disagreeing(*graph, self.probe_codes, labels)
+                    labels = _agreed_labels(places[:size], drawn[:size], len(origins))
+                    counts[i, j, draw] = count_disagreeing(*graph, self.probe_labels.codes, labels)
                 advance(1 / (len(draws) * n_draws))
         return lower_limits(counts, len(self.probes), delta), changed
 
@@ -143,6 +149,15 @@ def draws_and_rank(n_draws: int | None, delta: float) -> tuple[int, int]:
     if count < least:
         raise ValueError(f"n_draws must be at least {least:,} for delta {delta:g}, not {count:,}")
     return count, math.floor(share * (count + 1))
+
+
+def _continued(labels: Labels, y_test_clean: Any, n_probes: int) -> Labels:
+    """A class that only the test rows have must keep its code if a noise model brings it into the anchors."""
+    codes = labels.codes_of(y_test_clean, n_probes, "y_test_clean")
+    given = as_labels(y_test_clean, n_probes)
+    found, firsts = np.unique(codes, return_index=True)
+    unseen = given.classes[given.codes[firsts[found >= len(labels.classes)]]]
+    return Labels(codes, np.fromiter([*labels.classes.tolist(), *unseen.tolist()], object))
 
 
 def _agreed_labels(groups: Indices, codes: Codes, n_groups: int) -> Codes:

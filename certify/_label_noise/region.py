@@ -72,7 +72,7 @@ class Region:
         progress: bool | None = None,
         memory_limit: int | str | None = None,
     ) -> NDArray[np.bool_]:
-        """Which rows of X lie in the region. Where rounding leaves a doubt at the edge, the row is outside."""
+        """Which rows of X lie in the region. A row that rounding leaves in doubt is outside."""
         balls = Balls(self.radius / 2, self.norm, as_execution(device, n_jobs, progress, memory_limit))
         rows, centers = as_rows_like(X, "the argument of contains", self._template), as_rows(self.centers)
         return np.concatenate(list(memberships(rows, centers, [np.arange(len(centers))], balls)))[:, 0]
@@ -93,7 +93,8 @@ class Region:
             ),
             f"The region is {counted(len(self.centers), 'ball')} of half that radius, and holds at least "
             f"{percent_down(self.mass)} of inputs. It covers {percent_down(self.coverage)} of the rows that "
-            f"chose it; no other choice among the candidates covers over {percent_up(self.coverage_upper_bound)}.",
+            f"chose it; no other choice among the candidates covers over "
+            f"{percent_up(self.coverage_upper_bound)}.",
         ]
         return with_assumptions(lines, self.assumptions)
 
@@ -120,7 +121,7 @@ def choose_region(
     """Find the region from which Theorem 2 guarantees `target_risk` with the fewest training rows (Eq. 8).
 
     A random half of X (at most 131,072 rows) places the balls by greedy maximum coverage, or by an integer
-    program if it has at most 100 distinct rows. The other rows bound the regions' masses. No labels are needed.
+    program if it has at most 100 distinct rows. The other rows bound the regions' masses. It needs no labels.
 
     Parameters
     ----------
@@ -181,5 +182,5 @@ def choose_region(
         norm=norm,
         delta=delta,
         assumptions=frontier.assumptions,
-        _template=X.head(1).copy() if hasattr(X, "head") else np.zeros((1, *row_shape(X)), bool),
+        _template=X.head(1).copy() if hasattr(X, "iloc") else np.zeros((1, *row_shape(X)), bool),
     )

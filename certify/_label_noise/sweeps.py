@@ -62,9 +62,9 @@ class ForecastSweep:
 
     def __str__(self) -> str:
         lines = [
-            f"With {confidence(self.delta)} confidence for each entry by itself, every classifier that fits so "
-            f"many of these rows, chosen at random, can be fooled {within(self.radius, self.norm)} on at least "
-            "this share of inputs:",
+            f"With {confidence(self.delta)} confidence for each entry by itself, every classifier that "
+            f"fits so many of these rows, chosen at random, can be fooled {within(self.radius, self.norm)} "
+            "on at least this share of inputs:",
             "noise" + "".join(f"{size:>11,}" for size in self.train_sizes),
         ]
         for rate, bounds in zip(self.noise_rates, self.lower_bounds, strict=True):
@@ -121,8 +121,8 @@ def forecast_sweep(
     sizes = [as_count(size, "each of train_sizes") for size in sizes]
     if max(sizes) > n_anchors:
         raise ValueError(
-            f"train_sizes has {max(sizes):,}, but only {n_anchors:,} rows of X are not held out; for more rows "
-            "than you have, use noise_bound"
+            f"train_sizes has {max(sizes):,}, but only {n_anchors:,} rows of X are not held out; for more "
+            "rows than you have, use noise_bound"
         )
     draws = [setting.drawer(noise) for noise in _as_list(noises, "noises")]
     floors, rates = setting.floors(draws, sizes, n_draws, delta / 2, own_generator(rng))

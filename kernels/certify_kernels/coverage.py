@@ -22,9 +22,9 @@ class Selection(NamedTuple):
 
 
 def greedy_coverage(graph: Pairs, weights: Integers, most: int, goal: int) -> Selection:
-    """Take the candidate that adds most weight (the first, in a tie) until `most` are taken or `goal` is covered.
+    """Take the candidate that adds most weight, until `most` are taken or `goal` is covered.
 
-    Weights are positive, and their sum times the number of candidates is below 2**63.
+    The first wins a tie. Weights are positive, and their sum times the number of candidates is below 2**63.
     """
     n_candidates = len(graph.offsets) - 1
     ceilings = np.minimum(np.diff(graph.offsets) * weights.max(), weights.sum())
@@ -83,7 +83,7 @@ def _replace_top(heap: Integers, key: int) -> None:
 def add_window_loads(
     offsets: Integers, indices: NDArray[np.int32], starts: Integers, length: int, loads: NDArray[np.int32]
 ) -> None:
-    """A query's window is `length` of its rows from entry `starts[q]` on, wrapping round. Each gains a load."""
+    """A query's window is `length` of its rows from entry `starts[q]` on, wrapping round. Load each one."""
     for query in range(len(starts)):
         first, end, entry = offsets[query], offsets[query + 1], starts[query]
         for _ in range(min(length, end - first)):

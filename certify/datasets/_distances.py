@@ -1,0 +1,142 @@
+"""Appendix F: are rows of different classes any further apart than rows of one class?"""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arguments import NormLike, Seed, as_execution, as_generator, as_norm
+from certify._core.labels import as_labels
+from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
+from certify._core.rows import as_rows
+from certify._core.wording import NORM_NAMES, Evidence
+from certify_kernels import Norm, RowSubset, nearest_other, paired_distances
+from certify_kernels.execution import Device
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Indices = NDArray[np.intp]
+
+_MOST_CLASSES = 1000
+_PAIRS_IN_ALL, _LEAST_PAIRS_PER_MEAN = 2**19, 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClassDistances:
+    """Distances between the rows of each two classes. The diagonals are within a class: NaN for a lone row.
+
+    Attributes
+    ----------
+    classes : ndarray
+        The labels, in the order of the matrices.
+    least : ndarray of shape (classes, classes)
+        The exact least distance between two different rows.
+    mean : ndarray of shape (classes, classes)
+        The mean distance. Where there are many pairs it comes from a random sample, and may err either way.
+    """
+
+    evidence: ClassVar[Evidence] = "empirical"
+    assumptions: ClassVar[tuple[str, ...]] = ()
+
+    classes: NDArray[Any]
+    least: NDArray[np.float64]
+    mean: NDArray[np.float64]
+    norm: Norm
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Per class, the least and the mean distance within it and to the nearest other class."""
+        ax, places = axes_or_new(ax), np.arange(len(self.classes))
+        for name, matrix, marker in (("Mean", self.mean, "o"), ("Least", self.least, "v")):
+            ax.plot(places - 0.1, matrix.diagonal(), marker, color=MEASURED_COLOR, label=f"{name}, within")
+            ax.plot(places + 0.1, _to_others(matrix), marker, color=BOUND_COLOR, label=f"{name}, between")
+        # A dollar sign would start a formula.
+        ax.set_xticks(places, [str(label) for label in self.classes.tolist()], parse_math=False)
+        ax.set(xlabel="Class", ylabel=f"Distance ({NORM_NAMES[self.norm]})", ylim=(0, None))
+        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        return ax
+
+    def __str__(self) -> str:
+        between = _to_others(self.least).min()
+        within = np.fmin.reduce(self.least.diagonal())
+        return (
+            f"The least {NORM_NAMES[self.norm]} distance is {between:.6g} between two classes"
+            + ("" if np.isnan(within) else f", and {within:.6g} within one")
+            + f". A ball of radius below {between / 2:.6g} holds rows of one class only, as Theorem 1 needs."
+        )
+
+    def __repr__(self) -> str:
+        return f"ClassDistances({len(self.classes)} classes, norm={self.norm!r})"
+
+
+def class_distances(
+    X: Any,
+    y: Any,
+    *,
+    norm: NormLike = "inf",
+    rng: Seed = 0,
+    device: Device = "auto",
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    memory_limit: int | str | None = None,
+) -> ClassDistances:
+    """Measure the least and the mean distance within each class, and between each two.
+
+    Parameters
+    ----------
+    X, y : array-like
+        Inputs and their labels, of 2 to 1,000 classes.
+    rng : int or numpy.random.Generator
+        Draws the pairs for the means: about half a million in all, and at least 16 for each.
+    norm, device, n_jobs, progress, memory_limit
+        As in `risk_floor`.
+
+    Returns
+    -------
+    ClassDistances
+
+    Examples
+    --------
+    >>> import certify
+    >>> found = certify.datasets.class_distances([0, 1, 5, 9], ["a", "a", "b", "b"])
+    >>> found.least.tolist(), found.mean.tolist()
+    ([[1.0, 4.0], [4.0, 4.0]], [[1.0, 6.5], [6.5, 4.0]])
+    """
+    norm, execution = as_norm(norm), as_execution(device, n_jobs, progress, memory_limit)
+    rows, generator = as_rows(X), as_generator(rng)
+    labels = as_labels(y, len(rows))
+    n_classes = len(labels.classes)
+    if not 2 <= n_classes <= _MOST_CLASSES:
+        raise ValueError(f"y must have from 2 to {_MOST_CLASSES:,} classes, not {n_classes:,}")
+    members = [np.flatnonzero(labels.codes == code) for code in range(n_classes)]
+    least, mean = np.full((2, n_classes, n_classes), np.nan)
+    for code, own in enumerate(members):
+        later = np.flatnonzero(labels.codes >= code)
+        # With its index as its label, a row ignores itself alone.
+        nearest = nearest_other(
+            RowSubset(rows, later), RowSubset(rows, own), norm, execution, query_labels=later, row_labels=own
+        )[0]
+        np.fmin.at(least[code], labels.codes[later], np.where(np.isinf(nearest), np.nan, nearest))
+    most = max(_LEAST_PAIRS_PER_MEAN, 2 * _PAIRS_IN_ALL // n_classes**2)
+    for a, b in combinations_with_replacement(range(n_classes), 2):
+        first, second = _pairs(members[a], members[b], most, generator)
+        if len(first):
+            mean[a, b] = paired_distances(RowSubset(rows, first), RowSubset(rows, second), norm).mean()
+    return ClassDistances(labels.classes, np.fmin(least, least.T), np.fmin(mean, mean.T), norm)
+
+
+def _pairs(first: Indices, second: Indices, most: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
+    """Every pair of two different rows, or `most` of them at random."""
+    is_one_class = first is second
+    n_partners = len(second) - is_one_class
+    total = len(first) * n_partners
+    picks = np.arange(total) if total <= most else rng.integers(total, size=most)
+    left, right = np.divmod(picks, max(1, n_partners))
+    return first[left], second[right + (is_one_class & (right >= left))]
+
+
+def _to_others(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    least: NDArray[np.float64] = np.where(np.eye(len(matrix), dtype=bool), np.inf, matrix).min(axis=1)
+    return least
