@@ -26,7 +26,7 @@ def spectral_signatures(experiment: Experiment, poisoned: PoisonedSet, *, told_a
 
 
 def activation_clustering(experiment: Experiment, poisoned: PoisonedSet, *, analysis: str) -> Array:
-    """With the settings of ART's MNIST example."""
+    """With the settings, and the two analyses, of ART's example mnist_poison_detection.py."""
     np.random.seed(0)  # noqa: NPY002 (ART's clustering draws from the global generator)
     defence = ActivationDefence(*_art_arguments(experiment, poisoned))
     found = defence.detect_poison(nb_clusters=2, nb_dims=10, reduce="PCA", cluster_analysis=analysis)
@@ -54,7 +54,7 @@ FILTERS: dict[str, Callable[[Experiment, PoisonedSet], Array]] = {
     "ART spectral signatures, default": partial(spectral_signatures, told_alpha=False),
     "ART spectral signatures, told alpha": partial(spectral_signatures, told_alpha=True),
     "ART activation clustering, smaller": partial(activation_clustering, analysis="smaller"),
-    "ART activation clustering, relative-size": partial(activation_clustering, analysis="relative-size"),
+    "ART activation clustering, distance": partial(activation_clustering, analysis="distance"),
     "cleanlab": confident_learning,
 }
 

@@ -68,12 +68,13 @@ class Filtering:
             )
         emptied = self._labels.classes[shares_by_label(self._labels, ~self.keep) == 1].tolist()
         lines = [
-            f"Dropped {len(self.dropped):,} of {counted(len(self.keep), 'row')} ({self.error:.1%}), which a model "
-            "fitted on the other half gets wrong (empirical: poison may remain, and clean rows may be lost).",
+            f"Dropped {len(self.dropped):,} of {counted(len(self.keep), 'row')} ({self.error:.1%}), which a "
+            "model fitted on the other half gets wrong (empirical: poison may remain, and clean rows may be "
+            "lost).",
             hardest_hit(self._labels, ~self.keep, "Dropped"),
             emptied and f"No row is left of {counted(len(emptied), 'label')}, such as {emptied[0]!r}.",
             self.error > MOST_EXPLAINED
-            and "That is more than the assumptions allow: the learner may not suit these rows or this radius.",
+            and "That is more than the assumptions allow: the learner may not suit these rows or radius.",
             "A little poison can be enough for ordinary training, so train robustly on what is left.",
             *screening[:1],
         ]

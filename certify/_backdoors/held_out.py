@@ -45,7 +45,8 @@ class HeldOutLoss:
         return (
             f"With {confidence(self.delta)} confidence, the model's robust loss on clean inputs at "
             f"{NORM_NAMES[self.norm]} radius {radius_down(self.radius)} is at most "
-            f"{percent_up(self.upper_bound)}, from {counted(self.n_rows, 'test row')} ({self.evidence}{caveat})."
+            f"{percent_up(self.upper_bound)}, from {counted(self.n_rows, 'test row')} "
+            f"({self.evidence}{caveat})."
         )
 
 

@@ -12,7 +12,7 @@ from certify._core.labels import as_labels
 from certify._core.rows import as_rows
 from certify._core.wording import Evidence, radius_down, radius_up
 
-from .presenting import paragraph, plot_against_limit
+from .presenting import Bars, paragraph, plot_against_limit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ class MarginTest:
     Attributes
     ----------
     verdict : {"reject", "inconclusive"}
-        "reject" if `upper_bound` is below `margin`. A margin that holds does not show that the rows are clean.
+        "reject" if `upper_bound` is below `margin`. A margin that holds does not show the rows clean.
     evidence : "proved" or None
     lower_bound, upper_bound : float
         On the largest margin: half of the least l2 distance between two classes' convex hulls.
@@ -49,8 +49,8 @@ class MarginTest:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The rows' margin beside the one that was asked for."""
-        bars = {"At least": self.lower_bound, "At most": self.upper_bound}
-        ax = plot_against_limit(ax, bars, self.margin, "margin", "{:.3g}")
+        bars: Bars = {"At least": (self.lower_bound, radius_down), "At most": (self.upper_bound, radius_up)}
+        ax = plot_against_limit(ax, bars, self.margin, "margin")
         ax.set(xlabel="The rows' largest margin")
         return ax
 
@@ -64,7 +64,7 @@ class MarginTest:
             ]
         else:
             lines = [
-                f"Inconclusive: the largest margin is from {low} to {high} (proved), against {self.margin:g}.",
+                f"Inconclusive: the largest margin is from {low} to {high} (proved), beside {self.margin:g}.",
                 "A larger trigger can keep the margin. So can a small one whose originals are gone, if the "
                 "rows are few for their dimension.",
             ]

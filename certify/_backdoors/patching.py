@@ -35,7 +35,7 @@ def patched(
     rows: NDArray[Any], trigger: NDArray[np.float64], shape: tuple[int, ...], bounds: Any
 ) -> NDArray[Any]:
     """The sums, in the rows' own type if that is a float or holds them exactly, and else in float64."""
-    sums = rows + trigger
+    sums: NDArray[np.float64] = rows + trigger
     if bounds is not None:
         sums = np.clip(sums, *_as_box(bounds, shape))
     with np.errstate(invalid="ignore"):

@@ -1,6 +1,6 @@
 """What the printed and plotted results of this package share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Bars = dict[str, tuple[float, Callable[[float], str]]]
+"""By name: a value, and the function that writes it rounded to its safe side."""
 
 _MOST_BARS = 20
 _LONGEST_LABEL = 24
@@ -52,13 +55,11 @@ def plot_by_label(ax: "Axes | None", labels: Labels, marked: NDArray[Any], what:
     return ax
 
 
-def plot_against_limit(
-    ax: "Axes | None", bars: dict[str, float], limit: float, limit_name: str, number_format: str
-) -> "Axes":
-    ax = axes_or_new(ax)
-    drawn = ax.barh(list(bars), list(bars.values()), height=0.5, color=MEASURED_COLOR)
-    ax.bar_label(drawn, fmt=number_format, padding=3)
+def plot_against_limit(ax: "Axes | None", bars: Bars, limit: float, limit_name: str) -> "Axes":
+    ax, values = axes_or_new(ax), [value for value, _ in bars.values()]
+    drawn = ax.barh(list(bars), values, height=0.5, color=MEASURED_COLOR)
+    ax.bar_label(drawn, [write(value) for value, write in bars.values()], padding=3)
     ax.axvline(limit, color=BOUND_COLOR, linestyle="--", label=f"{limit_name} = {limit:g}")
-    ax.set(xlim=(0, 1.2 * max(limit, *bars.values()) or 1), ylim=(len(bars) - 0.4, -0.9))
+    ax.set(xlim=(0, 1.2 * max(limit, *values) or 1), ylim=(len(bars) - 0.4, -0.9))
     ax.legend(loc="upper left", frameon=False)
     return ax

@@ -89,7 +89,7 @@ def fit_filtered(
     X, y : array-like
         Rows of any shape, and their labels.
     filter : callable
-        Called as `filter(X, y)`. It returns a boolean mask of the rows to keep, or a result with one as `keep`.
+        Called as `filter(X, y)`. It returns a boolean mask of the rows to keep, or a result with `keep`.
     learner : Learner
         A copy of it is fitted.
     X_test, y_test_clean, delta
@@ -125,7 +125,8 @@ def _as_mask(returned: Any, n_rows: int) -> NDArray[np.bool_]:
     # Integers could as well be indices as zeros and ones.
     if keep.dtype != np.bool_ or keep.shape != (n_rows,):
         raise ValueError(
-            f"filter must return one boolean for each of the {n_rows:,} rows, not {keep.dtype} of shape {keep.shape}"
+            f"filter must return one boolean for each of the {n_rows:,} rows, "
+            f"not {keep.dtype} of shape {keep.shape}"
         )
     if not keep.any():
         raise ValueError("filter kept no row")

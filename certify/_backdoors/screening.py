@@ -14,7 +14,7 @@ from certify_kernels.execution import Device
 
 from .conflicts.bound import ConflictBound, bound_of
 from .held_out import HeldOutLoss, HeldOutRows
-from .presenting import paragraph, plot_against_limit
+from .presenting import Bars, paragraph, plot_against_limit
 from .training import Examples, Measurement, ball_of, fitted_copy, measure, require_ball
 
 if TYPE_CHECKING:
@@ -68,12 +68,12 @@ class Screening:
         """The losses beside `max_loss`."""
         from matplotlib.ticker import PercentFormatter
 
-        bars = {"Every classifier,\nat least": self.conflicts.lower_bound}
+        bars: Bars = {"Every classifier,\nat least": (self.conflicts.lower_bound, percent_down)}
         if self.loss is not None:
-            bars["Fitted model"] = self.loss
+            bars["Fitted model"] = self.loss, percent_up
         if self.held_out is not None:
-            bars["Fitted model on clean\ninputs, at most"] = self.held_out.upper_bound
-        ax = plot_against_limit(ax, bars, self.max_loss, "max_loss", "{:.1%}")
+            bars["Fitted model on clean\ninputs, at most"] = self.held_out.upper_bound, percent_up
+        ax = plot_against_limit(ax, bars, self.max_loss, "max_loss")
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.set(xlabel="Robust loss", title=self._heading())
         return ax
@@ -82,7 +82,8 @@ class Screening:
         return self.verdict.capitalize() + (f" ({self.evidence})" if self.evidence else "")
 
     def _finding(self) -> list[str]:
-        where = f"on these {counted(self.conflicts.n_rows, 'row')} at {NORM_NAMES[self.norm]} radius {self.radius:g}"
+        ball = f"{NORM_NAMES[self.norm]} radius {self.radius:.12g}"
+        where = f"on these {counted(self.conflicts.n_rows, 'row')} at {ball}"
         limit, least = f"the limit of {100 * self.max_loss:.10g}%", percent_down(self.conflicts.lower_bound)
         heading, causes = self._heading(), "Poison, label noise and too large a radius can each cause that."
         if self.loss is None and self.verdict == "reject":
@@ -91,7 +92,7 @@ class Screening:
         if self.loss is None:
             return [
                 f"{heading}: conflicts force a robust loss of {least} {where}, within {limit}.",
-                "Poison with no row of another label nearby causes no conflict, so only a learner can accept.",
+                "Poison with no row of another label nearby causes no conflict: only a learner can accept.",
                 *self.conflicts._details(),
             ]
         claim = f"{heading}: the fitted model has robust loss {percent_up(self.loss)} {where},"
@@ -146,7 +147,7 @@ def screen(
     learner : Learner, optional
         It must have this radius and norm. Without one the verdict is never "accept".
     X_test, y_test_clean : array-like, optional
-        Clean held-out rows, for an upper limit on the fitted model's robust loss. They never sway the verdict.
+        Clean held-out rows, for an upper limit on the fitted model's robust loss. They sway no verdict.
     norm : {"inf", 2, 1}
     delta : float
         The probability with which that limit may fail.

@@ -40,7 +40,7 @@ class SignChangeCapacity:
     assumptions: tuple[str, ...] = field(default=("Inputs are uniform on [0, 1].",), repr=False)
 
     def witness(self, points: Any, signs: Any) -> Callable[[Any], NDArray[np.int64]]:
-        """A classifier in the class that gives these signs (1 or -1) to these points, and is true elsewhere."""
+        """A classifier in the class that gives these points these signs (1 or -1), and is true elsewhere."""
         places, wanted = _as_points(points, "points"), np.asarray(signs)
         if wanted.shape != places.shape or not np.isin(wanted, (-1, 1)).all():
             raise ValueError("signs must hold 1 or -1 for each point")

@@ -37,7 +37,7 @@ class Span:
         # Householder's errors are small column by column, so the factor can be scaled afterwards.
         triangle = np.empty((0, d))
         for part in row_slices(rows):
-            triangle = np.linalg.qr(np.vstack([triangle, rows[part]], dtype=np.float64), mode="r")
+            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows[part]], dtype=np.float64), "r"))
         lengths = np.hypot.reduce(triangle, axis=0, initial=0)
         _, sizes, axes = np.linalg.svd(triangle[:, lengths > 0] / lengths[lengths > 0], full_matrices=False)
         # The first term is the factorisation's error, and the second what rounding the rows adds to them.

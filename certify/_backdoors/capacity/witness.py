@@ -59,6 +59,6 @@ def _detectors(patterns: Floats, directions: Floats) -> Floats:
     shares = hidden / np.where(lengths > 0, lengths, 1)
     if not hidden.size or np.linalg.matrix_rank(shares, _LEAST_HIDDEN_SHARE) < len(patterns):
         raise ValueError(
-            f"triggers must have independent parts in the unused directions, of which there are {len(directions)}"
+            f"triggers must have independent parts in the unused directions, and X leaves {len(directions)}"
         )
     return np.linalg.pinv(shares).T @ directions / lengths  # type: ignore[no-any-return]

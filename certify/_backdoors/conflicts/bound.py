@@ -66,7 +66,7 @@ class ConflictBound(ConflictClaim):
         return len(self.cover) / self.n_rows
 
     def save(self, path: PathLike) -> None:
-        """Write the proof of `lower_bound` as a certificate, which `certify.verify` checks against X and y."""
+        """Write the proof of `lower_bound` as a certificate that `certify.verify` checks against X and y."""
         write_certificate(path, self._document())
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

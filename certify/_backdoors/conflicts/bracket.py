@@ -48,7 +48,8 @@ def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
     has_gap = (sizes > 1) & (sizes <= MOST_VERTICES) & (np.bincount(component, weights * cover) > proved)
     smallest_first = np.flatnonzero(has_gap)[np.argsort(sizes[has_gap], kind="stable")]
 
-    clusters, clustered, n_lost = [], set(), 0
+    clusters: list[Indices] = []
+    clustered, n_lost = set(), 0
     for chosen in smallest_first[np.cumsum(sizes[smallest_first] ** 2) <= MOST_EXACT_WORK]:
         members = np.flatnonzero(component == chosen)
         # Listed afresh, since `edges` may be a sample and the verifier will solve the whole cluster.

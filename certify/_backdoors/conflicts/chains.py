@@ -51,4 +51,5 @@ def _copies(graph: ConflictGraph, vertices: Indices) -> Indices:
     recurrence = np.empty(len(vertices), np.intp)
     recurrence[order] = np.arange(len(vertices)) - np.searchsorted(ordered, ordered)
     starts = graph.weights.cumsum() - graph.weights
-    return np.argsort(graph.vertex_of_row, kind="stable")[starts[vertices] + recurrence]
+    copies: Indices = np.argsort(graph.vertex_of_row, kind="stable")[starts[vertices] + recurrence]
+    return copies

@@ -87,7 +87,7 @@ class ConflictGraph:
             edges = self.listed(among, among, 2 * MOST_EDGES)
         except TooManyPairsError:
             return None
-        return edges[edges[:, 0] < edges[:, 1]]  # type: ignore[no-any-return]
+        return edges[edges[:, 0] < edges[:, 1]]
 
     def some_edges(self, sources: Indices, targets: Indices, rng: np.random.Generator) -> Indices:
         """Random edges from sources to targets, spread over the sources."""
@@ -126,7 +126,7 @@ class ConflictGraph:
         return table if sources is targets else RowSubset(self.rows, self.first_rows[sources]), table
 
     def _in_pieces(self, sources: Indices, targets: Indices) -> Iterator[tuple[int, Indices]]:
-        """All edges, a bounded number at a time: an estimate can miss a few sources that have most of them."""
+        """All edges, a bounded number at a time: an estimate can miss the few sources that have most."""
         try:
             yield len(sources), self.listed(sources, targets, max(2 * MOST_EDGES, len(targets)))
         except TooManyPairsError:

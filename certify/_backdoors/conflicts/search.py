@@ -65,7 +65,7 @@ def _heaviest_class(graph: ConflictGraph, among: Mask) -> Mask:
 
 def _completed_cover(graph: ConflictGraph, starts: tuple[Mask, ...], n_lost: int) -> Mask:
     """A cover of the whole graph, from the best of several guesses at the vertices to spare."""
-    best = np.empty(0, np.intp)
+    best: Indices = np.empty(0, np.intp)
     for start in starts:
         spared = _without_conflicts(graph, np.flatnonzero(start))
         best = max(best, spared, key=lambda vertices: graph.weights[vertices].sum())

@@ -111,7 +111,7 @@ class RobustLinearClassifier(RobustClassifier):
 
 
 def class_scores(coef: Any, intercept: Any, n_classes: int) -> tuple[Floats, Floats]:
-    """Weights and an intercept for each class, from scikit-learn's form, which has one row for two classes."""
+    """Weights and an intercept for each class, from scikit-learn's form with one row for two classes."""
     weights = np.array(coef, np.float64, ndmin=2)
     intercepts = np.broadcast_to(np.asarray(intercept, np.float64), len(weights))
     if n_classes == 2:

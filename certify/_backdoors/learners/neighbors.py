@@ -74,7 +74,7 @@ class PrunedNearestNeighbor(RobustClassifier):
         return self.classes_[self._kept_codes[nearest]]
 
     def robust_loss(self, X: Any, y: Any) -> RobustLoss:
-        """The robust loss for the ball that it was fitted with: exact on the training rows, else an upper bound.
+        """The robust loss for the fitted ball: exact on the training rows, else an upper bound.
 
         A row is proved robust if the nearest kept row of another label is more than twice the radius
         farther from it than the nearest of its own.
