@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from certify._certificates.scaling import as_scale
-from certify._core.arguments import as_fraction
+from certify._core.arguments import as_count, as_fraction
 from certify._core.wording import percent_down
 from certify._files import read_data
 from certify._files.writing import check_outputs
@@ -65,7 +65,7 @@ def audit(
         number_flag("Add the bounds for a fresh set with this share of wrong labels.", "SHARE", _NOISE),
     ] = None,
     n_train: Annotated[
-        int | None, flag("The size of that set. By default, that of DATA.", "M", _NOISE)
+        float | None, number_flag("The size of that set. By default, that of DATA.", "M", _NOISE)
     ] = None,
     clean_labels: Annotated[
         bool, switch("--clean-labels", "DATA's labels are correct: forecast what noise would do.", _NOISE)
@@ -90,7 +90,7 @@ def audit(
         norm=norm,
         scale=as_scale(scale and scale.value),
         noise_rate=noise_rate,
-        n_train=n_train,
+        n_train=None if n_train is None else as_count(n_train, "--n-train"),
         clean_labels=clean_labels,
         delta=delta,
         rng=seed,

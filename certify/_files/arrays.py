@@ -66,7 +66,7 @@ def read_npz(path: Path, options: Options, *, labels: bool) -> Table:
         advice = f". Name the array of labels with {option('label', 'NAME')}"
         return Table(
             str(path),
-            member(archive, path, _ROWS),
+            member(archive, path, _ROWS, ". Save it with np.savez(path, X=X, y=y)"),
             member(archive, path, names, advice) if labels else None,
             None if options.id is None else member(archive, path, [options.id]),
             label_name=next(name for name in names if name in archive) if labels else None,

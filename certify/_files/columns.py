@@ -77,8 +77,9 @@ def position(names: Sequence[str], name: str, source: str) -> int:
 
 
 def loosely(text: str) -> str:
-    """The same for texts that differ only in case, width or spacing."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """The same for texts that differ only in case, width, spacing or invisible characters."""
+    spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return "".join(filter(str.isprintable, spaced))
 
 
 def listed(names: Sequence[str]) -> str:

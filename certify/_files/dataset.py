@@ -185,8 +185,10 @@ def _labelled(table: Table, labels_file: PathLike | None, options: Options, argu
         raise ValueError(f"{table.source} holds a single value, not rows")
     for name, values in (("labels", table.labels), ("ids", table.ids)):
         if values is not None and values.shape[:1] != table.X.shape[:1]:
+            has_header = labels_file is not None and values.shape == (len(table.X) + 1,)
             raise ValueError(
                 f"{table.source} has {len(table.X):,} rows, but the {name} have shape {values.shape}"
+                + (f"; if {labels_file} starts with a header, remove that" if has_header else "")
             )
     return table if labels_file is None else replace(table, source=str(labels_file), lines=None)
 

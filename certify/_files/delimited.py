@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from certify._core.wording import counted
+
 from .columns import Roles, Table, UnknownColumn, Wanted, assign_roles
 from .numbers import NumberReader, is_number, narrowed
 from .options import Options, option
@@ -57,14 +59,19 @@ def _column_names(sample: list[Record], no_header: bool) -> dict[int, str]:
 
 
 def _roles(file: TextFile, header: Record, names: list[str], wanted: Wanted) -> Roles:
+    if "\0" in "".join(header.cells):
+        raise ValueError(
+            f"{file.source}, line {header.line}: zero bytes are not {file.options.encoding} text; name the "
+            f"file's encoding, such as {option('encoding', 'utf-16-le')}"
+        )
     if not file.options.no_header and _is_all_numbers(header):
         raise ValueError(_no_names(file.source))
     try:
         return assign_roles(names, file.options, wanted, file.source)
     except UnknownColumn as error:
-        if any("\0" in name for name in names):
-            advice = f"Zero bytes in them suggest another encoding, such as {option('encoding', 'utf-16-le')}"
-        elif not file.options.no_header and any(map(is_number, header.cells)):
+        if file.options.no_header:
+            raise
+        if any(map(is_number, header.cells)):
             advice = f"If line {header.line} is a row of data, use {option('no_header')}"
         else:
             advice = f"Those come from line {header.line}; {past_title(header.last_line)}"
@@ -80,8 +87,8 @@ def _pieces(
         for cells, line, _ in piece:
             if len(cells) < width or any(map(str.strip, cells[width:])):
                 raise ValueError(
-                    f"{source}, line {line}: the row has {len(cells)} cells, but the table has {width} "
-                    "columns; look for a missing cell, an open quote, or a comma inside an unquoted cell"
+                    f"{source}, line {line}: the row has {counted(len(cells), 'cell')}, but the table has "
+                    f"{width} columns; look for a missing cell, or a delimiter inside a cell with no quotes"
                 )
         columns = list(zip(*(record.cells for record in piece), strict=False))
         for at in set(range(width)).difference(positions):

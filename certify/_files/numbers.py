@@ -13,6 +13,7 @@ from .columns import leave_out
 from .options import option
 
 _EXACT_IN_FLOAT64 = 2**53
+_TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 _OTHER_MARK = {".": ",", ",": "."}
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {
@@ -105,7 +106,7 @@ def _float_or_nan(cell: str) -> float:
     try:
         return float(cell.replace("\N{MINUS SIGN}", "-"))
     except ValueError:
-        return np.nan
+        return _TRUTH_VALUES.get(cell.strip().lower(), np.nan)
 
 
 def _choose_a_mark() -> str:

@@ -27,6 +27,8 @@ class Record(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class TextFile:
     source: str
+    mark: str
+    """The byte-order mark, if the text starts with one."""
     lines: list[str]
     options: Options
 
@@ -42,7 +44,8 @@ class TextFile:
                 f"{path}, line {line}: this is not {options.encoding} text; save it as UTF-8, or name its "
                 f"encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
             ) from None
-        return cls(str(path), _LINE.findall(text.removeprefix("\ufeff")), options)
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        return cls(str(path), mark, _LINE.findall(text, len(mark)), options)
 
     def records(self) -> Iterator[Record]:
         """Every record with something in it."""

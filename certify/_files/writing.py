@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -33,8 +34,13 @@ def write_spreadsheet(path: PathLike, header: Sequence[str], rows: Iterable[Sequ
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Before any long work: each output can be written, and takes the place of no other file in use."""
-    taken = [path for path in inputs if path is not None]
-    for path in filter(None, outputs):
+    taken, targets = list(filter(None, inputs)), list(filter(None, outputs))
+    for path in (*taken, *targets):
+        with suppress(FileNotFoundError):
+            path.stat()  # Names any other fault in the path, such as a loop of links.
+    for path in targets:
+        if path == Path("-"):
+            raise ValueError("cannot write -: name a file, since standard output carries the summary")
         if not path.resolve().parent.is_dir():
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
         if path.exists() and not path.is_file():
@@ -59,6 +65,8 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
 
 def check_part_format(source: Path, target: Path, *, labels_apart: bool) -> None:
     """A part keeps its source's format, except that rows whose labels lie apart become an .npz."""
+    if source.exists() and not source.is_file():
+        raise ValueError(f"{source} is read twice, so it must be a regular file")
     if kind_of(target) != ("npz" if labels_apart else kind_of(source)):
         suffix = ".npz" if labels_apart else "".join(source.suffixes[-2:])
         raise ValueError(f"the rows of {source} keep their format, so {target} must end in {suffix}")
@@ -87,7 +95,7 @@ def _text_part(source: Path, chosen: NDArray[np.bool_], options: Options) -> str
     texts = [file.verbatim(record) for record in file.records()]
     n_header = len(texts) - len(chosen)
     rows = (text for text, is_chosen in zip(texts[n_header:], chosen, strict=True) if is_chosen)
-    return "".join([*file.lines[: options.skip_lines], *texts[:n_header], *rows])
+    return "".join([file.mark, *file.lines[: options.skip_lines], *texts[:n_header], *rows])
 
 
 def _array_part(source: Path, chosen: NDArray[np.bool_], data: Dataset) -> dict[str, Any]:

@@ -36,9 +36,13 @@ def warn_about(
     found = [*_doubtful_labels(inputs), *_repeated_test_rows(inputs)]
     if len(inputs.shape) == 1 and len(inputs.rows) >= _FEWEST_ROWS and inputs.shape[0] > 1:
         size = min(len(inputs.rows), _ROWS_SAMPLED, max(_FEWEST_ROWS, _VALUES_SAMPLED // inputs.shape[0]))
-        sample = inputs.rows[np.arange(size) * len(inputs.rows) // size].astype(np.float64)
-        found += _id_columns(inputs, sample)
-        found += [] if scaling == "used" else _dominant_column(inputs, sample, can_scale=scaling == "unused")
+        sampled = np.arange(size) * len(inputs.rows) // size
+        sample = inputs.rows[sampled].astype(np.float64)
+        strays = [*_id_columns(inputs, sample), *_label_columns(inputs, sample, sampled)]
+        # A stray column often dominates too, and scaling it would be the wrong cure.
+        if not strays and scaling != "used":
+            strays += _dominant_column(inputs, sample, can_scale=scaling == "unused")
+        found += strays
     if scaling != "used" and radius is not None:
         found += _radius_in_other_units(inputs, radius)
     for text in found:
@@ -50,21 +54,36 @@ def _name(inputs: Inputs, column: int) -> str:
     return f"Column {column if inputs.columns is None else inputs.columns[column]!r}"
 
 
+def _removal(inputs: Inputs, column: int) -> str:
+    return "remove it" if inputs.columns is None else leave_out(inputs.columns[column])
+
+
 def _id_columns(inputs: Inputs, sample: NDArray[np.float64]) -> Iterator[str]:
     is_distinct = (np.diff(np.sort(sample, axis=0), axis=0) > 0).all(axis=0)
     for column in np.flatnonzero(is_distinct & (sample % 1 == 0).all(axis=0)).tolist():
         values = inputs.rows[:, column].astype(np.float64)
-        name = None if inputs.columns is None else inputs.columns[column]
         # Measurements over a wide range are all different too, but neither packed nor in order.
         is_numbering = np.ptp(values) < 2 * len(values) or (np.diff(values) > 0).all()
-        if (is_numbering or _ID_NAME.fullmatch(loosely(name or ""))) and len(np.unique(values)) == len(
-            values
-        ):
-            advice = "remove it" if name is None else f"{leave_out(name)}, or make it the id"
+        is_named = inputs.columns is not None and _ID_NAME.fullmatch(loosely(inputs.columns[column]))
+        if (is_numbering or is_named) and len(np.unique(values)) == len(values):
             yield (
                 f"{_name(inputs, column)} looks like a row id: each row has a whole number of its own. It "
-                f"pushes all rows apart and hides risk. If it is one, {advice}."
+                f"pushes all rows apart and hides risk. If it is one, {_removal(inputs, column)}."
             )
+
+
+def _label_columns(inputs: Inputs, sample: NDArray[np.float64], sampled: NDArray[Any]) -> Iterator[str]:
+    """Such as a class's number beside its name."""
+    codes = inputs.labels.codes
+    _, firsts, classes = np.unique(codes[sampled], return_index=True, return_inverse=True)
+    if not 1 < len(firsts) <= len(sample) // 2:
+        return
+    is_copy = (sample == sample[firsts[classes]]).all(axis=0) & (np.ptp(sample, axis=0) > 0)
+    for column in np.flatnonzero(is_copy)[:1].tolist():
+        yield (
+            f"{_name(inputs, column)} seems to be fixed by the label. That keeps the classes apart and hides "
+            f"risk. If a model will not get it as an input, {_removal(inputs, column)}."
+        )
 
 
 def _dominant_column(inputs: Inputs, sample: NDArray[np.float64], *, can_scale: bool) -> Iterator[str]:

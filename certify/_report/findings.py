@@ -10,26 +10,21 @@ if TYPE_CHECKING:
     from .report import Report
 
 _ATTACKS = {"pgd": "PGD", "witnesses": "trying nearby training rows"}
-CLAIM_NAMES = {
-    "floor": "Risk floor",
-    "curve": "Floor at all radii",
-    "conflicts": "Conflict bound",
-    "sharp": "Noise bound",
+_CLAIM_PHRASES = {
+    "floor": "the floor",
+    "curve": "the floor at all radii",
+    "sharp": "the noise bound",
     "theorem2": "Theorem 2",
-    "forecast": "Forecast",
-    "model": "Your model",
+    "forecast": "the forecast",
+    "model": "your model",
 }
 
 
 class Finding(NamedTuple):
-    claim: str
+    name: str
     bound: Bound | ModelRisk
     about: str
     """Which classifiers it speaks of, and on which inputs."""
-
-    @property
-    def name(self) -> str:
-        return CLAIM_NAMES[self.claim]
 
     @property
     def share(self) -> float:
@@ -39,13 +34,13 @@ class Finding(NamedTuple):
 def findings(report: "Report") -> list[Finding]:
     """Every bound at the report's radius."""
     found = [
-        Finding("floor", report.floor, "Every classifier that fits these labels, on new inputs."),
-        Finding("conflicts", report.conflicts, _about_conflicts(report.conflicts)),
+        Finding("Risk floor", report.floor, "Every classifier that fits these labels, on new inputs."),
+        Finding("Conflict bound", report.conflicts, _about_conflicts(report.conflicts)),
     ]
     if report.noise is not None:
         found += _noise_findings(report.noise)
     if report.model is not None:
-        found.append(Finding("model", report.model, _about_model(report.model)))
+        found.append(Finding("Your model", report.model, _about_model(report.model)))
     return found
 
 
@@ -62,12 +57,14 @@ def assumptions(report: "Report") -> dict[str, list[str]]:
 
 
 def delta_line(report: "Report") -> str:
-    shares = ", ".join(
-        f"{CLAIM_NAMES.get(name, name)} {share:g}" for name, share in report.delta_shares.items()
-    )
+    shares = [
+        f"{share:g} for {_CLAIM_PHRASES.get(name, name)}" for name, share in report.delta_shares.items()
+    ]
+    if len(shares) == 1:
+        return f"The floor holds at all radii together with {confidence(report.delta)} confidence."
     return (
-        f"The claims hold together with {confidence(report.delta)} confidence. The chance of error, delta = "
-        f"{report.delta:g}, is shared out: {shares}."
+        f"The claims hold together with {confidence(report.delta)} confidence: the chance of error, "
+        f"{report.delta:g}, is shared out as {', '.join(shares[:-1])} and {shares[-1]}."
     )
 
 
@@ -89,12 +86,12 @@ def _noise_findings(noise: Noise) -> list[Finding]:
     )
     found = []
     if noise.sharp is not None:
-        found.append(Finding("sharp", noise.sharp, fresh + _rows_needed(noise.sharp)))
+        found.append(Finding("Noise bound", noise.sharp, fresh + _rows_needed(noise.sharp)))
         fresh = "The same claim, by Theorem 2 of Paleka and Sanyal."
-    found.append(Finding("theorem2", noise.theorem2, fresh + _rows_needed(noise.theorem2)))
+    found.append(Finding("Theorem 2", noise.theorem2, fresh + _rows_needed(noise.theorem2)))
     if noise.forecast is not None:
         about = f"Every classifier that fits these rows, were each mislabelled with chance {rate}."
-        found.append(Finding("forecast", noise.forecast, about))
+        found.append(Finding("Forecast", noise.forecast, about))
     return found
 
 

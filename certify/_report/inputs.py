@@ -52,7 +52,8 @@ def as_inputs(
     if is_frame(X):
         data = _from_frames(X, y, X_test, y_test_clean, ids, names_in(ignore))
         names = [name for name in X.columns if str(name).strip() in (data.columns or ())]
-        return replace(_checked(data), _frame=X.iloc[:0][names])
+        # With a column of vectors, the model gets the plain array.
+        return replace(_checked(data), _frame=X.iloc[:0][names] if len(names) == data.X.shape[1] else None)
     if names_in(ignore) or any(isinstance(value, str) for value in (y, y_test_clean, ids)):
         raise TypeError("y, y_test_clean, ids and ignore can name columns only if X is a DataFrame")
     if isinstance(X, Dataset):
@@ -69,6 +70,8 @@ def as_inputs(
 def _from_frames(
     X: Any, y: Any, X_test: Any, y_test_clean: Any, ids: Any, ignore: tuple[str, ...]
 ) -> Dataset:
+    for name, frame, values in (("y", X, y), ("ids", X, ids), ("y_test_clean", X_test, y_test_clean)):
+        _require_same_order(frame, values, name)
     names_label = y is None or isinstance(y, str)
     options = Options(
         label=y if names_label else None, id=ids if isinstance(ids, str) else None, ignore=ignore
@@ -87,6 +90,17 @@ def _from_frames(
         X_test,
         y_test_clean,
     )
+
+
+def _require_same_order(frame: Any, values: Any, name: str) -> None:
+    """pandas would pair them by index, and everything here pairs them by position."""
+    if not (is_frame(frame) and hasattr(values, "iloc")) or frame.index.equals(values.index):
+        return
+    if len(values) == len(frame) and set(values.index) == set(frame.index):
+        raise ValueError(
+            f"{name} has the index of its rows in another order; use {name}.loc[rows.index] to pair them by "
+            f"index, or {name}.to_numpy() to pair them by position"
+        )
 
 
 def _checked(data: Dataset) -> Inputs:

@@ -124,7 +124,7 @@ def _measured(setting: Setting, result: Any, attack: Any, fitted: Any, guesses: 
         risk=float(result.risk),
         lower_bound=float(result.lower_bound),
         evidence="empirical",
-        assumptions=(*setting.scan.curve(result.delta).assumptions, _UNSEEN, *guesses),
+        assumptions=(*setting.scan.floor(result.radius, result.delta).assumptions, _UNSEEN, *guesses),
         attack=attack,
         n_attacked=len(result.success),
         fitted_share=float(fitted.mean()) if len(fitted) else 1.0,

@@ -16,6 +16,7 @@ from .setting import Setting
 _TARGET_RISK = 0.1
 _MOST_CHOOSING_ROWS = 2**17
 _HIGHEST_SHARP_RATE = 0.5
+_LEAST_FORECAST_SHARE = 2e-5
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,21 @@ def as_noise_request(noise_rate: Any, n_train: Any, clean_labels: bool) -> Noise
 def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares: dict[str, float]) -> Noise:
     from certify._label_noise import forecast, noise_bound
     from certify._label_noise.bound import theorem2_bound
-    from certify._label_noise.claims import RepeatedRowsWarning
+    from certify._label_noise.claims import LEAST_ROWS, RepeatedRowsWarning
     from certify._label_noise.frontier import trace_frontier
 
     inputs, generator = setting.inputs, np.random.default_rng(setting.seed)
     n_train, unheld = request.n_train or len(inputs.rows), setting.unheld_indices
     probes = setting.scaled(setting.unscaled_probes)
+    if min(len(probes), len(unheld)) < LEAST_ROWS:
+        raise ValueError(
+            f"too few rows for the noise bounds: they need {LEAST_ROWS} training rows and {LEAST_ROWS} "
+            f"test or held-out rows, and there are {len(unheld):,} and {len(probes):,}"
+        )
+    if shares.get("forecast", 1) < _LEAST_FORECAST_SHARE:
+        raise ValueError("the forecast would take too many draws of the noise at this delta; raise delta")
+    if request.clean_labels and len(np.unique(inputs.labels.codes[unheld])) < 2:
+        raise ValueError("the forecast changes labels to other classes, and these rows have one class only")
     frontier = trace_frontier(
         RowSubset(setting.rows, np.sort(generator.permutation(unheld)[:_MOST_CHOOSING_ROWS])),
         probes,
@@ -87,14 +97,12 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
         )
     points = zip(frontier.n_balls.tolist(), frontier.risks.tolist(), frontier.required_samples, strict=True)
     return Noise(
-        request.rate,
-        n_train,
-        None if sharp is None else _part(sharp),
-        _part(theorem2_bound(frontier, n_train)),
-        tuple(FrontierPoint(*point) for point in points),
-        None
-        if predicted is None
-        else Bound(predicted.lower_bound, predicted.evidence, predicted.assumptions),
+        noise_rate=request.rate,
+        n_train=n_train,
+        sharp=None if sharp is None else _part(sharp),
+        theorem2=_part(theorem2_bound(frontier, n_train)),
+        frontier=tuple(FrontierPoint(*point) for point in points),
+        forecast=predicted and Bound(predicted.lower_bound, predicted.evidence, predicted.assumptions),
     )
 
 

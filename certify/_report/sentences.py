@@ -1,6 +1,7 @@
 """The floor and the data in plain words, for the summary and the page alike."""
 
 from bisect import bisect_left
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from certify._core.wording import confidence, counted, percent_down, radius_up
@@ -73,6 +74,22 @@ def explanation(report: "Report") -> list[str]:
             "Give as the radius the largest change that should never alter a label."
         )
     return paragraphs
+
+
+def advice(report: "Report") -> str:
+    if not (report.floor.lower_bound and report.rows):
+        return ""
+    totals = list(accumulate(row.blame for row in report.rows))
+    n_first = bisect_left(totals, totals[-1] / 2) + 1
+    rows = (
+        "the first row to re-check carries"
+        if n_first == 1
+        else f"the first {n_first:,} rows to re-check carry"
+    )
+    return (
+        f"To lower the risk, correct wrong labels ({rows} half of the blame), or train a model that does "
+        "not fit every label."
+    )
 
 
 def data_line(report: "Report") -> str:

@@ -23,6 +23,7 @@ def summary(report: "Report") -> str:
     blocks = [
         wrapped(sentences.headline(report, NORM_NAMES[report.norm])),
         *map(wrapped, sentences.explanation(report)),
+        wrapped(sentences.advice(report)),
         *(wrapped(f"Warning: {warning}") for warning in report.warnings),
         wrapped(f"Data: {sentences.data_line(report)}. {sentences.distances_line(report)}"),
         _rows(report),
@@ -71,8 +72,9 @@ def _rows(report: "Report") -> str:
         own = [str(row.index), _short(row.id), _short(row.label), f"{row.blame:.1f}"]
         witness = _short(row.witness_id) if has_ids else f"row {row.witness_index}"
         lines.append([*own, _short(row.witness_label), witness, f"{row.witness_distance:.4g}"])
+    extent = f", the first {len(rows)} of {len(report.rows):,}" if len(rows) < len(report.rows) else ""
     title = (
-        f"Rows to re-check, the first {len(rows)} of {len(report.rows):,}. Blame is roughly the number of "
+        f"Rows to re-check{extent}. Blame is roughly the number of "
         "rows that a label makes vulnerable. Rows count from 0."
     )
     return f"{wrapped(title)}\n{table([line if has_ids else [line[0], *line[2:]] for line in lines])}"
@@ -104,13 +106,14 @@ def _curve(report: "Report") -> str:
 def _bounds(report: "Report") -> str:
     lines = ["Other bounds on the share fooled at this radius:"]
     for finding in findings(report)[1:]:
-        claim = f"{finding.name}: at least {percent_down(finding.share)} ({finding.bound.evidence})."
+        share = f"at least {percent_down(finding.share)}" if finding.share else "0"
+        claim = f"{finding.name}: {share} ({finding.bound.evidence})."
         lines.append(wrapped(f"{claim} {finding.about}", "  ", 4))
     return "\n".join(lines)
 
 
 def _assumptions(report: "Report") -> str:
-    lines = [wrapped(f"{delta_line(report)} They assume:")]
-    for group in assumptions(report).values():
-        lines += (wrapped(sentence, "  - ", 4) for sentence in group)
+    lines = [wrapped(delta_line(report))]
+    for names, group in assumptions(report).items():
+        lines += [wrapped(f"Assumed ({names}):"), *(wrapped(sentence, "  - ", 4) for sentence in group)]
     return "\n".join(lines)

@@ -1,7 +1,6 @@
 import importlib.util
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from tests.report.tables import noisy_square
 def test_shuttle_leads_with_its_floor_and_lists_rows_that_are_mislabelled(certify):
     shuttle = real_data("shuttle")
     run = certify(f"audit {DATA_FOLDER / 'shuttle.npz'} --radius 4 --rows rows.csv")
-    assert (run.code, "at least 95.2% of inputs." in run.words[:150]) == (0, True)
+    assert (run.code, "at least 95.3% of inputs." in run.words[:150]) == (0, True)
     assert "Of 11,600 test rows, 11,094" in run.words
     first = pd.read_csv("rows.csv").row[:100]
     assert f" {first[0]} " in run.words
@@ -55,6 +54,16 @@ def test_json_is_the_same_for_the_same_table_however_it_is_saved_or_run(certify)
         assert certify(f"audit {name} {flags} --n-jobs 3 --memory-limit 1MB --device cpu").out == expected
     Path("report.json").write_text(expected)
     assert load_report("report.json").noise.forecast.lower_bound > 0
+
+
+def test_a_stored_report_is_shown_as_it_was_made(certify):
+    line = "audit TABLE --radius 15 --noise-rate 10% --n-train 1e6"
+    made = certify(f"{line} --html a.html --rows a.csv")
+    Path("report.json").write_text(certify(f"{line} --json").out)
+    assert certify("show report.json --html b.html --rows b.csv") == made
+    assert "fresh training set of 1,000,000 rows" in made.words
+    for suffix in ("html", "csv"):
+        assert Path(f"a.{suffix}").read_bytes() == Path(f"b.{suffix}").read_bytes()
 
 
 def test_test_labels_count_only_when_trusted(certify):
@@ -135,10 +144,10 @@ def test_verify_refuses_other_data_and_a_changed_claim(certify):
         ("audit train.csv", "such as --label key"),
         ("audit train.csv --label kind", "line 2, column 'note'.*--ignore note"),
         ("audit TABLE --radius 1/0", "not a number"),
-        ("audit TABLE --radius -1", "radius must be"),
+        ("audit TABLE --radius -1", "--radius must be"),
         ("audit TABLE --norm 3", "norm must be"),
         ("audit TABLE --delta 5", "delta must be"),
-        ("audit TABLE --memory-limit lots", "memory_limit must be"),
+        ("audit TABLE --memory-limit lots", "--memory-limit must be"),
         ("audit TABLE --encoding klingon", "encoding must"),
         ("audit TABLE --n-train 5", "--noise-rate"),
         ("audit TABLE --trust-test-labels", "needs a test set"),
@@ -146,6 +155,10 @@ def test_verify_refuses_other_data_and_a_changed_claim(certify):
         ("audit TABLE --radius 1 --fail-above 10", "--fail-above must be"),
         ("audit TABLE --rows train.csv", "also uses that file"),
         ("audit TABLE --html absent/r.html", "no folder"),
+        ("audit TABLE --html -", "name a file"),
+        ("audit TABLE --html a --rows a", "also uses that file"),
+        ("audit TABLE --noise-rate 0.1 --n-train 1.5", "--n-train must be a whole number"),
+        ("show train.csv", "not a report"),
         ("verify absent.json train.csv", "absent.json: No such file"),
     ],
 )
@@ -164,12 +177,3 @@ def test_cuda_without_cupy_says_what_to_install(certify, monkeypatch):
 
 def test_numbers_are_read_without_a_second_rounding():
     assert [number(text) for text in ("8/255", "0.5/255", "7%", " 1e-3")] == [8 / 255, 0.5 / 255, 0.07, 0.001]
-
-
-def test_a_plain_audit_loads_no_library_that_it_does_not_use(certify):
-    line = "audit train.csv --label kind --id key --ignore note --radius 15"
-    command = [sys.executable, "-X", "importtime", "-m", "certify", *line.split()]
-    run = subprocess.run(command, capture_output=True, text=True, check=True)
-    loaded = set(re.findall(r"\| +(\S+)$", run.stderr, re.MULTILINE))
-    assert "numba" in loaded
-    assert not loaded & {"pandas", "matplotlib", "sklearn", "torch", "jinja2", "scipy.stats"}

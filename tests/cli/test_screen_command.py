@@ -40,6 +40,13 @@ def test_a_rejection_comes_with_a_proof_that_verifies(certify, poisoned):
     assert (run.code, "at least 12 of these 112 rows" in run.words) == (0, True)
 
 
+def test_the_rows_concerned_include_all_of_the_poison(certify, poisoned):
+    certify("screen poisoned.csv --radius 0.006 --max-loss 5% --rows rows.csv")
+    rows = pd.read_csv("rows.csv")
+    assert rows.row.tolist() == [*range(0, 24, 2), *range(100, 112)]
+    assert rows.label.tolist() == [0] * 12 + [1] * 12
+
+
 def test_screening_points_out_an_id_that_would_hide_the_conflicts(certify, poisoned):
     pd.read_csv("poisoned.csv").to_csv("indexed.csv")
     assert "--ignore column1" in certify("screen indexed.csv --radius 0.1 --max-loss 0.05").err

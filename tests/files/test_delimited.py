@@ -75,6 +75,7 @@ REFUSED = {
     "empty column": ("name,a,b,kind\nx,1,,dog\ny,2,,cat\n", "line 2, column 'b': the cell is empty"),
     "empty label": (CLEAN.replace("cat", " "), "line 3: the label is empty"),
     "case": (CLEAN + "Al,1,1,dog\nEd,1,1,Dog\n", "line 6: .*'Dog' differs from 'dog'.*label_case='merge'"),
+    "invisible": (CLEAN + "Al,1,1,dog\u200b\n", r"line 5: .*'dog\\u200b' differs from 'dog'"),
     "short row": (CLEAN.replace(",25,", ","), "line 3: the row has 3 cells"),
     "long row": (CLEAN.replace("4.25", "4,25"), "line 3: the row has 5 cells"),
     "open quote": (CLEAN.replace("cat", '"cat'), "line 3: .*quote"),
@@ -114,6 +115,10 @@ def test_labels_that_differ_in_case_merge_to_the_commonest_or_stay_apart(read):
 )
 def test_labels_keep_their_meaning(read, written, meant):
     assert read("name,a,kind\n" + "".join(f"x,1,{label}\n" for label in written)).y.tolist() == meant
+
+
+def test_true_and_false_are_one_and_zero(read):
+    assert read("name,a,b,kind\nx,True,FALSE,dog\ny,False,TRUE,cat\n").X.tolist() == [[1, 0], [0, 1]]
 
 
 def test_a_first_row_of_data_is_never_taken_for_the_header(read):

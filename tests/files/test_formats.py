@@ -70,6 +70,15 @@ def test_parquet_keeps_its_types_and_names_a_missing_value():
     frame.assign(b=pd.array([1, None], "Int64")).to_parquet("t.parquet")
     with pytest.raises(ValueError, match=r"row 1, column 'b': the value is missing.*ignore='b'"):
         read_data("t.parquet")
+    frame.assign(label=["u", None]).to_parquet("t.parquet")
+    with pytest.raises(ValueError, match=r"t\.parquet, row 1: the label is missing"):
+        read_data("t.parquet")
+
+
+def test_parquet_spreads_a_column_of_embeddings():
+    pd.DataFrame({"v": list(np.float32([[1, 2], [3, 4]])), "label": [0, 1]}).to_parquet("t.parquet")
+    data = read_data("t.parquet", test="t.parquet")
+    assert (data.X.dtype, data.X.tolist(), data.X_test.tolist()) == (np.float32, *[[[1, 2], [3, 4]]] * 2)
 
 
 def test_parquet_without_pyarrow_names_the_extra(monkeypatch):
@@ -94,14 +103,15 @@ def test_a_damaged_file_is_named(tmp_path, name, content):
         read_data(name)
 
 
-def test_a_part_of_a_text_file_is_copied_as_written(tmp_path):
+@pytest.mark.parametrize(("encoding", "mark"), [("cp1252", ""), ("utf-8", "\ufeff")])
+def test_a_part_of_a_text_file_is_copied_as_written(tmp_path, encoding, mark):
     rows = ['1,50;"a\r\nb";x\r\n', "2;;y\r\n", "3; é ;x\r\n", "4;;y"]
-    head = "Title\r\nsize;note;label\r\n"
-    (tmp_path / "a.csv").write_bytes((head + "".join(rows)).encode("cp1252"))
-    settings = {"encoding": "cp1252", "skip_lines": 1, "ignore": ("note",)}
+    head = mark + "Title\r\nsize;note;label\r\n"
+    (tmp_path / "a.csv").write_bytes((head + "".join(rows)).encode(encoding))
+    settings = {"encoding": encoding, "skip_lines": 1, "ignore": ("note",)}
     data = read_data("a.csv", **settings)
     write_part(tmp_path / "a.csv", tmp_path / "b.csv", CHOSEN, data, Options(**settings))
-    assert (tmp_path / "b.csv").read_bytes().decode("cp1252") == head + rows[0] + rows[2] + rows[3]
+    assert (tmp_path / "b.csv").read_bytes().decode(encoding) == head + rows[0] + rows[2] + rows[3]
 
 
 def test_a_part_keeps_the_other_columns_and_arrays(tmp_path):
@@ -139,3 +149,6 @@ def test_an_output_may_not_replace_an_input_or_another_output(tmp_path):
             check_outputs(outputs, [source])
     with pytest.raises(ValueError, match="no folder"):
         check_outputs([tmp_path / "absent" / "b.csv"], [])
+    new.symlink_to(new)
+    with pytest.raises(OSError, match="symbolic links"):
+        check_outputs([new], [])

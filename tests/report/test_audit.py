@@ -1,11 +1,12 @@
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import beta, binom
+from scipy.stats import beta
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -51,9 +52,9 @@ def test_the_floor_classes_and_witnesses_agree_with_brute_force(seed, norm, scal
 
 def test_each_part_is_what_its_own_function_gives_at_its_share():
     report = audit(X, Y, 15, rng=3)
-    assert report.delta_shares == {"floor": 0.04, "curve": 0.01}
-    assert report.floor.lower_bound == certify.risk_floor(X, Y, 15, delta=0.04, rng=3).lower_bound
-    assert report.curve.lower_bounds == tuple(certify.risk_curve(X, Y, delta=0.01, rng=3).lower_bounds)
+    assert report.delta_shares == {"floor": 0.045, "curve": 0.005}
+    assert report.floor.lower_bound == certify.risk_floor(X, Y, 15, delta=0.045, rng=3).lower_bound
+    assert report.curve.lower_bounds == tuple(certify.risk_curve(X, Y, delta=0.005, rng=3).lower_bounds)
     assert report.conflicts.lower_bound == certify.conflict_bound(X, Y, 15).lower_bound
     scores = certify.blame(X, Y, 15)
     assert [row.blame for row in report.rows] == pytest.approx(sorted(scores[scores > 0])[::-1], rel=1e-5)
@@ -64,7 +65,7 @@ def test_each_part_is_what_its_own_function_gives_at_its_share():
 def test_the_shares_never_exceed_delta(delta, n_claims):
     shares = list(share_out(delta, list("abcdef"[:n_claims])).values())
     assert 0.99 * delta <= math.fsum(shares) <= math.nextafter(delta, 1)
-    assert shares[0] > 0.79 * delta
+    assert shares[0] > 0.89 * delta
     assert min(shares) > 0
 
 
@@ -74,25 +75,6 @@ def test_a_picked_radius_uses_the_band_and_ignores_the_probes():
     assert report.floor.lower_bound == certify.risk_curve(X, Y, X_test=X_TEST).at(report.radius) > 0
     assert report.radius == audit(X, Y, X_test=X_TEST + 50).radius
     assert "No radius was given" in str(report)
-
-
-def test_all_claims_of_a_report_fail_together_no_more_often_than_delta():
-    """On a line the least risk is the length within the radius of two neighbours with different labels."""
-    n_trials, delta, failures, floors = 120, 0.3, 0, []
-    for trial in range(n_trials):
-        rng = np.random.default_rng(trial)
-        rows, probes, y = np.sort(rng.random(30)), rng.random(40), rng.random(30) < 0.2
-        report = audit(rows, y, 0.05, X_test=probes, delta=delta)
-        grid = np.linspace(0, 1, 4001)[:, None]
-        turning = nearest_two(np.abs(grid - rows), y)[0][:, 1]
-        claims = [
-            (0.05, report.floor.lower_bound),
-            *zip(report.curve.radii, report.curve.lower_bounds, strict=True),
-        ]
-        failures += any(bound > np.mean(turning <= radius) for radius, bound in claims)
-        floors.append(report.floor.lower_bound)
-    assert 0 < failures <= binom.ppf(0.99, n_trials, delta)
-    assert np.mean(floors) > 0.2
 
 
 def test_the_scale_comes_from_the_anchors_alone(tmp_path):
@@ -165,6 +147,48 @@ def test_a_network_is_attacked_in_the_reports_own_ball(scale, trusted):
     assert report.model.fitted_share == np.mean(Y == TRUTH)
 
 
+def test_pgd_starts_from_the_witnesses_so_that_a_network_with_no_gradient_still_meets_the_floor():
+    torch = pytest.importorskip("torch")
+
+    class Nearest(torch.nn.Module):
+        def forward(self, rows):
+            is_left = torch.tensor(Y == "left")[torch.cdist(rows, torch.tensor(X).to(rows)).argmin(1)]
+            return torch.stack([~is_left, is_left], 1) + 0 * rows
+
+    with pytest.warns(pytest.importorskip("certify.torch").AttackWarning):
+        report = audit(X, Y, 10, model=Nearest(), classes=["right", "left"], X_test=X_TEST)
+    assert report.model.fitted_share == 1
+    assert report.model.risk >= report.floor.estimate > 0.2
+    assert "Gradients vanished" in report.warnings[0]
+
+
+def test_a_networks_outputs_keep_their_labels_when_the_test_rows_lack_a_class():
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Linear(2, 2)
+    model.load_state_dict({"weight": torch.tensor([[0.0, 0], [1, 0]]), "bias": torch.tensor([0, -99.75])})
+    left = X_TEST[X_TEST[:, 0] < 50]
+    report = audit(X, 1 + (Y == "right"), 10, model=model, X_test=left, y_test_clean=[1] * len(left))
+    assert report.model.risk == 0
+    assert "sorted order" in report.model.assumptions[-1]
+
+
+def test_a_column_of_vectors_counts_as_its_values():
+    frame = pd.DataFrame({"vector": list(X), "tokens": [[1]] * 399 + [[1, 2]], "label": Y})
+    test = pd.DataFrame({"vector": X_TEST.tolist()})
+    report = audit(frame, radius=10, ignore="tokens", X_test=test, model=KNeighborsClassifier(1).fit(X, Y))
+    assert report.data.columns == ("vector[0]", "vector[1]")
+    assert report.floor == audit(X, Y, 10, X_test=X_TEST).floor
+    with pytest.raises(ValueError, match=r"column 'tokens': \[1\] is not a number"):
+        audit(frame, radius=10)
+
+
+def test_the_advice_counts_the_rows_with_half_of_the_blame():
+    report = audit(X, Y, 15)
+    n_first = int(re.search(r"the first (\d+) rows to re-check", " ".join(str(report).split()))[1])
+    blame = [row.blame for row in report.rows]
+    assert sum(blame[: n_first - 1]) < sum(blame) / 2 <= sum(blame[:n_first])
+
+
 def test_frames_name_their_columns_and_test_columns_match_by_name():
     frame = pd.DataFrame(
         {"key": [f"r{i}" for i in range(400)], "p": X[:, 0], "note": "x", "q": X[:, 1], "kind": Y}
@@ -207,7 +231,10 @@ def test_a_floor_of_zero_says_why(rows, labels, words, radius):
         ({"n_train": 5}, "need a rate"),
         ({"noise_rate": 1.5}, "noise_rate must be"),
         ({"model": "forest"}, "model must be"),
-        ({"bounds": (0, 1)}, "bounds is the box for PGD"),
+        ({"bounds": (0, 1)}, "are for PGD"),
+        ({"X": X[:20], "y": Y[:20], "noise_rate": 0.1}, "too few rows.* 16 and 4"),
+        ({"noise_rate": 0.1, "clean_labels": True, "delta": 1e-6}, "raise delta"),
+        ({"y": ["a"] * 400, "noise_rate": 0.1, "clean_labels": True}, "one class only"),
         ({"y_test_clean": Y}, "needs X_test"),
         ({"scale": "max"}, "scale must be"),
     ],

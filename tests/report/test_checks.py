@@ -22,6 +22,8 @@ RNG = np.random.default_rng(0)
         ((X, ["Left ", *Y[1:]]), "'left' and 'Left ' look alike"),
         ((X, ["N/A", *Y[1:]]), "missing one .* 'N/A'"),
         ((X.astype(np.uint8), Y), "meant for values from 0 to 1, use 8\\."),
+        ((FRAME.assign(n=1000 * np.arange(400)), Y), "'n' looks like a row id"),
+        ((FRAME.assign(code=Y == "left"), Y), "'code' seems to be fixed by the label.*ignore='code'"),
         ((X, RNG.random(400)), "400 different labels"),
     ],
 )
