@@ -102,6 +102,8 @@ def with_autoattack(problem: Problem) -> Tensor:
     attack = AutoAttack(
         problem.model, norm=problem.norm.capitalize(), eps=problem.radius, seed=torch.initial_seed()
     )
+    if problem.norm != "linf" and problem.X.shape[-1] < 5:
+        attack.attacks_to_run.remove("square")  # In these norms it divides by zero on so small an image.
     return attack.run_standard_evaluation(problem.X, problem.y, batch_size=len(problem.X))[0]
 
 

@@ -19,8 +19,8 @@ from ._inputs import are_output_numbers, as_batch_size, output_numbers
 def predicted_labels(model: nn.Module, X: Any, labels_like: Any, classes: Any = None) -> NDArray[Any]:
     """The model's label for each row, with its classes named as `pgd` would name them for `labels_like`."""
     rows, labels = as_rows(X), as_labels(labels_like, None)
-    with evaluating(model):
-        classifier = Classifier(model, rows, row_shape(X), "auto")
+    with evaluating(model) as borrowed:
+        classifier = Classifier(borrowed, rows, row_shape(X), "auto")
         output_numbers(labels, classifier.n_classes, classes)  # Refuses labels that fit no reading.
         numbers = predicted_numbers(classifier, rows)
     if classes is None:

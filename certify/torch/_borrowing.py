@@ -1,7 +1,8 @@
 """Using the caller's model and torch's global state, and handing both back as they were."""
 
+import copy
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import torch
@@ -9,10 +10,12 @@ from torch import nn
 
 
 @contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode, with gradients on whatever the caller has switched off."""
-    modes = {module: module.training for module in model.modules()}
+def evaluating(model: nn.Module) -> Iterator[nn.Module]:
+    """The model in evaluation mode, with gradients on whatever the caller has switched off."""
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        if any(tensor.is_inference() for tensor in (*model.parameters(), *model.buffers())):
+            model = copy.deepcopy(model)  # Autograd refuses weights that were made in inference mode.
+        modes = {module: module.training for module in model.modules()}
         # Some layers, such as quantisation observers, update buffers in evaluation mode too.
         buffers = [
             (module, name, buffer, buffer.detach().clone())
@@ -23,16 +26,21 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             # cuDNN differentiates recurrent layers in training mode only.
             stack.enter_context(torch.backends.cudnn.flags(enabled=False))
         try:
-            model.eval()
-            yield
+            _set_mode(model, False)
+            yield model
         finally:
             for module, training in modes.items():  # Parents first, since train() reaches their children.
-                module.train(training)
+                _set_mode(module, training)
             for module, training in modes.items():  # A layer with two parents was reached twice.
                 module.training = training
             for module, name, buffer, saved in buffers:
                 setattr(module, name, buffer)
                 buffer.data = buffer.data.copy_(saved) if buffer.shape == saved.shape else saved
+
+
+def _set_mode(module: nn.Module, training: bool) -> None:
+    with suppress(NotImplementedError):  # The mode of a module from torch.export is fixed.
+        module.train(training)
 
 
 @contextmanager

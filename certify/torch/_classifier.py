@@ -38,7 +38,7 @@ class Classifier:
         sample = self.tensor(rows[np.linspace(0, len(rows) - 1, _ROWS_INSPECTED).astype(int)])
         with torch.no_grad():
             with _LastSquash() as squash:
-                scores = self.scores(sample)
+                scores = self._first_scores(sample)
             self.n_classes = max(2, scores.shape[1])
             self.ends_in_squash = outputs != "logits" and squash.input_behind(scores) is not None
             self.gives_probabilities = self.ends_in_squash or (
@@ -95,6 +95,14 @@ class Classifier:
         scores = self.scores(points)
         chosen = (scores[:, 0] > self._threshold).long() if scores.shape[1] == 1 else scores.argmax(1)
         return chosen.masked_fill_(scores.isnan().any(1), -1)
+
+    def _first_scores(self, sample: Tensor) -> Tensor:
+        try:
+            return self.scores(sample)
+        except RuntimeError as error:
+            raise ValueError(
+                f"the model fails on rows of X, given in shape {self.row_shape} as {self.dtype}: {error}"
+            ) from error
 
     def _looks_like_probabilities(self, sample: Tensor, scores: Tensor) -> bool:
         if not ((scores >= 0) & (scores <= 1)).all():

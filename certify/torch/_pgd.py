@@ -117,8 +117,8 @@ def pgd(
     steps, restarts = as_count(steps, "steps"), as_count(restarts, "restarts")
     step_size, batch_size = as_step_size(step_size), as_batch_size(batch_size, rows.shape[1])
     starts = _as_starts(starts, X, rows)
-    with evaluating(model), seeded(as_generator(rng), device_of(model)) as generator:
-        classifier = Classifier(model, rows, shape, outputs)
+    with evaluating(model) as borrowed, seeded(as_generator(rng), device_of(model)) as generator:
+        classifier = Classifier(borrowed, rows, shape, outputs)
         numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
         if numbers.max() < 0:
             raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")

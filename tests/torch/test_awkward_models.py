@@ -158,6 +158,19 @@ def test_gradients_switched_off(device, switch):
         assert not torch.is_grad_enabled()
 
 
+def test_weights_made_in_inference_mode(device):
+    with torch.inference_mode():
+        model = Slab(before=nn.BatchNorm1d(4, eps=1e-12)).to(device)
+        assert np.array_equal(pgd(model, X, y, RADIUS, steps=3).success, VULNERABLE)
+    assert model.training and model.sum.weight.is_inference()
+
+
+def test_an_exported_model(device):
+    rows, any_batch = torch.tensor(X, device=device), {0: torch.export.Dim("rows")}
+    model = torch.export.export(Slab().to(device), (rows,), dynamic_shapes=[any_batch]).module()
+    assert np.array_equal(pgd(model, X, y, RADIUS, steps=3).success, VULNERABLE)
+
+
 def test_a_first_layer_that_works_in_place(device):
     model, rows = Slab(before=nn.ReLU(inplace=True)).to(device), torch.tensor(X, device=device)
     assert np.array_equal(pgd(model, rows, y, RADIUS, steps=3).success, VULNERABLE)

@@ -255,6 +255,7 @@ def test_the_result_reads_and_plots(model):
         ({"model": Slab(lambda s: s.sum())}, "one score per class for each row"),
         ({"model": Slab(lambda s: {"scores": s})}, "tensor of class scores"),
         ({"X": np.where(np.arange(4) == 2, np.nan, X)}, "row 0, column 2"),
+        ({"X": X[:, :3]}, r"fails on rows of X, given in shape \(3,\)"),
         ({"y": y[1:]}, "199 labels for 200 rows"),
         ({"y": None}, "y is required"),
         ({"y": np.arange(200) % 3}, "pass classes="),
