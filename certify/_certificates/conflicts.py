@@ -1,15 +1,19 @@
-"""The certificate of the conflict bound."""
+"""The certificate of the conflict bound, and its check."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arguments import as_norm, as_radius
 from certify._core.labels import Labels
-from certify_kernels import Rows
+from certify._core.vertex_cover import MOST_VERTICES, least_cover
+from certify_kernels import Rows, RowSubset
 
+from .checking import as_indices, measured, require
 from .claims import ConflictClaim
 from .digests import labels_digest, rows_digest
+from .identical import Indices, first_identical
 from .storing import Document, new_document
 
 
@@ -28,3 +32,30 @@ def conflict_document(
     """
     data = {"X": rows_digest(rows), "y": labels_digest(labels)}
     return new_document(claim, data=data, pairs=pairs, cycles=list(cycles), clusters=list(clusters))
+
+
+def conflict_claim(document: Document, rows: Rows, codes: NDArray[np.int32]) -> ConflictClaim:
+    """What the document's witnesses prove."""
+    radius, norm = as_radius(document["claim"]["radius"]), as_norm(document["claim"]["norm"])
+    pairs = as_indices(document["pairs"], "pairs", len(rows), width=2)
+    cycles = [as_indices(cycle, "cycles", len(rows)) for cycle in document["cycles"]]
+    clusters = [as_indices(cluster, "clusters", len(rows)) for cluster in document["clusters"]]
+    uses = np.bincount(np.concatenate([pairs.ravel(), *cycles, *clusters]))
+    require((uses <= 1).all(), "a row is used as a witness twice")
+
+    def meet(edges: Indices) -> NDArray[np.bool_]:
+        return measured(rows, edges[:, 0], rows, edges[:, 1], norm) <= 2 * radius
+
+    # Where the balls of two rows with different labels meet, every classifier loses one of the two.
+    edges = np.concatenate([pairs, *(np.column_stack([cycle, np.roll(cycle, 1)]) for cycle in cycles)])
+    require((codes[edges[:, 0]] != codes[edges[:, 1]]).all(), "the rows of a pair carry the same label")
+    require(meet(edges).all(), "the rows of a pair are more than twice the radius apart")
+    n_lost = len(pairs) + sum((len(cycle) + 1) // 2 for cycle in cycles)
+    for cluster in clusters:
+        keys = first_identical(RowSubset(rows, cluster)) << 32 | codes[cluster]
+        _, firsts, n_copies = np.unique(keys, return_index=True, return_counts=True)
+        require(2 <= len(firsts) <= MOST_VERTICES, f"a cluster must have 2 to {MOST_VERTICES} distinct rows")
+        members = cluster[firsts]
+        rivals = np.argwhere(codes[members][:, None] < codes[members])
+        n_lost += int(n_copies @ least_cover(rivals[meet(members[rivals])], n_copies))
+    return ConflictClaim(radius=radius, norm=norm, n_rows=len(rows), n_lost=n_lost)

@@ -59,5 +59,7 @@ def _holds(dtype: str, values: NDArray[Any]) -> bool:
 def _spelling(label: Any) -> str:
     if isinstance(label, numbers.Real | np.bool_):
         return str(int(label) if float(label).is_integer() else float(label))  # type: ignore[arg-type]
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
     # The text of any other object may differ from one process to the next.
     return label if isinstance(label, str) else ""

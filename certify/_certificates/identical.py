@@ -48,8 +48,9 @@ def row_hashes(rows: Rows) -> NDArray[np.uint64]:
     for part in row_slices(rows):
         words = _as_words(rows[part], n_words)
         # A product carries bits upwards only, and round floats differ in their top bits alone.
-        words ^= words >> 32
-        words *= multipliers
+        for _ in range(2):
+            words ^= words >> 32
+            words *= multipliers
         words ^= words >> 29
         hashes[part] = words.sum(axis=1)
     return hashes

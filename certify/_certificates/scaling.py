@@ -1,6 +1,8 @@
 """Dividing each column by its spread among the anchors."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -10,6 +12,8 @@ from certify._core.rows import row_slices
 from certify_kernels import Rows
 
 Scale = Literal["range", "std"]
+EachSlice = Callable[[Callable[[NDArray[Any]], Any]], Iterable[Any]]
+"""Applies a function to a table's slices, in order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +52,29 @@ def scale_sentences(scale: Scale | None) -> list[str]:
 
 def column_divisors(anchors: Rows, scale: Scale) -> NDArray[np.float64]:
     """Each column's range or standard deviation, and 1 for a constant column."""
-    low, high, total = (np.full(anchors.shape[1], start) for start in (np.inf, -np.inf, 0.0))
-    for part in row_slices(anchors):
-        values = anchors[part].astype(np.float64)
-        low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
-        total += values.sum(axis=0)
+    return divisors_of_slices(
+        lambda function: (function(anchors[part]) for part in row_slices(anchors)), anchors.shape, scale
+    )
+
+
+def divisors_of_slices(each_slice: EachSlice, shape: tuple[int, ...], scale: Scale) -> NDArray[np.float64]:
+    """The same, wherever the slices lie. Equal slices give equal rounding."""
+    n_rows, n_columns = shape
+    low, high, total = (np.full(n_columns, start) for start in (np.inf, -np.inf, 0.0))
+    for least, most, sums in each_slice(_summary):
+        low, high, total = np.minimum(low, least), np.maximum(high, most), total + sums
     ranges = np.where(high > low, high - low, 1.0)
-    if scale == "range" or not len(anchors):
+    if scale == "range" or not n_rows:
         return ranges
-    mean = total / len(anchors)
-    # In units of the range, the squares neither overflow nor vanish.
-    squares = sum((((anchors[part] - mean) / ranges) ** 2).sum(axis=0) for part in row_slices(anchors))
-    return np.where(high > low, ranges * np.sqrt(squares / len(anchors)), 1.0)
+    squares = sum(each_slice(partial(_squares, total / n_rows, ranges)))
+    return np.where(high > low, ranges * np.sqrt(squares / n_rows), 1.0)
+
+
+def _summary(rows: NDArray[Any]) -> tuple[NDArray[np.float64], ...]:
+    values = np.asarray(rows, np.float64, order="C")  # NumPy's order of addition follows the layout.
+    return values.min(axis=0), values.max(axis=0), values.sum(axis=0)
+
+
+def _squares(mean: NDArray[np.float64], ranges: NDArray[np.float64], rows: NDArray[Any]) -> Any:
+    """In units of the range, where they neither overflow nor vanish."""
+    return ((np.subtract(rows, mean, order="C") / ranges) ** 2).sum(axis=0)

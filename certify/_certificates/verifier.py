@@ -13,10 +13,11 @@ from certify._core.arguments import as_count, as_fraction, as_norm, as_radius
 from certify._core.labels import as_labels
 from certify._core.rows import as_rows, as_rows_like
 from certify._core.saving import PathLike
-from certify._core.vertex_cover import MOST_VERTICES, least_cover
-from certify_kernels import Rows, RowSubset, paired_distances
+from certify_kernels import Rows, RowSubset
 
+from .checking import as_indices, measured, require
 from .claims import Claim, ConflictClaim, CurveClaim, FloorClaim
+from .conflicts import conflict_claim
 from .digests import labels_digest, rows_digest
 from .identical import Indices, contradictory, first_identical
 from .rules import split_rows
@@ -27,6 +28,7 @@ Codes = NDArray[np.int32]
 
 # Beta quantiles and sums may differ in their last digits from one machine to another.
 _TOLERANCE = 1e-9
+_COMMON_ENTRIES = {"format", "version", "kind", "claim", "data", "reading", "checksum"}
 
 
 def verify(path: PathLike, X: Any, y: Any, *, X_test: Any = None, y_test_clean: Any = None) -> Claim:
@@ -77,19 +79,22 @@ def verify(path: PathLike, X: Any, y: Any, *, X_test: Any = None, y_test_clean: 
             test_codes = labels.codes_of(y_test_clean, len(test_rows), "y_test_clean")
             digests["y_test_clean"] = labels_digest(as_labels(y_test_clean, None))
     for name in digests | used:
-        _require(name in digests, f"the certificate was made with {name}, which is needed to check it")
-        _require(
-            digests[name] == used.get(name), f"{name} is not the data that the certificate was made from"
-        )
-    _require(digests["X"] != digests.get("X_test"), "X_test equals X, so every probe is used as an anchor")
+        require(name in digests, f"the certificate was made with {name}, which is needed to check it")
+        require(digests[name] == used.get(name), f"{name} is not the data that the certificate was made from")
+    require(digests["X"] != digests.get("X_test"), "X_test equals X, so every probe is used as an anchor")
 
     try:
         if document["kind"] == ConflictClaim._kind:
-            claim: Claim = _conflict_claim(document, rows, labels.codes)
+            claim: Claim = conflict_claim(document, rows, labels.codes)
+            proof = {"pairs", "cycles", "clusters"}
         else:
             claim = _probe_claim(document, rows, labels.codes, test_rows, test_codes)
+            proof = {"split", "divisors", "witnesses"}
+        # An entry that nothing checks, such as a second "claim " with a space, could mislead a reader.
+        unknown = sorted(set(document) - _COMMON_ENTRIES - proof)
+        require(not unknown, f"the certificate is malformed: it has the unknown entries {unknown}")
         _require_same_claim(document["claim"], claim_record(claim))
-        _require(document["checksum"] == checksum(document), "the file was changed after it was written")
+        require(document["checksum"] == checksum(document), "the file was changed after it was written")
     except InvalidCertificate:
         raise
     except (KeyError, TypeError, ValueError, OverflowError) as error:
@@ -105,31 +110,28 @@ def _probe_claim(
     norm, scale = as_norm(stated["norm"]), as_scale(stated["scale"])
     candidates, probes = _anchors_and_probes(document["split"], rows, test_rows)
     is_left_out = contradictory(first_identical(RowSubset(rows, candidates)), codes[candidates])
-    _require((scale is None) == (document["divisors"] is None), "the divisors do not go with the scale")
+    require((scale is None) == (document["divisors"] is None), "the divisors do not go with the scale")
     if scale is not None:
         divisors = column_divisors(RowSubset(rows, candidates), scale)
-        _require(_close(document["divisors"], divisors), "the columns' divisors are not those of the anchors")
+        require(_close(document["divisors"], divisors), "the columns' divisors are not those of the anchors")
         stored_divisors = np.array(document["divisors"], np.float64)
         rows, probes = ScaledRows(rows, stored_divisors), ScaledRows(probes, stored_divisors)
 
     # A probe is vulnerable when two labels differ: those of its two witnesses, or its witness's and its own.
     width = 2 if test_codes is None else 1
-    witnesses = _indices(document["witnesses"], "witnesses", len(rows), least=-1, width=width)
-    _require(len(witnesses) == len(probes), "the witnesses are not one entry for each probe")
+    witnesses = as_indices(document["witnesses"], "witnesses", len(rows), least=-1, width=width)
+    require(len(witnesses) == len(probes), "the witnesses are not one entry for each probe")
     witnessed = np.flatnonzero((witnesses >= 0).all(axis=1))
     witnesses = witnesses[witnessed]
-    _require(np.isin(witnesses, candidates).all(), "a witness is a probe or an unfitted row, not an anchor")
-    _require(
+    require(np.isin(witnesses, candidates).all(), "a witness is a probe or an unfitted row, not an anchor")
+    require(
         not np.isin(witnesses, candidates[is_left_out]).any(),
         "a witness contradicts an identical row, so it is not an anchor",
     )
     rival_codes = codes[witnesses[:, 1]] if test_codes is None else test_codes[witnessed]
-    _require((codes[witnesses[:, 0]] != rival_codes).all(), "a witness does not carry a different label")
+    require((codes[witnesses[:, 0]] != rival_codes).all(), "a witness does not carry a different label")
     distances = np.full(len(probes), np.inf)
-    distances[witnessed] = np.max(
-        [paired_distances(RowSubset(probes, witnessed), RowSubset(rows, side), norm) for side in witnesses.T],
-        axis=0,
-    )
+    distances[witnessed] = np.max([measured(probes, witnessed, rows, side, norm) for side in witnesses.T], 0)
 
     terms: dict[str, Any] = {
         "norm": norm,
@@ -144,70 +146,31 @@ def _probe_claim(
     }
     if document["kind"] == CurveClaim._kind:
         return CurveClaim(**terms, probe_distances=distances)
-    _require(document["kind"] == FloorClaim._kind, f"the kind {document['kind']!r} is unknown")
+    require(document["kind"] == FloorClaim._kind, f"the kind {document['kind']!r} is unknown")
     radius = as_radius(stated["radius"])
-    _require((distances[witnessed] <= radius).all(), "a witness lies outside the radius of its probe")
+    require((distances[witnessed] <= radius).all(), "a witness lies outside the radius of its probe")
     return FloorClaim(**terms, radius=radius, n_vulnerable=len(witnessed))
 
 
 def _anchors_and_probes(split: Document, rows: Rows, test_rows: Rows | None) -> tuple[Indices, Rows]:
     """The anchors still include those that contradict each other."""
+    entries = ["probes", "seed"] if test_rows is None else ["unfitted"]
+    require(sorted(split) == entries, f"the split must have exactly the entries {', '.join(entries)}")
     if test_rows is not None:
-        unfitted = _indices(split["unfitted"], "unfitted rows", len(rows))
+        unfitted = as_indices(split["unfitted"], "unfitted rows", len(rows))
         return np.delete(np.arange(len(rows)), unfitted), test_rows
     anchors, probes = split_rows(len(rows), as_count(split["seed"], "seed", least=0))
-    _require(split["probes"] == probes.tolist(), "the split does not follow from its seed")
+    require(split["probes"] == probes.tolist(), "the split does not follow from its seed")
     return anchors, RowSubset(rows, probes)
 
 
-def _conflict_claim(document: Document, rows: Rows, codes: Codes) -> ConflictClaim:
-    radius, norm = as_radius(document["claim"]["radius"]), as_norm(document["claim"]["norm"])
-    pairs = _indices(document["pairs"], "pairs", len(rows), width=2)
-    cycles = [_indices(cycle, "cycles", len(rows)) for cycle in document["cycles"]]
-    clusters = [_indices(cluster, "clusters", len(rows)) for cluster in document["clusters"]]
-    uses = np.bincount(np.concatenate([pairs.ravel(), *cycles, *clusters]))
-    _require((uses <= 1).all(), "a row is used as a witness twice")
-
-    def meet(edges: Indices) -> NDArray[np.bool_]:
-        return (
-            paired_distances(RowSubset(rows, edges[:, 0]), RowSubset(rows, edges[:, 1]), norm) <= 2 * radius
-        )
-
-    # Where the balls of two rows with different labels meet, every classifier loses one of the two.
-    edges = np.concatenate([pairs, *(np.column_stack([cycle, np.roll(cycle, 1)]) for cycle in cycles)])
-    _require((codes[edges[:, 0]] != codes[edges[:, 1]]).all(), "the rows of a pair carry the same label")
-    _require(meet(edges).all(), "the rows of a pair are more than twice the radius apart")
-    n_lost = len(pairs) + sum((len(cycle) + 1) // 2 for cycle in cycles)
-    for cluster in clusters:
-        keys = first_identical(RowSubset(rows, cluster)) << 32 | codes[cluster]
-        _, firsts, n_copies = np.unique(keys, return_index=True, return_counts=True)
-        _require(2 <= len(firsts) <= MOST_VERTICES, f"a cluster must have 2 to {MOST_VERTICES} distinct rows")
-        members = cluster[firsts]
-        rivals = np.argwhere(codes[members][:, None] < codes[members])
-        n_lost += int(n_copies @ least_cover(rivals[meet(members[rivals])], n_copies))
-    return ConflictClaim(radius=radius, norm=norm, n_rows=len(rows), n_lost=n_lost)
-
-
 def _require_same_claim(stated: Document, proved: Document) -> None:
-    _require(set(stated) == set(proved), f"the claim must have exactly the entries {', '.join(proved)}")
+    require(set(stated) == set(proved), f"the claim must have exactly the entries {', '.join(proved)}")
     for name, value in proved.items():
         agrees = _close(stated[name], value) if name.startswith("lower_bound") else stated[name] == value
         difference = "" if isinstance(value, list) else f": {stated[name]!r} against {value!r}"
-        _require(agrees, f"the claim and the witnesses disagree on {name}{difference}")
-
-
-def _indices(stored: Any, name: str, n_rows: int, *, least: int = 0, width: int | None = None) -> Indices:
-    values = np.array(stored, object)
-    shape = (len(values),) if width is None else (len(values), width)
-    are_rows = all(type(value) is int and least <= value < n_rows for value in values.ravel())
-    _require(are_rows and (values.shape == shape or not len(values)), f"the {name} are not rows of X")
-    return values.astype(np.int64).reshape(shape)
+        require(agrees, f"the claim and the witnesses disagree on {name}{difference}")
 
 
 def _close(stated: Any, proved: Any) -> bool:
     return np.shape(stated) == np.shape(proved) and np.allclose(stated, proved, rtol=_TOLERANCE, atol=0)
-
-
-def _require(condition: bool | np.bool_, reason: str) -> None:
-    if not condition:
-        raise InvalidCertificate(reason)

@@ -44,6 +44,7 @@ def as_labels(y: Any, n_rows: int | None, name: str = "y") -> Labels:
     if n_rows is not None and len(values) != n_rows:
         raise ValueError(f"{name} has {len(values):,} labels for {n_rows:,} rows")
     missing = [_is_missing(label) for label in values] if values.dtype == object else values != values
+    missing = np.ma.getmaskarray(y).ravel() | missing if np.ma.isMaskedArray(y) else missing
     if np.any(missing):
         raise ValueError(f"{name} has no label at row {np.argmax(missing)}")
     if values.dtype != object:
@@ -69,8 +70,8 @@ def _as_vector(y: Any, name: str) -> NDArray[Any]:
             to_numpy(label).squeeze().tolist() if hasattr(label, "shape") else label for label in labels
         ]
         kinds = set(map(type, labels))
-        # NumPy would turn [1, "1"] into two equal strings, and tuples into a second axis.
-        is_plain = len(kinds) == 1 and kinds <= {bool, int, float, str}
+        # NumPy would turn [1, "1"] into two equal strings, tuples into a second axis, and 2**63 into a float.
+        is_plain = kinds in ({bool}, {float}, {str}) or (kinds == {int} and max(map(abs, labels)) < 2**63)
         return np.array(labels) if is_plain else np.fromiter(labels, object)
     values = to_numpy(y)
     if values.ndim == 2 and values.shape[1] == 1:
@@ -90,9 +91,11 @@ def _are_text(classes: NDArray[Any]) -> bool:
 
 def _is_missing(label: Any) -> bool:
     try:
-        return label is None or bool(np.any(label != label))
+        return label is None or bool(label != label)
     except TypeError:  # pandas.NA has no truth value.
         return True
+    except ValueError:  # Nor has an array, which is refused later as unhashable.
+        return False
 
 
 def _loose_spelling(label: Any) -> str | float:

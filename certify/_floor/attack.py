@@ -84,16 +84,16 @@ class WitnessAttack:
 
     def __str__(self) -> str:
         finding = (
-            "is wrong on, or on a training row that close to,"
+            "it gives a wrong label to the row or to a training row that close"
             if self.labelled
-            else "gives another label to a training row that close to"
+            else "it gives another label to a training row that close"
         )
         lines = [
             f"With {confidence(self.delta)} confidence, this model can be fooled within "
             f"{NORM_NAMES[self.norm]} radius {radius_up(self.radius)} on at least "
             f"{percent_down(self.lower_bound)} of inputs.",
-            f"It {finding} {self.success.sum():,} of {counted(len(self.success), 'test row')}. Only training "
-            "rows were tried, so the true risk may be far higher.",
+            f"For {self.success.sum():,} of {counted(len(self.success), 'test row')} {finding}. Only "
+            "training rows were tried, so the true risk may be far higher.",
             *scale_sentences(self.scale),
         ]
         return "\n".join([*lines, "Assumptions:", *(f"- {sentence}" for sentence in self.assumptions)])
@@ -140,7 +140,7 @@ def witness_attack(
     y_test_clean : array-like, optional
         Their true labels.
     scale, norm, delta, device, n_jobs, progress, memory_limit
-        As in `risk_floor`. The model always gets unscaled rows.
+        As in `risk_floor`. `scale` measures the columns on all of X, and the model gets unscaled rows.
 
     Returns
     -------
@@ -156,12 +156,8 @@ def witness_attack(
     >>> attack.success, attack.examples[0]
     (array([ True, False]), array([2.]))
     """
-    radius, norm, delta, scale = (
-        as_radius(radius),
-        as_norm(norm),
-        as_fraction(delta, "delta"),
-        as_scale(scale),
-    )
+    radius, norm = as_radius(radius), as_norm(norm)
+    delta, scale = as_fraction(delta, "delta"), as_scale(scale)
     execution = as_execution(device, n_jobs, progress, memory_limit)
     rows, probes = LocalTable.checked(X, "X"), LocalTable.checked(X_test, "X_test", like=X)
     labels = as_labels(y, len(rows))
@@ -181,10 +177,10 @@ def witness_attack(
 
     success = distances <= radius
     examples = np.array(probes.rows[:], np.result_type(rows.rows.dtype, probes.rows.dtype))
-    moved = np.flatnonzero(success & (witnesses >= 0))
-    examples[moved] = rows.rows[witnesses[moved]]
+    is_moved = success & (witnesses >= 0)
+    examples[is_moved] = rows.rows[witnesses[is_moved]]
     asked_again = predicted_codes(model, examples, X, labels)
-    if (asked_again != np.where(success & (witnesses >= 0), row_codes[witnesses], probe_codes)).any():
+    if (asked_again != np.where(is_moved, row_codes[witnesses], probe_codes)).any():
         warnings.warn(
             "the model labels the same input in different ways, so the bound may be false", stacklevel=2
         )

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from certify._certificates.identical import Indices, first_identical
 from certify._core.arguments import NormLike, as_execution, as_norm, as_radius
 from certify._core.labels import as_labels
-from certify._core.rows import as_rows
 from certify_kernels import Execution, Norm, Rows, RowSubset, count_within
 from certify_kernels.execution import Device
+
+from .tables import LocalTable
 
 # A count of 8 bytes, a block's copy of it, and as much again left for the scan.
 _BYTES_PER_COUNT = 32
@@ -57,7 +58,7 @@ def blame(
     """
     radius, norm = as_radius(radius), as_norm(norm)
     execution = as_execution(device, n_jobs, progress, memory_limit)
-    rows = as_rows(X)
+    rows = LocalTable.checked(X, "X").rows
     return blame_scores(rows, as_labels(y, len(rows)).codes, radius, norm, execution)
 
 

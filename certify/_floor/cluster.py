@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from certify._certificates.digests import joined_digest, piece_digest, rows_per_piece
 from certify._certificates.identical import Indices, are_equal, group_by_hash, row_hashes
-from certify._certificates.scaling import Scale
-from certify._core.rows import as_rows, require_finite
+from certify._certificates.scaling import Scale, ScaledRows, divisors_of_slices
+from certify._core.rows import as_rows, require_finite, row_slices
 from certify_kernels import Execution, Nearest, Norm, RowSubset
 from certify_kernels.execution import silent
 
+from .limits import require_memory
 from .tables import Codes, LocalTable, is_dask
 
 MOST_TASKS = 10**6
-_NO_SCALING = "scale does not take Dask arrays; scale the columns yourself, and pass a separate X_test"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +37,10 @@ class ClusterTable:
         if not is_dask(X):
             return cls(dask.array.from_array(rows, chunks=("auto", -1)))
         array = X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X
+        require_memory(array, name)
         as_rows(np.broadcast_to(False, len(array)), name)  # Refuses too few or too many rows.
         array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks")
-        table = cls(array.reshape(len(array), rows.shape[1]))
-        if array.dtype.kind == "f":
-            columns = range(rows.shape[1])
-            dask.compute(
-                [_task(require_finite, block, name, columns, part.start) for part, block in table._blocks()]
-            )
-        return table
+        return cls(array.reshape(len(array), rows.shape[1]))._finite(name)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -64,8 +59,7 @@ class ClusterTable:
         return ClusterTable(dask.array.concatenate(parts))
 
     def digest(self) -> str:
-        pieces = self.array.rechunk({0: rows_per_piece(self.array.shape[1])}, method="tasks")
-        return joined_digest(ClusterTable(pieces)._each_block(piece_digest))
+        return joined_digest(self._in_pieces(rows_per_piece(self.array.shape[1]))._each_block(piece_digest))
 
     def first_identical(self) -> Indices:
         return group_by_hash(
@@ -73,10 +67,12 @@ class ClusterTable:
         )
 
     def divisors(self, scale: Scale) -> NDArray[np.float64]:
-        raise TypeError(_NO_SCALING)
+        step = next(row_slices(self.array), slice(1)).stop
+        return divisors_of_slices(self._in_pieces(step)._each_block, self.array.shape, scale)
 
     def divided(self, divisors: NDArray[np.float64], name: str) -> "ClusterTable":
-        raise TypeError(_NO_SCALING)
+        scaled = self.array.map_blocks(_divided, divisors, meta=np.empty((0, 0)))
+        return ClusterTable(scaled)._finite(f"{name}, once scaled,")
 
     def nearest(
         self,
@@ -105,6 +101,18 @@ class ClusterTable:
             ]
             answers.append(_merged(found, all_codes))
         return Nearest(*map(np.concatenate, zip(*dask.compute(*answers), strict=True)))
+
+    def _finite(self, name: str) -> "ClusterTable":
+        if self.array.dtype.kind == "f":
+            columns = range(self.array.shape[1])
+            dask.compute(
+                [_task(require_finite, block, name, columns, part.start) for part, block in self._blocks()]
+            )
+        return self
+
+    def _in_pieces(self, n_rows: int) -> "ClusterTable":
+        """Cut where a local table would be, whatever the caller's blocks."""
+        return ClusterTable(self.array.rechunk({0: n_rows}, method="tasks"))
 
     def _blocks(self) -> list[tuple[slice, Any]]:
         """The blocks that hold rows, each with its place."""
@@ -141,6 +149,10 @@ def _stand_in(X: Any) -> Any:
 
 def _task(function: Callable[..., Any], *arguments: Any) -> Any:
     return dask.delayed(function)(*arguments)
+
+
+def _divided(block: NDArray[Any], divisors: NDArray[np.float64]) -> Any:
+    return ScaledRows(block, divisors)[:]
 
 
 def _nearest(

@@ -31,8 +31,19 @@ def predicted_codes(model: Any, rows: Rows, X: Any, labels: Labels) -> NDArray[n
 
 def _in_form_of(X: Any, batch: NDArray[Any]) -> Any:
     if hasattr(X, "iloc") and hasattr(X, "columns"):
-        return type(X)(batch, columns=X.columns)
+        frame = type(X)(batch, columns=X.columns)
+        # Boosting libraries and pipelines treat a column by its type, which the common array has lost.
+        return frame.astype({name: dtype for name, dtype in X.dtypes.items() if _holds(dtype, frame[name])})
     batch = batch.reshape(len(batch), *row_shape(X))
     if hasattr(X, "new_tensor"):
         return X.new_tensor(batch)
     return batch
+
+
+def _holds(dtype: Any, column: Any) -> bool:
+    """A cast that changed a value would ask the model about another point than the one that was measured."""
+    if hasattr(dtype, "categories"):
+        return bool(column.isin(dtype.categories).all())
+    values = column.to_numpy()
+    with np.errstate(all="ignore"):
+        return np.array_equal(values.astype(getattr(dtype, "numpy_dtype", dtype)), values)

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from certify._certificates.digests import rows_digest
 from certify._certificates.identical import Indices, first_identical
 from certify._certificates.scaling import Scale, ScaledRows, column_divisors
+from certify._certificates.underflow import UNDERFLOW, underflows
 from certify._core.rows import as_rows, as_rows_like, as_scanned_rows, as_scanned_rows_like, require_finite
 from certify_kernels import Execution, Nearest, Norm, Rows, RowSubset, nearest_other, nearest_two
+
+from .limits import require_memory
 
 Codes = NDArray[np.int32]
 
@@ -45,6 +48,7 @@ class LocalTable:
 
     @classmethod
     def checked(cls, X: Any, name: str, like: Any = None) -> "LocalTable":
+        require_memory(X, name)
         return cls(as_rows(X, name) if like is None else as_rows_like(X, name, like))
 
     def __len__(self) -> int:
@@ -71,11 +75,15 @@ class LocalTable:
         self, codes: Codes, queries: "LocalTable", query_codes: Codes | None, norm: Norm, execution: Execution
     ) -> Nearest:
         if query_codes is None:
-            return nearest_two(queries.rows, self.rows, codes, norm, execution)
-        found = Nearest.nothing(len(queries))
-        found.distances[:, 0], found.indices[:, 0] = nearest_other(
-            queries.rows, self.rows, norm, execution, query_labels=query_codes, row_labels=codes
-        )
+            found = nearest_two(queries.rows, self.rows, codes, norm, execution)
+        else:
+            found = Nearest.nothing(len(queries))
+            found.distances[:, 0], found.indices[:, 0] = nearest_other(
+                queries.rows, self.rows, norm, execution, query_labels=query_codes, row_labels=codes
+            )
+        for distances, indices in zip(found.distances.T, found.indices.T, strict=True):
+            if underflows(queries.rows, RowSubset(self.rows, indices), distances, norm):
+                raise ValueError(UNDERFLOW)
         return found
 
 
@@ -84,6 +92,7 @@ class ScannedTable(LocalTable):
 
     @classmethod
     def checked(cls, X: Any, name: str, like: Any = None) -> "ScannedTable":
+        require_memory(X, name)
         return cls(as_scanned_rows(X, name) if like is None else as_scanned_rows_like(X, name, like))
 
 

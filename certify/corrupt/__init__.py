@@ -1,10 +1,12 @@
 """Label noise and backdoor triggers, for experiments."""
 
 from ._backdoor import PoisonedSet, add_backdoor, add_backdoors, backdoor_success
+from ._long_tail import LongTailNoise
 from ._noise import class_conditional_noise, uniform_noise
 from ._triggers import orthogonal_trigger, random_trigger, x_trigger
 
 __all__ = [
+    "LongTailNoise",
     "PoisonedSet",
     "add_backdoor",
     "add_backdoors",

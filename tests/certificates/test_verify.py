@@ -101,6 +101,8 @@ def probe_as_witness(document):
         ("held_out", put("claim", "held_out", value=False), "disagree on held_out"),
         ("held_out", put("claim", "assumptions", value=lambda all: all[1:]), "disagree on assumptions"),
         ("held_out", put("claim", "upper_bound", value=0.1), "exactly the entries"),
+        ("held_out", put("claim ", value={"lower_bound": 0.99}), "unknown entries"),
+        ("held_out", put("split", "unfitted", value=[]), "the split must have exactly"),
         ("held_out", put("split", "seed", value=1), "does not follow from its seed"),
         (
             "held_out",
@@ -202,6 +204,15 @@ def test_the_training_set_as_probes_is_refused(path):
         certify.risk_floor(X, y, 3, X_test=X).save(path)
     with pytest.raises(certify.InvalidCertificate, match="probe is used as an anchor"):
         certify.verify(path, X, y, X_test=X)
+
+
+def test_a_distance_that_vanishes_when_squared_proves_nothing(path, monkeypatch):
+    rows, probes = np.array([[0], [1e-200]]), [[2e-200]]
+    with monkeypatch.context() as forger:
+        forger.setattr("certify._floor.tables.underflows", lambda *_: False)
+        certify.risk_floor(rows, [0, 1], 1e-300, X_test=probes, norm=2).save(path)
+    with pytest.raises(certify.InvalidCertificate, match="too close for the squares"):
+        certify.verify(path, rows, [0, 1], X_test=probes)
 
 
 def test_how_a_file_was_read_is_kept_beside_the_claim(path):

@@ -42,5 +42,16 @@ def test_limits_for_rare_events(n, k, delta):
     assert_safe_and_tight(k, n, delta)
 
 
+@pytest.mark.parametrize("n", [10**7, 10**8, 2**31 - 1])
+@pytest.mark.parametrize("delta", [0.05, 1e-4, 1e-7])
+def test_limits_stay_safe_where_scipy_misses_the_quantile(n, delta):
+    assert 1 - at_most(999, n, lower_limit(1000, n, delta)) <= delta * (1 + 1e-6)
+    assert at_most(999, n, upper_limit(999, n, delta)) <= delta * (1 + 1e-6)
+
+
+def test_a_tiny_delta_gives_a_number():
+    assert 0 <= lower_limit(2, 10, 1e-300) <= 1e-150
+
+
 def test_many_limits_at_once():
     assert lower_limits([0, 1, 20], 20, 0.05) == pytest.approx([0, 1 - 0.95**0.05, 0.05**0.05])

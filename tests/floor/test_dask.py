@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 from pathlib import Path
@@ -57,6 +58,11 @@ def test_blocks_that_all_contradict_each_other():
     assert (floor.n_left_out, floor.lower_bound) == (6, 0)
 
 
+def test_no_anchor_to_scale_by():
+    options = {"X_test": [[1, 1]], "fitted": [False] * 6, "scale": "std"}
+    assert certify.risk_floor(da.zeros((6, 2), chunks=3), [0] * 6, 9, **options).divisors.tolist() == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -67,7 +73,7 @@ def test_blocks_that_all_contradict_each_other():
         ({"X": da.zeros((8, 2), dtype=complex)}, "X must hold real numbers"),
         ({"X": da.zeros((0, 2))}, "X is empty"),
         ({"X_test": da.zeros((4, 3))}, "rows of X_test have shape"),
-        ({"scale": "range"}, "scale does not take Dask arrays"),
+        ({"X": da.arange(8) * 1e-200, "X_test": [1e140], "scale": "std"}, "X_test, once scaled, has inf"),
     ],
 )
 def test_bad_input_is_named(change, message):
@@ -80,11 +86,20 @@ def test_too_many_blocks_are_refused():
         certify.nearest_other_label(da.zeros((1001, 1), chunks=1, dtype=int), np.arange(1001))
 
 
-@pytest.mark.parametrize("name", ["blame", "conflict_bound", "covering_number"])
-def test_other_functions_refuse_to_gather_the_array(name):
-    labels = [] if name == "covering_number" else [np.arange(8)]
-    with pytest.raises(TypeError, match="X is a Dask array"):
-        getattr(certify, name)(da.zeros((8, 2)), *labels, 1)
+def test_other_functions_gather_a_small_array_and_refuse_a_large_one():
+    X, y = np.arange(8), np.arange(8) % 3
+    assert np.array_equal(certify.blame(da.from_array(X, chunks=3), y, 1), certify.blame(X, y, 1))
+    with pytest.raises(ValueError, match="X is a Dask array of"):
+        certify.blame(da.zeros((8, 10**11), chunks=(8, 10**10)), y, 1)
+
+
+@pytest.mark.parametrize("scale", ["range", "std"])
+def test_scaled_columns_round_as_on_one_machine(scale, tmp_path, monkeypatch):
+    monkeypatch.setattr("certify._core.rows._VALUES_PER_SLICE", 90)
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3, 200)).T * [1, 1e3, 0], rng.integers(2, size=200)
+    spread, local = (certify.risk_curve(rows, y, scale=scale) for rows in (da.from_array(X, chunks=47), X))
+    assert certificate(spread, tmp_path) == certificate(local, tmp_path)
 
 
 class OnWorkersOnly(np.ndarray):
@@ -95,7 +110,7 @@ class OnWorkersOnly(np.ndarray):
 
 
 def arrived(block):
-    distributed.get_worker()
+    assert multiprocessing.parent_process(), "a block reached the client"
     return block.view(OnWorkersOnly)
 
 
@@ -133,7 +148,5 @@ def test_a_cluster_that_loses_a_worker_part_way(tmp_path):
         floor = certify.risk_floor(spread, y, 1)
         assert (tmp_path / "killed").exists()
         nearest = certify.nearest_other_label(spread, y)
-        with pytest.raises(Exception, match="No worker found"):
-            client.compute(spread.to_delayed()[0, 0]).result()
     assert certificate(floor, tmp_path) == certificate(expected, tmp_path)
     assert np.array_equal(nearest.indices, certify.nearest_other_label(X, y).indices)

@@ -1,0 +1,21 @@
+"""Refusing a table whose numbers per row cannot fit in memory, before any of it is read."""
+
+import os
+from typing import Any
+
+# Labels, hashes, the split and the answers. bench/scale.py measures it.
+BYTES_PER_ROW = 130
+
+
+def require_memory(X: Any, name: str) -> None:
+    shape = getattr(X, "shape", ())
+    if len(shape) and (needed := shape[0] * BYTES_PER_ROW) > machine_memory():
+        raise ValueError(
+            f"{name} has {shape[0]:,} rows, which would need about {needed / 1e9:,.0f} GB of memory whatever "
+            f"memory_limit is, and this machine has {machine_memory() / 1e9:,.0f} GB; use a random sample"
+        )
+
+
+def machine_memory() -> float:
+    """In bytes; infinite on Windows, which has no `sysconf`."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else float("inf")
