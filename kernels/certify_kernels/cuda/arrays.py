@@ -34,7 +34,8 @@ class DeviceRows:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.array.dtype)
+        dtype: np.dtype[Any] = self.array.dtype
+        return dtype
 
     def __len__(self) -> int:
         return len(self.array)

@@ -4,7 +4,6 @@ A row that the GPU names is always measured. That it missed none is checked for 
 counts or pairs: to check it for all would be to repeat the scan.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +12,10 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from ..results import Nearest, Pairs
-from ..storage import paired_distances
 from .arrays import on_host
+from .measuring import are_within, distances_between
 from .runtime import GpuError
 
-_BYTES_PER_TASK = 2**19  # Small enough for a core's cache.
 _PAIRS_PER_STEP = 2**18
 
 
@@ -34,6 +32,7 @@ def confirm_nearest(block: Block, found: Nearest, *, rival: bool) -> None:
     labels = np.where(is_named, block.row_labels[found.indices], -1)
     has_rival = is_named[:, 1]
     _require(np.all(labels[has_rival, 0] != labels[has_rival, 1]), "two rivals of one label")
+    _require(np.all(found.distances[:, 0] <= found.distances[:, 1]), "a rival nearer than the nearest row")
     _require(rival or not has_rival.any(), "a rival that was not asked for")
     if not isinstance(block.rows, np.ndarray):  # Only the named rows come to the host.
         block, rows = replace(block, rows=block.rows[rows]), np.arange(len(rows))
@@ -60,22 +59,10 @@ def confirm_pairs(block: Block, radius: float, pairs: Pairs) -> None:
         queries = np.searchsorted(pairs.offsets, np.arange(start, start + len(rows)), side="right") - 1
         _require_other_labels(block, queries, rows)
         _require(np.all((np.diff(rows) > 0) | (np.diff(queries) > 0)), "pairs repeated or out of order")
-        _require(np.all(distances_between(block, queries, rows) <= radius), "a pair beyond the radius")
+        _require(are_within(block, queries, rows, radius).all(), "a pair beyond the radius")
     for query in _audited_queries(np.diff(pairs.offsets)):
         listed = pairs.indices[pairs.offsets[query] : pairs.offsets[query + 1]]
         _require(np.array_equal(listed, _rows_within(block, query, radius)), "too few pairs")
-
-
-def distances_between(block: Block, queries: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float64]:
-    """From each of these queries to the row in the same place, for a block on the host."""
-    step = max(1, _BYTES_PER_TASK // block.rows[0].nbytes)
-
-    def measure(start: int) -> NDArray[np.float64]:
-        part = slice(start, start + step)
-        return paired_distances(block.queries[queries[part]], block.rows[rows[part]], block.norm)
-
-    with ThreadPoolExecutor(block.execution.n_threads) as pool:
-        return np.concatenate([np.empty(0), *pool.map(measure, range(0, len(rows), step))])
 
 
 def _audited_queries(totals: NDArray[np.int64]) -> set[int]:
@@ -85,7 +72,7 @@ def _audited_queries(totals: NDArray[np.int64]) -> set[int]:
 
 def _rows_within(block: Block, query: int, radius: float) -> NDArray[np.int64]:
     rows = np.flatnonzero(block.row_labels != block.query_labels[query])
-    return rows[distances_between(block, np.full(len(rows), query), rows) <= radius]
+    return rows[are_within(block, np.full(len(rows), query), rows, radius)]
 
 
 def _require_other_labels(block: Block, queries: NDArray[Any], rows: NDArray[Any]) -> None:

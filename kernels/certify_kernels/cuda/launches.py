@@ -37,7 +37,9 @@ class Launches:
         for part, queries, n_queries, n_chunks, chunk_rows in self._batches(block, packed):
             partial = packed.cupy.empty(n_chunks * n_queries * 2 * CANDIDATE_BYTES, np.uint8)
             distances, rows = (packed.cupy.empty((n_queries, 2), dtype) for dtype in (np.float64, np.int64))
-            packed.launch("nearest_in_chunks", queries, n_chunks, chunk_rows, np.int32(rival), partial)
+            reaches = packed.cupy.asarray(np.full(n_queries, np.iinfo(np.int32).max, np.int32))
+            arguments = chunk_rows, np.int32(rival), reaches, partial
+            packed.launch("nearest_in_chunks", queries, n_chunks, *arguments)
             packed.launch(
                 "merge_chunks", queries, 1, np.int32(n_chunks), np.int32(rival), partial, distances, rows
             )

@@ -58,6 +58,9 @@ INLINE double distance_of_total(double total) { return NORM == L2 ? __dsqrt_rn(t
 constexpr int VALUES_PER_WORD = 4;
 #define NO_KEY 0x7fffffff
 
+INLINE int bits_of_word(Word word) { return word; }
+INLINE Word word_of_bits(int bits) { return bits; }
+
 struct Packer {
     int squares = 0;
 
@@ -136,6 +139,9 @@ INLINE double exact_distance(const Problem&, int, int, Word key) { return distan
 constexpr int VALUES_PER_WORD = 1;
 constexpr double LEAST_SLACK = 0x1p-90, LARGEST_PACKED = 0x1p40;
 #define NO_KEY __int_as_float(0x7f800000)
+
+INLINE int bits_of_word(Word word) { return __float_as_int(word); }
+INLINE Word word_of_bits(int bits) { return __int_as_float(bits); }
 
 INLINE double widened(double value) { return value; }
 

@@ -9,8 +9,6 @@ struct NearestTwo {
     const bool wants_rival;
     Candidate best = Candidate::none(), rival = Candidate::none();
 
-    INLINE Word reach() const { return wants_rival ? rival.high : best.high; }
-
     INLINE bool beats(Candidate& challenger, Candidate& holder) const {
         if (challenger.high < holder.low) return true;
         if (challenger.low > holder.high) return false;
@@ -28,12 +26,41 @@ struct NearestTwo {
     }
 };
 
+// Ties are settled by measuring, which is slow, and images in l-infinity are full of ties among far rows. So
+// the reach is first drawn in, from bounds alone, and the least that any chunk has found is shared by all.
+struct NearestInChunk : NearestTwo {
+    int* least_reaches;  // The bits of keys, which are never negative and so rise with them.
+    Word reach = NO_KEY;
+
+    INLINE void collect(const Tile& tile, Marks marks) {
+        reach = word_of_bits(least_with_others(bits_of_word(bound_on_answer(tile, marks))));
+        for (; marks; marks &= marks - 1) {
+            const Candidate candidate = tile.first_of(marks);
+            if (candidate.low <= reach) offer(candidate);
+        }
+    }
+
+    INLINE int least_with_others(int bits) const { return min(bits, atomicMin(&least_reaches[query], bits)); }
+
+    // Some row of `label` is within `first`, and some row of another label within `second`.
+    INLINE Word bound_on_answer(const Tile& tile, Marks marks) const {
+        Word second = rival.high, first = min(best.high, second);
+        for (int label = best.label; marks; marks &= marks - 1) {
+            const Candidate candidate = tile.first_of(marks);
+            if (candidate.label != label) second = min(second, max(first, candidate.high));
+            if (candidate.high < first) first = candidate.high, label = candidate.label;
+        }
+        return wants_rival ? second : first;
+    }
+};
+
 static_assert(sizeof(Candidate) == 24 && sizeof(Note) == 16, "Python allocates these by size");
 
 // `found` has the shape (chunks, queries, 2).
-SCAN_KERNEL nearest_in_chunks(Problem problem, int chunk_rows, int wants_rival, Candidate* found) {
+SCAN_KERNEL nearest_in_chunks(Problem problem, int chunk_rows, int wants_rival, int* least_reaches,
+                              Candidate* found) {
     const int query = thread_in_grid();
-    NearestTwo nearest{problem, query, wants_rival != 0};
+    NearestInChunk nearest{{problem, query, wants_rival != 0}, least_reaches};
     scan_chunk(problem, query, chunk_rows, nearest);
     if (query >= problem.queries.n_rows) return;
     found += 2 * (blockIdx.y * problem.queries.n_rows + query);
@@ -60,12 +87,10 @@ struct Ball {
     const Problem& problem;
     const int query;
     const double radius;
-    const Word key = key_of(problem, radius);
-
-    INLINE Word reach() const { return key; }
+    const Word reach = key_of(problem, radius);
 
     INLINE bool holds(Candidate candidate) const {
-        return candidate.high < key || candidate.measured(problem, query) <= radius;
+        return candidate.high < reach || candidate.measured(problem, query) <= radius;
     }
 };
 
@@ -82,13 +107,16 @@ struct Counter : Ball {
         run = 0;
     }
 
-    INLINE void offer(Candidate candidate) {
-        if (!holds(candidate)) return;
-        if (n_columns > 1 && candidate.label != column) {
-            flush();
-            column = candidate.label;
+    INLINE void collect(const Tile& tile, Marks marks) {
+        for (; marks; marks &= marks - 1) {
+            const Candidate candidate = tile.first_of(marks);
+            if (!holds(candidate)) continue;
+            if (n_columns > 1 && candidate.label != column) {
+                flush();
+                column = candidate.label;
+            }
+            run += weights[candidate.row];
         }
-        run += weights[candidate.row];
     }
 };
 
@@ -104,10 +132,13 @@ struct Lister : Ball {
     int* rows;
     long long cursor, end;
 
-    INLINE void offer(Candidate candidate) {
-        if (!holds(candidate)) return;
-        if (cursor < end) rows[cursor] = candidate.row;
-        ++cursor;
+    INLINE void collect(const Tile& tile, Marks marks) {
+        for (; marks; marks &= marks - 1) {
+            const Candidate candidate = tile.first_of(marks);
+            if (!holds(candidate)) continue;
+            if (cursor < end) rows[cursor] = candidate.row;
+            ++cursor;
+        }
     }
 };
 

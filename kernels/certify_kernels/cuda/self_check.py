@@ -1,5 +1,6 @@
 """A small scan whose every answer is compared with the CPU's, before a GPU's kernels are first trusted."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..execution import Execution
 from ..storage import Norm
-from .confirming import distances_between
 from .launches import Launches
+from .measuring import distances_between
 from .runtime import GpuError
 
 # Two tiles of queries, two chunks of two tiles of rows, and three stages of bytes, each with a ragged end.
@@ -28,16 +29,18 @@ def check_kernels(storage: str, norm: Norm) -> None:
     distances = distances_between(block, *np.indices((_N_QUERIES, _N_ROWS)).reshape(2, -1))
     distances = np.where(query_labels[:, None] == row_labels, np.inf, distances.reshape(_N_QUERIES, _N_ROWS))
     rivals = np.where(row_labels == row_labels[distances.argmin(axis=1), None], np.inf, distances)
-    radius = float(np.quantile(distances, 0.1, method="lower"))  # Some pair lies exactly on it.
+    # Some pair lies exactly on this radius, and so just beyond the one before it.
+    radius = float(np.quantile(distances, 0.1, method="lower"))
     within, weights = distances <= radius, rng.integers(2**40, size=_N_ROWS)
+    weights_inside = (distances < radius) * weights
 
     nearest = _LAUNCHES.nearest(block, rival=True)
-    counts = _LAUNCHES.count(block, radius, weights, _N_LABELS)
+    counts = _LAUNCHES.count(block, math.nextafter(radius, 0), weights, _N_LABELS)
     pairs = _LAUNCHES.pairs(block, radius, within.size)
     comparisons: dict[str, tuple[Any, Any]] = {
         "nearest rows": (nearest.indices.T, [distances.argmin(axis=1), rivals.argmin(axis=1)]),
         "distances": (nearest.distances.T, [distances.min(axis=1), rivals.min(axis=1)]),
-        "counts": (counts, (within * weights) @ np.eye(_N_LABELS, dtype=np.int64)[row_labels]),
+        "counts": (counts, weights_inside @ np.eye(_N_LABELS, dtype=np.int64)[row_labels]),
         "pairs": ([pairs.query_indices(), pairs.indices], np.nonzero(within)),
     }
     for name, (found, expected) in comparisons.items():

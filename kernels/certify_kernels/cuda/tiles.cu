@@ -19,7 +19,8 @@ union Shared {
     Quad sums[THREADS][SUMS_STRIDE / 4];
 };
 
-#define ROW_KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+// Without a number of blocks, ptxas aims at 32 registers a thread, and may spill to get there.
+#define ROW_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 4)
 
 INLINE int thread_in_grid() { return blockIdx.x * THREADS + threadIdx.x; }
 
@@ -112,40 +113,57 @@ INLINE void sum_tile(const Problem& problem, int first_row, Shared& shared, Note
     __syncthreads();  // The sums are whole.
 }
 
-// Offers the collector, in rising order, every row of another label whose key may be at most its `reach()`.
-// Threads past the last query help with the sums and offer nothing.
+// A set of a tile's rows, one bit for each.
+using Marks = unsigned long long;
+
+// A summed tile, as one query sees it.
+struct Tile {
+    const Quad (&sums)[SUMS_STRIDE / 4];
+    const Note (&notes)[PANEL];
+    const Note own;
+    const int first_row;
+
+    // The rows of other labels whose keys may be at most `reach`.
+    INLINE Marks within(Word reach) const {
+        Marks marks = 0;
+#pragma unroll 4
+        for (int quad = 0; quad < PANEL / 4; ++quad) {
+            const Quad four = sums[quad];
+            Marks four_marks = 0;
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const Note note = notes[4 * quad + i];
+                const Word low = estimate(four.at[i], own, note) - slack_between(own, note);
+                four_marks |= (low <= reach && note.label != own.label) << i;
+            }
+            marks |= four_marks << 4 * quad;
+        }
+        return marks;
+    }
+
+    INLINE Candidate first_of(Marks marks) const {
+        const int place = __ffsll(marks) - 1;
+        const Note note = notes[place];
+        const Word key = estimate(sums[place / 4].at[place % 4], own, note), slack = slack_between(own, note);
+        return {key - slack, key + slack, first_row + place, note.label, -1.0};
+    }
+};
+
+// Hands the collector, tile by tile, every row of another label whose key may be at most its `reach`.
+// Threads past the last query help with the sums and collect nothing.
 template <class Collector>
 INLINE void scan_chunk(const Problem& problem, int query, int chunk_rows, Collector& collector) {
     __shared__ Shared shared;
     __shared__ Note notes[PANEL];
-    const Note own = problem.queries.notes[query];
     const int start = blockIdx.y * chunk_rows;
     const int stop = problem.rows.n_rows - start < chunk_rows ? problem.rows.n_rows : start + chunk_rows;
     for (int first_row = start; first_row < stop; first_row += PANEL) {
         sum_tile(problem, first_row, shared, notes);
         if (query >= problem.queries.n_rows) continue;
-        // Marking first and offering afterwards keeps a warp together while it measures.
-        const Word reach = collector.reach();
-        unsigned long long marked = 0;
-#pragma unroll 4
-        for (int quad = 0; quad < PANEL / 4; ++quad) {
-            const Quad sums = shared.sums[threadIdx.x][quad];
-            unsigned long long marks = 0;
-#pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                const Note note = notes[4 * quad + i];
-                const Word low = estimate(sums.at[i], own, note) - slack_between(own, note);
-                marks |= (low <= reach && note.label != own.label) << i;
-            }
-            marked |= marks << 4 * quad;
-        }
-        if (stop - first_row < PANEL) marked &= (1ULL << (stop - first_row)) - 1;
-        for (; marked; marked &= marked - 1) {
-            const int place = __ffsll(marked) - 1;
-            const Note note = notes[place];
-            const Word key = estimate(shared.sums[threadIdx.x][place / 4].at[place % 4], own, note);
-            const Word slack = slack_between(own, note);
-            collector.offer(Candidate{key - slack, key + slack, first_row + place, note.label, -1.0});
-        }
+        const Tile tile{shared.sums[threadIdx.x], notes, problem.queries.notes[query], first_row};
+        // Marking first and collecting afterwards keeps a warp together while it measures.
+        Marks marks = tile.within(collector.reach);
+        if (stop - first_row < PANEL) marks &= (1ULL << (stop - first_row)) - 1;
+        collector.collect(tile, marks);
     }
 }
