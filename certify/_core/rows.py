@@ -16,6 +16,7 @@ LARGEST_VALUE = 1e150
 """Beyond this, a squared distance could overflow float64."""
 MOST_ROWS = 2**31 - 1
 _VALUES_PER_SLICE = 2**22
+_MOST_GATHERED_BYTES = 10**9
 
 
 def to_numpy(values: Any) -> NDArray[Any]:
@@ -39,6 +40,12 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
         raise TypeError(f"{name} is sparse; pass {name}.toarray()")
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values; fill them or drop their rows")
+    if hasattr(X, "__dask_graph__") and getattr(X, "nbytes", 0) > _MOST_GATHERED_BYTES:
+        raise ValueError(
+            f"{name} is a Dask array of {X.nbytes / 1e9:.3g} GB, which would have to be gathered here; only "
+            f"risk_floor, risk_curve and nearest_other_label run on a cluster. Pass {name}.compute() or a "
+            "memory-mapped file"
+        )
     try:
         array = to_numpy(X)
     except ValueError:
@@ -104,7 +111,8 @@ def require_finite(rows: NDArray[Any], name: str, columns: Any, first_row: int =
             row, column = np.argwhere(~(np.abs(values, dtype=np.float64) <= LARGEST_VALUE))[0]
             raise ValueError(
                 f"{name} has {values[row, column]} at row {first_row + part.start + row}, column "
-                f"{columns[int(column)]!r}; values must be finite and at most {LARGEST_VALUE:g} in size"
+                f"{columns[int(column)]!r}; values must be finite and at most {LARGEST_VALUE:g} in size, "
+                "with no NaN"
             )
 
 
