@@ -5,6 +5,7 @@ import pytest
 
 from certify_kernels.cuda import backend
 from certify_kernels.cuda.runtime import GpuError, usable_device
+from tests.kernels.cuda.cases import SmallLaunches, skip_outside_ci
 from tests.kernels.cuda.emulated_cupy import EmulatedCupy
 
 
@@ -15,10 +16,19 @@ def _no_history(monkeypatch):
 
 
 @pytest.fixture
-def emulate(monkeypatch):
-    """Installs an emulated CuPy with the given settings. It skips the self-check unless asked."""
+def small_launches(monkeypatch):
+    monkeypatch.setattr(backend, "Launches", SmallLaunches)
+
+
+@pytest.fixture
+def compiler():
     if sys.platform != "linux" or not shutil.which("g++"):
-        pytest.skip("the emulator needs Linux and g++")
+        skip_outside_ci("the emulator needs Linux and g++")
+
+
+@pytest.fixture
+def emulate(compiler, monkeypatch):
+    """Installs an emulated CuPy with the given settings. It skips the self-check unless asked."""
     check_once = backend._check_once
 
     def install(*, self_check=False, **settings):
@@ -35,8 +45,8 @@ def emulate(monkeypatch):
 def real_cupy():
     try:
         usable_device(None)
-    except GpuError as error:
-        pytest.skip(str(error).partition(".")[0])
+    except GpuError:
+        pytest.skip("CuPy or a GPU is missing")
     return sys.modules["cupy"]
 
 

@@ -21,7 +21,12 @@ import numpy as np
 SANITIZERS = {
     None: ["-O1"],
     "thread": ["-O0", "-g1", "-fsanitize=thread"],
-    "address": ["-O0", "-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"],
+    "address": [
+        "-O0",
+        "-g1",
+        "-fsanitize=address,undefined,float-cast-overflow",
+        "-fno-sanitize-recover=all",
+    ],
 }
 
 
@@ -64,7 +69,7 @@ class Array:
         return len(self._values)
 
     def __getitem__(self, rows):
-        if isinstance(rows, slice):
+        if isinstance(rows, slice | tuple):
             return Array(self._values[rows], self._gpu, self.device)
         return self._gpu.allocated(self._here()[rows])
 
@@ -107,7 +112,7 @@ class EmulatedCupy:
 
     __spec__ = ModuleSpec("cupy", None)
 
-    def __init__(self, *, capability=90, memory=2**33, sanitizer=None, edit=lambda code: code):
+    def __init__(self, *, capability=90, memory=2**33, sanitizer=None, edit=None):
         self.capability, self.memory, self._sanitizer, self._edit = capability, memory, sanitizer, edit
         self.cuda = SimpleNamespace(Device=lambda device=None: Device(self, device))
         self.current, self.launches = [0], []
@@ -153,7 +158,9 @@ class EmulatedCupy:
 
     def RawModule(self, *, code, options):
         def get_function(name):
-            built = library(self._edit(code), options, self.capability, self._sanitizer)
+            built = library(
+                self._edit(code) if self._edit else code, options, self.capability, self._sanitizer
+            )
             address = ctypes.c_void_p.in_dll(built, f"launch_{name}").value
             return lambda grid, block, args: self._launch(name, address, grid, block, args)
 
@@ -165,7 +172,9 @@ class EmulatedCupy:
         packed = [_by_value(argument) for argument in args]
         pointers = (ctypes.c_void_p * len(packed))(*(value.ctypes.data for value in packed))
         sizes = (ctypes.c_int * len(packed))(*(value.nbytes for value in packed))
-        launch = ctypes.PYFUNCTYPE(ctypes.c_bool, *[ctypes.c_int] * 4, ctypes.c_void_p, ctypes.c_void_p)(address)
+        launch = ctypes.PYFUNCTYPE(ctypes.c_bool, *[ctypes.c_int] * 4, ctypes.c_void_p, ctypes.c_void_p)(
+            address
+        )
         assert launch(*grid, *block, len(packed), pointers, sizes), f"the arguments do not fit {name}"
 
 

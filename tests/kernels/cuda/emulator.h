@@ -203,7 +203,11 @@ inline void multiply_across_warp(int& even, int& odd, int query_word, int row_wo
     odd += product(1);
 }
 
-inline unsigned umax(unsigned a, unsigned b) { return a > b ? a : b; }
+template <class Number>
+Number min(Number a, Number b) { return a < b ? a : b; }
+template <class Number>
+Number max(Number a, Number b) { return a > b ? a : b; }
+constexpr auto umax = max<unsigned>;
 
 static unsigned __vabsdiffu4(unsigned a, unsigned b) {
     unsigned gaps = 0;
@@ -226,9 +230,16 @@ inline double __dsub_rn(double a, double b) { return a - b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline double __dsqrt_rn(double a) { return sqrt(a); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 
 inline void atomicAdd(unsigned long long* total, unsigned long long term) {
     __atomic_fetch_add(total, term, __ATOMIC_RELAXED);
+}
+
+inline int atomicMin(int* least, int value) {
+    const int old = *least;
+    *least = min(old, value);
+    return old;
 }
