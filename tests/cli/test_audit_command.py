@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 
 from bench.data import DATA_FOLDER
+from certify._cli.app import app
 from certify._cli.flags import number
 from certify._files import read_data
 from certify._report import audit, load_report
@@ -177,3 +179,13 @@ def test_cuda_without_cupy_says_what_to_install(certify, monkeypatch):
 
 def test_numbers_are_read_without_a_second_rounding():
     assert [number(text) for text in ("8/255", "0.5/255", "7%", " 1e-3")] == [8 / 255, 0.5 / 255, 0.07, 0.001]
+
+
+def test_the_manual_names_every_flag_and_no_other():
+    docs = Path(__file__).parents[2] / "docs"
+    manual = "".join((docs / name).read_text() for name in ("command.md", "input-files.md"))
+    commands = typer.main.get_command(app).commands.values()
+    names = {
+        name for command in commands for flag in command.params for name in flag.opts + flag.secondary_opts
+    }
+    assert set(re.findall(r"--[a-z][a-z-]*", manual)) == {"--help", *(n for n in names if n.startswith("--"))}

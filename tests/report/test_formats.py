@@ -2,6 +2,7 @@ import base64
 import html
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,13 @@ def test_the_stored_sample_of_version_1_opens_whole():
     assert None not in (report.noise.forecast, report.noise.sharp, report.model.lower_bound)
     assert "Forecast: at least" in str(report)
     assert report.to_html().count("data:image/png") == 2 * len(report.thumbnails) > 0
+
+
+def test_the_manual_names_every_key_of_the_format():
+    manual = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
+    keys = set(re.findall(r'"(\w+)": ', SAMPLE.read_text()))
+    assert len(keys) > 50
+    assert keys - set(re.findall(r'[`"](\w+)[`"]', manual)) == set()
 
 
 def test_a_saved_report_opens_equal(report, tmp_path):
