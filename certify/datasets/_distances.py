@@ -11,7 +11,7 @@ from certify._core.arguments import NormLike, Seed, as_execution, as_generator, 
 from certify._core.labels import as_labels
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.rows import as_rows
-from certify._core.wording import NORM_NAMES, Evidence
+from certify._core.wording import NORM_NAMES, Evidence, radius_down
 from certify_kernels import Norm, RowSubset, nearest_other, paired_distances
 from certify_kernels.execution import Device
 
@@ -59,12 +59,12 @@ class ClassDistances:
         return ax
 
     def __str__(self) -> str:
-        between = _to_others(self.least).min()
-        within = np.fmin.reduce(self.least.diagonal())
+        between, within = float(_to_others(self.least).min()), np.fmin.reduce(self.least.diagonal())
+        inside = "" if np.isnan(within) else f", and {within:.6g} within one"
         return (
-            f"The least {NORM_NAMES[self.norm]} distance is {between:.6g} between two classes"
-            + ("" if np.isnan(within) else f", and {within:.6g} within one")
-            + f". A ball of radius below {between / 2:.6g} holds rows of one class only, as Theorem 1 needs."
+            f"The least {NORM_NAMES[self.norm]} distance is {between:.6g} between two classes{inside}. "
+            f"Theorem 1 needs balls of one class each: among these rows, any of radius below "
+            f"{radius_down(between / 2)} will do."
         )
 
     def __repr__(self) -> str:

@@ -1,0 +1,87 @@
+"""The bounds on real data."""
+
+import warnings
+from bisect import bisect_left
+
+import numpy as np
+
+import certify
+from bench.data import load
+from bench.measuring import print_table
+from certify._label_noise.balls import Balls
+from certify_kernels import Execution
+
+from .cells import cell_bound
+from .figures import figure
+
+NOISE_RATE, TARGET = 0.1, 0.1
+
+
+def distances() -> None:
+    """Appendix F: distances within and between the classes of Fashion-MNIST's test images"""
+    data = load("fashion_mnist")
+    with figure("distances", 1, 2) as axes:
+        for ax, norm in zip(axes, ("l2", "linf"), strict=True):
+            print(found := certify.datasets.class_distances(data["X_test"], data["y_test"], norm=norm))
+            found.plot(ax)
+
+
+def bounds() -> None:
+    """Each bound at 10% uniform noise, for a training set as large as X, and its rows for a risk of 0.1"""
+    warnings.simplefilter("ignore", certify.RepeatedRowsWarning)
+    settings = [("shuttle", "linf", 4), ("letter", "l2", 4), ("fashion_mnist", "l2", 1275)]
+    header = ["Data, norm, radius", "Theorem 2", "Cells", "Sharp", "Forecast", "Realised floor"]
+    header += [f"Rows: {name}" for name in ("Theorem 2", "cells", "sharp")]
+    print_table(header, (compared(*setting) for setting in settings))
+    data = load("shuttle")
+    with figure("shuttle", 1, 2) as (left, right):
+        for method in ("sharp", "theorem2"):
+            terms = {"noise_rate": NOISE_RATE, "n_train": len(data["X"]), "n_classes": 7, "method": method}
+            certify.noise_bound(data["X"], 4, **terms).plot(left)
+        noises, sizes = [0, 0.01, 0.02, 0.05, 0.1, 0.2], [1000, 5000, len(data["X"])]
+        certify.forecast_sweep(
+            data["X"], data["y_clean"], 4, noises=noises, train_sizes=sizes, X_test=data["X_test"], n_draws=39
+        ).plot(right)
+
+
+def compared(name: str, norm: str, radius: float) -> list[object]:
+    data = load(name)
+    X, clean, test = data["X"], data.get("y_clean", data["y"]), {"X_test": data["X_test"], "norm": norm}
+    noisy = data["y"] if "y_clean" in data else certify.corrupt.uniform_noise(clean, NOISE_RATE)
+    terms = {"noise_rate": NOISE_RATE, "n_train": len(X), "n_classes": len(set(clean)), "norm": norm}
+    theorem2, sharp = (certify.noise_bound(X, radius, method=name, **terms) for name in ("theorem2", "sharp"))
+    cells = cell_bound(X.reshape(len(X), -1), Balls(radius / 2, norm, Execution()), NOISE_RATE)
+    risks = [
+        theorem2.lower_bound,
+        cells(len(X)),
+        sharp.lower_bound,
+        certify.forecast(X, clean, radius, noise=NOISE_RATE, **test).lower_bound,
+        certify.risk_floor(X, noisy, radius, **test).lower_bound,
+    ]
+    by_cells = bisect_left(range(10**9), TARGET, key=cells)
+    needed = [rows_needed(theorem2), f"{by_cells:,}" if by_cells < 10**9 else "none", rows_needed(sharp)]
+    return [f"{name}, {norm}, {radius}", *(f"{np.floor(1000 * risk) / 1000:.3f}" for risk in risks), *needed]
+
+
+def rows_needed(bound: certify.NoiseBound) -> str:
+    try:
+        return f"{bound.required_samples(TARGET):,}"
+    except ValueError:
+        return "none"
+
+
+def poisoner() -> None:
+    """Eqs. 46 and 47 and Theorem 11 on Shuttle, at l-infinity radius 4; proxy risks are on the test rows"""
+    data = load("shuttle")
+    X, rng = data["X"], np.random.default_rng(0)
+
+    def row(n_flips: int) -> list[object]:
+        worst, at_random = certify.worst_poisoning(X, 4, n_flips), rng.choice(len(X), n_flips, replace=False)
+        match = certify.match_poisoner(X, 4, n_flips, noise_rate=NOISE_RATE)
+        shares = [worst.coverage, worst.upper_bound]
+        for flips, radius in ((worst.indices, 4), (at_random, 4), (at_random, 8)):
+            shares.append(certify.proxy_risk(X, flips, radius, X_test=data["X_test"]).estimate)
+        return [n_flips, *(f"{share:.3f}" for share in shares), f"{match.required_samples:,}"]
+
+    header = ["Flips", "Coverage", "Upper bound", "Proxy: poisoner", "Random flips", "Random, radius 8"]
+    print_table([*header, "Theorem 11's rows"], map(row, (10, 100, 1000)))

@@ -1,0 +1,125 @@
+"""Time choose_region against scans, and greedy coverage against apricot.
+
+Run `python -m bench.regions [region|greedy]`.
+Everything runs on one thread and is timed by the CPU's clock, after a small run that compiles it.
+"""
+
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import certify
+from bench.data import load
+from bench.measuring import hardware, peak_memory, print_table
+from certify._label_noise.balls import Balls, Sample
+from certify._label_noise.greedy import select
+from certify_kernels import Execution, count_within
+from certify_kernels.coverage import UNCOVERED
+
+ONE_THREAD = Execution("cpu", n_threads=1)
+N_ROWS, N_CENTERS = 20_000, 1000
+
+
+def cpu_seconds(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    seconds = []
+    for _ in range(repeats):
+        started = time.process_time()
+        result = work()
+        seconds.append(time.process_time() - started)
+    return min(seconds), result
+
+
+def rows_of(name: str) -> Any:
+    X = load(name)["X"]
+    return X.reshape(len(X), -1)
+
+
+def region_row(name: str, norm: Any, radius: float) -> list[str]:
+    def choose(rows: Any) -> certify.Region:
+        terms = {"target_risk": 0.05, "noise_rate": 0.1, "n_classes": 10}
+        return certify.choose_region(rows, radius, norm=norm, device="cpu", n_jobs=1, **terms)
+
+    X = rows_of(name)
+    choose(X[:5000])
+    peak, (ours, _) = peak_memory(lambda: cpu_seconds(lambda: choose(X)))
+    scans = [
+        cpu_seconds(lambda r=r: count_within(X, X, r, norm, ONE_THREAD))[0] for r in (radius, radius / 2)
+    ]
+    ratios = (f"{ours / scan:.2f}" for scan in scans)
+    return [f"{name}, {norm}, {radius}", f"{len(X):,}", f"{ours:.1f} s", f"{peak / 1e9:.2f} GB", *ratios]
+
+
+def peer_graph(X: Any, norm: str, radius: float) -> Any:
+    """By the faster of a tree and a matrix product, in the form that apricot reads."""
+    from scipy.sparse import csr_matrix
+    from scipy.spatial import cKDTree
+    from sklearn.neighbors import radius_neighbors_graph
+
+    if norm == "l2":
+        return csr_matrix(
+            radius_neighbors_graph(X.astype(np.float32), radius, include_self=True), dtype=float
+        )
+    pairs = cKDTree(X).query_pairs(radius, p=np.inf, output_type="ndarray")
+    ends = np.concatenate([pairs, pairs[:, ::-1], np.arange(len(X)).repeat(2).reshape(-1, 2)])
+    return csr_matrix((np.ones(len(ends)), tuple(ends.T)))
+
+
+def greedy_row(name: str, norm: Any, radius: float) -> list[str]:
+    from apricot import MaxCoverageSelection
+
+    def ours() -> float:
+        sample, balls = Sample.of(X), Balls(radius, norm, ONE_THREAD)
+        owners = select(sample.rows, sample, balls, N_CENTERS, np.random.default_rng(0)).owners
+        return sample.weights[owners != UNCOVERED].sum() / len(X)
+
+    def theirs(graph: Any, n_centers: int, optimizer: str) -> float:
+        return MaxCoverageSelection(n_centers, optimizer=optimizer).fit(graph).gains.sum() / len(X)
+
+    X = rows_of(name)[:N_ROWS]
+    our_time, our_share = cpu_seconds(ours, 3)
+    graph_time, graph = cpu_seconds(lambda: peer_graph(X, norm, radius))
+    theirs(graph[:10], 1, "lazy")
+    # apricot compiles anew in every fit. A fit of one centre from ten measures that.
+    compiling = cpu_seconds(lambda: theirs(graph[:10], 1, "lazy"))[0]
+    fit_time, their_share = cpu_seconds(lambda: theirs(graph, N_CENTERS, "lazy"))
+    whole = graph_time + fit_time
+    return [
+        f"{name}, {norm}, {radius}",
+        f"{our_time:.3f} s",
+        f"{graph_time:.2f} s + {fit_time:.2f} s",
+        f"{whole / our_time:.0f}x",
+        f"{(whole - compiling) / our_time:.0f}x",
+        f"{our_share:.1%}, {their_share:.1%}",
+    ]
+
+
+def region() -> None:
+    header = ["Data, norm, radius", "Rows", "Time", "Peak memory", "Scans at the radius", "At half of it"]
+    print_table(header, (region_row(*case) for case in [("skin", "linf", 16), ("fashion_mnist", "l2", 2040)]))
+
+
+def greedy() -> None:
+    header = [
+        "Data, norm, radius",
+        "Ours",
+        "Graph + apricot",
+        "Ratio",
+        "Without its compiling",
+        "Covered by each",
+    ]
+    cases = [("shuttle", "linf", 2), ("shuttle", "linf", 4), ("fashion_mnist", "l2", 1020)]
+    print_table(header, (greedy_row(*case) for case in cases))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", certify.RepeatedRowsWarning)
+    print(hardware())
+    with threadpool_limits(1):
+        for part in sys.argv[1:] or ["region", "greedy"]:
+            print()
+            {"region": region, "greedy": greedy}[part]()
