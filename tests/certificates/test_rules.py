@@ -1,5 +1,8 @@
 """The split, the band's ranks, identical rows and digests."""
 
+import hashlib
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -73,3 +76,12 @@ def test_labels_keep_their_digest_from_one_file_format_to_another():
 
     assert digest([10, 2, 10]) == digest([10.0, 2.0, 10.0]) == digest(["10", "2", "10"])
     assert len({digest(y) for y in ([10, 2, 10], [2, 10, 2], [10, 2, 2], [10, 2])}) == 4
+
+
+def test_digests_and_the_split_are_as_the_manual_describes():
+    piece = hashlib.sha256(b"<f4 2 1 " + struct.pack("<2f", 0.5, 0)).digest()
+    assert rows_digest(np.array([[0.5], [-0.0]])) == hashlib.sha256(piece).hexdigest()
+    labels = hashlib.sha256(b'["7", "1"]' + struct.pack("<3q", 0, 1, 0)).hexdigest()
+    assert labels_digest(as_labels([7.0, 1.0, 7.0], 3)) == labels
+    keys = struct.unpack("<14Q", hashlib.shake_256(b"certify split 3").digest(8 * 14))
+    assert split_rows(14, 3)[1].tolist() == sorted(sorted(range(14), key=keys.__getitem__)[:2])

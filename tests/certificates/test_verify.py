@@ -222,8 +222,9 @@ def test_how_a_file_was_read_is_kept_beside_the_claim(path):
 
 
 def test_checking_loads_no_kernel():
+    arguments = str(SAMPLES / "held_out.json"), X.tolist(), y.tolist()
     script = (
-        f"import sys, certify; certify.verify({str(SAMPLES / 'held_out.json')!r}, {X.tolist()}, {y.tolist()}); "
+        f"import sys, certify; certify.verify{arguments}; "
         "print({'numba', 'cupy', 'certify_kernels.cpu'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
