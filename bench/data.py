@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 DATA_FOLDER = Path(os.environ.get("CERTIFY_DATA", Path(__file__).parents[2] / "shared" / "data"))
-FASHION_MNIST_FOLDER = Path("/usr/share/datasets/fashion-mnist")
+FASHION_MNIST_FOLDER = Path(os.environ.get("CERTIFY_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 
 def load(name: str) -> dict[str, NDArray[Any]]:
