@@ -1,13 +1,14 @@
 """One byte per value, with a proved limit on what the rounding hides.
 
-A value x maps to t = clip((x - offset) * scale, 0, 255), and its code is t rounded. Clipping never widens a gap,
-so by the triangle inequality, in every norm and for rows x and y with codes cx and cy,
+A value x maps to t = clip((x - offset) * scale, 0, 255), and its code is t rounded. Clipping never widens a
+gap, so by the triangle inequality, in every norm and for rows x and y with codes cx and cy,
 
     |cx - cy| <= scale * |x - y| + slack          slack = twice the largest |t - code| of any row
     scale * |x - y| <= |cx - cy| + excess(x) + excess(y)        excess = |t - code| with t left unclipped
 
-Float64 computes an unclipped t to within 2**-43, and a norm over d columns to within (d + 3) * 2**-53 of its size,
-unless squares underflow, which moves a scaled distance by under 1e-50. The margins below are wider than all three.
+Float64 computes an unclipped t to within 2**-43, and a norm over d columns to within (d + 3) * 2**-53 of its
+size, unless squares underflow, which moves a scaled distance by under 1e-50. The margins below are wider than
+all three.
 """
 
 import math
@@ -15,16 +16,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..blocks import Block
-from .compiling import inner, kernel, read_only
+from .compiling import LINE, aligned_zeros, inner, kernel, read_only
 from .metric import TAGS, NormTag, across_lanes, as_float64, distance_of, gap, is_linf, with_gap
 from .vectors import convert, larger, largest_lane, load, smaller, splat, store
 from .workers import Workers
-
-WIDTH = 32
-"""Rows of codes and of sketches are padded with zeros to a multiple of this."""
 
 _LANES = 8
 _ROWS_THAT_SET_THE_RANGE = 512
@@ -45,9 +43,15 @@ class Codes(NamedTuple):
     """No two values whose codes are 0 and 255 are closer than this."""
 
 
-def padded(points: NDArray[Any]) -> NDArray[Any]:
-    missing = -points.shape[1] % WIDTH
-    return read_only(np.pad(points, ((0, 0), (0, missing))) if missing else points)
+def in_whole_lines(n_rows: int, n_columns: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros for codes or sketches, with each row padded to whole cache lines."""
+    return aligned_zeros((n_rows, n_columns + -n_columns % (LINE // np.dtype(dtype).itemsize)), dtype)
+
+
+def padded(points: NDArray[Any], dtype: DTypeLike, workers: Workers) -> NDArray[Any]:
+    copy, width = in_whole_lines(len(points), points.shape[1], dtype), points.shape[1]
+    workers.share(lambda a, b: np.copyto(copy[a:b, :width], points[a:b]), len(points), width // 4 + 1)
+    return read_only(copy)
 
 
 def evenly_spaced(rows: NDArray[Any], most: int) -> NDArray[Any]:
@@ -59,13 +63,13 @@ def encode(block: Block, workers: Workers) -> Codes:
     width = block.rows.shape[1]
     margin, unused = (width + 8) * 2.0**-50, np.zeros(0)
     if block.rows.dtype == np.uint8:
-        codes = [padded(table) for table in tables]
+        codes = [padded(table, np.uint8, workers) for table in tables]
         return Codes(codes[0], codes[-1], True, 1.0, 0.0, margin, unused, unused, 0.0)
 
     offsets, scale = _range_of(np.vstack([evenly_spaced(t, _ROWS_THAT_SET_THE_RANGE) for t in tables]))
     codes, excesses, parts = [], [], []
     for table in tables:
-        code, excess = np.zeros((len(table), width + -width % WIDTH), np.uint8), np.empty(len(table))
+        code, excess = in_whole_lines(len(table), width, np.uint8), np.empty(len(table))
         task = partial(_encode, TAGS[block.norm], read_only(table), offsets, scale, code, excess)
         parts += workers.share(task, len(table), 4 * width)
         codes.append(read_only(code))
@@ -102,8 +106,14 @@ def _range_of(sample: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
     span = (high - low).max()
     is_whole = span <= 255 and np.array_equal(sample, sample.round())
     scale = 1.0 if is_whole or span < 1e-100 else 255 / span
-    # Whole steps of headroom keep values that lie on a grid, such as pixels over 255, on the codes' grid.
-    return (low - np.floor((255.5 - (high - low) * scale) / 2) / scale)[None], float(scale)
+
+    def centred(bottom: Any, top: Any) -> Any:
+        """Whole steps of headroom keep values on a grid, such as pixels over 255, on the codes' grid."""
+        return bottom - np.floor(np.maximum(255.5 - (top - bottom) * scale, 0) / 2) / scale
+
+    # A column that the sample shows blank, such as an image's corner, tends to share the others' range.
+    lowest = centred(low.min(), high.max())
+    return np.clip(centred(low, high), lowest, max(lowest, high.max() - 255 / scale))[None], float(scale)
 
 
 @kernel
@@ -117,7 +127,7 @@ def _encode(
     start: int,
     stop: int,
 ) -> tuple[float, float, NDArray[np.float64], NDArray[np.float64]]:
-    """Also gives the largest residual and error, and per column the top value of code 0 and the bottom of 255."""
+    """Gives the largest residual and error, and per column the top value of code 0 and the bottom of 255."""
     width = table.shape[1]
     padded_width = codes.shape[1]
     values, origins = np.zeros((1, padded_width)), np.zeros((1, padded_width))

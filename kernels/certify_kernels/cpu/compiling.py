@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -11,20 +12,35 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, event
+from numba.core.registry import cpu_target
 from numba.extending import overload
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_INNER_OPTIONS = {"error_model": "numpy", "_nrt": False, "forceinline": True, "no_cfunc_wrapper": True}
+LINE = 64
+"""The bytes of a cache line, and of the widest register."""
+
+_INNER_OPTIONS = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: bool) -> Function:
     """Compile an entry point on first use, release the GIL while it runs, and cache it on disk."""
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     with suppress(RuntimeError):  # No folder is writable: run uncached.
         dispatcher._cache = _PackageCache(function)
     return cast(Function, dispatcher)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that cannot allocate. It counts no references, which threads would otherwise fight over."""
+    return kernel(function, _nrt=False)
 
 
 def inner(function: Function) -> Function:
@@ -43,6 +59,21 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array that starts on a cache line. NumPy's do not, and a load across two lines costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + LINE, np.uint8)
+    start = -memory.ctypes.data % LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+@cache
+def register_bytes() -> int:
+    """The width of the x86 integer vectors that Numba compiles for, or 0 where only portable code will do."""
+    _triple, _processor, features = cpu_target.target_context.codegen().magic_tuple()
+    return next((size for name, size in (("+avx512bw", 64), ("+avx2", 32)) if name in features.split(",")), 0)
 
 
 class _PackageCache(caching.FunctionCache):  # type: ignore[misc]

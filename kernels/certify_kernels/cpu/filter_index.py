@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from .codes import Codes, encode, evenly_spaced
-from .compiling import kernel, read_only
+from .compiling import aligned_zeros, kernel, read_only
 from .partition import Tree, build_tree, leaves_by_column, spatial_order
 from .sketches import Sketch, choose_sketch
 from .tiles import LEAF
@@ -26,10 +26,8 @@ class FilterIndex(NamedTuple):
     tree: Tree
     tiles: NDArray[Any]
     n_words: int
-    query_words: NDArray[Any]
-    """For l2 these hold the sketch times -2, so that adding both squared lengths gives the measure."""
-    query_squares: NDArray[np.int32]
     row_squares: NDArray[np.int32]
+    """For l2: the squared length of each row's sketch, by leaf."""
     telling: NDArray[np.uint16]
     """For l-infinity: each query's columns, those most likely to rule a row out first."""
 
@@ -48,11 +46,12 @@ def build_index(
     if block.norm == "linf":
         n_words = min(n_words, 2**16)
     tiles = leaves_by_column(tree, sketch.rows.view(word), n_words, workers)
-    query_words, telling = sketch.queries.view(word), np.zeros((1, 1), np.uint16)
-    query_squares, row_squares = np.zeros(len(block.queries), np.int32), np.zeros(len(block.rows), np.int32)
+    telling, row_squares = (
+        np.zeros((len(block.queries), 0), np.uint16),
+        aligned_zeros(tree.labels.shape, np.int32),
+    )
     if block.norm == "l2":
-        query_words = read_only((sketch.queries * np.int16(-2)).view(word))
-        query_squares, row_squares = (np.einsum("ij,ij->i", t, t, dtype=np.int32) for t in sketch[:2])
+        row_squares.ravel()[:] = np.einsum("ij,ij->i", sketch.rows, sketch.rows, dtype=np.int32)[tree.order]
     elif block.norm == "linf":
         telling = _telling_columns(codes, n_words, workers)
 
@@ -64,9 +63,7 @@ def build_index(
         tree,
         tiles,
         n_words,
-        query_words,
-        query_squares,
-        row_squares[tree.order].reshape(-1, LEAF),
+        row_squares,
         telling,
     )
     if block.queries is block.rows:

@@ -6,9 +6,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from .compiling import register_bytes
 from .vectors import Vector, instruction, pick_lanes
 
-_AVX2_BITS = 256
+_PAIR_PRODUCTS = {32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
+_BYTE_GAP_SUMS = {32: "llvm.x86.avx2.psad.bw", 64: "llvm.x86.avx512.psad.bw.512"}
 
 
 @instruction
@@ -30,13 +32,26 @@ def pair_products(typing: Any, first: Any, second: Any) -> Any:
     result = Vector(types.int32, first.lanes * first.dtype.bitwidth // 32)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        a, b = (_reinterpreted(builder, value, 16, 2 * result.lanes) for value in values)
-        if _has_avx2(context):
-            return _by_registers(builder, "llvm.x86.avx2.pmadd.wd", a, b, 32)
-        wide = ir.VectorType(ir.IntType(32), 2 * result.lanes)
-        return _sums_of_neighbours(builder, builder.mul(builder.sext(a, wide), builder.sext(b, wide)), 2)
+        return _pair_products(builder, *(_reinterpreted(builder, v, 16, 2 * result.lanes) for v in values))
 
     return (result(first, second), emit) if first == second else None
+
+
+@instruction
+def square_sums(typing: Any, vector: Any) -> Any:
+    """The squares of uint8 or int16 lanes, each four bytes' worth added into an int32."""
+    result = Vector(types.int32, vector.lanes * vector.dtype.bitwidth // 32)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = _reinterpreted(builder, values[0], 16, 2 * result.lanes)
+        if vector.dtype == types.int16:
+            return _pair_products(builder, words, words)
+        # A mask and a shift widen bytes faster than a shuffle does.
+        mask, shift = (ir.Constant(words.type, [number] * words.type.count) for number in (255, 8))
+        even, odd = builder.and_(words, mask), builder.lshr(words, shift)
+        return builder.add(_pair_products(builder, even, even), _pair_products(builder, odd, odd))
+
+    return result(vector), emit
 
 
 @instruction
@@ -46,8 +61,8 @@ def byte_gap_sums(typing: Any, first: Any, second: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         a, b = (_reinterpreted(builder, value, 8, 8 * result.lanes) for value in values)
-        if _has_avx2(context):
-            return _by_registers(builder, "llvm.x86.avx2.psad.bw", a, b, 64)
+        if register_bytes():
+            return _by_registers(builder, _BYTE_GAP_SUMS[register_bytes()], a, b, 64)
         gaps = builder.select(builder.icmp_unsigned(">", a, b), builder.sub(a, b), builder.sub(b, a))
         sums = _sums_of_neighbours(
             builder, builder.zext(gaps, ir.VectorType(ir.IntType(16), a.type.count)), 8
@@ -57,9 +72,11 @@ def byte_gap_sums(typing: Any, first: Any, second: Any) -> Any:
     return (result(first, second), emit) if first == second else None
 
 
-def _has_avx2(context: Any) -> bool:
-    _triple, _processor, features = context.codegen().magic_tuple()
-    return "+avx2" in features.split(",")
+def _pair_products(builder: Any, first: Any, second: Any) -> Any:
+    if register_bytes():
+        return _by_registers(builder, _PAIR_PRODUCTS[register_bytes()], first, second, 32)
+    wide = ir.VectorType(ir.IntType(32), first.type.count)
+    return _sums_of_neighbours(builder, builder.mul(builder.sext(first, wide), builder.sext(second, wide)), 2)
 
 
 def _reinterpreted(builder: Any, vector: Any, bits: int, lanes: int) -> Any:
@@ -67,9 +84,9 @@ def _reinterpreted(builder: Any, vector: Any, bits: int, lanes: int) -> Any:
 
 
 def _by_registers(builder: Any, name: str, first: Any, second: Any, result_bits: int) -> Any:
-    lanes = _AVX2_BITS // first.type.element.width
+    lanes = 8 * register_bytes() // first.type.element.width
     operand = ir.VectorType(first.type.element, lanes)
-    result = ir.VectorType(ir.IntType(result_bits), _AVX2_BITS // result_bits)
+    result = ir.VectorType(ir.IntType(result_bits), 8 * register_bytes() // result_bits)
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [operand] * 2), name)
     parts = [
         builder.call(function, [pick_lanes(builder, v, range(start, start + lanes)) for v in (first, second)])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import inner, kernel
+from .compiling import aligned_zeros, inner, kernel
 from .vectors import larger, smaller
 from .workers import Span, Workers
 
@@ -56,7 +56,7 @@ def spatial_order(points: NDArray[Any], leaf_size: int, workers: Workers) -> NDA
 def build_tree(points: NDArray[Any], labels: NDArray[np.int32], leaf_size: int, workers: Workers) -> Tree:
     order = np.pad(spatial_order(points, leaf_size, workers), (0, -len(points) % leaf_size), "edge")
     n_leaves = len(order) // leaf_size
-    low, high = np.empty((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
+    low, high = aligned_zeros((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
     node_labels, least_rows = np.empty((2, 2 * n_leaves - 1), np.int32)
     tree = Tree(order, labels[order].reshape(n_leaves, -1), len(points), low, high, node_labels, least_rows)
     workers.share(partial(_describe_leaves, tree, points), n_leaves, leaf_size * points.shape[1])
@@ -67,7 +67,7 @@ def build_tree(points: NDArray[Any], labels: NDArray[np.int32], leaf_size: int, 
 def leaves_by_column(tree: Tree, points: NDArray[Any], n_columns: int, workers: Workers) -> NDArray[Any]:
     """The first columns of each leaf, transposed: row `leaf * n_columns + column` holds one vector."""
     n_leaves, leaf_size = tree.labels.shape
-    tiles = np.empty((n_leaves, n_columns, leaf_size), points.dtype)
+    tiles = aligned_zeros((n_leaves, n_columns, leaf_size), points.dtype)
     workers.share(partial(_transpose, tiles, tree.order, points), n_leaves, leaf_size * n_columns)
     return tiles.reshape(-1, leaf_size)
 

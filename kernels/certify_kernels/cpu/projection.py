@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .codes import WIDTH
-from .compiling import kernel, read_only
+from .codes import in_whole_lines
+from .compiling import aligned_zeros, kernel, read_only
 from .tiles import GROUP, LEAF, sum_over_words
 from .workers import Workers
 
@@ -49,8 +49,9 @@ def project(
     matrix[: len(axes)] = np.trunc(axes * (longest_axis / max(1.0, np.linalg.norm(axes, axis=1).max())))
     stretch = math.sqrt(np.linalg.eigvalsh(matrix @ matrix.T)[-1]) * (1 + 1e-9) + 1e-9
     words = matrix.astype(np.int16).view(np.int32).reshape(-1, LEAF, width // 2)
-    tiles = np.ascontiguousarray(words.transpose(0, 2, 1)).reshape(-1, LEAF)
-    sketches = np.zeros((len(codes), (len(axes) // WIDTH + 1) * WIDTH), np.int16)
+    tiles = aligned_zeros((words.size // LEAF, LEAF), np.int32)
+    tiles[:] = words.transpose(0, 2, 1).reshape(-1, LEAF)
+    sketches = in_whole_lines(len(codes), len(axes) + 1, np.int16)
     task = partial(_project, codes, centre, tiles, len(axes), stretch, gain, sketches)
     workers.share(task, len(codes), width * len(matrix) // 16)
     return read_only(sketches)
@@ -78,7 +79,7 @@ def _project(
             for column in range(width):
                 offset = np.int16(source[column] - centre[column])
                 target[column] = offset
-                square += np.int32(offset * offset)
+                square += int(np.int32(offset * offset))
             left_out[member] = square
         for tile in range(-(-n_axes // LEAF)):
             sum_over_words(tiles, tile, width // 2, words, (0, 1, 2, 3), products)

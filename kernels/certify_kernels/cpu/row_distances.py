@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .codes import WIDTH
-from .compiling import by_type, inner
-from .instructions import byte_gap_sums, pair_products
+from .compiling import LINE, by_type, inner
+from .instructions import byte_gap_sums, lowest_bit, square_sums
 from .metric import L1, L2, NormTag, across_lanes, as_float64, distance_of, gap, is_linf, with_gap
-from .vectors import convert, larger, load, smaller, splat
+from .vectors import lanes_equal, larger, load, smaller, splat
 
-_COLUMNS_BETWEEN_EXITS = 256
+_COLUMNS_BETWEEN_EXITS = 1024
 _FLOAT_LANES = 16
 
 
@@ -21,13 +20,14 @@ def _terms(norm: Any, top: Any, bottom: Any) -> Any:
     if norm.instance_class is L1:
         return lambda norm, top, bottom: byte_gap_sums(top, bottom)
     if norm.instance_class is L2:
-        return lambda norm, top, bottom: _squares(convert(top - bottom, np.int16))
+        return lambda norm, top, bottom: square_sums(top - bottom)
     return lambda norm, top, bottom: top - bottom
 
 
-@inner
-def _squares(gaps: Any) -> Any:
-    return pair_products(gaps, gaps)
+@by_type
+def _load_line(table: Any, row: Any, column: Any) -> Any:
+    lanes = 8 * LINE // table.dtype.bitwidth
+    return lambda table, row, column: load(table, row, column, lanes)
 
 
 @inner
@@ -45,15 +45,13 @@ def box_measure(
     A row is the box from itself to itself.
     """
     total, width = 0, points.shape[1]
-    nothing = load(points, point, 0, WIDTH)
+    nothing = _load_line(points, point, 0)
     for start in range(0, width, _COLUMNS_BETWEEN_EXITS):
         shares = _terms(norm, nothing, nothing)
-        for column in range(start, min(start + _COLUMNS_BETWEEN_EXITS, width), WIDTH):
-            values = load(points, point, column, WIDTH)
-            top, bottom = (
-                larger(values, load(low, box, column, WIDTH)),
-                smaller(values, load(high, box, column, WIDTH)),
-            )
+        for column in range(start, min(start + _COLUMNS_BETWEEN_EXITS, width), LINE // points.itemsize):
+            values = _load_line(points, point, column)
+            top = larger(values, _load_line(low, box, column))
+            bottom = smaller(values, _load_line(high, box, column))
             terms = _terms(norm, top, bottom)
             shares = larger(shares, terms) if is_linf(norm) else shares + terms
         part = int(np.int64(across_lanes(norm, shares)))
@@ -64,8 +62,21 @@ def box_measure(
 
 
 @inner
+def column_with_gap(
+    queries: NDArray[np.uint8], query: int, rows: NDArray[np.uint8], row: int, size: int
+) -> int:
+    """The first column in which two rows of codes differ by `size`, or 0."""
+    for column in range(0, rows.shape[1], LINE):
+        first, second = _load_line(queries, query, column), _load_line(rows, row, column)
+        matches = lanes_equal(larger(first, second) - smaller(first, second), splat(size, first))
+        if matches:
+            return int(column + lowest_bit(matches))
+    return 0
+
+
+@inner
 def rough_distance(norm: NormTag, queries: NDArray[Any], query: int, rows: NDArray[Any], row: int) -> float:
-    """The rule's terms added in another order: exact for l-infinity, else within (d + 3) * 2**-52 of its size."""
+    """The rule's terms in another order: exact for l-infinity, else within (d + 3) * 2**-52 of its size."""
     width, measure = rows.shape[1], 0.0
     whole = width - width % _FLOAT_LANES
     if whole:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..storage import Norm
-from .codes import WIDTH, Codes, evenly_spaced, padded
-from .compiling import kernel, read_only
+from .codes import Codes, evenly_spaced, in_whole_lines, padded
+from .compiling import kernel, read_only, register_bytes
 from .metric import TAGS, NormTag
 from .partition import spatial_order
 from .projection import LONGEST_SKETCH, principal_axes, project
@@ -23,7 +23,8 @@ _SAMPLED_ROWS, _SAMPLED_QUERIES = 1024, 32
 _MOST_AXES = 128
 # The nearest of all rows is nearer than the nearest of a sample; this is typical in many dimensions.
 _NEAREST_OVER_SAMPLED = 0.85
-_CYCLES_PER_SURVIVOR = 30
+_COLUMNS_NOT_WORTH_A_SKETCH = 32
+_CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 60, 0.25
 _NO_CEILING = 2**62
 
 
@@ -39,36 +40,38 @@ class Sketch(NamedTuple):
 
 
 def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, workers: Workers) -> Sketch:
-    """The sketch that a sample shows to cost least. `reach` is the search's radius among the codes, if fixed."""
+    """The sketch that a sample shows to cost least. `reach` is the radius among the codes, if it is fixed."""
     if norm == "linf":
         return Sketch(codes.queries, codes.rows, width, 1.0, 0.0, True)
     pairs_per_row = len(codes.queries) * len(codes.rows) / (len(codes.queries) + len(codes.rows))
     # Whole sketches are padded copies for l2, and their measures must fit an int32.
     can_be_whole = width <= 1024 if norm == "l2" else width < 2**31 // 255
-    if can_be_whole and (width <= WIDTH or pairs_per_row < _MOST_AXES):
-        return _whole(codes, width, norm)
+    if can_be_whole and (width <= _COLUMNS_NOT_WORTH_A_SKETCH or pairs_per_row < _MOST_AXES):
+        return _whole(codes, width, norm, workers)
 
     queries, rows = evenly_spaced(codes.queries, _SAMPLED_QUERIES), evenly_spaced(codes.rows, _SAMPLED_ROWS)
     distances = _sample_distances(norm, queries, rows)
     if reach is None:
         nearest = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
     limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else reach
-    cycles_per_column = 1 / 32 if norm == "l2" else 1 / 56
+    cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
 
     def cost(n_columns: int, lower_bounds: NDArray[Any]) -> float:
-        survivor = _CYCLES_PER_SURVIVOR + 3 * width * cycles_per_column
+        survivor = _CYCLES_PER_SURVIVOR + width * _CYCLES_PER_SURVIVING_COLUMN
         return float(n_columns * cycles_per_column + survivor * np.mean(lower_bounds <= limit))
 
     costs = {width: width * cycles_per_column} if can_be_whole else {}
     if norm == "l2":
         centre, axes = principal_axes(rows, min(_MOST_AXES, width))
-        for n_columns in (32, 48, 64, 96, _MOST_AXES):
+        for n_columns in (32, 64, 96, _MOST_AXES):
             if n_columns < width:
                 bounds = _projected_distances(queries, rows, centre, axes[: n_columns - 1])
-                costs[n_columns] = cost(n_columns, bounds) + n_columns * width / 32 / pairs_per_row
+                costs[n_columns] = (
+                    cost(n_columns, bounds) + n_columns * width * cycles_per_column / pairs_per_row
+                )
         best = min(costs, key=costs.__getitem__)
         return (
-            _whole(codes, width, norm)
+            _whole(codes, width, norm, workers)
             if best == width
             else _projected(codes, centre, axes[: best - 1], workers)
         )
@@ -79,7 +82,9 @@ def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, wor
         means = [_run_means(table, columns, run, run, workers) for table in (queries, rows)]
         costs[n_columns] = cost(n_columns, run * (_sample_distances(norm, *means) - n_columns))
     best = min(costs, key=costs.__getitem__)
-    return _whole(codes, width, norm) if best == width else _summed(codes, columns, runs[best], workers)
+    return (
+        _whole(codes, width, norm, workers) if best == width else _summed(codes, columns, runs[best], workers)
+    )
 
 
 def _of_both(codes: Codes, sketch_of: Any) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -91,8 +96,10 @@ def _largest_code(codes: Codes) -> int:
     return max(1, int(codes.queries.max()), int(codes.rows.max()))
 
 
-def _whole(codes: Codes, width: int, norm: Norm) -> Sketch:
-    tables = _of_both(codes, lambda table: read_only(table.astype(np.int16)) if norm == "l2" else table)
+def _whole(codes: Codes, width: int, norm: Norm, workers: Workers) -> Sketch:
+    tables = _of_both(
+        codes, lambda table: padded(table[:, :width], np.int16, workers) if norm == "l2" else table
+    )
     return Sketch(*tables, width, 1.0, 0.0, True)
 
 
@@ -122,7 +129,7 @@ def _similar_columns_together(sample: NDArray[np.uint8], workers: Workers) -> ND
 def _run_means(
     table: NDArray[np.uint8], columns: NDArray[np.int32], run: int, divisor: int, workers: Workers
 ) -> NDArray[np.uint8]:
-    means = np.zeros((len(table), -(-len(columns) // (run * WIDTH)) * WIDTH), np.uint8)
+    means = in_whole_lines(len(table), -(-len(columns) // run), np.uint8)
     quotients = np.minimum(np.arange(255 * run + 1) // divisor, 255).astype(np.uint8)
     task = partial(_sum_runs, read_only(table), columns.astype(np.uint32), run, quotients, means)
     workers.share(task, len(table), len(columns))
@@ -142,7 +149,7 @@ def _projected_distances(
 
 def _sample_distances(norm: Norm, queries: NDArray[np.uint8], rows: NDArray[np.uint8]) -> NDArray[np.float64]:
     measures = np.empty((len(queries), len(rows)))
-    _all_measures(TAGS[norm], padded(queries), padded(rows), measures)
+    _all_measures(TAGS[norm], read_only(queries), read_only(rows), measures)
     return np.sqrt(measures) if norm == "l2" else measures
 
 

@@ -1,14 +1,51 @@
+"""Choosing between the two methods of search, from a sample of the rows. Both give the same answers."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..blocks import Block
+from .codes import evenly_spaced
 from .filter_search import FilterSearch
 from .tree_search import TreeSearch
+from .workers import Workers
 
 Search = TreeSearch | FilterSearch
 
+_SAMPLED_ROWS, _SAMPLED_QUERIES, _NEIGHBOURS = 256, 48, 8
+_VALUES_WORTH_A_FILTER = 2 * 10**8
+"""Queries times rows times columns. The tree ends a smaller scan before the filter has even been loaded."""
+_COLUMN_READS_WORTH_A_FILTER = 600
+"""Per query, leaves times columns. About here the two methods take the same time."""
 
-def prepare(block, radius, weights, workers):
-    if block.rows.dtype == "uint64" or block.execution.strategy == "tree":
-        return TreeSearch(block, weights, workers)
-    if block.execution.strategy == "auto" and (
-        block.rows.shape[1] <= 12 or block.queries.size * len(block.rows) < 2e7
-    ):
+
+def prepare(block: Block, radius: float | None, weights: NDArray[np.int64], workers: Workers) -> Search:
+    strategy = block.execution.strategy
+    # The filter's margins assume that float64 holds every value.
+    if block.rows.dtype == np.uint64 or strategy == "tree" or (strategy == "auto" and _tree_pays(block)):
         return TreeSearch(block, weights, workers)
     return FilterSearch(block, radius, workers)
+
+
+def _tree_pays(block: Block) -> bool:
+    """A query reads about 2**k leaves of a tree, where nearby rows span k dimensions."""
+    if block.queries.size * len(block.rows) < _VALUES_WORTH_A_FILTER:
+        return True
+    affordable_leaves = _COLUMN_READS_WORTH_A_FILTER / block.rows.shape[1]
+    return affordable_leaves > 1 and _local_dimension(block.rows) <= math.log2(affordable_leaves)
+
+
+def _local_dimension(rows: NDArray[Any]) -> float:
+    """By Levina and Bickel, "Maximum likelihood estimation of intrinsic dimension"."""
+    sample = evenly_spaced(rows, _SAMPLED_ROWS).astype(np.float64)
+    offsets = evenly_spaced(sample, _SAMPLED_QUERIES)[:, None] - sample
+    squares = np.einsum("ijk,ijk->ij", offsets, offsets)
+    logs = (
+        np.sort(np.log(squares, out=np.full(squares.shape, np.inf), where=squares > 0))[:, :_NEIGHBOURS] / 2
+    )
+    logs = logs[np.isfinite(logs[:, -1])]
+    if not logs.size:  # Hardly any rows differ.
+        return 0.0
+    return float((_NEIGHBOURS - 1) / max(1e-9, (logs[:, -1:] - logs).sum(axis=1).mean()))

@@ -6,22 +6,23 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from .compiling import by_type, inner
+from .compiling import by_type, inner, register_bytes
 from .instructions import byte_gap_sums, count_bits, pair_products
 from .vectors import convert, lanes_at_most, larger, load, smaller, splat, store
 
 LEAF = 64
 GROUP = 4
-"""Queries that share each load of a leaf. Their eight accumulators fit AVX2's sixteen registers."""
+"""Queries that share each load of a leaf. Their accumulators take half of the registers."""
 
+_BYTES_PER_STEP = 256 if register_bytes() == 64 else 64
 _COLUMNS_BETWEEN_EXITS = 8
 _FEW_SURVIVORS = 1
 
 
 @by_type
 def _load_words(tiles: Any, row: Any, lane: Any) -> Any:
-    """64 bytes: a word is two int16 of a row for l2, and eight uint8 for l1."""
-    lanes = 512 // tiles.dtype.bitwidth
+    """One step's words. A word is two int16 of a row for l2, and eight uint8 for l1."""
+    lanes = 8 * _BYTES_PER_STEP // tiles.dtype.bitwidth
     return lambda tiles, row, lane: load(tiles, row, lane, lanes)
 
 
@@ -35,9 +36,9 @@ def _against(words: Any, word: Any) -> Any:
 def sum_over_words(
     tiles: NDArray[Any], leaf: int, n_words: int, queries: NDArray[Any], group: Any, sums: NDArray[np.int32]
 ) -> None:
-    """Dot products (int32 words) or l1 distances (int64 words) of the four queries in `group`, into `sums`."""
+    """Dot products (int32 words) or l1 distances (int64 words) of the four queries in `group`."""
     first, second, third, fourth = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
-    for lane in range(0, LEAF, 64 // tiles.itemsize):
+    for lane in range(0, LEAF, _BYTES_PER_STEP // tiles.itemsize):
         a = b = c = d = splat(0, _load_words(tiles, 0, 0))
         for word in range(n_words):
             words = _load_words(tiles, leaf * n_words + word, lane)
@@ -54,8 +55,7 @@ def sum_over_words(
 @inner
 def survivors_of_columns(
     tiles: NDArray[np.uint8],
-    leaf: int,
-    n_columns: int,
+    first_column: int,
     point: NDArray[np.uint8],
     telling: NDArray[np.uint16],
     own: np.uint64,
@@ -73,7 +73,7 @@ def survivors_of_columns(
             break
         for step in range(_COLUMNS_BETWEEN_EXITS):
             column = telling[np.uint64(start + step)]
-            values = load(tiles, leaf * n_columns + column, 0, LEAF)
+            values = load(tiles, first_column + column, 0, LEAF)
             value = splat(point[column], values)
             widest = larger(widest, larger(values, value) - smaller(values, value))
         alive = (lanes_at_most(widest, own_limit) & own_rows) | (

@@ -69,6 +69,19 @@ def store(typing: Any, table: Any, row: Any, column: Any, vector: Any) -> Any:
 
 
 @instruction
+def prefetch(typing: Any, table: Any, row: Any, column: Any) -> Any:
+    """Start to load the cache line of `table[row, column]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, flag = _address(context, builder, signature, values, Vector(types.uint8, 1)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(3), flag(1)])  # To read, into every cache, as data.
+
+    return types.void(table, row, column), emit
+
+
+@instruction
 def splat(typing: Any, value: Any, like: Any) -> Any:
     """A vector of the type of `like`, with `value` in every lane."""
 
@@ -181,5 +194,5 @@ _define_operator(operator.add, _add)
 _define_operator(operator.sub, _subtract)
 _define_operator(operator.mul, _multiply)
 larger, smaller = _lane_by_lane(_larger), _lane_by_lane(_smaller)
-sum_of_lanes, largest_lane = _across_lanes(_add), _across_lanes(_larger)
+sum_of_lanes, largest_lane, smallest_lane = (_across_lanes(step) for step in (_add, _larger, _smaller))
 lanes_at_most, lanes_equal = _lanes_where("<="), _lanes_where("==")
