@@ -19,6 +19,7 @@ from bench.experiments.common import Array, save
 from bench.measuring import print_table
 from bench.networks import perceptron
 from certify._core.wording import percent_down
+from certify.datasets import ThinSlab
 from certify.torch import AdversarialTrainer, pgd
 
 RADIUS = 0.04
@@ -30,8 +31,8 @@ REGION_COLORS, ROW_COLORS = ListedColormap(["#cfe0fa", "#fde3c2"]), np.array(["#
 
 
 def sample(n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    X = np.column_stack([rng.random(n_rows), rng.normal(0, 0.1, n_rows), rng.normal(0, 0.001, n_rows)])
-    return X.astype(np.float32), (X[:, 0] > 0.5).astype(int)
+    drawn = ThinSlab().sample(n_rows, rng=rng)
+    return drawn.X.astype(np.float32), drawn.y_clean
 
 
 def trained(X: Array, y: Array, seed: int) -> AdversarialTrainer:

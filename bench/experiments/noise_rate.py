@@ -92,8 +92,8 @@ def draw(ax: Axes, task: Task, found: list[Outcome]) -> None:
         ax.plot(NOISE_RATES, floors[index], "--", **style)
     ax.plot([], "--", color=MUTED_COLOR, label="Floor, in its radius's colour")
     ax.plot(NOISE_RATES, [one.clean_error for one in found], ":", color=MUTED_COLOR, label="Test error")
-    ax.set(title=f"{task.name}, {NORM_NAMES[task.norm]}", ylim=(0, 1), xticks=NOISE_RATES)
-    ax.set(xlabel="Share of wrong training labels", ylabel="Adversarial risk")
+    ax.set_title(f"{task.name}, {NORM_NAMES[task.norm]}", pad=12)
+    ax.set(xlabel="Noise rate", xticks=NOISE_RATES, ylabel="Adversarial risk", ylim=(0, 1))
     ax.xaxis.set_major_formatter(PercentFormatter(1, 0))
     ax.legend(frameon=False, ncols=2, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17))
 

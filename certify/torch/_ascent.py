@@ -91,7 +91,7 @@ def ascend(
     else:
         _keep_best(live, moves, margin_at(classifier, ball.centers + moves, goal))
         _hand_in(final, rows, live)
-    moves, margins, flat, steepest = (values.unflatten(0, (copies, -1)) for values in final)
+    moves, margins, flat, steepest = (torch.unflatten(values, 0, (copies, -1)) for values in final)
     margins, winners = margins.max(0)
     flat = flat.any(0) & (margins <= 0)
     return Run(moves.take_along_dim(winners[None, :, None], 0)[0], margins, flat, ~steepest.isfinite().all(0))
