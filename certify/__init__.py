@@ -1,18 +1,55 @@
-"""Checkable bounds on the adversarial risk that noisy or poisoned labels force on a model."""
+"""Checkable bounds on the adversarial risk that noisy or poisoned labels force on a model.
+
+Start with `audit`. The public API is the names below, and `certify.corrupt`, `certify.datasets` and
+`certify.torch`. Each loads on first use, so that the command starts quickly.
+"""
 
 from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_SUBPACKAGES = ("_floor", "_certificates", "_label_noise", "_backdoors", "_files", "_report")
+if TYPE_CHECKING:
+    from . import corrupt as corrupt
+    from . import datasets as datasets
+    from ._backdoors import *  # noqa: F403
+    from ._certificates import *  # noqa: F403
+    from ._files import *  # noqa: F403
+    from ._floor import *  # noqa: F403
+    from ._label_noise import *  # noqa: F403
+    from ._report import *  # noqa: F403
 
+_PUBLIC_NAMES = {
+    "_report": "audit load_report DataWarning Report",
+    "_files": "read_data Dataset",
+    "_floor": """
+        blame nearest_other_label risk_curve risk_floor witness_attack NearestOtherLabel RiskCurve RiskFloor
+        WitnessAttack
+    """,
+    "_certificates": "verify InvalidCertificate",
+    "_label_noise": """
+        choose_region covering_number dense_balls forecast forecast_sweep match_poisoner noise_bound
+        proxy_risk required_samples theorem11_samples theorem1_samples worst_poisoning CoveringNumber
+        DenseBalls Forecast ForecastSweep Frontier NoiseBound PoisonerMatch ProxyRisk Region
+        RepeatedRowsWarning WorstPoisoning
+    """,
+    "_backdoors": """
+        backdoor_cost conflict_bound filter_backdoors fit_filtered margin_test memorization_capacity screen
+        sign_change_capacity BackdoorCost ConflictBound FilteredFit Filtering HeldOutLoss Learner MarginTest
+        MemorizationCapacity PrunedNearestNeighbor RobustLinearClassifier RobustLoss Screening
+        SignChangeCapacity
+    """,
+}
+_SUBPACKAGE_OF = {name: subpackage for subpackage, names in _PUBLIC_NAMES.items() for name in names.split()}
+_PUBLIC_MODULES = ("corrupt", "datasets", "torch")
 
-def __getattr__(name: str) -> Any:
-    if name in ("corrupt", "datasets"):
-        return import_module(f"{__name__}.{name}")
-    for subpackage in _SUBPACKAGES:
-        if not name.startswith("_") and find_spec(f"{__name__}.{subpackage}"):
-            module = import_module(f"{__name__}.{subpackage}")
-            if name in getattr(module, "__all__", ()):
-                return getattr(module, name)
-    raise AttributeError(f"module 'certify' has no attribute {name!r}")
+if not TYPE_CHECKING:  # A type checker would take these to mean that any name exists.
+    __all__ = sorted(_SUBPACKAGE_OF)
+
+    def __getattr__(name: str) -> Any:
+        if name in _PUBLIC_MODULES:
+            return import_module(f"{__name__}.{name}")
+        if name not in _SUBPACKAGE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_SUBPACKAGE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "corrupt", "datasets"]
