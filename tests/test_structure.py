@@ -1,0 +1,92 @@
+"""Imports run one way, heavy libraries load only when used, and the public names are the documented ones."""
+
+import ast
+import re
+import subprocess
+import sys
+from importlib import import_module
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import certify
+
+ROOT = Path(__file__).parents[1]
+# A package may import those on the lines below its own.
+LAYERS = [
+    ["certify.__main__"],
+    ["certify._cli"],
+    ["certify._report"],
+    ["certify._label_noise", "certify.datasets", "certify.torch", "certify._files"],
+    ["certify.corrupt"],
+    ["certify._floor", "certify._backdoors"],
+    ["certify._certificates"],
+    ["certify._core"],
+    ["certify_kernels"],
+]
+DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
+
+
+def imports():
+    """Each source module with each name that it imports, at any place in the file."""
+    for root, name in [(ROOT, "certify"), (ROOT / "kernels", "certify_kernels")]:
+        for path in (root / name).rglob("*.py"):
+            parts = path.relative_to(root).with_suffix("").parts
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import):
+                    yield from ((".".join(parts), alias.name) for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    source = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
+                    yield from ((".".join(parts), f"{source}.{alias.name}") for alias in node.names)
+
+
+def package_of(module):
+    return ".".join(module.split(".")[: 2 if module.startswith("certify.") else 1])
+
+
+def test_imports_run_one_way():
+    edges = {
+        (package_of(module), package_of(name)) for module, name in imports() if name.startswith("certify")
+    }
+    assert ("certify._floor", "certify._core") in edges
+    edges = {(user, used) for user, used in edges if user not in (used, "certify.__init__")}
+    assert not {(user, used) for user, used in edges if DEPTH[user] >= DEPTH[used]}
+
+
+@pytest.mark.parametrize(
+    ("library", "home"),
+    [("torch", "certify.torch"), ("cupy", "certify_kernels"), ("numba", "certify_kernels")],
+)
+def test_a_library_stays_in_its_package(library, home):
+    assert {package_of(module) for module, name in imports() if package_of(name) == library} == {home}
+
+
+def test_heavy_libraries_load_only_when_used():
+    program = "import sys, certify; certify.audit, certify.screen, certify.noise_bound; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert "certify._report" in loaded.split()
+    assert not {"torch", "cupy", "dask", "pandas", "matplotlib", "sklearn"} & set(loaded.split())
+
+
+@pytest.mark.parametrize("subpackage", certify._PUBLIC_NAMES)
+def test_type_checkers_see_the_names_that_programs_see(subpackage):
+    exported = import_module(f"certify.{subpackage}").__all__
+    assert sorted(exported) == sorted(certify._PUBLIC_NAMES[subpackage].split())
+
+
+@pytest.mark.parametrize("module", ["certify", "certify.corrupt", "certify.datasets", "certify.torch"])
+def test_every_public_name_is_documented(module):
+    package, listed = import_module(module), re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text())
+    assert [
+        name for name in package.__all__ if name not in listed or not getattr(package, name).__doc__
+    ] == []
+
+
+def test_links_in_the_docs_lead_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
