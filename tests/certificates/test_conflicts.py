@@ -1,13 +1,17 @@
+import contextlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import certify
 from certify._certificates.claims import ConflictClaim
-from certify._certificates.conflicts import conflict_document
+from certify._certificates.conflicts import conflict_claim, conflict_document
 from certify._certificates.storing import write_certificate
 from certify._core.labels import as_labels
+from tests.oracle import distance_matrix
 
 # At radius 1: a pair, a triangle, four labels that all conflict (one on two rows), and two rows on their own.
 X = np.array([[0], [2], [10], [11], [12], [20], [21], [21], [22], [22], [30], [33]])
@@ -42,6 +46,8 @@ def test_no_witnesses_prove_zero(tmp_path):
         ({"n_lost": 7, "pairs": [[0, 1], [10, 11]]}, "more than twice the radius apart"),
         ({"n_lost": 7, "cycles": [[2, 3, 4], [10]]}, "same label"),
         ({"n_lost": 7, "clusters": [[5, 6, 7, 8, 9], [10, 11]]}, "disagree on n_lost"),
+        ({"n_lost": 7, "pairs": [], "cycles": [[0, 1], [2, 3, 4]]}, "disagree on n_lost"),
+        ({"radius": 0.5, "n_lost": 2, "pairs": [], "clusters": []}, "more than twice the radius apart"),
         ({"pairs": [[8, 9]], "clusters": []}, "same label"),
         ({"cycles": [[8, 6, 9]], "clusters": []}, "same label"),
         ({"clusters": [[10]]}, "a cluster must have"),
@@ -60,3 +66,22 @@ def test_a_cluster_too_large_to_solve_is_refused(tmp_path):
         certify.verify(
             save(tmp_path / "c.json", 32, [], [], [rows[:, 0]], X=rows, y=rows % 2), rows, rows % 2
         )
+
+
+@given(st.integers(0, 2**32), st.sampled_from(["l1", "l2", "linf"]))
+def test_no_grouping_of_rows_proves_more_than_the_least_cover(seed, norm):
+    rng = np.random.default_rng(seed)
+    rows, codes = rng.integers(4, size=(9, 2)), rng.integers(4, size=9, dtype=np.int32)
+    first, second = np.nonzero((distance_matrix(rows, rows, norm) <= 2) & (codes[:, None] != codes))
+    subsets = np.arange(2**9)[:, None] >> np.arange(9) & 1
+    least = subsets[(subsets[:, first] | subsets[:, second]).all(axis=1)].sum(axis=1).min()
+    nothing = {"claim": {"radius": 1, "norm": norm}, "pairs": [], "cycles": [], "clusters": []}
+    assert conflict_claim(nothing | {"clusters": [list(range(9))]}, rows, codes).n_lost == least
+    document = nothing
+    for _ in range(30):
+        kind = rng.choice(["pairs", "cycles", "clusters"])
+        group = rng.integers(9, size=2 if kind == "pairs" else rng.integers(1, 6)).tolist()
+        longer = document | {kind: [*document[kind], group]}
+        with contextlib.suppress(certify.InvalidCertificate):
+            assert conflict_claim(longer, rows, codes).n_lost <= least
+            document = longer

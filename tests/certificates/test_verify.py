@@ -111,6 +111,7 @@ def probe_as_witness(document):
         ),
         ("held_out", put("witnesses", value=lambda rows: rows[:-1]), "not one entry for each probe"),
         ("held_out", put("witnesses", 0, value=lambda pair: pair[:1] * 2), "not carry a different label"),
+        ("held_out", put("witnesses", 0, 1, value=-1), "disagree on n_vulnerable"),
         ("held_out", probe_as_witness, "a witness is a probe"),
         ("labelled", put("witnesses", 3, value=[41]), "contradicts an identical row"),
         ("labelled", put("witnesses", 0, value=[4]), "unfitted row"),
