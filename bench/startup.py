@@ -1,6 +1,7 @@
 """`certify audit` on a small table, beside importing numba and scipy.stats. The target is at most twice."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ import numpy as np
 from bench.measuring import hardware, print_table, timed
 
 N_ROWS = 1000
-REPEATS = 7
+REPEATS = 5
 
 
 def write_table(path: Path) -> None:
@@ -22,15 +23,24 @@ def write_table(path: Path) -> None:
     np.savetxt(path, np.column_stack([X, labels]), "%.4g", ",", header="a,b,c,d,label", comments="")
 
 
+def processor_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, "table.csv")
         write_table(table)
         environment = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "cache"))}
 
-        def seconds(*arguments: str) -> float:
-            command = [sys.executable, *arguments]
-            return timed(lambda: subprocess.run(command, check=True, capture_output=True, env=environment))[0]
+        def seconds(*arguments: str) -> tuple[float, float]:
+            """On the clock, and of processor time, which other work on the machine disturbs less."""
+            command, before = [sys.executable, *arguments], processor_seconds()
+            clock = timed(lambda: subprocess.run(command, check=True, capture_output=True, env=environment))[
+                0
+            ]
+            return clock, processor_seconds() - before
 
         audit = ["-m", "certify", "audit", str(table), "--radius", "0.1"]
         commands = {
@@ -42,13 +52,15 @@ def main() -> None:
         first_run = seconds(*audit)
         # In turns, so that a busy spell on the machine falls on every command alike.
         rounds = [[seconds(*arguments) for arguments in commands.values()] for _ in range(REPEATS)]
-    times = dict(zip(commands, np.min(rounds, axis=0), strict=True)) | {
-        "certify audit, empty cache": first_run
-    }
-    peer = times["import numba, scipy.stats"]
+    least = np.min(rounds, axis=0)
+    times = [*zip(commands, least, strict=True), ("certify audit, empty cache", np.array(first_run))]
     print(f"{hardware()}; {N_ROWS:,} rows; the least of {REPEATS} runs\n")
     print_table(
-        ["Command", "Seconds", "Ratio"], ([name, f"{s:.2f}", f"{s / peer:.2f}"] for name, s in times.items())
+        ["Command", "Seconds", "Ratio", "Processor seconds", "Ratio"],
+        (
+            [name, *(f"{x:.2f}" for x in np.column_stack([both, both / least[0]]).flat)]
+            for name, both in times
+        ),
     )
 
 

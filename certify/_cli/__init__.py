@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from .console import ExitCode, complain
+from .console import ExitCode, complain, stop_promptly_on_ctrl_c
 
 # The library's own checks start with the keyword's name.
 _KEYWORD = re.compile(
@@ -17,6 +17,8 @@ _KEYWORD = re.compile(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # The process is the command's own.
+        stop_promptly_on_ctrl_c()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", newline="\n")
     try:

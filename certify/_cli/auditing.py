@@ -14,7 +14,7 @@ from certify._core.wording import percent_down
 from certify._files import read_data
 from certify._files.writing import check_outputs
 
-from .console import ExitCode, complain, say
+from .console import ExitCode, complain, say, saying_afterwards
 from .flags import (
     OUTPUT,
     RADIUS_HELP,
@@ -96,9 +96,10 @@ def audit(
         rng=seed,
         **asdict(machine),
     )
-    if certificate and report._certificate:
-        save_certificate(certificate, report._certificate, reading)
-    _present(report, html, rows, json=json)
+    with saying_afterwards(report.to_json().removesuffix("\n") if json else _summary(report, html, rows)):
+        _save(report, html, rows)
+        if certificate and report._certificate:
+            save_certificate(certificate, report._certificate, reading)
     if fail_above is not None and report.floor.lower_bound > fail_above:
         floor = percent_down(report.floor.lower_bound)
         complain(f"failed: the floor of {floor} is above --fail-above {100 * fail_above:.10g}%")
@@ -114,18 +115,21 @@ def show(
     from certify._report import load_report
 
     check_outputs([html, rows], [report])
-    _present(load_report(report), html, rows)
+    stored = load_report(report)
+    with saying_afterwards(_summary(stored, html, rows)):
+        _save(stored, html, rows)
 
 
-def _present(report: "Report", html: Path | None, rows: Path | None, *, json: bool = False) -> None:
-    """Files come first, so that they are there whatever becomes of standard output."""
+def _summary(report: "Report", html: Path | None, rows: Path | None) -> str:
+    hint = "Add --html FILE for a page with charts, or --rows FILE for all rows to re-check."
+    return str(report) if html or rows else f"{report}\n\n{hint}"
+
+
+def _save(report: "Report", html: Path | None, rows: Path | None) -> None:
     if html:
         report._save_page(html)
     if rows:
         report._save_rows(rows)
-    say(report.to_json().removesuffix("\n") if json else str(report))
-    if not (json or html or rows):
-        say("\nAdd --html FILE for a page with charts, or --rows FILE for all rows to re-check.")
 
 
 def demo(html: Html = None) -> None:

@@ -1,9 +1,15 @@
 """What a command leaves behind: text on two streams, and an exit code."""
 
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
+from threading import Timer
 from typing import TextIO
+
+_SECONDS_TO_TIDY = 0.5
 
 
 class ExitCode(IntEnum):
@@ -15,8 +21,30 @@ class ExitCode(IntEnum):
     INTERRUPTED = 130
 
 
+def stop_promptly_on_ctrl_c() -> None:
+    """Python would wait for a thread that is compiling a kernel. Scratch files are gone well before this."""
+
+    def interrupt(*_: object) -> None:
+        deadline = Timer(_SECONDS_TO_TIDY, os._exit, [ExitCode.INTERRUPTED])
+        deadline.daemon = True
+        deadline.start()
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+
+
 def say(text: str) -> None:
     _write(text, sys.stdout)
+
+
+@contextmanager
+def saying_afterwards(text: str) -> Iterator[None]:
+    """Around writing files: neither they nor the text are lost to a fault in the other."""
+    try:
+        yield
+    finally:
+        say(text)
 
 
 def complain(text: str) -> None:

@@ -16,7 +16,7 @@ from certify._files import Dataset, read_data
 from certify._files.options import Options
 from certify._files.writing import check_outputs, check_part_format, write_part, write_spreadsheet
 
-from .console import ExitCode, say
+from .console import ExitCode, say, saying_afterwards
 from .flags import (
     OUTPUT,
     RADIUS_HELP,
@@ -58,7 +58,7 @@ def screen(
     Exit with 0 for accept, 1 for reject, 3 for inconclusive and 2 for an error.
     """
     from certify import _backdoors
-    from certify._report.summary import wrapped, wrapped_lines
+    from certify._report.summary import wrapped_lines
 
     check_outputs([certificate, rows], [data, reading.labels_file, test_set.test, test_set.test_labels_file])
     if test_set.test and not test_set.trust_test_labels:
@@ -78,13 +78,12 @@ def screen(
         delta=delta,
         **asdict(machine),
     )
-    if certificate:
-        save_certificate(certificate, result.conflicts._document(), reading)
-    if rows:
-        _save_rows(rows, table, result.rows)
-    say(wrapped_lines(str(result)))
-    if len(result.rows):
-        say(wrapped(_listing(table, result.rows)))
+    listing = [_listing(table, result.rows)] if len(result.rows) else []
+    with saying_afterwards(wrapped_lines("\n".join([str(result), *listing]))):
+        if certificate:
+            save_certificate(certificate, result.conflicts._document(), reading)
+        if rows:
+            _save_rows(rows, table, result.rows)
     raise typer.Exit(_EXIT_CODES[result.verdict])
 
 

@@ -8,8 +8,7 @@ import typer
 
 from certify._certificates.storing import Document, InvalidCertificate, read_certificate, write_certificate
 from certify._files import read_data
-from certify._files.columns import listed
-from certify._files.options import Options
+from certify._files.options import Options, option
 
 from .console import ExitCode, complain, say
 from .flags import DataFile, Reading, TestSet
@@ -46,9 +45,15 @@ def verify(
     except InvalidCertificate as error:
         complain(f"invalid: {error}")
         raise typer.Exit(ExitCode.REFUSED) from None
-    labels = "" if rows.label_name is None else f", with the labels in {rows.label_name!r}"
-    ignored = f", ignoring {listed(settings['ignore'])}" if settings.get("ignore") else ""
-    say(wrapped_lines(f"Verified against the {len(rows.X):,} rows of {data}{labels}{ignored}.\n\n{claim}"))
+    # A stranger's certificate chooses these settings, so the reader must see them all.
+    flags = " ".join(
+        option(name, item)
+        for name, value in ({"label": rows.label_name} | settings).items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    )
+    source = f"{data}, read with {flags}" if flags else data
+    say(wrapped_lines(f"Verified against the {len(rows.X):,} rows of {source}.\n\n{claim}"))
 
 
 def save_certificate(path: Path, document: Document, reading: Reading) -> None:

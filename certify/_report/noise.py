@@ -84,7 +84,7 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
                 **setting.keywords,
             )
     if "forecast" in shares:
-        predicted = forecast(
+        found = forecast(
             setting.rows[unheld],
             inputs.y[unheld],
             radius,
@@ -95,6 +95,7 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
             rng=setting.seed,
             **setting.keywords,
         )
+        predicted = Bound(found.lower_bound, found.evidence, found.assumptions)
     points = zip(frontier.n_balls.tolist(), frontier.risks.tolist(), frontier.required_samples, strict=True)
     return Noise(
         noise_rate=request.rate,
@@ -102,7 +103,7 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
         sharp=None if sharp is None else _part(sharp),
         theorem2=_part(theorem2_bound(frontier, n_train)),
         frontier=tuple(FrontierPoint(*point) for point in points),
-        forecast=predicted and Bound(predicted.lower_bound, predicted.evidence, predicted.assumptions),
+        forecast=predicted,
     )
 
 

@@ -1,3 +1,4 @@
+import errno
 import importlib.util
 import json
 import re
@@ -84,6 +85,17 @@ def test_the_gate_fails_only_above_its_limit_and_still_writes_the_report(certify
     assert (run.code, "above --fail-above" in run.err, Path("r.html").exists()) == (1, True, True)
 
 
+def test_the_summary_survives_a_disk_that_fills_up(certify, monkeypatch):
+    def fill_up(path, *_, **__):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", fill_up)
+    run = certify("audit TABLE --radius 15 --html r.html")
+    assert (run.code, "No space left" in run.err, "Rows to re-check" in run.out) == (2, True, True)
+    assert sorted(map(str, Path().iterdir())) == ["test.csv", "train.csv"]
+
+
 def test_a_warning_is_shown_once_and_stays_out_of_the_way_of_json(certify):
     table = pd.read_csv("train.csv")
     table.assign(q=table.q * 100).to_csv("train.csv", index=False)
@@ -108,6 +120,7 @@ def test_a_certificate_made_with_any_options_verifies(certify, made_with, checke
     run = certify(f"verify c.json train.csv {checked_with}")
     assert (run.code, run.err) == (0, "")
     assert "every classifier that fits" in run.words
+    assert "read with --label kind --id key --ignore note" in run.words
 
 
 def test_a_certificate_of_arrays_verifies(certify):

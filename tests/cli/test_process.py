@@ -49,6 +49,18 @@ def test_ctrl_c_ends_it_quietly_and_leaves_an_old_output():
     assert (process.returncode, complaints.strip(), Path("r.html").read_text()) == (130, b"", "old")
 
 
+def test_ctrl_c_does_not_wait_for_a_thread_that_cannot_be_stopped():
+    script = """
+import signal, threading
+from certify._cli.console import stop_promptly_on_ctrl_c
+signal.signal(signal.SIGINT, signal.default_int_handler)
+stop_promptly_on_ctrl_c()
+threading.Thread(target=threading.Event().wait).start()
+signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120).returncode == 130
+
+
 def test_a_piped_table_in_an_ascii_locale_loads_no_library_that_it_does_not_use():
     table = Path("train.csv").read_text().replace("left", "gauché").encode()
     settings = {"PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}
