@@ -8,7 +8,7 @@ BYTES_PER_ROW = 130
 
 
 def require_memory(X: Any, name: str) -> None:
-    shape = getattr(X, "shape", ())
+    shape: tuple[float, ...] = getattr(X, "shape", ())
     if len(shape) and (needed := shape[0] * BYTES_PER_ROW) > machine_memory():
         raise ValueError(
             f"{name} has {shape[0]:,} rows, which would need about {needed / 1e9:,.0f} GB of memory whatever "

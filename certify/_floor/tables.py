@@ -47,15 +47,15 @@ class LocalTable:
     rows: Rows
 
     @classmethod
-    def checked(cls, X: Any, name: str, like: Any = None) -> "LocalTable":
+    def checked(cls, X: Any, name: str, like: Any = None) -> Self:
         require_memory(X, name)
         return cls(as_rows(X, name) if like is None else as_rows_like(X, name, like))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, indices: Indices) -> "LocalTable":
-        return self if len(indices) == len(self) else LocalTable(RowSubset(self.rows, indices))
+    def take(self, indices: Indices) -> Self:
+        return self if len(indices) == len(self) else type(self)(RowSubset(self.rows, indices))
 
     def digest(self) -> str:
         return rows_digest(self.rows)
@@ -66,13 +66,13 @@ class LocalTable:
     def divisors(self, scale: Scale) -> NDArray[np.float64]:
         return column_divisors(self.rows, scale)
 
-    def divided(self, divisors: NDArray[np.float64], name: str) -> "LocalTable":
+    def divided(self, divisors: NDArray[np.float64], name: str) -> Self:
         scaled = ScaledRows(self.rows, divisors)
         require_finite(scaled, f"{name}, once scaled,", range(len(divisors)))
-        return LocalTable(scaled)
+        return type(self)(scaled)
 
     def nearest(
-        self, codes: Codes, queries: "LocalTable", query_codes: Codes | None, norm: Norm, execution: Execution
+        self, codes: Codes, queries: Self, query_codes: Codes | None, norm: Norm, execution: Execution
     ) -> Nearest:
         if query_codes is None:
             found = nearest_two(queries.rows, self.rows, codes, norm, execution)
@@ -91,7 +91,7 @@ class ScannedTable(LocalTable):
     """For `nearest` alone, which lets an array on a GPU stay there."""
 
     @classmethod
-    def checked(cls, X: Any, name: str, like: Any = None) -> "ScannedTable":
+    def checked(cls, X: Any, name: str, like: Any = None) -> Self:
         require_memory(X, name)
         return cls(as_scanned_rows(X, name) if like is None else as_scanned_rows_like(X, name, like))
 

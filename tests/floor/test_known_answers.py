@@ -49,7 +49,7 @@ def test_correcting_the_most_blamed_rows_removes_most_of_the_human_noise():
     y = data["y"].copy()
     worst = np.argsort(-certify.blame(data["X"], y, 0.6, norm=2), kind="stable")[:400]
     y[worst] = data["y_clean"][worst]
-    # 26 rows tie for the last 8 places. Other choices among them give 200 to 204.
+    # 26 rows tie for the last places. Giving a tied ball to its lowest label instead leaves 201 or 202.
     assert cifar_count(y) == 204
 
 
