@@ -104,7 +104,7 @@ def row_shape(X: Any) -> tuple[int, ...]:
     return tuple(X.shape[1:] if hasattr(X, "shape") else np.shape(X[0]))
 
 
-def require_finite(rows: NDArray[Any], name: str, columns: Any, first_row: int = 0) -> None:
+def require_finite(rows: Rows, name: str, columns: Any, first_row: int = 0) -> None:
     for part in row_slices(rows):
         values = rows[part]
         if not (float(values.min()) >= -LARGEST_VALUE and float(values.max()) <= LARGEST_VALUE):
