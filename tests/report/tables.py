@@ -1,6 +1,11 @@
-"""Small tables whose wrong labels are known."""
+"""Small tables whose wrong labels are known, and the stored report."""
+
+from pathlib import Path
 
 import numpy as np
+
+SAMPLE = Path(__file__).parent / "samples" / "report-v1.json"
+"""A report with every part. It stays as it is: every release must open it."""
 
 
 def noisy_square(n_rows=400, rate=0.1, seed=0):

@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from certify._report import audit, load_report
-from tests.report.tables import noisy_images, noisy_square
+from tests.report.tables import SAMPLE, noisy_images, noisy_square
 
-SAMPLE = Path(__file__).with_name("report-v1.json")
 X, Y, _ = noisy_square()
 
 

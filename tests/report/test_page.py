@@ -3,13 +3,12 @@
 import os
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from certify._report import audit, load_report
-from tests.report.tables import noisy_square
+from tests.report.tables import SAMPLE, noisy_square
 
 HOSTILE = "<script>document.title='ran'</script><img src=x>"
 WIDTHS = {"desktop": 1280, "phone": 360}
@@ -55,7 +54,7 @@ def show(browser, request, tmp_path):
 
 
 def test_a_full_report_leads_with_its_finding_and_draws_everything(show):
-    report = load_report(Path(__file__).with_name("report-v1.json"))
+    report = load_report(SAMPLE)
     page = show(report)
     headline = page.locator("h1")
     assert f"at least {np.floor(1000 * report.floor.lower_bound) / 10}% of inputs" in headline.inner_text()
