@@ -36,7 +36,7 @@ def sample(n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
 
 
 def trained(X: Array, y: Array, seed: int) -> AdversarialTrainer:
-    """The paper's 350 epochs seldom fit the noisy labels, so their number doubles until they do."""
+    """The paper's 350 epochs do not always fit the noisy labels, so they double until they do."""
     settings = {"batch_size": 20, "optimizer": partial(torch.optim.Adam, lr=0.01), "rng": seed}
     for epochs in EPOCHS:
         network = AdversarialTrainer(partial(perceptron, 3, 1000, 2), 0, epochs=epochs, **settings).fit(X, y)

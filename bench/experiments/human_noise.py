@@ -46,7 +46,7 @@ def compare_labels(ax: Axes, arrays: dict[str, Array]) -> Iterator[list[str]]:
         yield [name, *map(percent_down, shares)]
     ax.plot([], "--", color=MUTED_COLOR, label="Their floors")
     ax.set(xlim=(0, RADII[-1]), ylim=(0, 1), xlabel="Radius (l2)", ylabel="Adversarial risk")
-    ax.set_title("Networks that fit their labels, under PGD")
+    ax.set_title("Networks that fit their labels, under PGD", pad=12)
     ax.legend(frameon=False, loc="center", bbox_to_anchor=(0.55, 0.55))
 
 
@@ -81,7 +81,8 @@ def compare_scores(ax: Axes, arrays: dict[str, Array]) -> Iterator[list[str]]:
         yield [name, f"{rows.sum():,}", f"{scores[rows].mean():.3f} ± {standard_error(scores[rows]):.3f}"]
     ax.axhline(scores.mean(), color=MUTED_COLOR, linestyle=":")
     ax.set_xticks(range(len(CLASSES)), CLASSES, rotation=45, ha="right")
-    ax.set(ylabel="Mean memorisation score", title="Which rows are mislabelled")
+    ax.set_ylabel("Mean memorisation score")
+    ax.set_title("Which rows are mislabelled", pad=12)
     ax.margins(y=0.3)
     ax.legend(frameon=False)
 

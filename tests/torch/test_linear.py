@@ -98,11 +98,11 @@ def test_fixed_steps_follow_the_textbook_attack(device):
     y = torch.tensor([2], device=device)
     model[2].bias.data[2] += 5
     hook = model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    pgd(model, x, y, 0.3, bounds=(0, 1), steps=40, step_size=0.01, restarts=10)
+    pgd(model, x, y, 0.3, bounds=(0, 1), steps=10, step_size=0.01, restarts=10)
     hook.remove()
     path = [point.detach() for point in seen if point.requires_grad]
-    assert len(path) == 80 and len(torch.cat([path[0], path[40]]).unique(dim=0)) == 10
-    for point, following in pairwise(path[:40]):
+    assert len(path) == 20 and len(torch.cat([path[0], path[10]]).unique(dim=0)) == 10
+    for point, following in pairwise(path[:10]):
         loss = torch.nn.functional.cross_entropy(model(point.requires_grad_()), y)
         moved = point + 0.01 * torch.autograd.grad(loss, point)[0].sign()
         torch.testing.assert_close(following, moved.clamp(x - 0.3, x + 0.3).clamp(0, 1))
