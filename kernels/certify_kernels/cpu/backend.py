@@ -37,18 +37,17 @@ def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
     n_threads = block.execution.n_threads
     capacity = max(len(block.rows), min(2**23, block.execution.memory_limit // (64 * n_threads)))
     lists = [np.empty(0, np.int32)] * len(block.queries)
-    totals: list[int] = []
+    tallies: list[tuple[int, int]] = []
 
     def list_pairs(queries: NDArray[np.int32], *, counted: bool = False) -> None:
-        keys, n_found = (
-            np.empty(min(capacity, len(queries) * len(block.rows)), np.int64),
-            np.zeros(1, np.int64),
-        )
+        keys = np.empty(min(capacity, len(queries) * len(block.rows)), np.int64)
+        n_found = np.zeros(1, np.int64)
         search.run(collector._replace(pairs=keys, n_pairs=n_found), queries)
         if not counted:
-            totals.append(int(n_found[0]))
-            if sum(totals) > max_pairs:
-                raise TooManyPairsError(sum(totals), max_pairs)
+            tallies.append((int(n_found[0]), len(queries)))
+            n_pairs, n_queries = map(sum, zip(*tallies, strict=True))
+            if n_pairs > max_pairs:
+                raise TooManyPairsError(n_pairs * len(lists) // n_queries, max_pairs)
         if n_found[0] > len(keys):
             for part in np.array_split(queries, min(len(queries), 2 * n_found[0] // len(keys))):
                 list_pairs(part, counted=True)

@@ -79,8 +79,28 @@ def register_bytes() -> int:
 class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba watches a kernel's own file alone, and would keep running a callee that has since changed."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _FilePerKey(self._cache_path, self._impl.filename_base, stamp)
+
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         return (*super()._index_key(signature, codegen), _digest_of_sources())
+
+
+class _FilePerKey(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Numba numbers its files without a lock, so processes that compile at once can load the wrong kernel."""
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._name_of(key), data)
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError):
+            return self._load_data(self._name_of(key))
+
+    def _name_of(self, key: Any) -> Any:
+        digest = hashlib.sha256(repr((self._version, self._source_stamp, key)).encode()).digest()
+        return self._data_name(int.from_bytes(digest[:8]))
 
 
 @cache

@@ -76,10 +76,10 @@ def _search(
             slot = slot_for(collector, query, tree.node_labels[node])
             if not qualifies(collector, query, slot, distance_of(norm, least), tree.least_rows[node]):
                 continue
-            if has_radius and _farthest(norm, tree, node, point) <= collector.limits[query, OTHER]:
-                _accept_all(index, collector, query, first, end)
-            elif end - first == 1:
+            if end - first == 1:
                 _scan_leaf(norm, index, first, point, collector, query, measures[-1:])
+            elif has_radius and _farthest(norm, tree, node, point) <= collector.limits[query, OTHER]:
+                _accept_all(index, collector, query, first, end)
             else:
                 depth += 1
                 path[depth] = branch[FORK]
@@ -136,6 +136,9 @@ def _scan_leaf(
     labels = load(tree.labels, leaf, 0, LEAF)
     real_rows = ~np.uint64(0) >> np.uint64(64 - min(LEAF, tree.n_rows - leaf * LEAF))
     lanes = real_rows & _near_lanes(norm, collector, query, labels, totals)
+    if collector.mode == COUNT:
+        _count_lanes(norm, index, leaf, lanes, collector, query, measures)
+        return
     while lanes:
         lane = np.uint64(lowest_bit(lanes))
         lanes &= lanes - np.uint64(1)
@@ -143,8 +146,28 @@ def _scan_leaf(
         distance = distance_of(norm, measures[0, lane])
         if qualifies(collector, query, slot_for(collector, query, label), distance, row):
             accept(collector, query, row, label, distance)
-            if collector.mode not in (COUNT, PAIRS):
+            if collector.mode != PAIRS:
                 lanes &= _near_lanes(norm, collector, query, labels, totals)
+
+
+@inner
+def _count_lanes(
+    norm: NormTag,
+    index: _Index,
+    leaf: int,
+    lanes: np.uint64,
+    collector: Collector,
+    query: int,
+    measures: NDArray[np.float64],
+) -> None:
+    """Faster than accepting each row, which would fetch its weight from far away."""
+    radius, labels = collector.limits[query, OTHER], index.tree.labels[leaf]
+    before = index.weight_before[leaf * LEAF :]
+    while lanes:
+        lane = np.uint64(lowest_bit(lanes))
+        lanes &= lanes - np.uint64(1)
+        if distance_of(norm, measures[0, lane]) <= radius:
+            add_weight(collector, query, labels[lane], before[lane + np.uint64(1)] - before[lane])
 
 
 @inner

@@ -1,0 +1,128 @@
+"""Inputs on which other libraries go wrong, and paths of the CPU's engine that small random cases miss."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from certify_kernels import (
+    Execution,
+    TooManyPairsError,
+    count_within,
+    nearest_other,
+    nearest_two,
+    pairs_within,
+)
+from certify_kernels.blocks import Block
+from certify_kernels.cpu import strategy
+from certify_kernels.cpu.filter_search import FilterSearch
+from certify_kernels.cpu.tree_search import TreeSearch
+from certify_kernels.cpu.workers import Workers
+from tests import oracle
+
+NORMS = ["l1", "l2", "linf"]
+FILTER = Execution("cpu", strategy="filter")
+
+
+@pytest.fixture(params=["tree", "filter"])
+def execution(request):
+    return Execution("cpu", strategy=request.param)
+
+
+def prepared(rows, norm="l2", execution=FILTER):
+    labels = np.zeros(len(rows), np.int32)
+    with Workers(1) as workers:
+        block = Block(rows, rows, labels - 1, labels, norm, execution, lambda fraction: None)
+        return strategy.prepare(block, None, np.ones(len(rows), np.int64), workers)
+
+
+def smooth_pixels(n_rows, width):
+    rng = np.random.default_rng(0)
+    waves = np.sin(np.outer(np.arange(1, 7), np.arange(width)) / 40)
+    values = 128 + 40 * rng.normal(size=(n_rows, 6)) @ waves + rng.normal(size=(n_rows, width))
+    return values.clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("n_queries", [1, 1000])
+def test_a_small_gap_between_large_float32_values_is_seen(execution, n_queries):
+    queries, row = np.full((n_queries, 128), 1000, np.float32), np.full((1, 128), 1000, np.float32)
+    row[0, 77] = 1001
+    assert_array_equal(nearest_other(queries, row, "l2", execution)[0], 1)
+    assert_array_equal(count_within(queries, row, 0.5, "l2", execution), 0)
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize(("values", "dtype"), [((0, 1), np.uint8), ((-128, 127), np.int8)])
+def test_bytes_do_not_wrap(execution, norm, values, dtype):
+    rows = np.array(values, dtype)[:, None]
+    found = nearest_other(rows, rows, norm, execution, query_labels=[0, 1], row_labels=[0, 1])
+    assert_array_equal(found[0], values[1] - values[0])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_a_row_at_the_very_radius_is_inside(execution, dtype):
+    origin, corner = np.zeros((1, 3), dtype), np.ones((1, 3), dtype)
+    assert count_within(origin, corner, np.sqrt(3), "l2", execution) == 1
+    assert count_within(origin, corner, np.nextafter(np.sqrt(3), 0), "l2", execution) == 0
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_sums_do_not_overflow_in_very_many_columns(norm):
+    rows = np.zeros((3, 70_000), np.uint8)
+    rows[1], rows[2, -1] = 255, 7
+    found = nearest_two(rows, rows, np.arange(3), norm, FILTER)
+    assert_array_equal(found, oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), np.arange(3)))
+
+
+def test_more_than_2_to_the_31_pairs_are_counted_and_not_listed():
+    rows = np.zeros((50_000, 1), np.uint8)
+    assert count_within(rows, rows, 0, "linf", Execution("cpu")).sum() == 50_000**2
+    with pytest.raises(TooManyPairsError, match=r"2,500,000,000 pairs .* 10 GB"):
+        pairs_within(rows, rows, 0, "linf", Execution("cpu"))
+
+
+def test_pairs_that_overflow_a_task_are_all_listed(execution):
+    rows = np.random.default_rng(0).integers(0, 9, (500, 2), np.uint8)
+    cramped = Execution("cpu", memory_limit=64_000, block_rows=500, strategy=execution.strategy)
+    found = pairs_within(rows, rows, 4, "linf", cramped, max_pairs=10**6)
+    expected = (oracle.distance_matrix(rows, rows, "linf") <= 4).nonzero()
+    assert_array_equal((found.query_indices(), found.indices), expected)
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+@pytest.mark.parametrize("as_floats", [False, True])
+def test_short_sketches_lose_no_row(norm, as_floats):
+    rows, labels = smooth_pixels(900, 300), np.arange(900) % 3
+    if as_floats:
+        rows = (rows + np.random.default_rng(1).random(rows.shape)).astype(np.float32)
+    assert not prepared(rows, norm)._index.sketch.is_whole
+    distances = oracle.distance_matrix(rows, rows, norm)
+    assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), oracle.nearest_two(distances, labels))
+    radius = np.quantile(distances, 0.005, method="nearest")
+    assert_array_equal(count_within(rows, rows, radius, norm, FILTER), (distances <= radius).sum(axis=1))
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+def test_sketches_allow_for_their_rounding(norm):
+    """Along one line a sketch loses nothing, so every tie rests on the allowance."""
+    rows = np.repeat(np.arange(1000)[:, None] % 250, 300, axis=1).astype(np.uint8)
+    rows[:, ::7] += 1
+    assert not prepared(rows, norm)._index.sketch.is_whole
+    distances = oracle.distance_matrix(rows[:250], rows, norm)
+    radius = distances[0, 1]
+    assert_array_equal(
+        count_within(rows, rows, radius, norm, FILTER)[:250], (distances <= radius).sum(axis=1)
+    )
+
+
+def test_a_deep_tree_loses_no_row():
+    rng = np.random.default_rng(0)
+    rows, labels = rng.integers(0, 256, (17_000, 3), np.uint8), rng.integers(0, 3, 17_000)
+    found = nearest_two(rows[:200] // 2, rows, labels, "l2", Execution("cpu", strategy="tree"))
+    assert_array_equal(found, oracle.nearest_two(oracle.distance_matrix(rows[:200] // 2, rows, "l2"), labels))
+
+
+@pytest.mark.parametrize(("n_directions", "method"), [(2, TreeSearch), (20, FilterSearch)])
+def test_tables_of_one_shape_get_the_method_that_suits_their_values(n_directions, method):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(5000, n_directions)) @ rng.normal(size=(n_directions, 20))
+    assert isinstance(prepared(rows, execution=Execution("cpu")), method)

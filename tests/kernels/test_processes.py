@@ -1,0 +1,143 @@
+"""The kernels as guests in a program: threads, fork, Ctrl-C, the disk cache and other processors."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import certify_kernels
+from certify_kernels import Execution, count_within
+from certify_kernels.cpu.compiling import register_bytes
+from tests import oracle
+
+ROWS = np.random.default_rng(0).integers(0, 256, (600, 40), np.uint8)
+
+# Every use of an instruction that depends on the processor, against NumPy.
+MEASURES = """
+import numpy as np
+from certify_kernels.cpu.compiling import kernel, register_bytes
+from certify_kernels.cpu.sketches import _sample_distances
+from certify_kernels.cpu.tiles import sum_over_words
+
+@kernel
+def leaf_sums(tiles, words, sums):
+    sum_over_words(tiles, 0, len(tiles), words, (0, 1, 2, 3), sums)
+
+rng = np.random.default_rng(0)
+for dtype, word, combine in (np.uint8, np.int64, lambda a, b: abs(a - b)), (np.int16, np.int32, np.multiply):
+    rows, sums = rng.integers(-3000, 3000, (64, 64)).astype(dtype), np.zeros((4, 64), np.int32)
+    leaf_sums(rows.view(word).T.copy(), rows.view(word), sums)
+    assert (sums == combine(rows[:4, None].astype(int), rows).sum(axis=2)).all()
+rows = rng.integers(0, 256, (9, 128), np.uint8)
+for norm, order in [("l1", 1), ("l2", 2)]:
+    expected = np.linalg.norm(rows[:, None].astype(float) - rows, order, axis=2)
+    assert (_sample_distances(norm, rows, rows) == expected).all()
+print(register_bytes())
+"""
+ONE_DISTANCE = """
+import numpy as np
+from certify_kernels.cpu.sketches import _sample_distances
+print(_sample_distances("l1", np.zeros((1, 64), np.uint8), np.ones((1, 64), np.uint8)).item())
+"""
+ENDLESS_SCAN = """
+import contextlib, numpy as np
+from certify_kernels import Execution, count_within
+
+@contextlib.contextmanager
+def announce(title):
+    print("started", flush=True)
+    yield lambda fraction: None
+
+rows = np.random.default_rng(0).integers(0, 256, (1_000_000, 40), np.uint8)
+count_within(rows[:99], rows[:99], 9, "l1", Execution("cpu", strategy="tree"))
+count_within(rows, rows, 2000, "l1", Execution("cpu", progress=announce, strategy="tree"))
+"""
+FORK_AFTER_A_SCAN = """
+import multiprocessing, numpy as np
+from certify_kernels import Execution, count_within
+
+def scan():
+    rows = np.eye(300, dtype=np.uint8)
+    return count_within(rows, rows, 2, "l1", Execution("cpu", 2)).sum()
+
+scan()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(scan).get(120))
+"""
+
+
+def run(program, **settings):
+    command, environment = [sys.executable, "-c", program], {**os.environ, **settings}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture
+def copy(tmp_path):
+    source = Path(certify_kernels.__file__).parent
+    return shutil.copytree(source, tmp_path / source.name, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+@pytest.mark.parametrize("strategy", ["tree", "filter"])
+def test_callers_on_several_threads_do_not_disturb_each_other(strategy):
+    radii, execution = [2600, 2900, 3200, 3500], Execution("cpu", 2, strategy=strategy)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda radius: count_within(ROWS, ROWS, radius, "l1", execution), radii))
+    distances = oracle.distance_matrix(ROWS, ROWS, "l1")
+    assert_array_equal(found, [(distances <= radius).sum(axis=1) for radius in radii])
+
+
+def test_a_forked_child_can_scan():
+    assert run(FORK_AFTER_A_SCAN).stdout == "90000\n"
+
+
+def test_ctrl_c_ends_a_scan_that_would_take_hours():
+    command = [sys.executable, "-c", ENDLESS_SCAN]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),  # A shell may ignore it.
+    ) as child:
+        try:
+            assert child.stdout.readline() == "started\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                child.wait(2)
+            child.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in child.communicate(timeout=30)[1]
+        finally:
+            child.kill()
+
+
+def test_the_cache_is_used_until_a_callee_changes(copy):
+    first, second = (run(ONE_DISTANCE, PYTHONPATH=str(copy.parent)) for _ in range(2))
+    assert (first.stdout, second.stdout) == ("64.0\n", "64.0\n")
+    assert ("Compiling" in first.stderr, "Compiling" in second.stderr) == (True, False)
+    callee = copy / "cpu" / "row_distances.py"
+    callee.write_text(callee.read_text().replace("    return total\n", "    return total + 1\n"))
+    assert run(ONE_DISTANCE, PYTHONPATH=str(copy.parent)).stdout == "65.0\n"
+
+
+def test_no_writable_cache_folder_is_needed(copy):
+    obstacle = copy / "cpu" / "__pycache__"
+    obstacle.touch()  # A file in the way stops even root.
+    folders = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(obstacle))
+    assert run(ONE_DISTANCE, PYTHONPATH=str(copy.parent), **folders).stdout == "64.0\n"
+    assert not list(copy.parent.rglob("*.nbc"))
+
+
+@pytest.mark.parametrize(("features", "width"), [("", 0), ("+avx,+avx2", 32)])
+def test_other_processors_get_the_same_sums(features, width, tmp_path):
+    if width > register_bytes():
+        pytest.skip("this processor has no AVX2")
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert run(MEASURES, **settings).stdout == f"{width}\n"
