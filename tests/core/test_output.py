@@ -1,5 +1,6 @@
 """Files and progress."""
 
+import errno
 import itertools
 
 import pytest
@@ -15,6 +16,18 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         scratch.write_text("half of the n")
         raise KeyboardInterrupt
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+def test_a_full_disk_is_reported_under_the_users_own_name(tmp_path):
+    with pytest.raises(OSError, match=r"No space.*result\.json"), replacing(tmp_path / "result.json"):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_private_file_stays_private(tmp_path):
+    path = tmp_path / "result.json"
+    path.touch(0o600)
+    write_text(path, "new")
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_place_that_cannot_take_a_file_is_named(tmp_path):
