@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -47,6 +48,7 @@ def region_or_refusal(X: Any, y: Any, setting: Setting) -> Any:
 
 def measure(job: str, setting: Setting, n_rows: int) -> tuple[float, float, str]:
     """Processor seconds, megabytes beyond the input, and the answer."""
+    warnings.filterwarnings("ignore", "Some of the given rows are identical")
     X, y = setting.draw(n_rows, np.random.default_rng(0))
     JOBS[job](X[:3000], y[:3000], setting)  # Loads the kernels.
     before, _ = peak_memory(lambda: None)
