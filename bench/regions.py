@@ -1,6 +1,6 @@
 """Time choose_region against scans, and greedy coverage against apricot.
 
-Run `python -m bench.regions [region|greedy]`.
+Run `python -m bench.regions [region|greedy [DATA]]`.
 Everything runs on one thread and is timed by the CPU's clock, after a small run that compiles it.
 """
 
@@ -55,14 +55,15 @@ def region_row(name: str, norm: Any, radius: float) -> list[str]:
 
 
 def peer_graph(X: Any, norm: str, radius: float) -> Any:
-    """By the faster of a tree and a matrix product, in the form that apricot reads."""
+    """By a tree for l-infinity and a matrix product for l2, in the form that apricot reads."""
     from scipy.sparse import csr_matrix
     from scipy.spatial import cKDTree
     from sklearn.neighbors import radius_neighbors_graph
 
     if norm == "l2":
+        graph = radius_neighbors_graph(X.astype(np.float32), radius, include_self=True)
         return csr_matrix(
-            radius_neighbors_graph(X.astype(np.float32), radius, include_self=True), dtype=float
+            (graph.data, graph.indices.astype(np.int32), graph.indptr.astype(np.int32)), dtype=float
         )
     pairs = cKDTree(X).query_pairs(radius, p=np.inf, output_type="ndarray")
     ends = np.concatenate([pairs, pairs[:, ::-1], np.arange(len(X)).repeat(2).reshape(-1, 2)])
@@ -77,16 +78,17 @@ def greedy_row(name: str, norm: Any, radius: float) -> list[str]:
         owners = select(sample.rows, sample, balls, N_CENTERS, np.random.default_rng(0)).owners
         return sample.weights[owners != UNCOVERED].sum() / len(X)
 
-    def theirs(graph: Any, n_centers: int, optimizer: str) -> float:
-        return MaxCoverageSelection(n_centers, optimizer=optimizer).fit(graph).gains.sum() / len(X)
+    def theirs(graph: Any, n_centers: int) -> float:
+        """Its "naive" and "two-stage" optimisers are no faster on one thread."""
+        return MaxCoverageSelection(n_centers, optimizer="lazy").fit(graph).gains.sum() / len(X)
 
     X = rows_of(name)[:N_ROWS]
     our_time, our_share = cpu_seconds(ours, 3)
     graph_time, graph = cpu_seconds(lambda: peer_graph(X, norm, radius))
-    theirs(graph[:10], 1, "lazy")
+    theirs(graph[:10], 1)
     # apricot compiles anew in every fit. A fit of one centre from ten measures that.
-    compiling = cpu_seconds(lambda: theirs(graph[:10], 1, "lazy"))[0]
-    fit_time, their_share = cpu_seconds(lambda: theirs(graph, N_CENTERS, "lazy"))
+    compiling = cpu_seconds(lambda: theirs(graph[:10], 1))[0]
+    fit_time, their_share = cpu_seconds(lambda: theirs(graph, N_CENTERS))
     whole = graph_time + fit_time
     return [
         f"{name}, {norm}, {radius}",
@@ -98,28 +100,24 @@ def greedy_row(name: str, norm: Any, radius: float) -> list[str]:
     ]
 
 
-def region() -> None:
-    header = ["Data, norm, radius", "Rows", "Time", "Peak memory", "Scans at the radius", "At half of it"]
-    print_table(header, (region_row(*case) for case in [("skin", "linf", 16), ("fashion_mnist", "l2", 2040)]))
-
-
-def greedy() -> None:
-    header = [
-        "Data, norm, radius",
-        "Ours",
-        "Graph + apricot",
-        "Ratio",
-        "Without its compiling",
-        "Covered by each",
-    ]
-    cases = [("shuttle", "linf", 2), ("shuttle", "linf", 4), ("fashion_mnist", "l2", 1020)]
-    print_table(header, (greedy_row(*case) for case in cases))
-
+TABLES = {
+    "region": (
+        ["Rows", "Time", "Peak memory", "Scans at the radius", "At half of it"],
+        region_row,
+        [("skin", "linf", 16), ("fashion_mnist", "l2", 2040)],
+    ),
+    "greedy": (
+        ["Ours", "Graph + apricot", "Ratio", "Without its compiling", "Covered by each"],
+        greedy_row,
+        [("shuttle", "linf", 2), ("shuttle", "linf", 4), ("fashion_mnist", "l2", 1020)],
+    ),
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", certify.RepeatedRowsWarning)
     print(hardware())
-    with threadpool_limits(1):
-        for part in sys.argv[1:] or ["region", "greedy"]:
-            print()
-            {"region": region, "greedy": greedy}[part]()
+    for header, row, cases in (TABLES[name] for name in sys.argv[1:2] or TABLES):
+        print()
+        with threadpool_limits(1):
+            rows = (row(*case) for case in cases if sys.argv[2:] in ([], [case[0]]))
+            print_table(["Data, norm, radius", *header], rows)
