@@ -58,7 +58,8 @@ def _holds(dtype: str, values: NDArray[Any]) -> bool:
 
 def _spelling(label: Any) -> str:
     if isinstance(label, numbers.Real | np.bool_):
-        return str(int(label) if float(label).is_integer() else float(label))  # type: ignore[arg-type]
+        number: Any = label
+        return str(int(number) if isinstance(label, int) or float(number).is_integer() else float(number))
     if isinstance(label, bytes):
         return label.decode(errors="backslashreplace")
     # The text of any other object may differ from one process to the next.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -14,6 +14,10 @@ from certify_kernels import Rows
 Scale = Literal["range", "std"]
 EachSlice = Callable[[Callable[[NDArray[Any]], Any]], Iterable[Any]]
 """Applies a function to a table's slices, in order."""
+Summary = tuple[NDArray[Any], NDArray[Any], NDArray[np.float64]]
+"""Each column's least and greatest value, unrounded, and its sum."""
+
+_MOST_RANGES_FROM_ZERO = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +64,34 @@ def column_divisors(anchors: Rows, scale: Scale) -> NDArray[np.float64]:
 def divisors_of_slices(each_slice: EachSlice, shape: tuple[int, ...], scale: Scale) -> NDArray[np.float64]:
     """The same, wherever the slices lie. Equal slices give equal rounding."""
     n_rows, n_columns = shape
-    low, high, total = (np.full(n_columns, start) for start in (np.inf, -np.inf, 0.0))
-    for least, most, sums in each_slice(_summary):
-        low, high, total = np.minimum(low, least), np.maximum(high, most), total + sums
-    ranges = np.where(high > low, high - low, 1.0)
-    if scale == "range" or not n_rows:
-        return ranges
-    squares = sum(each_slice(partial(_squares, total / n_rows, ranges)))
-    return np.where(high > low, ranges * np.sqrt(squares / n_rows), 1.0)
+    if not n_rows:
+        return np.ones(n_columns)
+    least, most, total = reduce(_joined, each_slice(_summary))
+    low, high, varies = least.astype(np.float64), most.astype(np.float64), most > least
+    spreads = np.where(varies, high - low, 1.0)
+    _require_precision(np.where(varies, np.maximum(-low, high), 0), spreads)
+    if scale == "std":
+        squares = sum(each_slice(partial(_squares, total / n_rows, spreads)))
+        spreads = np.where(varies, spreads * np.sqrt(squares / n_rows), 1.0)
+    return spreads
 
 
-def _summary(rows: NDArray[Any]) -> tuple[NDArray[np.float64], ...]:
-    values = np.asarray(rows, np.float64, order="C")  # NumPy's order of addition follows the layout.
-    return values.min(axis=0), values.max(axis=0), values.sum(axis=0)
+def _require_precision(sizes: NDArray[np.float64], ranges: NDArray[np.float64]) -> None:
+    """Each quotient is rounded by up to 1e-16 of its size, which could bring far rows together."""
+    if len(coarse := np.flatnonzero(sizes > _MOST_RANGES_FROM_ZERO * ranges)):
+        raise ValueError(
+            f"scale cannot divide column {coarse[0]} precisely: its values lie near {sizes[coarse[0]]:g}, "
+            f"over {_MOST_RANGES_FROM_ZERO:g} times their range; subtract a constant from it, or round it"
+        )
+
+
+def _summary(rows: NDArray[Any]) -> Summary:
+    # NumPy's order of addition follows the layout.
+    return rows.min(axis=0), rows.max(axis=0), np.asarray(rows, np.float64, order="C").sum(axis=0)
+
+
+def _joined(first: Summary, second: Summary) -> Summary:
+    return np.minimum(first[0], second[0]), np.maximum(first[1], second[1]), first[2] + second[2]
 
 
 def _squares(mean: NDArray[np.float64], ranges: NDArray[np.float64], rows: NDArray[Any]) -> Any:

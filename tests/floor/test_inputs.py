@@ -150,6 +150,8 @@ def test_the_training_set_as_test_set_gives_a_warning():
         ({"X_test": [[0, 1, 2]]}, "rows of X_test have shape"),
         ({"X": X * 1e-200, "X_test": [[0, 1e140]], "scale": "range"}, "X_test, once scaled, has inf"),
         ({"X": X * 1e-200, "radius": 1e-300, "norm": 2}, "too close for the squares of the l2 norm"),
+        ({"X": 2**62 + np.arange(300), "scale": "range"}, "cannot divide column 0 precisely"),
+        ({"X": X - [0, 1e12], "scale": "std"}, "cannot divide column 1 precisely"),
         ({"y_test_clean": Y_TEST}, "y_test_clean needs X_test"),
         ({"X_test": X_TEST, "y_test_clean": Y_TEST.astype(str)}, "write the labels of both in the same way"),
         ({"X_test": X_TEST, "y_test_clean": ["cat"] * 80}, "write the labels of both in the same way"),
