@@ -14,6 +14,7 @@ from certify_kernels import Execution, Norm, Pairs, Rows, RowSubset, count_withi
 
 _MOST_PAIRS = 2**25
 _WORKING_BYTES_PER_PAIR = 24
+_LEAST_L2_RADIUS = 1e-150
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,12 @@ class Balls:
     radius: float
     norm: Norm
     execution: Execution
+
+    def __post_init__(self) -> None:
+        if self.norm == "l2" and 0 < self.radius < _LEAST_L2_RADIUS:
+            raise ValueError(
+                "the radius is too small for the l2 norm, whose squares would vanish; scale X up"
+            )
 
     @property
     def most_pairs(self) -> int:

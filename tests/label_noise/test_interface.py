@@ -95,6 +95,7 @@ def test_too_few_rows_to_split(name):
         ("noise_bound", {"noise_rate": 0.6}, "noise_rate must be at most 0.5"),
         ("noise_bound", {"method": "theorem2"}, "needs n_classes"),
         ("noise_bound", {"method": "best"}, "method must be"),
+        ("noise_bound", {"X": X * 1e-200, "radius": 1e-300, "norm": 2}, "too small for the l2 norm"),
         ("noise_bound", {"n_train": 0}, "n_train must be at least 1"),
         ("dense_balls", {"weights": [1, 2]}, "one number for each of 600 rows"),
         ("dense_balls", {"weights": X[:, 0] - 0.5}, "must not be negative"),
