@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-# Labels, hashes, the split and the answers. bench/scale.py measures it.
+# Labels, hashes, the split and the answers: 80 bytes for a floor, and 120 for blame.
 BYTES_PER_ROW = 130
 
 
