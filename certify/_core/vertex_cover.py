@@ -1,47 +1,55 @@
-"""The least vertex cover of a small graph, which the conflict bound finds and its verifier finds again."""
+"""The least vertex cover of a small graph, with which a certificate's clusters are checked.
 
-from functools import lru_cache
+The search is exhaustive and in integers, so that no proof rests on a solver's tolerances. A set of vertices
+is an integer with one bit for each.
+"""
+
+from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 MOST_VERTICES = 64
-"""Up to this size an integer program needs no time limit, which would make its answer vary."""
+"""Up to this size the search takes about two seconds at worst, and mostly milliseconds."""
 
 
 def least_cover(edges: NDArray[np.integer], weights: NDArray[np.integer]) -> NDArray[np.bool_]:
     """A mask of the vertices, of least total weight, that holds an end of each edge (a row of `edges`)."""
-    adjacent = np.zeros((len(weights), len(weights)), bool)
-    adjacent[edges.min(axis=1), edges.max(axis=1)] = True
-    return np.array(_solve(adjacent.tobytes(), tuple(weights.tolist())), bool)
+    neighbors = [0] * len(weights)
+    for first, second in edges.tolist():
+        neighbors[first] |= 1 << second
+        neighbors[second] |= 1 << first
+
+    @cache
+    def heaviest_spared(among: int) -> tuple[int, int]:
+        """The weight and the members of the heaviest subset that holds no edge."""
+        if not among:
+            return 0, 0
+        if (part := _first_component(among, neighbors)) != among:
+            (weight, spared), (more_weight, more) = heaviest_spared(part), heaviest_spared(among ^ part)
+            return weight + more_weight, spared | more
+        busiest = max(_members(among), key=lambda vertex: (neighbors[vertex] & among).bit_count())
+        others = among ^ 1 << busiest
+        weight, spared = heaviest_spared(others & ~neighbors[busiest])
+        return max(heaviest_spared(others), (weight + int(weights[busiest]), spared | 1 << busiest))
+
+    spared = heaviest_spared((1 << len(weights)) - 1)[1]
+    return np.array([not spared >> vertex & 1 for vertex in range(len(weights))], bool)
 
 
-@lru_cache(maxsize=256)  # Most small components of a data set have one of a few shapes.
-def _solve(adjacency: bytes, weights: tuple[int, ...]) -> tuple[bool, ...]:
-    from scipy.optimize import LinearConstraint, milp
-
-    adjacent = np.frombuffer(adjacency, bool).reshape(len(weights), -1)
-    cliques = _covering_cliques(adjacent | adjacent.T)
-    # A cover leaves out at most one vertex of a clique, which is a far tighter constraint than its edges'.
-    solution = milp(
-        weights,
-        constraints=LinearConstraint(cliques, lb=cliques.sum(axis=1) - 1),
-        integrality=1,
-        bounds=(0, 1),
-        options={"mip_rel_gap": 0},
-    )
-    if not solution.success:
-        raise RuntimeError(f"the integer program for a vertex cover failed: {solution.message}")
-    return tuple(solution.x > 0.5)
+def _first_component(among: int, neighbors: list[int]) -> int:
+    component = newest = among & -among
+    while newest:
+        reached = 0
+        for vertex in _members(newest):
+            reached |= neighbors[vertex]
+        newest = reached & among & ~component
+        component |= newest
+    return component
 
 
-def _covering_cliques(adjacent: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Indicator rows of maximal cliques that hold every edge between them."""
-    cliques, missing = [], adjacent.copy()
-    while missing.any():
-        members = list(np.argwhere(missing)[0])
-        while (common := adjacent[members].all(axis=0)).any():
-            members.append(np.argmax(common * (1 + missing[members].sum(axis=0))))
-        missing[np.ix_(members, members)] = False
-        cliques.append(np.bincount(members, minlength=len(adjacent)))
-    return np.array(cliques, np.float64).reshape(-1, len(adjacent))
+def _members(vertices: int) -> Iterator[int]:
+    while vertices:
+        yield (vertices & -vertices).bit_length() - 1
+        vertices &= vertices - 1

@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import certify
 from certify._backdoors.conflicts import bracket, graph
+from certify._backdoors.conflicts.integer_program import solved_cover
 from certify._core.vertex_cover import least_cover
 from tests.backdoors.truth import broken_by, conflicts, least_cover_weight, least_loss, small_sets
 
@@ -114,11 +115,12 @@ def test_no_fitted_model_beats_the_lower_bound(model, case):
 
 
 @given(st.integers(0, 2**32), st.integers(2, 10))
-def test_the_integer_program_finds_a_least_weighted_cover(seed, n_vertices):
+@pytest.mark.parametrize("solve", [solved_cover, least_cover])
+def test_the_finder_and_the_verifier_find_a_least_weighted_cover(solve, seed, n_vertices):
     rng = np.random.default_rng(seed)
     edges = np.argwhere(np.triu(rng.random((n_vertices, n_vertices)) < rng.random(), 1))
     weights = rng.integers(1, 6, n_vertices)
-    cover = least_cover(edges, weights)
+    cover = solve(edges, weights)
     assert cover[edges].any(axis=1).all()
     assert weights @ cover == least_cover_weight(edges, weights)
 
@@ -128,6 +130,17 @@ def test_balls_that_touch_conflict_and_no_others(norm, distance):
     X, y = [[0, 0], [3, 4]], ["a", "b"]
     assert certify.conflict_bound(X, y, distance / 2, norm=norm).lower_bound == 0.5
     assert certify.conflict_bound(X, y, np.nextafter(distance / 2, 0), norm=norm).lower_bound == 0
+
+
+def test_a_solver_that_misses_the_optimum_proves_nothing(monkeypatch):
+    monkeypatch.setattr(bracket, "solved_cover", lambda edges, weights: np.ones(len(weights), bool))
+    with pytest.raises(RuntimeError, match="do not prove the 4 lost rows"):
+        certify.conflict_bound([0, 1, 2, 3], list("abcd"), 2)
+
+
+def test_a_distance_that_underflows_is_no_conflict():
+    with pytest.raises(ValueError, match="too close for the squares"):
+        certify.conflict_bound([0.0, 1e-200], [0, 1], 1e-300, norm=2)
 
 
 def test_repeated_rows_cost_no_edges():

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._certificates.claims import ConflictClaim
-from certify._certificates.conflicts import conflict_document
+from certify._certificates.conflicts import conflict_claim, conflict_document
 from certify._certificates.storing import Document, write_certificate
 from certify._core.arguments import NormLike, as_execution, as_norm, as_radius
 from certify._core.labels import Labels, as_labels
@@ -158,6 +158,9 @@ def bound_of(rows: Rows, labels: Labels, radius: float, norm: Norm, execution: E
         [chain.rows for chain in found.chains if chain.is_odd],
         found.clusters,
     )
+    # The verifier's own check, so that no proof rests on the search or on a solver's tolerances.
+    if conflict_claim(document, rows, labels.codes) != claim:
+        raise RuntimeError(f"the witnesses do not prove the {found.n_lost:,} lost rows that the search found")
     return ConflictBound(
         **vars(claim),
         n_conflicts=found.n_conflicts if n_conflicts is None else n_conflicts,

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.vertex_cover import MOST_VERTICES, least_cover
+from certify._core.vertex_cover import MOST_VERTICES
 
 from .chains import Chain, chains_of
 from .graph import ConflictGraph, Indices, Mask
+from .integer_program import solved_cover
 from .relaxation import adjacency, decided_further, relax
 
 MOST_EXACT_WORK = 40_000
@@ -54,7 +55,7 @@ def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
         members = np.flatnonzero(component == chosen)
         # Listed afresh, since `edges` may be a sample and the verifier will solve the whole cluster.
         inside = np.searchsorted(members, graph.listed(members, members, len(members) ** 2))
-        cover[members] = least_cover(inside, weights[members])
+        cover[members] = solved_cover(inside, weights[members])
         if (count := int(weights[members] @ cover[members])) > proved[chosen]:
             clusters.append(np.flatnonzero(row_component == chosen))
             clustered.update(clusters[-1].tolist())
