@@ -34,8 +34,9 @@ class Ball(ABC):
         """One projected step of l2 length `size`, whatever the gradient's scale."""
         unit = _unit(gradient)
         if self.room is not None:  # Values pressed against the box cannot move, so they use up no length.
-            free = moves != torch.where(unit > 0, self.room[1], self.room[0])
-            size = size / _lengths(unit * free).clamp_(min=_LEAST_FREE_LENGTH)
+            # Masks are kept as floats, which a CPU handles several times as fast as booleans.
+            free = unit.sign().mul_(self.radius).clamp_(*self.room).ne_(moves)
+            size = size / _lengths(free.mul_(unit)).clamp_(min=_LEAST_FREE_LENGTH)
         return self.project(unit.mul_(size).add_(moves))
 
     @abstractmethod
@@ -88,7 +89,7 @@ class L2Ball(Ball):
         for _ in range(_NEWTON_STEPS):
             scaled = moves * scale
             cut = scaled.clamp(*self.room)
-            free = _lengths(scaled.mul_(cut == scaled))
+            free = _lengths(scaled.eq_(cut).mul_(cut))
             spare = (self.radius**2 - _lengths(cut) ** 2).clamp_(min=0)
             scale = (scale * (1 + spare / free / free).sqrt_()).clamp_(max=1)
         return (moves * scale).clamp_(*self.room)
