@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from certify_kernels import Rows
 from certify_kernels.cuda.arrays import device_rows, on_host
 
+from .limits import require_memory
+
 Table = TypeVar("Table", bound=Rows)
 
 LARGEST_VALUE = 1e150
@@ -56,6 +58,7 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
     if len(array) > MOST_ROWS:
         raise ValueError(f"{name} has {len(array):,} rows, and the limit is {MOST_ROWS:,}")
+    require_memory(len(array), name)
     rows = array.reshape(len(array), -1)
     columns = getattr(X, "columns", range(rows.shape[1]))
     if rows.dtype == object:

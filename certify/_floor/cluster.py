@@ -17,7 +17,6 @@ from certify._core.rows import as_rows, require_finite, row_slices
 from certify_kernels import Execution, Nearest, Norm, RowSubset
 from certify_kernels.execution import silent
 
-from .limits import require_memory
 from .tables import Codes, LocalTable, is_dask
 
 MOST_TASKS = 10**6
@@ -37,7 +36,6 @@ class ClusterTable:
         if not is_dask(X):
             return cls(dask.array.from_array(rows, chunks=("auto", -1)))
         array = X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X
-        require_memory(array, name)
         as_rows(np.broadcast_to(False, len(array)), name)  # Refuses too few or too many rows.
         array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks")
         return cls(array.reshape(len(array), rows.shape[1]))._finite(name)

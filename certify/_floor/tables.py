@@ -13,8 +13,6 @@ from certify._certificates.underflow import UNDERFLOW, underflows
 from certify._core.rows import as_rows, as_rows_like, as_scanned_rows, as_scanned_rows_like, require_finite
 from certify_kernels import Execution, Nearest, Norm, Rows, RowSubset, nearest_other, nearest_two
 
-from .limits import require_memory
-
 Codes = NDArray[np.int32]
 
 
@@ -48,7 +46,6 @@ class LocalTable:
 
     @classmethod
     def checked(cls, X: Any, name: str, like: Any = None) -> Self:
-        require_memory(X, name)
         return cls(as_rows(X, name) if like is None else as_rows_like(X, name, like))
 
     def __len__(self) -> int:
@@ -92,7 +89,6 @@ class ScannedTable(LocalTable):
 
     @classmethod
     def checked(cls, X: Any, name: str, like: Any = None) -> Self:
-        require_memory(X, name)
         return cls(as_scanned_rows(X, name) if like is None else as_scanned_rows_like(X, name, like))
 
 

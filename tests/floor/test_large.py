@@ -40,9 +40,11 @@ def test_a_mapped_file_is_scanned_and_verified_without_being_loaded(mapped, scal
         lambda X: certify.risk_floor([[0]], [0], 1, X_test=X),
         lambda X: certify.nearest_other_label(X, []),
         lambda X: certify.blame(X, [], 1),
+        lambda X: certify.conflict_bound(X, [], 1),
+        lambda X: certify.choose_region(X, 1, target_risk=0.1, noise_rate=0.1, n_classes=2),
     ],
 )
 def test_more_rows_than_memory_can_number_are_refused_before_any_is_read(call, monkeypatch):
-    monkeypatch.setattr("certify._floor.limits.machine_memory", lambda: 16e9)
-    with pytest.raises(ValueError, match=r"1,000,000,000 rows, which would need about 130 GB .* has 16 GB"):
+    monkeypatch.setattr("certify._core.limits.machine_memory", lambda: 16e9)
+    with pytest.raises(ValueError, match=r"1,000,000,000 rows, which would need at least 130 GB .* has 16 GB"):
         call(np.broadcast_to(np.nan, (10**9, 1)))

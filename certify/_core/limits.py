@@ -1,18 +1,16 @@
 """Refusing a table whose numbers per row cannot fit in memory, before any of it is read."""
 
 import os
-from typing import Any
 
 # Labels, hashes, the split and the answers: 80 bytes for a floor, and 120 for blame.
 BYTES_PER_ROW = 130
 
 
-def require_memory(X: Any, name: str) -> None:
-    shape: tuple[float, ...] = getattr(X, "shape", ())
-    if len(shape) and (needed := shape[0] * BYTES_PER_ROW) > machine_memory():
+def require_memory(n_rows: float, name: str) -> None:
+    if (needed := n_rows * BYTES_PER_ROW) > machine_memory():
         raise ValueError(
-            f"{name} has {shape[0]:,} rows, which would need about {needed / 1e9:,.0f} GB of memory whatever "
-            f"memory_limit is, and this machine has {machine_memory() / 1e9:,.0f} GB; use a random sample"
+            f"{name} has {n_rows:,} rows, which would need at least {needed / 1e9:,.0f} GB of memory "
+            f"whatever memory_limit is, and this machine has {machine_memory() / 1e9:,.0f} GB; use a sample"
         )
 
 
