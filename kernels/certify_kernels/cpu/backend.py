@@ -39,31 +39,43 @@ def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
     lists = [np.empty(0, np.int32)] * len(block.queries)
     tallies: list[tuple[int, int]] = []
 
-    def list_pairs(queries: NDArray[np.int32], *, counted: bool = False) -> None:
+    def keys_of(queries: NDArray[np.int32]) -> tuple[NDArray[np.int64], int]:
+        """As many pairs as fit, and the number of all."""
         keys = np.empty(min(capacity, len(queries) * len(block.rows)), np.int64)
         n_found = np.zeros(1, np.int64)
         search.run(collector._replace(pairs=keys, n_pairs=n_found), queries)
-        if not counted:
-            tallies.append((int(n_found[0]), len(queries)))
-            n_pairs, n_queries = map(sum, zip(*tallies, strict=True))
-            if n_pairs > max_pairs:
-                raise TooManyPairsError(n_pairs * len(lists) // n_queries, max_pairs)
-        if n_found[0] > len(keys):
-            for part in np.array_split(queries, min(len(queries), 2 * n_found[0] // len(keys))):
-                list_pairs(part, counted=True)
-            return
-        keys = keys[: n_found[0]]
-        keys.sort()
-        rows, firsts = keys.astype(np.int32), queries.astype(np.int64) << 32
-        starts, stops = keys.searchsorted(firsts), keys.searchsorted(firsts + 2**32)
-        for query, start, stop in zip(queries.tolist(), starts.tolist(), stops.tolist(), strict=True):
-            lists[query] = rows[start:stop]
+        return keys[: n_found[0]], int(n_found[0])
+
+    def list_pairs(start: int, stop: int) -> None:
+        queries = search.query_order[start:stop]
+        keys, n_found = keys_of(queries)
+        tallies.append((n_found, len(queries)))
+        n_pairs, n_queries = map(sum, zip(*tallies, strict=True))
+        if n_pairs > max_pairs:
+            raise TooManyPairsError(n_pairs * len(lists) // n_queries, max_pairs)
+        waiting: list[NDArray[np.int32]] = []
+        while True:
+            if n_found > len(keys):
+                waiting += np.array_split(queries, min(len(queries), 2 * n_found // len(keys)))
+            else:
+                _hand_out(keys, queries, lists)
+            if not waiting:
+                return
+            keys, n_found = keys_of(queries := waiting.pop())
 
     with Workers(n_threads) as workers:
         collector = new_collector(PAIRS, block.query_labels, radius, workers.stop)
         search = prepare(block, radius, np.ones(len(block.rows), np.int64), workers)
-        workers.run(lambda a, b: list_pairs(search.query_order[a:b]), _tasks(search, workers), block.advance)
+        workers.run(list_pairs, _tasks(search, workers), block.advance)
     return Pairs(np.cumsum([0, *map(len, lists)], dtype=np.int64), np.concatenate(lists))
+
+
+def _hand_out(keys: NDArray[np.int64], queries: NDArray[np.int32], lists: list[NDArray[np.int32]]) -> None:
+    keys.sort()
+    rows, firsts = keys.astype(np.int32), queries.astype(np.int64) << 32
+    starts, stops = keys.searchsorted(firsts), keys.searchsorted(firsts + 2**32)
+    for query, start, stop in zip(queries.tolist(), starts.tolist(), stops.tolist(), strict=True):
+        lists[query] = rows[start:stop]
 
 
 def _collect(
