@@ -2,8 +2,8 @@
 
     python -m bench.kernels [--data NAME ...] [--scan NAME ...] [--norm NAME ...]
 
-Test rows are the queries. Times include building the index, and leave out a peer's conversion to its own type.
-Every peer is first tried on a few queries. The two most promising then get as many as fit `--seconds`, and a time
+Test rows are the queries. Times include building the index, but not a peer's conversion to its own type.
+Every peer is first tried on a few queries. The promising ones then get as many as fit `--seconds`, and a time
 that was scaled up from part of the queries is marked with ~.
 """
 
@@ -68,7 +68,7 @@ class Timing:
 
 
 class Contender:
-    """One peer with its indices built. No peer knows labels, so the nearest other label takes one per class."""
+    """One peer, with its indices built. None knows labels, so the nearest other label takes one a class."""
 
     def __init__(self, peer: type[Index], work: Work, *, of_complements: bool) -> None:
         self._name, self._work, self._queries = peer.name, work, work.queries.astype(peer.dtype)

@@ -30,7 +30,7 @@ class Nearest(NamedTuple):
         distances = np.hstack([self.distances, other.distances])
         indices = np.hstack([self.indices, other.indices])
         order = np.lexsort((indices, distances))
-        distances, indices = (np.take_along_axis(array, order, 1) for array in (distances, indices))
+        distances, indices = np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1)
         labels = row_labels[indices]
         is_rival = (labels != labels[:, :1]) | (indices < 0)
         columns = np.column_stack([np.zeros(len(order), np.int64), is_rival.argmax(axis=1)])

@@ -104,8 +104,8 @@ def paired_distances(first: Rows, second: Rows, norm: Norm) -> NDArray[np.float6
 def _gaps(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     """As bytes between bytes, which is several times as fast, and otherwise as float64."""
     if a.dtype.kind == "f":
-        return np.abs(np.subtract(a, b, dtype=np.float64))
-    gaps = np.maximum(a, b) - np.minimum(a, b)
+        return np.asarray(np.abs(np.subtract(a, b, dtype=np.float64)))
+    gaps: NDArray[Any] = np.maximum(a, b) - np.minimum(a, b)
     return gaps if a.dtype == np.uint8 else gaps.astype(np.float64)
 
 

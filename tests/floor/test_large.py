@@ -46,5 +46,7 @@ def test_a_mapped_file_is_scanned_and_verified_without_being_loaded(mapped, scal
 )
 def test_more_rows_than_memory_can_number_are_refused_before_any_is_read(call, monkeypatch):
     monkeypatch.setattr("certify._core.limits.machine_memory", lambda: 16e9)
-    with pytest.raises(ValueError, match=r"1,000,000,000 rows, which would need at least 130 GB .* has 16 GB"):
+    with pytest.raises(
+        ValueError, match=r"1,000,000,000 rows, which would need at least 130 GB .* has 16 GB"
+    ):
         call(np.broadcast_to(np.nan, (10**9, 1)))
