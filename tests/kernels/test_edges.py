@@ -1,5 +1,7 @@
 """Inputs on which other libraries go wrong, and paths of the CPU's engine that small random cases miss."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -65,12 +67,31 @@ def test_a_row_at_the_very_radius_is_inside(execution, dtype):
     assert count_within(origin, corner, np.nextafter(np.sqrt(3), 0), "l2", execution) == 0
 
 
-@pytest.mark.parametrize("norm", NORMS)
-def test_sums_do_not_overflow_in_very_many_columns(norm):
-    rows = np.zeros((3, 70_000), np.uint8)
+@pytest.mark.parametrize(
+    ("norm", "width"), [("l2", 33_025), ("l2", 33_026), ("l1", 70_000), ("linf", 70_000)]
+)
+def test_sums_do_not_overflow_in_very_many_columns(norm, width):
+    rows = np.zeros((3, width), np.uint8)
     rows[1], rows[2, -1] = 255, 7
     found = nearest_two(rows, rows, np.arange(3), norm, FILTER)
     assert_array_equal(found, oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), np.arange(3)))
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_very_wide_rows_keep_to_the_memory_limit(norm):
+    rows = np.random.default_rng(0).integers(0, 256, (70, 224 * 224 * 3), np.uint8)
+    execution = Execution("cpu", memory_limit=10**8)
+    nearest_other(rows[:2, :9], rows[:2, :9], norm, execution)  # Compiles.
+    tracemalloc.start()
+    nearest_other(rows[:30], rows, norm, execution)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**8
+
+
+def test_a_radius_far_beyond_the_rows_holds_them_all():
+    rows = np.random.default_rng(0).normal(size=(300, 40)) * 1e-40
+    assert_array_equal(count_within(rows, rows, 1.0, "l2", FILTER), 300)
 
 
 def test_more_than_2_to_the_31_pairs_are_counted_and_not_listed():

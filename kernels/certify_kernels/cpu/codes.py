@@ -54,8 +54,14 @@ def padded(points: NDArray[Any], dtype: DTypeLike, workers: Workers) -> NDArray[
     return read_only(copy)
 
 
+def rows_worth_sampling(width: int) -> int:
+    return max(32, 2**21 // width)
+
+
 def evenly_spaced(rows: NDArray[Any], most: int) -> NDArray[Any]:
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(np.int64)]
+    """A sample, which is smaller where rows are very wide."""
+    count = min(most, len(rows), rows_worth_sampling(rows.shape[1]))
+    return rows[np.linspace(0, len(rows) - 1, count).astype(np.int64)]
 
 
 def encode(block: Block, workers: Workers) -> Codes:

@@ -12,7 +12,7 @@ from .compiling import aligned_zeros, kernel, read_only
 from .partition import Tree, build_tree, leaves_by_column, spatial_order
 from .sketches import Sketch, choose_sketch
 from .tiles import LEAF
-from .workers import Workers
+from .workers import Workers, spans
 
 _MOST_TELLING_COLUMNS = 192
 _LEVELS_OF_TELLING = 64
@@ -72,23 +72,27 @@ def build_index(
 
 
 def _telling_columns(codes: Codes, n_columns: int, workers: Workers) -> NDArray[np.uint16]:
-    """A column tells the more, the larger the fourth power of its gap to a typical row."""
-    sample = evenly_spaced(codes.rows, 256)[:, :n_columns].astype(np.float32)
-    square = sample * sample
-    m1, m2, m3, m4 = (
-        power.mean(axis=0)[:, None] for power in (sample, square, square * sample, square * square)
-    )
-    value = np.arange(256, dtype=np.float32)
-    gaps = np.sqrt(
-        np.sqrt(np.maximum((((value - 4 * m1) * value + 6 * m2) * value - 4 * m3) * value + m4, 0))
-    )
-    span = np.float32(max(1.0, gaps[:, int(sample.max())].max(), gaps[:, int(sample.min())].max()))
-    levels = (np.maximum(1 - gaps / span, 0) * (_LEVELS_OF_TELLING - 1)).astype(np.uint8)
+    """A column tells the more, the larger the query's gap there to a typical row."""
+    sample = evenly_spaced(codes.rows, 256)[:, :n_columns]
+    gaps = np.vstack([_typical_gaps(sample[:, a:b]) for a, b in spans(n_columns, 1024)])
+    span = max(1, int(gaps[:, [sample.min(), sample.max()]].max()))
+    levels = (np.maximum(1 - np.arange(256) / span, 0) * (_LEVELS_OF_TELLING - 1)).astype(np.uint8)[gaps]
     telling = np.zeros(
         (len(codes.queries), min(_MOST_TELLING_COLUMNS, n_columns + -n_columns % 8)), np.uint16
     )
     workers.share(partial(_sort_columns, codes.queries, levels, telling), len(telling), 8 * n_columns)
     return telling
+
+
+def _typical_gaps(sample: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Per column and code, the fourth root of the mean fourth power of its gaps to the sample."""
+    values, code = sample.astype(np.float32), np.arange(256, dtype=np.float32)
+    square = values * values
+    m1, m2, m3, m4 = (
+        power.mean(axis=0)[:, None] for power in (values, square, square * values, square * square)
+    )
+    fourth_powers = (((code - 4 * m1) * code + 6 * m2) * code - 4 * m3) * code + m4
+    return np.asarray(np.sqrt(np.sqrt(fourth_powers.clip(0, 255.0**4))), np.uint8)
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..storage import Norm
-from .codes import Codes, evenly_spaced, in_whole_lines, padded
+from .codes import Codes, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
 from .compiling import kernel, read_only, register_bytes
 from .metric import TAGS, NormTag
 from .partition import spatial_order
@@ -44,8 +44,7 @@ def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, wor
     if norm == "linf":
         return Sketch(codes.queries, codes.rows, width, 1.0, 0.0, True)
     pairs_per_row = len(codes.queries) * len(codes.rows) / (len(codes.queries) + len(codes.rows))
-    # Whole sketches are padded copies for l2, and their measures must fit an int32.
-    can_be_whole = width <= 1024 if norm == "l2" else width < 2**31 // 255
+    can_be_whole = norm == "l1" or width * 255**2 < 2**31  # A sketch's measures must fit an int32.
     if can_be_whole and (width <= _COLUMNS_NOT_WORTH_A_SKETCH or pairs_per_row < _MOST_AXES):
         return _whole(codes, width, norm, workers)
 
@@ -53,7 +52,7 @@ def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, wor
     distances = _sample_distances(norm, queries, rows)
     if reach is None:
         nearest = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
-    limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else reach
+    limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else np.float64(reach)
     cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
 
     def cost(n_columns: int, lower_bounds: NDArray[Any]) -> float:
@@ -62,9 +61,9 @@ def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, wor
 
     costs = {width: width * cycles_per_column} if can_be_whole else {}
     if norm == "l2":
-        centre, axes = principal_axes(rows, min(_MOST_AXES, width))
+        centre, axes = principal_axes(rows, min(_MOST_AXES, rows_worth_sampling(4 * width), width))
         for n_columns in (32, 64, 96, _MOST_AXES):
-            if n_columns < width:
+            if n_columns < width and n_columns <= len(axes):
                 bounds = _projected_distances(queries, rows, centre, axes[: n_columns - 1])
                 costs[n_columns] = (
                     cost(n_columns, bounds) + n_columns * width * cycles_per_column / pairs_per_row

@@ -19,21 +19,26 @@ _VALUES_WORTH_A_FILTER = 2 * 10**8
 """Queries times rows times columns. The tree ends a smaller scan before the filter has even been loaded."""
 _COLUMN_READS_WORTH_A_FILTER = 600
 """Per query, leaves times columns. About here the two methods take the same time."""
+_FILTER_BYTES_PER_COLUMN = 1500
+"""Its samples and axes take this much, however few the rows."""
 
 
 def prepare(block: Block, radius: float | None, weights: NDArray[np.int64], workers: Workers) -> Search:
     strategy = block.execution.strategy
-    # The filter's margins assume that float64 holds every value.
-    if block.rows.dtype == np.uint64 or strategy == "tree" or (strategy == "auto" and _tree_pays(block)):
+    # The filter's proofs assume that float64 holds every value, and an int32 every l1 distance of codes.
+    can_filter = block.rows.dtype != np.uint64 and block.rows.shape[1] < 2**31 // 255
+    if not can_filter or strategy == "tree" or (strategy == "auto" and _tree_pays(block)):
         return TreeSearch(block, weights, workers)
     return FilterSearch(block, radius, workers)
 
 
 def _tree_pays(block: Block) -> bool:
     """A query reads about 2**k leaves of a tree, where nearby rows span k dimensions."""
-    if block.queries.size * len(block.rows) < _VALUES_WORTH_A_FILTER:
+    width = block.rows.shape[1]
+    is_small = block.queries.size * len(block.rows) < _VALUES_WORTH_A_FILTER
+    if is_small or 2 * width * _FILTER_BYTES_PER_COLUMN > block.execution.memory_limit:
         return True
-    affordable_leaves = _COLUMN_READS_WORTH_A_FILTER / block.rows.shape[1]
+    affordable_leaves = _COLUMN_READS_WORTH_A_FILTER / width
     return affordable_leaves > 1 and _local_dimension(block.rows) <= math.log2(affordable_leaves)
 
 
