@@ -57,8 +57,8 @@ class Experiment:
         X, y = self.data["X_test"], self.data["y_test"]
         return corrupt.backdoor_success(model, X, y, TRIGGER, self.target, bounds=BOUNDS)
 
-    def learner(self, radius: float) -> "CachedNetwork":
-        return CachedNetwork(self.protocol, radius)
+    def learner(self, radius: float, epochs: int = 2) -> "CachedNetwork":
+        return CachedNetwork(self.protocol, radius, epochs)
 
     def remembered(self, name: str, measure: Callable[[], list[float]]) -> list[float]:
         """Figures that are measured once and then read from bench/results."""
@@ -75,17 +75,18 @@ class CachedNetwork:
 
     protocol: str
     radius: float
+    epochs: int
     norm: str = "inf"
 
     def trainer(self) -> AdversarialTrainer:
         if self.protocol == "paper":
-            return networks.paper_mnist_learner(self.radius)
-        return networks.small_mnist_learner(self.radius, epochs=2, eval_restarts=1)
+            return networks.paper_mnist_learner(self.radius, epochs=self.epochs)
+        return networks.small_mnist_learner(self.radius, epochs=self.epochs, eval_restarts=1)
 
     def fit(self, X: Array, y: Array) -> Self:
         digest = hashlib.sha256(X.tobytes() + y.tobytes()).hexdigest()[:16]
         network = networks.trained_once(
-            f"backdoors-{self.protocol}-{self.radius:g}-{digest}", self.trainer(), X, y
+            f"backdoors-{self.protocol}-{self.radius:g}-{self.epochs}-{digest}", self.trainer(), X, y
         )
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.network = network.to(self.device)

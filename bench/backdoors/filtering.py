@@ -10,6 +10,9 @@ from certify.corrupt import PoisonedSet
 
 from .common import FILTERED_SETS, RADIUS, Array, Experiment, percents, removed_shares, set_columns
 
+EPOCHS = (2, 10)
+"""Of ordinary training on the kept rows. The longer it runs, the fewer poisoned rows it needs."""
+
 
 def kept_by_passes(experiment: Experiment, poisoned: PoisonedSet, n_passes: int) -> Array:
     keep, learner = np.ones(len(poisoned.y), bool), experiment.learner(RADIUS)
@@ -25,9 +28,12 @@ def lines(experiment: Experiment) -> Iterator[list[object]]:
         for alpha, replace in FILTERED_SETS if n_passes == 1 else FILTERED_SETS[1:]:
             poisoned = experiment.poisoned(alpha, replace)
             keep = kept_by_passes(experiment, poisoned, n_passes)
-            model = experiment.learner(0).fit(poisoned.X[keep], poisoned.y[keep])
+            kept = poisoned.X[keep], poisoned.y[keep]
+            model = experiment.learner(0).fit(*kept)
             test_error = np.mean(model.predict(experiment.data["X_test"]) != experiment.data["y_test"])
-            shares = [*removed_shares(poisoned, keep), experiment.backdoor_success(model), test_error]
+            shares = [*removed_shares(poisoned, keep), test_error]
+            for epochs in EPOCHS:
+                shares.append(experiment.backdoor_success(experiment.learner(0, epochs).fit(*kept)))
             yield [
                 n_passes,
                 *set_columns(alpha, replace),
@@ -40,7 +46,9 @@ def main() -> None:
     experiment = Experiment.from_command_line(__doc__)
     print(experiment, "on", hardware())
     header = ["Passes", "Alpha", "Originals", "Poisoned rows left", "Poison removed", "Clean rows removed"]
-    print_table([*header, "Backdoor success", "Test error"], lines(experiment))
+    print_table(
+        [*header, "Test error", *(f"Backdoor success, {n} epochs" for n in EPOCHS)], lines(experiment)
+    )
 
 
 if __name__ == "__main__":
