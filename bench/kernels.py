@@ -9,6 +9,7 @@ that was scaled up from part of the queries is marked with ~.
 
 import argparse
 import time
+import tracemalloc
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ from certify_kernels import Execution, Norm, count_within, nearest_other, pairs_
 from certify_kernels.execution import usable_cores
 
 from . import data
-from .measuring import hardware, peak_memory, print_table, timed
+from .measuring import hardware, print_table, timed
 from .peers import PEERS, Array, Index
 
 NORMS, SCANS = ("linf", "l2", "l1"), ("nearest", "count", "pairs")
@@ -167,14 +168,17 @@ def compare(name: str, scans: list[str], norm: Norm, options: argparse.Namespace
         radius = float(np.median(Work(*table, norm, options.threads).ours()))
         work = Work(*table, norm, options.threads, scan, radius)
         work.ours()  # Compiles.
-        resting, _ = peak_memory(lambda: None)
-        peak, (seconds, answers) = peak_memory(partial(timed, work.ours, 5))
+        seconds, answers = timed(work.ours, 5)
+        tracemalloc.start()
+        work.ours()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
         peers = time_peers(work, options.seconds)
         wrong = [f"{t.peer}: {n}" for t in peers if (n := disagreements(work, answers, t.answers))]
         times = [f"{t.peer} {'~' * (len(t.answers) < len(answers))}{t.seconds:.3g}" for t in peers]
         yield [
             *(name, work.rows.dtype, scan, norm, f"{seconds:.3g}", f"{peers[0].seconds / seconds:.1f}"),
-            *(f"{(peak - resting) / 1e6:.0f}", ", ".join(times), ", ".join(wrong) or "none"),
+            *(f"{peak / 1e6:.0f}", ", ".join(times), ", ".join(wrong) or "none"),
         ]
 
 

@@ -67,7 +67,7 @@ class Panorama(Faiss):
         if norm != "l2":
             raise NotImplementedError
         width = rows.shape[1]
-        flat = faiss.IndexFlatL2Panorama(width, min(8, width), 512)
+        flat = faiss.IndexFlatL2Panorama(width, next(n for n in (8, 3, 1) if width % n == 0), 512)
         index = faiss.IndexPreTransform(faiss.PCAMatrix(width, width), flat)
         index.train(np.resize(rows[:: max(1, len(rows) // (4 * width))], (4 * width, width)))
         return index

@@ -135,6 +135,14 @@ def test_sketches_allow_for_their_rounding(norm):
     )
 
 
+def test_l2_without_the_instruction_for_products_of_bytes(monkeypatch):
+    monkeypatch.setattr("certify_kernels.cpu.sketches.multiplies_bytes", lambda: False)
+    rows, labels = np.random.default_rng(0).integers(0, 256, (200, 31), np.uint8), np.arange(200) % 3
+    assert prepared(rows)._index.sketch.rows.dtype == np.int16
+    expected = oracle.nearest_two(oracle.distance_matrix(rows, rows, "l2"), labels)
+    assert_array_equal(nearest_two(rows, rows, labels, "l2", FILTER), expected)
+
+
 def test_a_deep_tree_loses_no_row():
     rng = np.random.default_rng(0)
     rows, labels = rng.integers(0, 256, (17_000, 3), np.uint8), rng.integers(0, 3, 17_000)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import certify_kernels
 from certify_kernels import Execution, count_within
@@ -93,6 +94,18 @@ def test_callers_on_several_threads_do_not_disturb_each_other(strategy):
         found = list(pool.map(lambda radius: count_within(ROWS, ROWS, radius, "l1", execution), radii))
     distances = oracle.distance_matrix(ROWS, ROWS, "l1")
     assert_array_equal(found, [(distances <= radius).sum(axis=1) for radius in radii])
+
+
+def test_a_scan_leaves_the_threads_of_blas_as_they_were():
+    rows = np.tile(ROWS, 4)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        list(
+            pool.map(
+                lambda _: count_within(rows, rows, 9, "l1", Execution("cpu", strategy="filter")), range(8)
+            )
+        )
+        assert all(library in threadpool_info() for library in before)
 
 
 def test_a_forked_child_can_scan():

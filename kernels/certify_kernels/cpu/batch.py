@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..storage import Norm
 from .codes import code_reach
 from .collector import OTHER, OWN, Collector
 from .compiling import aligned_zeros, inner
@@ -40,12 +41,11 @@ class Batch(NamedTuple):
     """The place, the lane and the sketch measure of each pair that waits to be refined."""
 
 
-def new_batch(index: FilterIndex, queries: NDArray[np.int32]) -> Batch:
+def new_batch(norm: Norm, index: FilterIndex, queries: NDArray[np.int32]) -> Batch:
     points = index.sketch.queries[queries]
     state = np.zeros((len(queries), 8), np.int32)
-    words = points.view(index.tiles.dtype)
-    if points.dtype == np.int16:  # Adding both squared lengths to a product with this gives the l2 measure.
-        words = (points * np.int16(-2)).view(index.tiles.dtype)
+    words = (points ^ np.uint8(128) if index.tiles.dtype == np.uint32 else points).view(index.tiles.dtype)
+    if norm == "l2":
         state[:, SQUARE] = np.einsum("ij,ij->i", points, points, dtype=np.int32)
     active = np.empty((MOST_DEPTH + 2, len(queries)), np.uint32)
     active[0] = np.arange(len(queries))

@@ -69,11 +69,19 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-@cache
 def register_bytes() -> int:
     """The width of the x86 integer vectors that Numba compiles for, or 0 where only portable code will do."""
+    return 64 if _target_has("avx512bw") else 32 if _target_has("avx2") else 0
+
+
+def multiplies_bytes() -> bool:
+    return register_bytes() == 64 and _target_has("avx512vnni")
+
+
+@cache
+def _target_has(feature: str) -> bool:
     _triple, _processor, features = cpu_target.target_context.codegen().magic_tuple()
-    return next((size for name, size in (("+avx512bw", 64), ("+avx2", 32)) if name in features.split(",")), 0)
+    return f"+{feature}" in features.split(",")
 
 
 class _PackageCache(caching.FunctionCache):  # type: ignore[misc]

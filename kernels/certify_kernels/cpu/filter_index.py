@@ -27,7 +27,7 @@ class FilterIndex(NamedTuple):
     tiles: NDArray[Any]
     n_words: int
     row_squares: NDArray[np.int32]
-    """For l2: the squared length of each row's sketch, by leaf."""
+    """For l2, by leaf: with a query's squared length, less twice their product, this gives the measure."""
     telling: NDArray[np.uint16]
     """For l-infinity: each query's columns, those most likely to rule a row out first."""
 
@@ -41,7 +41,10 @@ def build_index(
     sketch = choose_sketch(codes, block.rows.shape[1], block.norm, reach, workers)
     tree = build_tree(sketch.rows, block.row_labels, LEAF, workers)
 
-    word = np.dtype({"l1": np.int64, "l2": np.int32, "linf": np.uint8}[block.norm])
+    has_bytes = sketch.rows.dtype == np.uint8
+    word = np.dtype(
+        {"l1": np.int64, "l2": np.uint32 if has_bytes else np.int32, "linf": np.uint8}[block.norm]
+    )
     n_words = -(-sketch.n_columns * sketch.rows.itemsize // word.itemsize)
     if block.norm == "linf":
         n_words = min(n_words, 2**16)
@@ -51,7 +54,9 @@ def build_index(
         aligned_zeros(tree.labels.shape, np.int32),
     )
     if block.norm == "l2":
-        row_squares.ravel()[:] = np.einsum("ij,ij->i", sketch.rows, sketch.rows, dtype=np.int32)[tree.order]
+        squares = np.empty(len(block.rows), np.int32)
+        workers.share(partial(_square, sketch.rows, 256 * has_bytes, squares), len(squares), sketch.n_columns)
+        row_squares.ravel()[:] = squares[tree.order]
     elif block.norm == "linf":
         telling = _telling_columns(codes, n_words, workers)
 
@@ -69,6 +74,16 @@ def build_index(
     if block.queries is block.rows:
         return index, tree.order[: len(block.rows)]
     return index, spatial_order(sketch.queries, LEAF, workers)
+
+
+@kernel
+def _square(rows: NDArray[Any], shift: int, squares: NDArray[np.int32], start: int, stop: int) -> None:
+    """A query's bytes are lowered by 128 to make them signed, and a `shift` of 256 makes up for that."""
+    for row in range(start, stop):
+        values, total = rows[row], np.int32(0)
+        for column in range(len(values)):
+            total = np.int32(total + values[column] * (values[column] - np.int32(shift)))
+        squares[row] = total
 
 
 def _telling_columns(codes: Codes, n_columns: int, workers: Workers) -> NDArray[np.uint16]:

@@ -85,9 +85,8 @@ def _surviving_lanes(norm: Any, index: Any, batch: Any, leaf: Any, place: Any, m
     def by_measures(norm, index, batch, leaf, place, member):  # type: ignore[no-untyped-def]
         least_row, totals = index.tree.least_rows[np.uint64(2 * leaf)], load(batch.measures, member, 0, LEAF)
         if is_l2(norm):
-            totals = (
-                totals + load(index.row_squares, leaf, 0, LEAF) + splat(batch.state[place, SQUARE], totals)
-            )
+            squares = load(index.row_squares, leaf, 0, LEAF) + splat(batch.state[place, SQUARE], totals)
+            totals = squares - totals - totals
         near = lanes_at_most(totals, splat(sketch_ceiling(batch, place, OTHER, least_row), totals))
         if near:
             store(batch.measures, member, 0, totals)

@@ -25,11 +25,11 @@ class FilterSearch:
     most_queries_per_task = 512
 
     def __init__(self, block: Block, radius: float | None, workers: Workers) -> None:
-        self._norm = TAGS[block.norm]
+        self._norm = block.norm
         self._index, self.query_order = build_index(block, radius, workers)
 
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:
-        _walk(self._norm, self._index, collector, new_batch(self._index, queries))
+        _walk(TAGS[self._norm], self._index, collector, new_batch(self._norm, self._index, queries))
 
 
 @lean_kernel

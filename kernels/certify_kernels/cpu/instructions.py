@@ -38,6 +38,16 @@ def pair_products(typing: Any, first: Any, second: Any) -> Any:
 
 
 @instruction
+def add_byte_products(typing: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Adds to each 32-bit lane four products of a uint8 and an int8. Only where `multiplies_bytes()`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _by_registers(builder, "llvm.x86.avx512.vpdpbusd.512", values, 32)
+
+    return (sums(sums, unsigned, signed), emit) if sums == unsigned == signed else None
+
+
+@instruction
 def square_sums(typing: Any, vector: Any) -> Any:
     """The squares of uint8 or int16 lanes, each four bytes' worth added into an int32."""
     result = Vector(types.int32, vector.lanes * vector.dtype.bitwidth // 32)
@@ -62,7 +72,7 @@ def byte_gap_sums(typing: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         a, b = (_reinterpreted(builder, value, 8, 8 * result.lanes) for value in values)
         if register_bytes():
-            return _by_registers(builder, _BYTE_GAP_SUMS[register_bytes()], a, b, 64)
+            return _by_registers(builder, _BYTE_GAP_SUMS[register_bytes()], (a, b), 64)
         gaps = builder.select(builder.icmp_unsigned(">", a, b), builder.sub(a, b), builder.sub(b, a))
         sums = _sums_of_neighbours(
             builder, builder.zext(gaps, ir.VectorType(ir.IntType(16), a.type.count)), 8
@@ -74,7 +84,7 @@ def byte_gap_sums(typing: Any, first: Any, second: Any) -> Any:
 
 def _pair_products(builder: Any, first: Any, second: Any) -> Any:
     if register_bytes():
-        return _by_registers(builder, _PAIR_PRODUCTS[register_bytes()], first, second, 32)
+        return _by_registers(builder, _PAIR_PRODUCTS[register_bytes()], (first, second), 32)
     wide = ir.VectorType(ir.IntType(32), first.type.count)
     return _sums_of_neighbours(builder, builder.mul(builder.sext(first, wide), builder.sext(second, wide)), 2)
 
@@ -83,13 +93,15 @@ def _reinterpreted(builder: Any, vector: Any, bits: int, lanes: int) -> Any:
     return builder.bitcast(vector, ir.VectorType(ir.IntType(bits), lanes))
 
 
-def _by_registers(builder: Any, name: str, first: Any, second: Any, result_bits: int) -> Any:
+def _by_registers(builder: Any, name: str, vectors: Any, result_bits: int) -> Any:
+    first = vectors[0]
     lanes = 8 * register_bytes() // first.type.element.width
     operand = ir.VectorType(first.type.element, lanes)
     result = ir.VectorType(ir.IntType(result_bits), 8 * register_bytes() // result_bits)
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [operand] * 2), name)
+    kind = ir.FunctionType(result, [operand] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
     parts = [
-        builder.call(function, [pick_lanes(builder, v, range(start, start + lanes)) for v in (first, second)])
+        builder.call(function, [pick_lanes(builder, v, range(start, start + lanes)) for v in vectors])
         for start in range(0, first.type.count, lanes)
     ]
     while len(parts) > 1:

@@ -18,12 +18,13 @@ from numpy.typing import NDArray
 from .codes import in_whole_lines
 from .compiling import aligned_zeros, kernel, read_only
 from .tiles import GROUP, LEAF, sum_over_words
-from .workers import Workers
+from .workers import Workers, one_blas_thread
 
 LONGEST_SKETCH = 16_000
 """Twice this fits an int16, and the square of that fits an int32, with room for rounding."""
 
 
+@one_blas_thread()
 def principal_axes(sample: NDArray[np.uint8], n_axes: int) -> tuple[NDArray[np.int16], NDArray[np.float32]]:
     """A whole-numbered centre, and roughly the leading axes as rows, by subspace iteration."""
     centre = sample.mean(axis=0, dtype=np.float32).round().astype(np.int16)
@@ -47,7 +48,8 @@ def project(
     longest_axis = min(32_000, 2**30 / (255 * math.sqrt(width)))
     matrix = np.zeros((len(axes) + -len(axes) % LEAF, width))
     matrix[: len(axes)] = np.trunc(axes * (longest_axis / max(1.0, np.linalg.norm(axes, axis=1).max())))
-    stretch = math.sqrt(np.linalg.eigvalsh(matrix @ matrix.T)[-1]) * (1 + 1e-9) + 1e-9
+    with one_blas_thread():
+        stretch = math.sqrt(np.linalg.eigvalsh(matrix @ matrix.T)[-1]) * (1 + 1e-9) + 1e-9
     words = matrix.astype(np.int16).view(np.int32).reshape(-1, LEAF, width // 2)
     tiles = aligned_zeros((words.size // LEAF, LEAF), np.int32)
     tiles[:] = words.transpose(0, 2, 1).reshape(-1, LEAF)

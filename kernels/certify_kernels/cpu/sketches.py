@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from ..storage import Norm
 from .codes import Codes, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
-from .compiling import kernel, read_only, register_bytes
+from .compiling import kernel, multiplies_bytes, read_only, register_bytes
 from .metric import TAGS, NormTag
 from .partition import spatial_order
 from .projection import LONGEST_SKETCH, principal_axes, project
 from .row_distances import box_measure
-from .workers import Workers
+from .workers import Workers, one_blas_thread
 
 _SAMPLED_ROWS, _SAMPLED_QUERIES = 1024, 32
 _MOST_AXES = 128
@@ -45,7 +45,8 @@ def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, wor
         return Sketch(codes.queries, codes.rows, width, 1.0, 0.0, True)
     pairs_per_row = len(codes.queries) * len(codes.rows) / (len(codes.queries) + len(codes.rows))
     can_be_whole = norm == "l1" or width * 255**2 < 2**31  # A sketch's measures must fit an int32.
-    if can_be_whole and (width <= _COLUMNS_NOT_WORTH_A_SKETCH or pairs_per_row < _MOST_AXES):
+    saving = 2 if norm == "l2" and multiplies_bytes() else 1
+    if can_be_whole and (width <= saving * _COLUMNS_NOT_WORTH_A_SKETCH or pairs_per_row < _MOST_AXES):
         return _whole(codes, width, norm, workers)
 
     queries, rows = evenly_spaced(codes.queries, _SAMPLED_QUERIES), evenly_spaced(codes.rows, _SAMPLED_ROWS)
@@ -59,7 +60,7 @@ def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, wor
         survivor = _CYCLES_PER_SURVIVOR + width * _CYCLES_PER_SURVIVING_COLUMN
         return float(n_columns * cycles_per_column + survivor * np.mean(lower_bounds <= limit))
 
-    costs = {width: width * cycles_per_column} if can_be_whole else {}
+    costs = {width: width * cycles_per_column / saving} if can_be_whole else {}
     if norm == "l2":
         centre, axes = principal_axes(rows, min(_MOST_AXES, rows_worth_sampling(4 * width), width))
         for n_columns in (32, 64, 96, _MOST_AXES):
@@ -96,9 +97,9 @@ def _largest_code(codes: Codes) -> int:
 
 
 def _whole(codes: Codes, width: int, norm: Norm, workers: Workers) -> Sketch:
-    tables = _of_both(
-        codes, lambda table: padded(table[:, :width], np.int16, workers) if norm == "l2" else table
-    )
+    tables = codes.queries, codes.rows
+    if norm == "l2" and not multiplies_bytes():
+        tables = _of_both(codes, lambda table: padded(table[:, :width], np.int16, workers))
     return Sketch(*tables, width, 1.0, 0.0, True)
 
 
@@ -119,7 +120,8 @@ def _summed(codes: Codes, columns: NDArray[np.int32], run: int, workers: Workers
 def _similar_columns_together(sample: NDArray[np.uint8], workers: Workers) -> NDArray[np.int32]:
     """Sums lose nothing over columns that rise and fall together."""
     centre, axes = principal_axes(sample, 32)
-    scores = (sample - centre).astype(np.float32) @ axes.T
+    with one_blas_thread():
+        scores = (sample - centre).astype(np.float32) @ axes.T
     loadings = axes.T * scores.std(axis=0)
     directions = loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1e-6)
     return spatial_order(read_only(np.ascontiguousarray(directions, np.float32)), 4, workers)
@@ -135,6 +137,7 @@ def _run_means(
     return read_only(means)
 
 
+@one_blas_thread()
 def _projected_distances(
     queries: NDArray[np.uint8], rows: NDArray[np.uint8], centre: NDArray[np.int16], axes: NDArray[Any]
 ) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from .compiling import by_type, inner, register_bytes
-from .instructions import byte_gap_sums, count_bits, pair_products
+from .instructions import add_byte_products, byte_gap_sums, count_bits, pair_products
 from .vectors import convert, lanes_at_most, larger, load, smaller, splat, store
 
 LEAF = 64
@@ -21,31 +21,36 @@ _FEW_SURVIVORS = 1
 
 @by_type
 def _load_words(tiles: Any, row: Any, lane: Any) -> Any:
-    """One step's words. A word is two int16 of a row for l2, and eight uint8 for l1."""
     lanes = 8 * _BYTES_PER_STEP // tiles.dtype.bitwidth
     return lambda tiles, row, lane: load(tiles, row, lane, lanes)
 
 
 @by_type
-def _against(words: Any, word: Any) -> Any:
+def _plus(sums: Any, words: Any, word: Any) -> Any:
+    if words.dtype == types.uint32:
+        return lambda sums, words, word: add_byte_products(sums, words, splat(word, words))
     combine = pair_products if words.dtype == types.int32 else byte_gap_sums
-    return lambda words, word: combine(words, splat(word, words))
+    return lambda sums, words, word: sums + combine(words, splat(word, words))
 
 
 @inner
 def sum_over_words(
     tiles: NDArray[Any], leaf: int, n_words: int, queries: NDArray[Any], group: Any, sums: NDArray[np.int32]
 ) -> None:
-    """Dot products (int32 words) or l1 distances (int64 words) of the four queries in `group`."""
+    """For the four queries in `group`. The type of a word says what it holds, and what is summed.
+
+    int32: two int16, and their products. uint32: four bytes, signed in a query, and their products.
+    int64: eight uint8, and their gaps.
+    """
     first, second, third, fourth = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
     for lane in range(0, LEAF, _BYTES_PER_STEP // tiles.itemsize):
         a = b = c = d = splat(0, _load_words(tiles, 0, 0))
         for word in range(n_words):
             words = _load_words(tiles, leaf * n_words + word, lane)
-            a = a + _against(words, first[word])
-            b = b + _against(words, second[word])
-            c = c + _against(words, third[word])
-            d = d + _against(words, fourth[word])
+            a = _plus(a, words, first[word])
+            b = _plus(b, words, second[word])
+            c = _plus(c, words, third[word])
+            d = _plus(d, words, fourth[word])
         store(sums, 0, lane, convert(a, np.int32))
         store(sums, 1, lane, convert(b, np.int32))
         store(sums, 2, lane, convert(c, np.int32))

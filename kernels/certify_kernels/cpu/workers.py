@@ -3,21 +3,40 @@
 Numba's own threads abort the process under fork and under concurrent callers, and ignore Ctrl-C.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
 from types import TracebackType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ..execution import Advance
 
 Result = TypeVar("Result")
 Span = tuple[int, int]
 
+_BLAS_SETTING = Lock()
+"""The setting is the process's, so two callers could otherwise each restore the other's limit."""
+
 
 def spans(length: int, step: int) -> list[Span]:
     return [(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For small products. Once woken, BLAS's own threads spin for a while, on the cores that a scan needs."""
+    with _BLAS_SETTING, _blas().limit(limits=1):
+        yield
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 class Workers:
