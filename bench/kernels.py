@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -24,7 +23,7 @@ from certify_kernels.execution import usable_cores
 
 from . import data
 from .measuring import hardware, print_table, timed
-from .peers import PEERS, Array, Index
+from .peers import PEERS, Array, Index, KDTree
 
 NORMS, SCANS = ("linf", "l2", "l1"), ("nearest", "count", "pairs")
 DATA = {
@@ -69,23 +68,21 @@ class Timing:
 
 
 class Contender:
-    """One peer, with its indices built. None knows labels, so the nearest other label takes one a class."""
+    """One peer, with an index for each class or else with all the rows that a query may meet in one index.
 
-    def __init__(self, peer: type[Index], work: Work, *, of_complements: bool) -> None:
+    No peer knows labels, so the nearest other label takes several either way. Small ones also suit the cache.
+    """
+
+    def __init__(self, peer: type[Index], work: Work, *, by_class: bool) -> None:
         self._name, self._work, self._queries = peer.name, work, work.queries.astype(peer.dtype)
-        rows, everyone = work.rows.astype(peer.dtype), np.ones(len(work.queries), bool)
-        started = time.perf_counter()
-        if work.scan != "nearest":
-            parts: Any = [(rows, everyone)]
-        else:
-            parts = (
-                (
-                    rows[(work.row_labels == label) != of_complements],
-                    (work.query_labels == label) == of_complements,
-                )
-                for label in np.union1d(work.row_labels, work.query_labels)
-            )
-        self._indices = [(peer(own, work.norm, work.n_threads), asks) for own, asks in parts if len(own)]
+        rows, started = work.rows.astype(peer.dtype), time.perf_counter()
+        # In a scan within a radius, no query ignores any label.
+        ignored = work.query_labels if work.scan == "nearest" else np.full(len(work.queries), -1)
+        parts = (
+            (rows[(work.row_labels == label) == by_class], (ignored == label) != by_class)
+            for label in np.unique(work.row_labels if by_class else ignored)
+        )
+        self._indices = [(peer(own, work.norm, work.n_threads), asks) for own, asks in parts]
         self._building = time.perf_counter() - started
 
     def timing(self, budget: float) -> Timing:
@@ -103,7 +100,7 @@ class Contender:
     def _answer(self, count: int) -> Array:
         queries, work = self._queries[:count], self._work
         if work.scan != "nearest":
-            return getattr(self._indices[0][0], work.scan)(queries, work.radius)
+            return sum(getattr(index, work.scan)(queries, work.radius) for index, _ in self._indices)
         least = np.full(count, np.inf)
         for index, asks in self._indices:
             if (chosen := asks[:count]).any():
@@ -114,19 +111,20 @@ class Contender:
 def time_peers(work: Work, budget: float) -> list[Timing]:
     """Each peer at its best, fastest first."""
     trials = []
-    for peer, of_complements in product(PEERS, (False, True) if work.scan == "nearest" else (False,)):
-        if of_complements and work.rows.size * len(set(work.row_labels)) > 10**8:
+    for peer, by_class in product(PEERS, (True, False)):
+        if not by_class and work.scan == "nearest" and work.rows.size * len(set(work.row_labels)) > 10**8:
             continue  # The copies alone would take longer than a search by class.
-        start = partial(Contender, peer, work, of_complements=of_complements)
+        start = partial(Contender, peer, work, by_class=by_class)
         try:
             trials.append((start().timing(_SECONDS_OF_A_TRIAL), start))
-        except (NotImplementedError, RuntimeError):  # faiss lacks some scans in some norms.
+        except NotImplementedError:
             continue
     trials.sort(key=lambda trial: trial[0].seconds)
-    # Matrix products gain from many queries at once, so a trial may make them look several times too slow.
-    slack = 4 if work.norm == "l2" else 1.3
+    # Matrix products gain from many queries at once, so a trial can make them look ten times too slow.
     finals = [
-        start().timing(budget) for trial, start in trials if trial.seconds < slack * trials[0][0].seconds
+        start().timing(budget)
+        for trial, start in trials
+        if trial.seconds < 1.3 * trials[0][0].seconds or (work.norm == "l2" and trial.peer != KDTree.name)
     ]
     best: dict[str, Timing] = {}
     for timing in sorted(finals, key=lambda t: t.seconds) + [trial for trial, _ in trials]:
@@ -193,7 +191,7 @@ def main() -> None:
     parser.add_argument("--norm", nargs="+", choices=NORMS, default=NORMS)
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument(
-        "--seconds", type=float, default=8, help="the longest that one run of a peer may take"
+        "--seconds", type=float, default=4, help="the longest that one run of a peer may take"
     )
     options = parser.parse_args()
     print(f"{hardware()}; {options.threads} threads\n")

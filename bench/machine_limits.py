@@ -1,0 +1,78 @@
+"""The nearest-row scan beside the limits of one core: python -m bench.machine_limits
+
+The arithmetic limit is the rate of the scan's own instructions in a loop that never leaves the registers.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from certify_kernels import Execution, Norm
+from certify_kernels.blocks import Scan
+from certify_kernels.cpu.compiling import multiplies_bytes, register_bytes
+from certify_kernels.cpu.instructions import add_byte_products, byte_gap_sums, pair_products
+from certify_kernels.cpu.strategy import prepare
+from certify_kernels.cpu.vectors import larger, load, smaller, splat, store
+from certify_kernels.cpu.workers import Workers
+
+from .kernels import NORMS, Work, tables
+from .measuring import hardware, print_table, timed
+
+_BYTES = 1024 if register_bytes() == 64 else 256  # Half of the registers.
+_ROUNDS = 10**7
+# Each norm's word, the values in one, and its step. A step feeds on its own result, so none can be skipped.
+_STEPS: dict[Norm, tuple[Any, int, Any]] = {
+    "linf": (np.uint8, 1, lambda sums, words: larger(words, larger(sums, words) - smaller(sums, words))),
+    "l1": (np.int64, 8, lambda sums, words: sums + byte_gap_sums(sums, words)),
+    "l2": (np.uint32, 4, lambda sums, words: add_byte_products(sums, words, words))
+    if multiplies_bytes()
+    else (np.int32, 2, lambda sums, words: sums + pair_products(sums, words)),
+}
+
+
+def values_per_second(norm: Norm) -> float:
+    dtype, values_per_word, step = _STEPS[norm]
+    step, lanes = numba.njit(step, forceinline=True), _BYTES // np.dtype(dtype).itemsize
+
+    @numba.njit
+    def spin(table: Any) -> None:
+        sums = load(table, 0, 0, lanes)
+        words = splat(table[1, 0], sums)
+        for _ in range(_ROUNDS):
+            sums = step(sums, words)
+        store(table, 0, 0, sums)
+
+    return _ROUNDS * lanes * values_per_word / timed(partial(spin, np.ones((2, lanes), dtype)), 6)[0]
+
+
+def seconds_to_prepare(work: Work) -> float:
+    labels = (labels.astype(np.int32) for labels in (work.query_labels, work.row_labels))
+    ((_, _, block),) = Scan(work.queries, work.rows, *labels, work.norm, Execution("cpu", 1)).blocks("")
+    with Workers(1) as workers:
+        return timed(partial(prepare, block, None, np.ones(len(work.rows), np.int64), workers), 5)[0]
+
+
+def lines() -> Iterator[list[object]]:
+    rates = {norm: values_per_second(norm) for norm in NORMS}
+    for name in ("gaussian", "fashion_mnist", "skin"):
+        table = next(tables(name))
+        copying = timed(lambda: [array.copy() for array in table], 5)[0]  # noqa: B023
+        for norm in NORMS:
+            work = Work(*table, norm, 1)
+            seconds = timed(work.ours, 6)[0]
+            at_peak = work.queries.size * len(work.rows) / rates[norm]
+            yield [
+                name,
+                norm,
+                *(f"{value:.3f}" for value in (seconds, at_peak, seconds_to_prepare(work), copying)),
+            ]
+
+
+if __name__ == "__main__":
+    print(f"{hardware()}; one thread, seconds\n")
+    print_table(
+        ["Data", "Norm", "Scan", "Every value at the peak rate", "Preparing", "Copying the input"], lines()
+    )
