@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from certify._core.arguments import Seed, as_execution, as_generator
 from certify._core.labels import Labels
 from certify._core.robust_loss import Learner
-from certify._core.wording import Evidence, counted
+from certify._core.wording import Evidence, counted, with_assumptions
 from certify_kernels import Norm
 from certify_kernels.execution import Device
 
-from .presenting import hardest_hit, paragraph, plot_by_label, shares_by_label
+from .presenting import hardest_hit, plot_by_label, shares_by_label
 from .screening import Screening, screened
 from .training import Examples, ball_of, fitted_copy
 
@@ -63,7 +63,7 @@ class Filtering:
     def __str__(self) -> str:
         screening = [] if self.screening is None else self.screening._finding()
         if self.error is None:
-            return paragraph(
+            return with_assumptions(
                 [f"Kept all {counted(len(self.keep), 'row')} unfiltered.", *screening], self.assumptions
             )
         emptied = self._labels.classes[shares_by_label(self._labels, ~self.keep) == 1].tolist()
@@ -78,7 +78,7 @@ class Filtering:
             "A little poison can be enough for ordinary training, so train robustly on what is left.",
             *screening[:1],
         ]
-        return paragraph(lines, self.assumptions)
+        return with_assumptions(lines, self.assumptions)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The share of each label's rows that was dropped."""

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from certify._core.arguments import as_radius
 from certify._core.labels import as_labels
 from certify._core.rows import as_rows
-from certify._core.wording import Evidence, radius_down, radius_up
+from certify._core.wording import Evidence, radius_down, radius_up, with_assumptions
 
-from .presenting import Bars, paragraph, plot_against_limit
+from .presenting import Bars, plot_against_limit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,7 +68,7 @@ class MarginTest:
                 "A larger trigger can keep the margin. So can a small one whose originals are gone, if the "
                 "rows are few for their dimension.",
             ]
-        return paragraph(lines, self.assumptions)
+        return with_assumptions(lines, self.assumptions)
 
 
 class _Gap(NamedTuple):

@@ -1,6 +1,6 @@
 """What the printed and plotted results of this package share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,13 +17,6 @@ Bars = dict[str, tuple[float, Callable[[float], str]]]
 
 _MOST_BARS = 20
 _LONGEST_LABEL = 24
-
-
-def paragraph(lines: Iterable[object], assumptions: tuple[str, ...]) -> str:
-    """Lines that are None or empty are left out."""
-    return "\n".join(
-        [*(str(line) for line in lines if line), "Assumptions:", *(f"- {s}" for s in assumptions)]
-    )
 
 
 def shares_by_label(labels: Labels, marked: NDArray[Any]) -> NDArray[np.float64]:

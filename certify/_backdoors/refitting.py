@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from certify._core.labels import Labels
 from certify._core.robust_loss import Learner
 from certify._core.rows import to_numpy
-from certify._core.wording import NORM_NAMES, Evidence, counted, percent_up
+from certify._core.wording import NORM_NAMES, Evidence, counted, percent_up, with_assumptions
 from certify_kernels import Norm
 
 from .held_out import HeldOutLoss, HeldOutRows
-from .presenting import hardest_hit, paragraph, plot_by_label
+from .presenting import hardest_hit, plot_by_label
 from .training import Examples, ball_of, fitted_copy, measure
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class FilteredFit:
             f"{percent_up(self.loss)} on those at {NORM_NAMES[self.norm]} radius {self.radius:g} (empirical: "
             "the filter chose the rows, so the loss on new ones may be higher)."
         )
-        return paragraph(
+        return with_assumptions(
             [claim, hardest_hit(self._labels, ~self.keep, "Dropped"), self.held_out], self.assumptions
         )
 

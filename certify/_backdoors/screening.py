@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import NormLike, as_execution, as_fraction, as_norm, as_radius
 from certify._core.robust_loss import Learner
-from certify._core.wording import NORM_NAMES, Evidence, counted, percent_down, percent_up
+from certify._core.wording import NORM_NAMES, Evidence, counted, percent_down, percent_up, with_assumptions
 from certify_kernels import Execution, Norm
 from certify_kernels.execution import Device
 
 from .conflicts.bound import ConflictBound, bound_of
 from .held_out import HeldOutLoss, HeldOutRows
-from .presenting import Bars, paragraph, plot_against_limit
+from .presenting import Bars, plot_against_limit
 from .training import Examples, Measurement, ball_of, fitted_copy, measure, require_ball
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Screening:
     held_out: HeldOutLoss | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
-        return paragraph([*self._finding(), self.held_out], self.assumptions)
+        return with_assumptions([*self._finding(), self.held_out], self.assumptions)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The losses beside `max_loss`."""

@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import as_radius
 from certify._core.statistics import lower_limit, lower_limits
-from certify._core.wording import NORM_NAMES, Evidence, confidence, counted, percent_down, radius_up
+from certify._core.wording import (
+    NORM_NAMES,
+    Evidence,
+    confidence,
+    counted,
+    percent_down,
+    radius_up,
+    with_assumptions,
+    within,
+)
 from certify_kernels import Norm
 
 from .rules import band_ranks
@@ -86,7 +95,7 @@ class ProbeClaim:
                 f"Left out: {counted(self.n_left_out, 'row')} with identical inputs and different labels, "
                 "which no classifier can fit."
             )
-        return [*lines, "Assumptions:", *(f"- {sentence}" for sentence in self.assumptions)]
+        return [with_assumptions(lines, self.assumptions)]
 
     def _probes(self) -> str:
         return counted(self.n_probes, "held-out row" if self.held_out else "test row")
@@ -124,7 +133,7 @@ class FloorClaim(ProbeClaim):
     def __str__(self) -> str:
         near = "a training row of another label" if self.labelled else "training rows of two different labels"
         lines = [
-            f"{self._headline()} {_ball(self.radius, self.norm)} "
+            f"{self._headline()} {within(self.radius, self.norm)} "
             f"on at least {percent_down(self.lower_bound)} of inputs.",
             f"That close to {near}: {self.n_vulnerable:,} of {self._probes()}.",
         ]
@@ -217,7 +226,7 @@ class ConflictClaim:
 
     def __str__(self) -> str:
         return (
-            f"Every classifier can be fooled {_ball(self.radius, self.norm)} on at least {self.n_lost:,} of "
+            f"Every classifier can be fooled {within(self.radius, self.norm)} on at least {self.n_lost:,} of "
             f"these {counted(self.n_rows, 'row')} ({percent_down(self.lower_bound)}). This is proved, by "
             "pairs of rows with different labels whose balls meet."
         )
@@ -227,10 +236,6 @@ class ConflictClaim:
 
 
 Claim = FloorClaim | CurveClaim | ConflictClaim
-
-
-def _ball(radius: float, norm: Norm) -> str:
-    return f"within {NORM_NAMES[norm]} radius {radius_up(radius)}"
 
 
 def _short_repr(claim: Any, *names: str) -> str:

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from certify._core.documents import read_document
 from certify._core.saving import PathLike, write_text
 
 from .claims import Claim
@@ -43,18 +43,9 @@ def write_certificate(path: PathLike, document: Document, *, reading: Document |
 
 def read_certificate(path: PathLike) -> Document:
     """The file's content, of which only the format and the version have been checked."""
-    content = Path(path).read_bytes()
-    try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise InvalidCertificate(f"{path} is not a certificate: it is not valid JSON ({error})") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InvalidCertificate(f'{path} is not a certificate: its "format" is not "{FORMAT}"')
-    if document.get("version") != VERSION:
-        raise InvalidCertificate(
-            f"{path} has format version {document.get('version')!r}; this release reads version {VERSION}"
-        )
-    return document
+    return read_document(
+        path, "certificate", FORMAT, VERSION, InvalidCertificate, object_pairs_hook=_without_repeats
+    )
 
 
 def checksum(document: Document) -> str:

@@ -1,5 +1,6 @@
 """The kinds of evidence, and numbers in sentences, rounded so that the sentence stays true."""
 
+from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
@@ -8,6 +9,16 @@ from certify_kernels import Norm
 Evidence = Literal["proved", "statistical", "empirical"]
 
 NORM_NAMES: dict[Norm, str] = {"l1": "l1", "l2": "l2", "linf": "l-infinity"}
+
+
+def within(radius: float, norm: Norm) -> str:
+    return f"within {NORM_NAMES[norm]} radius {radius_up(radius)}"
+
+
+def with_assumptions(lines: Iterable[object], assumptions: tuple[str, ...]) -> str:
+    """Lines that are None or empty are left out."""
+    listed = (f"- {sentence}" for sentence in assumptions)
+    return "\n".join([*(str(line) for line in lines if line), "Assumptions:", *listed])
 
 
 def percent_down(share: float) -> str:

@@ -13,7 +13,15 @@ from certify._core.labels import as_labels
 from certify._core.plotting import MEASURED_COLOR
 from certify._core.rows import row_shape
 from certify._core.statistics import lower_limit
-from certify._core.wording import NORM_NAMES, Evidence, confidence, counted, percent_down, radius_up
+from certify._core.wording import (
+    NORM_NAMES,
+    Evidence,
+    confidence,
+    counted,
+    percent_down,
+    radius_up,
+    with_assumptions,
+)
 from certify_kernels import Norm
 from certify_kernels.execution import Device
 
@@ -96,7 +104,7 @@ class WitnessAttack:
             "training rows were tried, so the true risk may be far higher.",
             *scale_sentences(self.scale),
         ]
-        return "\n".join([*lines, "Assumptions:", *(f"- {sentence}" for sentence in self.assumptions)])
+        return with_assumptions(lines, self.assumptions)
 
     def __repr__(self) -> str:
         return (

@@ -67,7 +67,7 @@ class Balls:
 
 
 def part_of(rows: Rows, indices: NDArray[np.integer]) -> Rows:
-    """For rising indices. All of them give the table itself, which the scans can use symmetry on."""
+    """For rising indices. All of them give the table itself, whose scan against itself needs one index."""
     return rows if len(indices) == len(rows) else RowSubset(rows, indices)
 
 

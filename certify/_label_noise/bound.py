@@ -8,12 +8,12 @@ import numpy as np
 from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_fraction, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
 from certify._core.rows import as_rows
-from certify._core.wording import Evidence
+from certify._core.wording import Evidence, with_assumptions
 from certify_kernels import Norm
 from certify_kernels.execution import Device
 
 from .balls import Balls, own_generator
-from .claims import fresh_set_assumptions, fresh_set_claim, share_axes, warn_of_repeats, with_assumptions
+from .claims import fresh_set_assumptions, fresh_set_claim, share_axes, warn_of_repeats
 from .frontier import Frontier, split_in_two, trace_frontier
 from .sharp import SharpLaw, sharp_law
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from certify._certificates.identical import row_hashes
 from certify._core.plotting import axes_or_new
-from certify._core.wording import NORM_NAMES, confidence, counted, percent_down, radius_up
+from certify._core.wording import confidence, counted, percent_down, within
 from certify_kernels import Norm, Rows
 
 if TYPE_CHECKING:
@@ -64,14 +64,6 @@ def fresh_set_claim(
         f"{counted(n_train, 'row')} with {100 * noise_rate:g}% label noise can be fooled "
         f"{within(radius, norm)} on at least {percent_down(risk)} of inputs."
     )
-
-
-def within(radius: float, norm: Norm) -> str:
-    return f"within {NORM_NAMES[norm]} radius {radius_up(radius)}"
-
-
-def with_assumptions(lines: list[str], assumptions: tuple[str, ...]) -> str:
-    return "\n".join([*lines, "Assumptions:", *(f"- {sentence}" for sentence in assumptions)])
 
 
 def share_axes(ax: "Axes | None", xlabel: str, ylabel: str) -> "Axes":

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import NormLike, Seed, as_execution, as_fraction, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
-from certify._core.wording import Evidence, confidence, counted, percent_down
+from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
 from certify_kernels import Norm
 from certify_kernels.execution import Device
 
 from .balls import Balls, own_generator
-from .claims import with_assumptions, within
 from .redrawing import Redrawing, draws_and_rank
 
 if TYPE_CHECKING:

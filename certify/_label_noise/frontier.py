@@ -9,12 +9,20 @@ from numpy.typing import NDArray
 from certify._certificates.identical import Indices
 from certify._core.plotting import BOUND_COLOR
 from certify._core.statistics import lower_limits
-from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
+from certify._core.wording import (
+    Evidence,
+    confidence,
+    counted,
+    percent_down,
+    percent_up,
+    with_assumptions,
+    within,
+)
 from certify_kernels import Execution, Norm, Rows, RowSubset
 
 from .balls import Balls, Sample, random_parts
 from .centers import place_centers
-from .claims import fresh_set_assumptions, require_rows_to_split, share_axes, with_assumptions, within
+from .claims import fresh_set_assumptions, require_rows_to_split, share_axes
 from .counts import required_samples
 from .exact import MOST_EXACT_ROWS, incidence, most_covering
 from .greedy import best_possible, covered_weights
@@ -23,7 +31,7 @@ from .membership import memberships
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_CHOOSING_ROWS = 2**17
+MOST_CHOOSING_ROWS = 2**17
 _MOST_MOVED = 1024
 _GROWTH = 1.1
 _REGIONS_PRINTED = 8
@@ -134,7 +142,7 @@ def require_within_theorem2(target_risk: float) -> None:
 def split_in_two(rows: Rows, rng: np.random.Generator) -> tuple[Rows, Rows]:
     """The rows that choose the centres, and those that bound the masses."""
     require_rows_to_split(len(rows))
-    choosing, validating = random_parts(len(rows), min(len(rows) // 2, _MOST_CHOOSING_ROWS), rng)
+    choosing, validating = random_parts(len(rows), min(len(rows) // 2, MOST_CHOOSING_ROWS), rng)
     return RowSubset(rows, choosing), RowSubset(rows, validating)
 
 

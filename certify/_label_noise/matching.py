@@ -8,12 +8,12 @@ import numpy as np
 from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_fraction, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR
 from certify._core.rows import as_rows
-from certify._core.wording import Evidence, confidence, counted, percent_down
+from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
 from certify_kernels import Norm, RowSubset
 from certify_kernels.execution import Device
 
 from .balls import Balls, Sample, own_generator
-from .claims import FIXED_SETTINGS, INDEPENDENT_ROWS, with_assumptions, within
+from .claims import FIXED_SETTINGS, INDEPENDENT_ROWS
 from .counts import theorem11_samples
 from .frontier import split_in_two
 from .greedy import select

@@ -10,12 +10,12 @@ from certify._certificates.identical import Indices
 from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
 from certify._core.rows import as_rows
-from certify._core.wording import Evidence, counted, percent_down, percent_up
+from certify._core.wording import Evidence, counted, percent_down, percent_up, within
 from certify_kernels import Norm, RowSubset
 from certify_kernels.execution import Device
 
 from .balls import Balls, Sample, own_generator
-from .claims import share_axes, within
+from .claims import share_axes
 from .exact import MOST_EXACT_ROWS, incidence, most_covering
 from .greedy import best_possible, covered_weights, select
 

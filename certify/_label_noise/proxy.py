@@ -11,13 +11,13 @@ from certify._core.arguments import NormLike, as_execution, as_fraction, as_norm
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
 from certify._core.rows import as_rows, as_rows_like, to_numpy
 from certify._core.statistics import lower_limit
-from certify._core.wording import Evidence, confidence, counted, percent_down
+from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
 from certify._floor.plots import plot_shares
 from certify_kernels import Norm, Rows, RowSubset, nearest_other
 from certify_kernels.execution import Device
 
 from .balls import Balls
-from .claims import FIXED_SETTINGS, INDEPENDENT_TEST_ROWS, with_assumptions, within
+from .claims import FIXED_SETTINGS, INDEPENDENT_TEST_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

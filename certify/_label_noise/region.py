@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_fraction, as_norm, as_radius
 from certify._core.plotting import MEASURED_COLOR
 from certify._core.rows import as_rows, as_rows_like, row_shape
-from certify._core.wording import Evidence, counted, percent_down, percent_up
+from certify._core.wording import Evidence, counted, percent_down, percent_up, with_assumptions
 from certify_kernels import Norm
 from certify_kernels.execution import Device
 
 from .balls import Balls, own_generator
 from .centers import as_coordinates
-from .claims import fresh_set_claim, warn_of_repeats, with_assumptions
+from .claims import fresh_set_claim, warn_of_repeats
 from .frontier import Frontier, require_within_theorem2, split_in_two, trace_frontier
 from .membership import memberships
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from certify._certificates.identical import Indices
 from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_fraction, as_norm, as_radius
-from certify._core.wording import Evidence, confidence, percent_down
+from certify._core.wording import Evidence, confidence, percent_down, with_assumptions, within
 from certify_kernels import Norm
 from certify_kernels.execution import Device
 
 from .balls import Balls, own_generator
-from .claims import share_axes, with_assumptions, within
+from .claims import share_axes
 from .redrawing import Redrawing, draws_and_rank
 
 if TYPE_CHECKING:

@@ -14,7 +14,6 @@ from .parts import Bound, FrontierPoint, Noise, NoiseBound
 from .setting import Setting
 
 _TARGET_RISK = 0.1
-_MOST_CHOOSING_ROWS = 2**17
 _HIGHEST_SHARP_RATE = 0.5
 _LEAST_FORECAST_SHARE = 2e-5
 
@@ -44,7 +43,7 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
     from certify._label_noise import forecast, noise_bound
     from certify._label_noise.bound import theorem2_bound
     from certify._label_noise.claims import LEAST_ROWS, RepeatedRowsWarning
-    from certify._label_noise.frontier import trace_frontier
+    from certify._label_noise.frontier import MOST_CHOOSING_ROWS, trace_frontier
 
     inputs, generator = setting.inputs, np.random.default_rng(setting.seed)
     n_train, unheld = request.n_train or len(inputs.rows), setting.unheld_indices
@@ -59,7 +58,7 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
     if request.clean_labels and len(np.unique(inputs.labels.codes[unheld])) < 2:
         raise ValueError("the forecast changes labels to other classes, and these rows have one class only")
     frontier = trace_frontier(
-        RowSubset(setting.rows, np.sort(generator.permutation(unheld)[:_MOST_CHOOSING_ROWS])),
+        RowSubset(setting.rows, np.sort(generator.permutation(unheld)[:MOST_CHOOSING_ROWS])),
         probes,
         radius,
         noise_rate=request.rate,

@@ -4,10 +4,10 @@ import json
 import math
 from dataclasses import fields
 from functools import cache
-from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from certify._core.documents import read_document
 from certify._core.saving import PathLike
 
 FORMAT = "certify-report"
@@ -29,16 +29,7 @@ def to_json(report: Any) -> str:
 
 
 def from_json(path: PathLike, kind: type[Part]) -> Part:
-    try:
-        document = json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not a report: it is not valid JSON ({error})") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f'{path} is not a report: its "format" is not "{FORMAT}"')
-    if document.get("version") != VERSION:
-        raise ValueError(
-            f"{path} has format version {document.get('version')!r}; this release reads version {VERSION}"
-        )
+    document = read_document(path, "report", FORMAT, VERSION, ValueError)
     report: Part = _built(kind, document, f"{path} is malformed: report")
     return report
 

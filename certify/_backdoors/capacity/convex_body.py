@@ -8,9 +8,8 @@ import numpy as np
 from certify._core.arguments import as_fraction
 from certify._core.plotting import BOUND_COLOR, axes_or_new
 from certify._core.rows import as_rows
-from certify._core.wording import Evidence, counted, percent_down
+from certify._core.wording import Evidence, counted, percent_down, with_assumptions
 
-from ..presenting import paragraph
 from .span import Floats
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ class BackdoorCost:
             f"{counted(len(self.costs), 'patched row')} errs on at least {percent_down(self.lower_bound)} of "
             "clean inputs (proved). Halfspaces have memorization capacity 0 here, so no backdoor is free."
         )
-        return paragraph([claim], self.assumptions)
+        return with_assumptions([claim], self.assumptions)
 
 
 def backdoor_cost(weights: Any, X_patched: Any, *, success: float = 0.9) -> BackdoorCost:

@@ -10,10 +10,9 @@ from certify._core.arguments import Seed, as_fraction, as_generator
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
 from certify._core.rows import as_rows, as_rows_like
 from certify._core.statistics import upper_limit
-from certify._core.wording import Evidence, confidence, counted, percent_up
+from certify._core.wording import Evidence, confidence, counted, percent_up, with_assumptions
 from certify_kernels import RowSubset
 
-from ..presenting import paragraph
 from .span import Floats, Span
 
 if TYPE_CHECKING:
@@ -107,7 +106,7 @@ class MemorizationCapacity:
             and f"With {confidence(self.delta)} confidence, at most {percent_up(self.outside_mass)} of new "
             f"inputs leave that span ({self.n_outside:,} of {counted(self.n_held_out, 'held-out row')} did).",
         ]
-        return paragraph(lines, self.assumptions)
+        return with_assumptions(lines, self.assumptions)
 
 
 def memorization_capacity(

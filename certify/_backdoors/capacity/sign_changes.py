@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import as_count
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
-from certify._core.wording import Evidence, counted
+from certify._core.wording import Evidence, counted, with_assumptions
 
-from ..presenting import paragraph
 from .span import Floats
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class SignChangeCapacity:
             f"{self.max_changes:,} can memorise at least {counted(self.lower_bound, 'set')} of measure zero, "
             f"and at most {self.upper_bound:,} (proved)."
         )
-        return paragraph([claim], self.assumptions)
+        return with_assumptions([claim], self.assumptions)
 
     def _true_signs(self, x: Any) -> NDArray[np.int64]:
         return np.asarray(1 - 2 * (np.searchsorted(self.changes, x, side="right") % 2))

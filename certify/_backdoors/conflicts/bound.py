@@ -13,11 +13,11 @@ from certify._core.arguments import NormLike, as_execution, as_norm, as_radius
 from certify._core.labels import Labels, as_labels
 from certify._core.rows import as_rows
 from certify._core.saving import PathLike
-from certify._core.wording import counted, percent_up
+from certify._core.wording import counted, percent_up, with_assumptions
 from certify_kernels import Execution, Norm, Rows
 from certify_kernels.execution import Device
 
-from ..presenting import hardest_hit, paragraph, plot_by_label
+from ..presenting import hardest_hit, plot_by_label
 from .chains import pairs_of
 from .graph import ConflictGraph
 from .search import search
@@ -80,7 +80,7 @@ class ConflictBound(ConflictClaim):
             upper = (
                 f"Some classifier is fooled on at most {len(self.cover):,} ({percent_up(self.upper_bound)})."
             )
-        return paragraph([super().__str__(), upper, *self._details()], self.assumptions)
+        return with_assumptions([super().__str__(), upper, *self._details()], self.assumptions)
 
     def _document(self) -> Document:
         return self._proof

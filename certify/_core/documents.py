@@ -1,0 +1,25 @@
+"""Opening a stored JSON file, as far as its format and version."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .saving import PathLike
+
+
+def read_document(
+    path: PathLike, name: str, format: str, version: int, refusal: type[ValueError], **parsing: Any
+) -> dict[str, Any]:
+    """`name` is what the messages call such a file, and `parsing` goes to `json.loads`."""
+    content = Path(path).read_bytes()
+    try:
+        document = json.loads(content, **parsing)
+    except (ValueError, RecursionError) as error:
+        raise refusal(f"{path} is not a {name}: it is not valid JSON ({error})") from None
+    if not isinstance(document, dict) or document.get("format") != format:
+        raise refusal(f'{path} is not a {name}: its "format" is not "{format}"')
+    if document.get("version") != version:
+        raise refusal(
+            f"{path} has format version {document.get('version')!r}; this release reads version {version}"
+        )
+    return document
