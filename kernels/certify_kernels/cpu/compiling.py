@@ -89,11 +89,8 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
+        stamp = _digest_of_sources(Path(function.__code__.co_filename))
         self._cache_file = _FilePerKey(self._cache_path, self._impl.filename_base, stamp)
-
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        return (*super()._index_key(signature, codegen), _digest_of_sources())
 
 
 class _FilePerKey(caching.IndexDataCacheFile):  # type: ignore[misc]
@@ -112,8 +109,9 @@ class _FilePerKey(caching.IndexDataCacheFile):  # type: ignore[misc]
 
 
 @cache
-def _digest_of_sources() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+def _digest_of_sources(own_file: Path) -> str:
+    """A kernel may call into its own folder and into this one."""
+    sources = sorted({*own_file.parent.glob("*.py"), *Path(__file__).parent.glob("*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
