@@ -21,7 +21,7 @@ LAYERS = [
     ["certify._label_noise", "certify.datasets", "certify.torch", "certify._files"],
     ["certify.corrupt"],
     ["certify._floor", "certify._backdoors"],
-    ["certify._certificates"],
+    ["certify._networks", "certify._certificates"],
     ["certify._core"],
     ["certify_kernels"],
 ]
@@ -56,7 +56,7 @@ def test_imports_run_one_way():
 
 @pytest.mark.parametrize(
     ("library", "home"),
-    [("torch", "certify.torch"), ("cupy", "certify_kernels"), ("numba", "certify_kernels")],
+    [("torch", "certify._networks"), ("cupy", "certify_kernels"), ("numba", "certify_kernels")],
 )
 def test_a_library_stays_in_its_package(library, home):
     assert {package_of(module) for module, name in imports() if package_of(name) == library} == {home}

@@ -69,11 +69,15 @@ def _by_pgd(
     setting: Setting, request: ModelRequest, radius: float, delta: float
 ) -> tuple[ModelRisk, tuple[str, ...]]:
     """With no trusted labels, the model's own answers stand in: if one changes, it was wrong or now is."""
-    from certify.torch import pgd
-    from certify.torch._adapting import Rescaled, class_names, predicted_labels
-    from certify.torch._borrowing import evaluating
-    from certify.torch._classifier import Classifier
-    from certify.torch._inputs import as_bounds
+    from certify._networks import (
+        Classifier,
+        Rescaled,
+        as_bounds,
+        class_names,
+        evaluating,
+        pgd,
+        predicted_labels,
+    )
 
     inputs, scan, model, classes = setting.inputs, setting.scan, request.model, request.classes
 

@@ -20,8 +20,8 @@ from tests.torch.cases import (
 )
 
 # isort: split
+from certify._networks.attack.balls import ball_around
 from certify.torch import pgd
-from certify.torch._balls import ball_around
 
 seeds = st.integers(0, 2**32 - 1)
 

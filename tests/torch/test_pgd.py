@@ -13,7 +13,8 @@ from tests.torch.cases import NORMS, RADIUS, Slab, assert_sound, linear, nn, pai
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
-from certify.torch import _ascent, _findings, _pgd, pgd
+from certify._networks.attack import ascent, findings
+from certify.torch import pgd
 
 X, y, GAPS = slab_rows()
 VULNERABLE = GAPS < 4 * RADIUS
@@ -171,8 +172,8 @@ def test_a_gpu_is_read_only_every_tenth_step(model, norm, step_size, monkeypatch
             self.count += bool(waits & set(func.tags))
             return func(*args, **(kwargs or {}))
 
-    interval = _ascent.steps_between_reads(torch.device("cuda"))
-    monkeypatch.setattr(_ascent, "steps_between_reads", lambda device: interval)
+    interval = ascent.steps_between_reads(torch.device("cuda"))
+    monkeypatch.setattr(ascent, "steps_between_reads", lambda device: interval)
     # Rows circle the crest of a wave, so that they neither break nor come to rest.
     model.head, counts = lambda s: pair((200 * s).sin() - 2), []
     attack = {"norm": norm, "bounds": (0, 1), "step_size": step_size, "restarts": 1}
@@ -188,7 +189,7 @@ def test_a_false_success_is_caught(model, monkeypatch, fault):
     def faulty(rows, moves, *_):
         return rows + {"ball": 3, "box": 0.999, "label": 0}[fault] * np.sign(moves) * RADIUS
 
-    monkeypatch.setattr(_findings, "rounded_inwards", faulty)
+    monkeypatch.setattr(findings, "rounded_inwards", faulty)
     bounds = (0.25, 0.75) if fault == "box" else None
     assert_sound(pgd(model, X, y, RADIUS, bounds=bounds, steps=2, restarts=1), model, X, y, bounds)
 
@@ -231,7 +232,10 @@ def test_a_start_that_is_no_example_is_climbed_from(device):
 
 def test_progress_adds_up_to_the_whole(model, monkeypatch):
     fractions = []
-    monkeypatch.setattr(_pgd, "progress_display", lambda shown: lambda title: nullcontext(fractions.append))
+    monkeypatch.setattr(
+        "certify._networks.attack.pgd.progress_display",
+        lambda shown: lambda title: nullcontext(fractions.append),
+    )
     pgd(model, X, y, [0, 0.01, 1], steps=2, restarts=3, batch_size=64)
     assert sum(fractions) == pytest.approx(1) and max(fractions) < 0.2
 

@@ -13,7 +13,7 @@ from tests.torch.cases import NORMS, nn, torch
 
 # isort: split
 from bench.networks import paper_mnist_learner, small_mnist_learner
-from certify.torch import AdversarialTrainer, _trainer, pgd
+from certify.torch import AdversarialTrainer, pgd
 
 rng = np.random.default_rng(0)
 y = rng.integers(2, size=256)
@@ -120,7 +120,8 @@ def test_frames_are_matched_by_column_and_loaders_are_read(device):
 def test_progress_adds_up_to_the_whole(monkeypatch):
     fractions = []
     monkeypatch.setattr(
-        _trainer, "progress_display", lambda shown: lambda title: nullcontext(fractions.append)
+        "certify._networks.trainer.progress_display",
+        lambda shown: lambda title: nullcontext(fractions.append),
     )
     trainer(epochs=2).fit(X, y)
     assert fractions == [1 / 8] * 8

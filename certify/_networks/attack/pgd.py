@@ -14,12 +14,12 @@ from certify._core.rows import as_rows, as_rows_like, row_shape, to_numpy
 from certify._core.statistics import lower_limits
 from certify._core.wording import counted
 
-from ._borrowing import evaluating, seeded
-from ._classifier import AttackWarning, Classifier, Outputs, device_of
-from ._findings import Findings
-from ._inputs import as_batch_size, as_bounds, as_step_size, gathered, output_numbers
-from ._result import PGDResult
-from ._search import Search
+from ..arguments import as_batch_size, as_bounds, as_step_size, gathered, output_numbers
+from ..classifier import AttackWarning, Classifier, Outputs, device_of
+from ..model_state import evaluating, seeded
+from .findings import Findings
+from .result import PGDResult
+from .search import Search
 
 BOX_ASSUMPTION = "The attack stays within the given bounds."
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._classifier import Classifier
+from ..classifier import Classifier
 
 DRAWS_OF_A_RANDOM_MODEL = 8
 

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from certify_kernels import Norm
 from certify_kernels.execution import Advance
 
-from ._balls import Ball, ball_around
-from ._classifier import Classifier
-from ._inputs import Bounds, box_on
-from ._losses import Goal, slope
+from .arguments import Bounds, box_on
+from .attack.balls import Ball, ball_around
+from .attack.losses import Goal, slope
+from .classifier import Classifier
 
 _PEAK_RATE = 0.003
 

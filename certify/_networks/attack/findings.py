@@ -9,11 +9,11 @@ from certify._core.rows import to_numpy
 from certify._core.wording import counted
 from certify_kernels import Norm, paired_distances
 
-from ._ascent import Run
-from ._classifier import Classifier
-from ._inputs import Bounds
-from ._losses import DRAWS_OF_A_RANDOM_MODEL
-from ._rounding import rounded_inwards
+from ..arguments import Bounds
+from ..classifier import Classifier
+from .ascent import Run
+from .losses import DRAWS_OF_A_RANDOM_MODEL
+from .rounding import rounded_inwards
 
 Indices = NDArray[np.intp]
 

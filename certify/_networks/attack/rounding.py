@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from certify._core.rows import to_numpy
 from certify_kernels import Norm
 
-from ._inputs import Bounds
+from ..arguments import Bounds
 
 _ORDERS: dict[Norm, float] = {"l1": 1, "l2": 2, "linf": np.inf}
 

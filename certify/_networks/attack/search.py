@@ -13,11 +13,11 @@ from torch import Tensor
 from certify._core.rows import to_numpy
 from certify_kernels.execution import Advance
 
-from ._ascent import COPIES_PER_HOP, ascend, hop, search_at_random
-from ._balls import Ball, ball_around
-from ._findings import Findings, Indices, batches
-from ._inputs import box_on
-from ._losses import Goal, mean_slope
+from ..arguments import box_on
+from .ascent import COPIES_PER_HOP, ascend, hop, search_at_random
+from .balls import Ball, ball_around
+from .findings import Findings, Indices, batches
+from .losses import Goal, mean_slope
 
 _MOST_RIVALS_RANKED = 100
 _RANDOM_TRIES_PER_STEP = 10

@@ -19,12 +19,12 @@ from certify._core.rows import as_rows, as_rows_like, row_shape
 from certify._core.wording import counted
 from certify_kernels.execution import Device
 
-from ._adapting import class_names, predicted_numbers
-from ._borrowing import evaluating, seeded
-from ._classifier import Classifier, Outputs
-from ._inputs import as_bounds, as_step_size, gathered, output_numbers
-from ._pgd import BOX_ASSUMPTION, pgd
-from ._training import Recipe, train
+from .arguments import as_bounds, as_step_size, gathered, output_numbers
+from .attack.pgd import BOX_ASSUMPTION, pgd
+from .classifier import Classifier, Outputs
+from .model_state import evaluating, seeded
+from .predictions import class_names, predicted_numbers
+from .training_loop import Recipe, train
 
 _FEWEST_EPOCHS, _FEWEST_UPDATES = 2, 1800
 

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from certify._core.labels import Labels, as_labels
 from certify._core.rows import as_rows, row_shape, to_numpy
 
-from ._borrowing import evaluating
-from ._classifier import Classifier
-from ._findings import batches
-from ._inputs import are_output_numbers, as_batch_size, output_numbers
+from .arguments import are_output_numbers, as_batch_size, output_numbers
+from .attack.findings import batches
+from .classifier import Classifier
+from .model_state import evaluating
 
 
 def predicted_labels(model: nn.Module, X: Any, labels_like: Any, classes: Any = None) -> NDArray[Any]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._balls import Ball
-from ._classifier import Classifier
-from ._losses import Goal, margin_at, mean_slope
+from ..classifier import Classifier
+from .balls import Ball
+from .losses import Goal, margin_at, mean_slope
 
 STEPS_BETWEEN_GPU_READS = 10
 COPIES_PER_HOP = 4

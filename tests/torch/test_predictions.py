@@ -4,8 +4,8 @@ import pytest
 from tests.torch.cases import Slab, linear, slab_rows
 
 # isort: split
+from certify._networks import Rescaled, predicted_labels
 from certify.torch import pgd
-from certify.torch._adapting import Rescaled, predicted_labels
 
 X, y, GAPS = slab_rows()
 

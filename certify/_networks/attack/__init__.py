@@ -1,0 +1,1 @@
+"""Projected gradient descent, which bounds a network's risk from below."""
