@@ -20,6 +20,7 @@ LAYERS = [
     ["certify._report"],
     ["certify._label_noise", "certify.datasets", "certify.torch", "certify._files"],
     ["certify.corrupt"],
+    ["certify._models"],
     ["certify._floor", "certify._backdoors"],
     ["certify._networks", "certify._certificates"],
     ["certify._core"],

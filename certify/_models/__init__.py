@@ -1,0 +1,1 @@
+"""The adversarial risk of one model, from both sides. `problem.py` says how a kind of model plugs in."""

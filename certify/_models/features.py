@@ -1,0 +1,44 @@
+"""What a pipeline's preprocessing does to the columns that the attacker can move."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .moves import Floats, Indices, Moves
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Features:
+    """The inputs of a pipeline's last step. Each array has one entry per feature.
+
+    A feature follows one of the user's columns, or none that can move. Without a pipeline, feature j is
+    column j. Preprocessing that cannot be described so never reaches a kind of model.
+    """
+
+    transform: Callable[[Floats], Floats]
+    """Rows to features, by the pipeline's own arithmetic."""
+    source: Indices
+    """The column that the feature follows. With -1 no attack changes it: take its value from `transform`."""
+    slope: Floats
+    offset: Floats
+    """Where the source is a present number x, the feature is slope * x + offset, up to float64 rounding."""
+    if_missing: Floats
+    """The feature where its source is missing: what an imputer fills in, or NaN."""
+    levels: dict[int, Floats]
+    """For a feature whose source is a category, its value at each code. Its slope and offset are 0."""
+
+    @classmethod
+    def unchanged(cls, moves: Moves) -> "Features":
+        columns, is_number = np.arange(len(moves.budgets)), moves.n_categories == 0
+        return cls(
+            transform=lambda rows: rows,
+            source=np.where(moves.budgets > 0, columns, -1),
+            slope=is_number.astype(np.float64),
+            offset=np.zeros(len(columns)),
+            if_missing=np.full(len(columns), np.nan),
+            levels={
+                int(column): np.arange(moves.n_categories[column], dtype=np.float64)
+                for column in columns[moves.free & ~is_number]
+            },
+        )

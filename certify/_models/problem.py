@@ -1,0 +1,92 @@
+"""What a kind of model is given, and what it gives back.
+
+A kind is one module with a function `search_for(problem) -> Search | None`, listed in `kinds.py`. It returns
+None for a model that is not of its kind, without importing that kind's library. It raises `Unsupported` for a
+model of its kind that it cannot reason about; the black-box attack then takes over, and the result gives the
+reason.
+
+The driver asks the model about the rows themselves first, so a search sees only rows that are classified
+correctly. It then works in rounds. In each it hands out all the open rows, a few at a time, at one effort.
+A search never decides that a row is attacked: the driver checks each example with `Moves.allows` and with the
+model's own `predict`. **Nothing checks `safe`**, so a search sets it only with a proof that covers rounding.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify_kernels import Execution
+
+from .features import Features
+from .moves import Floats, Indices, Mask, Moves
+
+Codes = NDArray[np.int32]
+
+
+class Unsupported(Exception):
+    """Its text ends the sentence "Nothing is proved, because ...", as in "the network has a GELU layer"."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem:
+    model: Any
+    """As the user gave it."""
+    estimator: Any
+    """What a kind recognises: the last step of a pipeline, or else the model."""
+    features: Features
+    """What the estimator is fed. The black-box attack has no use for it, and must not rely on it."""
+    rows: Floats
+    """Flat, in the user's own columns, with NaN for missing cells and codes for categories."""
+    row_shape: tuple[int, ...]
+    """The shape of one row of X, such as (1, 28, 28)."""
+    labels: Codes
+    moves: Moves
+    predict: Callable[[Floats], Codes]
+    """The whole model's labels for a batch of rows, coded as `labels` is."""
+    codes_of: Callable[[Any], Codes]
+    """The codes of label values, as in `codes_of(estimator.classes_)`. One that y lacks gets a new code."""
+    restore: Callable[[Floats], Any]
+    """Rows in the form of X, for asking the model something other than `predict`."""
+    execution: Execution
+    rng: np.random.Generator
+
+    def outputs_of_labels(self, classes: Any) -> Indices:
+        """For each row, the position of its label among the model's classes, or -1 if it is not there."""
+        matches = self.labels[:, None] == self.codes_of(classes)
+        return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Findings:
+    """One entry for each row that was handed out."""
+
+    examples: Floats
+    """In the user's own columns. Only those marked `found` are read."""
+    found: Mask
+    """The example is worth checking. If the check fails the row stays open, unless it is `spent`."""
+    safe: Mask
+    """It is proved that every allowed input gets the row's label."""
+    spent: Mask
+    """More effort would not help, so this search is not given the row again."""
+
+
+class Search(Protocol):
+    @property
+    def method(self) -> str:
+        """Ends the sentence "The rows were searched by ...", with any margin that the proofs keep."""
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds to run when there is no time limit. With one, rounds go on until it is reached."""
+
+    def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+        """Work on these rows of the problem.
+
+        `effort` counts the rounds from 0. The first should be cheap, and each should cost a row two to four
+        times the one before. A search may keep what it learnt about a row for the next round. The driver
+        sizes the batches to take a fraction of a second, which gives progress and Ctrl-C. Where one row can
+        take longer, return what there is once `time.monotonic()` passes `deadline`, which may be infinite.
+        """
