@@ -3,16 +3,33 @@
 import numpy as np
 
 
-def distance_matrix(queries, rows, norm):
-    """Every distance by the documented rule; `norm` is "l1", "l2" or "linf"."""
+def distance_matrix(queries, rows, metric):
+    """Every distance by the documented rule. `metric` is a norm's name, or has a Metric's three fields."""
+    norm, budgets = getattr(metric, "norm", metric), getattr(metric, "budgets", None)
     queries, rows = (np.asarray(array).reshape(len(array), -1) for array in (queries, rows))
+    same_group = True
+    if getattr(metric, "keyed", False):
+        same_group, queries, rows = queries[:, -1:] == rows[:, -1], queries[:, :-1], rows[:, :-1]
+    if norm == "cosine":
+        queries, rows = unit_rows(queries), unit_rows(rows)
     wide = any(a.dtype.kind in "iu" and np.abs(a.astype(float)).max() >= 2**52 for a in (queries, rows))
     queries, rows = (array.astype(object if wide else np.float64) for array in (queries, rows))
     total = np.zeros((len(queries), len(rows)))
-    for column in range(rows.shape[1]):
-        gaps = np.abs(queries[:, None, column] - rows[None, :, column]).astype(np.float64)
-        total = np.maximum(total, gaps) if norm == "linf" else total + (gaps if norm == "l1" else gaps * gaps)
-    return np.sqrt(total) if norm == "l2" else total
+    with np.errstate(over="ignore"):
+        for column in range(rows.shape[1]):
+            gaps = np.abs(queries[:, None, column] - rows[None, :, column]).astype(np.float64)
+            if budgets is not None:
+                gaps /= budgets[column]
+            total = (
+                np.maximum(total, gaps) if norm == "linf" else total + (gaps if norm == "l1" else gaps * gaps)
+            )
+    return np.where(same_group, {"l2": np.sqrt(total), "cosine": total / 2}.get(norm, total), np.inf)
+
+
+def unit_rows(rows):
+    rows = rows.astype(np.float64)
+    rows = rows / np.abs(rows).max(axis=1, keepdims=True)
+    return rows / np.sqrt(sum(column * column for column in rows.T))[:, None]
 
 
 def nearest_allowed(distances, allowed):

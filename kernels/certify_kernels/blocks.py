@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from .execution import Advance, Execution
 from .results import Nearest, Pairs
-from .storage import Norm, Rows, common_storage
+from .rule import Rule
+from .storage import Rows, common_storage
 
 _INDEX_BYTES_PER_ROW = 200
 
@@ -24,17 +25,19 @@ class Block:
     """Each query ignores the rows that carry its label. With -1 it ignores none."""
     row_labels: NDArray[np.int32]
     """Never negative."""
-    norm: Norm
+    rule: Rule
     execution: Execution
     advance: Advance
     """Takes fractions of this block's work."""
+    query_keys: NDArray[np.int64] | None = None
+    row_keys: NDArray[np.int64] | None = None
 
 
 class Backend(Protocol):
     """The three scans on one block. Indices count from the block's first row."""
 
-    def nearest(self, block: Block, *, rival: bool) -> Nearest:
-        """Column 1 is filled only if `rival`."""
+    def nearest(self, block: Block, within: float, *, rival: bool) -> Nearest:
+        """No row beyond `within`, which is finite, is found. Column 1 is filled only if `rival`."""
 
     def count(
         self, block: Block, radius: float, weights: NDArray[np.int64], n_columns: int
@@ -53,8 +56,10 @@ class Scan:
     rows: Rows
     query_labels: NDArray[np.int32]
     row_labels: NDArray[np.int32]
-    norm: Norm
+    rule: Rule
     execution: Execution
+    query_keys: NDArray[np.int64] | None = None
+    row_keys: NDArray[np.int64] | None = None
 
     def blocks(self, title: str) -> Iterator[tuple[slice, slice, Block]]:
         """Each block with its place among the queries and the rows. The rows vary fastest."""
@@ -77,9 +82,11 @@ class Scan:
             *common_storage(queries, rows),
             self.query_labels[query_part],
             self.row_labels[row_part],
-            self.norm,
+            self.rule,
             self.execution,
             lambda fraction: advance(fraction * share),
+            None if self.query_keys is None else self.query_keys[query_part],
+            None if self.row_keys is None else self.row_keys[row_part],
         )
 
     def _rows_that_fit(self) -> int:

@@ -1,9 +1,12 @@
 """The three scans, with one signature for every device.
 
 Labels are integer codes from 0. Where `query_labels` is given, each query ignores the rows that carry its
-label. Inputs are two-dimensional, finite and already checked; they are never changed.
+label. A nearest-row scan does not look for rows beyond `within`. Inputs are two-dimensional, finite and
+already checked; they are never changed.
 """
 
+import math
+import sys
 from dataclasses import replace
 from itertools import groupby
 
@@ -11,32 +14,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .blocks import Scan
+from .coordinates import coordinates_of, keys_of
 from .devices import place
 from .execution import Execution, silent
+from .metric import Metric, Norm
 from .results import BYTES_PER_PAIR, Nearest, Pairs, TooManyPairsError
-from .storage import Norm, Rows, RowSubset
+from .rule import Rule
+from .storage import Rows, RowSubset
+from .underflow import check_distances, least_trusted, may_underflow, refusal
 
 Codes = NDArray[np.integer]
 
 _QUERIES_SAMPLED_FOR_SIZE = 128
 
 
-def nearest_two(queries: Rows, rows: Rows, row_labels: Codes, norm: Norm, execution: Execution) -> Nearest:
+def nearest_two(
+    queries: Rows,
+    rows: Rows,
+    row_labels: Codes,
+    metric: Metric | Norm,
+    execution: Execution,
+    *,
+    within: float = math.inf,
+) -> Nearest:
     """Per query, the nearest row, and the nearest row whose label differs from that one's."""
-    return _nearest(_scan(queries, rows, None, row_labels, norm, execution), rival=True)
+    return _nearest(_scan(queries, rows, None, row_labels, metric, execution), within, rival=True)
 
 
 def nearest_other(
     queries: Rows,
     rows: Rows,
-    norm: Norm,
+    metric: Metric | Norm,
     execution: Execution,
     *,
     query_labels: Codes | None = None,
     row_labels: Codes | None = None,
+    within: float = math.inf,
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Per query, the distance and index of the nearest row of another label (with no labels, of any row)."""
-    found = _nearest(_scan(queries, rows, query_labels, row_labels, norm, execution), rival=False)
+    found = _nearest(_scan(queries, rows, query_labels, row_labels, metric, execution), within, rival=False)
     return found.distances[:, 0].copy(), found.indices[:, 0].copy()
 
 
@@ -44,7 +60,7 @@ def count_within(
     queries: Rows,
     rows: Rows,
     radius: float,
-    norm: Norm,
+    metric: Metric | Norm,
     execution: Execution,
     *,
     query_labels: Codes | None = None,
@@ -56,7 +72,8 @@ def count_within(
 
     Given `n_labels`, the result has a column for each row label.
     """
-    scan = _scan(queries, rows, query_labels, row_labels, norm, execution)
+    scan = _scan(queries, rows, query_labels, row_labels, metric, execution)
+    radius = _checked_radius(scan, radius)
     row_weights = np.ones(len(rows), np.int64) if weights is None else np.ascontiguousarray(weights, np.int64)
     counts = _count(scan, radius, row_weights, n_labels or 1)
     return counts[:, 0] if n_labels is None else counts
@@ -66,7 +83,7 @@ def pairs_within(
     queries: Rows,
     rows: Rows,
     radius: float,
-    norm: Norm,
+    metric: Metric | Norm,
     execution: Execution,
     *,
     query_labels: Codes | None = None,
@@ -78,7 +95,8 @@ def pairs_within(
     Raises TooManyPairsError exactly when there are more than `max_pairs`, or at once when a sample of the
     queries puts them at over twice that. The default is as many as `memory_limit` can assemble.
     """
-    scan = _scan(queries, rows, query_labels, row_labels, norm, execution)
+    scan = _scan(queries, rows, query_labels, row_labels, metric, execution)
+    radius = _checked_radius(scan, radius)
     limit = execution.memory_limit // (2 * BYTES_PER_PAIR) if max_pairs is None else max_pairs
     _refuse_hopeless_request(scan, radius, limit)
     backend, scan = place(scan)
@@ -105,7 +123,7 @@ def _scan(
     rows: Rows,
     query_labels: Codes | None,
     row_labels: Codes | None,
-    norm: Norm,
+    metric: Metric | Norm,
     execution: Execution,
 ) -> Scan:
     def codes(labels: Codes | None, length: int, default: int) -> NDArray[np.int32]:
@@ -115,18 +133,36 @@ def _scan(
     # The kernels check no index, so a mismatch here would read or write outside an array.
     if queries.shape[1] != rows.shape[1] or (len(query_codes), len(row_codes)) != (len(queries), len(rows)):
         raise ValueError("the queries, the rows and their labels do not have matching shapes")
-    return Scan(queries, rows, query_codes, row_codes, norm, execution)
+    metric = Metric.of(metric)
+    tables = [rows] if queries is rows else [queries, rows]
+    points = [coordinates_of(table, metric) for table in tables]
+    keys = [keys_of(table) if metric.keyed else None for table in tables]
+    return Scan(points[0], points[-1], query_codes, row_codes, Rule.of(metric), execution, keys[0], keys[-1])
 
 
-def _nearest(scan: Scan, *, rival: bool) -> Nearest:
-    backend, scan = place(scan)
+def _checked_radius(scan: Scan, radius: float) -> float:
+    """A finite radius, at which vanishing terms bring no row inside."""
+    if radius < least_trusted(scan.rule) and may_underflow(scan.rule, scan.queries, scan.rows):
+        ones = np.ones(len(scan.rows), np.int64)
+        n_equal = _count(replace(scan, rule=Rule("linf")), 0.0, ones, 1)
+        if not np.array_equal(_count(scan, radius, ones, 1), n_equal):
+            raise refusal(scan.rule)
+    return min(float(radius), sys.float_info.max)
+
+
+def _nearest(scan: Scan, within: float, *, rival: bool) -> Nearest:
+    backend, placed = place(scan)
     best = Nearest.nothing(len(scan.queries))
-    for query_part, row_part, block in scan.blocks("Nearest rows"):
-        found = backend.nearest(block, rival=rival)
+    for query_part, row_part, block in placed.blocks("Nearest rows"):
+        found = backend.nearest(block, min(float(within), sys.float_info.max), rival=rival)
         if row_part.start > 0:
             so_far = Nearest(best.distances[query_part], best.indices[query_part])
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
         best.distances[query_part], best.indices[query_part] = found
+    for column in range(1 + rival):
+        check_distances(
+            scan.rule, scan.queries, scan.rows, best.indices[:, column], best.distances[:, column]
+        )
     return best
 
 
@@ -150,6 +186,7 @@ def _refuse_hopeless_request(scan: Scan, radius: float, max_pairs: int) -> None:
         scan,
         queries=RowSubset(scan.queries, chosen),
         query_labels=scan.query_labels[chosen],
+        query_keys=None if scan.query_keys is None else scan.query_keys[chosen],
         execution=replace(scan.execution, progress=silent),
     )
     estimate = int(_count(sample, radius, np.ones(n_rows, np.int64), 1).mean() * n_queries)

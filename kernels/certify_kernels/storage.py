@@ -1,15 +1,12 @@
 """Sources of rows, and their lossless conversion to the few types that the kernels read."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-Norm = Literal["l1", "l2", "linf"]
-
 _EXACT_IN_FLOAT64 = 2**53
-_VALUES_PER_STEP = 2**20
 
 
 class Rows(Protocol):
@@ -82,33 +79,3 @@ def _shifted_integers(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         np.subtract(array, shift, out=np.empty(array.shape, dtype), dtype=np.uint64, casting="unsafe")
         for array in arrays
     ]
-
-
-def paired_distances(first: Rows, second: Rows, norm: Norm) -> NDArray[np.float64]:
-    """The distance from `first[i]` to `second[i]` for each i, always on the CPU and with no compiled code."""
-    distances = np.empty(len(first))
-    step = max(1, _VALUES_PER_STEP // first.shape[1])
-    for start in range(0, len(first), step):
-        part = slice(start, start + step)
-        gaps = _gaps(*common_storage(first[part], second[part]))
-        if norm == "linf":
-            distances[part] = gaps.max(axis=1)
-        elif norm == "l1":
-            distances[part] = _row_sums(gaps)
-        else:
-            squares = np.square(gaps, dtype=np.uint16 if gaps.dtype == np.uint8 else np.float64)
-            distances[part] = np.sqrt(_row_sums(squares))
-    return distances
-
-
-def _gaps(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    """As bytes between bytes, which is several times as fast, and otherwise as float64."""
-    if a.dtype.kind == "f":
-        return np.asarray(np.abs(np.subtract(a, b, dtype=np.float64)))
-    gaps: NDArray[Any] = np.maximum(a, b) - np.minimum(a, b)
-    return gaps if a.dtype == np.uint8 else gaps.astype(np.float64)
-
-
-def _row_sums(terms: NDArray[Any]) -> NDArray[Any]:
-    # Small integers add exactly in any order. Floats need cumsum, which goes from left to right.
-    return terms.sum(axis=1, dtype=np.int64) if terms.dtype.kind == "u" else terms.cumsum(axis=1)[:, -1]

@@ -19,6 +19,7 @@ from certify_kernels.cpu import strategy
 from certify_kernels.cpu.filter_search import FilterSearch
 from certify_kernels.cpu.tree_search import TreeSearch
 from certify_kernels.cpu.workers import Workers
+from certify_kernels.rule import Rule
 from tests import oracle
 
 NORMS = ["l1", "l2", "linf"]
@@ -33,7 +34,7 @@ def execution(request):
 def prepared(rows, norm="l2", execution=FILTER):
     labels = np.zeros(len(rows), np.int32)
     with Workers(1) as workers:
-        block = Block(rows, rows, labels - 1, labels, norm, execution, lambda fraction: None)
+        block = Block(rows, rows, labels - 1, labels, Rule(norm), execution, lambda fraction: None)
         return strategy.prepare(block, None, np.ones(len(rows), np.int64), workers)
 
 

@@ -48,7 +48,7 @@ def shapes_of_data(rng, n, width):
         "heavy tails": rng.standard_cauchy((n, width)) ** 3,
         "uneven columns": normal * 10.0 ** rng.integers(-8, 8, width),
         "huge": normal * 1e148,
-        "tiny": normal * 1e-160,
+        "tiny": normal * 1e-140,
         "constant": np.full((n, width), 0.3),
     }
 

@@ -13,15 +13,16 @@ _TASKS_PER_THREAD = 8
 _LEAST_QUERIES_PER_TASK = 64
 
 
-def nearest(block: Block, *, rival: bool) -> Nearest:
+def nearest(block: Block, within: float, *, rival: bool) -> Nearest:
     with Workers(block.execution.n_threads) as workers:
-        collector = new_collector(NEAREST_TWO if rival else NEAREST, block.query_labels, np.inf, workers.stop)
+        collector = new_collector(NEAREST_TWO if rival else NEAREST, block.query_labels, within, workers.stop)
         _collect(block, None, np.ones(len(block.rows), np.int64), collector, workers)
     indices = np.where(collector.ties == NO_ROW, -1, collector.ties)
+    distances = np.where(indices < 0, np.inf, collector.limits)
     if rival:
-        return Nearest(collector.limits, indices)
+        return Nearest(distances, indices)
     found = Nearest.nothing(len(indices))
-    found.distances[:, 0], found.indices[:, 0] = collector.limits[:, OTHER], indices[:, OTHER]
+    found.distances[:, 0], found.indices[:, 0] = distances[:, OTHER], indices[:, OTHER]
     return found
 
 

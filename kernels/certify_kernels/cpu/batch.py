@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..storage import Norm
+from ..rule import VectorNorm
 from .codes import code_reach
 from .collector import OTHER, OWN, Collector
 from .compiling import aligned_zeros, inner
 from .filter_index import FilterIndex
-from .metric import NormTag, is_l2, is_linf
+from .metric import NormTag, is_l2, is_linf, length_at
 from .partition import MOST_DEPTH
 from .tiles import GROUP, LEAF
 
@@ -26,6 +26,7 @@ _MOST_SURVIVORS = 1024
 
 class Batch(NamedTuple):
     queries: NDArray[np.int32]
+    runs: NDArray[np.int32]
     points: NDArray[Any]
     words: NDArray[Any]
     telling: NDArray[np.uint16]
@@ -41,7 +42,9 @@ class Batch(NamedTuple):
     """The place, the lane and the sketch measure of each pair that waits to be refined."""
 
 
-def new_batch(norm: Norm, index: FilterIndex, queries: NDArray[np.int32]) -> Batch:
+def new_batch(
+    norm: VectorNorm, index: FilterIndex, runs: NDArray[np.int32], queries: NDArray[np.int32]
+) -> Batch:
     points = index.sketch.queries[queries]
     state = np.zeros((len(queries), 8), np.int32)
     words = (points ^ np.uint8(128) if index.tiles.dtype == np.uint32 else points).view(index.tiles.dtype)
@@ -51,6 +54,7 @@ def new_batch(norm: Norm, index: FilterIndex, queries: NDArray[np.int32]) -> Bat
     active[0] = np.arange(len(queries))
     return Batch(
         queries,
+        runs[queries],
         points,
         words,
         index.telling[queries],
@@ -93,7 +97,8 @@ def refresh(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batc
         if limit < 0 or (ties_lose and limit == 0):
             batch.state[place, _SKETCH_CEILINGS + case] = batch.code_ceilings[place, case] = -1
             continue
-        reach = limit - 1 if ties_lose and codes.exact and not is_l2(norm) else code_reach(codes, limit)
+        is_whole = codes.exact and not is_l2(norm)
+        reach = limit - 1 if ties_lose and is_whole else code_reach(codes, length_at(norm, limit))
         if is_linf(norm):
             # Black against white is a tie that most pairs of some image sets share.
             is_short = limit < codes.full_gap or (ties_lose and limit == codes.full_gap)

@@ -1,12 +1,12 @@
 """One byte per value, with a proved limit on what the rounding hides.
 
-A value x maps to t = clip((x - offset) * scale, 0, 255), and its code is t rounded. Clipping never widens a
-gap, so by the triangle inequality, in every norm and for rows x and y with codes cx and cy,
+A value x maps to t = clip((x - offset) * scale / budget, 0, 255), and its code is t rounded. Clipping never
+widens a gap, so by the triangle inequality, for rows x and y with codes cx and cy, and |x - y| in budgets,
 
     |cx - cy| <= scale * |x - y| + slack          slack = twice the largest |t - code| of any row
     scale * |x - y| <= |cx - cy| + excess(x) + excess(y)        excess = |t - code| with t left unclipped
 
-Float64 computes an unclipped t to within 2**-43, and a norm over d columns to within (d + 3) * 2**-53 of its
+Float64 computes an unclipped t to within 2**-43, and a norm over d columns to within (d + 4) * 2**-53 of its
 size, unless squares underflow, which moves a scaled distance by under 1e-50. The margins below are wider than
 all three.
 """
@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..blocks import Block
 from .compiling import LINE, aligned_zeros, inner, kernel, read_only
-from .metric import TAGS, NormTag, across_lanes, as_float64, distance_of, gap, is_linf, with_gap
+from .metric import TAGS, NormTag, across_lanes, as_float64, gap, is_linf, length_of, with_gap
 from .vectors import convert, larger, largest_lane, load, smaller, splat, store
 from .workers import Workers
 
@@ -40,7 +40,7 @@ class Codes(NamedTuple):
     query_excess: NDArray[np.float64]
     row_excess: NDArray[np.float64]
     full_gap: float
-    """No two values whose codes are 0 and 255 are closer than this."""
+    """No two values whose codes are 0 and 255 are closer than this. For l-infinity only."""
 
 
 def in_whole_lines(n_rows: int, n_columns: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -68,37 +68,40 @@ def encode(block: Block, workers: Workers) -> Codes:
     tables = [block.rows] if block.queries is block.rows else [block.queries, block.rows]
     width = block.rows.shape[1]
     margin, unused = (width + 8) * 2.0**-50, np.zeros(0)
-    if block.rows.dtype == np.uint8:
+    if block.rows.dtype == np.uint8 and block.rule.budgets is None:
         codes = [padded(table, np.uint8, workers) for table in tables]
         return Codes(codes[0], codes[-1], True, 1.0, 0.0, margin, unused, unused, 0.0)
 
-    offsets, scale = _range_of(np.vstack([evenly_spaced(t, _ROWS_THAT_SET_THE_RANGE) for t in tables]))
+    sample = np.vstack([evenly_spaced(table, _ROWS_THAT_SET_THE_RANGE) for table in tables])
+    budgets = np.ones(width) if block.rule.budgets is None else block.rule.budgets
+    offsets, scale = _range_of(sample if block.rule.budgets is None else sample / budgets)
+    offsets, scales = offsets * budgets, scale / budgets
     codes, excesses, parts = [], [], []
     for table in tables:
         code, excess = in_whole_lines(len(table), width, np.uint8), np.empty(len(table))
-        task = partial(_encode, TAGS[block.norm], read_only(table), offsets, scale, code, excess)
+        task = partial(_encode, TAGS[block.rule.norm], read_only(table), offsets, scales, code, excess)
         parts += workers.share(task, len(table), 4 * width)
         codes.append(read_only(code))
         excesses.append(excess * (1 + margin) + width * 1e-12)
     residuals, errors, tops, bottoms = zip(*parts, strict=True)
     # Sums of whole numbers under 2**53 do not round, so then each value is truly its offset plus its code.
     whole_offsets = np.array_equal(offsets, offsets.round()) and bool(np.abs(offsets).max() < 2**52)
-    exact = scale == 1 and max(errors) == 0 and whole_offsets
+    exact = block.rule.budgets is None and scale == 1 and max(errors) == 0 and whole_offsets
     slack = 2 * (max(residuals) * (1 + margin) + width * 1e-12)
-    full_gap = float(np.min(np.min(bottoms, axis=0) - np.max(tops, axis=0))) if block.norm == "linf" else 0.0
+    full_gap = float(np.min((np.min(bottoms, axis=0) - np.max(tops, axis=0)) / budgets))
     return Codes(codes[0], codes[-1], exact, scale, slack, margin, excesses[0], excesses[-1], full_gap)
 
 
 @inner
-def code_reach(codes: Codes, distance: float) -> float:
-    """The codes of two rows within `distance` are at most this far apart."""
-    return distance * codes.scale * (1 + codes.margin) + (0.0 if codes.exact else codes.slack)
+def code_reach(codes: Codes, length: float) -> float:
+    """The codes of two rows within `length` are at most this far apart."""
+    return length * codes.scale * (1 + codes.margin) + (0.0 if codes.exact else codes.slack)
 
 
 @inner
-def surely_within(codes: Codes, query: int, row: int, code_distance: float, distance: float) -> bool:
-    most = (code_distance + codes.query_excess[query] + codes.row_excess[row]) * (1 + codes.margin)
-    return bool(most <= distance * codes.scale)
+def surely_within(codes: Codes, query: int, row: int, code_length: float, length: float) -> bool:
+    most = (code_length + codes.query_excess[query] + codes.row_excess[row]) * (1 + codes.margin)
+    return bool(most <= length * codes.scale)
 
 
 def _range_of(sample: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
@@ -127,7 +130,7 @@ def _encode(
     norm: NormTag,
     table: NDArray[Any],
     offsets: NDArray[np.float64],
-    scale: float,
+    scales: NDArray[np.float64],
     codes: NDArray[np.uint8],
     excess: NDArray[np.float64],
     start: int,
@@ -136,10 +139,14 @@ def _encode(
     """Gives the largest residual and error, and per column the top value of code 0 and the bottom of 255."""
     width = table.shape[1]
     padded_width = codes.shape[1]
-    values, origins = np.zeros((1, padded_width)), np.zeros((1, padded_width))
+    values, origins, factors = (
+        np.zeros((1, padded_width)),
+        np.zeros((1, padded_width)),
+        np.zeros((1, padded_width)),
+    )
     tops, bottoms = np.full(width, -np.inf), np.full(width, np.inf)
     for column in range(width):
-        origins[0, column] = offsets[0, column]
+        origins[0, column], factors[0, column] = offsets[0, column], scales[column]
     zero = splat(0.0, load(values, 0, 0, _LANES))
     worst_residual, errors = 0.0, zero
     for row in range(start, stop):
@@ -149,15 +156,15 @@ def _encode(
         residuals = excesses = zero
         for column in range(0, padded_width, _LANES):
             value, origin = load(values, 0, column, _LANES), load(origins, 0, column, _LANES)
-            unclipped = (value - origin) * splat(scale, zero)
+            unclipped = (value - origin) * load(factors, 0, column, _LANES)
             clipped = smaller(larger(unclipped, zero), splat(255.0, zero))
             code = convert(clipped + splat(0.5, zero), np.int32)
             store(codes, row, column, convert(code, np.uint8))
             residuals = with_gap(norm, residuals, gap(clipped, as_float64(code)))
             excesses = with_gap(norm, excesses, gap(unclipped, as_float64(code)))
             errors = larger(errors, gap(value, origin + as_float64(code)))
-        worst_residual = max(worst_residual, distance_of(norm, across_lanes(norm, residuals)))
-        excess[row] = distance_of(norm, across_lanes(norm, excesses))
+        worst_residual = max(worst_residual, length_of(norm, across_lanes(norm, residuals)))
+        excess[row] = length_of(norm, across_lanes(norm, excesses))
         if is_linf(norm):
             _note_extremes(values[0], codes[row], tops, bottoms)
     return worst_residual, largest_lane(errors), tops, bottoms

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, event
+from numba.core import caching
 from numba.core.registry import cpu_target
 from numba.extending import overload
 from numpy.typing import DTypeLike, NDArray
@@ -33,8 +33,10 @@ _INNER_OPTIONS = {
 def kernel(function: Function, **options: bool) -> Function:
     """Compile an entry point on first use, release the GIL while it runs, and cache it on disk."""
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    with suppress(RuntimeError):  # No folder is writable: run uncached.
+    try:
         dispatcher._cache = _PackageCache(function)
+    except RuntimeError:  # No folder is writable.
+        dispatcher._cache = _NoCache()
     return cast(Function, dispatcher)
 
 
@@ -92,6 +94,22 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
         stamp = _digest_of_sources(Path(function.__code__.co_filename))
         self._cache_file = _FilePerKey(self._cache_path, self._impl.filename_base, stamp)
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # A damaged file can fail in any way, and compiling replaces it.
+            if (compiled := super().load_overload(signature, context)) is not None:
+                return compiled
+        _announce_compiling()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+class _NoCache(caching.NullCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce_compiling()
+
 
 class _FilePerKey(caching.IndexDataCacheFile):  # type: ignore[misc]
     """Numba numbers its files without a lock, so processes that compile at once can load the wrong kernel."""
@@ -100,8 +118,7 @@ class _FilePerKey(caching.IndexDataCacheFile):  # type: ignore[misc]
         self._save_data(self._name_of(key), data)
 
     def load(self, key: Any) -> Any:
-        with suppress(OSError):
-            return self._load_data(self._name_of(key))
+        return self._load_data(self._name_of(key))
 
     def _name_of(self, key: Any) -> Any:
         digest = hashlib.sha256(repr((self._version, self._source_stamp, key)).encode()).digest()
@@ -115,18 +132,6 @@ def _digest_of_sources(own_file: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    given = False
-
-    def on_start(self, compilation: Any) -> None:
-        if not self.given and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
-            self.given = True
-            logging.getLogger("certify").warning(
-                "Compiling kernels for this kind of data, on first use only."
-            )
-
-    def on_end(self, compilation: Any) -> None:
-        """Listeners must define this."""
-
-
-event.register("numba:compile", _CompileNotice())
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger("certify").warning("Compiling kernels for this kind of data, on first use only.")

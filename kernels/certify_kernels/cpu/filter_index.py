@@ -1,5 +1,6 @@
 """What the search in many dimensions prepares: codes, sketches, and a tree of the sketches in tiles."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from .codes import Codes, encode, evenly_spaced
 from .compiling import aligned_zeros, kernel, read_only
+from .groups import Groups
 from .partition import Tree, build_tree, leaves_by_column, spatial_order
 from .sketches import Sketch, choose_sketch
 from .tiles import LEAF
@@ -33,31 +35,33 @@ class FilterIndex(NamedTuple):
 
 
 def build_index(
-    block: Block, radius: float | None, workers: Workers
+    block: Block, groups: Groups, radius: float | None, workers: Workers
 ) -> tuple[FilterIndex, NDArray[np.int32]]:
     """Also gives an order of the queries that keeps similar ones together."""
     codes = encode(block, workers)
-    reach = None if radius is None else radius * codes.scale
-    sketch = choose_sketch(codes, block.rows.shape[1], block.norm, reach, workers)
-    tree = build_tree(sketch.rows, block.row_labels, LEAF, workers)
+    length = math.sqrt(2 * radius) if radius and block.rule.is_cosine else radius
+    reach = None if length is None else length * codes.scale
+    sketch = choose_sketch(codes, block.rows.shape[1], block.rule.norm, reach, workers)
+    order = spatial_order(sketch.rows, groups.rows, None, LEAF, workers)
+    tree = build_tree(sketch.rows, block.row_labels, order, LEAF, workers)
 
     has_bytes = sketch.rows.dtype == np.uint8
     word = np.dtype(
-        {"l1": np.int64, "l2": np.uint32 if has_bytes else np.int32, "linf": np.uint8}[block.norm]
+        {"l1": np.int64, "l2": np.uint32 if has_bytes else np.int32, "linf": np.uint8}[block.rule.norm]
     )
     n_words = -(-sketch.n_columns * sketch.rows.itemsize // word.itemsize)
-    if block.norm == "linf":
+    if block.rule.norm == "linf":
         n_words = min(n_words, 2**16)
     tiles = leaves_by_column(tree, sketch.rows.view(word), n_words, workers)
     telling, row_squares = (
         np.zeros((len(block.queries), 0), np.uint16),
         aligned_zeros(tree.labels.shape, np.int32),
     )
-    if block.norm == "l2":
+    if block.rule.norm == "l2":
         squares = np.empty(len(block.rows), np.int32)
         workers.share(partial(_square, sketch.rows, 256 * has_bytes, squares), len(squares), sketch.n_columns)
         row_squares.ravel()[:] = squares[tree.order]
-    elif block.norm == "linf":
+    elif block.rule.norm == "linf":
         telling = _telling_columns(codes, n_words, workers)
 
     index = FilterIndex(
@@ -72,8 +76,8 @@ def build_index(
         telling,
     )
     if block.queries is block.rows:
-        return index, tree.order[: len(block.rows)]
-    return index, spatial_order(sketch.queries, LEAF, workers)
+        return index, order
+    return index, spatial_order(sketch.queries, groups.queries, None, LEAF, workers)
 
 
 @kernel

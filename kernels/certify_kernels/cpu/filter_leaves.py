@@ -10,8 +10,9 @@ from .codes import surely_within
 from .collector import COUNT, OTHER, OWN, PAIRS, Collector, accept, qualifies
 from .compiling import LINE, by_type, inner
 from .filter_index import FilterIndex
+from .groups import START, STOP, lanes_between
 from .instructions import lowest_bit
-from .metric import LInf, NormTag, distance_of, gap, is_l2, is_linf
+from .metric import LInf, NormTag, distance_of, gap, in_budgets, is_l2, is_linf, length_at, length_of
 from .row_distances import box_measure, column_with_gap, exact_distance, rough_distance
 from .tiles import GROUP, LEAF, sum_over_words, survivors_of_columns
 from .vectors import lanes_at_most, lanes_equal, load, prefetch, splat, store
@@ -29,15 +30,16 @@ def scan_leaf(
     visitors: NDArray[np.uint32],
 ) -> None:
     """Survivors queue up, so that their codes arrive from memory while the sifting goes on."""
-    real_rows = ~np.uint64(0) >> np.uint64(max(0, (leaf + 1) * LEAF - index.tree.n_rows))
-    requested = real_rows if index.sketch.is_whole and not is_linf(norm) else np.uint64(0)
+    requested = ~np.uint64(0) if index.sketch.is_whole and not is_linf(norm) else np.uint64(0)
     last, n_survivors, queue = len(visitors) - 1, 0, batch.survivors
     for start in range(0, len(visitors), GROUP):
         _measure_group(norm, index, batch, leaf, visitors, start)
         for member in range(min(GROUP, len(visitors) - start)):
             place = visitors[np.uint64(start + member)]
-            lanes = real_rows & _surviving_lanes(norm, index, batch, leaf, place, member)
+            lanes = _surviving_lanes(norm, index, batch, leaf, place, member)
             if lanes:
+                run = batch.runs[place]
+                lanes &= lanes_between(run[START] - leaf * LEAF, run[STOP] - leaf * LEAF)
                 _request_codes(index, leaf, lanes & ~requested)
                 requested |= lanes
             while lanes:
@@ -136,12 +138,14 @@ def _refine(
     has_radius, limit = collector.mode in (COUNT, PAIRS), collector.limits[query, slot]
     distance = distance_of(norm, float(measure))
     if not codes.exact:
-        if has_radius and surely_within(codes, query, row, distance, limit):
+        if has_radius and surely_within(
+            codes, query, row, length_of(norm, float(measure)), length_at(norm, limit)
+        ):
             distance = 0.0
         elif is_linf(norm):
             # One value settles most ties, and the rest of the row then stays in memory.
             column = column_with_gap(codes.queries, query, codes.rows, row, measure)
-            distance = gap(index.queries[query, column], index.rows[row, column])
+            distance = in_budgets(norm, gap(index.queries[query, column], index.rows[row, column]), column)
             if qualifies(collector, query, slot, distance, row):
                 distance = rough_distance(norm, index.queries, query, index.rows, row)
         else:

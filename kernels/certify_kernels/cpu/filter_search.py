@@ -13,9 +13,11 @@ from .collector import COUNT, PAIRS, Collector
 from .compiling import inner, lean_kernel
 from .filter_index import FilterIndex, build_index
 from .filter_leaves import scan_leaf
-from .metric import TAGS, NormTag
+from .groups import START, STOP, Groups
+from .metric import NormTag, tag_of
 from .partition import node_of
 from .row_distances import box_measure
+from .tiles import LEAF
 from .workers import Workers
 
 _QUERIES_THAT_TRY_A_BOX = 8
@@ -24,12 +26,13 @@ _QUERIES_THAT_TRY_A_BOX = 8
 class FilterSearch:
     most_queries_per_task = 512
 
-    def __init__(self, block: Block, radius: float | None, workers: Workers) -> None:
-        self._norm = block.norm
-        self._index, self.query_order = build_index(block, radius, workers)
+    def __init__(self, block: Block, groups: Groups, radius: float | None, workers: Workers) -> None:
+        self._rule, self._runs = block.rule, groups.runs
+        self._index, self.query_order = build_index(block, groups, radius, workers)
 
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:
-        _walk(TAGS[self._norm], self._index, collector, new_batch(self._norm, self._index, queries))
+        batch = new_batch(self._rule.norm, self._index, self._runs, queries)
+        _walk(tag_of(self._rule), self._index, collector, batch)
 
 
 @lean_kernel
@@ -48,7 +51,7 @@ def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch)
         else:
             n_pending -= 1
             leaf, end, depth = pending[n_pending, 0], pending[n_pending, 1], pending[n_pending, 2]
-            count = _admit(norm, index, batch, node_of(leaf, end), depth)
+            count = _admit(norm, index, batch, leaf, end, depth)
             batch.n_active[depth + 1], visitors = count, batch.active[depth + 1, :count]
             if count > 0 and end - leaf > 1:
                 middle = (leaf + end) // 2
@@ -62,12 +65,12 @@ def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch)
 
 
 @inner
-def _admit(norm: NormTag, index: FilterIndex, batch: Batch, node: int, depth: int) -> int:
+def _admit(norm: NormTag, index: FilterIndex, batch: Batch, first: int, end: int, depth: int) -> int:
     """Hand down the places that reach the node's box; or all, if a few show that testing would not pay."""
     arrived, admitted = batch.active[depth, : batch.n_active[depth]], batch.active[depth + 1]
     stride, count = len(arrived) // _QUERIES_THAT_TRY_A_BOX + 1, 0
     at = stride // 2
-    while at < len(arrived) and _reaches(norm, index, batch, arrived[at], node):
+    while at < len(arrived) and _reaches(norm, index, batch, arrived[at], first, end):
         at += stride
     if at >= len(arrived):
         for at in range(len(arrived)):
@@ -75,13 +78,15 @@ def _admit(norm: NormTag, index: FilterIndex, batch: Batch, node: int, depth: in
         return len(arrived)
     for place in arrived:
         admitted[np.uint64(count)] = place
-        count += _reaches(norm, index, batch, place, node)
+        count += _reaches(norm, index, batch, place, first, end)
     return count
 
 
 @inner
-def _reaches(norm: NormTag, index: FilterIndex, batch: Batch, place: int, node: int) -> bool:
-    tree = index.tree
+def _reaches(norm: NormTag, index: FilterIndex, batch: Batch, place: int, first: int, end: int) -> bool:
+    if max(batch.runs[place, START], first * LEAF) >= min(batch.runs[place, STOP], end * LEAF):
+        return False
+    tree, node = index.tree, node_of(first, end)
     ceiling = sketch_ceiling(
         batch, place, slot_at(batch, place, tree.node_labels[node]), tree.least_rows[node]
     )
@@ -104,6 +109,8 @@ def _left_is_nearer(
     norm: NormTag, index: FilterIndex, batch: Batch, place: int, first: int, end: int
 ) -> bool:
     tree, middle = index.tree, (first + end) // 2
+    if not batch.runs[place, START] < middle * LEAF < batch.runs[place, STOP]:
+        return bool(batch.runs[place, START] < middle * LEAF)
     left, right = node_of(first, middle), node_of(middle, end)
     to_left = box_measure(norm, batch.points, place, tree.low, tree.high, left, LARGEST_INT32)
     return to_left <= box_measure(norm, batch.points, place, tree.low, tree.high, right, LARGEST_INT32)

@@ -9,26 +9,37 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
-from ..storage import Norm
+from ..rule import Rule, VectorNorm
 from .compiling import by_type, inner
-from .vectors import Vector, convert, larger, largest_lane, smaller, sum_of_lanes
+from .vectors import Vector, convert, larger, largest_lane, load, smaller, splat, sum_of_lanes
 
 
 class L1(NamedTuple):
-    """The norms are types, so that each gets a kernel of its own with no branch in it."""
+    """The norms are types, as are budgets and their absence, so that each gets a kernel with no branch."""
+
+    budgets: NDArray[np.float64] | None = None
+    """Of shape (1, columns)."""
+    is_cosine: bool = False
 
 
 class L2(NamedTuple):
-    pass
+    budgets: NDArray[np.float64] | None = None
+    is_cosine: bool = False
 
 
 class LInf(NamedTuple):
-    pass
+    budgets: NDArray[np.float64] | None = None
+    is_cosine: bool = False
 
 
 NormTag = L1 | L2 | LInf
-TAGS: dict[Norm, NormTag] = {"l1": L1(), "l2": L2(), "linf": LInf()}
+TAGS: dict[VectorNorm, NormTag] = {"l1": L1(), "l2": L2(), "linf": LInf()}
+
+
+def tag_of(rule: Rule) -> NormTag:
+    return type(TAGS[rule.norm])(None if rule.budgets is None else rule.budgets[None], rule.is_cosine)
 
 
 @by_type
@@ -63,6 +74,25 @@ def gap(first: Any, second: Any) -> Any:
     return rise(larger(first, second), smaller(first, second))
 
 
+@by_type
+def in_budgets(norm: Any, gaps: Any, column: Any) -> Any:
+    """One gap, or a vector of them, in one column."""
+    if norm.types[0] == types.none:
+        return lambda norm, gaps, column: gaps
+    if isinstance(gaps, Vector):
+        return lambda norm, gaps, column: gaps / splat(norm.budgets[0, np.uint64(column)], gaps)
+    return lambda norm, gaps, column: gaps / norm.budgets[0, np.uint64(column)]
+
+
+@by_type
+def each_in_its_budget(norm: Any, gaps: Any, column: Any) -> Any:
+    """A vector of gaps in successive columns."""
+    if norm.types[0] == types.none:
+        return lambda norm, gaps, column: gaps
+    lanes = gaps.lanes
+    return lambda norm, gaps, column: gaps / load(norm.budgets, 0, column, lanes)
+
+
 @inner
 def with_gap(norm: NormTag, measure: Any, next_gap: Any) -> Any:
     if is_linf(norm):
@@ -77,12 +107,26 @@ def across_lanes(norm: NormTag, measures: Any) -> Any:
 
 
 @inner
-def distance_of(norm: NormTag, measure: float) -> float:
+def length_of(norm: NormTag, measure: float) -> float:
+    """The norm itself, which obeys the triangle inequality where the cosine distance does not."""
     return math.sqrt(measure) if is_l2(norm) else measure
+
+
+@inner
+def distance_of(norm: NormTag, measure: float) -> float:
+    return measure * 0.5 if is_l2(norm) and norm.is_cosine else length_of(norm, measure)
+
+
+@inner
+def length_at(norm: NormTag, distance: float) -> float:
+    """The length at a distance that is not negative, to within 2**-53 of its size."""
+    return math.sqrt(2 * distance) if is_l2(norm) and norm.is_cosine else distance
 
 
 @inner
 def measure_bound(norm: NormTag, distance: float) -> float:
     """No measure above this has a distance of at most `distance`. A negative one stays negative."""
+    if is_l2(norm) and norm.is_cosine:
+        return 2 * distance + 5e-324  # Halving rounds among the smallest floats.
     # The root and the square each round by at most 2**-53 of their size.
     return distance * distance * (1 + 2.0**-50) if is_l2(norm) and distance > 0 else distance

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .compiling import aligned_zeros, inner, kernel
+from .groups import Grouping
 from .vectors import larger, smaller
 from .workers import Span, Workers
 
@@ -39,22 +40,36 @@ def node_of(first_leaf: int, end_leaf: int) -> int:
     return 2 * first_leaf if end_leaf - first_leaf == 1 else (first_leaf + end_leaf) // 2 * 2 - 1
 
 
-def spatial_order(points: NDArray[Any], leaf_size: int, workers: Workers) -> NDArray[np.int32]:
-    """An order of the points in which each node's are close together. Any order would be correct."""
-    keys = np.arange(len(points), dtype=np.int64)
+def spatial_order(
+    points: NDArray[Any],
+    grouping: Grouping,
+    budgets: NDArray[np.float64] | None,
+    leaf_size: int,
+    workers: Workers,
+) -> NDArray[np.int32]:
+    """An order within each group that puts a node's points close together. Any order would be correct."""
+    keys = grouping.order.copy()
+    budgets = np.ones(points.shape[1]) if budgets is None else budgets
+    split = partial(_split, points, budgets, grouping.edges, keys, leaf_size)
     nodes: list[Span] = [(0, -(-len(points) // leaf_size))]
     # The top levels go one at a time, until every thread has subtrees, and none takes long.
     while (most := nodes[-1][1] - nodes[-1][0]) > 1 and most * leaf_size > 4096:
         if len(nodes) >= workers.n_threads and most * leaf_size <= 2**18:
             break
-        workers.run(partial(_split, points, keys, leaf_size, False), nodes)
+        workers.run(partial(split, False), nodes)
         nodes = [half for a, b in nodes for half in ((a, (a + b) // 2), ((a + b) // 2, b))]
-    workers.run(partial(_split, points, keys, leaf_size, True), nodes)
+    workers.run(partial(split, True), nodes)
     return keys.astype(np.int32)
 
 
-def build_tree(points: NDArray[Any], labels: NDArray[np.int32], leaf_size: int, workers: Workers) -> Tree:
-    order = np.pad(spatial_order(points, leaf_size, workers), (0, -len(points) % leaf_size), "edge")
+def build_tree(
+    points: NDArray[Any],
+    labels: NDArray[np.int32],
+    order: NDArray[np.int32],
+    leaf_size: int,
+    workers: Workers,
+) -> Tree:
+    order = np.pad(order, (0, -len(points) % leaf_size), "edge")
     n_leaves = len(order) // leaf_size
     low, high = aligned_zeros((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
     node_labels, least_rows = np.empty((2, 2 * n_leaves - 1), np.int32)
@@ -75,6 +90,8 @@ def leaves_by_column(tree: Tree, points: NDArray[Any], n_columns: int, workers: 
 @kernel
 def _split(
     points: NDArray[Any],
+    budgets: NDArray[np.float64],
+    group_edges: NDArray[np.int32],
     keys: NDArray[np.int64],
     leaf_size: int,
     descend: bool,
@@ -91,14 +108,16 @@ def _split(
         if end - first < 2:
             continue
         middle = (first + end) // 2
-        own = keys[first * leaf_size : end * leaf_size]
-        column = _most_spread_column(points, own, sums, squares)
+        group = _group_at(group_edges, middle * leaf_size)  # Only the group astride the middle is divided.
+        start = max(first * leaf_size, group_edges[group])
+        own = keys[start : min(end * leaf_size, group_edges[group + 1])]
+        column = _most_spread_column(points, budgets, own, sums, squares)
         origin = np.float64(points[own[0] & _LOW_HALF, column])
         for place in range(len(own)):
             row = own[place] & _LOW_HALF
             bits = np.int64(np.float32(points[row, column] - origin).view(np.int32))
             own[place] = (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | row  # Sorts as the float does.
-        _select(own, (middle - first) * leaf_size)
+        _select(own, middle * leaf_size - start)
         if descend:
             pending[depth, 0], pending[depth, 1] = middle, end
             pending[depth + 1, 0], pending[depth + 1, 1] = first, middle
@@ -106,8 +125,21 @@ def _split(
 
 
 @inner
+def _group_at(edges: NDArray[np.int32], position: int) -> int:
+    first, end = 0, len(edges) - 1
+    while end - first > 1:
+        middle = (first + end) // 2
+        first, end = (middle, end) if edges[middle] <= position else (first, middle)
+    return first
+
+
+@inner
 def _most_spread_column(
-    points: NDArray[Any], keys: NDArray[np.int64], sums: NDArray[np.float32], squares: NDArray[np.float32]
+    points: NDArray[Any],
+    budgets: NDArray[np.float64],
+    keys: NDArray[np.int64],
+    sums: NDArray[np.float32],
+    squares: NDArray[np.float32],
 ) -> int:
     for column in range(len(sums)):
         sums[column] = squares[column] = 0
@@ -120,7 +152,7 @@ def _most_spread_column(
             squares[column] += offset * offset
     best, widest = (keys[0] & _LOW_HALF) % len(sums), 0.0
     for column in range(len(sums)):
-        spread = squares[column] * count - sums[column] * sums[column]
+        spread = (squares[column] * count - sums[column] * sums[column]) / (budgets[column] * budgets[column])
         if spread > widest:
             best, widest = column, spread
     return int(best)

@@ -7,7 +7,19 @@ from numpy.typing import NDArray
 
 from .compiling import LINE, by_type, inner
 from .instructions import byte_gap_sums, lowest_bit, square_sums
-from .metric import L1, L2, NormTag, across_lanes, as_float64, distance_of, gap, is_linf, with_gap
+from .metric import (
+    L1,
+    L2,
+    NormTag,
+    across_lanes,
+    as_float64,
+    distance_of,
+    each_in_its_budget,
+    gap,
+    in_budgets,
+    is_linf,
+    with_gap,
+)
 from .vectors import lanes_equal, larger, load, smaller, splat
 
 _COLUMNS_BETWEEN_EXITS = 1024
@@ -83,10 +95,12 @@ def rough_distance(norm: NormTag, queries: NDArray[Any], query: int, rows: NDArr
         shares = splat(0.0, as_float64(load(rows, row, 0, _FLOAT_LANES)))
         for column in range(0, whole, _FLOAT_LANES):
             gaps = gap(load(queries, query, column, _FLOAT_LANES), load(rows, row, column, _FLOAT_LANES))
-            shares = with_gap(norm, shares, gaps)
+            shares = with_gap(norm, shares, each_in_its_budget(norm, gaps, column))
         measure = across_lanes(norm, shares)
     for column in range(whole, width):
-        measure = with_gap(norm, measure, gap(queries[query, column], rows[row, column]))
+        measure = with_gap(
+            norm, measure, in_budgets(norm, gap(queries[query, column], rows[row, column]), column)
+        )
     return distance_of(norm, measure)
 
 
@@ -94,5 +108,5 @@ def rough_distance(norm: NormTag, queries: NDArray[Any], query: int, rows: NDArr
 def exact_distance(norm: NormTag, query: NDArray[Any], row: NDArray[Any]) -> float:
     measure = 0.0
     for column in range(len(row)):
-        measure = with_gap(norm, measure, gap(query[column], row[column]))
+        measure = with_gap(norm, measure, in_budgets(norm, gap(query[column], row[column]), column))
     return distance_of(norm, measure)

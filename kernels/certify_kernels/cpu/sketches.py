@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..storage import Norm
+from ..rule import VectorNorm
 from .codes import Codes, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
 from .compiling import kernel, multiplies_bytes, read_only, register_bytes
+from .groups import Grouping
 from .metric import TAGS, NormTag
 from .partition import spatial_order
 from .projection import LONGEST_SKETCH, principal_axes, project
@@ -39,7 +40,9 @@ class Sketch(NamedTuple):
     """The sketch has the very distances of the codes."""
 
 
-def choose_sketch(codes: Codes, width: int, norm: Norm, reach: float | None, workers: Workers) -> Sketch:
+def choose_sketch(
+    codes: Codes, width: int, norm: VectorNorm, reach: float | None, workers: Workers
+) -> Sketch:
     """The sketch that a sample shows to cost least. `reach` is the radius among the codes, if it is fixed."""
     if norm == "linf":
         return Sketch(codes.queries, codes.rows, width, 1.0, 0.0, True)
@@ -96,7 +99,7 @@ def _largest_code(codes: Codes) -> int:
     return max(1, int(codes.queries.max()), int(codes.rows.max()))
 
 
-def _whole(codes: Codes, width: int, norm: Norm, workers: Workers) -> Sketch:
+def _whole(codes: Codes, width: int, norm: VectorNorm, workers: Workers) -> Sketch:
     tables = codes.queries, codes.rows
     if norm == "l2" and not multiplies_bytes():
         tables = _of_both(codes, lambda table: padded(table[:, :width], np.int16, workers))
@@ -124,7 +127,8 @@ def _similar_columns_together(sample: NDArray[np.uint8], workers: Workers) -> ND
         scores = (sample - centre).astype(np.float32) @ axes.T
     loadings = axes.T * scores.std(axis=0)
     directions = loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1e-6)
-    return spatial_order(read_only(np.ascontiguousarray(directions, np.float32)), 4, workers)
+    points = read_only(np.ascontiguousarray(directions, np.float32))
+    return spatial_order(points, Grouping.of(None, len(points)), None, 4, workers)
 
 
 def _run_means(
@@ -149,7 +153,9 @@ def _projected_distances(
     return np.sqrt(np.maximum(lengths[:n, None] + lengths[n:] - 2 * points[:n] @ points[n:].T, 0))  # type: ignore[no-any-return]
 
 
-def _sample_distances(norm: Norm, queries: NDArray[np.uint8], rows: NDArray[np.uint8]) -> NDArray[np.float64]:
+def _sample_distances(
+    norm: VectorNorm, queries: NDArray[np.uint8], rows: NDArray[np.uint8]
+) -> NDArray[np.float64]:
     measures = np.empty((len(queries), len(rows)))
     _all_measures(TAGS[norm], read_only(queries), read_only(rows), measures)
     return np.sqrt(measures) if norm == "l2" else measures

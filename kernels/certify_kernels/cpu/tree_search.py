@@ -13,8 +13,9 @@ from ..blocks import Block
 from .collector import COUNT, OTHER, OWN, PAIRS, Collector, accept, add_weight, qualifies, slot_for
 from .compiling import aligned_zeros, inner, lean_kernel, read_only
 from .forks import BRANCHES, END, FIRST, FORK, Forks, build_forks
+from .groups import START, STOP, Groups, lanes_between
 from .instructions import lowest_bit
-from .metric import TAGS, NormTag, as_float64, distance_of, gap, measure_bound, rise, with_gap
+from .metric import NormTag, as_float64, distance_of, gap, in_budgets, measure_bound, rise, tag_of, with_gap
 from .partition import MIXED, MOST_DEPTH, Tree, build_tree, leaves_by_column, node_of, spatial_order
 from .vectors import lanes_at_most, lanes_equal, larger, load, smaller, smallest_lane, splat, store
 from .workers import Workers
@@ -27,19 +28,25 @@ class _Index(NamedTuple):
     forks: Forks
     tiles: NDArray[Any]
     weight_before: NDArray[np.int64]
+    runs: NDArray[np.int32]
 
 
 class TreeSearch:
     most_queries_per_task = 2048
 
-    def __init__(self, block: Block, weights: NDArray[np.int64], workers: Workers) -> None:
-        self._norm, self._queries = TAGS[block.norm], read_only(block.queries)
-        rows = read_only(block.rows)
-        tree = build_tree(rows, block.row_labels, LEAF, workers)
-        order, tiles = tree.order[: len(rows)], leaves_by_column(tree, rows, rows.shape[1], workers)
-        self._index = _Index(tree, build_forks(tree), tiles, np.concatenate([[0], weights[order].cumsum()]))
+    def __init__(self, block: Block, groups: Groups, weights: NDArray[np.int64], workers: Workers) -> None:
+        self._norm, self._queries = tag_of(block.rule), read_only(block.queries)
+        rows, budgets = read_only(block.rows), block.rule.budgets
+        order = spatial_order(rows, groups.rows, budgets, LEAF, workers)
+        tree = build_tree(rows, block.row_labels, order, LEAF, workers)
+        tiles = leaves_by_column(tree, rows, rows.shape[1], workers)
+        self._index = _Index(
+            tree, build_forks(tree), tiles, np.concatenate([[0], weights[order].cumsum()]), groups.runs
+        )
         meets_itself = block.queries is block.rows
-        self.query_order = order if meets_itself else spatial_order(self._queries, 256, workers)
+        self.query_order = (
+            order if meets_itself else spatial_order(self._queries, groups.queries, budgets, 256, workers)
+        )
 
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:
         path, measures = np.empty(MOST_DEPTH, np.int64), aligned_zeros((MOST_DEPTH, LEAF), np.float64)
@@ -61,7 +68,7 @@ def _search(
     for place in range(len(queries)):
         query = int(np.int64(queries[place]))
         point, path[0], depth = points[query], 0, 0
-        store(measures, 0, 0, _to_branches(norm, index.forks, 0, point))
+        _open_fork(norm, index, 0, query, point, measures, 0)
         while depth >= 0 and not collector.stop[0]:
             untaken = load(measures, depth, 0, BRANCHES)
             least = smallest_lane(untaken)
@@ -83,31 +90,50 @@ def _search(
             else:
                 depth += 1
                 path[depth] = branch[FORK]
-                store(measures, depth, 0, _to_branches(norm, index.forks, branch[FORK], point))
+                _open_fork(norm, index, int(np.int64(branch[FORK])), query, point, measures, depth)
 
 
 @inner
-def _to_branches(norm: NormTag, forks: Forks, fork: int, point: NDArray[Any]) -> Any:
+def _open_fork(
+    norm: NormTag,
+    index: _Index,
+    fork: int,
+    query: int,
+    point: NDArray[Any],
+    measures: NDArray[np.float64],
+    depth: int,
+) -> None:
+    """Note the measure to each branch, which is infinite where it holds no row of the query's group."""
+    forks, start, stop = index.forks, index.runs[query, START], index.runs[query, STOP]
     totals = load(forks.start, fork, 0, BRANCHES)
     for column in range(len(point)):
         low = load(forks.low, fork * len(point) + column, 0, BRANCHES)
         high, value = load(forks.high, fork * len(point) + column, 0, BRANCHES), splat(point[column], low)
-        totals = with_gap(norm, totals, rise(larger(value, low), smaller(value, high)))
-    return totals
+        totals = with_gap(
+            norm, totals, in_budgets(norm, rise(larger(value, low), smaller(value, high)), column)
+        )
+    store(measures, depth, 0, totals)
+    if stop - start < index.tree.n_rows:
+        for lane in range(BRANCHES):
+            branch = forks.branches[fork, lane]
+            if max(start, branch[FIRST] * LEAF) >= min(stop, branch[END] * LEAF):
+                measures[depth, lane] = math.inf
 
 
 @inner
 def _farthest(norm: NormTag, tree: Tree, node: Any, point: NDArray[Any]) -> float:
     low, high, measure = tree.low[node], tree.high[node], 0.0
     for column, value in enumerate(point):
-        measure = with_gap(norm, measure, larger(gap(value, low[column]), gap(value, high[column])))
+        widest = larger(gap(value, low[column]), gap(value, high[column]))
+        measure = with_gap(norm, measure, in_budgets(norm, widest, column))
     return distance_of(norm, measure)
 
 
 @inner
 def _accept_all(index: _Index, collector: Collector, query: int, first: int, end: int) -> None:
     tree = index.tree
-    start, stop, label = first * LEAF, min(end * LEAF, tree.n_rows), tree.node_labels[node_of(first, end)]
+    start, stop = max(first * LEAF, index.runs[query, START]), min(end * LEAF, index.runs[query, STOP])
+    label = tree.node_labels[node_of(first, end)]
     ignores_labels = collector.labels[query] < 0 and collector.counts.shape[1] == 1
     if collector.mode == COUNT and (ignores_labels or label != MIXED):
         add_weight(collector, query, label, index.weight_before[stop] - index.weight_before[start])
@@ -131,11 +157,11 @@ def _scan_leaf(
     tree, totals = index.tree, splat(0.0, as_float64(load(index.tiles, 0, 0, LEAF)))
     for column in range(len(point)):
         values = load(index.tiles, leaf * len(point) + column, 0, LEAF)
-        totals = with_gap(norm, totals, gap(values, splat(point[column], values)))
+        totals = with_gap(norm, totals, in_budgets(norm, gap(values, splat(point[column], values)), column))
     store(measures, 0, 0, totals)
     labels = load(tree.labels, leaf, 0, LEAF)
-    real_rows = ~np.uint64(0) >> np.uint64(64 - min(LEAF, tree.n_rows - leaf * LEAF))
-    lanes = real_rows & _near_lanes(norm, collector, query, labels, totals)
+    in_group = lanes_between(index.runs[query, START] - leaf * LEAF, index.runs[query, STOP] - leaf * LEAF)
+    lanes = in_group & _near_lanes(norm, collector, query, labels, totals)
     if collector.mode == COUNT:
         _count_lanes(norm, index, leaf, lanes, collector, query, measures)
         return

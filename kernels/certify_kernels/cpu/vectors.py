@@ -133,6 +133,10 @@ def _multiply(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
     return (builder.fmul if isinstance(dtype, types.Float) else builder.mul)(first, second)
 
 
+def _divide(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
+    return builder.fdiv(first, second)
+
+
 def _larger(builder: Any, dtype: Any, first: Any, second: Any) -> Any:
     return builder.select(_compare(builder, dtype, ">", first, second), first, second)
 
@@ -193,6 +197,7 @@ def _define_operator(symbol: Any, operation: Callable[..., Any]) -> None:
 _define_operator(operator.add, _add)
 _define_operator(operator.sub, _subtract)
 _define_operator(operator.mul, _multiply)
+_define_operator(operator.truediv, _divide)
 larger, smaller = _lane_by_lane(_larger), _lane_by_lane(_smaller)
 sum_of_lanes, largest_lane, smallest_lane = (_across_lanes(step) for step in (_add, _larger, _smaller))
 lanes_at_most, lanes_equal = _lanes_where("<="), _lanes_where("==")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..blocks import Backend, Block, Scan
 from ..execution import Device
 from ..results import Nearest, Pairs, TooManyPairsError
-from ..storage import Norm
+from ..rule import VectorNorm
 from .arrays import DeviceRows
 from .confirming import confirm_counts, confirm_nearest, confirm_pairs, host_block
 from .launches import Launches
@@ -55,10 +55,10 @@ def place_on_gpu(scan: Scan) -> tuple[Backend, Scan] | None:
 class Gpu:
     device: Any
 
-    def nearest(self, block: Block, *, rival: bool) -> Nearest:
+    def nearest(self, block: Block, within: float, *, rival: bool) -> Nearest:
         return self._answer(
             block,
-            lambda backend, block: backend.nearest(block, rival=rival),
+            lambda backend, block: backend.nearest(block, within, rival=rival),
             lambda found: confirm_nearest(block, found, rival=rival),
         )
 
@@ -82,10 +82,11 @@ class Gpu:
         self, block: Block, scan: Callable[[Backend, Block], Answer], confirm: Callable[[Answer], None]
     ) -> Answer:
         has_kernels = block.rows.dtype.name in STORAGE_TYPES and block.rows.shape[1] <= MOST_COLUMNS
+        has_kernels &= block.rule.budgets is None and not block.rule.is_cosine and block.row_keys is None
         if has_kernels and (block.execution.device == "cuda" or not standing.has_failed):
             try:
                 with self.device:
-                    _check_once(self.device.id, storage_of(block), block.norm)
+                    _check_once(self.device.id, storage_of(block), block.rule.norm)
                     answer = scan(Launches(), block)
                     confirm(answer)
                 standing.has_worked = True
@@ -100,7 +101,7 @@ class Gpu:
 
 
 @cache
-def _check_once(device_number: int, storage: str, norm: Norm) -> None:
+def _check_once(device_number: int, storage: str, norm: VectorNorm) -> None:
     check_kernels(storage, norm)
 
 

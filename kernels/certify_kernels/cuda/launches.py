@@ -32,7 +32,7 @@ class Launches:
     values_per_launch: int = 2**39
     """Queries times rows times columns. Progress and Ctrl-C are seen between launches."""
 
-    def nearest(self, block: Block, *, rival: bool) -> Nearest:
+    def nearest(self, block: Block, within: float, *, rival: bool) -> Nearest:
         packed, found = PackedBlock(block), Nearest.nothing(len(block.queries))
         for part, queries, n_queries, n_chunks, chunk_rows in self._batches(block, packed):
             partial = packed.cupy.empty(n_chunks * n_queries * 2 * CANDIDATE_BYTES, np.uint8)
@@ -44,6 +44,8 @@ class Launches:
                 "merge_chunks", queries, 1, np.int32(n_chunks), np.int32(rival), partial, distances, rows
             )
             found.distances[part], found.indices[part] = distances.get(), rows.get()
+        is_beyond = found.distances > within
+        found.distances[is_beyond], found.indices[is_beyond] = np.inf, -1
         return found
 
     def count(

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
-from ..storage import paired_distances
 
 _VALUES_PER_TASK_IN_NUMPY = 2**18  # Small enough for a core's cache.
 _VALUES_PER_COMPILED_TASK = 2**24
@@ -18,7 +17,7 @@ def distances_between(block: Block, queries: NDArray[Any], rows: NDArray[Any]) -
     """In NumPy, by the code that verifies certificates."""
 
     def measure(part: slice) -> NDArray[np.float64]:
-        return paired_distances(block.queries[queries[part]], block.rows[rows[part]], block.norm)
+        return block.rule.distances(block.queries[queries[part]], block.rows[rows[part]])
 
     return _in_tasks(measure, block, len(rows), _VALUES_PER_TASK_IN_NUMPY)
 
@@ -36,7 +35,7 @@ def are_within(block: Block, queries: NDArray[Any], rows: NDArray[Any], radius: 
         len(rows),
         _VALUES_PER_COMPILED_TASK,
     )
-    if block.norm != "linf" and block.rows.dtype != np.uint8:  # Maxima and bytes are exact in any order.
+    if block.rule.norm != "linf" and block.rows.dtype != np.uint8:  # Maxima and bytes are exact in any order.
         is_close = np.abs(distances - radius) <= (n_columns + 3) * 2.0**-51 * distances
         distances[is_close] = distances_between(block, queries[is_close], rows[is_close])
     return distances <= radius

@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-from ..storage import Norm
+from ..rule import VectorNorm
 
 STORAGE_TYPES = ("uint8", "float32", "float64")
 LEAST_COMPUTE_CAPABILITY = 75
@@ -17,5 +17,5 @@ def source() -> str:
     return "".join(f'#line 1 "{name}"\n{(files(__package__) / name).read_text("ascii")}' for name in names)
 
 
-def options(storage: str, norm: Norm) -> tuple[str, ...]:
+def options(storage: str, norm: VectorNorm) -> tuple[str, ...]:
     return "--std=c++17", f"-DSTORAGE={storage.upper()}", f"-DNORM={norm.upper()}"

@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from ..cpu.compiling import kernel, read_only
-from ..cpu.metric import TAGS, NormTag
+from ..cpu.metric import NormTag, tag_of
 from ..cpu.row_distances import rough_distance
 
 
 def rough_distances(block: Block, queries: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float64]:
     """The indices must lie inside the block: nothing checks them."""
     pairs = np.stack([queries, rows], axis=1, dtype=np.int64)
-    return _measure(TAGS[block.norm], read_only(block.queries), read_only(block.rows), pairs)
+    return _measure(tag_of(block.rule), read_only(block.queries), read_only(block.rows), pairs)
 
 
 @kernel

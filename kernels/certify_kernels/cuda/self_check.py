@@ -1,6 +1,7 @@
 """A small scan whose every answer is compared with the CPU's, before a GPU's kernels are first trusted."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from ..execution import Execution
-from ..storage import Norm
+from ..rule import Rule, VectorNorm
 from .launches import Launches
 from .measuring import distances_between
 from .runtime import GpuError
@@ -18,14 +19,16 @@ _N_QUERIES, _N_ROWS, _N_COLUMNS, _N_LABELS = 131, 197, 67, 3
 _LAUNCHES = Launches(blocks_per_launch=4)
 
 
-def check_kernels(storage: str, norm: Norm) -> None:
+def check_kernels(storage: str, norm: VectorNorm) -> None:
     """Raises GpuError unless all three scans on the current GPU equal brute force, bit for bit."""
     rng = np.random.default_rng(0)
     query_labels, row_labels = (
         rng.integers(_N_LABELS, size=n, dtype=np.int32) for n in (_N_QUERIES, _N_ROWS)
     )
     queries, rows = (_awkward_rows(rng, n, storage) for n in (_N_QUERIES, _N_ROWS))
-    block = Block(queries, rows, query_labels, row_labels, norm, Execution("cpu", 1), lambda fraction: None)
+    block = Block(
+        queries, rows, query_labels, row_labels, Rule(norm), Execution("cpu", 1), lambda fraction: None
+    )
     distances = distances_between(block, *np.indices((_N_QUERIES, _N_ROWS)).reshape(2, -1))
     distances = np.where(query_labels[:, None] == row_labels, np.inf, distances.reshape(_N_QUERIES, _N_ROWS))
     rivals = np.where(row_labels == row_labels[distances.argmin(axis=1), None], np.inf, distances)
@@ -34,7 +37,7 @@ def check_kernels(storage: str, norm: Norm) -> None:
     within, weights = distances <= radius, rng.integers(2**40, size=_N_ROWS)
     weights_inside = (distances < radius) * weights
 
-    nearest = _LAUNCHES.nearest(block, rival=True)
+    nearest = _LAUNCHES.nearest(block, sys.float_info.max, rival=True)
     counts = _LAUNCHES.count(block, math.nextafter(radius, 0), weights, _N_LABELS)
     pairs = _LAUNCHES.pairs(block, radius, within.size)
     comparisons: dict[str, tuple[Any, Any]] = {

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
-from ..storage import Norm
+from ..rule import VectorNorm
 from . import program
 from .arrays import on_host
 from .runtime import load_cupy
@@ -34,7 +34,7 @@ _PROBLEM = np.dtype(
 
 def storage_of(block: Block) -> str:
     """The type whose kernels scan the block."""
-    is_too_wide = block.norm == "l2" and block.rows.shape[1] > _MOST_COLUMNS_OF_SQUARED_BYTES
+    is_too_wide = block.rule.norm == "l2" and block.rows.shape[1] > _MOST_COLUMNS_OF_SQUARED_BYTES
     return "float32" if block.rows.dtype == np.uint8 and is_too_wide else block.rows.dtype.name
 
 
@@ -60,7 +60,7 @@ class PackedBlock:
     def __init__(self, block: Block) -> None:
         self.cupy = load_cupy()
         self._block, self._storage = block, storage_of(block)
-        self._module = _module(self.cupy, self._storage, block.norm)
+        self._module = _module(self.cupy, self._storage, block.rule.norm)
         n_columns, is_bytes = block.rows.shape[1], self._storage == "uint8"
         self._n_words = STAGE * groups(n_columns, STAGE * (4 if is_bytes else 1))
         center, self._scale = (np.zeros(1), 1.0) if is_bytes else _center_and_scale(block.rows)
@@ -93,7 +93,7 @@ class PackedBlock:
 
 
 @cache
-def _module(cupy: Any, storage: str, norm: Norm) -> Any:
+def _module(cupy: Any, storage: str, norm: VectorNorm) -> Any:
     """CuPy builds it on first use on each device, and keeps the binary on disk."""
     return cupy.RawModule(code=program.source(), options=program.options(storage, norm))
 

@@ -10,6 +10,7 @@ from certify_kernels.blocks import Block
 from certify_kernels.cuda import measuring
 from certify_kernels.cuda.launches import Launches
 from certify_kernels.cuda.runtime import GpuError
+from certify_kernels.rule import Rule
 from tests import oracle
 from tests.kernels.cuda.cases import CUDA
 
@@ -87,7 +88,7 @@ def test_many_pairs_are_measured_by_the_same_rule(monkeypatch, storage, norm):
     rng = np.random.default_rng(0)
     rows = rng.permuted(np.tile(200 * rng.random(70) ** 4, (300, 1)), axis=1).astype(storage)
     rows[::7] //= 2
-    block = Block(np.zeros_like(rows[:1]), rows, None, None, norm, CUDA, None)
+    block = Block(np.zeros_like(rows[:1]), rows, None, None, Rule(norm), CUDA, None)
     distances = oracle.distance_matrix(block.queries, rows, norm)[0]
     for radius in np.median(distances), np.nextafter(np.median(distances), 0):
         within = measuring.are_within(block, np.zeros(300, int), np.arange(300), radius)
