@@ -95,7 +95,7 @@ def commands():
             listed = choices_in(inspect.signature(command.callback).parameters[one.name].annotation)
             choices = {"choices": listed} if listed else {}
             default = {"required": True} if one.required else {"default": one.default}
-            flags |= dict.fromkeys([*one.opts, *one.secondary_opts], {"takes": takes, **default, **choices})
+            flags |= {key: {"takes": takes, **default, **choices} for key in [*one.opts, *one.secondary_opts]}
     return found
 
 
