@@ -6,9 +6,8 @@ Run as `python -m bench.gpu_build`.
 import re
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, get_args
+from typing import Any
 
-from certify_kernels import Norm
 from certify_kernels.cuda import program
 from certify_kernels.cuda.tables import THREADS
 
@@ -48,7 +47,7 @@ class Build:
     cubin: bytes
 
 
-def build(storage: str, norm: Norm, architecture: int) -> Build:
+def build(variant: program.Variant, architecture: int) -> Build:
     from cuda.bindings import nvrtc
 
     def fetched(size_of: Any, fetch: Any) -> bytes:
@@ -58,7 +57,7 @@ def build(storage: str, norm: Norm, architecture: int) -> Build:
 
     # CuPy adds the first two. A build that comes from NVRTC's cache would have no report.
     added = (f"-arch=sm_{architecture}", "-ftz=true", "--ptxas-options=-v", "--no-cache")
-    options = [option.encode() for option in (*program.options(storage, norm), *added)]
+    options = [option.encode() for option in (*variant.options(), *added)]
     _, unit = nvrtc.nvrtcCreateProgram(program.source().encode(), b"certify.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), options)
@@ -75,11 +74,11 @@ def build(storage: str, norm: Norm, architecture: int) -> Build:
         nvrtc.nvrtcDestroyProgram(unit)
 
 
-def _summary(storage: str, norm: Norm, architecture: int) -> list[object]:
-    usages = build(storage, norm, architecture).kernels.values()
+def _summary(variant: program.Variant, architecture: int) -> list[object]:
+    usages = build(variant, architecture).kernels.values()
     return [
-        storage,
-        norm,
+        variant.storage,
+        variant.norm + " with budgets" * variant.has_budgets,
         f"sm_{architecture}",
         max(usage.registers for usage in usages),
         max(usage.shared_bytes for usage in usages),
@@ -91,5 +90,5 @@ def _summary(storage: str, norm: Norm, architecture: int) -> list[object]:
 if __name__ == "__main__":
     print_table(
         ["Storage", "Norm", "Target", "Registers", "Shared bytes", "Spilled bytes", "Blocks per SM"],
-        (_summary(*variant) for variant in product(program.STORAGE_TYPES, get_args(Norm), ARCHITECTURES)),
+        (_summary(*case) for case in product(program.VARIANTS, ARCHITECTURES)),
     )

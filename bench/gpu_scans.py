@@ -4,6 +4,7 @@ Run as `python -m bench.gpu_scans`. Fashion-MNIST's 10,000 test images meet its 
 whose labels a tenth are changed. The data starts on the GPU, and every answer ends on the host.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -19,6 +20,8 @@ from certify_kernels import Execution, Norm
 from certify_kernels.blocks import Block
 from certify_kernels.cuda.launches import Launches
 from certify_kernels.cuda.runtime import load_cupy
+from certify_kernels.metric import Metric
+from certify_kernels.rule import Rule
 
 from . import data
 from .measuring import hardware, print_table, timed
@@ -67,9 +70,14 @@ def compared(arrays: list[NDArray[Any]], norm: Norm, torch_device: str, xp: Any)
     ours, found = warm_seconds(partial(scan, X, y, queries, query_labels, device="cuda"))
     labels = (arrays[3].astype(np.int32), arrays[1].astype(np.int32))
     block = Block(
-        cupy.asarray(arrays[2]), cupy.asarray(arrays[0]), *labels, norm, Execution(), lambda _: None
+        cupy.asarray(arrays[2]),
+        cupy.asarray(arrays[0]),
+        *labels,
+        Rule.of(Metric(norm)),
+        Execution(),
+        lambda _: None,
     )
-    launches, _ = warm_seconds(partial(Launches().nearest, block, rival=False))
+    launches, _ = warm_seconds(partial(Launches().nearest, block, sys.float_info.max, rival=False))
     on_cpu, expected = warm_seconds(partial(scan, *arrays, device="cpu"))
     is_equal = np.array_equal([found.distances, found.indices], [expected.distances, expected.indices])
 

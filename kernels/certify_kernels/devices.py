@@ -14,12 +14,14 @@ _LEAST_QUERIES = 256
 """For fewer, sending the rows to the GPU takes about as long as scanning them where they are."""
 _MOST_COLUMNS_FOR_A_TREE = 12
 """Up to here the CPU's tree skips nearly every pair, and the GPU visits them all."""
+_LEAST_SHARE_IN_ONE_GROUP = 0.1
+"""The GPU also visits the pairs of different groups."""
 
 
 def place(scan: Scan) -> tuple[Backend, Scan]:
     """The back end for a scan, and the scan as that back end wants it cut into blocks."""
     device = scan.execution.device
-    wants_gpu = device == "cuda" or (device == "auto" and _gpu_pays(scan))
+    wants_gpu = device.startswith("cuda") or (device == "auto" and _gpu_pays(scan))
     if wants_gpu and (placed := place_on_gpu(scan)):
         return placed
     from . import cpu  # Numba takes a while to import, and checking a certificate never needs it.
@@ -28,13 +30,22 @@ def place(scan: Scan) -> tuple[Backend, Scan]:
 
 
 def _gpu_pays(scan: Scan) -> bool:
-    n_rows, n_columns = scan.rows.shape
+    n_columns = scan.rows.shape[1]
     is_started = standing.has_worked or isinstance(scan.rows, DeviceRows)
     least = _VALUES_WORTH_A_STARTED_GPU if is_started else _VALUES_WORTH_STARTING_A_GPU
     return (
         n_columns > _MOST_COLUMNS_FOR_A_TREE
         and len(scan.queries) >= _LEAST_QUERIES
-        and len(scan.queries) * n_rows * n_columns >= least * scan.execution.n_threads
         and not standing.has_failed
+        and len(scan.queries) * len(scan.rows) * n_columns >= least * scan.execution.n_threads
         and find_spec("cupy") is not None
+        and _share_in_one_group(scan) >= _LEAST_SHARE_IN_ONE_GROUP
     )
+
+
+def _share_in_one_group(scan: Scan) -> float:
+    """Of a sample of the pairs."""
+    if scan.query_keys is None or scan.row_keys is None:
+        return 1.0
+    queries, rows = (keys[:: -(-len(keys) // 1000)] for keys in (scan.query_keys, scan.row_keys))
+    return float((queries[:, None] == rows).mean())

@@ -25,7 +25,8 @@ def usable_cores() -> int:
 
 @dataclass(frozen=True)
 class Execution:
-    device: Device = "auto"
+    device: str = "auto"
+    """A Device, or "cuda:N" for the GPU of that number."""
     n_threads: int = field(default_factory=usable_cores)
     progress: Progress = silent
     memory_limit: int = DEFAULT_MEMORY_LIMIT

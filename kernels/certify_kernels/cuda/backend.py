@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -10,16 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Backend, Block, Scan
-from ..execution import Device
 from ..results import Nearest, Pairs, TooManyPairsError
-from ..rule import VectorNorm
 from .arrays import DeviceRows
-from .confirming import confirm_counts, confirm_nearest, confirm_pairs, host_block
+from .confirming import confirm_by_rescan, confirm_counts, confirm_nearest, confirm_pairs, host_block
 from .launches import Launches
-from .program import STORAGE_TYPES
-from .runtime import GpuError, usable_device, working_bytes
+from .program import STORAGE_TYPES, Variant
+from .runtime import GpuError, load_cupy, usable_device, working_bytes
 from .self_check import check_kernels
-from .tables import MOST_COLUMNS, storage_of
+from .tables import MOST_COLUMNS, variant_of
 
 Answer = TypeVar("Answer")
 
@@ -30,6 +28,8 @@ class Standing:
 
     has_worked: bool = False
     has_failed: bool = False
+    rescanned: set[tuple[int, Variant, type]] = field(default_factory=set)
+    """The devices, kernels and kinds of answer that have equalled the CPU's on real data."""
 
 
 standing = Standing()
@@ -38,14 +38,17 @@ standing = Standing()
 def place_on_gpu(scan: Scan) -> tuple[Backend, Scan] | None:
     """The back end, and the scan cut to fit the GPU's memory. None if "auto" has had to give up."""
     resident = [table.array for table in (scan.rows, scan.queries) if isinstance(table, DeviceRows)]
+    named = scan.execution.device.partition(":")[2]
     try:
-        device = usable_device(resident[0].device.id if resident else None)
+        device = usable_device(int(named) if named else resident[0].device.id if resident else None)
         memory_limit = min(scan.execution.memory_limit, working_bytes(device))
     except Exception as error:
         _give_up(error, scan.execution.device)
         return None
     # CuPy's conversions flush subnormals to zero, so tables of different types are converted on the host.
-    if scan.queries.dtype == scan.rows.dtype:
+    if scan.queries.dtype == scan.rows.dtype and not (
+        named and any(t.device.id != device.id for t in resident)
+    ):
         queries, rows = (t.array if isinstance(t, DeviceRows) else t for t in (scan.queries, scan.rows))
         scan = replace(scan, queries=queries, rows=rows)
     return Gpu(device), replace(scan, execution=replace(scan.execution, memory_limit=memory_limit))
@@ -82,35 +85,45 @@ class Gpu:
         self, block: Block, scan: Callable[[Backend, Block], Answer], confirm: Callable[[Answer], None]
     ) -> Answer:
         has_kernels = block.rows.dtype.name in STORAGE_TYPES and block.rows.shape[1] <= MOST_COLUMNS
-        has_kernels &= block.rule.budgets is None and not block.rule.is_cosine and block.row_keys is None
-        if has_kernels and (block.execution.device == "cuda" or not standing.has_failed):
+        if has_kernels and (block.execution.device != "auto" or not standing.has_failed):
             try:
                 with self.device:
-                    _check_once(self.device.id, storage_of(block), block.rule.norm)
-                    answer = scan(Launches(), block)
-                    confirm(answer)
+                    try:
+                        _check_once(self.device.id, variant_of(block))
+                        answer = scan(Launches(), block)
+                        confirm(answer)
+                        kind = (self.device.id, variant_of(block), type(answer))
+                        if block.execution.device == "auto" and kind not in standing.rescanned:
+                            confirm_by_rescan(block, answer, lambda sample: scan(_cpu(), sample))
+                            standing.rescanned.add(kind)
+                    finally:  # CuPy would keep the memory from other libraries.
+                        load_cupy().get_default_memory_pool().free_all_blocks()
                 standing.has_worked = True
                 return answer
             except TooManyPairsError:
                 raise
             except Exception as error:  # CuPy's errors have no narrower base in common.
                 _give_up(error, block.execution.device)
-        from .. import cpu
+        return scan(_cpu(), host_block(block))
 
-        return scan(cpu, host_block(block))
+
+def _cpu() -> Backend:
+    from .. import cpu  # Numba takes a while to import.
+
+    return cpu
 
 
 @cache
-def _check_once(device_number: int, storage: str, norm: VectorNorm) -> None:
-    check_kernels(storage, norm)
+def _check_once(device_number: int, variant: Variant) -> None:
+    check_kernels(variant)
 
 
-def _give_up(error: Exception, device: Device) -> None:
+def _give_up(error: Exception, device: str) -> None:
     reason = (
         str(error) if isinstance(error, GpuError) else f"the GPU failed ({type(error).__name__}: {error})"
     )
-    if device == "cuda":
-        raise GpuError(f'device="cuda": {reason}. device="cpu" needs no GPU.') from error
+    if device != "auto":
+        raise GpuError(f'device="{device}": {reason}. device="cpu" needs no GPU.') from error
     # Memory may come free again. After most other errors CUDA refuses all further work from the process.
     standing.has_failed |= not isinstance(error, MemoryError)
     warnings.warn(

@@ -35,7 +35,7 @@ def are_within(block: Block, queries: NDArray[Any], rows: NDArray[Any], radius: 
         len(rows),
         _VALUES_PER_COMPILED_TASK,
     )
-    if block.rule.norm != "linf" and block.rows.dtype != np.uint8:  # Maxima and bytes are exact in any order.
+    if block.rule.norm != "linf":  # Maxima are exact in any order.
         is_close = np.abs(distances - radius) <= (n_columns + 3) * 2.0**-51 * distances
         distances[is_close] = distances_between(block, queries[is_close], rows[is_close])
     return distances <= radius

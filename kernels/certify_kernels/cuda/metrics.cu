@@ -1,5 +1,6 @@
 // The arithmetic of one storage type and one norm: a quick estimate with bounds, and the exact distance.
-// The compiler's options define STORAGE and NORM. No header is included, so that NVRTC alone builds this.
+// The compiler's options define STORAGE and NORM, and for floats BUDGETS and COSINE (a form of L2) as 0 or 1.
+// No header is included, so that NVRTC alone builds this.
 
 #define UINT8 1
 #define FLOAT32 2
@@ -25,7 +26,7 @@ using Word = float;
 // A row's note holds what turns a tile's sum into bounds on a key.
 struct alignas(16) Note {
     Word size, slack;
-    int label, unused;
+    int label, group;
 };
 
 // The two structures that Python fills, as arrays of 8-byte fields in this order.
@@ -39,7 +40,8 @@ struct Table {
 struct Problem {
     Table queries, rows;
     long long n_columns, n_words;
-    double scale;  // A power of two, at most 2^400.
+    double scale;  // A power of two from 2^-450 to 2^400, so that no pair of packed rows overflows the rule.
+    const double* budgets;
 };
 
 INLINE double endless() { return __longlong_as_double(0x7ff0000000000000LL); }
@@ -50,7 +52,10 @@ INLINE double with_term(double total, double gap) {
     return __dadd_rn(total, NORM == L1 ? fabs(gap) : __dmul_rn(gap, gap));
 }
 
-INLINE double distance_of_total(double total) { return NORM == L2 ? __dsqrt_rn(total) : total; }
+INLINE double distance_of_total(double total) {
+    if (COSINE) return __dmul_rn(total, 0.5);
+    return NORM == L2 ? __dsqrt_rn(total) : total;
+}
 
 #if STORAGE == UINT8
 
@@ -74,7 +79,7 @@ struct Packer {
         return word;
     }
 
-    INLINE Note note(const Problem&, int label) const { return {squares, 0, label, 0}; }
+    INLINE Note note(const Problem&, int label, int group) const { return {squares, 0, label, group}; }
 };
 
 #ifdef __CUDACC_RTC__
@@ -126,7 +131,7 @@ INLINE double exact_distance(const Problem&, int, int, Word key) { return distan
 
 #else
 
-// Floats are centred, scaled and rounded to float32, and their keys are estimates.
+// Floats are centred, divided by their budgets, scaled and rounded to float32, and their keys are estimates.
 //
 // Let u = 2^-24, d <= 2^22 the number of columns, and T the sum of the two packed rows' sizes (their norms,
 // squared for l2). Packing moves a value by at most 1.01u of itself, and so a key by at most 1.01uT, or 6.1uT
@@ -151,13 +156,18 @@ INLINE double widened(unsigned bits) {
     return double(bits & 0x007fffff) * (bits >> 31 ? -0x1p-149 : 0x1p-149);
 }
 
+INLINE double gap_in_budgets(const Problem& problem, int column, double a, double b) {
+    return BUDGETS ? __ddiv_rn(__dsub_rn(a, b), problem.budgets[column]) : __dsub_rn(a, b);
+}
+
 struct Packer {
     double size = 0;
     bool too_large = false;
 
     INLINE Word word(const Problem& problem, const Value* row, const double* center, int index) {
         if (index >= problem.n_columns) return 0;
-        const double value = __dmul_rn(__dsub_rn(widened(row[index]), center[index]), problem.scale);
+        const double offset = gap_in_budgets(problem, index, widened(row[index]), center[index]);
+        const double value = __dmul_rn(offset, problem.scale);
         // An outlier could overflow a sum. Its row gets endless slack, so all of its pairs are measured.
         too_large |= fabs(value) > LARGEST_PACKED;
         const float word = too_large ? 0.0f : float(value);
@@ -165,10 +175,10 @@ struct Packer {
         return word;
     }
 
-    INLINE Note note(const Problem& problem, int label) const {
+    INLINE Note note(const Problem& problem, int label, int group) const {
         const double roundings = 32 + (NORM == LINF ? 0 : 2 * problem.n_columns);
         const float slack = float(__dadd_rn(__dmul_rn(roundings * 0x1p-24, size), LEAST_SLACK));
-        return {float(size), too_large ? NO_KEY : slack, label, 0};
+        return {float(size), too_large ? NO_KEY : slack, label, group};
     }
 };
 
@@ -185,6 +195,7 @@ INLINE Word slack_between(const Note& query, const Note& row) { return query.sla
 
 // Each step is monotone, so a bound strictly below or above this key settles a comparison with the radius.
 INLINE Word key_of(const Problem& problem, double radius) {
+    if (COSINE) return float(__dmul_rn(radius, 2 * problem.scale * problem.scale));
     return float(with_term(0, __dmul_rn(radius, problem.scale)));
 }
 
@@ -192,9 +203,9 @@ INLINE double exact_distance(const Problem& problem, int query, int row, Word) {
     const Value* a = problem.queries.values + query * problem.n_columns;
     const Value* b = problem.rows.values + row * problem.n_columns;
     double total = 0;
-#pragma unroll 4
+#pragma unroll(BUDGETS ? 1 : 4)
     for (int column = 0; column < int(problem.n_columns); ++column)
-        total = with_term(total, __dsub_rn(widened(a[column]), widened(b[column])));
+        total = with_term(total, gap_in_budgets(problem, column, widened(a[column]), widened(b[column])));
     return distance_of_total(total);
 }
 

@@ -1,9 +1,10 @@
-"""The CUDA source, and the options that turn it into the kernels of one storage type and one norm."""
+"""The CUDA source, and the options that turn it into the kernels of one variant."""
 
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
-from ..rule import VectorNorm
+from ..metric import Norm
 
 STORAGE_TYPES = ("uint8", "float32", "float64")
 LEAST_COMPUTE_CAPABILITY = 75
@@ -17,5 +18,27 @@ def source() -> str:
     return "".join(f'#line 1 "{name}"\n{(files(__package__) / name).read_text("ascii")}' for name in names)
 
 
-def options(storage: str, norm: VectorNorm) -> tuple[str, ...]:
-    return "--std=c++17", f"-DSTORAGE={storage.upper()}", f"-DNORM={norm.upper()}"
+class Variant(NamedTuple):
+    """What one build of the kernels serves. Bytes have neither budgets nor the cosine."""
+
+    storage: str
+    norm: Norm
+    has_budgets: bool = False
+
+    def options(self) -> tuple[str, ...]:
+        is_cosine = self.norm == "cosine"
+        return (
+            "--std=c++17",
+            f"-DSTORAGE={self.storage.upper()}",
+            f"-DNORM={'L2' if is_cosine else self.norm.upper()}",
+            f"-DCOSINE={is_cosine:d}",
+            f"-DBUDGETS={self.has_budgets:d}",
+        )
+
+
+_NORMS: tuple[Norm, ...] = ("l1", "l2", "linf")
+VARIANTS = (
+    *(Variant(storage, norm) for storage in STORAGE_TYPES for norm in _NORMS),
+    *(Variant(storage, norm, True) for storage in STORAGE_TYPES[1:] for norm in _NORMS),
+    Variant("float64", "cosine"),
+)

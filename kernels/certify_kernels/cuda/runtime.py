@@ -32,8 +32,9 @@ def usable_device(number: int | None) -> Any:
         capability = int(device.compute_capability)
     except RuntimeError as error:
         raise GpuError(
-            "CuPy is installed but finds no GPU. Install an NVIDIA driver for the CUDA version that CuPy was "
-            f"built for, and check that nvidia-smi lists a GPU and CUDA_VISIBLE_DEVICES allows it ({error})"
+            f"CuPy is installed but finds no GPU{f' number {number}' if number else ''}. Install an NVIDIA "
+            "driver for the CUDA version that CuPy was built for, and check that nvidia-smi lists the GPU "
+            f"and CUDA_VISIBLE_DEVICES allows it ({error})"
         ) from error
     if capability < LEAST_COMPUTE_CAPABILITY:
         raise GpuError(

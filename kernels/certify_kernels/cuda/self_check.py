@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from ..execution import Execution
-from ..rule import Rule, VectorNorm
+from ..metric import Metric
+from ..rule import Rule
 from .launches import Launches
 from .measuring import distances_between
+from .program import Variant
 from .runtime import GpuError
 
 # Two tiles of queries, two chunks of two tiles of rows, and three stages of bytes, each with a ragged end.
@@ -19,18 +21,19 @@ _N_QUERIES, _N_ROWS, _N_COLUMNS, _N_LABELS = 131, 197, 67, 3
 _LAUNCHES = Launches(blocks_per_launch=4)
 
 
-def check_kernels(storage: str, norm: VectorNorm) -> None:
+def check_kernels(variant: Variant) -> None:
     """Raises GpuError unless all three scans on the current GPU equal brute force, bit for bit."""
-    rng = np.random.default_rng(0)
+    (storage, norm, has_budgets), rng = variant, np.random.default_rng(0)
     query_labels, row_labels = (
         rng.integers(_N_LABELS, size=n, dtype=np.int32) for n in (_N_QUERIES, _N_ROWS)
     )
     queries, rows = (_awkward_rows(rng, n, storage) for n in (_N_QUERIES, _N_ROWS))
-    block = Block(
-        queries, rows, query_labels, row_labels, Rule(norm), Execution("cpu", 1), lambda fraction: None
-    )
+    rule = Rule.of(Metric(norm, tuple(0.5 + rng.random(_N_COLUMNS)) if has_budgets else None))
+    keys = [(np.arange(n) % 8 == 7).astype(np.int64) for n in (_N_QUERIES, _N_ROWS)]
+    block = Block(queries, rows, query_labels, row_labels, rule, Execution("cpu", 1), lambda _: None, *keys)
     distances = distances_between(block, *np.indices((_N_QUERIES, _N_ROWS)).reshape(2, -1))
-    distances = np.where(query_labels[:, None] == row_labels, np.inf, distances.reshape(_N_QUERIES, _N_ROWS))
+    is_ignored = (query_labels[:, None] == row_labels) | (keys[0][:, None] != keys[1])
+    distances = np.where(is_ignored, np.inf, distances.reshape(is_ignored.shape))
     rivals = np.where(row_labels == row_labels[distances.argmin(axis=1), None], np.inf, distances)
     # Some pair lies exactly on this radius, and so just beyond the one before it.
     radius = float(np.quantile(distances, 0.1, method="lower"))

@@ -25,7 +25,7 @@ union Shared {
 INLINE int thread_in_grid() { return blockIdx.x * THREADS + threadIdx.x; }
 
 // Fills the words and notes of the table given as the queries. The last block pads it with zeros.
-ROW_KERNEL pack(Problem problem, const int* labels, const double* center) {
+ROW_KERNEL pack(Problem problem, const int* labels, const int* groups, const double* center) {
     const Table& table = problem.queries;
     const long long row = thread_in_grid();
     const bool is_padding = row >= table.n_rows;
@@ -34,7 +34,7 @@ ROW_KERNEL pack(Problem problem, const int* labels, const double* center) {
     for (int index = 0; index < problem.n_words; ++index)
         words[index * PANEL] =
             is_padding ? 0 : packer.word(problem, table.values + row * problem.n_columns, center, index);
-    table.notes[row] = packer.note(problem, is_padding ? 0 : labels[row]);
+    table.notes[row] = packer.note(problem, is_padding ? 0 : labels[row], is_padding ? 0 : groups[row]);
 }
 
 // The warps lie 2 x 2 over the tile. In its warp's 64 x 32 part, lane 4g + t holds queries 4g to 4g + 3 and
@@ -123,7 +123,7 @@ struct Tile {
     const Note own;
     const int first_row;
 
-    // The rows of other labels whose keys may be at most `reach`.
+    // The rows of the query's group and of other labels whose keys may be at most `reach`.
     INLINE Marks within(Word reach) const {
         Marks marks = 0;
 #pragma unroll 4
@@ -134,7 +134,7 @@ struct Tile {
             for (int i = 0; i < 4; ++i) {
                 const Note note = notes[4 * quad + i];
                 const Word low = estimate(four.at[i], own, note) - slack_between(own, note);
-                four_marks |= (low <= reach && note.label != own.label) << i;
+                four_marks |= (low <= reach && note.label != own.label && note.group == own.group) << i;
             }
             marks |= four_marks << 4 * quad;
         }
@@ -149,7 +149,7 @@ struct Tile {
     }
 };
 
-// Hands the collector, tile by tile, every row of another label whose key may be at most its `reach`.
+// Hands the collector, tile by tile, every row that `Tile::within` marks for its `reach`.
 // Threads past the last query help with the sums and collect nothing.
 template <class Collector>
 INLINE void scan_chunk(const Problem& problem, int query, int chunk_rows, Collector& collector) {

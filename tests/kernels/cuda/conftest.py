@@ -13,6 +13,7 @@ from tests.kernels.cuda.emulated_cupy import EmulatedCupy
 def _no_history(monkeypatch):
     monkeypatch.setattr(backend.standing, "has_worked", False)
     monkeypatch.setattr(backend.standing, "has_failed", False)
+    monkeypatch.setattr(backend.standing, "rescanned", set())
 
 
 @pytest.fixture

@@ -115,12 +115,17 @@ class EmulatedCupy:
     def __init__(self, *, capability=90, memory=2**33, sanitizer=None, edit=None):
         self.capability, self.memory, self._sanitizer, self._edit = capability, memory, sanitizer, edit
         self.cuda = SimpleNamespace(Device=lambda device=None: Device(self, device))
-        self.current, self.launches = [0], []
-        self.bytes_in_use = self.bytes_to_host = self.bytes_from_host = self.pool_limit = 0
+        self.current, self.launches, self.devices_used = [0], [], set()
+        self.bytes_in_use = self.bytes_to_host = self.bytes_from_host = self.pool_limit = (
+            self.bytes_pooled
+        ) = 0
 
     def get_default_memory_pool(self):
         return SimpleNamespace(
-            free_bytes=lambda: 0, used_bytes=lambda: self.bytes_in_use, get_limit=lambda: self.pool_limit
+            free_bytes=lambda: 0,
+            used_bytes=lambda: self.bytes_in_use,
+            get_limit=lambda: self.pool_limit,
+            free_all_blocks=lambda: setattr(self, "bytes_pooled", 0),
         )
 
     def allocated(self, values):
@@ -132,6 +137,7 @@ class EmulatedCupy:
 
     def _account(self, n_bytes):
         self.bytes_in_use += n_bytes
+        self.bytes_pooled += max(0, -n_bytes)
 
     def zeros(self, shape, dtype):
         return self.allocated(np.zeros(shape, dtype))
@@ -169,6 +175,7 @@ class EmulatedCupy:
     def _launch(self, name, address, grid, block, args):
         assert 0 < grid[0] < 2**31 and 0 < grid[1] <= 65535
         self.launches.append((name, grid))
+        self.devices_used.add(self.current[-1])
         packed = [_by_value(argument) for argument in args]
         pointers = (ctypes.c_void_p * len(packed))(*(value.ctypes.data for value in packed))
         sizes = (ctypes.c_int * len(packed))(*(value.nbytes for value in packed))

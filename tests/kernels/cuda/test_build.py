@@ -5,7 +5,8 @@ import re
 import pytest
 
 from bench.gpu_build import ARCHITECTURES, build
-from tests.kernels.cuda.cases import VARIANTS, skip_outside_ci
+from certify_kernels.cuda.program import VARIANTS
+from tests.kernels.cuda.cases import skip_outside_ci
 
 KERNELS = {"pack", "nearest_in_chunks", "merge_chunks", "count_in_chunks", "list_in_chunks"}
 
@@ -20,10 +21,18 @@ def _nvrtc():
         skip_outside_ci("NVRTC is missing: pip install cuda-bindings nvidia-cuda-nvrtc")
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize(("storage", "norm"), VARIANTS)
-def test_every_kernel_builds_and_nothing_spills(storage, norm, architecture):
-    built = build(storage, norm, architecture)
+# Only the kernels for bytes have code of their own for an architecture.
+@pytest.mark.parametrize(
+    ("variant", "architecture"),
+    [
+        (v, a)
+        for place, v in enumerate(VARIANTS)
+        for a in (ARCHITECTURES if v.storage == "uint8" else [ARCHITECTURES[place % 2]])
+    ],
+    ids=str,
+)
+def test_every_kernel_builds_and_nothing_spills(variant, architecture):
+    built = build(variant, architecture)
     assert {name: usage.local_bytes for name, usage in built.kernels.items()} == dict.fromkeys(KERNELS, 0)
     assert min(usage.resident_blocks(architecture) for usage in built.kernels.values()) >= 3
     assert "warning" not in built.log
@@ -31,4 +40,5 @@ def test_every_kernel_builds_and_nothing_spills(storage, norm, architecture):
     assert not re.search(r"fma\.\w+\.f64", built.ptx)
     assert re.search(r"atom[.\w]*\.min\.s32", built.ptx)
     assert re.search(r"(atom|red)[.\w]*\.add\.u64", built.ptx)
-    assert ("mma.sync" in built.ptx) == ((storage, norm) == ("uint8", "l2"))
+    assert ("mma.sync" in built.ptx) == (variant[:2] == ("uint8", "l2"))
+    assert ("div.rn.f64" in built.ptx) == variant.has_budgets

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from certify_kernels import Execution, devices, nearest_other
+from certify_kernels import Execution, Metric, devices, nearest_other
 from certify_kernels.cuda.runtime import GpuError
 from tests import oracle
 from tests.kernels.cuda.cases import CUDA, random_rows
@@ -66,6 +66,32 @@ def test_auto_checks_the_gpu_once_and_then_uses_it(emulate, gpu_pays):
     cupy.launches.clear()
     assert_right_answer(AUTO)
     assert dict(cupy.launches).keys() == {"pack", "nearest_in_chunks", "merge_chunks"}
+
+
+def test_auto_notices_a_row_that_the_gpu_misses_in_its_first_answer(emulate, gpu_pays):
+    """Each row that this GPU names is measured truly, so only a second scan can tell."""
+    emulate(
+        edit=lambda code: code.replace(
+            "collector.collect(tile, marks);", "collector.collect(tile, marks & ~1);"
+        )
+    )
+    with pytest.warns(RuntimeWarning, match="first answer that differs"):
+        assert_right_answer(AUTO)
+
+
+def test_auto_leaves_many_small_groups_to_the_cpu(emulate, gpu_pays):
+    cupy = emulate()
+    for n_groups in (64, 2):
+        assert not cupy.launches
+        rows = np.column_stack([QUERIES, np.arange(256) % n_groups]).astype(np.uint8)
+        nearest_other(rows, rows, Metric("l1", keyed=True), AUTO)
+    assert cupy.launches
+
+
+def test_a_numbered_gpu_is_used_and_its_memory_given_back(emulate):
+    cupy = emulate()
+    assert_right_answer(replace(CUDA, device="cuda:1"))
+    assert (cupy.devices_used, cupy.bytes_in_use, cupy.bytes_pooled) == ({1}, 0, 0)
 
 
 def test_auto_leaves_the_gpu_alone_where_it_would_not_pay(emulate, gpu_pays):

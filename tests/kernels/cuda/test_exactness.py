@@ -9,9 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from certify_kernels import TooManyPairsError, count_within, nearest_other, nearest_two, pairs_within
+from certify_kernels import (
+    TooManyPairsError,
+    UnderflowError,
+    count_within,
+    nearest_other,
+    nearest_two,
+    pairs_within,
+)
 from certify_kernels.cuda import backend, self_check
 from certify_kernels.cuda.launches import Launches
+from certify_kernels.cuda.program import Variant
+from tests import oracle
 from tests.kernels.cuda.cases import (
     CUDA,
     NORMS,
@@ -20,6 +29,7 @@ from tests.kernels.cuda.cases import (
     ragged_tables,
     random_rows,
 )
+from tests.kernels.metric_cases import check_scans, draw_tables
 
 every_variant = pytest.mark.parametrize(("storage", "norm"), VARIANTS)
 every_norm = pytest.mark.parametrize("norm", NORMS)
@@ -42,7 +52,27 @@ def test_sizes_on_both_sides_of_every_edge(cupy, small_launches, storage, norm):
 
 @every_variant
 def test_the_self_check_passes(cupy, storage, norm):
-    self_check.check_kernels(storage, norm)
+    self_check.check_kernels(Variant(storage, norm))
+
+
+@pytest.mark.parametrize(
+    ("norm", "dtype", "has_budgets"),
+    [
+        ("cosine", np.float64, False),
+        ("l2", np.uint8, False),
+        ("l1", np.uint8, True),
+        ("l2", np.float64, True),
+        ("linf", np.float64, True),
+    ],
+)
+def test_budgets_keys_and_the_cosine(cupy, small_launches, norm, dtype, has_budgets):
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        queries, rows, metric = draw_tables(rng, norm, dtype, has_budgets, most_rows=200)
+        check_scans(rng, queries, rows, metric, CUDA)
+    self_check.check_kernels(
+        Variant("float32" if has_budgets and norm == "l1" else dtype.__name__, norm, has_budgets)
+    )
 
 
 def test_the_maximum_of_bytes_before_hopper(emulate, small_launches):
@@ -72,7 +102,7 @@ def hard_floats(rng, shape, storage):
         "subnormal": rng.integers(-9, 9, shape) * float(limits.smallest_subnormal),
         "partly subnormal": normal * float(limits.tiny),
         "tiny beside ordinary": normal * np.where(is_odd_row, float(limits.tiny), 1),
-        "squares underflow": normal * max(float(limits.tiny), 1e-162),
+        "squares nearly underflow": normal * max(float(limits.tiny), 1e-148),
         "huge": normal * largest,
         "outliers": normal * np.where(is_odd_row, largest, 1),
         "near the largest packed value": normal * np.where(is_odd_row, 2.0**41, 1),
@@ -81,12 +111,20 @@ def hard_floats(rng, shape, storage):
     }
 
 
+def assert_right_or_refused(queries, rows, norm, **options):
+    try:
+        assert_scans_equal_brute_force(queries, rows, norm, **options)
+    except UnderflowError:
+        gaps = oracle.distance_matrix(queries, rows, "linf")
+        assert norm == "l2" and np.any((gaps > 0) & (gaps < 1e-150))
+
+
 @every_norm
 @pytest.mark.parametrize("storage", ["float32", "float64"])
 def test_floats_that_are_hard_to_estimate(cupy, small_launches, storage, norm):
     for name, values in hard_floats(np.random.default_rng(0), (100, 21), storage).items():
         print(name)  # Shown on a failure.
-        assert_scans_equal_brute_force(values[:30].astype(storage), values[30:].astype(storage), norm)
+        assert_right_or_refused(values[:30].astype(storage), values[30:].astype(storage), norm)
 
 
 @settings(max_examples=40)
@@ -100,7 +138,7 @@ def test_any_sizes_values_and_labels(cupy, small_launches, seed):
     else:
         choices = hard_floats(rng, shape, storage)
         values = choices[rng.choice(list(choices))]
-    assert_scans_equal_brute_force(*np.split(values.astype(storage), [n_queries]), norm, seed=seed)
+    assert_right_or_refused(*np.split(values.astype(storage), [n_queries]), norm, seed=seed)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import certify
-from certify_kernels import Nearest, Pairs, count_within, nearest_other, nearest_two, pairs_within
+from certify_kernels import Metric, Nearest, Pairs, count_within, nearest_other, nearest_two, pairs_within
 from certify_kernels.blocks import Block
 from certify_kernels.cuda import measuring
 from certify_kernels.cuda.launches import Launches
@@ -66,6 +66,12 @@ def test_false_pairs(answer_with, rows, fault):
     answer_with("pairs", Pairs(np.array([0, len(rows)]), np.array(rows, np.int32)))
     with pytest.raises(GpuError, match=fault):
         pairs_within(QUERY, ROWS, 3.0, "l1", CUDA)
+
+
+def test_a_row_of_another_group(answer_with):
+    answer_with("nearest", nearest([1, np.inf], [1, -1]))
+    with pytest.raises(GpuError, match="another group"):
+        nearest_other(np.array([[0, 0]]), np.array([[3, 0], [1, 1]]), Metric("l1", keyed=True), CUDA)
 
 
 def test_a_count_that_is_too_large(answer_with):

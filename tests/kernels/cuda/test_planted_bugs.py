@@ -13,7 +13,7 @@ from tests.kernels.cuda.planted_bugs import RACES, WRONG_ANSWERS
 def test_a_planted_bug_is_noticed(emulate, small_launches, monkeypatch, bug):
     emulate(edit=bug)
     with pytest.raises(GpuError, match="self-check"):
-        check_kernels(bug.storage, bug.norm)
+        check_kernels(program.Variant(bug.storage, bug.norm))
 
     for check in ("confirm_nearest", "confirm_counts", "confirm_pairs"):
         monkeypatch.setattr(backend, check, lambda *answer, **options: None)
