@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -46,6 +47,11 @@ ONE_DISTANCE = """
 import numpy as np
 from certify_kernels.cpu.sketches import _sample_distances
 print(_sample_distances("l1", np.zeros((1, 64), np.uint8), np.ones((1, 64), np.uint8)).item())
+"""
+ONE_STEP = """
+import numpy as np
+from certify_kernels.coverage import count_disagreeing
+print(count_disagreeing(np.zeros(1, np.int64), *np.zeros((3, 0), np.int32)))
 """
 ENDLESS_SCAN = """
 import contextlib, numpy as np
@@ -138,6 +144,33 @@ def test_the_cache_is_used_until_a_callee_changes(copy):
     callee = copy / "cpu" / "row_distances.py"
     callee.write_text(callee.read_text().replace("    return total\n", "    return total + 1\n"))
     assert run(ONE_DISTANCE, PYTHONPATH=str(copy.parent)).stdout == "65.0\n"
+
+
+def test_a_cache_file_that_is_cut_short_is_replaced(tmp_path):
+    run(ONE_STEP, NUMBA_CACHE_DIR=str(tmp_path))
+    (stored,) = tmp_path.rglob("*.nbc")
+    stored.write_bytes(stored.read_bytes()[:999])
+    mending, mended = (run(ONE_STEP, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert (mending.stdout, "Compiling" in mending.stderr, "Compiling" in mended.stderr) == (
+        "0\n",
+        True,
+        False,
+    )
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path):
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))"
+    assert (
+        run(full_disk + ONE_STEP, NUMBA_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1").stdout == "0\n"
+    )
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_the_user_can_still_compile_a_function_that_has_no_module():
+    count_within(ROWS, ROWS, 9, "l1", Execution("cpu"))
+    namespace = {}
+    exec("def twice(x): return 2 * x", namespace)  # As sympy.lambdify makes them.
+    assert numba.njit(namespace["twice"])(4) == 8
 
 
 def test_no_writable_cache_folder_is_needed(copy):
