@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from . import networks
 from .problem import Problem, Search
 
-KINDS: list[Callable[[Problem], Search | None]] = []
+KINDS: list[Callable[[Problem], Search | None]] = [networks.search_for]
 """Asked in turn, until one knows the model."""
 
 FALLBACKS: list[Callable[[Problem], Search]] = []

@@ -12,27 +12,35 @@ except ModuleNotFoundError as error:
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .allowance import Allowance
 from .arguments import as_bounds
 from .attack.pgd import pgd
 from .attack.result import PGDResult
 from .classifier import AttackWarning, Classifier
+from .examiner import Examiner
 from .model_state import evaluating
-from .predictions import Rescaled, class_names, predicted_labels
+from .perceptron import classifier_of, preprocessed
+from .predictions import LabelledModule, Rescaled, class_names, predicted_labels
 
 if TYPE_CHECKING:
     from .trainer import AdversarialTrainer
 
 __all__ = [
     "AdversarialTrainer",
+    "Allowance",
     "AttackWarning",
     "Classifier",
+    "Examiner",
+    "LabelledModule",
     "PGDResult",
     "Rescaled",
     "as_bounds",
     "class_names",
+    "classifier_of",
     "evaluating",
     "pgd",
     "predicted_labels",
+    "preprocessed",
 ]
 
 

@@ -15,18 +15,22 @@ def evaluating(model: nn.Module) -> Iterator[nn.Module]:
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         if any(tensor.is_inference() for tensor in (*model.parameters(), *model.buffers())):
             model = copy.deepcopy(model)  # Autograd refuses weights that were made in inference mode.
-        modes = {module: module.training for module in model.modules()}
+        # Freezing a TorchScript module takes its mode away.
+        modes = {module: module.training for module in model.modules() if hasattr(module, "training")}
         # Some layers, such as quantisation observers, update buffers in evaluation mode too.
         buffers = [
             (module, name, buffer, buffer.detach().clone())
-            for module in modes
+            for module in model.modules()
             for name, buffer in module.named_buffers(recurse=False)
         ]
         if any(isinstance(module, nn.RNNBase) for module in modes):
             # cuDNN differentiates recurrent layers in training mode only.
-            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            # `cudnn.flags` would also read the TF32 switch, which raises once the newer one has been set.
+            stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+            torch.backends.cudnn.enabled = False
         try:
-            _set_mode(model, False)
+            if model in modes:
+                _set_mode(model, False)
             yield model
         finally:
             for module, training in modes.items():  # Parents first, since train() reaches their children.
@@ -41,6 +45,16 @@ def evaluating(model: nn.Module) -> Iterator[nn.Module]:
 def _set_mode(module: nn.Module, training: bool) -> None:
     with suppress(NotImplementedError):  # The mode of a module from torch.export is fixed.
         module.train(training)
+
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    """The caller's autocast would keep its first copy of each weight for as long as it lasts."""
+    with ExitStack() as stack:
+        for device_type in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False, cache_enabled=False))
+        yield
 
 
 @contextmanager

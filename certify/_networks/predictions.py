@@ -1,5 +1,6 @@
-"""What the rest of the library needs of a module, so that it never has to import torch itself."""
+"""Which label each output of a network stands for, and a network's answers in those labels."""
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,35 @@ from torch import Tensor, nn
 from certify._core.labels import Labels, as_labels
 from certify._core.rows import as_rows, row_shape, to_numpy
 
-from .arguments import are_output_numbers, as_batch_size, output_numbers
+from .arguments import as_batch_size
 from .attack.findings import batches
 from .classifier import Classifier
-from .model_state import evaluating
+from .model_state import evaluating, without_autocast
+from .modules import as_module
+
+_DIGITS = 10
 
 
-def predicted_labels(model: nn.Module, X: Any, labels_like: Any, classes: Any = None) -> NDArray[Any]:
-    """The model's label for each row, with its classes named as `pgd` would name them for `labels_like`."""
-    rows, labels = as_rows(X), as_labels(labels_like, None)
-    with evaluating(model) as borrowed:
-        classifier = Classifier(borrowed, rows, row_shape(X), "auto")
-        output_numbers(labels, classifier.n_classes, classes)  # Refuses labels that fit no reading.
-        numbers = predicted_numbers(classifier, rows)
-    if classes is None:
-        return np.take(class_names(labels, classifier.n_classes), numbers)
-    named = as_labels(classes, None, "classes")
-    return np.take(named.classes, named.codes[numbers])
+class LabelledModule:
+    """A module with `predict`, whose classes are named as `pgd` would name them for these labels."""
+
+    def __init__(
+        self, model: Any, rows: NDArray[Any], shape: tuple[int, ...], labels: Labels, classes: Any = None
+    ) -> None:
+        with without_autocast(), evaluating(as_module(model)) as module:
+            self._classifier = Classifier(module, rows, shape, "auto", least_classes(labels, classes))
+        n_classes, self.n_features_in_ = self._classifier.n_classes, rows.shape[1]
+        self.assumptions = output_numbers(labels, n_classes, classes)[1]
+        named = None if classes is None else as_labels(classes, None, "classes")
+        self.classes_ = class_names(labels, n_classes) if named is None else named.classes[named.codes]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return labels_by(self._classifier, self.classes_, as_rows(X))
+
+
+def labels_by(classifier: Classifier, classes: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    with without_autocast(), evaluating(classifier.model):
+        return np.take(classes, predicted_numbers(classifier, rows))
 
 
 def predicted_numbers(classifier: Classifier, rows: NDArray[Any]) -> NDArray[np.int64]:
@@ -37,11 +50,50 @@ def predicted_numbers(classifier: Classifier, rows: NDArray[Any]) -> NDArray[np.
     return numbers
 
 
+def least_classes(labels: Labels, classes: Any = None) -> int:
+    return len(labels.classes if classes is None else classes)
+
+
 def class_names(labels: Labels, n_classes: int) -> NDArray[Any]:
     """The label of each output: its own number if the labels are such numbers, else the sorted labels."""
-    if len(labels.classes) < n_classes and are_output_numbers(labels, n_classes):
-        return np.arange(n_classes)
+    if len(labels.classes) < n_classes and _are_output_numbers(labels, n_classes):
+        return np.arange(n_classes).astype(str if isinstance(labels.classes[0], str) else int)
     return labels.classes
+
+
+def output_numbers(labels: Labels, n_classes: int, classes: Any) -> tuple[NDArray[np.int64], tuple[str, ...]]:
+    """Each row's output of the model (-1 if it has none), and any sentence that had to be assumed."""
+    if classes is not None:
+        if not len(as_labels(classes, None, "classes").classes) == len(classes) == n_classes:
+            raise ValueError(f"classes must hold {n_classes} different labels, one per class of the model")
+        number_of_code = np.full(len(labels.classes) + n_classes, -1)
+        number_of_code[labels.codes_of(classes, n_classes, "the model")] = np.arange(n_classes)
+        return number_of_code[labels.codes], ()
+    names = labels.classes.tolist()
+    if _are_output_numbers(labels, n_classes):
+        return np.array(names).astype(np.int64)[labels.codes], ()
+    listed = ", ".join(map(repr, names[:4])) + (", ..." if len(names) > 4 else "")
+    advice = "pass classes=, the label of each output in order"
+    if len(names) != n_classes:
+        raise ValueError(
+            f"the model has classes 0 to {n_classes - 1}, but y holds {listed} ({len(names)} in all); "
+            + advice
+        )
+    if all(isinstance(name, str) and name.isdecimal() for name in names) and names != sorted(names, key=int):
+        raise ValueError(f"y holds numbers as text, which sort in another order ({listed}); {advice}")
+    return labels.codes.astype(np.int64), (f"The model's classes are the labels in sorted order: {listed}.",)
+
+
+def _are_output_numbers(labels: Labels, n_classes: int) -> bool:
+    """As text they count only while they are single digits, which every encoder sorts as numbers."""
+    names = labels.classes.tolist()
+    if n_classes <= _DIGITS and all(name in map(str, range(n_classes)) for name in names):
+        return True
+    return all(isinstance(name, numbers.Real) and name in range(n_classes) for name in names)
+
+
+def predicted_labels(model: nn.Module, X: Any, labels_like: Any, classes: Any = None) -> NDArray[Any]:
+    return LabelledModule(model, as_rows(X), row_shape(X), as_labels(labels_like, None), classes).predict(X)
 
 
 class Rescaled(nn.Module):

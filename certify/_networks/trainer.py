@@ -19,11 +19,13 @@ from certify._core.rows import as_rows, as_rows_like, row_shape
 from certify._core.wording import counted
 from certify_kernels.execution import Device
 
-from .arguments import as_bounds, as_step_size, gathered, output_numbers
+from .allowance import Allowance
+from .arguments import as_bounds, as_step_size
 from .attack.pgd import BOX_ASSUMPTION, pgd
 from .classifier import Classifier, Outputs
-from .model_state import evaluating, seeded
-from .predictions import class_names, predicted_numbers
+from .loaders import gathered
+from .model_state import seeded, without_autocast
+from .predictions import class_names, labels_by, output_numbers
 from .training_loop import Recipe, train
 
 _FEWEST_EPOCHS, _FEWEST_UPDATES = 2, 1800
@@ -120,9 +122,12 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
+            without_autocast(),
             seeded(as_generator(self.rng), device) as draws,
         ):
-            classifier = Classifier(self._new_model().to(device).eval(), rows, shape, self.outputs)
+            classifier = Classifier(
+                self._new_model().to(device).eval(), rows, shape, self.outputs, len(labels.classes)
+            )
             classes = class_names(labels, classifier.n_classes)
             if not 2 <= len(classes) <= classifier.n_classes:
                 raise ValueError(
@@ -142,8 +147,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> NDArray[Any]:
         """The label of each row."""
         rows = self._rows(X)
-        with evaluating(self.model_):
-            return np.take(self.classes_, predicted_numbers(self._classifier, rows))
+        return labels_by(self._classifier, self.classes_, rows)
 
     def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
         """The share of these rows that PGD breaks. It is empirical: a stronger attack may find more."""
@@ -158,6 +162,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             norm=self.norm,
             bounds=self.bounds,
             outputs=classifier.reading,
+            output_key=classifier.key,
             rng=self.rng,
             progress=self.progress,
             **self._evaluation(),
@@ -187,8 +192,9 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise TypeError("optimizer must be a function of the parameters, such as torch.optim.Adam")
         return Recipe(
             radius=as_radius(self.radius),
-            norm=as_norm(self.norm),
-            bounds=as_bounds(self.bounds, rows, shape),
+            allowance=Allowance(
+                as_norm(self.norm), np.ones(rows.shape[1]), as_bounds(self.bounds, rows, shape)
+            ),
             epochs=enough if self.epochs is None else as_count(self.epochs, "epochs"),
             batch_size=batch_size,
             optimizer=self.optimizer,

@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from certify_kernels import Norm
 from certify_kernels.execution import Advance
 
-from .arguments import Bounds, box_on
-from .attack.balls import Ball, ball_around
+from .allowance import Allowance
+from .attack.balls import Ball
+from .attack.budgets import Balls
 from .attack.losses import Goal, slope
 from .classifier import Classifier
 
@@ -26,8 +26,7 @@ class Recipe:
     """The checked settings of `AdversarialTrainer`."""
 
     radius: float
-    norm: Norm
-    bounds: Bounds | None
+    allowance: Allowance
     epochs: int
     batch_size: int
     optimizer: Callable[[Iterator[nn.Parameter]], torch.optim.Optimizer] | None
@@ -49,7 +48,10 @@ def train(
     model, n_batches = classifier.model, math.ceil(len(rows) / recipe.batch_size)
     n_updates = recipe.epochs * n_batches
     optimizer, schedule = _optimizer(model, recipe, n_updates)
-    box = box_on(recipe.bounds, classifier.tensor(rows[:1]))
+    balls, attacks = (
+        Balls(recipe.allowance, classifier.tensor(rows[:1])),
+        recipe.allowance.moves_at(recipe.radius),
+    )
     losses = []
     for epoch in range(recipe.epochs):
         total = torch.zeros((), device=classifier.device)
@@ -57,11 +59,11 @@ def train(
         for position, batch in enumerate(np.array_split(torch.randperm(len(rows)).numpy(), n_batches)):
             points = classifier.tensor(rows[batch])
             targets = torch.from_numpy(labels[batch]).to(classifier.device)
-            if recipe.radius > 0:
+            if attacks:
                 done = (epoch * n_batches + position + 1) / n_updates
                 radius = recipe.radius * (done / recipe.warmup if done < recipe.warmup else 1)
                 model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
-                ball = ball_around(points, radius, recipe.norm, box)
+                ball = balls.around(points, radius)
                 points = _attacked(
                     classifier, ball, Goal(targets[:, None], cross_entropy=True), recipe, generator
                 )

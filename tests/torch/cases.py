@@ -90,3 +90,13 @@ def assert_sound(result, model, X, y, bounds=None):
     predicted = model(torch.tensor(examples).to(next(model.parameters()))).argmax(1).cpu().numpy()
     assert np.array_equal(predicted != y, success)
     assert result.risk == success.mean()
+
+
+def examiner_of(model, X, radius, norm="linf", budgets=1.0, box=None):
+    from certify._networks import Allowance, Examiner
+    from certify._networks.classifier import Classifier
+
+    rows = X.reshape(len(X), -1)
+    box = box and tuple(np.full(rows.shape[1], end, float) for end in box)
+    allowance = Allowance(norm, np.full(rows.shape[1], budgets, float), box)
+    return Examiner(Classifier(model, rows, X.shape[1:], "auto"), radius, allowance)

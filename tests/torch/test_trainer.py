@@ -127,20 +127,40 @@ def test_progress_adds_up_to_the_whole(monkeypatch):
     assert fractions == [1 / 8] * 8
 
 
-def test_the_defaults_learn_mnist():
+def test_the_defaults_learn_mnist_and_withstand_what_breaks_ordinary_training():
     data = real_data("mnist")
-    rows, labels = data["X"][:3500] / 255, data["y"][:3500]
-    fitted = small_mnist_learner(0.1, epochs=1).fit(rows[:3400], labels[:3400])
-    assert fitted.score(rows[3400:], labels[3400:]) > 0.7
-    assert float(fitted.robust_loss(rows[3400:], labels[3400:])) < 0.5
+    rows, labels = data["X"][:4200] / 255, data["y"][:4200]
+    robust, ordinary = (
+        small_mnist_learner(radius, epochs=2, steps=2).fit(rows[:4000], labels[:4000]) for radius in (0.15, 0)
+    )
+    found, found_in_ordinary = (
+        pgd(fitted.model_, rows[4000:], labels[4000:], 0.15, bounds=(0, 1), steps=10, restarts=1)
+        for fitted in (robust, ordinary)
+    )
+    assert found.clean_error < 0.15 and found.risk < 0.35 and found_in_ordinary.risk > 0.6
 
 
-def test_the_papers_settings_run(device):
-    seen = []
+def test_the_papers_settings_take_the_papers_steps(device):
+    seen, rows = [], np.full((32, 2), 0.5)
     learner = paper_mnist_learner(make_model=recording(seen), device=device)
-    learner.fit(X[:32].clip(0, 1), y[:32])
-    modes = [training for training, _ in seen]
-    assert modes[modes.index(True) + 1 :] == [False] * (10 * 40 + 10) + [True]
+    learner.fit(rows, y[:32])
+    first, second = (place for place, (training, _) in enumerate(seen) if training)
+    attack = torch.stack([batch for _, batch in seen[first + 1 : second]])
+    climbs, ends = attack[:400].view(10, 40, 32, 2), attack[400:]
+    assert len(ends) == 10 and len(climbs[:, 0].unique()) == 10 * 32 * 2
+    assert float(climbs.diff(dim=1).abs().median()) == pytest.approx(0.01, rel=1e-3)
+    assert float((climbs - 0.5).abs().max()) == pytest.approx(0.3)
+    assert (seen[second][1] == ends).all(2).any(0).all()
+
+
+def test_the_callers_autocast_changes_nothing(device):
+    plain = trainer(epochs=3, device=device).fit(X, y)
+    with torch.autocast(device, torch.bfloat16):
+        fitted = trainer(epochs=3, device=device).fit(X, y)
+        labels, loss = fitted.predict(X), fitted.robust_loss(X, y)
+        assert torch.is_autocast_enabled(device)
+    assert torch.equal(fitted.model_.weight, plain.model_.weight) and np.array_equal(labels, plain.predict(X))
+    assert str(loss) == str(plain.robust_loss(X, y))
 
 
 SHARED = nn.Linear(2, 2)

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from certify._core.rows import to_numpy
 from certify._core.wording import counted
-from certify_kernels import Norm, paired_distances
 
-from ..arguments import Bounds
+from ..allowance import Allowance
 from ..classifier import Classifier
 from .ascent import Run
 from .losses import DRAWS_OF_A_RANDOM_MODEL
@@ -26,12 +25,11 @@ class Findings:
         classifier: Classifier,
         rows: NDArray[Any],
         labels: NDArray[np.int64],
-        norm: Norm,
-        bounds: Bounds | None,
+        allowance: Allowance,
         starts: list[NDArray[Any]],
     ) -> None:
         self.classifier, self.rows, self.labels = classifier, rows, labels
-        self.norm, self.bounds, self.starts = norm, bounds, starts
+        self.allowance, self.starts = allowance, starts
         working_type = to_numpy(classifier.tensor(rows[:1])).dtype
         self.examples = rows.astype(np.result_type(working_type, rows, *starts))
         self.broken_at = np.full(len(rows), np.inf)
@@ -57,26 +55,17 @@ class Findings:
         self.best_moves[batch[better]], self.best_margins[batch[better]] = moves[better], margins[better]
         if (leading := margins >= 0).any():
             rows, dtype = self.rows[batch[leading]], self.classifier.dtype
-            points = rounded_inwards(rows, moves[leading], radius, self.norm, self.bounds, dtype)
+            points = rounded_inwards(rows, moves[leading], radius, self.allowance, dtype)
             self.offer(batch[leading], points.astype(self.examples.dtype), radius)
 
     def offer(self, batch: Indices, points: NDArray[Any], radius: float) -> None:
         """The only way for a moved row to count: ball, box and label are checked on the point as stored."""
-        proven = self.is_in_ball(batch, points, radius) & self._is_wrong(batch, points)
-        if self.bounds is not None:  # A row may itself lie outside by rounding.
-            low, high = (
-                np.minimum(self.bounds[0], self.rows[batch]),
-                np.maximum(self.bounds[1], self.rows[batch]),
-            )
-            proven &= ((points >= low) & (points <= high)).all(1)
+        proven = self.allowance.allows(self.rows[batch], points, radius) & self._is_wrong(batch, points)
         self.examples[batch[proven]], self.broken_at[batch[proven]] = points[proven], radius
-
-    def is_in_ball(self, batch: Indices, points: NDArray[Any], radius: float) -> NDArray[np.bool_]:
-        return paired_distances(self.rows[batch], points, self.norm) <= radius
 
     def judge_afresh(self, batch_size: int) -> None:
         """Of many moves against a random model some succeed by luck, so one new draw decides."""
-        for batch in batches(np.flatnonzero(np.isfinite(self.broken_at) & (self.broken_at > 0)), batch_size):
+        for batch in batches(np.flatnonzero((self.examples != self.rows).any(1)), batch_size):
             lucky = batch[~self._is_wrong(batch, self.examples[batch])]
             self.examples[lucky], self.broken_at[lucky] = self.rows[lucky], np.inf
 

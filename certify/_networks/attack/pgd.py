@@ -14,9 +14,13 @@ from certify._core.rows import as_rows, as_rows_like, row_shape, to_numpy
 from certify._core.statistics import lower_limits
 from certify._core.wording import counted
 
-from ..arguments import as_batch_size, as_bounds, as_step_size, gathered, output_numbers
-from ..classifier import AttackWarning, Classifier, Outputs, device_of
+from ..allowance import Allowance
+from ..arguments import as_batch_size, as_bounds, as_step_size
+from ..classifier import AttackWarning, Classifier, Outputs
+from ..loaders import gathered
 from ..model_state import evaluating, seeded
+from ..modules import as_module, device_of
+from ..predictions import least_classes, output_numbers
 from .findings import Findings
 from .result import PGDResult
 from .search import Search
@@ -38,6 +42,7 @@ def pgd(
     starts: Any = None,
     classes: Any = None,
     outputs: Outputs = "auto",
+    output_key: int | str | None = None,
     batch_size: int | None = None,
     delta: float = 0.05,
     rng: Seed = 0,
@@ -78,6 +83,9 @@ def pgd(
         themselves; any others, one per class, are taken in sorted order.
     outputs : {"auto", "logits", "probabilities"}
         How to read the model. A single output decides at 0 as a logit and at 1/2 as a probability.
+    output_key : int or str, optional
+        The place or name of the scores, if the model returns several things. By default the one named
+        `logits`, or else the narrowest that has room for the labels.
     batch_size : int, optional
         By default a loader's own, or from 32 to 4,096 by the size of a row.
     delta : float
@@ -107,10 +115,11 @@ def pgd(
     >>> pgd(model, X, y, [0, 0.2, 0.5, 1]).risk
     array([0.  , 0.25, 0.5 , 1.  ])
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    batch_size = getattr(X, "batch_size", None) if batch_size is None and y is None else batch_size
+    model = as_module(model)
+    batch_size = getattr(X, "batch_size", None) if batch_size is None else batch_size
     X, y = gathered(X, y)
+    if y is None:
+        raise TypeError("y is required unless X is a DataLoader or a Dataset")
     radii, norm, delta = _as_radii(radius), as_norm(norm), as_fraction(delta, "delta")
     rows, shape = as_rows(X), row_shape(X)
     labels, box = as_labels(y, len(rows)), as_bounds(bounds, rows, shape)
@@ -118,11 +127,11 @@ def pgd(
     step_size, batch_size = as_step_size(step_size), as_batch_size(batch_size, rows.shape[1])
     starts = _as_starts(starts, X, rows)
     with evaluating(model) as borrowed, seeded(as_generator(rng), device_of(model)) as generator:
-        classifier = Classifier(borrowed, rows, shape, outputs)
+        classifier = Classifier(borrowed, rows, shape, outputs, least_classes(labels, classes), output_key)
         numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
         if numbers.max() < 0:
             raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
-        found = Findings(classifier, rows, numbers, norm, box, starts)
+        found = Findings(classifier, rows, numbers, Allowance(norm, np.ones(rows.shape[1]), box), starts)
         with progress_display(progress)("PGD") as advance:
             Search(found, steps, step_size, restarts, generator).run(np.unique(radii), batch_size, advance)
     troubles = found.troubles()

@@ -13,9 +13,9 @@ from torch import Tensor
 from certify._core.rows import to_numpy
 from certify_kernels.execution import Advance
 
-from ..arguments import box_on
 from .ascent import COPIES_PER_HOP, ascend, hop, search_at_random
-from .balls import Ball, ball_around
+from .balls import Ball
+from .budgets import Balls
 from .findings import Findings, Indices, batches
 from .losses import Goal, mean_slope
 
@@ -40,6 +40,7 @@ class Search:
     ) -> None:
         self.found, self.classifier = found, found.classifier
         self.steps, self.step_size, self.restarts, self.generator = steps, step_size, restarts, generator
+        self.radius = 0.0
         self._ascend = partial(ascend, self.classifier, steps=steps, step_size=step_size)
         self.n_climbs = restarts - (restarts // 3 if step_size is None else 0)
         self.rivals = np.zeros((len(found.rows), min(self.n_climbs, self.classifier.n_classes) - 1), np.int64)
@@ -47,13 +48,14 @@ class Search:
     def run(self, radii: NDArray[np.float64], batch_size: int, advance: Advance) -> None:
         """`radii` are distinct and rising, so that a success serves every later radius too."""
         self.found.judge_unmoved(batch_size, single_draw=radii[0] == 0)
-        positive = radii[radii > 0].tolist()
+        positive = list(filter(self.found.allowance.moves_at, radii.tolist()))
+        balls = Balls(self.found.allowance, self.classifier.tensor(self.found.rows[:1]))
         for radius in positive:
+            self.radius = radius
             for stage in self._stages(batch_size):
                 share = stage.n_runs / self.restarts / len(positive)
                 for batch in batches(stage.rows, stage.batch_size):
-                    centers = self.classifier.tensor(self.found.rows[batch])
-                    ball = ball_around(centers, radius, self.found.norm, box_on(self.found.bounds, centers))
+                    ball = balls.around(self.classifier.tensor(self.found.rows[batch]), radius)
                     stage.work(batch, ball, Goal(self._on_device(self.found.labels[batch, None])))
                     advance(share * len(batch) / len(stage.rows))
                 if len(stage.rows) == 0:
@@ -86,7 +88,7 @@ class Search:
         yield Stage(self._search_without_gradient, rows[(found.flat | found.overflowed)[rows]], batch_size)
 
     def _offer_start(self, points: NDArray[Any], batch: Indices, ball: Ball, goal: Goal) -> None:
-        self.found.offer(batch, points[batch], ball.radius)
+        self.found.offer(batch, points[batch], self.radius)
 
     def _restart(self, restarts: range, batch: Indices, ball: Ball, goal: Goal) -> None:
         copies = self._on_device(np.tile(np.arange(len(batch)), len(restarts)))
@@ -118,7 +120,7 @@ class Search:
 
     def _climb_from_start(self, points: NDArray[Any], batch: Indices, ball: Ball, goal: Goal) -> None:
         moves = ball.project(self.classifier.tensor(points[batch]) - ball.centers)
-        inside = self.found.is_in_ball(batch, points[batch], ball.radius)
+        inside = self.found.allowance.is_in_ball(self.found.rows[batch], points[batch], self.radius)
         self._climb_to_the_end(inside, batch, ball, goal, moves)
 
     def _hop(self, batch: Indices, ball: Ball, goal: Goal) -> None:
@@ -126,18 +128,18 @@ class Search:
         moves = self._on_device(self.found.best_moves[batch])
         steps = self.steps * _ROWS_PER_NEAR_MISS // COPIES_PER_HOP
         run = hop(self.classifier, ball, goal, moves, self.generator, steps=steps)
-        self.found.record(batch, run, ball.radius)
+        self.found.record(batch, run, self.radius)
 
     def _search_without_gradient(self, batch: Indices, ball: Ball, goal: Goal) -> None:
         tries = _RANDOM_TRIES_PER_STEP * self.steps
         run = search_at_random(self.classifier, ball, goal, self.generator, steps=tries)
-        self.found.record(batch, run, ball.radius)
+        self.found.record(batch, run, self.radius)
 
     def _climb(self, batch: Indices, ball: Ball, goal: Goal, moves: Tensor) -> None:
         """The ball, the goal and the moves may hold several copies of the batch."""
         stop_early, copies = self.classifier.is_steady, len(moves) // len(batch)
         run = self._ascend(ball, goal, moves, stop_early=stop_early, copies=copies)
-        self.found.record(batch, run, ball.radius)
+        self.found.record(batch, run, self.radius)
         if stop_early:  # A row that stopped just past the boundary can lose its lead to rounding.
             lost = to_numpy(run.margins > 0) & np.isinf(self.found.broken_at[batch])
             self._climb_to_the_end(lost, batch, ball, replace(goal, rivals=None), run.moves)
@@ -148,7 +150,7 @@ class Search:
         if chosen.any():
             rows = self._on_device(np.flatnonzero(chosen))
             run = self._ascend(ball.take(rows), goal.take(rows), moves[rows], stop_early=False)
-            self.found.record(batch[chosen], run, ball.radius)
+            self.found.record(batch[chosen], run, self.radius)
 
     def _on_device(self, values: NDArray[Any]) -> Tensor:
         return torch.tensor(values, device=self.classifier.device)
