@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from .blocks import Backend, Scan
 from .cuda.arrays import DeviceRows
 from .cuda.backend import place_on_gpu, standing
+from .sparse.scan import SparseScan
 
 # Queries times rows times columns, per thread of the CPU. Both are estimates: the first is about the second
 # that CuPy takes to start, and the other about the milliseconds that any scan on a GPU takes.
@@ -20,6 +21,10 @@ _LEAST_SHARE_IN_ONE_GROUP = 0.1
 
 def place(scan: Scan) -> tuple[Backend, Scan]:
     """The back end for a scan, and the scan as that back end wants it cut into blocks."""
+    if isinstance(scan, SparseScan):
+        from .sparse import backend
+
+        return backend, scan
     device = scan.execution.device
     wants_gpu = device.startswith("cuda") or (device == "auto" and _gpu_pays(scan))
     if wants_gpu and (placed := place_on_gpu(scan)):

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .coordinates import coordinates_of, keys_of, steps
+from .coordinates import steps
 from .metric import Metric, Norm
 from .rule import Rule
+from .sparse.rows import is_sparse, matrix_of, paired_sparse, read_tables
 from .storage import Rows, common_storage
 from .underflow import check_distances
 
@@ -14,10 +15,13 @@ def paired_distances(first: Rows, second: Rows, metric: Metric | Norm) -> NDArra
     """The distance from `first[i]` to `second[i]` for each i."""
     metric = Metric.of(metric)
     rule, distances = Rule.of(metric), np.empty(len(first))
-    left, right = coordinates_of(first, metric), coordinates_of(second, metric)
-    for part in steps(left):
-        distances[part] = rule.distances(*common_storage(left[part], right[part]))
+    (left, right), (left_keys, right_keys) = read_tables([first, second], metric)
+    if is_sparse(left):
+        distances = paired_sparse(matrix_of(left), matrix_of(right), rule)
+    else:
+        for part in steps(left):
+            distances[part] = rule.distances(*common_storage(left[part], right[part]))
     if metric.keyed:
-        distances[keys_of(first) != keys_of(second)] = np.inf
+        distances[left_keys != right_keys] = np.inf
     check_distances(rule, left, right, np.arange(len(first)), distances)
     return distances

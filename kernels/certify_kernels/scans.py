@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .blocks import Scan
-from .coordinates import coordinates_of, keys_of
 from .devices import place
 from .execution import Execution, silent
 from .metric import Metric, Norm
 from .results import BYTES_PER_PAIR, Nearest, Pairs, TooManyPairsError
 from .rule import Rule
+from .sparse.rows import is_sparse, read_tables
+from .sparse.scan import SparseScan
 from .storage import Rows, RowSubset
 from .underflow import check_distances, least_trusted, may_underflow, refusal
 
@@ -135,9 +136,9 @@ def _scan(
         raise ValueError("the queries, the rows and their labels do not have matching shapes")
     metric = Metric.of(metric)
     tables = [rows] if queries is rows else [queries, rows]
-    points = [coordinates_of(table, metric) for table in tables]
-    keys = [keys_of(table) if metric.keyed else None for table in tables]
-    return Scan(points[0], points[-1], query_codes, row_codes, Rule.of(metric), execution, keys[0], keys[-1])
+    points, keys = read_tables(tables, metric)
+    kind = SparseScan if is_sparse(points[0]) else Scan
+    return kind(points[0], points[-1], query_codes, row_codes, Rule.of(metric), execution, keys[0], keys[-1])
 
 
 def _checked_radius(scan: Scan, radius: float) -> float:

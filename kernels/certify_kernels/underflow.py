@@ -58,5 +58,8 @@ def _least_safe_gap(rule: Rule) -> float:
 
 
 def _types_can_underflow(rule: Rule, queries: Rows, rows: Rows) -> bool:
-    finest = (float(np.finfo(t.dtype).smallest_subnormal) for t in (queries, rows) if t.dtype.kind == "f")
+    floats = (table for table in (queries, rows) if table.dtype.kind == "f")
+    finest = (
+        getattr(table, "finest_gap", float(np.finfo(table.dtype).smallest_subnormal)) for table in floats
+    )
     return min(finest, default=1.0) < _least_safe_gap(rule)
