@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from ._certificates import *  # noqa: F403
     from ._files import *  # noqa: F403
     from ._floor import *  # noqa: F403
+    from ._inputs import Dataset as Dataset
+    from ._inputs import Threat as Threat
     from ._label_noise import *  # noqa: F403
     from ._report import *  # noqa: F403
 
 _PUBLIC_NAMES = {
     "_report": "audit load_report DataWarning Report",
-    "_files": "read_data Dataset",
+    "_files": "read_data",
+    "_inputs": "Dataset Threat",
     "_floor": """
         blame nearest_other_label risk_curve risk_floor witness_attack NearestOtherLabel RiskCurve RiskFloor
         WitnessAttack

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, as_execution, as_fraction, as_norm, as_radius
+from certify._core.arguments import NormLike, as_fraction, as_norm, as_radius
 from certify._core.robust_loss import Learner
+from certify._core.settings import as_execution
 from certify._core.wording import NORM_NAMES, Evidence, counted, percent_down, percent_up, with_assumptions
+from certify._inputs import Threat, as_sample, geometry_of
 from certify_kernels import Execution, Norm
 from certify_kernels.execution import Device
 
@@ -187,7 +189,8 @@ def screened(
     execution: Execution,
 ) -> Screening:
     max_loss = as_fraction(max_loss, "max_loss", zero=True)
-    conflicts = bound_of(examples.rows, examples.labels, *ball, execution)
+    sample = as_sample(examples.rows, examples.labels.values, Threat(*ball))
+    conflicts = bound_of(sample, geometry_of(sample), execution)
     assumptions = (*conflicts.assumptions, _TRIGGER_ASSUMPTION)
     result = Screening(
         "inconclusive", None, max_loss, None, *ball, np.sort(conflicts.pairs, None), conflicts, assumptions

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify_kernels import Norm, Rows, RowSubset, paired_distances
+from certify._core.slices import Indices
+from certify._inputs import Geometry, Sample, column_divisors, geometry_of
+from certify_kernels import Metric, Rows, RowSubset, paired_distances
 
-from .identical import Indices
-from .storing import InvalidCertificate
-from .underflow import UNDERFLOW, underflows
+from .storing import Document, InvalidCertificate
+
+# Beta quantiles and sums may differ in their last digits from one machine to another.
+TOLERANCE = 1e-9
 
 
 def require(condition: bool | np.bool_, reason: str) -> None:
@@ -26,9 +29,25 @@ def as_indices(stored: Any, name: str, n_rows: int, *, least: int = 0, width: in
     return values.astype(np.int64).reshape(shape)
 
 
-def measured(left: Rows, first: Indices, right: Rows, second: Indices, norm: Norm) -> NDArray[np.float64]:
+def measured(left: Rows, first: Indices, right: Rows, second: Indices, metric: Metric) -> NDArray[np.float64]:
     """The distance from `left[first[i]]` to `right[second[i]]`, by the direct formula in NumPy."""
-    pairs = RowSubset(left, first), RowSubset(right, second)
-    distances = paired_distances(*pairs, norm)
-    require(not underflows(*pairs, distances, norm), UNDERFLOW)
-    return distances
+    return paired_distances(RowSubset(left, first), RowSubset(right, second), metric)
+
+
+def checked_geometry(document: Document, sample: Sample, anchors: Indices | None) -> Geometry:
+    """With the stored divisors, if those are no more than the spread of the rows that the claim is about."""
+    stored, spreads = document["divisors"], column_divisors(sample, anchors)
+    require((spreads is None) == (stored is None), "the divisors do not go with the scale")
+    if spreads is None:
+        return geometry_of(sample)
+    divisors = np.array(stored, np.float64)
+    # A smaller divisor only shortens the attacker's reach, so the claim would hold all the more.
+    are_safe = divisors.shape == spreads.shape and np.all(
+        (divisors > 0) & (divisors <= spreads * (1 + TOLERANCE))
+    )
+    require(are_safe, "the columns' divisors are not those of the anchors")
+    return geometry_of(sample, divisors)
+
+
+def are_close(stated: Any, proved: Any) -> bool:
+    return np.shape(stated) == np.shape(proved) and np.allclose(stated, proved, rtol=TOLERANCE, atol=0)

@@ -1,60 +1,60 @@
-"""What each kind of certificate claims, as numbers and in words.
+"""What each kind of certificate claims, as numbers and in words."""
 
-The sentences in `assumptions` are stored and compared, so they are part of the certificate format.
-"""
-
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import as_radius
+from certify._core.assumptions import Assumption, applying
+from certify._core.results import Result
 from certify._core.statistics import lower_limit, lower_limits
-from certify._core.wording import (
-    NORM_NAMES,
-    Evidence,
-    confidence,
-    counted,
-    percent_down,
-    radius_up,
-    with_assumptions,
+from certify._core.wording import Evidence, confidence, counted, percent_down, radius_up
+from certify._inputs import (
+    Threat,
+    UnderThreat,
+    attack_assumptions,
+    every_classifier,
+    split_assumptions,
+    threat_lines,
     within,
 )
-from certify_kernels import Norm
 
-from .rules import band_ranks
-from .scaling import Scale, scale_sentences
-
-_ANY_POINT = "An attack may move an input to any real point within the radius."
 _RISKS_PRINTED = (0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9)
-_TERMS = (
-    "norm",
-    "scale",
-    "delta",
-    "held_out",
-    "labelled",
-    "n_probes",
-    "n_anchors",
-    "n_left_out",
-    "n_unfitted",
-)
+_TERMS = ("delta", "held_out", "labelled", "grouped", "n_probes", "n_anchors", "n_left_out", "n_unfitted")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ProbeClaim:
+class Claim(UnderThreat, Result):
+    _kind: ClassVar[str]
+    _stored: ClassVar[tuple[str, ...]]
+    """The attributes that a certificate states, beside the threat and the assumptions."""
+
+    threat: Threat
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return attack_assumptions(self.threat)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ProbeClaim(Claim):
     """The terms that the floor and the curve share."""
 
     evidence: ClassVar[Evidence] = "statistical"
 
-    norm: Norm
-    scale: Scale | None
     delta: float
     held_out: bool
     """Whether the probes are a random fifth of X, rather than the rows of X_test."""
     labelled: bool
     """Whether the probes' true labels were used."""
+    grouped: bool
+    """Whether X came in groups."""
+    seed: int | None
+    """Of the split; None if it left nothing to chance."""
     n_probes: int
     n_anchors: int
     """The bound holds for every classifier that fits these rows."""
@@ -65,18 +65,18 @@ class ProbeClaim:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        applies = {
-            "The rows, with their labels, are independent draws from the distribution of inputs. Labels "
-            "chosen by looking at other rows (by a poisoner, a model or blame), and inserted, augmented or "
-            "deduplicated rows, break this: they need a separate test set.": self.held_out,
-            "The seed of the split was not picked after trying others.": self.held_out,
-            "The test rows are independent draws from the distribution of inputs, and had no influence on "
-            "the training rows or their labels.": not self.held_out,
-            "Every test label is the true one. Noisy test labels make the bound false.": self.labelled,
-            "Which rows count as fitted does not depend on the test rows.": self.n_unfitted > 0,
-            _ANY_POINT: True,
-        }
-        return tuple(sentence for sentence, holds in applies.items() if holds)
+        split = split_assumptions(
+            held_out=self.held_out, grouped=self.grouped, seeded=self.seed is not None, labelled=self.labelled
+        )
+        is_ball = self.threat._is_ball
+        fitted = applying({Assumption.BLIND_FITTED: self.n_unfitted > 0})
+        return (*split, *fitted, *super().assumptions, *applying({Assumption.BLIND_COLUMNS: not is_ball}))
+
+    @property
+    def _delta_for_any_seed(self) -> float:
+        """These shares of delta, over the seeds 0, 1, 2 and so on, add up to delta."""
+        seed = self.seed or 0
+        return self.delta * (1 / ((seed + 1) * (seed + 2)))
 
     def _headline(self) -> str:
         """The start of a sentence that goes on "within radius ..."."""
@@ -84,24 +84,40 @@ class ProbeClaim:
             fits = f"the labels of the {counted(self.n_anchors, 'row')} kept as anchors"
         else:
             fits = "these labels"
-        return f"With {confidence(self.delta)} confidence, every classifier that fits {fits} can be fooled"
+        classifiers = f"{every_classifier(self.threat)} that fits {fits}"
+        return f"With {confidence(self.delta)} confidence, {classifiers} can be fooled"
 
-    def _details(self) -> list[str]:
-        lines = scale_sentences(self.scale)
+    def _details(self, at_any_seed: str) -> list[str]:
+        lines = threat_lines(self.threat)
         if self.n_unfitted:
             lines.append(f"Left out, as not fitted: {counted(self.n_unfitted, 'row')}.")
         if self.n_left_out:
+            lines.append(left_out_line(self.n_left_out, held_out=self.held_out))
+        if self.seed is not None:
             lines.append(
-                f"Left out: {counted(self.n_left_out, 'row')} with identical inputs and different labels, "
-                "which no classifier can fit."
+                f"The split has seed {self.seed}. Whoever tries many seeds can cheat with a lucky one; paid "
+                f"for over all seeds, with the rows in this order, {at_any_seed}."
+                + (" A separate test set leaves no split to pick." if self.held_out else "")
             )
-        return [with_assumptions(lines, self.assumptions)]
+        return lines
 
     def _probes(self) -> str:
-        return counted(self.n_probes, "held-out row" if self.held_out else "test row")
+        unit = "group" if self.grouped and self.seed is not None else "row"
+        return counted(self.n_probes, f"held-out {unit}" if self.held_out else f"test {unit}")
 
     def _why_zero(self) -> list[str]:
         return ["A floor of 0 is no evidence of robustness."]
+
+
+def left_out_line(n_left_out: int, *, held_out: bool) -> str:
+    outvoted = (
+        " A model that takes the majority label of repeated rows need not fit the anchors, since held-out "
+        "copies can outvote them."
+    )
+    return (
+        f"Left out: {counted(n_left_out, 'row')} with identical inputs and different labels, which no "
+        f"classifier can fit.{outvoted if held_out else ''}"
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -109,9 +125,9 @@ class FloorClaim(ProbeClaim):
     """A lower bound on the adversarial risk at one radius."""
 
     _kind: ClassVar[str] = "risk_floor"
-    _stored: ClassVar[tuple[str, ...]] = ("radius", *_TERMS, "n_vulnerable", "lower_bound", "assumptions")
+    _stored = ("radius", *_TERMS, "n_vulnerable", "lower_bound")
+    _shown = ("lower_bound", "radius", "norm", "n_vulnerable", "n_probes")
 
-    radius: float
     n_vulnerable: int
 
     @property
@@ -125,22 +141,18 @@ class FloorClaim(ProbeClaim):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return (
-            *super().assumptions,
-            "The radius and the norm were chosen before looking at the test or held-out rows.",
-        )
+        return (*super().assumptions, Assumption.BLIND_RADIUS)
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         near = "a training row of another label" if self.labelled else "training rows of two different labels"
-        lines = [
-            f"{self._headline()} {within(self.radius, self.norm)} "
-            f"on at least {percent_down(self.lower_bound)} of inputs.",
+        at_any_seed = lower_limit(self.n_vulnerable, self.n_probes, self._delta_for_any_seed)
+        return [
+            f"{self._headline()} {within(self.threat)} on at least {percent_down(self.lower_bound)} of "
+            "inputs.",
             f"That close to {near}: {self.n_vulnerable:,} of {self._probes()}.",
+            *([] if self.n_vulnerable else self._why_zero()),
+            *self._details(f"the floor is {percent_down(at_any_seed)}"),
         ]
-        return "\n".join([*lines, *([] if self.n_vulnerable else self._why_zero()), *self._details()])
-
-    def __repr__(self) -> str:
-        return _short_repr(self, "lower_bound", "radius", "norm", "n_vulnerable", "n_probes")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -148,7 +160,7 @@ class CurveClaim(ProbeClaim):
     """Lower bounds on the adversarial risk that hold at all radii together: a step function."""
 
     _kind: ClassVar[str] = "risk_curve"
-    _stored: ClassVar[tuple[str, ...]] = (*_TERMS, "assumptions", "radii", "lower_bounds")
+    _stored = (*_TERMS, "radii", "lower_bounds")
 
     probe_distances: NDArray[np.float64]
     """The radius at which each probe turns vulnerable; inf if it never does."""
@@ -182,40 +194,37 @@ class CurveClaim(ProbeClaim):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return (*super().assumptions, "The norm was chosen before looking at the test or held-out rows.")
+        return (*super().assumptions, Assumption.BLIND_NORM)
 
     def at(self, radius: float) -> float:
         """The bound at any radius, also one that was picked after seeing the curve."""
         return float(self.lower_bounds[self.radii <= as_radius(radius)].max(initial=0))
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         radii, bounds = self._steps
-        start = f"{self._headline()} within {NORM_NAMES[self.norm]} radius"
+        start = f"{self._headline()} {within(replace(self.threat, radius=0), lambda _: 'r')}"
+        last = replace(self, delta=self._delta_for_any_seed).lower_bound
+        details = self._details(f"the last step is {percent_down(last)}")
         if not len(radii):
-            return "\n".join([f"{start} r on at least 0% of inputs.", *self._why_zero(), *self._details()])
+            return [f"{start} on at least 0% of inputs.", *self._why_zero(), *details]
         shown = np.unique(np.minimum(np.searchsorted(bounds, (*_RISKS_PRINTED, 1)), len(radii) - 1))
-        table = [
-            f"  {radius_up(radius):>12} on at least {percent_down(self.at(radius))}"
-            for radius in radii[shown]
-        ]
-        end = f"of inputs. These bounds hold together, and come from {self._probes()}."
-        return "\n".join([start, *table, end, *self._details()])
+        steps = [f"{percent_down(self.at(radius)):>8} for r = {radius_up(radius)}" for radius in radii[shown]]
+        together = f"These bounds hold together, and come from {self._probes()}."
+        return ["\n".join([f"{start} on at least this share of inputs:", *steps]), together, *details]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({counted(len(self.radii), 'step')}, norm={self.norm!r})"
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class ConflictClaim:
+class ConflictClaim(Claim):
     """A lower bound on every classifier's robust loss on the given rows."""
 
     evidence: ClassVar[Evidence] = "proved"
-    assumptions: ClassVar[tuple[str, ...]] = (_ANY_POINT,)
     _kind: ClassVar[str] = "conflict_bound"
-    _stored: ClassVar[tuple[str, ...]] = ("radius", "norm", "n_rows", "n_lost", "lower_bound", "assumptions")
+    _stored = ("radius", "n_rows", "n_lost", "lower_bound")
+    _shown = ("lower_bound", "radius", "norm", "n_lost", "n_rows")
 
-    radius: float
-    norm: Norm
     n_rows: int
     n_lost: int
     """Every classifier has robust loss on at least this many rows."""
@@ -224,19 +233,21 @@ class ConflictClaim:
     def lower_bound(self) -> float:
         return self.n_lost / self.n_rows
 
-    def __str__(self) -> str:
-        return (
-            f"Every classifier can be fooled {within(self.radius, self.norm)} on at least {self.n_lost:,} of "
-            f"these {counted(self.n_rows, 'row')} ({percent_down(self.lower_bound)}). This is proved, by "
-            "pairs of rows with different labels whose balls meet."
-        )
-
-    def __repr__(self) -> str:
-        return _short_repr(self, "lower_bound", "radius", "norm", "n_lost", "n_rows")
+    def _lines(self) -> list[str]:
+        return [
+            f"E{every_classifier(self.threat)[1:]} can be fooled {within(self.threat)} on at least "
+            f"{self.n_lost:,} of these {counted(self.n_rows, 'row')} ({percent_down(self.lower_bound)}). "
+            "This is proved, by pairs of rows with different labels whose balls meet.",
+            *threat_lines(self.threat),
+        ]
 
 
-Claim = FloorClaim | CurveClaim | ConflictClaim
+def band_ranks(n_probes: int) -> NDArray[np.int64]:
+    """Ranks from 1 to n, a binomial standard deviation apart: closer ones cost more delta than they gain.
 
-
-def _short_repr(claim: Any, *names: str) -> str:
-    return f"{type(claim).__name__}({', '.join(f'{name}={getattr(claim, name)!r}' for name in names)})"
+    They ignore the data, and are part of the certificate format.
+    """
+    ranks = [1]
+    while (rank := ranks[-1]) < n_probes:
+        ranks.append(rank + max(1, math.isqrt(rank * (n_probes - rank) // n_probes)))
+    return np.array(ranks)

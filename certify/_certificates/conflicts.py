@@ -1,42 +1,27 @@
-"""The certificate of the conflict bound, and its check."""
-
-from collections.abc import Iterable, Sequence
+"""The check of a conflict bound's certificate."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import as_norm, as_radius
-from certify._core.labels import Labels
+from certify._core.identical import first_identical
+from certify._core.slices import Indices
 from certify._core.vertex_cover import MOST_VERTICES, least_cover
-from certify_kernels import Rows, RowSubset
+from certify._inputs import Geometry, Sample
+from certify_kernels import RowSubset
 
-from .checking import as_indices, measured, require
+from .checking import as_indices, checked_geometry, measured, require
 from .claims import ConflictClaim
-from .digests import labels_digest, rows_digest
-from .identical import Indices, first_identical
-from .storing import Document, new_document
+from .storing import Document
 
 
-def conflict_document(
-    rows: Rows,
-    labels: Labels,
-    claim: ConflictClaim,
-    pairs: NDArray[np.integer],
-    cycles: Iterable[Sequence[int]] = (),
-    clusters: Iterable[NDArray[np.integer]] = (),
-) -> Document:
-    """Witnesses that share no row. Two rows conflict when their labels differ and their balls meet.
+def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None = None) -> ConflictClaim:
+    """What witnesses that share no row prove. Rows conflict when their labels differ and their balls meet.
 
     A pair in conflict loses one row. A cycle, in which each row conflicts with the next, loses half of its
     rows, rounded up. A cluster loses a least vertex cover of its conflicts.
     """
-    data = {"X": rows_digest(rows), "y": labels_digest(labels)}
-    return new_document(claim, data=data, pairs=pairs, cycles=list(cycles), clusters=list(clusters))
-
-
-def conflict_claim(document: Document, rows: Rows, codes: NDArray[np.int32]) -> ConflictClaim:
-    """What the document's witnesses prove."""
-    radius, norm = as_radius(document["claim"]["radius"]), as_norm(document["claim"]["norm"])
+    geometry = geometry or checked_geometry(document, sample, None)
+    rows, metric, codes = geometry.rows, geometry.metric, sample.labels.codes
     pairs = as_indices(document["pairs"], "pairs", len(rows), width=2)
     cycles = [as_indices(cycle, "cycles", len(rows)) for cycle in document["cycles"]]
     clusters = [as_indices(cluster, "clusters", len(rows)) for cluster in document["clusters"]]
@@ -44,7 +29,7 @@ def conflict_claim(document: Document, rows: Rows, codes: NDArray[np.int32]) -> 
     require((uses <= 1).all(), "a row is used as a witness twice")
 
     def meet(edges: Indices) -> NDArray[np.bool_]:
-        return measured(rows, edges[:, 0], rows, edges[:, 1], norm) <= 2 * radius
+        return measured(rows, edges[:, 0], rows, edges[:, 1], metric) <= metric.doubled(sample.threat.radius)
 
     # Where the balls of two rows with different labels meet, every classifier loses one of the two.
     edges = np.concatenate([pairs, *(np.column_stack([cycle, np.roll(cycle, 1)]) for cycle in cycles)])
@@ -58,4 +43,4 @@ def conflict_claim(document: Document, rows: Rows, codes: NDArray[np.int32]) -> 
         members = cluster[firsts]
         rivals = np.argwhere(codes[members][:, None] < codes[members])
         n_lost += int(n_copies @ least_cover(rivals[meet(members[rivals])], n_copies))
-    return ConflictClaim(radius=radius, norm=norm, n_rows=len(rows), n_lost=n_lost)
+    return ConflictClaim(threat=sample.threat, n_rows=len(rows), n_lost=n_lost)

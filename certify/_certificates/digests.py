@@ -9,31 +9,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.labels import Labels
+from certify._core.labels import Labels, spelling
+from certify._core.slices import each_slice
+from certify._inputs import Sample, Table
 from certify_kernels import Rows
 
 _VALUES_PER_PIECE = 2**20
 _NARROWEST_FIRST = ("u1", "<f4", "<f8", "<i8", "<u8")
 
 
+def sample_digests(sample: Sample) -> dict[str, str]:
+    digests = {"X": _table_digest(sample.table), "y": labels_digest(sample.labels)}
+    if sample.test is not None:
+        digests["X_test"] = _table_digest(sample.test)
+    if sample.test_labels is not None:
+        digests["y_test_clean"] = labels_digest(sample.test_labels)
+    groups = [
+        codes.astype("<i8").tobytes() for codes in (sample.groups, sample.test_groups) if codes is not None
+    ]
+    return digests | ({"groups": _joined_digest(groups)} if groups else {})
+
+
 def rows_digest(rows: Rows) -> str:
-    step = rows_per_piece(rows.shape[1])
-    return joined_digest(piece_digest(rows[start : start + step]) for start in range(0, len(rows), step))
+    """A table is hashed in pieces, so that it need not fit in memory or lie on one machine."""
+    return _joined_digest(each_slice(rows, _piece_digest, max(1, _VALUES_PER_PIECE // rows.shape[1])))
 
 
 def labels_digest(labels: Labels) -> str:
-    """The labels 1, 1.0, True and "1" count as the same, since file formats turn one into another."""
     _, first_rows, inverse = np.unique(labels.codes, return_index=True, return_inverse=True)
     spellings = [_spelling(label) for label in labels.classes[labels.codes[np.sort(first_rows)]].tolist()]
-    return joined_digest([json.dumps(spellings).encode(), first_rows[inverse].astype("<i8").tobytes()])
+    return _joined_digest([json.dumps(spellings).encode(), first_rows[inverse].astype("<i8").tobytes()])
 
 
-def rows_per_piece(n_columns: int) -> int:
-    """A table is hashed in pieces, so that it need not fit in memory or lie on one machine."""
-    return max(1, _VALUES_PER_PIECE // n_columns)
+def _table_digest(table: Table) -> str:
+    """With what the codes of its categories stand for."""
+    digest = rows_digest(table.comparable)
+    if table.is_numeric:
+        return digest
+    meanings = [
+        [column.kind == "date", [spelling(category).strip() for category in column.categories]]
+        for column in table.columns
+    ]
+    return _joined_digest([digest.encode(), json.dumps(meanings).encode()])
 
 
-def piece_digest(values: NDArray[Any]) -> bytes:
+def _piece_digest(values: NDArray[Any]) -> bytes:
     """The hash of the values in the narrowest type that holds them all exactly."""
     dtype = next(dtype for dtype in _NARROWEST_FIRST if _holds(dtype, values[:1]) and _holds(dtype, values))
     stored = np.array(values, dtype, order="C")
@@ -43,7 +63,7 @@ def piece_digest(values: NDArray[Any]) -> bytes:
     return digest.digest()
 
 
-def joined_digest(pieces: Iterable[bytes]) -> str:
+def _joined_digest(pieces: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(pieces)).hexdigest()
 
 
@@ -57,10 +77,5 @@ def _holds(dtype: str, values: NDArray[Any]) -> bool:
 
 
 def _spelling(label: Any) -> str:
-    if isinstance(label, numbers.Real | np.bool_):
-        number: Any = label
-        return str(int(number) if isinstance(label, int) or float(number).is_integer() else float(number))
-    if isinstance(label, bytes):
-        return label.decode(errors="backslashreplace")
-    # The text of any other object may differ from one process to the next.
-    return label if isinstance(label, str) else ""
+    """The text of any other object may differ from one process to the next."""
+    return spelling(label) if isinstance(label, numbers.Real | np.bool_ | bytes | str) else ""

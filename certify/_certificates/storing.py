@@ -2,17 +2,20 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from certify._core.assumptions import as_stored
 from certify._core.documents import read_document
 from certify._core.saving import PathLike, write_text
+from certify._inputs import Sample
 
 from .claims import Claim
+from .digests import sample_digests
 
 FORMAT = "certify-certificate"
-VERSION = 1
+VERSION = 2
 
 Document = dict[str, Any]
 
@@ -21,12 +24,36 @@ class InvalidCertificate(ValueError):
     """The file does not prove its claim about the given data. The message gives the reason."""
 
 
+class Provable:
+    """For a result that is a claim and has a `_proof`: the data's record and the witnesses."""
+
+    _proof: Document
+
+    def save(self, path: PathLike) -> None:
+        """Write a JSON certificate that `certify.verify` checks against the data."""
+        write_certificate(path, self._document())
+
+    def _document(self) -> Document:
+        return new_document(cast(Claim, self), **self._proof)
+
+
+def data_record(sample: Sample) -> Document:
+    """What binds a certificate to its data."""
+    return {"data": sample_digests(sample), "columns": sample.table.names}
+
+
 def new_document(claim: Claim, **proof: Any) -> Document:
     return {"format": FORMAT, "version": VERSION, "kind": claim._kind, "claim": claim_record(claim), **proof}
 
 
 def claim_record(claim: Claim) -> Document:
-    record: Document = json.loads(_as_json({name: getattr(claim, name) for name in claim._stored}))
+    threat = claim.threat._record()
+    ball = {name: threat.pop(name) for name in ("radius", "norm", "scale")}
+    if "radius" not in claim._stored:
+        del ball["radius"]
+    stored = {name: getattr(claim, name) for name in claim._stored}
+    assumptions = [as_stored(sentence) for sentence in claim.assumptions]
+    record: Document = json.loads(_as_json(ball | {"threat": threat} | stored | {"assumptions": assumptions}))
     return record
 
 

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _run(arguments: Sequence[str] | None) -> None:
     """The imports take long enough for a Ctrl-C to fall among them."""
-    from certify._files.options import naming_flags
+    from certify._core.options import naming_flags
 
     from .app import app
 

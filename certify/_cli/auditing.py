@@ -4,11 +4,10 @@ import warnings
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from certify._certificates.scaling import as_scale
 from certify._core.arguments import as_count, as_fraction
 from certify._core.wording import percent_down
 from certify._files import read_data
@@ -88,7 +87,7 @@ def audit(
         read_data(data, **reading.given(), **asdict(test_set)),
         radius=radius,
         norm=norm,
-        scale=as_scale(scale and scale.value),
+        scale=cast(Any, scale and scale.value),
         noise_rate=noise_rate,
         n_train=None if n_train is None else as_count(n_train, "--n-train"),
         clean_labels=clean_labels,

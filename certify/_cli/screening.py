@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from certify._core.arguments import as_radius
 from certify._core.saving import replacing
 from certify._core.wording import counted
-from certify._files import Dataset, read_data
+from certify._files import read_data
 from certify._files.options import Options
 from certify._files.writing import check_outputs, check_part_format, write_part, write_spreadsheet
+from certify._inputs import Dataset, Threat, as_sample
 
 from .console import ExitCode, say, saying_afterwards
 from .flags import (
@@ -150,10 +151,9 @@ def filter(
 def _read(data: Path, radius: float, reading: Reading, test_set: TestSet) -> Dataset:
     """An id left among the columns would hide every conflict, so the audit's warnings apply here too."""
     from certify._report.checks import warn_about
-    from certify._report.inputs import as_inputs
 
     rows = read_data(data, **reading.given(), **asdict(test_set))
-    warn_about(as_inputs(rows), radius, scaling="unavailable")
+    warn_about(as_sample(rows, None, Threat(radius)), can_scale=False)
     return rows
 
 

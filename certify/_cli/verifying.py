@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from certify._certificates.storing import Document, InvalidCertificate, read_certificate, write_certificate
+from certify._core.options import option
 from certify._files import read_data
-from certify._files.options import Options, option
+from certify._files.options import Options
 
 from .console import ExitCode, complain, say
 from .flags import DataFile, Reading, TestSet

@@ -2,15 +2,11 @@
 
 import math
 import numbers
-import re
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from certify_kernels import Execution, Norm
-from certify_kernels.execution import DEFAULT_MEMORY_LIMIT, Device, usable_cores
-
-from .progress import progress_display
+from certify_kernels import Norm
 
 NormLike = str | int | float
 Seed = int | np.random.Generator
@@ -19,15 +15,21 @@ _NORMS: dict[Any, Norm] = {
     **dict.fromkeys((1, "1", "l1"), "l1"),
     **dict.fromkeys((2, "2", "l2"), "l2"),
     **dict.fromkeys((math.inf, "inf", "linf"), "linf"),
+    "cosine": "cosine",
 }
-_BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-_LEAST_MEMORY_LIMIT = 10**6
+
+
+class _Default(str):
+    """Equal to the plain text, and known by identity for a keyword that the caller left out."""
+
+
+DEFAULT_NORM: str = _Default("inf")
 
 
 def as_norm(norm: NormLike) -> Norm:
     key = norm.lower() if isinstance(norm, str) else norm
     if isinstance(key, bool) or not isinstance(key, str | numbers.Real) or key not in _NORMS:
-        raise ValueError(f'norm must be 1, 2 or "inf" (or "l1", "l2", "linf"), not {norm!r}')
+        raise ValueError(f'norm must be 1, 2, "inf" or "cosine" (or "l1", "l2", "linf"), not {norm!r}')
     return _NORMS[key]
 
 
@@ -67,26 +69,3 @@ def as_generator(rng: Seed) -> np.random.Generator:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}") from None
-
-
-def as_execution(
-    device: Device, n_jobs: int | None, progress: bool | None, memory_limit: int | str | None
-) -> Execution:
-    """The four keywords that every scanning function takes."""
-    if device not in get_args(Device):
-        raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}')
-    n_threads = usable_cores() if n_jobs in (None, -1) else as_count(n_jobs, "n_jobs")
-    return Execution(device, n_threads, progress_display(progress), _as_bytes(memory_limit))
-
-
-def _as_bytes(limit: int | str | None) -> int:
-    if limit is None:
-        return DEFAULT_MEMORY_LIMIT
-    if isinstance(limit, str):
-        match = re.fullmatch(rf"(\d+\.?\d*) *({'|'.join(_BYTES)})?", limit.strip().lower())
-        if match is None:
-            raise ValueError(
-                f'memory_limit must be a number of bytes or a size such as "1.5GB", not {limit!r}'
-            )
-        limit = int(float(match[1]) * _BYTES.get(match[2], 1))
-    return as_count(limit, "memory_limit (in bytes)", least=_LEAST_MEMORY_LIMIT)

@@ -18,8 +18,6 @@ def read_document(
         raise refusal(f"{path} is not a {name}: it is not valid JSON ({error})") from None
     if not isinstance(document, dict) or document.get("format") != format:
         raise refusal(f'{path} is not a {name}: its "format" is not "{format}"')
-    if document.get("version") != version:
-        raise refusal(
-            f"{path} has format version {document.get('version')!r}; this release reads version {version}"
-        )
+    if type(found := document.get("version")) is not int or not 1 <= found <= version:
+        raise refusal(f"{path} has format version {found!r:.20}; this release reads up to version {version}")
     return document

@@ -1,12 +1,15 @@
 """Integer codes for the caller's labels, which may be any hashable values."""
 
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .doubts import warn
 from .rows import to_numpy
+from .wording import counted, listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +40,44 @@ class Labels:
             known.setdefault(label, len(known))
         return np.array([known[label] for label in found.classes.tolist()], np.int32)[found.codes]
 
+    @property
+    def values(self) -> NDArray[Any]:
+        return self.classes[self.codes]
+
+    def continued(self, other: Any, n_rows: int, name: str) -> "Labels":
+        """Trusted labels of further rows. Their classes start with these, so that codes can be compared."""
+        found = as_labels(other, n_rows, name)
+        codes = self.codes_of(found.classes, len(found.classes), name)
+        unseen = found.classes[codes >= len(self.classes)].tolist()
+        if not unseen:
+            return Labels(codes[found.codes], self.classes)
+        # Such a row is fooled by any anchor near it, so a misspelling would pass for risk.
+        both = f"{name} has {listed(unseen, 6)}, and y has {listed(self.classes.tolist(), 6)}"
+        if len(unseen) == len(found.classes):
+            raise ValueError(f"no label of {name} occurs in y: {both}; write both in the same way")
+        n_unseen = int(np.sum(codes[found.codes] >= len(self.classes)))
+        warn(
+            f"The labels of {n_unseen:,} of {counted(n_rows, 'row')} never occur in y: {both}. They count as "
+            "classes that no model learns; if they are misspelt, the bounds are false."
+        )
+        return Labels(codes[found.codes], np.fromiter([*self.classes.tolist(), *unseen], object))
+
+
+def spelling(value: Any) -> str:
+    """The same for 1, 1.0, True and "1", since file formats turn one into another."""
+    if isinstance(value, numbers.Real | np.bool_):
+        number: Any = value
+        is_whole = isinstance(value, numbers.Integral) or float(number).is_integer()
+        return str(int(number) if is_whole else float(number))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
 
 def as_labels(y: Any, n_rows: int | None, name: str = "y") -> Labels:
     """One label per row; `n_rows=None` takes any number of them."""
     values = _as_vector(y, name)
     if n_rows is not None and len(values) != n_rows:
         raise ValueError(f"{name} has {len(values):,} labels for {n_rows:,} rows")
-    missing = [_is_missing(label) for label in values] if values.dtype == object else values != values
+    missing = [is_missing(label) for label in values] if values.dtype == object else values != values
     missing = np.ma.getmaskarray(y).ravel() | missing if np.ma.isMaskedArray(y) else missing
     if np.any(missing):
         raise ValueError(f"{name} has no label at row {np.argmax(missing)}")
@@ -89,7 +123,7 @@ def _are_text(classes: NDArray[Any]) -> bool:
     return all(isinstance(label, str) for label in classes.tolist())
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
     try:
         return label is None or bool(label != label)
     except TypeError:  # pandas.NA has no truth value.

@@ -1,8 +1,7 @@
 """Turning the caller's X into a checked table, without copying it where that can be avoided."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +10,12 @@ from certify_kernels import Rows
 from certify_kernels.cuda.arrays import device_rows, on_host
 
 from .limits import require_memory
-
-Table = TypeVar("Table", bound=Rows)
+from .slices import row_slices
 
 LARGEST_VALUE = 1e150
 """Beyond this, a squared distance could overflow float64."""
 MOST_ROWS = 2**31 - 1
-_VALUES_PER_SLICE = 2**22
+EXACT_IN_FLOAT64 = 2**53
 _MOST_GATHERED_BYTES = 10**9
 
 
@@ -28,12 +26,6 @@ def to_numpy(values: Any) -> NDArray[Any]:
         if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16.
             values = values.float()
     return np.asarray(on_host(values))
-
-
-def row_slices(rows: Rows) -> Iterator[slice]:
-    """Slices of a few megabytes, for passes over a table that may not fit in memory."""
-    step = max(1, _VALUES_PER_SLICE // rows.shape[1])
-    return (slice(start, start + step) for start in range(0, len(rows), step))
 
 
 def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
@@ -52,6 +44,8 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
         array = to_numpy(X)
     except ValueError:
         raise ValueError(f"the rows of {name} do not all have the same shape") from None
+    if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
+        return as_rows(array.tolist(), name)
     if array.ndim == 0:
         raise TypeError(f"{name} must be an array with one row per example, not {type(X).__name__}")
     if array.size == 0:
@@ -67,6 +61,8 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
         raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {rows.dtype}")
     if rows.dtype.kind == "f":
         require_finite(rows, name, columns)
+        if isinstance(X, list | tuple) or array.dtype == object:
+            _require_unrounded(X, rows, name, columns)
     return rows
 
 
@@ -80,31 +76,27 @@ def as_scanned_rows(X: Any, name: str = "X") -> Rows:
 
 def as_rows_like(other: Any, name: str, X: Any) -> NDArray[Any]:
     """Further rows with the columns of the caller's X. Two DataFrames are matched by column name."""
-    return _like(other, name, X, as_rows)
-
-
-def as_scanned_rows_like(other: Any, name: str, X: Any) -> Rows:
-    return _like(other, name, X, as_scanned_rows)
-
-
-def _like(other: Any, name: str, X: Any, convert: Callable[[Any, str], Table]) -> Table:
     if hasattr(other, "columns") and hasattr(X, "columns") and list(other.columns) != list(X.columns):
         if unmatched := set(X.columns) ^ set(other.columns):
             raise ValueError(f"only one of X and {name} has the columns {sorted(map(str, unmatched))}")
         other = other[list(X.columns)]
-    rows = convert(other, name)
-    shape, expected = row_shape(other), row_shape(X)
+    rows = as_rows(other, name)
+    require_same_shape(row_shape(other), row_shape(X), name)
+    return rows
+
+
+def require_same_shape(shape: tuple[int, ...], expected: tuple[int, ...], name: str) -> None:
     # (3, 32, 32) against (32, 32, 3) would flatten to equal lengths with the pixels in another order.
     axes, expected_axes = ([length for length in lengths if length > 1] for lengths in (shape, expected))
     if math.prod(shape) != math.prod(expected) or (
         min(len(axes), len(expected_axes)) > 1 and axes != expected_axes
     ):
         raise ValueError(f"the rows of {name} have shape {shape}, but those of X have shape {expected}")
-    return rows
 
 
 def row_shape(X: Any) -> tuple[int, ...]:
-    return tuple(X.shape[1:] if hasattr(X, "shape") else np.shape(X[0]))
+    holds_vectors = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+    return tuple(X.shape[1:] if hasattr(X, "shape") and not holds_vectors else np.shape(X[0]))
 
 
 def require_finite(rows: Rows, name: str, columns: Any, first_row: int = 0) -> None:
@@ -119,12 +111,26 @@ def require_finite(rows: Rows, name: str, columns: Any, first_row: int = 0) -> N
             )
 
 
+def _require_unrounded(X: Any, rows: NDArray[Any], name: str, columns: Any) -> None:
+    """NumPy turns integers that stand beside floats into floats."""
+    is_large = np.abs(rows, dtype=np.float64) >= EXACT_IN_FLOAT64
+    if is_large.any():
+        given = np.array(X, object).reshape(rows.shape)
+        for row, column in np.argwhere(is_large).tolist():
+            if int(given[row, column]) != int(rows[row, column]):
+                raise ValueError(
+                    f"{name} has {given[row, column]} at row {row}, column {columns[column]!r}, which a "
+                    "float would round; subtract a constant from that column"
+                )
+
+
 def _numbers_from_objects(rows: NDArray[Any], name: str, columns: Any) -> NDArray[Any]:
     """DataFrames with columns of mixed or nullable types arrive as Python objects."""
     is_number = np.frompyfunc(lambda value: isinstance(value, int | float | np.number | np.bool_), 1, 1)
     if len(bad := np.argwhere(~is_number(rows).astype(bool))):
         row, column = bad[0]
         raise ValueError(
-            f"{name} has {rows[row, column]!r} at row {row}, column {columns[int(column)]!r}, not a number"
+            f"{name} has {rows[row, column]!r} at row {row}, column {columns[int(column)]!r}, not a number; "
+            "a table with categories or missing cells must be a DataFrame"
         )
     return np.array(rows.tolist())

@@ -1,6 +1,7 @@
 """The kinds of evidence, and numbers in sentences, rounded so that the sentence stays true."""
 
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
@@ -8,7 +9,8 @@ from certify_kernels import Norm
 
 Evidence = Literal["proved", "statistical", "empirical"]
 
-NORM_NAMES: dict[Norm, str] = {"l1": "l1", "l2": "l2", "linf": "l-infinity"}
+NORM_NAMES: dict[Norm, str] = {"l1": "l1", "l2": "l2", "linf": "l-infinity", "cosine": "cosine"}
+_NAMES_LISTED = 12
 
 
 def within(radius: float, norm: Norm) -> str:
@@ -17,8 +19,22 @@ def within(radius: float, norm: Norm) -> str:
 
 def with_assumptions(lines: Iterable[object], assumptions: tuple[str, ...]) -> str:
     """Lines that are None or empty are left out."""
-    listed = (f"- {sentence}" for sentence in assumptions)
-    return "\n".join([*(str(line) for line in lines if line), "Assumptions:", *listed])
+    assumed = ["Assumptions:", *(f"- {sentence}" for sentence in assumptions)] if assumptions else []
+    return "\n".join([*(str(line) for line in lines if line), *assumed])
+
+
+def listed(names: Sequence[object], most: int = _NAMES_LISTED) -> str:
+    """Quoted, so that the caller's text cannot pass for ours."""
+    shown = [repr(name) for name in names]
+    if len(shown) > most:
+        shown[most - 2 : -2] = ["..."]
+    return ", ".join(shown)
+
+
+def loosely(text: str) -> str:
+    """The same for texts that differ only in case, width, spacing or invisible characters."""
+    spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return "".join(filter(str.isprintable, spaced))
 
 
 def percent_down(share: float) -> str:

@@ -1,5 +1,5 @@
 """Reading data as people keep it, and writing rows back."""
 
-from .dataset import Dataset, read_data
+from .dataset import read_data
 
-__all__ = ["Dataset", "read_data"]
+__all__ = ["read_data"]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.saving import PathLike
+from certify._inputs import Dataset
 
 from .arrays import read_idx, read_npy, read_npz, read_npz_test
 from .columns import Table, Wanted
@@ -24,37 +25,6 @@ Kind = Literal["text", "parquet", "npz", "npy", "idx"]
 _KINDS: dict[str, Kind] = {".parquet": "parquet", ".pq": "parquet", ".npz": "npz", ".npy": "npy"}
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _UNREAD_SUFFIXES = ".xlsx .xls .ods .json .jsonl .pkl .pickle .pt .pth .h5 .hdf5 .mat .feather .zip"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
-    """Labelled rows from a file. `audit` takes it in place of X and y.
-
-    Attributes
-    ----------
-    X, y : ndarray
-        The rows and their labels. A .npy file stays memory-mapped.
-    ids : ndarray or None
-        What the file calls each row.
-    columns : tuple of str or None
-        The names of X's columns, if the file has names.
-    label_name : str or None
-        The column or array that gave y.
-    X_test, y_test_clean : ndarray or None
-        The test rows, in X's order of columns, and their labels if those are trusted.
-    """
-
-    X: NDArray[Any]
-    y: NDArray[Any]
-    ids: NDArray[Any] | None = None
-    columns: tuple[str, ...] | None = None
-    label_name: str | None = None
-    X_test: NDArray[Any] | None = None
-    y_test_clean: NDArray[Any] | None = None
-
-    def __repr__(self) -> str:
-        n_test = 0 if self.X_test is None else len(self.X_test)
-        return f"Dataset(shape={self.X.shape}, label_name={self.label_name!r}, n_test={n_test})"
 
 
 def read_data(

@@ -1,34 +1,12 @@
 """How to read a file, and how a message names the option that would help."""
 
-import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
 
 from certify._core.arguments import as_count
+from certify._core.options import option as option
 
 LabelCase = Literal["merge", "keep"]
-
-_on_command_line = ContextVar("on_command_line", default=False)
-
-
-@contextmanager
-def naming_flags() -> Iterator[None]:
-    token = _on_command_line.set(True)
-    try:
-        yield
-    finally:
-        _on_command_line.reset(token)
-
-
-def option(name: str, value: object = True) -> str:
-    """The option as the caller would type it: `--skip-lines 2`, or `skip_lines=2`."""
-    if not _on_command_line.get():
-        return f"{name}={value!r}"
-    flag = f"--{name.replace('_', '-')}"
-    return flag if value is True else f"{flag} {shlex.quote(str(value))}"
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.saving import PathLike, write_text
+from certify._inputs import Dataset
 
 from .arrays import TEST_LABELS, TEST_ROWS, member, opened_npz
-from .dataset import Dataset, kind_of
+from .dataset import kind_of
 from .frames import parquet_table
 from .numbers import is_number
 from .options import Options

@@ -1,40 +1,41 @@
 """The attack on a model with no gradients: its own training rows."""
 
-import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.scaling import Scale, as_scale, scale_sentences
-from certify._core.arguments import NormLike, as_execution, as_fraction, as_norm, as_radius
-from certify._core.labels import as_labels
+from certify._core.arguments import DEFAULT_NORM, NormLike, as_fraction
+from certify._core.assumptions import Assumption, applying
+from certify._core.doubts import warn
 from certify._core.plotting import MEASURED_COLOR
-from certify._core.rows import row_shape
+from certify._core.results import Result
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import Indices, nearest_rows
 from certify._core.statistics import lower_limit
-from certify._core.wording import (
-    NORM_NAMES,
-    Evidence,
-    confidence,
-    counted,
-    percent_down,
-    radius_up,
-    with_assumptions,
+from certify._core.wording import Evidence, confidence, counted, percent_down
+from certify._inputs import (
+    Scale,
+    Threat,
+    UnderThreat,
+    as_sample,
+    as_threat,
+    geometry_of,
+    one_of_each_group,
+    predicted_codes,
+    threat_lines,
+    within,
 )
-from certify_kernels import Norm
-from certify_kernels.execution import Device
 
 from .plots import mark_bound, plot_shares
-from .predicting import predicted_codes
-from .tables import LocalTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class WitnessAttack:
+class WitnessAttack(UnderThreat, Result):
     """The test rows on which one model was fooled. Its true risk may be higher.
 
     Attributes
@@ -44,8 +45,8 @@ class WitnessAttack:
     lower_bound : float
         The model's adversarial risk is at least this, with probability `1 - delta`.
     success : boolean ndarray
-    examples : ndarray
-        For each test row its witness or, where it has none, the row itself. Columns are in the order of X.
+    examples : ndarray or DataFrame
+        For each test row its witness or, where it has none, the row itself. A mixed table stays a frame.
     witnesses : ndarray
         The row of X that served as the example; -1 if the attack failed or the model is wrong without it.
     distances : ndarray
@@ -56,16 +57,18 @@ class WitnessAttack:
 
     evidence: ClassVar[Evidence] = "statistical"
 
-    radius: float
-    norm: Norm
-    scale: Scale | None
+    _shown = ("risk", "lower_bound", "radius", "norm")
+
+    threat: Threat
     delta: float
     labelled: bool
     success: NDArray[np.bool_]
-    examples: NDArray[Any]
+    examples: Any
     witnesses: NDArray[np.int64]
     distances: NDArray[np.float64]
     fitted: NDArray[np.bool_]
+    _counted: Indices
+    """The test rows that are independent: one of each group."""
 
     @property
     def risk(self) -> float:
@@ -73,15 +76,17 @@ class WitnessAttack:
 
     @property
     def lower_bound(self) -> float:
-        return lower_limit(int(self.success.sum()), len(self.success), self.delta)
+        return lower_limit(int(self.success[self._counted].sum()), len(self._counted), self.delta)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
+        is_grouped = len(self._counted) < len(self.success)
         return (
-            "The test rows are independent draws from the distribution of inputs, and had no influence on "
-            "the model or the radius.",
-            "The model always gives the same label to the same input.",
-            *(["Every test label is the true one."] if self.labelled else []),
+            Assumption.INDEPENDENT_TEST_GROUPS if is_grouped else Assumption.INDEPENDENT_TEST_ROWS,
+            Assumption.UNSEEN_TEST_ROWS,
+            Assumption.BLIND_RADIUS,
+            Assumption.STEADY_MODEL,
+            *applying({Assumption.TRUE_TEST_LABELS: self.labelled}),
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -90,44 +95,35 @@ class WitnessAttack:
         ax.set_ylabel("Adversarial risk")
         return mark_bound(ax, self.radius, self.lower_bound, self.delta, "This model")
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         finding = (
             "it gives a wrong label to the row or to a training row that close"
             if self.labelled
             else "it gives another label to a training row that close"
         )
-        lines = [
-            f"With {confidence(self.delta)} confidence, this model can be fooled within "
-            f"{NORM_NAMES[self.norm]} radius {radius_up(self.radius)} on at least "
-            f"{percent_down(self.lower_bound)} of inputs.",
+        return [
+            f"With {confidence(self.delta)} confidence, this model can be fooled {within(self.threat)} on at "
+            f"least {percent_down(self.lower_bound)} of inputs.",
             f"For {self.success.sum():,} of {counted(len(self.success), 'test row')} {finding}. Only "
-            "training rows were tried, so the true risk may be far higher.",
-            *scale_sentences(self.scale),
+            "training rows were tried, so the true risk may be far higher: model_risk searches further.",
+            *threat_lines(self.threat),
         ]
-        return with_assumptions(lines, self.assumptions)
-
-    def __repr__(self) -> str:
-        return (
-            f"WitnessAttack(risk={self.risk!r}, lower_bound={self.lower_bound!r}, radius={self.radius!r}, "
-            f"norm={self.norm!r})"
-        )
 
 
+@takes_settings
 def witness_attack(
     model: Any,
     X: Any,
-    y: Any,
-    radius: float,
+    y: Any = None,
+    radius: float | Threat | None = None,
     *,
-    X_test: Any,
+    X_test: Any = None,
     y_test_clean: Any = None,
+    groups: Any = None,
     scale: Scale | None = None,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> WitnessAttack:
     """Attack any model that has `predict`, such as a forest, with its own training rows.
 
@@ -141,13 +137,13 @@ def witness_attack(
         `model.predict` gets batches of rows in the form of X (a DataFrame stays one), and returns labels.
     X, y : array-like
         The training inputs and their labels.
-    radius : float
+    radius : float or Threat
         The attack's radius, in the units of X.
     X_test : array-like
         Inputs that the model has not seen.
     y_test_clean : array-like, optional
         Their true labels.
-    scale, norm, delta, device, n_jobs, progress, memory_limit
+    groups, scale, norm, delta, device, n_jobs, progress, memory_limit
         As in `risk_floor`. `scale` measures the columns on all of X, and the model gets unscaled rows.
 
     Returns
@@ -164,44 +160,38 @@ def witness_attack(
     >>> attack.success, attack.examples[0]
     (array([ True, False]), array([2.]))
     """
-    radius, norm = as_radius(radius), as_norm(norm)
-    delta, scale = as_fraction(delta, "delta"), as_scale(scale)
-    execution = as_execution(device, n_jobs, progress, memory_limit)
-    rows, probes = LocalTable.checked(X, "X"), LocalTable.checked(X_test, "X_test", like=X)
-    labels = as_labels(y, len(rows))
-    row_codes = predicted_codes(model, rows.rows, X, labels)
-    probe_codes = predicted_codes(model, probes.rows, X, labels)
-
-    anchors, queries = rows, probes
-    if scale is not None:
-        divisors = rows.divisors(scale)
-        anchors, queries = rows.divided(divisors, "X"), probes.divided(divisors, "X_test")
-    found = anchors.nearest(row_codes, queries, probe_codes, norm, execution)
+    threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
+    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, model=model)
+    delta, table, test, labels = as_fraction(delta, "delta"), sample.table, sample.test, sample.labels
+    if test is None:
+        raise TypeError("X_test is required: inputs that the model has not seen")
+    geometry = geometry_of(sample)
+    assert geometry.test_rows is not None
+    row_codes, probe_codes = (predicted_codes(model, rows, labels) for rows in (table, test))
+    found = nearest_rows(
+        geometry.rows, row_codes, geometry.test_rows, probe_codes, geometry.metric, execution
+    )
     distances, witnesses = found.distances[:, 0].copy(), found.indices[:, 0]
-    expected = probe_codes
-    if y_test_clean is not None:
-        expected = labels.codes_of(y_test_clean, len(probes), "y_test_clean")
-        distances[expected != probe_codes], witnesses[expected != probe_codes] = 0, -1
+    expected = probe_codes if sample.test_labels is None else sample.test_labels.codes
+    distances[expected != probe_codes], witnesses[expected != probe_codes] = 0, -1
 
-    success = distances <= radius
-    examples = np.array(probes.rows[:], np.result_type(rows.rows.dtype, probes.rows.dtype))
+    success = distances <= threat.radius
+    examples = np.array(test.values[:], np.result_type(table.values.dtype, test.values.dtype))
     is_moved = success & (witnesses >= 0)
-    examples[is_moved] = rows.rows[witnesses[is_moved]]
-    asked_again = predicted_codes(model, examples, X, labels)
+    examples[is_moved] = table.values[witnesses[is_moved]]
+    asked_again = predicted_codes(model, test, labels, values=examples)
     if (asked_again != np.where(is_moved, row_codes[witnesses], probe_codes)).any():
-        warnings.warn(
-            "the model labels the same input in different ways, so the bound may be false", stacklevel=2
-        )
+        warn("the model labels the same input in different ways, so the bound may be false")
         success &= asked_again != expected
+    is_array = table.is_numeric and test.is_numeric
     return WitnessAttack(
-        radius=radius,
-        norm=norm,
-        scale=scale,
+        threat=sample.threat,
         delta=delta,
-        labelled=y_test_clean is not None,
+        labelled=sample.test_labels is not None,
         success=success,
-        examples=examples.reshape(len(examples), *row_shape(X_test)),
+        examples=examples.reshape(len(test), *test.shape) if is_array else test.original(values=examples),
         witnesses=np.where(success, witnesses, -1),
         distances=distances,
         fitted=row_codes == labels.codes,
+        _counted=one_of_each_group(sample.test_groups, len(test), 0),
     )

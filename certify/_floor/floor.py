@@ -1,31 +1,34 @@
 """The risk floor at one radius, and at all radii together."""
 
-from typing import Any
+from typing import Any, Unpack
 
-from certify._certificates.scaling import Scale
-from certify._core.arguments import NormLike, Seed, as_execution, as_fraction, as_norm, as_radius
-from certify_kernels.execution import Device
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
+from certify._core.rows import to_numpy
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._inputs import Sample, Scale, Threat, as_sample, as_seed, as_threat, as_unsized_threat, split_of
 
 from .results import RiskCurve, RiskFloor
 from .scan import scan_probes
 
 
+@takes_settings
 def risk_floor(
     X: Any,
-    y: Any,
-    radius: float,
+    y: Any = None,
+    radius: float | Threat | None = None,
     *,
     X_test: Any = None,
     y_test_clean: Any = None,
+    groups: Any = None,
     fitted: Any = None,
     scale: Scale | None = None,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> RiskFloor:
     """Bound from below the adversarial risk of every classifier that fits the labels `y`.
 
@@ -36,11 +39,11 @@ def risk_floor(
 
     Parameters
     ----------
-    X : array-like of shape (rows, ...)
+    X : array-like of shape (rows, ...), DataFrame or Dataset
         The training inputs. A memory-mapped array is read in blocks, and a Dask array on its cluster.
-    y : array-like of shape (rows,)
+    y : array-like of shape (rows,), or the name of a column
         Their labels, which may be noisy. Any hashable values.
-    radius : float
+    radius : float or Threat
         The attack's radius, in the units of X. To choose it after seeing the data, use `risk_curve`.
     X_test : array-like, optional
         Independent inputs to use as probes. By default a random fifth of X is held out, which needs the
@@ -48,21 +51,24 @@ def risk_floor(
     y_test_clean : array-like, optional
         The true labels of `X_test`. One anchor of another label is then enough. Noisy labels here make the
         bound false.
+    groups : array-like or the name of a column, optional
+        Whom each row belongs to, such as a patient. A group stays on one side of the split and gives one
+        probe. With `X_test`, give a column that both have, or a pair of arrays.
     fitted : boolean array of shape (rows,), optional
         The rows that a model fits, such as `model.predict(X) == y`. Only they are anchors, so the bound
         holds for that model. It needs `X_test`.
     scale : {"range", "std"}, optional
         Divide each column by its range or standard deviation among the anchors. The radius is then in
         those units.
-    norm : {"inf", 1, 2}
+    norm : {"inf", 1, 2, "cosine"}
         The norm of the attack's ball.
     delta : float
         The bound fails with probability at most this.
     rng : int or numpy.random.Generator
         Decides the split, when there is no `X_test`.
-    device : {"auto", "cpu", "cuda"}
+    device : {"auto", "cpu", "cuda", "cuda:N"}
     n_jobs : int, optional
-        Threads. By default, one for each core.
+        Threads. By default, one for each core; -2 is all but one.
     progress : bool, optional
         By default, shown in a terminal or notebook.
     memory_limit : int or str, optional
@@ -81,32 +87,33 @@ def risk_floor(
     >>> floor.n_probes, floor.lower_bound > 0.9
     (1000, True)
     """
-    radius, delta = as_radius(radius), as_fraction(delta, "delta")
-    execution = as_execution(device, n_jobs, progress, memory_limit)
-    scan = scan_probes(X, y, X_test, y_test_clean, fitted, scale, as_norm(norm), rng, execution)
-    return scan.floor(radius, delta)
+    threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
+    delta, seed = as_fraction(delta, "delta"), as_seed(rng)
+    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, stays="cluster")
+    return scan_probes(sample, split_of(sample, seed), execution, _as_mask(fitted, sample)).floor(delta)
 
 
+@takes_settings
 def risk_curve(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
+    threat: Threat | None = None,
     X_test: Any = None,
     y_test_clean: Any = None,
+    groups: Any = None,
     fitted: Any = None,
     scale: Scale | None = None,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> RiskCurve:
     """The risk floor at every radius, with all of the bounds holding together.
 
     It costs the same scan as `risk_floor` and is a little lower at each radius. In return the radius may be
-    chosen after looking at the result. The arguments are those of `risk_floor`.
+    chosen after looking at the result. The arguments are those of `risk_floor`. The radii are multiples of
+    the budgets of `threat`, whose own radius plays no part.
 
     Returns
     -------
@@ -121,5 +128,21 @@ def risk_curve(
     >>> curve.at(0.0), curve.at(0.05) > 0.9
     (0.0, True)
     """
-    delta, execution = as_fraction(delta, "delta"), as_execution(device, n_jobs, progress, memory_limit)
-    return scan_probes(X, y, X_test, y_test_clean, fitted, scale, as_norm(norm), rng, execution).curve(delta)
+    threat, execution = as_unsized_threat(threat, norm, scale=scale), as_execution(**settings)
+    delta, seed = as_fraction(delta, "delta"), as_seed(rng)
+    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, stays="cluster")
+    return scan_probes(sample, split_of(sample, seed), execution, _as_mask(fitted, sample)).curve(delta)
+
+
+def _as_mask(fitted: Any, sample: Sample) -> NDArray[np.bool_] | None:
+    if fitted is None:
+        return None
+    if sample.test is None:
+        raise ValueError(
+            "fitted needs a separate X_test: a model trained on X has seen any rows held out from X"
+        )
+    if (mask := to_numpy(fitted)).dtype != bool:
+        raise TypeError(f"fitted must be a boolean mask such as model.predict(X) == y, not {mask.dtype}")
+    if mask.shape not in ((len(sample),), (len(sample), 1)):
+        raise ValueError(f"fitted has shape {mask.shape}, but X has {len(sample):,} rows")
+    return mask.ravel()

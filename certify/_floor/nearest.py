@@ -1,27 +1,28 @@
 """The nearest row of another label."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, as_execution, as_norm
-from certify._core.labels import as_labels
+from certify._core.arguments import DEFAULT_NORM, NormLike
 from certify._core.plotting import MEASURED_COLOR
+from certify._core.results import Result
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import nearest_rows
 from certify._core.wording import NORM_NAMES, Evidence, counted
+from certify._inputs import Dataset, Spelling, Threat, as_sample, as_unsized_threat, geometry_of, threat_lines
 from certify_kernels import Norm
-from certify_kernels.execution import Device
 
 from .plots import plot_shares
-from .tables import ScannedTable, table_type
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NearestOtherLabel:
+class NearestOtherLabel(Result):
     """For each query, the nearest row of X that carries another label.
 
     Attributes
@@ -37,7 +38,7 @@ class NearestOtherLabel:
 
     distances: NDArray[np.float64]
     indices: NDArray[np.int64]
-    norm: Norm
+    threat: Threat
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The share of the queries that have a row of another label within each radius."""
@@ -45,31 +46,36 @@ class NearestOtherLabel:
         ax.set_ylabel("Share with another label within the radius")
         return ax
 
-    def __str__(self) -> str:
+    @property
+    def norm(self) -> Norm:
+        return self.threat._norm
+
+    def _lines(self) -> list[str]:
         found = self.distances[self.indices >= 0]
         if not len(found):
-            return "No row carries another label: there is one class only."
-        return (
+            among = "" if self.threat.budgets is None else " among the rows that agree on all fixed columns"
+            return [f"No row carries another label: there is one class only{among}."]
+        return [
             f"For {len(found):,} of {counted(len(self.indices), 'row')} there is a row of another label. The "
             f"{NORM_NAMES[self.norm]} distance to the nearest one runs from {found.min():g} to "
-            f"{found.max():g}, with median {np.median(found):g}."
-        )
+            f"{found.max():g}, with median {np.median(found):g}.",
+            *threat_lines(self.threat),
+        ]
 
     def __repr__(self) -> str:
         return f"NearestOtherLabel({counted(len(self.indices), 'row')}, norm={self.norm!r})"
 
 
+@takes_settings
 def nearest_other_label(
     X: Any,
-    y: Any,
+    y: Any = None,
     X_query: Any = None,
     y_query: Any = None,
     *,
-    norm: NormLike = "inf",
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    threat: Threat | None = None,
+    norm: NormLike = DEFAULT_NORM,
+    **settings: Unpack[Settings],
 ) -> NearestOtherLabel:
     """Find, exactly, each query's nearest row of X with a label other than the query's.
 
@@ -79,6 +85,8 @@ def nearest_other_label(
         The rows to search, and their labels. X may be memory-mapped or a Dask array.
     X_query, y_query : array-like, optional
         The queries and their labels. By default, X and y themselves.
+    threat : Threat, optional
+        Distances are then in units of its budgets, between rows that agree on its fixed columns.
     norm, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
 
@@ -93,15 +101,17 @@ def nearest_other_label(
     >>> nearest.distances, nearest.indices
     (array([5., 4., 4.]), array([2, 2, 1]))
     """
-    norm, execution = as_norm(norm), as_execution(device, n_jobs, progress, memory_limit)
+    threat, execution = as_unsized_threat(threat, norm), as_execution(**settings)
     if (X_query is None) != (y_query is None):
         raise ValueError("X_query and y_query go together: give both or neither")
-    table = table_type(X, X_query, local=ScannedTable)
-    queries = rows = table.checked(X, "X")
-    labels = as_labels(y, len(rows))
-    query_codes = labels.codes
-    if X_query is not None:
-        queries = table.checked(X_query, "X_query", like=X)
-        query_codes = labels.codes_of(y_query, len(queries), "y_query")
-    found = rows.nearest(labels.codes, queries, query_codes, norm, execution)
-    return NearestOtherLabel(found.distances[:, 0].copy(), found.indices[:, 0].copy(), norm)
+    X = replace(X, X_test=None, y_test_clean=None) if isinstance(X, Dataset) else X
+    sample = as_sample(X, y, threat, X_test=X_query, stays="anywhere", spelling=Spelling(X_test="X_query"))
+    geometry, labels = geometry_of(sample), sample.labels
+    queries, query_codes = geometry.rows, labels.codes
+    if geometry.test_rows is not None:
+        queries, query_codes = (
+            geometry.test_rows,
+            labels.codes_of(y_query, len(geometry.test_rows), "y_query"),
+        )
+    found = nearest_rows(geometry.rows, labels.codes, queries, query_codes, geometry.metric, execution)
+    return NearestOtherLabel(found.distances[:, 0].copy(), found.indices[:, 0].copy(), sample.threat)

@@ -1,15 +1,13 @@
 """A claim together with its witnesses: what `risk_floor` and `risk_curve` return."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.claims import Claim, CurveClaim, FloorClaim, ProbeClaim
-from certify._certificates.storing import Document, new_document, write_certificate
+from certify._certificates import CurveClaim, Document, FloorClaim, ProbeClaim, Provable
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
-from certify._core.saving import PathLike
 from certify._core.wording import confidence, radius_up
 
 from .plots import mark_bound, plot_shares
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Witnessed(ProbeClaim):
+class _Witnessed(Provable, ProbeClaim):
     probe_indices: NDArray[np.int64]
     probe_distances: NDArray[np.float64]
     witnesses: NDArray[np.int64]
@@ -32,17 +30,14 @@ class _Witnessed(ProbeClaim):
         """The least radius at which the floor is above 0; inf if there is none."""
         return float(self.probe_distances.min())
 
-    def save(self, path: PathLike) -> None:
-        """Write a JSON certificate that `certify.verify` checks against the data."""
-        write_certificate(path, self._document())
-
-    def _document(self) -> Document:
-        claim = cast(Claim, self)
-        return new_document(claim, **self._proof, divisors=self.divisors, witnesses=self.witnesses)
-
     def _why_zero(self) -> list[str]:
         if self.n_anchors == 0:
             reason = "It is 0 at every radius, because no row is left as an anchor."
+        elif self.positive_from == np.inf and self.threat.budgets is not None:
+            reason = (
+                "It is 0 at every radius, because no probe agrees with anchors of two labels on all fixed "
+                "columns. A column such as an id or a weight should be ignored or free."
+            )
         elif self.positive_from == np.inf:
             reason = "It is 0 at every radius, because the anchors have one class only."
         else:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices, first_identical
-from certify._certificates.rules import as_seed
 from certify._core.arguments import Seed
+from certify._core.identical import first_identical
+from certify._core.slices import Indices
+from certify._inputs import as_seed
 from certify_kernels import Execution, Norm, Pairs, Rows, RowSubset, count_within, pairs_within
 
 _MOST_PAIRS = 2**25

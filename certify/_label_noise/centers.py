@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices
-from certify._core.rows import row_slices
+from certify._core.slices import Indices, row_slices
 from certify_kernels import Rows
 
 from .balls import Balls, Sample

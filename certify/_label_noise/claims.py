@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from certify._certificates.identical import row_hashes
+from certify._core.identical import row_hashes
 from certify._core.plotting import axes_or_new
 from certify._core.wording import confidence, counted, percent_down, within
 from certify_kernels import Norm, Rows

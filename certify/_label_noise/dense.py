@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices
-from certify._core.arguments import NormLike, as_execution, as_fraction, as_norm, as_radius
+from certify._core.arguments import NormLike, as_fraction, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
 from certify._core.rows import as_rows, as_rows_like
+from certify._core.settings import as_execution
+from certify._core.slices import Indices
 from certify._core.wording import Evidence, counted, percent_down
 from certify_kernels import Norm, RowSubset
 from certify_kernels.execution import Device

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices
+from certify._core.slices import Indices
 from certify_kernels import Rows
 
 from .balls import Balls

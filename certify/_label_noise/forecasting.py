@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_execution, as_fraction, as_norm, as_radius
+from certify._core.arguments import NormLike, Seed, as_fraction, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
+from certify._core.settings import as_execution
 from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
 from certify_kernels import Norm
 from certify_kernels.execution import Device

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices
 from certify._core.plotting import BOUND_COLOR
+from certify._core.slices import Indices
 from certify._core.statistics import lower_limits
 from certify._core.wording import (
     Evidence,

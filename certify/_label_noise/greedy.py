@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices
+from certify._core.slices import Indices
 from certify_kernels import Pairs, Rows, RowSubset, TooManyPairsError
 from certify_kernels.coverage import UNCOVERED, Selection, greedy_coverage
 

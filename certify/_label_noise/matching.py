@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_fraction, as_norm, as_radius
+from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR
 from certify._core.rows import as_rows
+from certify._core.settings import as_execution
 from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
 from certify_kernels import Norm, RowSubset
 from certify_kernels.execution import Device

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices
-from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_norm, as_radius
+from certify._core.arguments import NormLike, Seed, as_count, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
 from certify._core.rows import as_rows
+from certify._core.settings import as_execution
+from certify._core.slices import Indices
 from certify._core.wording import Evidence, counted, percent_down, percent_up, within
 from certify_kernels import Norm, RowSubset
 from certify_kernels.execution import Device

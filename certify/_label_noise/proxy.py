@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices
-from certify._core.arguments import NormLike, as_execution, as_fraction, as_norm, as_radius
+from certify._core.arguments import NormLike, as_fraction, as_norm, as_radius
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
 from certify._core.rows import as_rows, as_rows_like, to_numpy
+from certify._core.settings import as_execution
+from certify._core.slices import Indices
 from certify._core.statistics import lower_limit
 from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
-from certify._floor.plots import plot_shares
+from certify._floor import plot_shares
 from certify_kernels import Norm, Rows, RowSubset, nearest_other
 from certify_kernels.execution import Device
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices, first_identical
-from certify._certificates.rules import as_seed, split_rows
 from certify._core.arguments import Seed, as_count, as_fraction
+from certify._core.identical import first_identical
 from certify._core.labels import Labels, as_labels
 from certify._core.rows import as_rows, as_rows_like, row_shape
+from certify._core.slices import Indices
 from certify._core.statistics import lower_limits
+from certify._inputs import as_seed, split_rows
 from certify.corrupt._long_tail import LongTailNoise
 from certify.corrupt._noise import Codes, _labels_among, as_transition, transition_draw, uniform_draw
 from certify_kernels import Pairs, Rows

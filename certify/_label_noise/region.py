@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_count, as_execution, as_fraction, as_norm, as_radius
+from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_norm, as_radius
 from certify._core.plotting import MEASURED_COLOR
 from certify._core.rows import as_rows, as_rows_like, row_shape
+from certify._core.settings import as_execution
 from certify._core.wording import Evidence, counted, percent_down, percent_up, with_assumptions
 from certify_kernels import Norm
 from certify_kernels.execution import Device

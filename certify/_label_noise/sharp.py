@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import lambertw
 
-from certify._certificates.identical import Indices
+from certify._core.slices import Indices
 from certify._core.statistics import lower_limit
 from certify._core.wording import counted, percent_down
 from certify_kernels import Pairs, Rows, RowSubset

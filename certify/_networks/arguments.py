@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import as_count, as_radius
-from certify._core.rows import row_slices, to_numpy
+from certify._core.rows import to_numpy
+from certify._core.slices import row_slices
 
 Bounds = tuple[NDArray[np.float64], NDArray[np.float64]]
 

@@ -1,21 +1,19 @@
 """Every bound that applies, from one split and one share-out of delta."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 
 from certify._backdoors.conflicts.bound import bound_of
-from certify._certificates.rules import as_seed
-from certify._certificates.scaling import Scale
-from certify._core.arguments import NormLike, Seed, as_execution, as_fraction, as_norm, as_radius
-from certify._floor import RiskCurve, RiskFloor
-from certify._floor.blaming import blame_scores
-from certify._floor.scan import scan_probes
-from certify_kernels.execution import Device
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
+from certify._core.doubts import collected_warnings
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._floor import RiskCurve, RiskFloor, blame_scores, scan_probes
+from certify._inputs import Scale, Threat, as_sample, as_seed, as_threat, misordered, split_of
 
 from .checks import warn_about
 from .distances import Distances, measure_distances
-from .inputs import as_inputs
 from .model import as_model_request, model_risk
 from .noise import as_noise_request, noise_bounds
 from .parts import Conflicts, Curve, Data, Floor
@@ -25,29 +23,28 @@ from .setting import Setting, share_out
 from .thumbnails import thumbnails
 
 
+@takes_settings
 def audit(
     X: Any,
     y: Any = None,
-    radius: float | None = None,
+    radius: float | Threat | None = None,
     *,
     model: Any = None,
     bounds: Any = None,
     classes: Any = None,
     X_test: Any = None,
     y_test_clean: Any = None,
+    groups: Any = None,
     ids: Any = None,
     ignore: Any = (),
     scale: Scale | None = None,
     noise_rate: float | None = None,
     n_train: int | None = None,
     clean_labels: bool = False,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> Report:
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check.
 
@@ -109,42 +106,47 @@ def audit(
     >>> bool(y[worst] != (X[worst, 0] > 0.5))
     True
     """
-    inputs = as_inputs(X, y, X_test, y_test_clean, ids, ignore)
-    given = None if radius is None else as_radius(radius)
-    norm, delta, seed = as_norm(norm), as_fraction(delta, "delta"), as_seed(rng)
-    execution = as_execution(device, n_jobs, progress, memory_limit)
+    threat = as_threat(1 if radius is None else radius, norm, scale=scale, ignore=ignore)
+    given = None if radius is None else threat.radius
+    delta, seed, execution = as_fraction(delta, "delta"), as_seed(rng), as_execution(**settings)
     request = as_noise_request(noise_rate, n_train, clean_labels)
     attacked = as_model_request(model, bounds, classes)
+    for name, frame, values in (("y", X, y), ("ids", X, ids), ("y_test_clean", X_test, y_test_clean)):
+        if trouble := misordered(frame, values, name):
+            raise ValueError(trouble)
+    with collected_warnings() as doubts:
+        sample = as_sample(
+            X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, ids=ids, model=model
+        )
+        warn_about(sample, radius_given=given is not None)
+        scan = scan_probes(sample, split_of(sample, seed), execution)
     applies = {
         "floor": given is not None,
         "curve": True,
         **dict.fromkeys(request.claims if request else (), True),
-        "model": attacked is not None and inputs.test_rows is not None,
+        "model": attacked is not None and sample.test is not None,
     }
     shares = share_out(delta, [claim for claim, holds in applies.items() if holds])
-    doubts = warn_about(inputs, given, scaling="unused" if scale is None else "used")
-
-    scan = scan_probes(
-        inputs.rows, inputs.y, inputs.test_rows, inputs.y_test_clean, None, scale, norm, seed, execution
-    )
-    setting = Setting(inputs, scan, norm, scale, seed, given is not None, execution, progress)
+    setting = Setting(scan, seed, given is not None, execution)
     distances = measure_distances(setting)
     radius = distances.radius if given is None else given
+    sample = replace(sample, threat=replace(sample.threat, radius=radius))
+    setting = replace(setting, scan=replace(scan, sample=sample))
     curve = scan.curve(shares["curve"])
-    floor = curve if given is None else scan.floor(radius, shares["floor"])
+    floor = curve if given is None else scan.floor(shares["floor"])
     # These two go first because they can still refuse the request.
     measured, troubles = (
         model_risk(setting, attacked, radius, shares.get("model")) if attacked else (None, ())
     )
-    noise = None if request is None else noise_bounds(setting, request, radius, shares)
-    scores = blame_scores(setting.rows, inputs.labels.codes, radius, norm, execution)
+    noise = None if request is None else noise_bounds(setting, request, shares)
+    scores = blame_scores(scan.geometry, setting.codes, radius, execution)
     rows = rows_to_recheck(setting, scores)
-    conflicts = bound_of(setting.rows, inputs.labels, radius, norm, execution)
+    conflicts = bound_of(sample, scan.geometry, execution)
     return Report(
         radius=radius,
         radius_given=given is not None,
-        norm=norm,
-        scale=scale,
+        norm=threat._norm,
+        scale=threat.scale,
         delta=delta,
         delta_shares=shares,
         seed=seed,
@@ -159,18 +161,18 @@ def audit(
         model=measured,
         classes=class_shares(setting, radius, scores),
         rows=rows,
-        thumbnails=thumbnails(inputs, rows),
+        thumbnails=thumbnails(sample.table, rows),
         _certificate=floor._document(),
     )
 
 
 def _data(setting: Setting, curve: RiskCurve, distances: Distances) -> Data:
-    inputs = setting.inputs
+    sample = setting.sample
     return Data(
-        n_rows=len(inputs.rows),
-        row_shape=inputs.shape,
-        columns=inputs.columns,
-        label_name=inputs.label_name,
+        n_rows=len(sample),
+        row_shape=sample.table.shape,
+        columns=sample.table.names,
+        label_name=sample.label_name,
         n_anchors=curve.n_anchors,
         n_left_out=curve.n_left_out,
         n_probes=curve.n_probes,

@@ -1,130 +1,146 @@
 """Signs that the distances or the labels do not mean what the user thinks."""
 
 import re
-import warnings
 from collections.abc import Iterator
-from typing import Any, Literal
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import row_hashes
-from certify._core.rows import row_slices
-from certify._core.wording import counted
-from certify._files.columns import leave_out, listed, loosely
+from certify._core.doubts import warn
+from certify._core.identical import row_hashes
+from certify._core.options import option
+from certify._core.slices import Indices, mapped, per_row
+from certify._core.wording import counted, listed, loosely
 from certify._files.labels import usual_spellings
-from certify._files.options import option
-
-from .inputs import Inputs
+from certify._inputs import Sample, Table
 
 _FEWEST_ROWS = 20
 _VALUES_SAMPLED = 2**20
 _ROWS_SAMPLED = 2000
 _DOMINANCE = 5
+_MOST_COLUMNS, _MOST_FIXED_COLUMNS = 10_000, 200
+_LONELY_SHARE = 0.8
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|index|row|key)|unnamed: \d+")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
 
-class DataWarning(UserWarning):
-    """The data of an audit may not mean what was intended. The report's `warnings` has the same text."""
-
-
-def warn_about(
-    inputs: Inputs, radius: float | None, *, scaling: Literal["used", "unused", "unavailable"]
-) -> list[str]:
-    """Raises each as a DataWarning, and returns their texts."""
-    found = [*_doubtful_labels(inputs), *_repeated_test_rows(inputs)]
-    if len(inputs.shape) == 1 and len(inputs.rows) >= _FEWEST_ROWS and inputs.shape[0] > 1:
-        size = min(len(inputs.rows), _ROWS_SAMPLED, max(_FEWEST_ROWS, _VALUES_SAMPLED // inputs.shape[0]))
-        sampled = np.arange(size) * len(inputs.rows) // size
-        sample = inputs.rows[sampled].astype(np.float64)
-        strays = [*_id_columns(inputs, sample), *_label_columns(inputs, sample, sampled)]
+def warn_about(sample: Sample, *, radius_given: bool = True, can_scale: bool = True) -> None:
+    table, threat = sample.table, sample.threat
+    found = [*_doubtful_labels(sample), *_repeated_test_rows(sample), *_lonely_columns(sample)]
+    in_own_units = threat.scale is None and threat._is_even
+    places = np.flatnonzero(sample.reach.moving & ~table.has_missing & (table.kinds != "date"))
+    is_table = len(table.shape) == 1 and len(places) <= _MOST_COLUMNS and threat.norm != "cosine"
+    if is_table and len(table) >= _FEWEST_ROWS and table.n_columns > 1 and len(places):
+        size = min(len(table), _ROWS_SAMPLED, max(_FEWEST_ROWS, _VALUES_SAMPLED // table.n_columns))
+        sampled = np.arange(size) * len(table) // size
+        values = table.values[sampled][:, places].astype(np.float64)
+        strays = [*_id_columns(table, values, places), *_label_columns(sample, values, places, sampled)]
         # A stray column often dominates too, and scaling it would be the wrong cure.
-        if not strays and scaling != "used":
-            strays += _dominant_column(inputs, sample, can_scale=scaling == "unused")
+        if not strays and in_own_units and radius_given and len(places) > 1:
+            strays += _dominant_column(table, values, places, can_scale=can_scale)
         found += strays
-    if scaling != "used" and radius is not None:
-        found += _radius_in_other_units(inputs, radius)
+    if in_own_units and radius_given:
+        found += _radius_in_other_units(table, threat.radius)
     for text in found:
-        warnings.warn(text, DataWarning, stacklevel=3)
-    return found
+        warn(text)
 
 
-def _name(inputs: Inputs, column: int) -> str:
-    return f"Column {column if inputs.columns is None else inputs.columns[column]!r}"
+def _name(table: Table, place: int) -> str:
+    return f"Column {table.columns[place].name!r}"
 
 
-def _removal(inputs: Inputs, column: int) -> str:
-    return "remove it" if inputs.columns is None else leave_out(inputs.columns[column])
+def _removal(table: Table, place: int) -> str:
+    return f"leave the column out with {option('ignore', table.columns[place].name)}"
 
 
-def _id_columns(inputs: Inputs, sample: NDArray[np.float64]) -> Iterator[str]:
-    is_distinct = (np.diff(np.sort(sample, axis=0), axis=0) > 0).all(axis=0)
-    for column in np.flatnonzero(is_distinct & (sample % 1 == 0).all(axis=0)).tolist():
-        values = inputs.rows[:, column].astype(np.float64)
-        # Measurements over a wide range are all different too, but neither packed nor in order.
-        is_numbering = np.ptp(values) < 2 * len(values) or (np.diff(values) > 0).all()
-        is_named = inputs.columns is not None and _ID_NAME.fullmatch(loosely(inputs.columns[column]))
-        if (is_numbering or is_named) and len(np.unique(values)) == len(values):
+def _lonely_columns(sample: Sample) -> Iterator[str]:
+    """A fixed column in which nearly every row has a value of its own, such as a name or a survey weight."""
+    table = sample.table
+    if sample.threat.budgets is None or len(table) < _FEWEST_ROWS or table.n_columns > _MOST_COLUMNS:
+        return
+    values = table.values[np.unique(np.arange(_ROWS_SAMPLED) * len(table) // _ROWS_SAMPLED)]
+    for place in np.flatnonzero(sample.reach.budgets == 0)[:_MOST_FIXED_COLUMNS].tolist():
+        if len(np.unique(values[:, place])) > _LONELY_SHARE * len(values):
+            name = table.columns[place].name
             yield (
-                f"{_name(inputs, column)} looks like a row id: each row has a whole number of its own. It "
-                f"pushes all rows apart and hides risk. If it is one, {_removal(inputs, column)}."
+                f"{_name(table, place)} is fixed, and nearly every row has a value of its own, so hardly any "
+                f"rows are compared. If no model gets it, use {option('ignore', name)}; if an attacker can "
+                f"set it, make it free."
             )
 
 
-def _label_columns(inputs: Inputs, sample: NDArray[np.float64], sampled: NDArray[Any]) -> Iterator[str]:
+def _id_columns(table: Table, sample: NDArray[np.float64], places: Indices) -> Iterator[str]:
+    is_distinct = (np.diff(np.sort(sample, axis=0), axis=0) > 0).all(axis=0)
+    for column in places[is_distinct & (sample % 1 == 0).all(axis=0)].tolist():
+        values = per_row(table.values, partial(np.take, indices=column, axis=1)).astype(np.float64)
+        # Measurements over a wide range are all different too, but neither packed nor in order.
+        is_numbering = np.ptp(values) < 2 * len(values) or (np.diff(values) > 0).all()
+        is_named = _ID_NAME.fullmatch(loosely(str(table.columns[column].name)))
+        if (is_numbering or is_named) and len(np.unique(values)) == len(values):
+            yield (
+                f"{_name(table, column)} looks like a row id: each row has a whole number of its own. It "
+                f"pushes all rows apart and hides risk. If it is one, {_removal(table, column)}."
+            )
+
+
+def _label_columns(
+    whole: Sample, sample: NDArray[np.float64], places: Indices, sampled: Indices
+) -> Iterator[str]:
     """Such as a class's number beside its name."""
-    codes = inputs.labels.codes
+    table, codes = whole.table, whole.labels.codes
     _, firsts, classes = np.unique(codes[sampled], return_index=True, return_inverse=True)
     if not 1 < len(firsts) <= len(sample) // 2:
         return
     is_copy = (sample == sample[firsts[classes]]).all(axis=0) & (np.ptp(sample, axis=0) > 0)
-    for column in np.flatnonzero(is_copy)[:1].tolist():
+    for column in places[is_copy][:1].tolist():
         yield (
-            f"{_name(inputs, column)} seems to be fixed by the label. That keeps the classes apart and hides "
-            f"risk. If a model will not get it as an input, {_removal(inputs, column)}."
+            f"{_name(table, column)} seems to be fixed by the label. That keeps the classes apart and hides "
+            f"risk. If a model will not get it as an input, {_removal(table, column)}."
         )
 
 
-def _dominant_column(inputs: Inputs, sample: NDArray[np.float64], *, can_scale: bool) -> Iterator[str]:
+def _dominant_column(
+    table: Table, sample: NDArray[np.float64], places: Indices, *, can_scale: bool
+) -> Iterator[str]:
     others = np.random.default_rng(0).permutation(sample)
     # A high quantile sees a column that is mostly 0, and still ignores outliers.
     gaps = np.quantile(np.abs(sample - others), 0.9, axis=0)
     second, first = np.argsort(gaps, kind="stable")[-2:].tolist()
     if gaps[first] > _DOMINANCE * gaps[second] > 0:
-        advice = f"use {option('scale', 'std')} or {option('scale', 'range')}" if can_scale else "scale them"
+        advice = f"give budgets, or use {option('scale', 'std')}" if can_scale else "give budgets"
         yield (
-            f"{_name(inputs, first)} varies {gaps[first] / gaps[second]:,.0f} times as much as any other, so "
-            f"it dominates the distance. If the columns have different units, {advice}."
+            f"{_name(table, places[first])} varies {gaps[first] / gaps[second]:,.0f} times as much as any "
+            f"other, so it dominates the distance. If the columns have different units, {advice}."
         )
 
 
-def _radius_in_other_units(inputs: Inputs, radius: float) -> Iterator[str]:
-    if inputs.rows.dtype == np.uint8 and 0 < radius < 0.5 and inputs.rows[:_ROWS_SAMPLED].max() > 1:
+def _radius_in_other_units(table: Table, radius: float) -> Iterator[str]:
+    if table.values.dtype == np.uint8 and 0 < radius < 0.5 and table.values[:_ROWS_SAMPLED].max() > 1:
         yield (
             f"The radius is in the data's own units, and these are whole numbers up to 255. If {radius:.4g} "
             f"was meant for values from 0 to 1, use {255 * radius:.4g}."
         )
 
 
-def _repeated_test_rows(inputs: Inputs) -> Iterator[str]:
-    if inputs.test_rows is None:
+def _repeated_test_rows(sample: Sample) -> Iterator[str]:
+    if sample.test is None:
         return
-    dtype = np.result_type(inputs.rows.dtype, inputs.test_rows.dtype)
-
-    def hashes(rows: NDArray[Any]) -> NDArray[np.uint64]:
-        return np.concatenate([row_hashes(rows[part].astype(dtype)) for part in row_slices(rows)])
-
-    if n_repeats := int(np.isin(hashes(inputs.test_rows), hashes(inputs.rows)).sum()):
+    dtype = np.result_type(sample.table.values.dtype, sample.test.values.dtype)
+    own, tested = (
+        row_hashes(mapped(table.comparable, partial(np.asarray, dtype=dtype)))
+        for table in (sample.table, sample.test)
+    )
+    if n_repeats := int(np.isin(tested, own).sum()):
         yield (
-            f"Test rows repeat training rows: {n_repeats:,} of {len(inputs.test_rows):,}. That is natural "
+            f"Test rows repeat training rows: {n_repeats:,} of {len(tested):,}. That is natural "
             "where inputs take few values. If they were copied, the test set is not independent and the "
             "bounds may be false."
         )
 
 
-def _doubtful_labels(inputs: Inputs) -> Iterator[str]:
-    classes, n_rows = inputs.labels.classes.tolist(), len(inputs.rows)
+def _doubtful_labels(sample: Sample) -> Iterator[str]:
+    classes, n_rows = sample.labels.classes.tolist(), len(sample)
     if n_rows >= _FEWEST_ROWS and 2 * len(classes) > n_rows:
         yield (
             f"There are {len(classes):,} different labels in {counted(n_rows, 'row')}. Each counts as a "

@@ -28,15 +28,15 @@ class Distances:
 
 def measure_distances(setting: Setting) -> Distances:
     """From the anchors alone, so that the radius is independent of the probes."""
-    anchors = np.random.default_rng(setting.seed).permutation(setting.scan.anchor_indices)
+    anchors = np.random.default_rng(setting.seed).permutation(setting.scan.anchors)
     if len(anchors) < 2:
         return Distances(None, None, 0.0)
     sample, others = map(np.sort, np.split(anchors, [min(_ROWS_SAMPLED, max(1, len(anchors) // 5))]))
     found = nearest_two(
         RowSubset(setting.rows, sample),
         RowSubset(setting.rows, others),
-        setting.inputs.labels.codes[others],
-        setting.norm,
+        setting.codes[others],
+        setting.metric,
         replace(setting.execution, progress=silent),
     )
     neighbors, rivals = found.distances.T

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from certify._core.rows import row_slices
-from certify._floor.attack import witness_attack
+from certify._core.slices import row_slices
+from certify._floor import witness_attack
 
 from .parts import ModelRisk
 from .setting import Setting
@@ -49,19 +49,21 @@ def _is_network(model: Any) -> bool:
 def _by_witnesses(
     setting: Setting, request: ModelRequest, radius: float, delta: float
 ) -> tuple[ModelRisk, tuple[str, ...]]:
-    inputs, unheld = setting.inputs, setting.unheld_indices
+    sample, split = setting.sample, setting.scan.split
     result = witness_attack(
         request.model,
-        inputs.as_given(inputs.rows if len(unheld) == len(inputs.rows) else inputs.rows[unheld]),
-        inputs.y[unheld],
-        radius,
-        X_test=inputs.as_given(setting.unscaled_probes[:]),
-        y_test_clean=inputs.y_test_clean,
-        scale=setting.scale,
+        sample.table.original(split.training),
+        sample.labels.values[split.training],
+        sample.threat
+        if not sample.table.frame
+        else replace(
+            sample.threat, ignore=[*sample.threat.ignore, *([sample.label_name] if sample.label_name else [])]
+        ),
+        X_test=(sample.test or sample.table).original(split.probes),
+        y_test_clean=sample.test_labels and sample.test_labels.values[split.probes],
         delta=delta,
-        **setting.keywords,
     )
-    fitted = result.fitted[np.isin(unheld, setting.scan.anchor_indices)]
+    fitted = result.fitted[np.isin(split.training, setting.scan.anchors)]
     return _measured(setting, result, "witnesses", fitted, []), ()
 
 
@@ -79,44 +81,52 @@ def _by_pgd(
         predicted_labels,
     )
 
-    inputs, scan, model, classes = setting.inputs, setting.scan, request.model, request.classes
+    sample, scan, model, classes = setting.sample, setting.scan, request.model, request.classes
 
     def shaped(rows: Any) -> Any:
-        return rows.reshape(*rows.shape[:-1], *inputs.shape)
+        return rows.reshape(*rows.shape[:-1], *sample.table.shape)
 
     def answers(rows: Any) -> Any:
         parts = (shaped(rows[part]) for part in row_slices(rows))
-        return np.concatenate([predicted_labels(model, part, inputs.y, request.classes) for part in parts])
+        return np.concatenate(
+            [predicted_labels(model, part, sample.labels.values, request.classes) for part in parts]
+        )
 
-    fitted = (answers(inputs.rows) == inputs.y)[scan.anchor_indices]
+    fitted = (answers(sample.table.values) == sample.labels.values)[scan.anchors]
     if classes is None:  # The attacked rows may lack a class, so PGD cannot be left to name the outputs.
         with evaluating(model):
             classes = class_names(
-                inputs.labels, Classifier(model, inputs.rows, inputs.shape, "auto").n_classes
+                sample.labels, Classifier(model, sample.table.values[:], sample.table.shape, "auto").n_classes
             )
-    order = np.random.default_rng(setting.seed).permutation(len(scan.probe_indices))
+    order = np.random.default_rng(setting.seed).permutation(len(scan.split.probes))
     chosen = np.sort(order[:_MOST_PGD_ROWS])
-    probes, witnesses = setting.unscaled_probes[chosen], scan.witnesses[chosen]
-    y_true = answers(probes) if inputs.y_test_clean is None else inputs.y_test_clean[chosen]
+    probes, witnesses = (
+        (sample.test or sample.table).values[scan.split.probes[chosen]],
+        scan.witnesses[chosen],
+    )
+    y_true = (
+        answers(probes)
+        if sample.test_labels is None
+        else sample.test_labels.values[scan.split.probes[chosen]]
+    )
     # From the floor's own witnesses, a model that fits the anchors loses every vulnerable probe.
-    starts = np.where(witnesses[..., None] < 0, probes[:, None], inputs.rows[witnesses])
-    box = as_bounds(request.bounds, probes, inputs.shape)
-    if scan.divisors is not None:
-        model = Rescaled(model, scan.divisors, inputs.shape)
-        probes, starts = probes / scan.divisors, starts / scan.divisors
-        box = box and (box[0] / scan.divisors, box[1] / scan.divisors)
+    starts = np.where(witnesses[..., None] < 0, probes[:, None], sample.table.values[witnesses])
+    box = as_bounds(request.bounds, probes, sample.table.shape)
+    if scan.geometry.divisors is not None:
+        model = Rescaled(model, scan.geometry.divisors, sample.table.shape)
+        probes, starts = probes / scan.geometry.divisors, starts / scan.geometry.divisors
+        box = box and (box[0] / scan.geometry.divisors, box[1] / scan.geometry.divisors)
     result = pgd(
         model,
         shaped(probes),
         y_true,
         radius,
-        norm=setting.norm,
+        norm=sample.threat.norm,
         bounds=box and (shaped(box[0]), shaped(box[1])),
         starts=shaped(starts),
         classes=classes,
         delta=delta,
         rng=setting.seed,
-        progress=setting.progress,
     )
     is_guessed = request.classes is None and classes.tolist() != list(range(len(classes)))
     guesses = ["The model's outputs stand for the labels in sorted order."] if is_guessed else []
@@ -128,7 +138,7 @@ def _measured(setting: Setting, result: Any, attack: Any, fitted: Any, guesses: 
         risk=float(result.risk),
         lower_bound=float(result.lower_bound),
         evidence="empirical",
-        assumptions=(*setting.scan.floor(result.radius, result.delta).assumptions, _UNSEEN, *guesses),
+        assumptions=(*setting.scan.floor(result.delta).assumptions, _UNSEEN, *guesses),
         attack=attack,
         n_attacked=len(result.success),
         fitted_share=float(fitted.mean()) if len(fitted) else 1.0,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from certify._core.arguments import as_count, as_fraction
-from certify._files.options import option
+from certify._core.options import option
 from certify_kernels import RowSubset
 
 from .parts import Bound, FrontierPoint, Noise, NoiseBound
@@ -39,15 +39,23 @@ def as_noise_request(noise_rate: Any, n_train: Any, clean_labels: bool) -> Noise
     return NoiseRequest(as_fraction(noise_rate, "noise_rate"), size, clean_labels)
 
 
-def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares: dict[str, float]) -> Noise:
+def noise_bounds(setting: Setting, request: NoiseRequest, shares: dict[str, float]) -> Noise:
     from certify._label_noise import forecast, noise_bound
     from certify._label_noise.bound import theorem2_bound
     from certify._label_noise.claims import LEAST_ROWS, RepeatedRowsWarning
     from certify._label_noise.frontier import MOST_CHOOSING_ROWS, trace_frontier
 
-    inputs, generator = setting.inputs, np.random.default_rng(setting.seed)
-    n_train, unheld = request.n_train or len(inputs.rows), setting.unheld_indices
-    probes = setting.scaled(setting.unscaled_probes)
+    sample, generator = setting.sample, np.random.default_rng(setting.seed)
+    n_train, unheld = request.n_train or len(sample), setting.scan.split.training
+    probes, radius = setting.scan.split.probe_rows(setting.scan.geometry), sample.threat.radius
+    if (
+        setting.metric.keyed
+        or not setting.metric.unit_budgets
+        or sample.threat.free
+        or sample.groups is not None
+    ):
+        raise ValueError("the noise bounds take no budgets, fixed or free columns, or groups")
+    keywords: dict[str, Any] = {"norm": sample.threat.norm, "n_jobs": setting.execution.n_threads}
     if min(len(probes), len(unheld)) < LEAST_ROWS:
         raise ValueError(
             f"too few rows for the noise bounds: they need {LEAST_ROWS} training rows and {LEAST_ROWS} "
@@ -55,15 +63,15 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
         )
     if shares.get("forecast", 1) < _LEAST_FORECAST_SHARE:
         raise ValueError("the forecast would take too many draws of the noise at this delta; raise delta")
-    if request.clean_labels and len(np.unique(inputs.labels.codes[unheld])) < 2:
+    if request.clean_labels and len(np.unique(setting.codes[unheld])) < 2:
         raise ValueError("the forecast changes labels to other classes, and these rows have one class only")
     frontier = trace_frontier(
         RowSubset(setting.rows, np.sort(generator.permutation(unheld)[:MOST_CHOOSING_ROWS])),
         probes,
         radius,
         noise_rate=request.rate,
-        n_classes=max(2, setting.n_classes),
-        norm=setting.norm,
+        n_classes=max(2, len((sample.test_labels or sample.labels).classes)),
+        norm=sample.threat._norm,
         delta=shares["theorem2"],
         rng=generator,
         execution=setting.execution,
@@ -74,25 +82,25 @@ def noise_bounds(setting: Setting, request: NoiseRequest, radius: float, shares:
             warnings.simplefilter("ignore", RepeatedRowsWarning)  # Its assumptions say the same.
             # Its two claims, the risk at n_train and the rows for the target, take half of its share each.
             sharp = noise_bound(
-                probes[:] if setting.anchors_shaped_the_ball else inputs.rows,
+                probes[:],
                 radius,
                 noise_rate=request.rate,
                 n_train=n_train,
                 delta=shares["sharp"] / 2,
                 rng=setting.seed,
-                **setting.keywords,
+                **keywords,
             )
     if "forecast" in shares:
         found = forecast(
             setting.rows[unheld],
-            inputs.y[unheld],
+            sample.labels.values[unheld],
             radius,
             noise=request.rate,
             X_test=probes[:],
-            y_test_clean=inputs.y_test_clean,
+            y_test_clean=sample.test_labels and sample.test_labels.values,
             delta=shares["forecast"],
             rng=setting.seed,
-            **setting.keywords,
+            **keywords,
         )
         predicted = Bound(found.lower_bound, found.evidence, found.assumptions)
     points = zip(frontier.n_balls.tolist(), frontier.risks.tolist(), frontier.required_samples, strict=True)

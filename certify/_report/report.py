@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from certify._certificates.scaling import Scale
-from certify._certificates.storing import Document, write_certificate
+from certify._certificates import Document, write_certificate
 from certify._core.saving import PathLike, write_text
 from certify._files.writing import write_spreadsheet
+from certify._inputs import Scale
 from certify_kernels import Norm
 
 from .charts import plot_floor

@@ -11,14 +11,14 @@ from .setting import Setting
 
 def rows_to_recheck(setting: Setting, scores: NDArray[np.float64]) -> tuple[Row, ...]:
     """Every row with any blame, the most first. Its witness is the nearest row of another label."""
-    ids, labels = setting.inputs.ids, setting.inputs.labels
+    ids, labels = setting.sample.ids, setting.sample.labels
     blamed = np.flatnonzero(scores)
     if not len(blamed):
         return ()
     distances, witnesses = nearest_other(
         RowSubset(setting.rows, blamed),
         setting.rows,
-        setting.norm,
+        setting.metric,
         setting.execution,
         query_labels=labels.codes[blamed],
         row_labels=labels.codes,
@@ -39,15 +39,10 @@ def rows_to_recheck(setting: Setting, scores: NDArray[np.float64]) -> tuple[Row,
 
 def class_shares(setting: Setting, radius: float, scores: NDArray[np.float64]) -> tuple[ClassShare, ...]:
     """A probe counts for its trusted label, or else for the label of the nearest anchor."""
-    labels, scan, y_test = setting.inputs.labels, setting.scan, setting.inputs.y_test_clean
-    names = dict(enumerate(labels.classes.tolist()))
-    if y_test is not None:
-        probe_codes = labels.codes_of(y_test, len(y_test), "y_test_clean")
-        names |= dict(zip(probe_codes.tolist(), y_test.tolist(), strict=True))
-    else:
-        # A probe lacks a witness only if the anchors have one class, and then any anchor will do.
-        any_anchor = scan.anchor_indices[0] if len(scan.anchor_indices) else 0
-        probe_codes = labels.codes[np.where(scan.witnesses[:, 0] < 0, any_anchor, scan.witnesses[:, 0])]
+    sample, scan = setting.sample, setting.scan
+    labels, names = sample.labels, (sample.test_labels or sample.labels).classes.tolist()
+    if (probe_codes := scan.split.probe_codes(sample)) is None:
+        probe_codes = np.where(scan.nearest < 0, len(names), labels.codes[scan.nearest])
     n_rows, n_probes, n_vulnerable = (
         np.bincount(codes, minlength=len(names)).tolist()
         for codes in (labels.codes, probe_codes, probe_codes[scan.probe_distances <= radius])

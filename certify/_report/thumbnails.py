@@ -6,7 +6,8 @@ import io
 import numpy as np
 from numpy.typing import NDArray
 
-from .inputs import Inputs
+from certify._inputs import Table
+
 from .parts import Row, Thumbnails
 
 _ROWS_PICTURED = 12
@@ -14,15 +15,15 @@ _SHORTEST_SIDE, _LONGEST_SIDE = 8, 72
 _CHANNELS = (1, 3, 4)
 
 
-def thumbnails(inputs: Inputs, rows: tuple[Row, ...]) -> tuple[Thumbnails, ...]:
-    shape = (*inputs.shape, 1) if len(inputs.shape) == 2 else inputs.shape
+def thumbnails(table: Table, rows: tuple[Row, ...]) -> tuple[Thumbnails, ...]:
+    shape = (*table.shape, 1) if len(table.shape) == 2 else table.shape
     if len(shape) != 3 or not rows:
         return ()
     channel_axis = 2 if shape[2] in _CHANNELS else 0
     if shape[channel_axis] not in _CHANNELS or min(np.delete(shape, channel_axis)) < _SHORTEST_SIDE:
         return ()
     pairs = np.array([(row.index, row.witness_index) for row in rows[:_ROWS_PICTURED]])
-    images = np.moveaxis(inputs.rows[pairs].reshape(*pairs.shape, *shape), 2 + channel_axis, -1)
+    images = np.moveaxis(table.values[pairs.ravel()].reshape(*pairs.shape, *shape), 2 + channel_axis, -1)
     # One scale for all, since the values may be bytes, fractions or standardised.
     low, span = float(images.min()), float(images.max()) - float(images.min())
     return tuple(

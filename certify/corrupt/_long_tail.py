@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_execution, as_fraction, as_norm
+from certify._core.arguments import NormLike, Seed, as_fraction, as_norm
 from certify._core.labels import as_labels
 from certify._core.rows import as_rows
+from certify._core.settings import as_execution
 from certify_kernels import Execution, Rows, RowSubset, nearest_other
 from certify_kernels.execution import Device
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_execution, as_generator, as_norm
+from certify._core.arguments import NormLike, Seed, as_generator, as_norm
 from certify._core.labels import as_labels
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.rows import as_rows
+from certify._core.settings import as_execution
 from certify._core.wording import NORM_NAMES, Evidence, radius_down
 from certify_kernels import Norm, RowSubset, nearest_other, paired_distances
 from certify_kernels.execution import Device

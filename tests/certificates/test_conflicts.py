@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import certify
 from certify._certificates.claims import ConflictClaim
-from certify._certificates.conflicts import conflict_claim, conflict_document
-from certify._certificates.storing import write_certificate
-from certify._core.labels import as_labels
+from certify._certificates.conflicts import conflict_claim
+from certify._certificates.storing import data_record, new_document, write_certificate
+from certify._inputs import as_sample
 from tests.oracle import distance_matrix
 
 # At radius 1: a pair, a triangle, four labels that all conflict (one on two rows), and two rows on their own.
@@ -20,8 +20,18 @@ PROOF = {"n_lost": 1 + 2 + 3, "pairs": [[0, 1]], "cycles": [[2, 3, 4]], "cluster
 
 
 def save(path, n_lost, pairs, cycles, clusters, radius=1.0, X=X, y=y):
-    claim = ConflictClaim(radius=radius, norm="linf", n_rows=len(X), n_lost=n_lost)
-    write_certificate(path, conflict_document(X, as_labels(y, None), claim, pairs, cycles, clusters))
+    claim = ConflictClaim(threat=certify.Threat(radius), n_rows=len(X), n_lost=n_lost)
+    write_certificate(
+        path,
+        new_document(
+            claim,
+            **data_record(as_sample(X, y)),
+            divisors=None,
+            pairs=pairs,
+            cycles=cycles,
+            clusters=clusters,
+        ),
+    )
     return path
 
 
@@ -75,13 +85,14 @@ def test_no_grouping_of_rows_proves_more_than_the_least_cover(seed, norm):
     first, second = np.nonzero((distance_matrix(rows, rows, norm) <= 2) & (codes[:, None] != codes))
     subsets = np.arange(2**9)[:, None] >> np.arange(9) & 1
     least = subsets[(subsets[:, first] | subsets[:, second]).all(axis=1)].sum(axis=1).min()
-    nothing = {"claim": {"radius": 1, "norm": norm}, "pairs": [], "cycles": [], "clusters": []}
-    assert conflict_claim(nothing | {"clusters": [list(range(9))]}, rows, codes).n_lost == least
+    sample = as_sample(rows, codes, certify.Threat(1, norm))
+    nothing = {"divisors": None, "pairs": [], "cycles": [], "clusters": []}
+    assert conflict_claim(nothing | {"clusters": [list(range(9))]}, sample).n_lost == least
     document = nothing
     for _ in range(30):
         kind = rng.choice(["pairs", "cycles", "clusters"])
         group = rng.integers(9, size=2 if kind == "pairs" else rng.integers(1, 6)).tolist()
         longer = document | {kind: [*document[kind], group]}
         with contextlib.suppress(certify.InvalidCertificate):
-            assert conflict_claim(longer, rows, codes).n_lost <= least
+            assert conflict_claim(longer, sample).n_lost <= least
             document = longer

@@ -47,7 +47,12 @@ def put(*keys, value):
     return change
 
 
-@pytest.mark.parametrize("name", RESULTS)
+def test_an_old_certificate_whose_left_out_rows_stretched_its_scale_is_refused():
+    with pytest.raises(certify.InvalidCertificate, match="measured on rows that it leaves out"):
+        certify.verify(SAMPLES / "curve.json", X, y)
+
+
+@pytest.mark.parametrize("name", ["held_out", "labelled"])
 def test_files_of_format_version_1_still_verify(name):
     claim, result = certify.verify(SAMPLES / f"{name}.json", X, y, **TEST), RESULTS[name]()
     assert claim.lower_bound == result.lower_bound > 0
@@ -125,7 +130,7 @@ def probe_as_witness(document):
         ("curve", put("divisors", 0, value=1000), "not those of the anchors"),
         ("curve", put("claim", "scale", value=None), "divisors"),
         ("curve", put("kind", value="other"), "kind 'other' is unknown"),
-        ("curve", put("version", value=2), "format version 2"),
+        ("curve", put("version", value=3), "format version 3"),
         ("curve", put("format", value="other"), "not a certificate"),
         *(
             ("held_out", put("witnesses", 0, 0, value=bad), "not rows of X")
@@ -148,7 +153,8 @@ def test_an_edit_that_leaves_the_claim_true_is_refused_too(path):
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_junk_in_any_entry_is_refused(path, name):
-    sample = json.loads((SAMPLES / f"{name}.json").read_text())
+    RESULTS[name]().save(path)
+    sample = json.loads(path.read_text())
     places = [(key,) for key in sample if key != "checksum"]
     places += [(key, inner) for key in ("claim", "data", "split") for inner in sample[key]]
     for keys in places:
@@ -178,7 +184,8 @@ def test_malformed_files_are_refused(path, damage):
 
 
 def test_an_editor_may_lay_the_file_out_again(path):
-    document = json.loads((SAMPLES / "curve.json").read_text())
+    RESULTS["curve"]().save(path)
+    document = json.loads(path.read_text())
     path.write_text(json.dumps(document, indent=4, sort_keys=True), encoding="utf-8-sig", newline="\r\n")
     assert certify.verify(path, X, y).scale == "std"
 
@@ -207,12 +214,13 @@ def test_the_training_set_as_probes_is_refused(path):
         certify.verify(path, X, y, X_test=X)
 
 
-def test_a_distance_that_vanishes_when_squared_proves_nothing(path, monkeypatch):
+def test_a_distance_that_vanishes_when_squared_proves_nothing(path):
     rows, probes = np.array([[0], [1e-200]]), [[2e-200]]
-    with monkeypatch.context() as forger:
-        forger.setattr("certify._floor.tables.underflows", lambda *_: False)
-        certify.risk_floor(rows, [0, 1], 1e-300, X_test=probes, norm=2).save(path)
-    with pytest.raises(certify.InvalidCertificate, match="too close for the squares"):
+    certify.risk_floor(rows, [0, 1], 1e-100, X_test=probes).save(path)
+    document = json.loads(path.read_text())
+    document["claim"] |= {"norm": "l2", "radius": 1e-300}
+    path.write_text(json.dumps(document | {"checksum": checksum(document)}))
+    with pytest.raises(certify.InvalidCertificate, match="too close"):
         certify.verify(path, rows, [0, 1], X_test=probes)
 
 

@@ -3,7 +3,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from certify._core.arguments import as_count, as_execution, as_fraction, as_generator, as_norm, as_radius
+from certify._core.arguments import as_count, as_fraction, as_generator, as_norm, as_radius
+from certify._core.settings import as_execution
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_memory_limits(limit, n_bytes):
         (lambda value: as_count(value, "n_train"), [0, 1.5, True, "3", np.inf], "n_train"),
         (as_generator, [-1, 0.5, "seed"], "rng"),
         (lambda value: as_execution(value, None, None, None), ["gpu", None], "device"),
-        (lambda value: as_execution("cpu", value, None, None), [0, -2, 1.5], "n_jobs"),
+        (lambda value: as_execution("cpu", value, None, None), [0, 1.5], "n_jobs"),
         (lambda value: as_execution("cpu", 1, None, value), [2, "lots", "1 parsec", -1], "memory_limit"),
     ],
 )

@@ -21,7 +21,9 @@ def tables(draw):
         labels = draw(arrays(np.int64, n_rows, elements=st.integers(0, n_classes - 1), fill=st.nothing()))
         return (values * unit).astype(dtype), labels
 
-    return *labelled(draw(st.integers(13, 30))), *labelled(draw(st.integers(1, 12)))
+    X, y = labelled(draw(st.integers(13, 30)))
+    X_test, y_test = labelled(draw(st.integers(1, 12)))
+    return X, y, X_test, np.where(np.isin(y_test, y), y_test, y[0])
 
 
 def is_contradicted(X, y):

@@ -62,8 +62,8 @@ def test_models_fitted_on_frames_with_named_classes(model):
     assert attack.plot(Figure().subplots()).lines[-1].get_ydata() == [attack.lower_bound]
 
 
-@pytest.mark.parametrize(("count", "kind", "types"), [(3, 1, "iOb"), (2.5, 7, "ffb")])
-def test_columns_keep_their_types_where_that_changes_no_value(count, kind, types):
+@pytest.mark.parametrize(("count", "kind"), [(3, 1), (2.5, 7)])
+def test_the_model_gets_each_frame_with_its_own_types(count, kind):
     frame = pd.DataFrame({"count": [1, 4], "kind": pd.Categorical([0, 1]), "flag": [True, False]})
     test_frame = pd.DataFrame({"count": [count], "kind": [float(kind)], "flag": [False]})
     batches = []
@@ -71,7 +71,7 @@ def test_columns_keep_their_types_where_that_changes_no_value(count, kind, types
     assert certify.witness_attack(model, frame, [False, True], 9, X_test=test_frame).witnesses == [0]
     assert batches[0].equals(frame)
     assert batches[1].to_numpy().tolist() == [[count, kind, False]]
-    assert "".join(dtype.kind for dtype in batches[1].dtypes) == types
+    assert batches[1].equals(test_frame)
 
 
 def test_the_model_gets_unscaled_rows_in_their_own_shape():

@@ -95,7 +95,7 @@ def test_other_functions_gather_a_small_array_and_refuse_a_large_one():
 
 @pytest.mark.parametrize("scale", ["range", "std"])
 def test_scaled_columns_round_as_on_one_machine(scale, tmp_path, monkeypatch):
-    monkeypatch.setattr("certify._core.rows._VALUES_PER_SLICE", 90)
+    monkeypatch.setattr("certify._core.slices._VALUES_PER_SLICE", 90)
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(3, 200)).T * [1, 1e3, 0], rng.integers(2, size=200)
     spread, local = (certify.risk_curve(rows, y, scale=scale) for rows in (da.from_array(X, chunks=47), X))

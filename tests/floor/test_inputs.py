@@ -70,7 +70,8 @@ def test_test_columns_are_matched_by_name():
 
 def test_a_class_of_one_row_and_an_unseen_test_label():
     rows, labels = [[0], [1], [10]], ["a", "a", "rare"]
-    floor = certify.risk_floor(rows, labels, 1, X_test=[[0], [9], [2]], y_test_clean=["a", "a", "new"])
+    with pytest.warns(certify.DataWarning, match="1 of 3 rows never occur in y"):
+        floor = certify.risk_floor(rows, labels, 1, X_test=[[0], [9], [2]], y_test_clean=["a", "a", "new"])
     assert floor.witnesses.tolist() == [[-1], [2], [1]]
 
 

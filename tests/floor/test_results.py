@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from scipy.stats import beta
 
 import certify
-from certify._certificates.rules import band_ranks
+from certify._certificates.claims import band_ranks
 from tests.floor.strategies import noisy_square
 
 X, y, _ = noisy_square(1000)

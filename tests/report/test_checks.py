@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from certify._core.doubts import collected_warnings
+from certify._inputs import Threat, as_sample
 from certify._report import DataWarning, audit
 from certify._report.checks import warn_about
-from certify._report.inputs import as_inputs
 from tests.report.tables import noisy_square
 
 X, Y, _ = noisy_square()
@@ -29,7 +30,7 @@ RNG = np.random.default_rng(0)
 )
 def test_doubtful_data_is_pointed_out(arguments, message):
     with pytest.warns(DataWarning, match=message) as caught:
-        texts = warn_about(as_inputs(*arguments), 8 / 255, scaling="unused")
+        texts = doubts(Threat(8 / 255), *arguments)
     assert texts == [str(caught[0].message)]
 
 
@@ -44,7 +45,7 @@ def test_doubtful_data_is_pointed_out(arguments, message):
     ids=["scaled", "outliers", "distinct measurements", "constant"],
 )
 def test_ordinary_data_is_not(rows, scaling):
-    assert warn_about(as_inputs(rows, Y), 0.1, scaling=scaling) == []
+    assert doubts(Threat(0.1, scale="std" if scaling == "used" else None), rows, Y) == []
 
 
 def test_the_report_keeps_its_warnings():
@@ -54,3 +55,9 @@ def test_the_report_keeps_its_warnings():
     assert "dominates" in report.warnings[0]
     assert "dominates" in str(report)
     assert "dominates" in report.to_html()
+
+
+def doubts(threat, X, y=None, X_test=None):
+    with collected_warnings() as texts:
+        warn_about(as_sample(X, y, threat, X_test=X_test))
+    return texts

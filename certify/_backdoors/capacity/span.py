@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.rows import row_slices
+from certify._core.slices import row_slices
 from certify_kernels import Rows
 
 Floats = NDArray[np.float64]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from certify._core.rows import row_shape, row_slices
+from certify._core.rows import row_shape
+from certify._core.slices import row_slices
 
 from ..learners.linear import RobustLinearClassifier, class_scores
 from ..patching import as_backdoors

@@ -1,21 +1,18 @@
 """The least robust loss that any classifier can have on the given rows."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.claims import ConflictClaim
-from certify._certificates.conflicts import conflict_claim, conflict_document
-from certify._certificates.storing import Document, write_certificate
-from certify._core.arguments import NormLike, as_execution, as_norm, as_radius
-from certify._core.labels import Labels, as_labels
-from certify._core.rows import as_rows
-from certify._core.saving import PathLike
-from certify._core.wording import counted, percent_up, with_assumptions
-from certify_kernels import Execution, Norm, Rows
-from certify_kernels.execution import Device
+from certify._certificates import ConflictClaim, Document, Provable, conflict_claim, data_record
+from certify._core.arguments import DEFAULT_NORM, NormLike
+from certify._core.labels import Labels
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.wording import counted, percent_up
+from certify._inputs import Geometry, Sample, Threat, as_sample, as_threat, geometry_of
+from certify_kernels import Execution
 
 from ..presenting import hardest_hit, plot_by_label
 from .chains import pairs_of
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ConflictBound(ConflictClaim):
+class ConflictBound(Provable, ConflictClaim):
     """Proved limits on the least robust loss that any classifier can have on the rows.
 
     Attributes
@@ -65,25 +62,18 @@ class ConflictBound(ConflictClaim):
     def upper_bound(self) -> float:
         return len(self.cover) / self.n_rows
 
-    def save(self, path: PathLike) -> None:
-        """Write the proof of `lower_bound` as a certificate that `certify.verify` checks against X and y."""
-        write_certificate(path, self._document())
-
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The share of each label's rows that is in `pairs`. A backdoor's target label stands out."""
         return plot_by_label(ax, self._labels, self.pairs.ravel(), "in matched conflicts")
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         if self.n_lost == len(self.cover):
             upper = "Some classifier does that well, so the bound is exact."
         else:
             upper = (
                 f"Some classifier is fooled on at most {len(self.cover):,} ({percent_up(self.upper_bound)})."
             )
-        return with_assumptions([super().__str__(), upper, *self._details()], self.assumptions)
-
-    def _document(self) -> Document:
-        return self._proof
+        return [*super()._lines(), upper, *self._details()]
 
     def _details(self) -> list[str]:
         count = f"{'' if self._is_counted else 'at least '}{counted(self.n_conflicts, 'pair')} of rows"
@@ -99,16 +89,14 @@ class ConflictBound(ConflictClaim):
         return [sentence for sentence, holds in applies.items() if holds]
 
 
+@takes_settings
 def conflict_bound(
     X: Any,
-    y: Any,
-    radius: float,
+    y: Any = None,
+    radius: float | Threat | None = None,
     *,
-    norm: NormLike = "inf",
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    norm: NormLike = DEFAULT_NORM,
+    **settings: Unpack[Settings],
 ) -> ConflictBound:
     """Prove how much robust loss every classifier must have on these rows.
 
@@ -141,25 +129,23 @@ def conflict_bound(
     >>> bound.lower_bound, bound.upper_bound, bound.pairs
     (0.25, 0.25, array([[0, 1]]))
     """
-    rows, execution = as_rows(X), as_execution(device, n_jobs, progress, memory_limit)
-    return bound_of(rows, as_labels(y, len(rows)), as_radius(radius), as_norm(norm), execution)
+    sample = as_sample(X, y, as_threat(radius, norm))
+    return bound_of(sample, geometry_of(sample), as_execution(**settings))
 
 
-def bound_of(rows: Rows, labels: Labels, radius: float, norm: Norm, execution: Execution) -> ConflictBound:
-    graph = ConflictGraph.of(rows, labels.codes, radius, norm, execution)
+def bound_of(sample: Sample, geometry: Geometry, execution: Execution) -> ConflictBound:
+    rows, labels = geometry.rows, sample.labels
+    graph = ConflictGraph.of(rows, labels.codes, sample.threat.radius, geometry.metric, execution)
     found, is_partial = search(graph)
     n_conflicts = graph.n_conflicts() if is_partial else found.n_conflicts
-    claim = ConflictClaim(radius=radius, norm=norm, n_rows=len(rows), n_lost=found.n_lost)
-    document = conflict_document(
-        rows,
-        labels,
-        claim,
-        pairs_of([chain for chain in found.chains if not chain.is_odd]),
-        [chain.rows for chain in found.chains if chain.is_odd],
-        found.clusters,
-    )
+    document = data_record(replace(sample, test=None, test_labels=None, groups=None, test_groups=None)) | {
+        "divisors": geometry.divisors,
+        "pairs": pairs_of([chain for chain in found.chains if not chain.is_odd]),
+        "cycles": [chain.rows for chain in found.chains if chain.is_odd],
+        "clusters": found.clusters,
+    }
     # The verifier's own check, so that no proof rests on the search or on a solver's tolerances.
-    if conflict_claim(document, rows, labels.codes) != claim:
+    if (claim := conflict_claim(document, sample, geometry)).n_lost != found.n_lost:
         raise RuntimeError(f"the witnesses do not prove the {found.n_lost:,} lost rows that the search found")
     return ConflictBound(
         **vars(claim),
@@ -168,7 +154,7 @@ def bound_of(rows: Rows, labels: Labels, radius: float, norm: Norm, execution: E
         cover=np.flatnonzero(found.cover[graph.vertex_of_row]),
         is_partial=is_partial,
         _is_counted=n_conflicts is not None,
-        _has_integers=rows.dtype.kind != "f",
+        _has_integers=rows.dtype.kind != "f" and sample.threat._is_even,
         _labels=labels,
         _proof=document,
     )

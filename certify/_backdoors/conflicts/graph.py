@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import first_identical
+from certify._core.identical import first_identical
 from certify_kernels import (
     Execution,
+    Metric,
     Norm,
     Rows,
     RowSubset,
@@ -48,19 +49,29 @@ class ConflictGraph:
     labels: NDArray[np.int32]
     weights: NDArray[np.int64]
     reach: float
-    norm: Norm
+    metric: Metric
     execution: Execution
 
     @classmethod
     def of(
-        cls, rows: Rows, codes: NDArray[np.int32], radius: float, norm: Norm, execution: Execution
+        cls, rows: Rows, codes: NDArray[np.int32], radius: float, metric: Metric | Norm, execution: Execution
     ) -> "ConflictGraph":
+        metric = Metric.of(metric)
         keys = first_identical(rows) * (int(codes.max()) + 1) + codes
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         first_rows, vertex_of_row, weights = np.unique(
             first[inverse], return_inverse=True, return_counts=True
         )
-        return cls(rows, vertex_of_row, first_rows, codes[first_rows], weights, 2 * radius, norm, execution)
+        return cls(
+            rows,
+            vertex_of_row,
+            first_rows,
+            codes[first_rows],
+            weights,
+            metric.doubled(radius),
+            metric,
+            execution,
+        )
 
     @property
     def vertices(self) -> Indices:
@@ -73,7 +84,7 @@ class ConflictGraph:
         pairs = pairs_within(
             *self._tables(sources, targets),
             self.reach,
-            self.norm,
+            self.metric,
             self.execution,
             query_labels=self.labels[sources],
             row_labels=self.labels[targets],
@@ -107,7 +118,7 @@ class ConflictGraph:
             return np.zeros(len(sources), bool)
         distances, _ = nearest_other(
             *self._tables(sources, targets),
-            self.norm,
+            self.metric,
             self.execution,
             query_labels=self.labels[sources],
             row_labels=self.labels[targets],
@@ -137,7 +148,7 @@ class ConflictGraph:
         return count_within(
             *self._tables(sources, targets),
             self.reach,
-            self.norm,
+            self.metric,
             self.execution,
             query_labels=self.labels[sources],
             row_labels=self.labels[targets],

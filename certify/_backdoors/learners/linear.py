@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import NormLike, as_count, as_norm, as_radius
 from certify._core.robust_loss import RobustLoss
-from certify._core.rows import row_slices
+from certify._core.slices import row_slices
 from certify_kernels import Norm
 
 from .base import RobustClassifier

@@ -1,17 +1,18 @@
 """Finding rows with equal values, a slice at a time."""
 
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.rows import row_slices
 from certify_kernels import Rows, RowSubset
 
-Indices = NDArray[np.int64]
+from .slices import Indices, per_row, row_slices
 
 
+@singledispatch
 def first_identical(rows: Rows) -> Indices:
     """For each row, the index of the first row with the same values (its own, if none comes before)."""
     return group_by_hash(row_hashes(rows), lambda a, b: are_equal(RowSubset(rows, a), RowSubset(rows, b)))
@@ -42,18 +43,19 @@ def group_by_hash(
 
 def row_hashes(rows: Rows) -> NDArray[np.uint64]:
     """Equal rows of one dtype get equal hashes."""
-    n_words = -(-rows.shape[1] * rows.dtype.itemsize // 8)
+    return per_row(rows, _hashes)
+
+
+def _hashes(values: NDArray[Any]) -> Any:
+    n_words = -(-values.shape[1] * values.dtype.itemsize // 8)
     multipliers = np.random.default_rng(0).integers(2**64, size=n_words, dtype=np.uint64) | np.uint64(1)
-    hashes = np.empty(len(rows), np.uint64)
-    for part in row_slices(rows):
-        words = _as_words(rows[part], n_words)
-        # A product carries bits upwards only, and round floats differ in their top bits alone.
-        for _ in range(2):
-            words ^= words >> 32
-            words *= multipliers
-        words ^= words >> 29
-        hashes[part] = words.sum(axis=1)
-    return hashes
+    words = _as_words(values, n_words)
+    # A product carries bits upwards only, and round floats differ in their top bits alone.
+    for _ in range(2):
+        words ^= words >> 32
+        words *= multipliers
+    words ^= words >> 29
+    return words.sum(axis=1)
 
 
 def _as_words(values: NDArray[Any], n_words: int) -> NDArray[np.uint64]:

@@ -1,32 +1,29 @@
 """Ranking the training rows by the vulnerability that they cause."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._certificates.identical import Indices, first_identical
-from certify._core.arguments import NormLike, as_execution, as_norm, as_radius
-from certify._core.labels import as_labels
-from certify_kernels import Execution, Norm, Rows, RowSubset, count_within
-from certify_kernels.execution import Device
-
-from .tables import LocalTable
+from certify._core.arguments import DEFAULT_NORM, NormLike
+from certify._core.identical import first_identical
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import Indices
+from certify._inputs import Geometry, Threat, as_sample, as_threat, geometry_of
+from certify_kernels import Execution, Metric, Rows, RowSubset, count_within
 
 # A count of 8 bytes, a block's copy of it, and as much again left for the scan.
 _BYTES_PER_COUNT = 32
 
 
+@takes_settings
 def blame(
     X: Any,
-    y: Any,
-    radius: float,
+    y: Any = None,
+    radius: float | Threat | None = None,
     *,
-    norm: NormLike = "inf",
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    norm: NormLike = DEFAULT_NORM,
+    **settings: Unpack[Settings],
 ) -> NDArray[np.float64]:
     """Score each row by the vulnerability that its label causes. Re-check the highest first.
 
@@ -41,7 +38,7 @@ def blame(
     ----------
     X, y : array-like
         The training inputs and their labels.
-    radius : float
+    radius : float or Threat
         The attack's radius, in the units of X.
     norm, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
@@ -56,16 +53,15 @@ def blame(
     >>> certify.blame([[0], [1], [2], [3], [4]], ["a", "a", "b", "a", "a"], radius=2)
     array([0., 0., 5., 0., 0.])
     """
-    radius, norm = as_radius(radius), as_norm(norm)
-    execution = as_execution(device, n_jobs, progress, memory_limit)
-    rows = LocalTable.checked(X, "X").rows
-    return blame_scores(rows, as_labels(y, len(rows)).codes, radius, norm, execution)
+    sample, execution = as_sample(X, y, as_threat(radius, norm)), as_execution(**settings)
+    return blame_scores(geometry_of(sample), sample.labels.codes, sample.threat.radius, execution)
 
 
 def blame_scores(
-    rows: Rows, codes: NDArray[np.int32], radius: float, norm: Norm, execution: Execution
+    geometry: Geometry, codes: NDArray[np.int32], radius: float, execution: Execution
 ) -> NDArray[np.float64]:
     """Identical rows are scanned once: as one centre, and as one weighted example for each label."""
+    rows, metric = geometry.rows, geometry.metric
     groups = first_identical(rows)
     centers, n_balls = np.unique(groups, return_counts=True)
     _, firsts, example_of_row, n_copies = np.unique(
@@ -74,7 +70,7 @@ def blame_scores(
     examples = rows if len(centers) == len(rows) else RowSubset(rows, firsts)
     center_rows = examples if len(centers) == len(firsts) else RowSubset(rows, centers)
     majorities, n_sharing = _majorities(
-        center_rows, examples, codes[firsts], n_copies, radius, norm, execution
+        center_rows, examples, codes[firsts], n_copies, radius, metric, execution
     )
 
     # Shares are fixed-point integers, whose sums do not depend on their order. No sum exceeds n units.
@@ -84,7 +80,7 @@ def blame_scores(
         examples,
         RowSubset(center_rows, mixed),
         radius,
-        norm,
+        metric,
         execution,
         query_labels=codes[firsts],
         row_labels=majorities[mixed],
@@ -99,7 +95,7 @@ def _majorities(
     codes: NDArray[np.int32],
     n_copies: Indices,
     radius: float,
-    norm: Norm,
+    metric: Metric,
     execution: Execution,
 ) -> tuple[Indices, Indices]:
     """Per ball, the majority label (one that no row has, in a tie) and the number of rows outside it."""
@@ -110,7 +106,7 @@ def _majorities(
         part = np.arange(start, min(start + step, len(centers)))
         strip = centers if len(part) == len(centers) else RowSubset(centers, part)
         counts = count_within(
-            strip, examples, radius, norm, execution, row_labels=codes, weights=n_copies, n_labels=n_labels
+            strip, examples, radius, metric, execution, row_labels=codes, weights=n_copies, n_labels=n_labels
         )
         most = counts.max(axis=1)
         is_tie = (counts == most[:, None]).sum(axis=1) > 1

@@ -1,0 +1,39 @@
+"""A certificate of format version 1 as one of today's."""
+
+import numpy as np
+
+from certify._core.assumptions import as_stored
+from certify._inputs import Sample, Threat, column_divisors, fittable
+
+from .checking import TOLERANCE, are_close, require
+from .claims import ConflictClaim, CurveClaim
+from .probes import checked_split
+from .storing import Document
+
+STRETCHED = "its scale was measured on rows that it leaves out, which stretched the threat; make a new one"
+
+
+def migrated(document: Document) -> Document:
+    """Version 1 knew one ball and no groups, and wrote its assumptions out."""
+    claim, ball = document["claim"], Threat()._record()
+    added = {"threat": {name: ball[name] for name in ("budgets", "free", "ignore", "bounds")}}
+    is_conflict = document["kind"] == ConflictClaim._kind
+    added |= {"scale": None} if is_conflict else {"grouped": False}  # type: ignore[dict-item]
+    require(not added.keys() & claim.keys(), "the claim has entries that version 1 does not")
+    claim = claim | added | {"assumptions": [as_stored(sentence) for sentence in claim["assumptions"]]}
+    return document | {"claim": claim, "columns": None} | ({"divisors": None} if is_conflict else {})
+
+
+def with_anchors_scale(document: Document, sample: Sample) -> tuple[Document, bool]:
+    """Version 1 measured a scale on the left-out rows too. Also says whether that stretched a divisor."""
+    if sample.threat.scale is None or document["divisors"] is None:
+        return document, False
+    candidates = checked_split(document["split"], sample)[1]
+    spreads = column_divisors(sample, fittable(sample, candidates)[0])
+    if spreads is None or not are_close(document["divisors"], column_divisors(sample, candidates)):
+        return document, False
+    if np.all(document["divisors"] <= spreads * (1 + TOLERANCE)):
+        return document, False
+    # A floor is checked afresh under the right scale. A curve's radii were all measured under the other.
+    require(document["kind"] != CurveClaim._kind, STRETCHED)
+    return document | {"divisors": spreads}, True

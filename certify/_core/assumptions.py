@@ -1,0 +1,75 @@
+"""What results take for granted. Each is a sentence to the caller, and a code in a stored file."""
+
+from enum import StrEnum
+
+
+class Assumption(StrEnum):
+    """The code is the name in lower case. Codes are part of the stored formats: add, and never rename."""
+
+    # The attacker
+    ANY_POINT = "An attack may move an input to any real point within the radius."
+    LENGTH_IGNORED = (
+        "An attack may also change a row's length. Rows with one direction count as different inputs: if "
+        "their labels differ, a model that ignores length cannot fit both."
+    )
+
+    # The rows
+    INDEPENDENT_ROWS = (
+        "The rows, with their labels, are independent draws from the distribution of inputs. Labels chosen "
+        "by looking at other rows (by a poisoner, a model or blame), and inserted, augmented or deduplicated "
+        "rows, break this: they need a separate test set."
+    )
+    INDEPENDENT_TEST_ROWS = (
+        "The test rows are independent draws from the distribution of inputs, and had no influence on the "
+        "training rows or their labels."
+    )
+    INDEPENDENT_GROUPS = (
+        "The groups, with their labels, are independent draws, and an input is a random row of a new group."
+    )
+    INDEPENDENT_TEST_GROUPS = (
+        "The test groups are independent draws that had no influence on the training rows or their labels, "
+        "and an input is a random row of a new group."
+    )
+    UNGROUPED_TEST_ROWS = "No groups were given for the test rows, so each counts as a new group of its own."
+    TRUE_TEST_LABELS = "Every test label is the true one. Noisy test labels make the bound false."
+
+    # The caller's choices
+    ONE_SEED = "The seed of the split was not picked after trying others."
+    BLIND_FITTED = "Which rows count as fitted does not depend on the test rows."
+    BLIND_RADIUS = "The radius and the norm were chosen before looking at the test or held-out rows."
+    BLIND_NORM = "The norm was chosen before looking at the test or held-out rows."
+    BLIND_COLUMNS = "What may happen to each column was chosen before looking at the test or held-out rows."
+
+    # A given model
+    UNSEEN_TEST_ROWS = "The model was neither trained nor chosen on the test rows."
+    STEADY_MODEL = "The model always gives the same label to the same input."
+
+    # Label noise
+
+    # Backdoors
+
+    # Training errors
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+_CODES = {assumption.value: assumption.name.lower() for assumption in Assumption}
+_SENTENCES = {code: Assumption(sentence) for sentence, code in _CODES.items()}
+
+
+def applying(conditions: dict[str, bool]) -> tuple[str, ...]:
+    return tuple(sentence for sentence, holds in conditions.items() if holds)
+
+
+def as_stored(sentence: str) -> str | dict[str, str]:
+    """Its code. A sentence that has none, such as one from the caller's own learner, is kept as text."""
+    return _CODES.get(sentence) or {"text": sentence}
+
+
+def from_stored(stored: object) -> str:
+    if isinstance(stored, dict) and isinstance(text := stored.get("text"), str):
+        return text
+    if not isinstance(stored, str) or stored not in _SENTENCES:
+        raise ValueError(f"{stored!r:.60} is no assumption that this release knows")
+    return _SENTENCES[stored]

@@ -1,0 +1,56 @@
+"""The door. A call's data becomes one Sample under one Threat here, and plain geometry for the kernels."""
+
+from .columns import Column, Names, UnknownColumn, field_of
+from .dataset import Dataset
+from .geometry import Geometry, geometry_of
+from .predictions import model_columns, model_input, predicted_codes, trained_names
+from .reach import Box, Reach, box_of, require_inside
+from .sample import Sample, Spelling, as_sample, misordered
+from .scaling import column_divisors
+from .splits import Split, as_seed, fittable, one_of_each_group, split_assumptions, split_of, split_rows
+from .table import Source, Table
+from .threat import Scale, Threat, UnderThreat, as_names, as_threat, as_unsized_threat, threat_of_record
+from .threat_words import attack_assumptions, every_classifier, threat_lines, within
+
+__all__ = [
+    "Box",
+    "Column",
+    "Dataset",
+    "Geometry",
+    "Names",
+    "Reach",
+    "Sample",
+    "Scale",
+    "Source",
+    "Spelling",
+    "Split",
+    "Table",
+    "Threat",
+    "UnderThreat",
+    "UnknownColumn",
+    "as_names",
+    "as_sample",
+    "as_seed",
+    "as_threat",
+    "as_unsized_threat",
+    "attack_assumptions",
+    "box_of",
+    "column_divisors",
+    "every_classifier",
+    "field_of",
+    "fittable",
+    "geometry_of",
+    "misordered",
+    "model_columns",
+    "model_input",
+    "one_of_each_group",
+    "predicted_codes",
+    "require_inside",
+    "split_assumptions",
+    "split_of",
+    "split_rows",
+    "threat_lines",
+    "threat_of_record",
+    "trained_names",
+    "within",
+]

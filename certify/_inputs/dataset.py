@@ -1,0 +1,42 @@
+"""Labelled rows, as a file gives them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Labelled rows from a file. Every call takes it in place of X and y.
+
+    Attributes
+    ----------
+    X, y : ndarray
+        The rows and their labels. X is a pandas DataFrame if it has text, dates or missing cells. A .npy
+        file stays memory-mapped.
+    ids : ndarray or None
+        What the file calls each row.
+    columns : tuple of str or None
+        The names of X's columns, if the file has names.
+    label_name : str or None
+        The column or array that gave y.
+    X_test, y_test_clean : ndarray or None
+        The test rows, in X's order of columns, and their labels if those are trusted.
+    groups, groups_test : ndarray or None
+        Whom each row belongs to, such as a patient.
+    """
+
+    X: Any
+    y: NDArray[Any]
+    ids: NDArray[Any] | None = None
+    columns: tuple[str, ...] | None = None
+    label_name: str | None = None
+    X_test: Any = None
+    y_test_clean: NDArray[Any] | None = None
+    groups: NDArray[Any] | None = None
+    groups_test: NDArray[Any] | None = None
+
+    def __repr__(self) -> str:
+        n_test = 0 if self.X_test is None else self.X_test.shape[0]
+        return f"Dataset(shape={self.X.shape}, label_name={self.label_name!r}, n_test={n_test})"

@@ -1,0 +1,60 @@
+"""A threat in a sentence. Whatever widens the attack or narrows the classifiers is in the claim itself."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from certify._core.assumptions import Assumption, applying
+from certify._core.wording import NORM_NAMES, listed, radius_up
+
+from .threat import DAY, Threat
+
+_NAMES_IN_A_CLAIM = 4
+_BUDGETS_LISTED = 30
+
+
+def within(threat: Threat, write: Callable[[float], str] = radius_up) -> str:
+    """Follows "can be fooled". A claim of robustness passes `radius_down`."""
+    ball = f"within {NORM_NAMES[threat._norm]} radius {write(threat.radius)}"
+    if not threat._is_even:
+        is_box = threat.norm == "linf" and threat.radius == 1
+        ball = "within the budgets" if is_box else f"{ball} in units of the budgets"
+    elif threat.scale:
+        ball += f" in units of each column's {_spread(threat)}"
+    return f"{ball}, with {listed(threat.free, _NAMES_IN_A_CLAIM)} free," if threat.free else ball
+
+
+def every_classifier(threat: Threat) -> str:
+    if not threat.ignore:
+        return "every classifier"
+    return f"every classifier blind to {listed(threat.ignore, _NAMES_IN_A_CLAIM)}"
+
+
+def threat_lines(threat: Threat) -> list[str]:
+    """All that `within` and `every_classifier` leave out."""
+    lines = []
+    if threat.budgets is not None:
+        budgets = [f"{name!r} {_amount(size)}" for name, size in threat.budgets.items() if size]
+        if len(budgets) > _BUDGETS_LISTED:
+            budgets[_BUDGETS_LISTED:] = [f"and {len(budgets) - _BUDGETS_LISTED:,} more"]
+        others = "Other columns that are not free" if threat.free else "Other columns"
+        lines.append(f"Budgets: {', '.join(budgets) or 'none'}. {others} stay as they are, and so do blanks.")
+    for names, role in ((threat.free, "Free"), (threat.ignore, "Ignored")):
+        if len(names) > _NAMES_IN_A_CLAIM:
+            lines.append(f"{role}: {listed(names, len(names))}.")
+    if threat.scale:
+        lines.append(f"Each column is measured in units of its {_spread(threat)} among the anchors.")
+    if threat.bounds is not None:
+        lines.append("Attacks stay within the given bounds.")
+    return lines
+
+
+def attack_assumptions(threat: Threat) -> tuple[str, ...]:
+    return applying({Assumption.ANY_POINT: True, Assumption.LENGTH_IGNORED: threat.norm == "cosine"})
+
+
+def _spread(threat: Threat) -> str:
+    return "standard deviation" if threat.scale == "std" else "range"
+
+
+def _amount(size: float | timedelta) -> str:
+    return f"{radius_up(size / DAY)} days" if isinstance(size, timedelta) else radius_up(size)
