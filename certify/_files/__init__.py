@@ -1,5 +1,17 @@
 """Reading data as people keep it, and writing rows back."""
 
-from .dataset import read_data
+from .labels import usual_spellings
+from .options import Options
+from .parts import check_part_format, write_part
+from .reading import read_data
+from .writing import check_outputs, write_spreadsheet
 
-__all__ = ["read_data"]
+__all__ = [
+    "Options",
+    "check_outputs",
+    "check_part_format",
+    "read_data",
+    "usual_spellings",
+    "write_part",
+    "write_spreadsheet",
+]

@@ -1,21 +1,23 @@
-"""NumPy's .npy and .npz files, and the IDX files of MNIST. Nothing is ever unpickled."""
+"""Rows with no column names: NumPy's and SciPy's files, MNIST's IDX, and libsvm. Nothing is unpickled."""
 
+import io
 import math
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
-from .columns import Table, listed
-from .options import Options, option
-from .text import file_bytes
+from certify._core.options import option
+from certify._core.wording import listed
+
+from .columns import Table
+from .numbers import narrowed
+from .options import Options
+from .text import TextFile, file_bytes
 
 TEST_ROWS = ("X_test", "x_test", "test_images")
 TEST_LABELS = ("y_test", "Y_test", "test_labels")
@@ -42,6 +44,30 @@ def read_idx(path: Path) -> NDArray[Any]:
     return values.astype(dtype.newbyteorder("="), copy=False)
 
 
+def read_libsvm(file: TextFile, options: Options, *, labels: bool) -> Table:
+    """Columns count from 0 here. Where a file counts from 1, column 0 is empty and changes no distance."""
+    from sklearn.datasets import load_svmlight_file
+
+    def load(rows: list[str]) -> Any:
+        return load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=True)
+
+    lines = [line for line, _ in file.filled_lines(options.skip_lines, "#")]
+    rows = [file.lines[line - 1].strip() for line in lines]
+    if not rows:
+        raise ValueError(f"{file.source} has no rows of data")
+    try:
+        X, y = load(rows)
+    except (ValueError, OverflowError):
+        for line, row in zip(lines, rows, strict=True):  # The library names no line.
+            try:
+                load([row])
+            except (ValueError, OverflowError) as error:
+                raise ValueError(f"{file.source}, line {line}: this is not libsvm ({error!s:.80})") from None
+        raise
+    y = narrowed(y)
+    return Table(file.source, X, y.astype(np.result_type(y, np.int64)) if labels else None, lines=lines)
+
+
 @contextmanager
 def opened_npz(path: Path) -> Iterator[NpzFile]:
     with path.open("rb") as file:
@@ -63,33 +89,56 @@ def member(archive: NpzFile, path: Path, names: Sequence[str], advice: str = "")
 def read_npz(path: Path, options: Options, *, labels: bool) -> Table:
     with opened_npz(path) as archive:
         names = _LABELS if options.label is None else [options.label]
+        labels &= not _is_sparse(archive) or any(name in archive for name in names)
         advice = f". Name the array of labels with {option('label', 'NAME')}"
         return Table(
             str(path),
-            member(archive, path, _ROWS, ". Save it with np.savez(path, X=X, y=y)"),
+            _rows(archive, path, _ROWS),
             member(archive, path, names, advice) if labels else None,
             None if options.id is None else member(archive, path, [options.id]),
+            None if options.group is None else member(archive, path, [options.group]),
             label_name=next(name for name in names if name in archive) if labels else None,
         )
 
 
-def read_npz_test(path: Path, *, labels: bool, own: bool) -> Table | None:
+def read_npz_test(path: Path, group: str | None, *, labels: bool, own: bool) -> Table | None:
     """The test arrays. An archive that was named as the test set (not `own`) may call them X and y."""
     with opened_npz(path) as archive:
         has_test_rows = any(name in archive for name in TEST_ROWS)
         if own and not has_test_rows:
             return None
         row_names, label_names = (TEST_ROWS, TEST_LABELS) if has_test_rows else (_ROWS, _LABELS)
-        rows = member(archive, path, row_names)
-        return Table(str(path), rows, member(archive, path, label_names) if labels else None)
+        rows = _rows(archive, path, row_names)
+        group_name = f"{group}_test" if has_test_rows else group
+        groups = member(archive, path, [group_name]) if group and group_name in archive.files else None
+        return Table(str(path), rows, member(archive, path, label_names) if labels else None, None, groups)
+
+
+def _is_sparse(archive: NpzFile) -> bool:
+    """Whether scipy.sparse.save_npz wrote it."""
+    return {"format", "shape", "data"} <= set(archive.files)
+
+
+def _rows(archive: NpzFile, path: Path, names: Sequence[str]) -> Any:
+    if not _is_sparse(archive):
+        return member(archive, path, names, ". Save it with np.savez(path, X=X, y=y)")
+    from scipy.sparse import load_npz
+
+    with _naming_faults(path):
+        matrix = load_npz(path)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()  # SciPy's loops would follow a wrong index out of their arrays.
+        return matrix.tocsr()
 
 
 @contextmanager
 def _naming_faults(source: object) -> Iterator[None]:
     try:
         yield
-    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        if "object" in str(error).lower():
+    except (FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy's parser of headers each have several of their own.
+        if "Object arrays" in str(error) or "Python objects" in str(error):
             raise ValueError(
                 f"{source} holds Python objects, which are not safe to load; "
                 "save it again as numbers or as text, such as with .astype(str)"

@@ -1,35 +1,43 @@
 """Which column of a table is the label, which the id, and which are measured."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from .options import Options, option
+from certify._core.options import option
+from certify._core.wording import listed
+from certify._inputs import Names, UnknownColumn
 
-_USUAL_LABEL_NAMES = ("label", "labels", "class", "target", "y")
-_NAMES_LISTED = 12
+from .options import Options
 
-
-class UnknownColumn(ValueError):
-    """The table's names lack one that is needed."""
+_INDEX_NAMES = ("", "Unnamed: 0")
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """What one file or DataFrame holds."""
+    """What one file holds."""
 
     source: str
-    X: NDArray[Any]
+    X: Any
+    """An array, a sparse matrix or, with `columns`, a pandas Series of untyped cells for each of those."""
     labels: NDArray[Any] | None = None
     ids: NDArray[Any] | None = None
+    groups: NDArray[Any] | None = None
     columns: tuple[str, ...] | None = None
     label_name: str | None = None
     lines: Sequence[int] | None = None
-    """The line of a text file on which each row starts."""
+    """The line of a text file, or the row of a sheet, on which each row starts."""
+    usual_mark: str = "."
+    """The decimal mark that goes with the file's delimiter."""
+    categories: tuple[str, ...] = ()
+    """The columns that the caller declared to be text."""
+
+    def __len__(self) -> int:
+        return int((self.X if self.columns is None else self.X[0]).shape[0])
 
     def place(self, row: int) -> str:
         return f"{self.source}, " + (f"row {row}" if self.lines is None else f"line {self.lines[row]}")
@@ -41,52 +49,92 @@ class Wanted:
 
     labels: bool = True
     features: tuple[str, ...] | None = None
+    as_text: tuple[str, ...] = ()
+    """Those that may be categories in the training table, so that their spelling counts."""
 
 
 @dataclass(frozen=True)
 class Roles:
     """Positions among a table's columns."""
 
+    names: list[str]
     features: list[int]
+    categories: list[int]
     label: int | None
     id: int | None
+    group: int | None
+
+    @property
+    def naming(self) -> list[int]:
+        return [at for at in (self.label, self.id, self.group) if at is not None]
+
+    def table(self, source: str, cells: Any, lines: Sequence[int] | None, usual_mark: str = ".") -> Table:
+        """`cells` gives the Series at each position."""
+        labels, ids, groups = (
+            None if at is None else cells[at].to_numpy() if lines is None else _as_text(cells[at])
+            for at in (self.label, self.id, self.group)
+        )
+        table = Table(
+            source,
+            [cells[at] for at in self.features],
+            labels,
+            ids,
+            groups,
+            tuple(self.names[at] for at in self.features),
+            None if self.label is None else self.names[self.label],
+            lines,
+            usual_mark,
+            tuple(self.names[at] for at in self.categories),
+        )
+        for role, at in (("label", self.label), ("group", self.group)):
+            if at is not None and (is_missing := (cells[at].isna() | cells[at].eq("")).to_numpy()).any():
+                state = "missing" if lines is None else "empty"
+                raise ValueError(
+                    f"{table.place(is_missing.argmax())}: the {role} is {state}; fill it or remove its row"
+                )
+        return table
 
 
-def assign_roles(names: Sequence[str], options: Options, wanted: Wanted, source: str) -> Roles:
-    label = _label_position(names, options.label, source) if wanted.labels else None
+def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source: str) -> Roles:
+    """A column with no name is called by its position. In first place, it is an index that pandas wrote."""
+    names = [name.strip() or f"column{at + 1}" for at, name in enumerate(header)]
+    lookup = Names(names, source)
+
+    def places(name: str) -> list[int]:
+        try:
+            return lookup.places(name)
+        except UnknownColumn:
+            if not name.startswith("# "):  # A stored reading may still have the mark of savetxt's header.
+                raise
+            return lookup.places(name[2:])
+
+    def place(name: str | None) -> int | None:
+        return None if name is None else _only(places(name), name, source)
+
+    label = place(options.label or _usual_label(lookup)) if wanted.labels else None
     if wanted.features is not None:
-        return Roles([position(names, name, source) for name in wanted.features], label, None)
-    id = None if options.id is None else position(names, options.id, source)
-    ignored = {index for name in options.ignore for index in _matches(names, name, source)}
-    if label is not None and (label == id or label in ignored):
-        raise ValueError(f"the label column {names[label]!r} cannot also be the id, or be ignored")
-    features = [index for index in range(len(names)) if index not in ignored and index not in (label, id)]
+        features = [_only(places(name), name, source) for name in wanted.features]
+        try:
+            group = place(options.group)
+        except UnknownColumn:
+            group = None
+        return Roles(names, features, [], label, None, group)
+    id, group = place(options.id), place(options.group)
+    ignored = {at for name in options.ignore for at in places(name)}
+    if label is not None and (label in (id, group) or label in ignored):
+        raise ValueError(f"the label column {names[label]!r} cannot also be the id or group, or be ignored")
+    taken = {label, id, group, *ignored}
+    if options.has_header and header[0].strip() in _INDEX_NAMES and not options.keep_index and 0 not in taken:
+        id = 0 if id is None else id
+        taken.add(0)
+    features = [at for at in range(len(names)) if at not in taken]
     if not features:
         raise ValueError(f"{source} has no column left to measure distances in; it has {listed(names)}")
-    name, count = Counter(names[index] for index in features).most_common(1)[0]
-    if count > 1:
-        raise _repeated_name(name, count, source)
-    return Roles(features, label, id)
-
-
-def position(names: Sequence[str], name: str, source: str) -> int:
-    found = _matches(names, name, source)
-    if len(found) > 1:
-        raise _repeated_name(name, len(found), source)
-    return found[0]
-
-
-def loosely(text: str) -> str:
-    """The same for texts that differ only in case, width, spacing or invisible characters."""
-    spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return "".join(filter(str.isprintable, spaced))
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = [repr(name) for name in names]
-    if len(shown) > _NAMES_LISTED:
-        shown[_NAMES_LISTED - 2 : -2] = ["..."]
-    return ", ".join(shown)
+    name = Counter(names[at] for at in features).most_common(1)[0][0]
+    _only([at for at in features if names[at] == name], name, source)
+    return Roles(
+        names, features, [at for name in options.categories for at in places(name)], label, id, group
+    )
 
 
 def leave_out(name: str) -> str:
@@ -94,28 +142,21 @@ def leave_out(name: str) -> str:
     return f"leave the column out with {option('ignore', name)}"
 
 
-def _matches(names: Sequence[str], name: str, source: str) -> list[int]:
-    found = [index for index, other in enumerate(names) if other == name]
-    found = found or [index for index, other in enumerate(names) if loosely(other) == loosely(name)]
-    if not found:
-        raise UnknownColumn(f"{source} has no column {name!r}; it has {listed(names)}")
-    return found
-
-
-def _label_position(names: Sequence[str], label: str | None, source: str) -> int:
-    if label is not None:
-        return position(names, label, source)
-    usual = [index for index, name in enumerate(names) if loosely(name) in _USUAL_LABEL_NAMES]
-    # Beside a column "x", a column "y" is a coordinate.
-    if "x" in map(loosely, names):
-        usual = [index for index in usual if loosely(names[index]) != "y"]
-    if len(usual) != 1:
+def _usual_label(lookup: Names) -> str:
+    try:
+        return str(lookup.label(None))
+    except UnknownColumn:  # Its message names the keyword of the calls, which is not that of read_data.
         raise UnknownColumn(
-            f"say which column of {source} holds the labels, such as {option('label', names[-1])}; "
-            f"it has {listed(names)}"
-        )
-    return usual[0]
+            f"say which column of {lookup.source} holds the labels, such as "
+            f"{option('label', lookup.names[-1])}; it has {listed(lookup.names)}"
+        ) from None
 
 
-def _repeated_name(name: str, count: int, source: str) -> ValueError:
-    return ValueError(f"{source} has {count} columns named {name!r}; give each a name of its own")
+def _only(places: list[int], name: str, source: str) -> int:
+    if len(places) > 1:
+        raise ValueError(f"{source} has {len(places)} columns named {name!r}; give each a name of its own")
+    return places[0]
+
+
+def _as_text(column: Any) -> NDArray[Any]:
+    return np.array(["" if cell is None else str(cell).strip() for cell in column.tolist()], object)

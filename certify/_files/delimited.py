@@ -1,117 +1,142 @@
-"""CSV and TSV files."""
+"""Text with a delimiter between cells. Python's csv checks the rows, since pandas would pad a short one."""
 
+import csv
+import io
+import re
+import warnings
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
-import numpy as np
+from certify._core.options import option
+from certify._core.rows import EXACT_IN_FLOAT64
 
-from certify._core.wording import counted
+from .columns import Table, Wanted
+from .grids import Grid, Record, grid_of, past_title
+from .options import Options
+from .text import TextFile
 
-from .columns import Roles, Table, UnknownColumn, Wanted, assign_roles
-from .numbers import NumberReader, is_number, narrowed
-from .options import Options, option
-from .text import Record, TextFile, past_title
-
-_CELLS_PER_PIECE = 2**17
-_RECORDS_SAMPLED = 30
+# Commas come last, since they also stand inside the names and numbers of the other two kinds of file.
+_DELIMITERS = "\t;,"
+_LETTERS_SNIFFED = 4096
+_SAVETXT_MARK = "# "
 
 
-def read_delimited(path: Path, options: Options, wanted: Wanted) -> Table:
-    file = TextFile.read(path, options)
-    n_header = 0 if options.no_header else 1
-    sample = list(islice(file.records(), _RECORDS_SAMPLED))
-    if len(sample) <= n_header:
+def read_delimited(file: TextFile, options: Options, wanted: Wanted) -> Table:
+    import pandas
+
+    grid, delimiter = delimited_grid(file, options, wanted)
+    rows = "".join(map(file.verbatim, grid.spans))
+    content = (rows.replace("\t", " ") if delimiter == " " else rows).encode()
+    usual_mark = "," if delimiter == ";" else "."
+    # Before version 3.1, pandas rounds floats correctly only on request.
+    is_old = tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1)
+    exactly = {"float_precision": "round_trip"} if is_old and delimiter.isascii() else {}
+
+    def read(places: list[int], as_text: list[int]) -> dict[int, Any]:
+        with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
+            frame = pandas.read_csv(
+                io.BytesIO(content) if delimiter.isascii() else io.StringIO(rows, newline=""),
+                engine="c" if delimiter.isascii() else "python",
+                sep=delimiter,
+                header=None,
+                usecols=places,
+                dtype=dict.fromkeys(as_text, object),
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                na_values={at: [""] for at in set(places).difference(as_text)},
+                decimal=options.decimal or usual_mark,
+                **exactly,
+            )
+        return dict(frame.items())
+
+    roles = grid.roles
+    places = sorted({*roles.features, *roles.naming})
+    spelt = [
+        at for at, name in zip(roles.features, wanted.features or (), strict=False) if name in wanted.as_text
+    ]
+    cells = read(places, [*roles.naming, *roles.categories, *spelt] if delimiter.isascii() else places)
+    if doubtful := [at for at in places if not _is_faithful(cells[at])]:
+        cells |= read(doubtful, doubtful)
+    return grid.table(cells, wanted, usual_mark)
+
+
+def delimited_grid(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, str]:
+    """The grid and its delimiter. A space stands for any run of spaces and tabs."""
+    filled = ((number, line) for number, line in enumerate(file.lines, 1) if line.strip())
+    start = list(islice((item for item in filled if item[0] > options.skip_lines), 2))
+    if not start:
         raise ValueError(f"{file.source} has no rows of data")
-    names = _column_names(sample, options.no_header)
-    positions, titles = list(names), list(names.values())
-    roles = _roles(file, sample[0], titles, wanted)
-    numbers = NumberReader(file.source, file.delimiter(), options.decimal)
-    pieces, lines = [], []
-    texts: dict[int, list[str]] = {index: [] for index in (roles.label, roles.id) if index is not None}
-    records = islice(file.records(), n_header, None)
-    for piece_lines, cells in _pieces(records, positions, file.source):
-        columns = [numbers.read(cells[index], piece_lines, titles[index]) for index in roles.features]
-        pieces.append(narrowed(np.column_stack(columns)))
-        lines += piece_lines
-        for index, column in texts.items():
-            column += map(str.strip, cells[index])
-    numbers.finish()
-    labels, ids = (None if at is None else np.array(texts[at], object) for at in (roles.label, roles.id))
-    if not options.no_header and roles.label is not None:
-        _refuse_data_as_header(titles, roles, texts[roles.label], file.source)
-    return Table(
-        file.source,
-        np.concatenate(pieces),
-        labels,
-        ids,
-        tuple(titles[index] for index in roles.features),
-        None if roles.label is None else titles[roles.label],
-        lines,
-    )
-
-
-def _column_names(sample: list[Record], no_header: bool) -> dict[int, str]:
-    """By position, less the columns that have neither a name nor values."""
-    header = [""] * len(sample[0].cells) if no_header else [cell.strip() for cell in sample[0].cells]
-    filled = {at for record in sample for at, cell in enumerate(record.cells) if cell.strip()}
-    return {at: name or f"column{at + 1}" for at, name in enumerate(header) if at in filled}
-
-
-def _roles(file: TextFile, header: Record, names: list[str], wanted: Wanted) -> Roles:
-    if "\0" in "".join(header.cells):
+    (number, first), (_, second) = start[0], start[-1]
+    # numpy.savetxt marks its header, and divides it as the user wrote it, whatever divides the rows.
+    is_savetxt = first.startswith(_SAVETXT_MARK) and re.fullmatch(r"([-+\d.e\s,;]|nan)+", second)
+    delimiter = options.delimiter or _sniffed(second if is_savetxt else first)
+    is_libsvm = re.match(r"\S+ +(qid|\d+):[-\d.e]+( \d+:|\s*$)", first) and options.has_header
+    is_spaced = len(first.split()) > 1 and "|" not in first and not is_libsvm
+    if delimiter is None and not (is_spaced or is_savetxt):
         raise ValueError(
-            f"{file.source}, line {header.line}: zero bytes are not {file.options.encoding} text; name the "
-            f"file's encoding, such as {option('encoding', 'utf-16-le')}"
+            f"{file.source}, line {number}: no comma, semicolon or tab divides this line; "
+            f"{past_title(number)}, or name what divides the cells, such as {option('delimiter', '|')}"
+            + (". For the libsvm format, end the file's name in .libsvm" if is_libsvm else "")
         )
-    if not file.options.no_header and _is_all_numbers(header):
-        raise ValueError(_no_names(file.source))
+    delimiter = delimiter or " "
+    if not is_savetxt:
+        return grid_of(_records(file, delimiter, options.skip_lines), options, wanted, file.source), delimiter
+
+    def records() -> Iterator[Record]:
+        names = first.removeprefix(_SAVETXT_MARK)
+        divider = delimiter if delimiter != " " and delimiter in names else _sniffed(names) or " "
+        if options.has_header:
+            yield next(csv.reader([names], delimiter=divider, skipinitialspace=True)), (number, number)
+        yield from _records(file, delimiter, number)
+
+    return grid_of(records(), options, wanted, file.source), delimiter
+
+
+def cell_span(row: str, position: int, delimiter: str, quotes: str = '"') -> tuple[int, int]:
+    """Where a cell stands in a row as written, less the space around it. ARFF also quotes with '."""
+    space, ends = (r"[ \t]*", r" \t") if delimiter == " " else (" *", re.escape(delimiter))
+    inside = "[^{0}]|{0}{0}" if quotes == '"' else r"[^{0}\\]|\\."
+    quoted = "|".join(f"{quote}(?:{inside.format(quote)})*{quote}" for quote in quotes)
+    cell = re.compile(rf"{space}({quoted}|[^{ends}\r\n]*)[^{ends}\r\n]*[{ends}]?")
+    start, end = next(islice(cell.finditer(row), position, None)).span(1)
+    return start, start + len(row[start:end].rstrip())
+
+
+def _records(file: TextFile, delimiter: str, skipped: int) -> Iterator[Record]:
+    lines: Iterator[str] = islice(file.lines, skipped, None)
+    if delimiter == " ":
+        lines = (line.replace("\t", " ") for line in lines)
+    # Were it not strict, two stray quotes would take the rows between them for one cell.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    first = skipped + 1
     try:
-        return assign_roles(names, file.options, wanted, file.source)
-    except UnknownColumn as error:
-        if file.options.no_header:
-            raise
-        if any(map(is_number, header.cells)):
-            advice = f"If line {header.line} is a row of data, use {option('no_header')}"
-        else:
-            advice = f"Those come from line {header.line}; {past_title(header.last_line)}"
-        raise ValueError(f"{error}. {advice}") from None
+        for cells in reader:
+            last = skipped + reader.line_num
+            if any(map(str.strip, cells)):
+                yield cells, (first, last)
+            first = last + 1
+    except csv.Error as error:
+        fault = f"a quote is left open, or has text after it ({error})"
+        if "field limit" in str(error):
+            fault = f"a cell is longer than {csv.field_size_limit():,} characters, or a quote is left open"
+        raise ValueError(f"{file.source}, line {first}: {fault}") from None
 
 
-def _pieces(
-    records: Iterator[Record], positions: list[int], source: str
-) -> Iterator[tuple[list[int], list[tuple[str, ...]]]]:
-    """Line numbers and columns of cells, for some rows at a time."""
-    width = positions[-1] + 1
-    while piece := list(islice(records, max(1, _CELLS_PER_PIECE // width))):
-        for cells, line, _ in piece:
-            if len(cells) < width or any(map(str.strip, cells[width:])):
-                raise ValueError(
-                    f"{source}, line {line}: the row has {counted(len(cells), 'cell')}, but the table has "
-                    f"{width} columns; look for a missing cell, or a delimiter inside a cell with no quotes"
-                )
-        columns = list(zip(*(record.cells for record in piece), strict=False))
-        for at in set(range(width)).difference(positions):
-            for record in piece:
-                if record.cells[at].strip():
-                    raise ValueError(f"{source}, line {record.line}: cell {at + 1} is in no named column")
-        yield [record.line for record in piece], [columns[at] for at in positions]
+def _sniffed(line: str) -> str | None:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    try:
+        return sniffer.sniff(line.rstrip("\r\n")[:_LETTERS_SNIFFED], _DELIMITERS).delimiter
+    except csv.Error:
+        return None
 
 
-def _refuse_data_as_header(names: list[str], roles: Roles, labels: list[str], source: str) -> None:
-    assert roles.label is not None
-    if names[roles.label] in labels and all(is_number(names[index]) for index in roles.features):
-        raise ValueError(_no_names(source))
+def _is_faithful(column: Any) -> bool:
+    """Whether pandas lost nothing. It types each stretch of a column by itself, and rounds long integers."""
+    import pandas
 
-
-def _is_all_numbers(header: Record) -> bool:
-    """Except 0, 1, 2 and so on, which is what pandas calls the columns of an array."""
-    names = list(filter(None, map(str.strip, header.cells)))
-    return all(map(is_number, names)) and names != [str(index) for index in range(len(names))]
-
-
-def _no_names(source: str) -> str:
-    return (
-        f"{source} starts with numbers, not with column names; use {option('no_header')}, "
-        "which names the columns column1, column2 and so on"
-    )
+    if column.dtype.kind == "f":
+        return not (abs(column.to_numpy()) >= EXACT_IN_FLOAT64).any()
+    return column.dtype.kind in "ib" or pandas.api.types.infer_dtype(column) == "string"

@@ -1,63 +1,75 @@
-"""Turning cells into numbers, with one decimal mark for the whole file."""
+"""Numbers written as text, with one decimal mark for the whole file."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.rows import LARGEST_VALUE
+from certify._core.options import option
+from certify._core.rows import EXACT_IN_FLOAT64
 
-from .columns import leave_out
-from .options import option
+TRUTH_VALUES = {"false": False, "true": True}
 
-_EXACT_IN_FLOAT64 = 2**53
-_TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 _OTHER_MARK = {".": ",", ",": "."}
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} \xa0\u202f']\d{{3}})+([{mark}]\d*)?")
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} \xa0\u202f'\u2019]\d{{3}})+([{mark}]\d*)?")
     for mark, other in _OTHER_MARK.items()
 }
+_SIGNS = r"[-+\u2212\u2013(='\"$€£¥₹\s]*"
+# Also what people would call a number, and no program would: $5, (5), 5%, 5 kg.
+_QUANTITY = re.compile(
+    rf"{_SIGNS}([A-Z]{{3}}\s)?(\d+([., \xa0\u202f'\u2019]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?"
+    r"(\s?[-%$€£¥)\"]|\s\D{1,6})?"
+)
 
 
 def is_number(cell: str) -> bool:
     return re.fullmatch(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?", cell.strip()) is not None
 
 
-class NumberReader:
-    """Reads columns a piece at a time. Call `finish` after the last one."""
+def is_quantity(cell: str) -> bool:
+    return _QUANTITY.fullmatch(cell) is not None
 
-    def __init__(self, source: str, delimiter: str, decimal: str | None) -> None:
-        self._source, self._decimal = source, decimal
-        self._usual_mark = "," if delimiter == ";" else "."
+
+class NumberReader:
+    """Reads the cells of one file. Call `finish` after the last one."""
+
+    def __init__(self, usual_mark: str, decimal: str | None) -> None:
+        self._usual_mark, self._decimal = usual_mark, decimal
         self._first_use: dict[str, str] = {}
         self._could_be_thousands = True
 
-    def read(self, cells: Sequence[str], lines: Sequence[int], name: str) -> NDArray[np.float64]:
-        def place(row: int) -> str:
-            return f"{self._source}, line {lines[row]}, column {name!r}"
-
-        joined = "".join(cells)
-        plain = self._with_points(cells, joined)
+    def read(self, cell: str, place: Callable[[], str]) -> int | float:
+        """An integer keeps all its digits. A ValueError says what is wrong with the cell."""
+        plain = cell.replace("\N{MINUS SIGN}", "-")
+        if (mark := self._decimal) is not None and _GROUPED[mark].fullmatch(plain):
+            plain = re.sub(rf"[^\d{mark}-]", "", plain)
         try:
-            values = np.fromiter(map(float, plain), np.float64, len(cells))
+            # Python would read 2024_01 as a number.
+            value = math.nan if "_" in plain else float(plain.replace(",", "."))
         except ValueError:
-            values = np.fromiter(map(_float_or_nan, plain), np.float64, len(cells))
-        if "_" in joined:  # Python would read 2024_01 as a number.
-            values[["_" in cell for cell in cells]] = np.nan
-        for row in np.flatnonzero(~(np.abs(values) < _EXACT_IN_FLOAT64)).tolist():
-            if fault := self._fault(cells[row].strip(), float(values[row]), name):
-                raise ValueError(f"{place(row)}: {fault}")
-        for mark in _OTHER_MARK:
-            if self._decimal is None and mark in joined:
-                marked = (row for row, cell in enumerate(cells) if mark in cell)
-                if mark not in self._first_use:
-                    row = next(row for row, cell in enumerate(cells) if mark in cell)
-                    self._first_use[mark] = f"{place(row)} has {cells[row].strip()!r}"
-                self._could_be_thousands &= all(_ONE_GROUP.fullmatch(cells[row].strip()) for row in marked)
-        return values
+            value = TRUTH_VALUES.get(plain.lower(), math.nan)
+        if value != value or (mark is not None and _OTHER_MARK[mark] in plain):
+            if mark is None and any(pattern.fullmatch(plain) for pattern in _GROUPED.values()):
+                raise ValueError(f"{cell!r} seems to have its thousands marked; {_choose_a_mark()}")
+            shown = cell if len(cell) <= 40 else f"{cell[:40]}..."
+            raise ValueError(f"{shown!r} is not a number" + (f" with the mark {mark!r}" if mark else ""))
+        if mark is None and (used := "." if "." in plain else "," if "," in plain else None):
+            self.note(used, cell, place)
+        return (
+            int(plain)
+            if EXACT_IN_FLOAT64 <= abs(value) < math.inf and plain.lstrip("+-").isdecimal()
+            else value
+        )
+
+    def note(self, mark: str, cell: str, place: Callable[[], str]) -> None:
+        if self._decimal is None and mark not in self._first_use:
+            self._first_use[mark] = f"{place()} has {cell!r}"
+        self._could_be_thousands &= mark == self._usual_mark or _ONE_GROUP.fullmatch(cell) is not None
 
     def finish(self) -> None:
         if len(self._first_use) == 2:
@@ -66,47 +78,14 @@ class NumberReader:
         if unusual_use and self._could_be_thousands:
             raise ValueError(f"{unusual_use}, which could be a decimal or thousands; {_choose_a_mark()}")
 
-    def _with_points(self, cells: Sequence[str], joined: str) -> Sequence[str]:
-        if self._decimal is None:
-            return [cell.replace(",", ".") for cell in cells] if "," in joined else cells
-        mark, other = self._decimal, _OTHER_MARK[self._decimal]
-        ungrouped = (
-            re.sub(rf"[^\d{mark}-]", "", cell) if _GROUPED[mark].fullmatch(cell.strip()) else cell
-            for cell in cells
-        )
-        return ["" if other in cell else cell.replace(",", ".") for cell in ungrouped]
 
-    def _fault(self, cell: str, value: float, name: str) -> str | None:
-        if not cell:
-            return f"the cell is empty; fill it, remove its row, or {leave_out(name)}"
-        if self._decimal is None and any(pattern.fullmatch(cell) for pattern in _GROUPED.values()):
-            return f"{cell!r} seems to have its thousands marked; {_choose_a_mark()}"
-        if np.isnan(value):
-            shown = cell if len(cell) <= 40 else f"{cell[:40]}..."
-            kind = "a number" if self._decimal is None else f"a number with the mark {self._decimal!r}"
-            return (
-                f"{shown!r} is not {kind}; correct it, {leave_out(name)}, "
-                f"or use {option('id', name)} if the column names the rows"
-            )
-        if abs(value) > LARGEST_VALUE:
-            return f"values must be finite and at most {LARGEST_VALUE:g} in size, not {cell!r}"
-        if cell.lstrip("+-").isdecimal() and int(cell) != value:
-            return f"{cell} has more digits than a float holds; if it names the row, use {option('id', name)}"
-        return None
-
-
-def narrowed(values: NDArray[np.float64]) -> NDArray[Any]:
+def narrowed(values: NDArray[Any]) -> NDArray[Any]:
     """Whole numbers as integers, however they were written, and bytes as bytes, which scan fastest."""
-    if np.abs(values).max() > _EXACT_IN_FLOAT64 or np.any(values % 1):
+    low, high = values.min(), values.max()
+    is_whole = values.dtype.kind != "f" or np.array_equal(values, np.trunc(values))
+    if not is_whole or max(-float(low), float(high)) > EXACT_IN_FLOAT64:
         return values
-    return values.astype(np.uint8 if values.min() >= 0 and values.max() <= 255 else np.int64)
-
-
-def _float_or_nan(cell: str) -> float:
-    try:
-        return float(cell.replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        return _TRUTH_VALUES.get(cell.strip().lower(), np.nan)
+    return values.astype(np.uint8 if low >= 0 and high <= 255 else np.int64, copy=False)
 
 
 def _choose_a_mark() -> str:

@@ -1,16 +1,18 @@
-"""How to read a file, and how a message names the option that would help."""
+"""How to read a file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from certify._core.arguments import as_count
-from certify._core.options import option as option
 
 LabelCase = Literal["merge", "keep"]
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keywords of `read_data` that name no file."""
+
     label: str | None = None
     id: str | None = None
     ignore: tuple[str, ...] = ()
@@ -20,9 +22,17 @@ class Options:
     skip_lines: int = 0
     no_header: bool = False
     label_case: LabelCase | None = None
+    group: str | None = None
+    names: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    keep_index: bool = False
 
     def __post_init__(self) -> None:
-        texts = self.label, self.id, self.encoding, self.delimiter, *self.ignore
+        names = self.names.split(",") if isinstance(self.names, str) else self.names
+        object.__setattr__(self, "names", tuple(name.strip() for name in _several(names)))
+        for field in ("ignore", "categories"):
+            object.__setattr__(self, field, _several(getattr(self, field)))
+        texts = self.label, self.id, self.group, self.encoding, self.delimiter
         if wrong := [text for text in texts if not isinstance(text, str | None)]:
             raise TypeError(
                 f"names of columns, the encoding and the delimiter must be text, not {wrong[0]!r}"
@@ -34,3 +44,12 @@ class Options:
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}')
         if self.label_case not in (None, "merge", "keep"):
             raise ValueError(f'label_case must be "merge" or "keep", not {self.label_case!r}')
+
+    @property
+    def has_header(self) -> bool:
+        return not (self.no_header or self.names)
+
+
+def _several(columns: Any) -> tuple[str, ...]:
+    is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
+    return () if columns is None else (str(columns),) if is_one else tuple(map(str, columns))

@@ -1,27 +1,27 @@
-"""A text file as records, each with its place in the file."""
+"""A text file as lines."""
 
-import csv
 import gzip
-import re
+import io
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-from .options import Options, option
+from certify._core.options import option
 
-# Commas come last, since they also stand inside the names and numbers of the other two kinds of file.
-_DELIMITERS = "\t;,"
-_LETTERS_SNIFFED = 4096
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+from .options import Options
 
+Span = tuple[int, int]
+"""The first and the last line of a row, counted from 1."""
 
-class Record(NamedTuple):
-    cells: list[str]
-    line: int
-    last_line: int
+_BINARY_STARTS = {
+    b"\x89PNG": "a PNG image",
+    b"\xff\xd8\xff": "a JPEG image",
+    b"%PDF": "a PDF document",
+    b"\x1f\x8b": "compressed, so its name must end in .gz",
+    b"PK\x03\x04": "a zip archive, as .xlsx and .npz files are",
+    b"PAR1\x15": "a .parquet file",
+    b"\x93NUMPY": "a .npy file",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,64 +30,40 @@ class TextFile:
     mark: str
     """The byte-order mark, if the text starts with one."""
     lines: list[str]
-    options: Options
+    """Each with its own ending."""
 
     @classmethod
     def read(cls, path: Path, options: Options) -> "TextFile":
+        content = file_bytes(path)
+        for start, kind in _BINARY_STARTS.items():
+            if content.startswith(start):
+                raise ValueError(f"{path} is not a table in text: it is {kind}")
         try:
-            text = file_bytes(path).decode(options.encoding)
+            text = content.decode(options.encoding)
         except LookupError:
             raise ValueError(f"encoding must name a text encoding, not {options.encoding!r}") from None
         except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
+            line = content.count(b"\n", 0, error.start) + 1
             raise ValueError(
                 f"{path}, line {line}: this is not {options.encoding} text; save it as UTF-8, or name its "
                 f"encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
             ) from None
+        if (at := text.find("\0")) >= 0:
+            line = text.count("\n", 0, at) + 1
+            raise ValueError(
+                f"{path}, line {line}: zero bytes are not {options.encoding} text; name the file's encoding, "
+                f"such as {option('encoding', 'utf-16-le')}"
+            )
         mark = "\ufeff" if text.startswith("\ufeff") else ""
-        return cls(str(path), mark, _LINE.findall(text, len(mark)), options)
+        return cls(str(path), mark, io.StringIO(text.removeprefix(mark), newline="").readlines())
 
-    def records(self) -> Iterator[Record]:
-        """Every record with something in it."""
-        skipped = self.options.skip_lines
-        # Were it not strict, two stray quotes would take the rows between them for one cell.
-        reader = csv.reader(
-            islice(self.lines, skipped, None), delimiter=self.delimiter(), skipinitialspace=True, strict=True
-        )
-        first = skipped + 1
-        try:
-            for cells in reader:
-                last = skipped + reader.line_num
-                if any(map(str.strip, cells)):
-                    yield Record(cells, first, last)
-                first = last + 1
-        except csv.Error as error:
-            raise ValueError(
-                f"{self.source}, line {first}: a quote is left open, or has text after it ({error})"
-            ) from None
+    def verbatim(self, span: Span) -> str:
+        return "".join(self.lines[span[0] - 1 : span[1]])
 
-    def delimiter(self) -> str:
-        """The given one, or that of the first line with something in it."""
-        if self.options.delimiter is not None:
-            return self.options.delimiter
-        numbered = islice(enumerate(self.lines, 1), self.options.skip_lines, None)
-        number, line = next(((number, line) for number, line in numbered if line.strip()), (0, ","))
-        sniffer = csv.Sniffer()
-        sniffer.preferred = list(_DELIMITERS)
-        try:
-            return sniffer.sniff(line.rstrip("\r\n")[:_LETTERS_SNIFFED], _DELIMITERS).delimiter
-        except csv.Error:
-            raise ValueError(
-                f"{self.source}, line {number}: no comma, semicolon or tab divides this line; "
-                f"{past_title(number)}, or name what divides the cells, such as {option('delimiter', '|')}"
-            ) from None
-
-    def verbatim(self, record: Record) -> str:
-        return "".join(self.lines[record.line - 1 : record.last_line])
-
-
-def past_title(line: int) -> str:
-    return f"if the table starts lower down, pass over the lines above it, as in {option('skip_lines', line)}"
+    def filled_lines(self, skipped: int, comment: str | None = None) -> list[Span]:
+        """Those that are neither blank nor a comment."""
+        starts = enumerate((line.lstrip()[:1] for line in self.lines[skipped:]), skipped + 1)
+        return [(number, number) for number, start in starts if start not in ("", comment)]
 
 
 def file_bytes(path: Path) -> bytes:

@@ -3,13 +3,15 @@ import gzip
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from certify._files import delimited, read_data
+from certify import read_data
 
 CLEAN = "name,weight,height,kind\nRex,31.5,60,dog\nTom,-4.25,25,cat\nBo,12.125,1400,guinea pig\n"
+NAMES = ["name", "weight", "height", "kind"]
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 QUOTED = "".join(",".join(f'"{cell}"' for cell in line.split(",")) + "\n" for line in CLEAN.splitlines())
 
@@ -45,6 +47,16 @@ SAME = {
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "bars": (CLEAN.replace(",", "|"), {"delimiter": "|"}),
     "thousands": (GERMAN.replace("1400", "1.400"), {"decimal": ","}),
+    "broken bars": (CLEAN.replace(",", "¦"), {"delimiter": "¦"}),
+    "spaces between cells": (
+        CLEAN.replace("guinea pig", '"guinea pig"').replace(",", " \t "),
+        {"delimiter": " "},
+    ),
+    "names": (CLEAN.partition("\n")[2], {"names": "name, weight,height,kind"}),
+    "names in place of a header": (CLEAN.replace("weight", "kg"), {"skip_lines": 1, "names": NAMES}),
+    "an index with no name": (pd.read_csv(io.StringIO(CLEAN)).to_csv(), {}),
+    "an index saved twice": (pd.read_csv(io.StringIO(CLEAN)).to_csv(index_label="Unnamed: 0"), {}),
+    "an empty column with no name": (CLEAN.replace(",", ",,"), {}),
     "text column": (CLEAN.replace("\n", ',"a\nnote"\n'), {"ignore": "a note"}),
 }
 
@@ -68,11 +80,19 @@ REFUSED = {
     "utf-16": (CLEAN.encode("utf-16"), "line 1: .*encoding='utf-16'"),
     "text": (CLEAN.replace(",25,", ",tall,"), "line 3, column 'height': 'tall'.*ignore='height'"),
     "underscore": (CLEAN.replace(",25,", ",2_5,"), "line 3, column 'height': '2_5' is not a number"),
-    "nan": (CLEAN.replace(",25,", ",nan,"), "line 3, column 'height'"),
     "infinity": (CLEAN.replace(",25,", ",inf,"), "line 3, column 'height': values must be finite"),
-    "long integer": (CLEAN.replace(",25,", f",{2**53 + 1},"), "line 3.*more digits"),
-    "empty cell": (CLEAN.replace(",25,", ",,"), "line 3, column 'height': the cell is empty"),
-    "empty column": ("name,a,b,kind\nx,1,,dog\ny,2,,cat\n", "line 2, column 'b': the cell is empty"),
+    "long integer among fractions": (CLEAN.replace("-4.25", f"{2**53 + 1}"), "line 3.*more digits"),
+    "integer beyond 64 bits": (CLEAN.replace(",25,", f",{2**70 + 1},"), "line 3.*more digits"),
+    "line break above": (
+        CLEAN.replace("Rex", '"R\nex"').replace(",25,", ",tall,"),
+        "line 4, column 'height'",
+    ),
+    "one number, two labels": ("name,a,kind\nx,1,0.5\ny,2,0.50\n", "line 3: .*'0.50' differs from '0.5'"),
+    "header again": (CLEAN + CLEAN, "line 5 repeats the names"),
+    "picture": (b"\x89PNG\r\n\x1a\n\0\0", "it is a PNG image"),
+    "cell of a megabyte": (CLEAN.replace("Tom", "x" * 2**20), "line 3: a cell is longer than 131,072"),
+    "title with spaces": ("All our pets\n" + CLEAN, "line 1; .*skip_lines=1"),
+    "libsvm": ("1 1:0.5 3:2\n0 2:1 3:1\n", r"\.libsvm"),
     "empty label": (CLEAN.replace("cat", " "), "line 3: the label is empty"),
     "case": (CLEAN + "Al,1,1,dog\nEd,1,1,Dog\n", "line 6: .*'Dog' differs from 'dog'.*label_case='merge'"),
     "invisible": (CLEAN + "Al,1,1,dog\u200b\n", r"line 5: .*'dog\\u200b' differs from 'dog'"),
@@ -108,7 +128,7 @@ def test_labels_that_differ_in_case_merge_to_the_commonest_or_stay_apart(read):
     [
         (["1", "1.0", "+1", "-1.000000e+00"], [1, 1, 1, -1]),
         (["007", "7"], ["007", "7"]),
-        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["1.1", "1.20"], ["1.1", "1.20"]),
         (["NA", "None"], ["NA", "None"]),
         (["caf\xe9", "cafe\u0301"], ["caf\xe9"] * 2),
     ],
@@ -129,8 +149,67 @@ def test_a_first_row_of_data_is_never_taken_for_the_header(read):
 
 
 def test_a_file_from_pandas_with_its_index_and_numbered_columns(read):
-    data = read(",0,1,label\n0,5,6,a\n1,7,8,b\n", label=None, id="column1")
-    assert (data.X.tolist(), data.label_name, data.X.dtype) == ([[5, 6], [7, 8]], "label", np.uint8)
+    content = ",0,1,label\n3,5,6,a\n1,7,8,b\n"
+    for id in ("column1", None):
+        data = read(content, label=None, id=id)
+        assert (data.X.tolist(), data.label_name, data.X.dtype) == ([[5, 6], [7, 8]], "label", np.uint8)
+        assert data.ids.tolist() == ["3", "1"]
+    assert read(content, label=None, id=None, keep_index=True).X.tolist() == [[3, 5, 6], [1, 7, 8]]
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize("header", ["a b label", "a,b,label", "a, b, label"])
+def test_what_savetxt_writes(tmp_path, delimiter, header):
+    np.savetxt(tmp_path / "t.txt", [[0.1, 2, 1], [-3, 4, 0]], delimiter=delimiter, header=header)
+    data = read_data(tmp_path / "t.txt")
+    assert (data.X.tolist(), data.y.tolist(), data.columns) == ([[0.1, 2], [-3, 4]], [1, 0], ("a", "b"))
+    assert read_data(tmp_path / "t.txt", ignore="# a").columns == ("b",)
+
+
+def test_a_name_may_start_as_a_comment_does(read):
+    assert read("# of legs,name,kind\n4,Rex,dog\n").columns == ("# of legs",)
+
+
+def test_names_must_fit_the_rows(read):
+    with pytest.raises(ValueError, match="line 1: the row has 4 cells, but 3 names"):
+        read(CLEAN, names=NAMES[1:])
+    with pytest.raises(ValueError, match="line 1 repeats the names"):
+        read(CLEAN, names=NAMES)
+
+
+def test_test_labels_with_a_final_dot_are_shown_and_can_be_merged(read, tmp_path):
+    (test := tmp_path / "test.csv").write_text("weight,height,kind\n1,2,cat.\n3,4,dog.\n")
+    with pytest.raises(ValueError, match=r"'cat\.' differs from 'cat', and 'dog\.' differs from 'dog'"):
+        read(CLEAN, test=test, trust_test_labels=True)
+    data = read(CLEAN, test=test, trust_test_labels=True, label_case="merge")
+    assert data.y_test_clean.tolist() == ["cat", "dog"]
+
+
+def test_a_group_is_no_feature_and_the_test_file_may_lack_it(read, tmp_path):
+    (test := tmp_path / "test.csv").write_text("weight,height\n1, 007\n")
+    data = read(CLEAN, group="height", test=test)
+    assert (data.columns, data.groups.tolist()) == (("weight",), ["60", "25", "1400"])
+    assert data.groups_test.tolist() == ["007"]
+    test.write_text("weight,note\n1,x\n")
+    assert read(CLEAN, group="height", test=test).groups_test is None
+    with pytest.raises(ValueError, match="line 3: the group is empty"):
+        read(CLEAN.replace(",25,", ",,"), group="height")
+
+
+def test_each_file_has_its_own_decimal_mark(read, tmp_path):
+    (test := tmp_path / "test.csv").write_text(GERMAN)
+    data = read(CLEAN, test=test)
+    assert data.X_test.tolist() == data.X.tolist()
+
+
+def test_a_long_column_is_typed_as_a_whole(read):
+    """pandas types each stretch of rows by itself, and the wider the table, the shorter the stretch."""
+    header, blanks = "name,kind,code" + "".join(f",c{at}" for at in range(509)) + "\n", ",0" * 509 + "\n"
+    content = header + f"x,dog,007{blanks}" * 2100 + f"y,cat,A{blanks}"
+    ignore = [f"c{at}" for at in range(509)]
+    with pytest.raises(ValueError, match="line 2102, column 'code': 'A'"):
+        read(content, ignore=ignore)
+    assert read(content, ignore=ignore, categories="code").X["code"].unique().tolist() == ["007", "A"]
 
 
 def test_a_coordinate_is_not_taken_for_the_label(read):
@@ -157,13 +236,11 @@ def test_test_columns_are_matched_by_name_and_labels_read_only_when_trusted(read
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     id=st.text(',;\t"\nab', max_size=5).map(lambda text: f"<{text}>"),
 )
-def test_any_written_table_reads_back_across_pieces(tmp_path_factory, rows, delimiter, quoting, id):
+def test_any_written_table_reads_back_exactly(tmp_path_factory, rows, delimiter, quoting, id):
     text = io.StringIO()
     cells = [[id, *(str(x).replace(".", "," if delimiter == ";" else ".") for x in row), "a"] for row in rows]
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([["id", "p", "q", "label"], *cells])
     path = tmp_path_factory.mktemp("table") / "table.csv"
     path.write_text(text.getvalue(), newline="")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "_CELLS_PER_PIECE", 8)
-        data = read_data(path, id="id")
+    data = read_data(path, id="id")
     assert (data.X.tolist(), data.ids.tolist()) == ([list(row) for row in rows], [id] * len(rows))

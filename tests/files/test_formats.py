@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from certify._files import read_data
-from certify._files.options import Options
-from certify._files.writing import check_outputs, check_part_format, write_part, write_spreadsheet
+from certify._files import Options, check_outputs, check_part_format, read_data, write_part, write_spreadsheet
 
 X = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
 Y = np.array([0, 1, 1, 0], np.uint8)
+SUFFIXES = "npy npz idx parquet feather csv.gz xlsx jsonl arff libsvm pkl"
 CHOSEN = np.array([True, False, True, True])
 
 
@@ -61,15 +60,14 @@ def test_idx_plain_or_compressed_in_native_byte_order(tmp_path):
     assert (data.X_test[0, 0].tolist(), data.X_test.dtype) == ([0, 1000, 2000], np.int32)
 
 
-def test_parquet_keeps_its_types_and_names_a_missing_value():
+def test_parquet_keeps_its_types_and_names_a_missing_label():
     frame = pd.DataFrame({"a": np.float32([1, 2]), "label": [" u", "v"]}, pd.Index(["p", "q"], name="key"))
     frame.to_parquet("t.parquet")
     for id in (None, "key"):
         data = read_data("t.parquet", id=id)
         assert (data.X.dtype, data.y.tolist(), data.ids.tolist()) == (np.float32, ["u", "v"], ["p", "q"])
     frame.assign(b=pd.array([1, None], "Int64")).to_parquet("t.parquet")
-    with pytest.raises(ValueError, match=r"row 1, column 'b': the value is missing.*ignore='b'"):
-        read_data("t.parquet")
+    assert read_data("t.parquet").X["b"].isna().tolist() == [False, True]
     frame.assign(label=["u", None]).to_parquet("t.parquet")
     with pytest.raises(ValueError, match=r"t\.parquet, row 1: the label is missing"):
         read_data("t.parquet")
@@ -79,6 +77,28 @@ def test_parquet_spreads_a_column_of_embeddings():
     pd.DataFrame({"v": list(np.float32([[1, 2], [3, 4]])), "label": [0, 1]}).to_parquet("t.parquet")
     data = read_data("t.parquet", test="t.parquet")
     assert (data.X.dtype, data.X.tolist(), data.X_test.tolist()) == (np.float32, *[[[1, 2], [3, 4]]] * 2)
+    pd.DataFrame({"v": [[1, 2], [3]], "n": [5, 6], "label": [0, 1]}).to_parquet("t.parquet")
+    with pytest.raises(ValueError, match="row 1, column 'v': the vector has 1 value, but the first has 2"):
+        read_data("t.parquet")
+    assert read_data("t.parquet", ignore="v").X.tolist() == [[5], [6]]
+
+
+def test_a_long_integer_beside_a_float_is_not_rounded():
+    pd.DataFrame({"t": [2**60 + 1, 5], "a": [0.5, 1], "label": [0, 1]}).to_parquet("t.parquet")
+    assert read_data("t.parquet").X["t"].tolist() == [2**60 + 1, 5]
+
+
+def test_an_npz_with_any_one_byte_changed_is_read_rightly_or_named(tmp_path):
+    np.savez_compressed("a.npz", X=X, y=Y)
+    content = (tmp_path / "a.npz").read_bytes()
+    for at in range(len(content)):
+        (tmp_path / "b.npz").write_bytes(content[:at] + bytes([content[at] ^ 0xA1]) + content[at + 1 :])
+        try:
+            data = read_data("b.npz")
+        except ValueError as error:
+            assert "b.npz" in str(error)
+        else:
+            assert (data.X.tolist(), data.y.tolist()) == (X.tolist(), Y.tolist())
 
 
 def test_parquet_without_pyarrow_names_the_extra(monkeypatch):
@@ -95,7 +115,7 @@ def test_pickled_arrays_are_refused():
             read_data(name)
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.idx", "a.parquet", "a.csv.gz", "a.xlsx", "a.pkl"])
+@pytest.mark.parametrize("name", [f"a.{suffix}" for suffix in SUFFIXES.split()])
 @pytest.mark.parametrize("content", [b"", b"not this format", idx_bytes(X)[:-1]])
 def test_a_damaged_file_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

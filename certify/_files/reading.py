@@ -1,30 +1,30 @@
 """One reader for every kind of file."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.options import option
 from certify._core.saving import PathLike
 from certify._inputs import Dataset
 
-from .arrays import read_idx, read_npy, read_npz, read_npz_test
+from .arff import read_arff
+from .arrays import read_idx, read_libsvm, read_npy, read_npz, read_npz_test
 from .columns import Table, Wanted
 from .delimited import read_delimited
-from .frames import read_parquet
+from .formats import format_of
+from .frames import read_arrow, read_jsonl
 from .labels import tidy_labels
-from .options import LabelCase, Options, option
+from .options import LabelCase, Options
 from .text import TextFile
+from .workbooks import read_workbook
 
-Kind = Literal["text", "parquet", "npz", "npy", "idx"]
-
-_KINDS: dict[str, Kind] = {".parquet": "parquet", ".pq": "parquet", ".npz": "npz", ".npy": "npy"}
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-_UNREAD_SUFFIXES = ".xlsx .xls .ods .json .jsonl .pkl .pickle .pt .pth .h5 .hdf5 .mat .feather .zip"
+_TEXT_READERS = {"text": read_delimited, "jsonl": read_jsonl, "arff": read_arff}
+_BINARY_READERS = {"parquet": read_arrow, "feather": read_arrow, "xlsx": read_workbook}
 
 
 def read_data(
@@ -43,16 +43,20 @@ def read_data(
     skip_lines: int = 0,
     no_header: bool = False,
     label_case: LabelCase | None = None,
+    group: str | None = None,
+    names: str | Iterable[str] = (),
+    categories: str | Iterable[str] = (),
+    keep_index: bool = False,
 ) -> Dataset:
-    """Read a CSV, TSV, Parquet, .npy, .npz or IDX file as the command does.
+    """Read a table or an array as the command does. docs/input-files.md lists the formats.
 
     Parameters
     ----------
     path : path
         The training set. An .npz file's own ``X_test`` is the test set unless `test` is given.
-    label, id : str, optional
-        The column, or the array of an .npz, with the labels and with the rows' ids. By default the labels
-        are in the one column named label, labels, class, target or y.
+    label, id, group : str, optional
+        The column, or the array of an .npz, with the labels, with the rows' ids, and with whom each row
+        belongs to. By default the labels are in the one column named label, labels, class, target or y.
     ignore : str or iterable of str
         Columns to leave out of the distance.
     labels_file, test_labels_file : path, optional
@@ -62,9 +66,15 @@ def read_data(
     trust_test_labels : bool
         Read the test labels too. Say so only if they are correct: noisy ones make a floor false.
     encoding, delimiter, decimal, skip_lines, no_header
-        How text files are written. Commas, semicolons, tabs and decimal commas need no option.
+        How text files are written. Commas, semicolons, tabs, spaces and decimal commas need no option.
     label_case : {"merge", "keep"}, optional
-        Whether labels that differ only in case are one class or two. By default they are an error.
+        Whether labels such as Cat and cat, or 0.5 and 0.50, are one class or two. By default, an error.
+    names : str or iterable of str
+        Names for the columns of a file with no header, as a list or as "a,b,c".
+    categories : str or iterable of str
+        Columns to compare as text, though their cells look like numbers or dates.
+    keep_index : bool
+        Measure a first column that has no name. By default it is taken for pandas' index, and gives the ids.
 
     Raises
     ------
@@ -81,12 +91,12 @@ def read_data(
     >>> data.X.tolist(), data.y.tolist(), data.ids.tolist()
     ([[31.5], [4.25]], ['dog', 'cat'], ['Rex', 'Tom'])
     """
-    options = Options(
-        label, id, names_in(ignore), encoding, delimiter, decimal, skip_lines, no_header, label_case
-    )
+    lists: dict[str, Any] = {"ignore": ignore, "names": names, "categories": categories}
+    writing = encoding, delimiter, decimal, skip_lines, no_header, label_case
+    options = replace(Options(label, id, (), *writing), group=group, keep_index=keep_index, **lists)
     train = _read(Path(path), options, Wanted(labels=labels_file is None))
     train = _labelled(train, labels_file, options, "labels_file")
-    wanted = Wanted(labels=trust_test_labels and test_labels_file is None, features=train.columns)
+    wanted = Wanted(trust_test_labels and test_labels_file is None, train.columns, _text_columns(train))
     held_out = _read_test(Path(path), test, replace(options, label=train.label_name or label), wanted)
     if held_out is None and trust_test_labels:
         raise ValueError(f"{option('trust_test_labels')} needs a test set; give {option('test', 'FILE')}")
@@ -94,56 +104,69 @@ def read_data(
         raise ValueError(
             f"test labels count only if they are correct; if so, add {option('trust_test_labels')}"
         )
+    X, X_test = _rows_together(train, held_out, decimal)
+    train = _with_labels_from(train, labels_file)
     if held_out is not None and trust_test_labels:
         held_out = _labelled(held_out, test_labels_file, options, "test_labels_file")
+        held_out = _with_labels_from(held_out, test_labels_file)
     y, y_test = _tidy_together(train, held_out, label_case)
-    X_test = None if held_out is None else held_out.X
-    return Dataset(train.X, y, train.ids, train.columns, train.label_name, X_test, y_test)
-
-
-def names_in(columns: Any) -> tuple[str, ...]:
-    is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
-    return (str(columns),) if is_one else tuple(map(str, columns))
-
-
-def kind_of(path: Path) -> Kind:
-    name = path.name.lower().removesuffix(".gz")
-    suffix = Path(name).suffix
-    if suffix in _UNREAD_SUFFIXES.split():
-        raise ValueError(f"{path}: {suffix} files are not supported; use CSV, TSV, Parquet, .npy or .npz")
-    if suffix not in (*_KINDS, *_TEXT_SUFFIXES) and re.search(r"[-_.]idx\d?\b|ubyte$", name):
-        return "idx"
-    return _KINDS.get(suffix, "text")
+    groups_test = None if held_out is None else held_out.groups
+    return Dataset(
+        X, y, train.ids, train.columns, train.label_name, X_test, y_test, train.groups, groups_test
+    )
 
 
 def _read(path: Path, options: Options, wanted: Wanted) -> Table:
-    kind = kind_of(path)
-    if kind == "text":
-        return read_delimited(path, options, wanted)
-    if kind == "parquet":
-        return read_parquet(path, options, wanted)
-    if options.ignore or (kind != "npz" and (options.label or options.id)):
+    format = format_of(path)
+    if options.names and format not in ("text", "xlsx") and wanted.features is None:
+        raise ValueError(f"{option('names', ','.join(options.names))} is for text or a sheet, not for {path}")
+    if format in _TEXT_READERS:
+        return _TEXT_READERS[format](TextFile.read(path, options), options, wanted)
+    if format in _BINARY_READERS:
+        return _BINARY_READERS[format](path, options, wanted)
+    names_arrays = options.label or options.id or options.group
+    if options.ignore or options.categories or (format != "npz" and names_arrays):
         raise ValueError(
             f"{path} has no named columns to choose or ignore"
-            + ("" if kind == "npz" else f"; give its labels with {option('labels_file', 'FILE')}")
+            + (f"; give its labels with {option('labels_file', 'FILE')}" if format in ("npy", "idx") else "")
         )
-    if kind == "npz":
+    if format == "npz":
         return read_npz(path, options, labels=wanted.labels)
-    return Table(str(path), read_npy(path) if kind == "npy" else read_idx(path))
+    if format == "libsvm":
+        return read_libsvm(TextFile.read(path, options), options, labels=wanted.labels)
+    return Table(str(path), read_npy(path) if format == "npy" else read_idx(path))
 
 
 def _read_test(path: Path, test: PathLike | None, options: Options, wanted: Wanted) -> Table | None:
     source = path if test is None else Path(test)
-    kind = kind_of(source)
-    if kind == "npz":
-        return read_npz_test(source, labels=wanted.labels, own=test is None)
+    format = format_of(source)
+    if format == "npz":
+        return read_npz_test(source, options.group, labels=wanted.labels, own=test is None)
     if test is None:
         return None
-    if kind in ("npy", "idx"):
-        return _read(source, Options(), wanted)
+    if format in ("npy", "idx", "libsvm"):
+        return _read(source, Options(encoding=options.encoding, skip_lines=options.skip_lines), wanted)
     if wanted.features is None:
         raise ValueError(f"{path} has no column names to match those of {test}; save both in one format")
     return _read(source, options, wanted)
+
+
+def _text_columns(table: Table) -> tuple[str, ...]:
+    cells = zip(table.columns, table.X, strict=True) if table.columns else ()
+    return tuple(name for name, column in cells if column.dtype.kind == "O" or name in table.categories)
+
+
+def _rows_together(train: Table, test: Table | None, decimal: str | None) -> tuple[Any, Any]:
+    tables = [train] if test is None else [train, test]
+    rows = [table.X for table in tables]
+    if named := [table for table in tables if table.columns]:
+        from .features import features_of  # It loads pandas.
+
+        rows[: len(named)] = features_of(named, decimal)
+    elif all(table.lines is not None for table in tables):  # A libsvm file does not state its width.
+        for matrix in rows:
+            matrix.resize(matrix.shape[0], max(other.shape[1] for other in rows))
+    return rows[0], None if test is None else rows[1]
 
 
 def _labelled(table: Table, labels_file: PathLike | None, options: Options, argument: str) -> Table:
@@ -151,23 +174,28 @@ def _labelled(table: Table, labels_file: PathLike | None, options: Options, argu
         table = replace(table, labels=_read_labels(Path(labels_file), options))
     if table.labels is None:
         raise ValueError(f"{table.source} holds no labels; give them with {option(argument, 'FILE')}")
-    if table.X.ndim == 0:
+    if table.columns is None and table.X.ndim == 0:
         raise ValueError(f"{table.source} holds a single value, not rows")
-    for name, values in (("labels", table.labels), ("ids", table.ids)):
-        if values is not None and values.shape[:1] != table.X.shape[:1]:
-            has_header = labels_file is not None and values.shape == (len(table.X) + 1,)
+    for name, values in (("labels", table.labels), ("ids", table.ids), ("groups", table.groups)):
+        if values is not None and values.shape[:1] != (len(table),):
+            has_header = labels_file is not None and values.shape == (len(table) + 1,)
             raise ValueError(
-                f"{table.source} has {len(table.X):,} rows, but the {name} have shape {values.shape}"
+                f"{table.source} has {len(table):,} rows, but the {name} have shape {values.shape}"
                 + (f"; if {labels_file} starts with a header, remove that" if has_header else "")
             )
+    return table
+
+
+def _with_labels_from(table: Table, labels_file: PathLike | None) -> Table:
+    """So that a message about a label names the file that holds it."""
     return table if labels_file is None else replace(table, source=str(labels_file), lines=None)
 
 
 def _read_labels(path: Path, options: Options) -> NDArray[Any]:
-    kind = kind_of(path)
-    if kind in ("npy", "idx"):
-        return np.array(read_npy(path) if kind == "npy" else read_idx(path))
-    if kind != "text":
+    format = format_of(path)
+    if format in ("npy", "idx"):
+        return np.array(read_npy(path) if format == "npy" else read_idx(path))
+    if format != "text":
         raise ValueError(f"{path} must be a .npy or IDX file, or text with one label on each line")
     return np.array([line for line in TextFile.read(path, options).lines if line.strip()], object)
 

@@ -1,0 +1,46 @@
+"""Which format a file is in, and the library that reads it."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal
+
+Format = Literal["text", "jsonl", "arff", "libsvm", "xlsx", "parquet", "feather", "npz", "npy", "idx"]
+
+_SUFFIXES: dict[Format, str] = {
+    "text": ".csv .tsv",
+    "jsonl": ".jsonl .ndjson",
+    "arff": ".arff",
+    "libsvm": ".libsvm .svm .svmlight",
+    "xlsx": ".xlsx",
+    "parquet": ".parquet .pq",
+    "feather": ".feather .arrow",
+    "npz": ".npz",
+    "npy": ".npy",
+}
+_FORMAT_OF = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_UNREAD_SUFFIXES = ".xls .xlsm .ods .json .pkl .pickle .pt .pth .h5 .hdf5 .mat .zip .bz2 .xz"
+
+
+def format_of(path: Path) -> Format:
+    if path.is_dir():
+        return "parquet"
+    name = path.name.lower().removesuffix(".gz")
+    suffix = Path(name).suffix
+    if suffix in _UNREAD_SUFFIXES.split():
+        raise ValueError(
+            f"{path}: {suffix} files are not supported; use CSV, .jsonl, .xlsx, Parquet, .npy or .npz"
+        )
+    is_idx = suffix != ".txt" and re.search(r"[-_.]idx\d?\b|ubyte$", name)
+    return _FORMAT_OF.get(suffix, "idx" if is_idx else "text")
+
+
+def suffix_of(format: Format) -> str:
+    return _SUFFIXES[format].split()[0]
+
+
+def library(module: str, extra: str, path: Path) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ImportError(f"reading {path} needs {module}, from certify's extra named {extra}") from None

@@ -1,0 +1,137 @@
+"""Writing some of a file's rows in its own format, perhaps with other labels, and all else as it was."""
+
+import gzip
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._inputs import Dataset
+
+from .arff import arff_position, arff_rows
+from .arrays import TEST_LABELS, TEST_ROWS, member, opened_npz
+from .columns import Wanted
+from .delimited import cell_span, delimited_grid
+from .formats import Format, format_of, library, suffix_of
+from .frames import arrow_table, json_span
+from .options import Options
+from .text import Span, TextFile
+from .workbooks import write_workbook_part
+
+Mask = NDArray[np.bool_]
+Donors = NDArray[np.intp]
+"""For each row, the row whose label it gets. So a label is written as the file itself writes it."""
+
+
+def check_part_format(source: Path, target: Path, *, labels_apart: bool) -> None:
+    """A part keeps its source's format, except that rows whose labels lie apart become an .npz."""
+    if source.exists() and not (source.is_file() or source.is_dir()):
+        raise ValueError(f"{source} is read twice, so it must be a regular file")
+    format: Format = "npz" if labels_apart or format_of(source) in ("npy", "idx") else format_of(source)
+    if format_of(target) != format:
+        raise ValueError(
+            f"the rows of {source} keep their format, so {target} must end in {suffix_of(format)}"
+        )
+
+
+def write_part(
+    source: Path, target: Path, chosen: Mask, data: Dataset, options: Options, labels: Any = None
+) -> None:
+    """The chosen rows of `data` with every column that they have in `source`, ignored ones included.
+
+    `labels` has one of the data's own labels for every row, chosen or not.
+    """
+    format, donors = format_of(source), _donors(data.y, labels)
+    if format in ("npz", "npy", "idx") or format_of(target) == "npz":
+        arrays = _array_part(source, chosen, donors, data)
+        with target.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+    elif format == "xlsx":
+        write_workbook_part(source, target, chosen, donors, options)
+    elif format in ("parquet", "feather"):
+        table = arrow_table(source)
+        at = [name.strip() for name in table.column_names].index(data.label_name)
+        table = table.set_column(at, table.field(at), table.column(at).take(donors)).filter(chosen)
+        writer = library(f"pyarrow.{format}", "parquet", source)
+        (writer.write_table if format == "parquet" else writer.write_feather)(table, target)
+    else:
+        text = TextFile.read(source, options)
+        content = _text_part(text, *_layout(text, format, data, options), chosen, donors).encode(
+            options.encoding
+        )
+        target.write_bytes(gzip.compress(content, mtime=0) if target.suffix.lower() == ".gz" else content)
+
+
+def _donors(old: NDArray[Any], labels: Any) -> Donors:
+    if labels is None:
+        return np.arange(len(old))
+    before, after = old.ravel().tolist(), np.ravel(labels).tolist()
+    first = {label: row for row, label in reversed(list(enumerate(before)))}
+    pairs = enumerate(zip(before, after, strict=True))
+    return np.array([row if was == new else first[new] for row, (was, new) in pairs])
+
+
+def _layout(
+    file: TextFile, format: Format, data: Dataset, options: Options
+) -> tuple[list[Span], Callable[[str], tuple[int, int]]]:
+    """The lines of each row, and a function that finds the label in a row as written."""
+    name = data.label_name or ""
+    if format == "jsonl":
+        return file.filled_lines(options.skip_lines), partial(json_span, name=name)
+    if format == "libsvm":
+        return file.filled_lines(options.skip_lines, "#"), partial(cell_span, position=0, delimiter=" ")
+    if format == "arff":
+        position = cache(partial(arff_position, file, name))
+        return arff_rows(file), lambda row: cell_span(row, position(), ",", "'\"")
+    grid, delimiter = delimited_grid(file, options, Wanted())
+    assert grid.roles.label is not None
+    return grid.spans, partial(cell_span, position=grid.roles.label, delimiter=delimiter)
+
+
+def _text_part(
+    file: TextFile,
+    spans: list[Span],
+    label_span: Callable[[str], tuple[int, int]],
+    chosen: Mask,
+    donors: Donors,
+) -> str:
+    texts = [file.mark, *file.lines[: spans[0][0] - 1]]
+    rows = [file.verbatim(span) for span, _ in zip(spans, chosen, strict=True)]
+    for row in np.flatnonzero(chosen).tolist():
+        text = rows[row]
+        if donors[row] != row:
+            (start, end), donor = label_span(text), rows[donors[row]]
+            text = text[:start] + donor[slice(*label_span(donor))] + text[end:]
+        texts.append(text)
+    return "".join(texts)
+
+
+def _array_part(source: Path, chosen: Mask, donors: Donors, data: Dataset) -> dict[str, Any]:
+    is_sparse = hasattr(data.X, "indptr")
+    if format_of(source) == "npz" and not is_sparse and data.label_name is not None:
+        with opened_npz(source) as archive:
+            members = {name: member(archive, source, [name]) for name in archive.files}
+        members[data.label_name] = members[data.label_name][donors]
+        return {
+            name: array[chosen]
+            if array.shape[:1] == chosen.shape and name not in TEST_ROWS + TEST_LABELS
+            else array
+            for name, array in members.items()
+        }
+    if hasattr(data.X, "iloc"):
+        raise ValueError(f"an .npz cannot hold the text, dates or blanks of {source}; put the labels in it")
+    arrays = {"y": data.y[donors], "ids": data.ids, "groups": data.groups}
+    # Text is stored as text, since an array of objects would be pickled.
+    part = {
+        name: array[chosen].astype(str) if array.dtype == object else array[chosen]
+        for name, array in arrays.items()
+        if array is not None
+    }
+    rows = data.X[chosen]
+    if not is_sparse:
+        return {"X": rows, **part}
+    # These are the arrays of scipy.sparse.save_npz, whose reader passes over the others.
+    return {name: getattr(rows, name) for name in ("format", "shape", "data", "indices", "indptr")} | part
