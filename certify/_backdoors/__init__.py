@@ -3,15 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from certify._core.robust_loss import Learner, RobustLoss
+from certify._inputs import Learner, RobustLoss
 
 from .capacity.convex_body import BackdoorCost, backdoor_cost
 from .capacity.linear import MemorizationCapacity, memorization_capacity
 from .capacity.sign_changes import SignChangeCapacity, sign_change_capacity
-from .conflicts.bound import ConflictBound, conflict_bound
+from .capacity.span import Span
+from .conflicts.bound import ConflictBound, bound_of, conflict_bound
 from .filtering import Filtering, filter_backdoors
 from .held_out import HeldOutLoss
 from .margin import MarginTest, margin_test
+from .patterns import as_backdoors, as_trigger, patched
 from .refitting import FilteredFit, fit_filtered
 from .screening import Screening, screen
 
@@ -35,12 +37,17 @@ __all__ = [
     "RobustLoss",
     "Screening",
     "SignChangeCapacity",
+    "Span",
+    "as_backdoors",
+    "as_trigger",
     "backdoor_cost",
+    "bound_of",
     "conflict_bound",
     "filter_backdoors",
     "fit_filtered",
     "margin_test",
     "memorization_capacity",
+    "patched",
     "screen",
     "sign_change_capacity",
 ]

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import Seed, as_generator
 from certify._core.labels import Labels
-from certify._core.robust_loss import Learner
 from certify._core.settings import as_execution
 from certify._core.wording import Evidence, counted, with_assumptions
+from certify._inputs import Learner
 from certify_kernels import Norm
 from certify_kernels.execution import Device
 

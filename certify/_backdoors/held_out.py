@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from certify._core.arguments import as_fraction
-from certify._core.robust_loss import Learner
 from certify._core.rows import as_rows_like
 from certify._core.statistics import upper_limit
 from certify._core.wording import NORM_NAMES, Evidence, confidence, counted, percent_up, radius_down
+from certify._inputs import Learner
 from certify_kernels import Norm
 
 from .training import Examples, ball_of, measure

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.labels import Labels
-from certify._core.robust_loss import Learner
 from certify._core.rows import to_numpy
 from certify._core.wording import NORM_NAMES, Evidence, counted, percent_up, with_assumptions
+from certify._inputs import Learner
 from certify_kernels import Norm
 
 from .held_out import HeldOutLoss, HeldOutRows

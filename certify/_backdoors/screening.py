@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import NormLike, as_fraction, as_norm, as_radius
-from certify._core.robust_loss import Learner
 from certify._core.settings import as_execution
 from certify._core.wording import NORM_NAMES, Evidence, counted, percent_down, percent_up, with_assumptions
-from certify._inputs import Threat, as_sample, geometry_of
+from certify._inputs import Learner, Threat, as_sample, geometry_of
 from certify_kernels import Execution, Norm
 from certify_kernels.execution import Device
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import as_fraction, as_norm, as_radius
 from certify._core.labels import Labels, as_labels
-from certify._core.robust_loss import Learner, RobustLoss
 from certify._core.rows import as_rows, row_shape
 from certify._core.wording import NORM_NAMES
+from certify._inputs import Learner, RobustLoss
 from certify_kernels import Norm
 
 _PROTOCOL = ("radius", "norm", "fit", "predict", "robust_loss")

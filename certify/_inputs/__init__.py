@@ -3,6 +3,7 @@
 from .columns import Column, Names, UnknownColumn, field_of
 from .dataset import Dataset
 from .geometry import Geometry, geometry_of
+from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import model_columns, model_input, predicted_codes, trained_names
 from .reach import Box, Reach, box_of, require_inside
 from .sample import Sample, Spelling, as_sample, misordered
@@ -17,8 +18,10 @@ __all__ = [
     "Column",
     "Dataset",
     "Geometry",
+    "Learner",
     "Names",
     "Reach",
+    "RobustLoss",
     "Sample",
     "Scale",
     "Source",
@@ -50,6 +53,7 @@ __all__ = [
     "split_of",
     "split_rows",
     "threat_lines",
+    "threat_of_learner",
     "threat_of_record",
     "trained_names",
     "within",

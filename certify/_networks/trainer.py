@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_generator, as_norm, as_radius
 from certify._core.labels import as_labels
 from certify._core.progress import progress_display
-from certify._core.robust_loss import RobustLoss
 from certify._core.rows import as_rows, as_rows_like, row_shape
 from certify._core.wording import counted
+from certify._inputs import RobustLoss
 from certify_kernels.execution import Device
 
 from .allowance import Allowance

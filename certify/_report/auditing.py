@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from certify._backdoors.conflicts.bound import bound_of
+from certify._backdoors import bound_of
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.doubts import collected_warnings
 from certify._core.settings import Settings, as_execution, takes_settings

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._backdoors.patching import as_backdoors, as_trigger, patched
+from certify._backdoors import as_backdoors, as_trigger, patched
 from certify._backdoors.training import Examples
 from certify._core.arguments import Seed, as_fraction, as_generator
 from certify._core.labels import as_labels

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._backdoors.capacity.span import Span
+from certify._backdoors import Span
 from certify._core.arguments import NormLike, Seed, as_count, as_generator, as_norm, as_radius
 from certify._core.rows import as_rows, row_shape
 from certify_kernels import paired_distances

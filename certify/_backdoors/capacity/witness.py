@@ -9,7 +9,7 @@ from certify._core.rows import row_shape
 from certify._core.slices import row_slices
 
 from ..learners.linear import RobustLinearClassifier, class_scores
-from ..patching import as_backdoors
+from ..patterns import as_backdoors
 from ..training import Examples
 from .span import Floats
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import NormLike, as_count, as_norm, as_radius
-from certify._core.robust_loss import RobustLoss
 from certify._core.slices import row_slices
+from certify._inputs import RobustLoss
 from certify_kernels import Norm
 
 from .base import RobustClassifier
@@ -44,7 +44,7 @@ class RobustLinearClassifier(RobustClassifier):
     >>> X, y = [[0.0], [1.0], [4.0], [5.0]], ["low", "low", "high", "high"]
     >>> model = RobustLinearClassifier(radius=1.0).fit(X, y)
     >>> print(model.robust_loss([[0.0], [2.0]], ["low", "low"]))
-    The model's robust loss at l-infinity radius 1 is 50.0%, 1 of 2 rows (proved).
+    The model's robust loss within l-infinity radius 1 is 50.0%, 1 of 2 rows (proved).
     """
 
     def __init__(

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import NormLike, as_norm, as_radius
-from certify._core.robust_loss import RobustLoss
 from certify._core.settings import as_execution
+from certify._inputs import RobustLoss
 from certify_kernels import Execution, nearest_other, nearest_two
 from certify_kernels.execution import Device
 

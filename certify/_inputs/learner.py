@@ -6,28 +6,31 @@ from typing import Any, Literal, Protocol, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from certify_kernels import Norm
+from certify._core.arguments import DEFAULT_NORM
+from certify._core.results import Result
+from certify._core.rows import to_numpy
+from certify._core.wording import Evidence, counted, percent_down, percent_up, radius_down, radius_up
 
-from .arguments import as_norm, as_radius
-from .rows import to_numpy
-from .wording import NORM_NAMES, Evidence, counted, percent_down, percent_up, radius_down, radius_up
+from .threat import Threat, as_threat
+from .threat_words import threat_lines, within
 
 Direction = Literal["exact", "upper", "lower"]
 
 
-@dataclass(frozen=True, eq=False)
-class RobustLoss:
+@dataclass(frozen=True, eq=False, repr=False)
+class RobustLoss(Result):
     """The share of some rows whose ball holds a point that a model gives another label.
 
     Parameters
     ----------
     failed : array of bool
         For each row, whether it counts against the model.
-    radius, norm
-        The ball.
+    radius : float or Threat
+    norm : {"inf", 2, 1, "cosine"}
+        It may be left out beside a Threat, which is kept as `threat`.
     bound : {"exact", "upper", "lower"}
         "upper" if every row that is not marked is proved robust, so that the true loss may only be lower.
-        "lower" if the marks come from an attack, so that the true loss may only be higher.
+        "lower", the default, if the marks come from an attack, so that the true loss may only be higher.
     assumptions : tuple of str
         Sentences on what the figure takes for granted, such as a box that the attack stays in.
 
@@ -38,13 +41,14 @@ class RobustLoss:
     (0.25, 'empirical', array([0]))
     """
 
-    failed: NDArray[np.bool_] = field(repr=False)
-    radius: float
-    norm: Norm
-    bound: Direction
-    assumptions: tuple[str, ...] = field(default=(), repr=False)
-    value: float = field(init=False)
-    evidence: Evidence = field(init=False)
+    _shown = ("value", "radius", "norm", "bound", "evidence")
+
+    failed: NDArray[np.bool_]
+    radius: Any
+    norm: Any = DEFAULT_NORM
+    bound: Direction = "lower"
+    assumptions: tuple[str, ...] = ()
+    threat: Threat = field(init=False)
 
     def __post_init__(self) -> None:
         failed = np.array(to_numpy(self.failed))
@@ -55,15 +59,18 @@ class RobustLoss:
         if self.bound not in get_args(Direction):
             raise ValueError(f'bound must be "exact", "upper" or "lower", not {self.bound!r}')
         failed.flags.writeable = False
-        checked = {
-            "failed": failed,
-            "radius": as_radius(self.radius),
-            "norm": as_norm(self.norm),
-            "value": int(failed.sum()) / len(failed),
-            "evidence": "empirical" if self.bound == "lower" else "proved",
-        }
+        threat = as_threat(self.radius, self.norm)
+        checked = {"failed": failed, "threat": threat, "radius": threat.radius, "norm": threat.norm}
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def value(self) -> float:
+        return int(self.failed.sum()) / len(self.failed)
+
+    @property
+    def evidence(self) -> Evidence:
+        return "empirical" if self.bound == "lower" else "proved"
 
     @property
     def rows(self) -> NDArray[np.intp]:
@@ -76,21 +83,17 @@ class RobustLoss:
     def __format__(self, spec: str) -> str:
         return format(self.value, spec) if spec else str(self)
 
-    def __str__(self) -> str:
-        share, radius, evidence = {
-            "exact": (percent_up(self.value), f"{self.radius:g}", "proved"),
-            "upper": (f"at most {percent_up(self.value)}", radius_down(self.radius), "proved"),
-            "lower": (
-                f"at least {percent_down(self.value)}",
-                radius_up(self.radius),
-                "empirical: a stronger attack may find more",
-            ),
+    def _lines(self) -> list[str]:
+        share, write, caveat = {
+            "exact": (percent_up(self.value), "{:.12g}".format, ""),
+            "upper": (f"at most {percent_up(self.value)}", radius_down, ""),
+            "lower": (f"at least {percent_down(self.value)}", radius_up, ": a stronger attack may find more"),
         }[self.bound]
-        claim = (
-            f"The model's robust loss at {NORM_NAMES[self.norm]} radius {radius} is {share}, "
-            f"{len(self.rows):,} of {counted(len(self.failed), 'row')} ({evidence})."
-        )
-        return " ".join([claim, *self.assumptions])
+        return [
+            f"The model's robust loss {within(self.threat, write)} is {share}, {len(self.rows):,} of "
+            f"{counted(len(self.failed), 'row')} ({self.evidence}{caveat}).",
+            *threat_lines(self.threat),
+        ]
 
 
 class Learner(Protocol):
@@ -102,11 +105,11 @@ class Learner(Protocol):
 
     @property
     def radius(self) -> Any:
-        """The radius of the ball that it trains against, in the units of X."""
+        """What it trains against: a radius in the units of X, or a Threat."""
 
     @property
     def norm(self) -> Any:
-        """1, 2 or "inf", in any spelling that `certify` takes."""
+        """1, 2 or "inf", in any spelling that `certify` takes. Beside a Threat it may be absent."""
 
     def fit(self, X: Any, y: Any) -> Any:
         """Train in place, from scratch."""
@@ -116,3 +119,9 @@ class Learner(Protocol):
 
     def robust_loss(self, X: Any, y: Any) -> RobustLoss:
         """The fitted model's loss on these rows. A label that it never saw counts against it."""
+
+
+def threat_of_learner(learner: Any) -> Threat:
+    """scikit-learn wants a plain string as a default, so a norm of "inf" gives way to a Threat's own."""
+    norm = getattr(learner, "norm", "inf")
+    return as_threat(learner.radius, DEFAULT_NORM if isinstance(norm, str) and norm == "inf" else norm)
