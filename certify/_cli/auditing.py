@@ -2,13 +2,13 @@
 
 import warnings
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from certify._core.arguments import as_count, as_fraction
+from certify._core.terminal import wrapped
 from certify._core.wording import percent_down
 from certify._files import read_data
 from certify._files.writing import check_outputs
@@ -16,11 +16,10 @@ from certify._files.writing import check_outputs
 from .console import ExitCode, complain, say, saying_afterwards
 from .flags import (
     OUTPUT,
-    RADIUS_HELP,
+    Attack,
     DataFile,
     Delta,
     Machine,
-    Norm,
     Reading,
     RowsFile,
     Seed,
@@ -34,8 +33,10 @@ from .verifying import save_certificate
 if TYPE_CHECKING:
     from certify._report import Report
 
-Scale = StrEnum("Scale", ["range", "std"])
 Html = Annotated[Path | None, flag("Write the report as one page.", "FILE", OUTPUT)]
+Explain = Annotated[
+    bool, switch("--explain", "Print every bound, the first rows and all assumptions.", OUTPUT)
+]
 
 _NOISE = "Label noise"
 _DEMO_NOISE_RATE = 0.1
@@ -45,14 +46,13 @@ _DEMO_RADIUS = 22
 def audit(
     *,
     data: DataFile,
-    radius: Annotated[float | None, number_flag(f"{RADIUS_HELP} Leave it out to see them all.", "R")] = None,
-    norm: Norm = "inf",
-    scale: Annotated[Scale | None, flag("Measure each column in units of its own spread.")] = None,
+    attack: Attack,
     delta: Delta = 0.05,
     seed: Seed = 0,
     html: Html = None,
     json: Annotated[bool, switch("--json", "Print the report as JSON, not as a summary.", OUTPUT)] = False,
     rows: RowsFile = None,
+    explain: Explain = False,
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
     fail_above: Annotated[
         float | None, number_flag("Exit with 1 if the floor is higher.", "SHARE", OUTPUT)
@@ -75,19 +75,25 @@ def audit(
     from certify import _report
 
     check_outputs(
-        [html, rows, certificate], [data, reading.labels_file, test_set.test, test_set.test_labels_file]
+        [html, rows, certificate],
+        [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat],
     )
     if fail_above is not None:
         as_fraction(fail_above, "--fail-above", zero=True)
-        if radius is None:
-            raise ValueError("--fail-above needs --radius, the radius at which the floor must stay low")
+        if not attack.is_given:
+            raise ValueError(
+                "--fail-above needs --radius, --budget or --threat: where the floor must stay low"
+            )
+    if attack.free and not attack.is_given:
+        raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
+    threat = attack.as_threat()
     if not json:
         warnings.simplefilter("ignore", _report.DataWarning)  # The summary has them.
     report = _report.audit(
         read_data(data, **reading.given(), **asdict(test_set)),
-        radius=radius,
-        norm=norm,
-        scale=cast(Any, scale and scale.value),
+        radius=threat if attack.is_given else None,
+        norm=threat.norm,
+        scale=threat.scale,
         noise_rate=noise_rate,
         n_train=None if n_train is None else as_count(n_train, "--n-train"),
         clean_labels=clean_labels,
@@ -95,7 +101,9 @@ def audit(
         rng=seed,
         **asdict(machine),
     )
-    with saying_afterwards(report.to_json().removesuffix("\n") if json else _summary(report, html, rows)):
+    with saying_afterwards(
+        report.to_json().removesuffix("\n") if json else _summary(report, html, rows, explain)
+    ):
         _save(report, html, rows)
         if certificate and report._certificate:
             save_certificate(certificate, report._certificate, reading)
@@ -103,25 +111,40 @@ def audit(
         floor = percent_down(report.floor.lower_bound)
         complain(f"failed: the floor of {floor} is above --fail-above {100 * fail_above:.10g}%")
         raise typer.Exit(ExitCode.REFUSED)
+    if fail_above is not None and report.faults:
+        complain(
+            f"inconclusive: a low risk means nothing here ({', '.join(report.faults).replace('_', ' ')})"
+        )
+        raise typer.Exit(ExitCode.INCONCLUSIVE)
 
 
 def show(
     report: Annotated[Path, typer.Argument(metavar="REPORT", help="What audit --json printed.")],
     html: Html = None,
     rows: RowsFile = None,
+    explain: Explain = False,
 ) -> None:
     """Open a stored report: print its summary, or make its page or its list of rows."""
     from certify._report import load_report
 
     check_outputs([html, rows], [report])
     stored = load_report(report)
-    with saying_afterwards(_summary(stored, html, rows)):
+    with saying_afterwards(_summary(stored, html, rows, explain)):
         _save(stored, html, rows)
 
 
-def _summary(report: "Report", html: Path | None, rows: Path | None) -> str:
-    hint = "Add --html FILE for a page with charts, or --rows FILE for all rows to re-check."
-    return str(report) if html or rows else f"{report}\n\n{hint}"
+def _summary(report: "Report", html: Path | None, rows: Path | None, explain: bool) -> str:
+    from certify._report import editable_threat
+
+    hints = {
+        "--html FILE for a page": not html,
+        "--rows FILE for the rows": not rows,
+        "--explain for the rest": not explain,
+    }
+    unused = [hint for hint, applies in hints.items() if applies]
+    next_step = wrapped(f"Add {', '.join(unused)}.", "Next:     ", 10) if unused else ""
+    text = "\n".join(filter(None, [report.explain() if explain else str(report), next_step]))
+    return "\n\n".join(filter(None, [text, editable_threat(report)]))
 
 
 def _save(report: "Report", html: Path | None, rows: Path | None) -> None:
@@ -136,7 +159,6 @@ def demo(html: Html = None) -> None:
     from sklearn.datasets import load_digits
 
     from certify import _report
-    from certify._report.summary import wrapped
     from certify.corrupt import uniform_noise
 
     check_outputs([html], [])

@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from enum import StrEnum
 from fractions import Fraction
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
+
+from certify._inputs import Threat, read_threat
 
 
 def number(text: str | float) -> float:
@@ -36,7 +38,6 @@ def switch(name: str, help: str, panel: str | None = None) -> Any:
     return typer.Option(name, help=help, rich_help_panel=panel)
 
 
-Device = StrEnum("Device", ["auto", "cpu", "cuda"])
 LabelCase = StrEnum("LabelCase", ["merge", "keep"])
 
 OUTPUT = "Output"
@@ -44,10 +45,76 @@ RADIUS_HELP = "The attack's radius, in the units of the data, such as 4 or 8/255
 DataFile = Annotated[
     Path, typer.Argument(metavar="DATA", help="The training set: CSV, TSV, Parquet, .npz, .npy or IDX.")
 ]
-Norm = Annotated[str, flag("The norm of the attack's ball: inf, 2 or 1.", "NORM")]
+Norm = Annotated[str, flag("The norm of the attack's ball: inf, 2, 1 or cosine.", "NORM")]
 RowsFile = Annotated[Path | None, flag("Write the rows to re-check as CSV.", "FILE", OUTPUT)]
 Delta = Annotated[float, number_flag("The chance allowed that any claim is false.", "SHARE")]
 Seed = Annotated[int, flag("Decides the random split. Do not try several.", "N", min=0)]
+
+Scale = StrEnum("Scale", ["range", "std"])
+
+_THREAT = "Threat"
+
+
+@dataclass(frozen=True)
+class Attack:
+    """What the attacker may do."""
+
+    radius: Annotated[
+        float | None, number_flag(f"{RADIUS_HELP} It multiplies any budgets.", "R", _THREAT)
+    ] = None
+    norm: Annotated[str, flag("The norm of the attack's ball: inf, 2, 1 or cosine.", "NORM", _THREAT)] = "inf"
+    budget: Annotated[
+        list[str] | None,
+        flag(
+            "How far a column may move, such as age=2. Repeatable. Others are then fixed.",
+            "COLUMN=AMOUNT",
+            _THREAT,
+        ),
+    ] = None
+    free: Annotated[
+        list[str] | None, flag("A column that the attacker sets to anything. Repeatable.", "COLUMN", _THREAT)
+    ] = None
+    scale: Annotated[Scale | None, flag("Measure each column in units of its own spread.", None, _THREAT)] = (
+        None
+    )
+    threat: Annotated[
+        Path | None, flag("A TOML file with the threat. Other flags take precedence.", "FILE", _THREAT)
+    ] = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it says how far anything moves."""
+        return self.radius is not None or bool(self.budget or self.threat)
+
+    def as_threat(self) -> Threat:
+        base = Threat() if self.threat is None else read_threat(self.threat)
+        budgets, free = dict(map(_budget, self.budget or ())), self.free or []
+        if len(budgets) < len(self.budget or ()):
+            raise ValueError("--budget names one column twice")
+        kept = {name: size for name, size in (base.budgets or {}).items() if name not in free}
+        return replace(
+            base,
+            radius=base.radius if self.radius is None else self.radius,
+            norm=base.norm if self.norm == "inf" else self.norm,
+            budgets=None if base.budgets is None and not budgets else kept | budgets,
+            free=[*(name for name in base.free if name not in budgets), *free],
+            scale=cast(Any, self.scale and self.scale.value) or base.scale,
+        )
+
+    def required(self) -> Threat:
+        if not self.is_given:
+            raise ValueError(
+                "say what the attacker may do, with --radius R, --budget COLUMN=AMOUNT or --threat FILE"
+            )
+        return self.as_threat()
+
+
+def _budget(text: str) -> tuple[str, float]:
+    column, equals, amount = text.rpartition("=")
+    if not equals or not column.strip():
+        raise ValueError(f"--budget must be COLUMN=AMOUNT, such as age=2, not {text!r}")
+    return column.strip(), number(amount)
+
 
 _COLUMNS, _TEST, _TEXT, _MACHINE = "Columns", "Test set", "Text files", "Machine"
 
@@ -85,7 +152,9 @@ class TestSet:
 class Machine:
     """None of these changes an answer."""
 
-    device: Annotated[Device, flag("Where the scans run.", None, _MACHINE)] = Device.auto
+    device: Annotated[str, flag("Where the scans run: auto, cpu, cuda or cuda:N.", "DEVICE", _MACHINE)] = (
+        "auto"
+    )
     n_jobs: Annotated[int | None, flag("Threads. By default one for each core.", "N", _MACHINE)] = None
     memory_limit: Annotated[
         str | None, flag("Working memory of a scan, such as 500MB.", "SIZE", _MACHINE)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import as_radius
 from certify._core.saving import replacing
+from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
 from certify._files import read_data
 from certify._files.options import Options
@@ -59,7 +60,6 @@ def screen(
     Exit with 0 for accept, 1 for reject, 3 for inconclusive and 2 for an error.
     """
     from certify import _backdoors
-    from certify._report.summary import wrapped_lines
 
     check_outputs([certificate, rows], [data, reading.labels_file, test_set.test, test_set.test_labels_file])
     if test_set.test and not test_set.trust_test_labels:
@@ -96,7 +96,7 @@ def _listing(table: Dataset, indices: NDArray[Any]) -> str:
 
 
 def _save_rows(path: Path, table: Dataset, indices: NDArray[Any]) -> None:
-    from certify._report.parts import as_name
+    from certify._report import as_name
 
     columns = {"row": np.arange(len(table.X)), "id": table.ids, "label": table.y.ravel()}
     cells = {
@@ -124,7 +124,6 @@ def filter(
 ) -> None:
     """Split a set that may hold a backdoor into rows to keep and rows to drop. DATA is never changed."""
     from certify import _backdoors
-    from certify._report.summary import wrapped_lines
 
     check_outputs([kept, dropped], [data, reading.labels_file])
     for target in (kept, dropped):
@@ -150,7 +149,7 @@ def filter(
 
 def _read(data: Path, radius: float, reading: Reading, test_set: TestSet) -> Dataset:
     """An id left among the columns would hide every conflict, so the audit's warnings apply here too."""
-    from certify._report.checks import warn_about
+    from certify._report import warn_about
 
     rows = read_data(data, **reading.given(), **asdict(test_set))
     warn_about(as_sample(rows, None, Threat(radius)), can_scale=False)

@@ -1,13 +1,15 @@
 """`certify verify`, and the note that a certificate keeps of how its data was read."""
 
+import codecs
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from certify._certificates.storing import Document, InvalidCertificate, read_certificate, write_certificate
+from certify._certificates import Document, InvalidCertificate, read_certificate, write_certificate
 from certify._core.options import option
+from certify._core.terminal import printable, wrapped, wrapped_lines
 from certify._files import read_data
 from certify._files.options import Options
 
@@ -27,7 +29,6 @@ def verify(
     The certificate remembers how DATA was read. Only other files, such as the test set, need naming again.
     """
     from certify import _certificates
-    from certify._report.summary import wrapped_lines
 
     try:
         document = read_certificate(certificate)
@@ -40,11 +41,9 @@ def verify(
         rows = read_data(data, **settings, **files)
         if "X_test" in used and rows.X_test is None:
             raise ValueError("the certificate was made with a test set; give it with --test FILE")
-        claim = _certificates.verify(
-            certificate, rows.X, rows.y, X_test=rows.X_test, y_test_clean=rows.y_test_clean
-        )
+        claim = _certificates.verify(certificate, rows)
     except InvalidCertificate as error:
-        complain(f"invalid: {error}")
+        complain(printable(f"invalid: {error}"))
         raise typer.Exit(ExitCode.REFUSED) from None
     # A stranger's certificate chooses these settings, so the reader must see them all.
     flags = " ".join(
@@ -54,7 +53,12 @@ def verify(
         if item is not None
     )
     source = f"{data}, read with {flags}" if flags else data
-    say(wrapped_lines(f"Verified against the {len(rows.X):,} rows of {source}.\n\n{claim}"))
+    # Line breaks in a setting are escaped with the rest, so none can start a line that looks like a finding.
+    say(
+        wrapped(f"Verified against the {rows.X.shape[0]:,} rows of {source}.")
+        + "\n\n"
+        + wrapped_lines(str(claim))
+    )
 
 
 def save_certificate(path: Path, document: Document, reading: Reading) -> None:
@@ -68,9 +72,9 @@ def save_certificate(path: Path, document: Document, reading: Reading) -> None:
 def _remembered(document: Document) -> dict[str, Any]:
     settings = document.get("reading", {})
     try:
-        Options(**settings)
-    except (TypeError, ValueError) as error:
+        encoding = codecs.lookup(Options(**settings).encoding).name  # In Python's own spelling.
+    except (TypeError, ValueError, LookupError) as error:
         raise InvalidCertificate(
-            f'the certificate is malformed: its "reading" is not valid ({error})'
+            f'the certificate is malformed: its "reading" is not valid ({str(error)!r:.80})'
         ) from None
-    return dict(settings)
+    return dict(settings) | ({"encoding": encoding} if "encoding" in settings else {})

@@ -14,14 +14,20 @@ class DataWarning(UserWarning):
 
 
 def warn(text: str, category: type[Warning] = DataWarning) -> None:
-    if (heard := _heard.get()) is not None:
-        if text in heard:
-            return
-        heard.append(text)
+    if not note(text):
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("certify."):
         frame, level = frame.f_back, level + 1
     warnings.warn(text, category, stacklevel=level)
+
+
+def note(text: str) -> bool:
+    """Keeps a text for `collected_warnings`, and says whether it is new."""
+    heard = _heard.get()
+    if is_new := heard is None or text not in heard:
+        (heard if heard is not None else []).append(text)
+    return is_new
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from .scaling import column_divisors
 from .splits import Split, as_seed, fittable, one_of_each_group, split_assumptions, split_of, split_rows
 from .table import Source, Table
 from .threat import Scale, Threat, UnderThreat, as_names, as_threat, as_unsized_threat, threat_of_record
+from .threat_files import read_threat, threat_file
 from .threat_words import attack_assumptions, every_classifier, threat_lines, within
 
 __all__ = [
@@ -48,10 +49,12 @@ __all__ = [
     "model_input",
     "one_of_each_group",
     "predicted_codes",
+    "read_threat",
     "require_inside",
     "split_assumptions",
     "split_of",
     "split_rows",
+    "threat_file",
     "threat_lines",
     "threat_of_learner",
     "threat_of_record",

@@ -76,7 +76,7 @@ def with_values(frame: Frame, columns: Sequence[Column], old: NDArray[Any], new:
         places = [place for place, column in enumerate(columns) if column.key == key]
         replaced[key] = _written(frame.get_column(key), columns[places[0]], old[:, places], new[:, places])
     if not frame.implementation.is_pandas_like():
-        return frame.with_columns(**replaced)
+        return frame.with_columns(*replaced.values())
     native = frame.to_native().copy()
     for key, series in replaced.items():
         native[key] = series.to_native().set_axis(native.index)

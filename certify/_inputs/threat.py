@@ -106,20 +106,17 @@ class Threat:
     def _record(self) -> dict[str, Any]:
         """As JSON and TOML hold it."""
         budgets = self.budgets and {
-            str(name): {"days": amount / DAY} if isinstance(amount, timedelta) else amount
-            for name, amount in self.budgets.items()
+            name: {"days": size / DAY} if isinstance(size, timedelta) else size
+            for name, size in self.budgets.items()
         }
-        is_by_column = isinstance(self.bounds, Mapping)
         return {
             "radius": self.radius,
             "norm": self.norm,
             "scale": self.scale,
-            "budgets": None if budgets is None else dict(budgets),
+            "budgets": _by_column(budgets),
             "free": list(self.free),
             "ignore": list(self.ignore),
-            "bounds": {str(name): ends for name, ends in self.bounds.items()}
-            if is_by_column
-            else self.bounds,
+            "bounds": _by_column(self.bounds),
         }
 
 
@@ -188,13 +185,26 @@ def as_unsized_threat(threat: Threat | None, norm: NormLike = DEFAULT_NORM, **ke
 def threat_of_record(record: Mapping[str, Any]) -> Threat:
     if unknown := sorted(set(record) - {field.name for field in fields(Threat)}):
         raise ValueError(f"a threat has no entry {unknown[0]!r:.40}")
-    budgets = record.get("budgets")
+    budgets, bounds = (_as_mapping(record.get(name)) for name in ("budgets", "bounds"))
     if isinstance(budgets, dict):
         budgets = {
-            name: timedelta(**amount) if isinstance(amount, dict) else amount
-            for name, amount in budgets.items()
+            name: timedelta(**size) if isinstance(size, dict) else size for name, size in budgets.items()
         }
-    return Threat(**{**record, "budgets": budgets})
+    return Threat(**{**record, "budgets": budgets, "bounds": bounds})
+
+
+def _by_column(values: Any) -> Any:
+    """The keys of a JSON object are text, so positions are listed apart from their values."""
+    if not isinstance(values, Mapping):
+        return values
+    if all(isinstance(name, str) for name in values):
+        return dict(values)
+    return [{"column": name, "value": value} for name, value in values.items()]
+
+
+def _as_mapping(stored: Any) -> Any:
+    is_listed = isinstance(stored, list) and stored and all(isinstance(entry, dict) for entry in stored)
+    return {entry["column"]: entry["value"] for entry in stored} if is_listed else stored
 
 
 def as_names(columns: Any, argument: str) -> tuple[Name, ...]:

@@ -7,18 +7,20 @@ import numpy as np
 
 from certify._backdoors import bound_of
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
-from certify._core.doubts import collected_warnings
+from certify._core.doubts import collected_warnings, note
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._floor import RiskCurve, RiskFloor, blame_scores, scan_probes
 from certify._inputs import Scale, Threat, as_sample, as_seed, as_threat, misordered, split_of
 
 from .checks import warn_about
-from .distances import Distances, measure_distances
-from .model import as_model_request, model_risk
-from .noise import as_noise_request, noise_bounds
-from .parts import Conflicts, Curve, Data, Floor
+from .guess import guessed_threat
+from .model import ModelRequest, as_model_request, model_risk
+from .neighbors import Neighbors, measure_neighbors
+from .noise import NoiseRequest, as_noise_request, noise_bounds
+from .parts import Conflicts, Curve, Data, Fault, Floor
 from .report import Report
-from .rows import class_shares, rows_to_recheck
+from .rows import class_shares, pairs_of, rows_to_recheck
+from .sentences import FAULTS
 from .setting import Setting, share_out
 from .thumbnails import thumbnails
 
@@ -57,9 +59,9 @@ def audit(
         The training inputs. A `Dataset` from `read_data` brings its own labels, ids and test set.
     y : array-like or str
         Their labels, which may be noisy; or the name of a DataFrame's column.
-    radius : float, optional
-        The attack's radius, in the units of X. Without it, the audit picks one at which about a quarter of
-        the inputs are vulnerable, and reads the floor from the curve.
+    radius : float or Threat, optional
+        The attack's radius, in the units of X. Without it, the audit guesses that each number may move by a
+        tenth of its spread, and reads the floor from the curve.
     model : optional
         A trained `torch.nn.Module`, which is attacked by PGD, or anything with `predict`, which is attacked
         with its own training rows. It gets unscaled rows. Its risk has a confidence limit only with `X_test`.
@@ -67,12 +69,12 @@ def audit(
         The box that PGD stays in, such as (0, 1) for images.
     classes : sequence, optional
         The label of each of the module's outputs, if those are not 0, 1, ... or the labels in sorted order.
-    X_test, y_test_clean : array-like, optional
+    X_test, y_test_clean, groups : optional
         As in `risk_floor`. DataFrames are matched by column name, and `y_test_clean` may name a column.
     ids : array-like or str, optional
         What to call each row, or the name of a column. By default, a DataFrame's index.
     ignore : str or iterable of str
-        Columns of a DataFrame to leave out of the distance.
+        Columns that no model sees, as in `Threat`.
     scale : {"range", "std"}, optional
         Measure each column, and so the radius, in units of its own spread among the anchors.
     noise_rate : float, optional
@@ -107,10 +109,11 @@ def audit(
     True
     """
     threat = as_threat(1 if radius is None else radius, norm, scale=scale, ignore=ignore)
-    given = None if radius is None else threat.radius
     delta, seed, execution = as_fraction(delta, "delta"), as_seed(rng), as_execution(**settings)
-    request = as_noise_request(noise_rate, n_train, clean_labels)
-    attacked = as_model_request(model, bounds, classes)
+    request, attacked = (
+        as_noise_request(noise_rate, n_train, clean_labels),
+        as_model_request(model, bounds, classes),
+    )
     for name, frame, values in (("y", X, y), ("ids", X, ids), ("y_test_clean", X_test, y_test_clean)):
         if trouble := misordered(frame, values, name):
             raise ValueError(trouble)
@@ -118,40 +121,58 @@ def audit(
         sample = as_sample(
             X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, ids=ids, model=model
         )
-        warn_about(sample, radius_given=given is not None)
-        scan = scan_probes(sample, split_of(sample, seed), execution)
+        split = split_of(sample, seed)
+        if radius is None:
+            sample = sample.under(guessed_threat(sample, split.training))
+        warn_about(sample, radius_given=radius is not None)
+        setting = Setting(scan_probes(sample, split, execution), seed, radius is not None, execution)
+        report = _audited(setting, delta, request, attacked)
+        for fault in report.faults:
+            note(FAULTS[fault])
+    return replace(report, warnings=tuple(doubts))
+
+
+def _audited(
+    setting: Setting, delta: float, request: NoiseRequest | None, attacked: ModelRequest | None
+) -> Report:
+    scan, sample, execution = setting.scan, setting.sample, setting.execution
+    radius, neighbors = sample.threat.radius, measure_neighbors(setting)
     applies = {
-        "floor": given is not None,
+        "floor": setting.radius_given,
         "curve": True,
         **dict.fromkeys(request.claims if request else (), True),
         "model": attacked is not None and sample.test is not None,
     }
     shares = share_out(delta, [claim for claim, holds in applies.items() if holds])
-    setting = Setting(scan, seed, given is not None, execution)
-    distances = measure_distances(setting)
-    radius = distances.radius if given is None else given
-    sample = replace(sample, threat=replace(sample.threat, radius=radius))
-    setting = replace(setting, scan=replace(scan, sample=sample))
     curve = scan.curve(shares["curve"])
-    floor = curve if given is None else scan.floor(shares["floor"])
+    floor = scan.floor(shares["floor"]) if setting.radius_given else curve
     # These two go first because they can still refuse the request.
     measured, troubles = (
         model_risk(setting, attacked, radius, shares.get("model")) if attacked else (None, ())
     )
+    for trouble in troubles:
+        note(trouble)
     noise = None if request is None else noise_bounds(setting, request, shares)
     scores = blame_scores(scan.geometry, setting.codes, radius, execution)
     rows = rows_to_recheck(setting, scores)
     conflicts = bound_of(sample, scan.geometry, execution)
+    faults: dict[Fault, bool] = {
+        "one_class": len(sample.labels.classes) == 1,
+        "shuffled_labels": neighbors.agree_by_chance,
+    }
     return Report(
         radius=radius,
-        radius_given=given is not None,
-        norm=threat._norm,
-        scale=threat.scale,
+        radius_given=setting.radius_given,
+        norm=sample.threat._norm,
+        scale=sample.threat.scale,
+        threat=sample.threat,
         delta=delta,
         delta_shares=shares,
-        seed=seed,
-        data=_data(setting, curve, distances),
-        warnings=(*doubts, *troubles),
+        seed=setting.seed,
+        data=_data(setting, curve, neighbors),
+        faults=tuple(fault for fault, holds in faults.items() if holds),
+        pairs=pairs_of(sample.table, rows),
+        warnings=(),
         floor=_floor(floor, radius),
         curve=_curve(curve),
         conflicts=Conflicts(
@@ -166,7 +187,7 @@ def audit(
     )
 
 
-def _data(setting: Setting, curve: RiskCurve, distances: Distances) -> Data:
+def _data(setting: Setting, curve: RiskCurve, neighbors: Neighbors) -> Data:
     sample = setting.sample
     return Data(
         n_rows=len(sample),
@@ -178,8 +199,9 @@ def _data(setting: Setting, curve: RiskCurve, distances: Distances) -> Data:
         n_probes=curve.n_probes,
         held_out=curve.held_out,
         labelled=curve.labelled,
-        neighbor_distance=distances.neighbor,
-        rival_distance=distances.rival,
+        neighbor_distance=neighbors.distance,
+        rival_distance=neighbors.rival_distance,
+        n_groups=None if sample.groups is None else int(sample.groups.max()) + 1,
     )
 
 

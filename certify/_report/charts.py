@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
 from certify._core.wording import NORM_NAMES, confidence, percent_down, radius_up
 
+from .contents import Contents
 from .parts import Noise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from .report import Report
 
 Points = list[tuple[float, float]]
 
@@ -42,7 +41,7 @@ class Chart:
     mark_height: float
 
 
-def floor_chart(report: "Report") -> Chart:
+def floor_chart(report: Contents) -> Chart:
     end = _last_radius(report)
     step = _round_step(end)
 
@@ -88,7 +87,7 @@ def frontier_chart(noise: Noise) -> Chart:
     )
 
 
-def plot_floor(report: "Report", ax: "Axes | None") -> "Axes":
+def plot_floor(report: Contents, ax: "Axes | None") -> "Axes":
     from matplotlib.ticker import PercentFormatter
 
     ax, curve, end = axes_or_new(ax), report.curve, _last_radius(report)
@@ -107,7 +106,7 @@ def plot_floor(report: "Report", ax: "Axes | None") -> "Axes":
     return ax
 
 
-def _last_radius(report: "Report") -> float:
+def _last_radius(report: Contents) -> float:
     """Past the report's radius and nearly all of the curve, so that outliers do not squash the view."""
     in_view = report.curve.radii[: bisect_left(report.curve.estimates, _SHARE_IN_VIEW) + 1]
     return 1.15 * max(report.radius, *in_view, 0) or 1.0

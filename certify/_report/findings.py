@@ -1,13 +1,12 @@
 """The bounds of a report in one list, each with the classifiers and the inputs that it speaks of."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from certify._core.wording import confidence, counted, percent_down, percent_up
 
+from .contents import Contents
 from .parts import Bound, Conflicts, ModelRisk, Noise, NoiseBound
-
-if TYPE_CHECKING:
-    from .report import Report
+from .sentences import headline
 
 _ATTACKS = {"pgd": "PGD", "witnesses": "trying nearby training rows"}
 _CLAIM_PHRASES = {
@@ -25,16 +24,25 @@ class Finding(NamedTuple):
     bound: Bound | ModelRisk
     about: str
     """Which classifiers it speaks of, and on which inputs."""
+    headline: str = ""
 
     @property
     def share(self) -> float:
         return self.bound.risk if isinstance(self.bound, ModelRisk) else self.bound.lower_bound
 
+    @property
+    def sentence(self) -> str:
+        share = f"at least {percent_down(self.share)}" if self.share else "0"
+        return self.headline or f"{self.name}: {share} fooled ({self.bound.evidence}). {self.about}"
 
-def findings(report: "Report") -> list[Finding]:
+
+def findings(report: Contents) -> list[Finding]:
     """Every bound at the report's radius."""
+    fits = "the rows kept as anchors" if report.data.n_left_out else "these labels"
     found = [
-        Finding("Risk floor", report.floor, "Every classifier that fits these labels, on new inputs."),
+        Finding(
+            "Risk floor", report.floor, f"Every classifier that fits {fits}, on new inputs.", headline(report)
+        ),
         Finding("Conflict bound", report.conflicts, _about_conflicts(report.conflicts)),
     ]
     if report.noise is not None:
@@ -44,7 +52,7 @@ def findings(report: "Report") -> list[Finding]:
     return found
 
 
-def assumptions(report: "Report") -> dict[str, list[str]]:
+def assumptions(report: Contents) -> dict[str, list[str]]:
     """Each sentence once, under the names of the bounds that rest on it."""
     users: dict[str, list[str]] = {}
     for finding in findings(report):
@@ -56,7 +64,7 @@ def assumptions(report: "Report") -> dict[str, list[str]]:
     return grouped
 
 
-def delta_line(report: "Report") -> str:
+def delta_line(report: Contents) -> str:
     shares = [
         f"{share:g} for {_CLAIM_PHRASES.get(name, name)}" for name, share in report.delta_shares.items()
     ]

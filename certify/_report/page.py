@@ -8,19 +8,18 @@ from certify._core.wording import confidence, counted, percent_down, radius_up
 
 from . import findings, sentences
 from .charts import floor_chart, frontier_chart
+from .contents import Contents
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
-    from .report import Report
-
 # In most typefaces "l2" reads as twelve.
-_NORM_SYMBOLS = {"l1": "\u2113\u2081", "l2": "\u2113\u2082", "linf": "\u2113\u221e"}
+_NORM_SYMBOLS = {"l1": "\u2113\u2081", "l2": "\u2113\u2082", "linf": "\u2113\u221e", "cosine": "cosine"}
 _ROWS_SHOWN = 200
 _CLASSES_SHOWN = 30
 
 
-def page(report: "Report") -> str:
+def page(report: Contents) -> str:
     noise = report.noise
     return _template().render(
         report=report,
@@ -34,7 +33,7 @@ def page(report: "Report") -> str:
     )
 
 
-def notebook_frame(report: "Report") -> str:
+def notebook_frame(report: Contents) -> str:
     """A frame keeps the page's styles and the notebook's apart."""
     style = "width:100%;height:44rem;border:0"
     return f'<iframe sandbox title="Audit" style="{style}" srcdoc="{html.escape(page(report))}"></iframe>'

@@ -4,14 +4,18 @@ docs/report.md describes each field.
 """
 
 from bisect import bisect_right
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 from certify._core.arguments import as_radius
+from certify._core.results import Result
 from certify._core.wording import Evidence
 
 Name = bool | int | float | str
 """A label or an id."""
+Assumptions = Annotated[tuple[str, ...], "codes"]
+Fault = Literal["one_class", "shuffled_labels", "constant_model"]
+"""What makes a low risk meaningless."""
 
 
 def as_name(value: Any) -> Name:
@@ -35,13 +39,23 @@ class Data:
     labelled: bool
     neighbor_distance: float | None
     rival_distance: float | None
+    n_groups: int | None = None
 
 
 @dataclass(frozen=True)
-class Bound:
+class Part(Result):
+    _sentence: str = field(default="", init=False, repr=False, compare=False)
+    """The report words it, from its own numbers. So no sentence of a finding is ever read from a file."""
+
+    def _lines(self) -> list[str]:
+        return [self._sentence]
+
+
+@dataclass(frozen=True)
+class Bound(Part):
     lower_bound: float
     evidence: Evidence
-    assumptions: tuple[str, ...]
+    assumptions: Assumptions
 
 
 @dataclass(frozen=True)
@@ -92,11 +106,11 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class ModelRisk:
+class ModelRisk(Part):
     risk: float
     lower_bound: float | None
     evidence: Evidence
-    assumptions: tuple[str, ...]
+    assumptions: Assumptions
     attack: Literal["pgd", "witnesses"]
     n_attacked: int
     fitted_share: float
@@ -121,6 +135,14 @@ class Row:
     witness_id: Name | None
     witness_label: Name
     witness_distance: float
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The cells of one of the first rows and of its witness, in the order of `Data.columns`."""
+
+    row: tuple[Name | None, ...]
+    witness: tuple[Name | None, ...]
 
 
 @dataclass(frozen=True)

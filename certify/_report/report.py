@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from certify._certificates import Document, write_certificate
 from certify._core.saving import PathLike, write_text
+from certify._core.wording import Evidence
 from certify._files.writing import write_spreadsheet
-from certify._inputs import Scale
-from certify_kernels import Norm
 
 from .charts import plot_floor
+from .contents import Contents
+from .explanation import explanation
+from .findings import findings
 from .page import notebook_frame, page
-from .parts import ClassShare, Conflicts, Curve, Data, Floor, ModelRisk, Noise, Row, Thumbnails
+from .parts import Row
 from .storing import from_json, to_json
 from .summary import summary
 
@@ -21,17 +23,18 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Report:
+class Report(Contents):
     """The findings of an audit. With probability at least `1 - delta`, all of its claims hold together.
 
     It prints as a summary and shows as a page in a notebook. docs/report.md lists every field.
 
     Attributes
     ----------
-    radius, norm, scale, delta
-        The attack's ball and its units, and the probability that any claim fails.
+    threat, delta
+        What the attacker may do, and the probability that any claim fails. `radius`, `norm` and `scale` are
+        the threat's.
     radius_given : bool
-        False if the audit picked the radius. `floor` is then read from `curve`.
+        False if the audit guessed the threat. `floor` is then read from `curve`.
     delta_shares : dict
         The part of `delta` that each claim uses.
     data
@@ -45,26 +48,32 @@ class Report:
     classes, rows : tuple
         Each class's share, and every row with any blame, the most first.
     warnings : tuple of str
+    faults : tuple of str
+        "one_class", "shuffled_labels" or "constant_model": what makes a low risk meaningless.
     """
 
-    radius: float
-    radius_given: bool
-    norm: Norm
-    scale: Scale | None
-    delta: float
-    delta_shares: dict[str, float]
-    seed: int
-    data: Data
-    warnings: tuple[str, ...]
-    floor: Floor
-    curve: Curve
-    conflicts: Conflicts
-    noise: Noise | None
-    model: ModelRisk | None
-    classes: tuple[ClassShare, ...]
-    rows: tuple[Row, ...]
-    thumbnails: tuple[Thumbnails, ...]
     _certificate: Document | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        for finding in findings(self):
+            object.__setattr__(finding.bound, "_sentence", finding.sentence)
+
+    @property
+    def sentence(self) -> str:
+        return self.floor.sentence
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.floor.evidence
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """Those of all its parts."""
+        return tuple(dict.fromkeys(line for finding in findings(self) for line in finding.bound.assumptions))
+
+    def explain(self) -> str:
+        """The summary, with every bound, the first rows and all assumptions."""
+        return explanation(self)
 
     def __str__(self) -> str:
         return summary(self)

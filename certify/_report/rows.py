@@ -3,10 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._inputs import Table
 from certify_kernels import RowSubset, nearest_other
 
-from .parts import ClassShare, Name, Row, as_name
+from .parts import ClassShare, Name, Pair, Row, as_name
 from .setting import Setting
+
+_ROWS_PAIRED, _MOST_COLUMNS_PAIRED = 200, 40
 
 
 def rows_to_recheck(setting: Setting, scores: NDArray[np.float64]) -> tuple[Row, ...]:
@@ -35,6 +38,15 @@ def rows_to_recheck(setting: Setting, scores: NDArray[np.float64]) -> tuple[Row,
     )
     rows = [Row(*row, float(f"{score:.6g}"), *witness, distance) for row, score, witness, distance in entries]
     return tuple(sorted(rows, key=lambda row: (-row.blame, row.witness_distance)))
+
+
+def pairs_of(table: Table, rows: tuple[Row, ...]) -> tuple[Pair, ...]:
+    if len(table.shape) > 1 or table.n_columns > _MOST_COLUMNS_PAIRED:
+        return ()
+    return tuple(
+        Pair(tuple(table.cells(row.index)), tuple(table.cells(row.witness_index)))
+        for row in rows[:_ROWS_PAIRED]
+    )
 
 
 def class_shares(setting: Setting, radius: float, scores: NDArray[np.float64]) -> tuple[ClassShare, ...]:

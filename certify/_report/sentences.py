@@ -1,48 +1,88 @@
 """The floor and the data in plain words, for the summary and the page alike."""
 
 from bisect import bisect_left
+from decimal import ROUND_CEILING, Context, Decimal
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
+from certify._certificates import left_out_line
 from certify._core.wording import confidence, counted, percent_down, radius_up
+from certify._inputs import every_classifier, threat_lines, within
 
-from .distances import rounded_up
-
-if TYPE_CHECKING:
-    from .report import Report
+from .contents import Contents
+from .parts import Fault
 
 _RISKS_LISTED = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 _CHANGES = {
     "linf": "changing each value by at most {}",
     "l2": "moving the input a straight-line distance of at most {}",
     "l1": "changes to its values that add up to at most {}",
+    "cosine": "turning the input by a cosine distance of at most {}",
 }
 _UNITS = {"range": "range", "std": "standard deviation"}
+_THREE_DIGITS_UP = Context(prec=3, rounding=ROUND_CEILING)
+FAULTS: dict[Fault, str] = {
+    "one_class": "All rows have the same label, so the floor is 0 whatever the threat. Check the label "
+    "column.",
+    "shuffled_labels": "Neighbouring rows share a label no more often than chance would have it. The labels "
+    "may be shuffled or out of step with the rows; if so, a low floor means nothing.",
+    "constant_model": "The model gives every row the same label, so no attack can change its answer. That is "
+    "no robustness.",
+}
 
 
-def headline(report: "Report", norm_name: str) -> str:
-    ball = f"within {norm_name} radius {radius_up(report.radius)}"
+def headline(report: Contents) -> str:
+    data = report.data
     if report.floor.lower_bound == 0:
+        reach = within(report.threat).removesuffix(",")
         return (
-            f"These labels force no provable risk {ball}: the floor is 0. That is no evidence of robustness."
+            f"These labels force no provable risk {reach}: the floor is 0. That is no evidence of robustness."
         )
-    labels = "these labels, contradictory rows aside," if report.data.n_left_out else "these labels"
+    labels = (
+        f"the labels of the {counted(data.n_anchors, 'row')} kept as anchors"
+        if data.n_left_out
+        else "these labels"
+    )
     return (
-        f"With {confidence(report.delta)} confidence, every classifier that fits {labels} can be fooled "
-        f"{ball} on at least {percent_down(report.floor.lower_bound)} of inputs."
+        f"With {confidence(report.delta)} confidence, {every_classifier(report.threat)} that fits {labels} "
+        f"can be fooled {within(report.threat)} on at least {percent_down(report.floor.lower_bound)} of "
+        "inputs."
     )
 
 
-def explanation(report: "Report") -> list[str]:
+def threat_line(report: Contents) -> str:
+    threat = report.threat
+    if threat.budgets is None:
+        change = _CHANGES[report.norm].format(radius_up(report.radius))
+        units = f", in units of each column's {_UNITS[threat.scale]}" if threat.scale else ""
+        line = f"{change[0].upper()}{change[1:]}{units}."
+    else:
+        line = threat_lines(threat)[0]
+    return line if report.radius_given else f"A guess, until you give budgets. {line}"
+
+
+def explanation(report: Contents) -> list[str]:
     """Paragraphs."""
-    floor, data = report.floor, report.data
-    change = _CHANGES[report.norm].format(radius_up(report.radius))
-    if report.scale is not None:
-        change += f" (in units of each column's {_UNITS[report.scale]})"
+    data = report.data
     meaning = (
-        f"A classifier fits the labels if it gives every training row its label. It is fooled on an input if "
-        f"{change} can make its answer wrong."
+        "A classifier fits the labels if it gives every training row its label. It is fooled on an input if "
+        "a change that the threat allows can make its answer wrong."
     )
+    paragraphs = [
+        f"{meaning} {cause(report)}",
+        *threat_lines(report.threat)[report.threat.budgets is not None :],
+    ]
+    if data.n_left_out:
+        paragraphs.append(left_out_line(data.n_left_out, held_out=data.held_out))
+    if not report.radius_given:
+        paragraphs.append(
+            "No threat was given, so this one is a guess from the inputs alone. Give as budgets, or as the "
+            "radius, the largest changes that should never alter a label."
+        )
+    return paragraphs
+
+
+def cause(report: Contents) -> str:
+    floor, data = report.floor, report.data
     probes = counted(data.n_probes, "held-out row" if data.held_out else "test row")
     near = (
         "a training row with a label other than their own"
@@ -50,33 +90,22 @@ def explanation(report: "Report") -> list[str]:
         else "two differently labelled rows"
     )
     if floor.n_vulnerable:
-        cause = (
+        return (
             f"Of {probes}, {floor.n_vulnerable:,} lie that close to {near}. The classifier has "
             "learnt an answer there that is wrong for them. Wrong labels cause this, and so do classes that "
             "lie close together."
         )
-    elif floor.positive_from is None:
-        cause = "The floor is 0 at every radius, because the rows that can be fitted hold one class at most."
-    else:
-        cause = (
-            f"None of {probes} lies that close to {near}. The floor turns positive at radius "
-            f"{radius_up(floor.positive_from)}; a model may be fooled much sooner."
-        )
-    paragraphs = [f"{meaning} {cause}"]
-    if data.n_left_out:
-        paragraphs.append(
-            f"No classifier can fit identical rows with different labels, so {data.n_left_out:,} are left "
-            f"out. The claim holds for every classifier that fits the {data.n_anchors:,} that were used."
-        )
-    if not report.radius_given and report.radius:
-        paragraphs.append(
-            "No radius was given, so this one was picked to leave about a quarter of the inputs vulnerable. "
-            "Give as the radius the largest change that should never alter a label."
-        )
-    return paragraphs
+    if floor.positive_from is None and report.threat.budgets is not None:
+        return f"None of {probes} agrees on all fixed columns with {near}, so the floor is 0 at every radius."
+    if floor.positive_from is None:
+        return "The floor is 0 at every radius, because the rows that can be fitted hold one class at most."
+    return (
+        f"None of {probes} lies that close to {near}. The floor turns positive at radius "
+        f"{radius_up(floor.positive_from)}; a model may be fooled much sooner."
+    )
 
 
-def advice(report: "Report") -> str:
+def advice(report: Contents) -> str:
     if not (report.floor.lower_bound and report.rows):
         return ""
     totals = list(accumulate(row.blame for row in report.rows))
@@ -92,30 +121,31 @@ def advice(report: "Report") -> str:
     )
 
 
-def data_line(report: "Report") -> str:
+def data_line(report: Contents) -> str:
     data, shape = report.data, report.data.row_shape
     values = counted((*shape, 1)[0], "column") if len(shape) < 2 else " x ".join(map(str, shape)) + " values"
     n_classes = sum(share.n_rows > 0 for share in report.classes)
     source = "" if data.label_name is None else f" (labels from {data.label_name!r})"
+    groups = "" if data.n_groups is None else f" in {counted(data.n_groups, 'group')}"
     probes = f"{data.n_probes:,} held out at random" if data.held_out else counted(data.n_probes, "test row")
     return (
         f"{counted(data.n_rows, 'row')} of {values}, {n_classes:,} class{'' if n_classes == 1 else 'es'}"
-        f"{source}; {probes}{' with trusted labels' if data.labelled else ''}"
+        f"{source}{groups}; {probes}{' with trusted labels' if data.labelled else ''}"
     )
 
 
-def distances_line(report: "Report") -> str:
+def distances_line(report: Contents) -> str:
     neighbor, rival = report.data.neighbor_distance, report.data.rival_distance
     if neighbor is None or rival is None:
         return ""
     return f"A typical row has a neighbour at distance {neighbor:.4g}, and two labels within {rival:.4g}."
 
 
-def landmarks(report: "Report") -> list[tuple[str, str]]:
+def landmarks(report: Contents) -> list[tuple[str, str]]:
     """A few round radii along the curve, each with its floor."""
     curve = report.curve
     if not curve.radii:
         return []
     steps = (min(bisect_left(curve.lower_bounds, risk), len(curve.radii) - 1) for risk in _RISKS_LISTED)
-    radii = sorted({rounded_up(curve.radii[step], digits=3) for step in steps})
+    radii = sorted({float(_THREE_DIGITS_UP.plus(Decimal(str(curve.radii[step])))) for step in steps})
     return [(radius_up(radius), percent_down(curve.at(radius))) for radius in radii]

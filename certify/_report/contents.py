@@ -1,0 +1,32 @@
+"""What a report holds. Its fields are the JSON format, and one that has a default may be absent there."""
+
+from dataclasses import dataclass
+
+from certify._inputs import Scale, Threat
+from certify_kernels import Norm
+
+from .parts import ClassShare, Conflicts, Curve, Data, Fault, Floor, ModelRisk, Noise, Pair, Row, Thumbnails
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Contents:
+    radius: float
+    radius_given: bool
+    norm: Norm
+    scale: Scale | None
+    threat: Threat
+    delta: float
+    delta_shares: dict[str, float]
+    seed: int
+    data: Data
+    warnings: tuple[str, ...]
+    faults: tuple[Fault, ...] = ()
+    floor: Floor
+    curve: Curve
+    conflicts: Conflicts
+    noise: Noise | None
+    model: ModelRisk | None
+    classes: tuple[ClassShare, ...]
+    rows: tuple[Row, ...]
+    pairs: tuple[Pair, ...] = ()
+    thumbnails: tuple[Thumbnails, ...]

@@ -1,0 +1,104 @@
+"""The whole report as text for a terminal."""
+
+from certify._core.terminal import WIDTH, printable, table, wrapped
+
+from . import sentences
+from .contents import Contents
+from .findings import assumptions, delta_line, findings
+from .parts import Name
+from .summary import summary
+
+_ROWS_LISTED, _PAIRS_LISTED = 10, 3
+_CLASSES_LISTED = 5
+_LONGEST_NAME = 24
+
+
+def explanation(report: Contents) -> str:
+    blocks = [
+        summary(report),
+        *map(wrapped, sentences.explanation(report)),
+        wrapped(sentences.advice(report)),
+        wrapped(f"Data: {sentences.data_line(report)}. {sentences.distances_line(report)}"),
+        _rows(report),
+        *_pairs(report),
+        _classes(report),
+        _curve(report),
+        _bounds(report),
+        _assumptions(report),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _pairs(report: Contents) -> list[str]:
+    blocks = []
+    for row, pair in zip(report.rows, report.pairs[:_PAIRS_LISTED], strict=False):
+        names = report.data.columns or range(len(pair.row))
+        lines = [["", "", f"row {row.index}", f"row {row.witness_index}"]]
+        for name, own, other in zip(
+            [*names, "label"], [*pair.row, row.label], [*pair.witness, row.witness_label], strict=True
+        ):
+            cells = ("(blank)" if cell is None else _short(cell) for cell in (own, other))
+            lines.append(["*" if own != other else "", _short(name), *cells])
+        blocks.append(
+            f"A row to re-check beside its witness. A star marks the cells that differ.\n{table(lines)}"
+        )
+    return blocks
+
+
+def _short(name: Name | None) -> str:
+    text = printable(str(name))
+    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 3]}..."
+
+
+def _rows(report: Contents) -> str:
+    if not report.rows:
+        return "Rows to re-check: none, as no two labels meet within this radius."
+    rows, has_ids = report.rows[:_ROWS_LISTED], report.rows[0].id is not None
+    lines = [["row", "id", "label", "blame", "nearest other label", "at", "distance"]]
+    for row in rows:
+        own = [str(row.index), _short(row.id), _short(row.label), f"{row.blame:.1f}"]
+        witness = _short(row.witness_id) if has_ids else f"row {row.witness_index}"
+        lines.append([*own, _short(row.witness_label), witness, f"{row.witness_distance:.4g}"])
+    extent = f", the first {len(rows)} of {len(report.rows):,}" if len(rows) < len(report.rows) else ""
+    title = (
+        f"Rows to re-check{extent}. Blame is roughly the number of "
+        "rows that a label makes vulnerable. Rows count from 0."
+    )
+    return f"{wrapped(title)}\n{table([line if has_ids else [line[0], *line[2:]] for line in lines])}"
+
+
+def _classes(report: Contents) -> str:
+    if not report.floor.n_vulnerable:
+        return ""
+    shares = [share for share in report.classes if share.n_vulnerable]
+    parts = [
+        f"{_short(share.label)} ({share.n_vulnerable / report.floor.n_vulnerable:.1%})"
+        for share in shares[:_CLASSES_LISTED]
+    ]
+    more = f" and {len(shares) - len(parts):,} more" if len(shares) > len(parts) else ""
+    return wrapped(f"The vulnerable inputs by class: {', '.join(parts)}{more}.")
+
+
+def _curve(report: Contents) -> str:
+    steps = sentences.landmarks(report)
+    if not steps:
+        return ""
+    lines = [("radius", "floor"), *steps]
+    across = table(list(zip(*lines, strict=True)))
+    fits = len(across.splitlines()[0]) <= WIDTH
+    title = "The floor at other radii (a little lower, so that all of them hold at once):"
+    return f"{title}\n{across if fits else table(lines)}"
+
+
+def _bounds(report: Contents) -> str:
+    lines = ["Other bounds on the share fooled at this radius:"]
+    for finding in findings(report)[1:]:
+        lines.append(wrapped(finding.sentence, "  ", 4))
+    return "\n".join(lines)
+
+
+def _assumptions(report: Contents) -> str:
+    lines = [wrapped(delta_line(report))]
+    for names, group in assumptions(report).items():
+        lines += [wrapped(f"Assumed ({names}):"), *(wrapped(sentence, "  - ", 4) for sentence in group)]
+    return "\n".join(lines)

@@ -1,0 +1,77 @@
+"""A threat for a caller who gave none. It is measured on the training rows, and never looks at a label."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.slices import Indices
+from certify._inputs import Sample, Threat, field_of
+
+_ROWS_SAMPLED, _VALUES_SAMPLED = 5000, 2**22
+_SHARE_OF_SPREAD = 0.1
+_STEPS_OF_A_SCALE = 10
+"""A column of whole numbers with this many values is a measurement, which can be off by one."""
+_POWERS = {"linf": 0, "l2": 0.5, "l1": 1}
+
+
+def guessed_threat(sample: Sample, training: Indices) -> Threat:
+    """Each number may move by a tenth of its spread. The norm and the scale are the sample's.
+
+    A table of plain numbers gets one radius, in its own units. A mixed one gets a budget for each number.
+    """
+    table, threat = sample.table, sample.threat
+    size = min(len(training), _ROWS_SAMPLED, max(2, _VALUES_SAMPLED // table.n_columns))
+    places = np.flatnonzero(sample.reach.moving & (table.is_numeric | (table.kinds == "number")))
+    values = table.values[training[np.arange(size) * len(training) // max(1, size)]][:, places].astype(
+        np.float64
+    )
+    names = [table.columns[place].name for place in places] if not table.is_numeric else []
+    if threat.norm == "cosine":
+        directions = np.nan_to_num(values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-300))
+        radius = _round(_SHARE_OF_SPREAD**2 * float(directions.var(axis=0).sum()) / 2) if size else 0
+        return replace(
+            threat,
+            radius=radius,
+            budgets=None if table.is_numeric else dict.fromkeys(map(field_of, names), 1),
+        )
+    amounts = _amounts(values)
+    if threat.scale is not None:
+        spreads = (
+            np.nanstd(values, axis=0)
+            if threat.scale == "std"
+            else np.fmax.reduce(values) - np.fmin.reduce(values)
+        )
+        amounts = (
+            np.divide(amounts, spreads, out=np.zeros(len(amounts)), where=spreads > 0) if size else amounts
+        )
+    growth = np.count_nonzero(amounts) ** _POWERS[threat._norm]
+    if table.is_numeric:
+        return replace(
+            threat, radius=_round(growth * float(np.median(amounts[amounts > 0])) if amounts.any() else 0)
+        )
+    budgets: dict[object, float] = {}
+    for name, amount in zip(names, amounts.tolist(), strict=True):
+        budgets[field_of(name)] = max(_round(amount), budgets.get(field_of(name), 0))
+    return replace(threat, radius=_round(growth) or 1, budgets=budgets)
+
+
+def _amounts(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each column. The outer hundredths are cut back, so that a stray -9999 sets no budget."""
+    if not len(values):
+        return np.zeros(values.shape[1])
+    ordered, n_present = np.sort(values, axis=0), np.sum(~np.isnan(values), axis=0)
+    low, high = (
+        np.take_along_axis(ordered, rank[None], 0)
+        for rank in (n_present // 100, n_present - 1 - n_present // 100)
+    )
+    kept = np.ma.masked_invalid(np.clip(ordered, low, high))
+    amounts = _SHARE_OF_SPREAD * np.where(high[0] > low[0], kept.std(axis=0).filled(0), 0)
+    is_count = ~(ordered % 1 > 0).any(axis=0) & (
+        (np.diff(ordered, axis=0) > 0).sum(axis=0) >= _STEPS_OF_A_SCALE - 1
+    )
+    return np.where(is_count, np.maximum(amounts, 1), amounts)
+
+
+def _round(amount: float) -> float:
+    return float(f"{amount:.1g}")
