@@ -27,6 +27,8 @@ def as_frame(X: Any, name: str) -> Frame | None:
     """None for anything that is read as an array."""
     if isinstance(X, np.ndarray | list | tuple) or hasattr(X, "__dask_graph__"):
         return None
+    if hasattr(X, "with_format"):
+        X = _arrow_table_of(X, name)
     try:
         given = nw.from_native(X, pass_through=True, allow_series=True)
     except nw.exceptions.DuplicateError as error:
@@ -36,6 +38,22 @@ def as_frame(X: Any, name: str) -> Frame | None:
     if isinstance(given, nw.Series):
         return None if given.dtype.is_numeric() else given.alias(given.name or "x").to_frame()
     return given if isinstance(given, nw.DataFrame) else None
+
+
+def _arrow_table_of(dataset: Any, name: str) -> Any:
+    """The rows of a Hugging Face dataset, after any shuffle or selection."""
+    if isinstance(dataset, dict):
+        raise TypeError(
+            f"{name} holds several splits; pass one of them, as in {name}[{next(iter(dataset), '')!r}]"
+        )
+    if not hasattr(dataset, "format"):
+        raise TypeError(f"{name} is streamed, and its rows are needed together; load it with streaming=False")
+    if dataset.format["type"] == "custom":
+        raise TypeError(
+            f"{name} has a transform that runs on access; store its results with {name}.map first"
+        )
+    columns = None if dataset.format["output_all_columns"] else dataset.format["columns"]
+    return dataset.with_format("arrow", columns)[:]
 
 
 def encoded(

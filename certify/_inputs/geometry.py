@@ -11,11 +11,13 @@ from certify._core.identical import first_identical
 from certify._core.rows import LARGEST_VALUE
 from certify._core.slices import Indices, mapped, per_row
 from certify_kernels import Metric, Rows
+from certify_kernels.sparse import SparseRows
 from certify_kernels.storage import common_storage
 
 from .reach import Floats, require_inside
 from .sample import Sample
 from .scaling import column_divisors
+from .sparse import largest_sizes, sparse_columns, stacked_columns
 from .table import Table, missing_as_infinite
 
 
@@ -43,14 +45,20 @@ def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
     has_missing = np.any([table.has_missing for table in tables.values()], axis=0)
     keys = _keys(list(tables.values()), np.flatnonzero(budgets == 0), places[has_missing[places]])
     is_whole = len(places) == len(budgets) and not has_missing.any()
-    moving = partial(_moving, None if is_whole else places, None if divisors is None else divisors[places])
+    own_divisors = None if divisors is None else divisors[places]
+
+    def moved(rows: Rows, key: NDArray[np.int32] | None) -> Rows:
+        if isinstance(rows, SparseRows):
+            return sparse_columns(rows, places, own_divisors, key)
+        return mapped(rows, partial(_moving, None if is_whole else places, own_divisors), key)
+
     sides = []
     for (name, table), key in zip(tables.items(), keys, strict=True):
         require_inside(table, sample.reach.box, name)
-        rows = table.values if is_whole and divisors is None else mapped(table.values, moving)
+        rows = table.values if is_whole and divisors is None else moved(table.values, None)
         if divisors is not None or sample.threat.norm == "cosine":
-            _require_measurable(per_row(rows, _sizes), sample.threat.norm == "cosine", name)
-        sides.append(rows if key is None else mapped(table.values, moving, key))
+            _require_measurable(_row_sizes(rows), sample.threat.norm == "cosine", name)
+        sides.append(rows if key is None else moved(table.values, key))
     units = None if (budgets[places] == 1).all() else tuple(budgets[places].tolist())
     metric = Metric(sample.threat._norm, units, keys[0] is not None)
     return Geometry(sides[0], None if sample.test is None else sides[1], metric, divisors, places)
@@ -68,8 +76,12 @@ def _keys(tables: list[Table], fixed: Indices, gappy: Indices) -> list[NDArray[n
     """Equal for two rows, of either table, that agree on all fixed cells and on which others are missing."""
     if not len(fixed) and not len(gappy):
         return [None] * len(tables)
-    parts = [per_row(table.values, partial(_fixed_cells, fixed, gappy)) for table in tables]
-    cells = parts[0] if len(parts) == 1 else np.concatenate(common_storage(*parts))
+    sparse = [table.values for table in tables if isinstance(table.values, SparseRows)]
+    if len(sparse) == len(tables):
+        cells: Rows = stacked_columns(sparse, fixed)
+    else:
+        parts = [per_row(table.values, partial(_fixed_cells, fixed, gappy)) for table in tables]
+        cells = parts[0] if len(parts) == 1 else np.concatenate(common_storage(*parts))
     firsts = first_identical(cells)
     numbers = np.cumsum(firsts == np.arange(len(firsts)), dtype=np.int32) - 1
     return list(np.split(numbers[firsts], [len(tables[0])])[: len(tables)])
@@ -77,6 +89,10 @@ def _keys(tables: list[Table], fixed: Indices, gappy: Indices) -> list[NDArray[n
 
 def _fixed_cells(fixed: Indices, gappy: Indices, values: NDArray[Any]) -> NDArray[Any]:
     return np.hstack([missing_as_infinite(values[:, fixed]), np.isnan(values[:, gappy])])
+
+
+def _row_sizes(rows: Rows) -> Floats:
+    return largest_sizes(rows) if isinstance(rows, SparseRows) else per_row(rows, _sizes)
 
 
 def _sizes(values: NDArray[Any]) -> Any:

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from certify._core.rows import as_rows, as_scanned_rows, require_same_shape, row_shape
 from certify._core.slices import mapped
 from certify_kernels import Rows
+from certify_kernels.sparse import SparseRows
 
 from .columns import Column, Names
 from .frames import Frame, as_frame, encoded, with_values
+from .sparse import is_sparse_matrix, sparse_columns, sparse_rows
 from .threat import Name
 
 Chosen = NDArray[Any] | slice
@@ -79,7 +81,10 @@ class Table:
     def selected(self, places: Sequence[int]) -> "Table":
         if list(places) == list(range(self.n_columns)):
             return self
-        values = mapped(self.values, partial(np.take, indices=np.array(places), axis=-1))
+        if isinstance(self.values, SparseRows):
+            values: Rows = sparse_columns(self.values, np.array(places))
+        else:
+            values = mapped(self.values, partial(np.take, indices=np.array(places), axis=-1))
         columns, whole = tuple(self.columns[place] for place in places), self._whole or self
         in_memory = type(self.values) is np.ndarray
         return replace(
@@ -102,6 +107,8 @@ class Table:
                 part = with_values(part, self.columns, self.values[rows], values)
             return part.to_native()
         whole = self._whole or self
+        if isinstance(whole.values, SparseRows) and values is None:
+            return whole.values.matrix[np.arange(len(self))[rows]]
         array = np.array(whole.values[rows])  # A model may write to its input.
         if values is not None:
             with np.errstate(all="ignore"):
@@ -110,6 +117,8 @@ class Table:
             places: Any = EVERY if whole is self else [column.key for column in self.columns]
             array[:, places] = values
         array = array.reshape(len(array), *whole.shape)
+        if isinstance(whole.values, SparseRows):
+            return type(whole.values.matrix)(array)
         return self.source.new_tensor(array) if hasattr(self.source, "new_tensor") else array
 
 
@@ -212,6 +221,8 @@ class Source:
             from .cluster import cluster_rows
 
             values: Rows = cluster_rows(self.X, self.name)
+        elif is_sparse_matrix(self.X):
+            values = sparse_rows(self.X, self.name)
         else:
             values = (as_scanned_rows if self._place == "gpu" else as_rows)(self.X, self.name)
         names = self._given_names

@@ -18,6 +18,7 @@ Matrix = Any
 
 _EXACT_IN_FLOAT64 = 2**53
 _VALUES_PER_STEP = 2**20
+_MOST_DENSE_BYTES = 5 * 10**8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,11 @@ class SparseRows:
 
     def __getitem__(self, rows: Any, /) -> Any:
         chosen = np.arange(len(self))[rows]
+        if (size := chosen.size * self.shape[1] * self.dtype.itemsize) > _MOST_DENSE_BYTES:
+            raise ValueError(
+                f"this needs {chosen.size:,} sparse rows as one array, which would take {size / 1e9:.3g} GB; "
+                "use fewer rows or columns, or convert the matrix with toarray()"
+            )
         return self.matrix[chosen.ravel()].toarray().reshape(*chosen.shape, self.shape[1])
 
 
