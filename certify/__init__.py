@@ -24,8 +24,8 @@ _PUBLIC_NAMES = {
     "_files": "read_data",
     "_inputs": "Dataset Threat",
     "_floor": """
-        blame nearest_other_label risk_curve risk_floor witness_attack NearestOtherLabel RiskCurve RiskFloor
-        WitnessAttack
+        blame nearest_other_label risk_curve risk_floor risk_tradeoff witness_attack NearestOtherLabel
+        RiskCurve RiskFloor RiskTradeoff WitnessAttack
     """,
     "_certificates": "verify InvalidCertificate",
     "_label_noise": """

@@ -125,8 +125,8 @@ class FloorClaim(ProbeClaim):
     """A lower bound on the adversarial risk at one radius."""
 
     _kind: ClassVar[str] = "risk_floor"
-    _stored = ("radius", *_TERMS, "n_vulnerable", "lower_bound")
-    _shown = ("lower_bound", "radius", "norm", "n_vulnerable", "n_probes")
+    _stored: ClassVar[tuple[str, ...]] = ("radius", *_TERMS, "n_vulnerable", "lower_bound")
+    _shown: ClassVar[tuple[str, ...]] = ("lower_bound", "radius", "norm", "n_vulnerable", "n_probes")
 
     n_vulnerable: int
 
@@ -143,13 +143,18 @@ class FloorClaim(ProbeClaim):
     def assumptions(self) -> tuple[str, ...]:
         return (*super().assumptions, Assumption.BLIND_RADIUS)
 
+    def _witnesses(self) -> str:
+        return "a training row of another label" if self.labelled else "training rows of two different labels"
+
+    def _count_line(self) -> str:
+        return f"That close to {self._witnesses()}: {self.n_vulnerable:,} of {self._probes()}."
+
     def _lines(self) -> list[str]:
-        near = "a training row of another label" if self.labelled else "training rows of two different labels"
         at_any_seed = lower_limit(self.n_vulnerable, self.n_probes, self._delta_for_any_seed)
         return [
             f"{self._headline()} {within(self.threat)} on at least {percent_down(self.lower_bound)} of "
             "inputs.",
-            f"That close to {near}: {self.n_vulnerable:,} of {self._probes()}.",
+            self._count_line(),
             *([] if self.n_vulnerable else self._why_zero()),
             *self._details(f"the floor is {percent_down(at_any_seed)}"),
         ]

@@ -17,6 +17,8 @@ from .checking import are_close, require
 from .claims import Claim, ConflictClaim, CurveClaim, FloorClaim
 from .conflicts import conflict_claim
 from .digests import sample_digests
+from .error_claims import ErrorFloorClaim, TradeoffClaim
+from .errors import error_claim
 from .probes import probe_claim
 from .storing import Document, InvalidCertificate, checksum, claim_record, read_certificate
 
@@ -24,6 +26,8 @@ _COMMON_ENTRIES = {"format", "version", "kind", "claim", "data", "columns", "div
 _KINDS: dict[str, tuple[Callable[[Document, Sample], Claim], set[str]]] = {
     FloorClaim._kind: (probe_claim, {"split", "witnesses"}),
     CurveClaim._kind: (probe_claim, {"split", "witnesses"}),
+    ErrorFloorClaim._kind: (error_claim, {"split", "charges"}),
+    TradeoffClaim._kind: (error_claim, {"split", "charges"}),
     ConflictClaim._kind: (conflict_claim, {"pairs", "cycles", "clusters"}),
 }
 """Each kind's check, and the entries that hold its proof."""
@@ -32,7 +36,7 @@ _KINDS: dict[str, tuple[Callable[[Document, Sample], Claim], set[str]]] = {
 def verify(
     path: PathLike, X: Any, y: Any = None, *, X_test: Any = None, y_test_clean: Any = None, groups: Any = None
 ) -> Any:
-    """Check a saved floor, curve or conflict bound against the data, in about the time it takes to read it.
+    """Check a saved floor, curve, trade-off or conflict bound against the data, with no search.
 
     It cannot check the claim's `assumptions`: that the rows are independent, say, or that the seed was not
     picked after many tries.
@@ -49,7 +53,8 @@ def verify(
     -------
     claim
         Computed again from the witnesses. It has `lower_bound`, `threat`, `evidence` and
-        `assumptions`, and prints as a sentence. A curve's also has `radii`, `lower_bounds` and `at`.
+        `assumptions`, and prints as a sentence. A curve's also has `radii`, `lower_bounds` and `at`, and
+        a trade-off's `train_errors`, `lower_bounds` and `at`.
 
     Raises
     ------

@@ -49,6 +49,7 @@ class Assumption(StrEnum):
     # Backdoors
 
     # Training errors
+    BLIND_TRAIN_ERROR = "The training error was chosen before looking at the test or held-out rows."
 
     def __repr__(self) -> str:
         return repr(self.value)

@@ -25,6 +25,17 @@ def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.boo
     return is_mixed[groups]
 
 
+def outvoted(
+    groups: Indices, codes: NDArray[np.integer], doubts: NDArray[np.float64] | None = None
+) -> NDArray[np.bool_]:
+    """The fewest rows without which none is contradictory. Of tied labels, the least doubted stays."""
+    _, pair_of_row, votes = np.unique(groups << 32 | codes, return_inverse=True, return_counts=True)
+    ranked = np.lexsort((codes if doubts is None else doubts, -votes[pair_of_row]))
+    _, group_of_row = np.unique(groups, return_inverse=True)
+    winners = ranked[np.unique(groups[ranked], return_index=True)[1]]
+    return np.asarray(codes != codes[winners][group_of_row])
+
+
 def group_by_hash(
     hashes: NDArray[np.uint64], confirm: Callable[[Indices, Indices], NDArray[np.bool_]]
 ) -> Indices:

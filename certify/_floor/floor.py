@@ -1,4 +1,4 @@
-"""The risk floor at one radius, and at all radii together."""
+"""The risk floor at one radius, at all radii together, and at all training errors together."""
 
 from typing import Any, Unpack
 
@@ -12,6 +12,7 @@ from certify._inputs import Sample, Scale, Threat, as_sample, as_seed, as_threat
 
 from .results import RiskCurve, RiskFloor
 from .scan import scan_probes
+from .tradeoff import RiskTradeoff, floor_with_errors, tradeoff_of
 
 
 @takes_settings
@@ -24,6 +25,7 @@ def risk_floor(
     y_test_clean: Any = None,
     groups: Any = None,
     fitted: Any = None,
+    train_error: float | None = None,
     scale: Scale | None = None,
     norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
@@ -57,6 +59,10 @@ def risk_floor(
     fitted : boolean array of shape (rows,), optional
         The rows that a model fits, such as `model.predict(X) == y`. Only they are anchors, so the bound
         holds for that model. It needs `X_test`.
+    train_error : float, optional
+        Bind every classifier that gets at most this share of the labels wrong, whichever rows they are. No
+        row is then left out. If identical rows with different labels force more errors than this, a
+        ValueError gives the least share. To choose it after seeing the data, use `risk_tradeoff`.
     scale : {"range", "std"}, optional
         Divide each column by its range or standard deviation among the anchors. The radius is then in
         those units.
@@ -89,8 +95,19 @@ def risk_floor(
     """
     threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
-    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, stays="cluster")
-    return scan_probes(sample, split_of(sample, seed), execution, _as_mask(fitted, sample)).floor(delta)
+    given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
+    if train_error is None:
+        sample = as_sample(X, y, threat, **given, stays="cluster")
+        return scan_probes(sample, split_of(sample, seed), execution, _as_mask(fitted, sample)).floor(delta)
+    if fitted is not None:
+        raise ValueError(
+            "fitted names the rows that are wrong, and train_error allows any; give one or the other"
+        )
+    train_error = as_fraction(train_error, "train_error", zero=True, one=True)
+    sample = as_sample(X, y, threat, **given)
+    return floor_with_errors(
+        scan_probes(sample, split_of(sample, seed), execution), train_error, delta, execution
+    )
 
 
 @takes_settings
@@ -132,6 +149,46 @@ def risk_curve(
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
     sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, stays="cluster")
     return scan_probes(sample, split_of(sample, seed), execution, _as_mask(fitted, sample)).curve(delta)
+
+
+@takes_settings
+def risk_tradeoff(
+    X: Any,
+    y: Any = None,
+    radius: float | Threat | None = None,
+    *,
+    X_test: Any = None,
+    y_test_clean: Any = None,
+    groups: Any = None,
+    scale: Scale | None = None,
+    norm: NormLike = DEFAULT_NORM,
+    delta: float = 0.05,
+    rng: Seed = 0,
+    **settings: Unpack[Settings],
+) -> RiskTradeoff:
+    """The risk floor at every training error: how many labels a model must give up to be robust.
+
+    All of the bounds hold together, so a model may be placed on them by the training error that it turns out
+    to have. Each is a little lower than `risk_floor` with that `train_error`. The result also has rows to
+    give up at each error, which show how tight the floor is. The arguments are those of `risk_floor`.
+
+    Returns
+    -------
+    RiskTradeoff
+
+    Examples
+    --------
+    >>> import numpy as np, certify
+    >>> X, X_test = np.split(np.random.default_rng(0).random((3000, 2)), [2000])
+    >>> y = certify.corrupt.uniform_noise(X[:, 0] > 0.5, 0.1)
+    >>> tradeoff = certify.risk_tradeoff(X, y, radius=0.05, X_test=X_test)
+    >>> tradeoff.at(0.02) > 0.5, len(tradeoff.rows_to_give_up(0.02))
+    (True, 40)
+    """
+    threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
+    delta, seed = as_fraction(delta, "delta"), as_seed(rng)
+    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+    return tradeoff_of(scan_probes(sample, split_of(sample, seed), execution), delta, execution)
 
 
 def _as_mask(fitted: Any, sample: Sample) -> NDArray[np.bool_] | None:

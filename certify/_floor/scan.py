@@ -10,7 +10,7 @@ from certify._certificates import Document, data_record, probe_terms, split_reco
 from certify._core.doubts import warn
 from certify._core.slices import Indices, nearest_rows, part_of
 from certify._inputs import Geometry, Sample, Split, column_divisors, fittable, geometry_of
-from certify_kernels import Execution
+from certify_kernels import Execution, Nearest
 
 from .near_copies import warn_of_near_copies
 from .results import RiskCurve, RiskFloor
@@ -42,6 +42,16 @@ class ProbeScan:
     def curve(self, delta: float) -> RiskCurve:
         return RiskCurve(**self._fields(delta, self.witnesses))
 
+    def with_every_anchor(self, execution: Execution) -> "ProbeScan":
+        """With no row left out, for classifiers that may get rows wrong. The scale stays as it is."""
+        if not len(self.left_out):
+            return self
+        sample, split, geometry, anchors = self.sample, self.split, self.geometry, self.split.training
+        rows, probes = part_of(geometry.rows, anchors), split.probe_rows(geometry)
+        found = nearest_rows(rows, sample.labels.codes[anchors], probes, None, geometry.metric, execution)
+        witnessed = _witnessed(found, sample, split, anchors)
+        return ProbeScan(sample, split, geometry, anchors, anchors[:0], *witnessed, self.proof)
+
     def _fields(self, delta: float, witnesses: Indices) -> dict[str, Any]:
         proved = {"divisors": self.geometry.divisors, "witnesses": witnesses}
         return probe_terms(self.sample, self.split, len(self.anchors), len(self.left_out)) | {
@@ -68,12 +78,19 @@ def scan_probes(
     found = nearest_rows(rows, codes[anchors], probes, None, geometry.metric, execution)
     if sample.groups is None and proof["data"]["X"] != proof["data"].get("X_test"):
         warn_of_near_copies(rows, probes, found.distances[:, 0], geometry.metric, execution)
+    witnessed = _witnessed(found, sample, split, anchors)
+    return ProbeScan(sample, split, geometry, anchors, left_out, *witnessed, proof)
+
+
+def _witnessed(
+    found: Nearest, sample: Sample, split: Split, anchors: Indices
+) -> tuple[NDArray[np.float64], Indices, Indices]:
+    """Each probe's distance, its witnesses and its nearest anchor."""
     witnesses, distances = np.append(anchors, -1)[found.indices], found.distances[:, 1].copy()
     nearest = witnesses[:, 0]
     if (probe_codes := split.probe_codes(sample)) is not None:
         # Unless the nearest anchor has the probe's own label, it is the nearest of another.
-        side = (codes[nearest] == probe_codes).astype(np.intp)[:, None]
+        side = (sample.labels.codes[nearest] == probe_codes).astype(np.intp)[:, None]
         witnesses = np.take_along_axis(witnesses, side, 1)
         distances = np.take_along_axis(found.distances, side, 1)[:, 0]
-    witnesses = np.where(np.isfinite(distances)[:, None], witnesses, -1)
-    return ProbeScan(sample, split, geometry, anchors, left_out, distances, witnesses, nearest, proof)
+    return distances, np.where(np.isfinite(distances)[:, None], witnesses, -1), nearest

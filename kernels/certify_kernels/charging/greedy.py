@@ -1,0 +1,59 @@
+"""Taking sets one by one, always the one whose untaken members weigh least."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cpu.compiling import kernel
+from ..results import Pairs
+from .sides import Codes, Floats, Integers
+
+
+def cheapest_first(
+    members: Pairs, owners: Pairs, weights: Floats, costs: Floats, is_taken: NDArray[np.bool_]
+) -> tuple[Integers, Integers]:
+    """The sets of finite cost in the order in which they were taken, and likewise the members.
+
+    `owners` lists each member's sets. Taking a member lowers the cost of each of those by its weight.
+    """
+    if not len(costs):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    sets, taken = np.empty(len(costs), np.int64), np.empty(len(weights), np.int64)
+    tournament = np.concatenate([costs, costs])
+    n_sets, n_taken = _take_all(*members, *owners, weights, tournament, is_taken.copy(), sets, taken)
+    return sets[:n_sets], taken[:n_taken]
+
+
+@kernel
+def _take_all(
+    offsets: Integers,
+    members: Codes,
+    owner_offsets: Integers,
+    owners: Codes,
+    weights: Floats,
+    tournament: Floats,
+    is_taken: NDArray[np.bool_],
+    sets: Integers,
+    taken: Integers,
+) -> tuple[int, int]:
+    """Node i of the tournament holds the lesser of nodes 2i and 2i + 1. The sets are its second half."""
+    size, n_sets, n_taken = len(sets), 0, 0
+    for node in range(size - 1, 0, -1):
+        tournament[node] = min(tournament[2 * node], tournament[2 * node + 1])
+    while tournament[1] < np.inf:
+        node = 1
+        while node < size:
+            node = 2 * node + (tournament[2 * node + 1] < tournament[2 * node])
+        chosen, tournament[node] = node - size, np.inf
+        while node > 1:
+            node //= 2
+            tournament[node] = min(tournament[2 * node], tournament[2 * node + 1])
+        sets[n_sets], n_sets = chosen, n_sets + 1
+        for member in members[offsets[chosen] : offsets[chosen + 1]]:
+            if not is_taken[member]:
+                is_taken[member], taken[n_taken], n_taken = True, member, n_taken + 1
+                for owner in owners[owner_offsets[member] : owner_offsets[member + 1]]:
+                    node = size + owner
+                    cost = tournament[node] - weights[member]
+                    while node > 0 and tournament[node] > cost:
+                        tournament[node], node = cost, node // 2
+    return n_sets, n_taken
