@@ -1,4 +1,4 @@
-"""The floor with training errors: `python -m bench.tradeoff [counts] [speed] [memory] [classifier]`."""
+"""Training errors: `python -m bench.tradeoff [counts] [forced] [speed] [memory] [classifier]`."""
 
 import sys
 from collections.abc import Iterator
@@ -48,6 +48,13 @@ def counts() -> Iterator[list[object]]:
             yield [name, f"{share:.1%}", *(f"{end:,}" for end in ends), gap, f"{floor.lower_bound:.4f}"]
 
 
+def forced() -> Iterator[list[object]]:
+    for name, shares in {"letter": (0.01, 0.05), "skin": (0.085, 0.09)}.items():
+        both = [certify.risk_tradeoff(**arguments(name), count_forced=count) for count in (False, True)]
+        for share in shares:
+            yield [name, f"{share:.1%}", *("{:,} to {:,}".format(*one.vulnerable_at(share)) for one in both)]
+
+
 def speed() -> Iterator[list[object]]:
     for name in ("shuttle", "skin"):
         given = arguments(name)
@@ -83,6 +90,7 @@ def classifier() -> Iterator[list[object]]:
 
 TABLES = {
     counts: ["Data", "Error", "risk_floor", "risk_tradeoff", "Any charges", "Best set", "Gap", "Floor"],
+    forced: ["Data", "Error", "By default", "With count_forced"],
     speed: ["Data", "blame, s", "risk_tradeoff, s", "Ratio", "risk_floor at 9%, s"],
     memory: ["Rows in a ball", "Peak of the process, MB", "Seconds"],
     classifier: ["Error", "Any set", "Best set", "Fooled", "Not proved safe"],

@@ -4,7 +4,7 @@ from .charges import UNIT, Charges, Distinct, fewest_vulnerable
 from .claims import ConflictClaim, CurveClaim, FloorClaim, ProbeClaim, left_out_line
 from .conflicts import conflict_claim
 from .error_claims import ErrorFloorClaim, TradeoffClaim, errors_allowed, reachable_errors
-from .errors import MOST_CHARGE_SETS, charges_record, error_terms, fewest_errors
+from .errors import MOST_CHARGE_SETS, Chargeable, charges_record, error_terms
 from .probes import probe_terms, split_record
 from .storing import Document, InvalidCertificate, Provable, data_record, read_certificate, write_certificate
 from .verifier import verify
@@ -12,6 +12,7 @@ from .verifier import verify
 __all__ = [
     "MOST_CHARGE_SETS",
     "UNIT",
+    "Chargeable",
     "Charges",
     "ConflictClaim",
     "CurveClaim",
@@ -28,7 +29,6 @@ __all__ = [
     "data_record",
     "error_terms",
     "errors_allowed",
-    "fewest_errors",
     "fewest_vulnerable",
     "left_out_line",
     "probe_terms",

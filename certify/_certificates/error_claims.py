@@ -18,6 +18,7 @@ from certify._inputs import every_classifier, within
 from .claims import FloorClaim, ProbeClaim, band_ranks
 
 _TERMS = ("radius", "delta", "held_out", "labelled", "grouped", "n_probes", "n_anchors", "n_rows")
+_ERROR_TERMS = (*_TERMS, "count_forced", "least_train_error")
 _RISKS_ASKED = (0.1, 0.01)
 _ERRORS_PRINTED = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4)
 _MOST_PRINTED = 4
@@ -30,7 +31,7 @@ def errors_allowed(train_error: float, n_rows: int) -> int:
     return nearest - (nearest / n_rows > share)
 
 
-def unreachable(n_least: int, n_rows: int) -> str:
+def _forced(n_least: int, n_rows: int) -> str:
     return (
         f"identical rows carry different labels, so every classifier gets at least {n_least:,} of these "
         f"{counted(n_rows, 'label')} wrong ({percent_up(n_least / n_rows)}, rounded up)"
@@ -38,14 +39,35 @@ def unreachable(n_least: int, n_rows: int) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ErrorFloorClaim(FloorClaim):
+class _ErrorClaim(ProbeClaim):
+    n_rows: int
+    count_forced: bool
+    """Whether the errors that identical rows force are taken off those that a classifier may choose."""
+    _n_least: int
+
+    @property
+    def least_train_error(self) -> float:
+        """What identical rows with different labels force on every classifier."""
+        return self._n_least / self.n_rows
+
+    def _details(self, at_any_seed: str) -> list[str]:
+        lines = [f"The least training error is not 0: {_forced(self._n_least, self.n_rows)}."]
+        if not self.count_forced:
+            lines[0] += (
+                " These counts let it spend those errors on any rows, which no classifier can, so the true "
+                "risk may be far higher. With count_forced=True they stay where they fall."
+            )
+        return [*(lines if self._n_least else []), *super()._details(at_any_seed)]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ErrorFloorClaim(_ErrorClaim, FloorClaim):
     """A lower bound on the adversarial risk of the classifiers that get a few training labels wrong."""
 
     _kind: ClassVar[str] = "risk_floor_with_errors"
-    _stored = (*_TERMS, "train_error", "n_errors", "n_vulnerable", "lower_bound")
+    _stored = (*_ERROR_TERMS, "train_error", "n_errors", "n_vulnerable", "lower_bound")
     _shown = ("lower_bound", "train_error", "radius", "norm", "n_vulnerable", "n_probes")
 
-    n_rows: int
     train_error: float
 
     @property
@@ -70,7 +92,7 @@ class ErrorFloorClaim(FloorClaim):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TradeoffClaim(ProbeClaim):
+class TradeoffClaim(_ErrorClaim):
     """Lower bounds on the adversarial risk that hold at all training errors together: a step function.
 
     For each of `band_ranks`, take the fewest errors at which the true least risk is below that rank's bound.
@@ -79,12 +101,10 @@ class TradeoffClaim(ProbeClaim):
     """
 
     _kind: ClassVar[str] = "risk_tradeoff"
-    _stored = (*_TERMS, "least_train_error", "train_errors", "lower_bounds")
+    _stored = (*_ERROR_TERMS, "train_errors", "lower_bounds")
 
-    n_rows: int
-    _n_least: int
     _counts: Indices
-    """Entry k: so many probes stay vulnerable, whichever k anchors are given up. The last is 0."""
+    """Entry k: so many probes stay vulnerable, whichever k rows of X are given up. The last is 0."""
 
     @cached_property
     def _steps(self) -> tuple[Indices, NDArray[np.float64]]:
@@ -92,13 +112,7 @@ class TradeoffClaim(ProbeClaim):
         bounds = np.append(0, lower_limits(ranks, self.n_probes, self.delta / len(ranks)))
         ends = np.searchsorted(-self._counts, -ranks, side="right") - 1
         errors = np.unique(np.maximum(self._n_least, [0, *ends, ends[0] + 1]))
-        counts = self._counts[np.minimum(errors, self.n_anchors)]
-        return errors, bounds[np.searchsorted(ranks, counts, side="right")]
-
-    @property
-    def least_train_error(self) -> float:
-        """What identical rows with different labels force on every classifier."""
-        return self._n_least / self.n_rows
+        return errors, bounds[np.searchsorted(ranks, self._counts[errors], side="right")]
 
     @property
     def train_errors(self) -> NDArray[np.float64]:
@@ -140,9 +154,6 @@ class TradeoffClaim(ProbeClaim):
         return [
             self._demand(risk) if risk else self._plain_floor(),
             *(["\n".join([self._table_title(), *rows])] if self.lower_bound else self._why_zero()),
-            f"The least training error is not 0: {unreachable(self._n_least, self.n_rows)}."
-            if self._n_least
-            else "",
             *self._details(f"the highest floor is {percent_down(at_any_seed)}"),
         ]
 
@@ -168,7 +179,11 @@ class TradeoffClaim(ProbeClaim):
         return f"These floors hold together, whichever labels are given up, and come from {self._probes()}:"
 
     def _table_row(self, train_error: float) -> str:
-        return f"{percent_down(self.at(train_error)):>8} at a training error of {percent_down(train_error)}"
+        is_forced = 0 < train_error == self.least_train_error
+        error = (
+            "the least training error" if is_forced else f"a training error of {percent_down(train_error)}"
+        )
+        return f"{percent_down(self.at(train_error)):>8} at {error}"
 
     def __repr__(self) -> str:
         steps = counted(len(self.train_errors), "step")
@@ -180,7 +195,7 @@ def reachable_errors(train_error: float, n_rows: int, n_least: int) -> int:
     if (n_errors := errors_allowed(train_error, n_rows)) < n_least:
         least = option("train_error", -(-n_least * 10**6 // n_rows) / 10**6)
         raise ValueError(
-            f"no classifier reaches a training error of {train_error:g}: {unreachable(n_least, n_rows)}; "
+            f"no classifier reaches a training error of {train_error:g}: {_forced(n_least, n_rows)}; "
             f"the least is {least}"
         )
     return n_errors

@@ -1,17 +1,17 @@
 """The check of a certificate about classifiers with training errors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from certify._core.arguments import as_fraction
-from certify._core.identical import first_identical, outvoted
+from certify._core.identical import first_identical, outvoted, unopposed
 from certify._core.slices import Indices, part_of
 from certify._inputs import Sample, Split, fittable
 
 from .charges import Charges, Distinct, fewest_vulnerable
 from .checking import checked_geometry, measured, require
-from .error_claims import ErrorFloorClaim, TradeoffClaim, errors_allowed, unreachable
+from .error_claims import ErrorFloorClaim, TradeoffClaim, errors_allowed
 from .probes import checked_split, probe_terms
 from .storing import Document
 
@@ -19,17 +19,36 @@ MOST_CHARGE_SETS = 32
 _ENTRIES = ("probes", "rows", "amounts")
 
 
-def charges_record(charges: Charges, probes: Distinct, anchors: Distinct, split: Split) -> Document:
-    lists = probes.firsts[charges.probes], split.training[anchors.firsts[charges.anchors]], charges.amounts
+class Chargeable(NamedTuple):
+    """The rows of X that may carry charges, and the errors that no answer on them can avoid."""
+
+    rows: Indices
+    n_forced: int
+
+    @classmethod
+    def of(cls, sample: Sample, training: Indices, count_forced: bool) -> "Chargeable":
+        if not count_forced:
+            return cls(training, 0)
+        copies = first_identical(part_of(sample.table.comparable, training)), sample.labels.codes[training]
+        return cls(training[unopposed(*copies)], int(outvoted(*copies).sum()))
+
+    def spare(self, n_errors: Any) -> Any:
+        """How many of these rows can be among so many errors."""
+        return np.clip(n_errors - self.n_forced, 0, len(self.rows))
+
+
+def charges_record(charges: Charges, probes: Distinct, anchors: Distinct, rows: Indices) -> Document:
+    lists = probes.firsts[charges.probes], rows[anchors.firsts[charges.anchors]], charges.amounts
     return dict(zip(_ENTRIES, lists, strict=True))
 
 
-def error_terms(sample: Sample, split: Split, delta: float) -> dict[str, Any]:
+def error_terms(sample: Sample, split: Split, delta: float, count_forced: bool) -> dict[str, Any]:
     """The fields that the two claims share. Every training row is an anchor."""
-    return probe_terms(sample, split, len(split.training), 0) | {"n_rows": len(sample), "delta": delta}
+    own = {"n_rows": len(sample), "delta": delta, "count_forced": count_forced}
+    return probe_terms(sample, split, len(split.training), 0) | own | {"_n_least": _fewest_errors(sample)}
 
 
-def fewest_errors(sample: Sample) -> int:
+def _fewest_errors(sample: Sample) -> int:
     """The number of rows of X that every classifier gets wrong."""
     return int(outvoted(first_identical(sample.table.comparable), sample.labels.codes).sum())
 
@@ -38,27 +57,27 @@ def error_claim(document: Document, sample: Sample) -> ErrorFloorClaim | Tradeof
     split, training = checked_split(document["split"], sample)
     require(len(training) == len(split.training), "with training errors, no row can be set aside as unfitted")
     geometry = checked_geometry(document, sample, fittable(sample, training)[0])
-    probe_rows = split.probe_rows(geometry)
+    stated, probe_rows = document["claim"], split.probe_rows(geometry)
+    terms = error_terms(sample, split, as_fraction(stated["delta"], "delta"), stated["count_forced"] is True)
+    chargeable = Chargeable.of(sample, training, terms["count_forced"])
     probes = Distinct.of(probe_rows, split.probe_codes(sample))
-    anchors = Distinct.of(part_of(geometry.rows, training), sample.labels.codes[training])
+    anchors = Distinct.of(part_of(geometry.rows, chargeable.rows), sample.labels.codes[chargeable.rows])
 
-    counts = np.zeros(len(training) + 1, np.int64)
+    counts = np.zeros(len(chargeable.rows) + 1, np.int64)
     require(len(document["charges"]) <= MOST_CHARGE_SETS, "the certificate has too many sets of charges")
     for stored in document["charges"]:
         payers, rows, amounts = _as_lists(stored, len(probe_rows))
-        require(np.isin(rows, training).all(), "a charge lies on a row that is not an anchor")
+        require(np.isin(rows, chargeable.rows).all(), "a charge lies on a row that is not an anchor")
         distances = measured(probe_rows, payers, geometry.rows, rows, geometry.metric)
         require((distances <= sample.threat.radius).all(), "a charge lies outside the radius of its probe")
-        charges = Charges(probes.places[payers], anchors.places[training.searchsorted(rows)], amounts)
+        charges = Charges(probes.places[payers], anchors.places[chargeable.rows.searchsorted(rows)], amounts)
         counts = np.maximum(counts, fewest_vulnerable(charges, probes, anchors))
 
-    stated, n_least = document["claim"], fewest_errors(sample)
-    terms = error_terms(sample, split, as_fraction(stated["delta"], "delta"))
     if document["kind"] == TradeoffClaim._kind:
-        return TradeoffClaim(**terms, _n_least=n_least, _counts=counts)
+        return TradeoffClaim(**terms, _counts=counts[chargeable.spare(np.arange(len(sample) + 1))])
     n_errors = errors_allowed(stated["train_error"], len(sample))
-    require(n_errors >= n_least, f"the claim binds no classifier: {unreachable(n_least, len(sample))}")
-    n_vulnerable = int(counts[min(n_errors, len(training))])
+    require(n_errors >= terms["_n_least"], "no classifier makes so few errors, so the claim binds none")
+    n_vulnerable = int(counts[chargeable.spare(n_errors)])
     return ErrorFloorClaim(**terms, train_error=float(stated["train_error"]), n_vulnerable=n_vulnerable)
 
 

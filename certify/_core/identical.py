@@ -36,6 +36,15 @@ def outvoted(
     return np.asarray(codes != codes[winners][group_of_row])
 
 
+def unopposed(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """As many rows of each group's majority label as it leads by. Overruling it adds so many errors."""
+    _, pair_of_row, votes = np.unique(groups << 32 | codes, return_inverse=True, return_counts=True)
+    is_outvoted, rival_votes = outvoted(groups, codes), np.zeros(len(groups), np.int64)
+    np.maximum.at(rival_votes, groups[is_outvoted], votes[pair_of_row[is_outvoted]])
+    place_in_pair = np.argsort(np.argsort(pair_of_row, kind="stable")) - (votes.cumsum() - votes)[pair_of_row]
+    return np.asarray(~is_outvoted & (place_in_pair >= rival_votes[groups]))
+
+
 def group_by_hash(
     hashes: NDArray[np.uint64], confirm: Callable[[Indices, Indices], NDArray[np.bool_]]
 ) -> Indices:

@@ -26,6 +26,7 @@ def risk_floor(
     groups: Any = None,
     fitted: Any = None,
     train_error: float | None = None,
+    count_forced: bool = False,
     scale: Scale | None = None,
     norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
@@ -63,6 +64,10 @@ def risk_floor(
         Bind every classifier that gets at most this share of the labels wrong, whichever rows they are. No
         row is then left out. If identical rows with different labels force more errors than this, a
         ValueError gives the least share. To choose it after seeing the data, use `risk_tradeoff`.
+    count_forced : bool
+        With `train_error`: take those forced errors off the ones that a classifier may choose. It binds the
+        same classifiers, and is far higher where many rows repeat. By default the count holds for every set
+        of rows, also one that leaves contradictions.
     scale : {"range", "std"}, optional
         Divide each column by its range or standard deviation among the anchors. The radius is then in
         those units.
@@ -105,9 +110,8 @@ def risk_floor(
         )
     train_error = as_fraction(train_error, "train_error", zero=True, one=True)
     sample = as_sample(X, y, threat, **given)
-    return floor_with_errors(
-        scan_probes(sample, split_of(sample, seed), execution), train_error, delta, execution
-    )
+    scan = scan_probes(sample, split_of(sample, seed), execution)
+    return floor_with_errors(scan, train_error, delta, execution, count_forced=bool(count_forced))
 
 
 @takes_settings
@@ -160,6 +164,7 @@ def risk_tradeoff(
     X_test: Any = None,
     y_test_clean: Any = None,
     groups: Any = None,
+    count_forced: bool = False,
     scale: Scale | None = None,
     norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
@@ -188,7 +193,8 @@ def risk_tradeoff(
     threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
     sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
-    return tradeoff_of(scan_probes(sample, split_of(sample, seed), execution), delta, execution)
+    scan = scan_probes(sample, split_of(sample, seed), execution)
+    return tradeoff_of(scan, delta, execution, count_forced=bool(count_forced))
 
 
 def _as_mask(fitted: Any, sample: Sample) -> NDArray[np.bool_] | None:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
@@ -8,20 +8,28 @@ from certify._certificates import UNIT, Charges, Distinct, fewest_vulnerable
 from certify._floor.tradeoff import balls
 from tests.floor.strategies import noisy_square
 from tests.oracle import distance_matrix
-from tests.tradeoff.cases import count_vulnerable, least_counts, least_errors, tiny_cases, without
+from tests.tradeoff.cases import (
+    contradicts,
+    count_vulnerable,
+    least_counts,
+    least_errors,
+    tiny_cases,
+    without,
+)
 
 
-@settings(max_examples=40)
 @given(tiny_cases())
 def test_the_two_ends_enclose_the_minimum_over_all_error_sets(case):
     X, y, radius, options = case
     tradeoff, least = certify.risk_tradeoff(X, y, radius, **options), least_counts(*case)
-    assert tradeoff.vulnerable_at(0) == (least[0], least[0])
+    n_forced = least_errors(X, y) * options["count_forced"]
+    assert n_forced or tradeoff.vulnerable_at(0) == (least[0], least[0])
     assert tradeoff.least_train_error == least_errors(X, y) / len(X)
-    for k in range(len(X) + 1):
+    for k in range(n_forced, len(X) + 1):
         (lower, upper), rows = tradeoff.vulnerable_at(k / len(X)), tradeoff.rows_to_give_up(k / len(X))
         assert lower <= least[k]
         assert len(rows) <= k
+        assert not (n_forced and contradicts(X, y, without(rows, len(X))))
         assert count_vulnerable(*case, without(rows, len(X))) == upper
 
 
@@ -36,7 +44,7 @@ def test_a_floor_counts_no_more_than_the_minimum(case, train_error):
     floor, least = certify.risk_floor(X, y, radius, train_error=train_error, **options), least_counts(*case)
     assert (floor.n_errors, floor.n_left_out, floor.n_anchors) == (k, 0, len(X))
     assert floor.n_vulnerable <= least[k]
-    assert np.sum(floor.probe_distances <= radius) == least[0]
+    assert np.sum(floor.probe_distances <= radius) == count_vulnerable(*case, without([], len(X)))
 
 
 @given(tiny_cases(), st.integers(0, 2**32))
@@ -46,7 +54,10 @@ def test_any_charges_at_all_give_a_true_count(case, seed):
     payers, rows = np.nonzero(distance_matrix(options["X_test"], X, options["norm"]) <= radius)
     amounts = np.random.default_rng(seed).choice([0, 1, UNIT // 2, UNIT, 2 * UNIT], len(rows))
     charges = Charges(probes.places[payers], anchors.places[rows], amounts)
-    assert (fewest_vulnerable(charges, probes, anchors) <= least_counts(*case)).all()
+    assert (
+        fewest_vulnerable(charges, probes, anchors)
+        <= least_counts(X, y, radius, options | {"count_forced": False})
+    ).all()
 
 
 def clusters(*labels_and_probes):
@@ -68,6 +79,20 @@ def test_the_charges_reach_the_linear_program(parts, k, count):
     X, y, probes = clusters(*parts)
     assert certify.risk_floor(X, y, 10, X_test=probes, train_error=k / len(X)).n_vulnerable == count
     assert certify.risk_tradeoff(X, y, 10, X_test=probes).vulnerable_at(k / len(X))[0] == count
+
+
+def test_forced_errors_cannot_be_spent_elsewhere(tmp_path):
+    X, y, probes = [0, 1, 2, 50, 50, 50, 90, 90], list("aabaabab"), [1] * 7 + [50, 90]
+    for count_forced, counts in [(False, (1, 0)), (True, (7, 0))]:
+        for k, count in zip((2, 3), counts, strict=True):
+            floor = certify.risk_floor(X, y, 2, X_test=probes, train_error=k / 8, count_forced=count_forced)
+            floor.save(tmp_path / "floor.json")
+            assert certify.verify(tmp_path / "floor.json", X, y, X_test=probes).n_vulnerable == count
+            assert ("may be far higher" in str(floor)) != count_forced
+    only_ties = certify.risk_tradeoff(X[-2:], y[-2:], 2, X_test=probes, count_forced=True)
+    assert only_ties.vulnerable_at(0.5) == (0, 0)
+    with pytest.raises(ValueError, match=r"the least is train_error=0\.5"):
+        only_ties.rows_to_give_up(0.4)
 
 
 @pytest.mark.parametrize("labelled", [False, True])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from certify._certificates import reachable_errors
 from certify._core.assumptions import Assumption
-from certify._core.identical import first_identical, outvoted
+from certify._core.identical import first_identical
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import Codes, Indices, part_of
@@ -29,10 +29,9 @@ from certify._inputs import (
 from certify_kernels import Execution, Rows, nearest_other, nearest_two
 from certify_kernels.storage import common_storage
 
-from ..blame_scores import blame_scores
 from .balls import Balls
+from .choice import Choice, blame_and_forced
 from .lower import Charging
-from .upper import orders_to_give_up
 
 _MOST_STAND_INS = 2**15
 _SLACK = 1 + 1e-9
@@ -151,11 +150,13 @@ def memorizing_classifier(
 ) -> MemorizingClassifier:
     geometry, codes, radius = geometry_of(sample, divisors), sample.labels.codes, sample.threat.radius
     training = split.training
-    among_anchors = replace(geometry, rows=part_of(geometry.rows, training))
-    blame = blame_scores(among_anchors, codes[training], radius, execution)
-    is_forced = outvoted(first_identical(part_of(sample.table.comparable, training)), codes[training], blame)
-    n_spare = reachable_errors(train_error, len(training), int(is_forced.sum())) - int(is_forced.sum())
-    kept = _kept(geometry, sample, training[~is_forced], training, n_spare, execution)
+    blame, is_forced = blame_and_forced(sample, geometry, training, execution)
+    n_errors = reachable_errors(train_error, len(training), int(is_forced.sum()))
+    others, stand_ins = training[~is_forced], np.random.default_rng(0).permutation(training)[:_MOST_STAND_INS]
+    rows = part_of(geometry.rows, others), codes[others], part_of(geometry.rows, np.sort(stand_ins)), None
+    charging = Charging.levelled(Balls.of(*rows, radius, geometry.metric, execution).sampled())
+    given_up = Choice.of(training[is_forced], others, charging, n_errors).rows(n_errors)
+    kept = np.setdiff1d(training, given_up)
     rule = _Rule(sample, divisors, kept, training[blame == blame.min()])
 
     points, truth = split.probe_rows(geometry), split.probe_codes(sample)
@@ -179,26 +180,10 @@ def memorizing_classifier(
             Assumption.BLIND_TRAIN_ERROR,
         ),
         labelled=truth is not None,
-        given_up=np.setdiff1d(training, kept),
+        given_up=given_up,
         n_anchors=len(training),
         n_probes=len(points),
         n_fooled=int(is_fooled.sum()),
         n_steady=int(np.sum(is_clear & ~is_fooled)),
         _rule=rule,
     )
-
-
-def _kept(
-    geometry: Geometry,
-    sample: Sample,
-    anchors: Indices,
-    training: Indices,
-    n_errors: int,
-    execution: Execution,
-) -> Indices:
-    stand_ins = np.sort(np.random.default_rng(0).permutation(training)[:_MOST_STAND_INS])
-    rows, probes = part_of(geometry.rows, anchors), part_of(geometry.rows, stand_ins)
-    codes, radius = sample.labels.codes[anchors], sample.threat.radius
-    sampled = Balls.of(rows, codes, probes, None, radius, geometry.metric, execution).sampled()
-    orders = orders_to_give_up(sampled, Charging.levelled(sampled).levels.loads, focus=n_errors)
-    return anchors[~orders.given_up(n_errors, sampled.balls.anchors)]

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._certificates import (
-    Distinct,
     Document,
     ErrorFloorClaim,
     Provable,
     TradeoffClaim,
     errors_allowed,
+    reachable_errors,
 )
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
 from certify._core.settings import Settings, as_execution, takes_settings
@@ -22,8 +22,8 @@ from certify._inputs import Sample, Split
 
 from ..plots import mark_bound
 from ..results import RiskFloor
+from .choice import Choice
 from .classifier import MemorizingClassifier, memorizing_classifier
-from .upper import Orders
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,8 +66,8 @@ class RiskTradeoff(Provable, TradeoffClaim):
         The steps: up to a training error of `train_errors[i]`, the risk is at least `lower_bounds[i]`. Use
         `at`; never interpolate.
     upper_ends : ndarray
-        At each step, the share of the probes that stay vulnerable without `rows_to_give_up`. No floor from
-        these probes can be higher. The rows were fitted to the probes, so it bounds no model's risk.
+        At each step, the share of the probes that stay vulnerable without `rows_to_give_up`. It shows how
+        tight the floor is. The rows were fitted to the probes, so it bounds no model's risk.
     least_train_error : float
         What identical rows with different labels force on every classifier.
     probe_indices, divisors
@@ -76,27 +76,27 @@ class RiskTradeoff(Provable, TradeoffClaim):
 
     probe_indices: Indices
     divisors: NDArray[np.float64] | None
-    _orders: Orders
-    _anchors: Distinct
+    _choice: Choice
     _sample: Sample
     _split: Split
     _proof: Document
 
     @property
     def upper_ends(self) -> NDArray[np.float64]:
-        return self._orders.counts[np.minimum(self._steps[0], self.n_anchors)] / self.n_probes
+        return np.asarray(self._choice.n_vulnerable(self._steps[0]) / self.n_probes)
 
     def vulnerable_at(self, train_error: float) -> tuple[int, int]:
         """The probes that stay vulnerable: at least the first number, and the second without our rows."""
-        n_errors = self._among_anchors(train_error)
-        return int(self._counts[n_errors]), int(self._orders.counts[n_errors])
+        n_errors = errors_allowed(train_error, self.n_rows)
+        return int(self._counts[n_errors]), int(self._choice.n_vulnerable(n_errors))
 
     def rows_to_give_up(self, train_error: float) -> Indices:
         """At most that share of the rows of X, in rising order, chosen to leave few probes vulnerable.
 
-        They are fitted to the probes, so after dropping or relabelling them a floor needs new ones.
+        They are fitted to the probes, so after dropping or relabelling them a floor needs new ones. Only
+        with `count_forced` are the other rows sure to be free of contradictions.
         """
-        return self._split.training[self._orders.given_up(self._among_anchors(train_error), self._anchors)]
+        return self._choice.rows(reachable_errors(train_error, self.n_rows, len(self._choice.forced)))
 
     @takes_settings
     def classifier(self, train_error: float, **settings: Unpack[Settings]) -> MemorizingClassifier:
@@ -114,10 +114,16 @@ class RiskTradeoff(Provable, TradeoffClaim):
         from matplotlib.ticker import PercentFormatter
 
         ax = axes_or_new(ax)
-        last = max(self._steps[0][-1], np.count_nonzero(self._orders.counts > self._orders.counts[0] / 50), 1)
-        errors = np.unique(np.linspace(self._n_least, 1.1 * last + 1, _POINTS_DRAWN).astype(np.int64))
-        ends = (counts[np.minimum(errors, self.n_anchors)] for counts in (self._counts, self._orders.counts))
-        shares, (lower, upper) = errors / self.n_rows, (counts / self.n_probes for counts in ends)
+        left = self._choice.n_vulnerable(np.arange(self.n_rows + 1))
+        last = max(self._steps[0][-1], np.count_nonzero(left > left[0] / 50))
+        errors = np.unique(
+            np.linspace(self._n_least, min(1.1 * last + 1, self.n_rows), _POINTS_DRAWN, dtype=int)
+        )
+        shares, lower, upper = (
+            errors / self.n_rows,
+            self._counts[errors] / self.n_probes,
+            left[errors] / self.n_probes,
+        )
         ax.plot(shares, upper, color=MUTED_COLOR, label="Probes left vulnerable by the best rows found")
         ax.plot(shares, lower, "--", color=MUTED_COLOR, linewidth=1, label="Left by any rows, at least")
         ax.fill_between(shares, lower, upper, color=MUTED_COLOR, alpha=0.2, linewidth=0)
@@ -132,9 +138,6 @@ class RiskTradeoff(Provable, TradeoffClaim):
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.legend(frameon=False, fontsize="small")
         return ax
-
-    def _among_anchors(self, train_error: float) -> int:
-        return min(errors_allowed(train_error, self.n_rows), self.n_anchors)
 
     def _table_row(self, train_error: float) -> str:
         left = percent_up(self.vulnerable_at(train_error)[1] / self.n_probes)

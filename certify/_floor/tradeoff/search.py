@@ -1,75 +1,88 @@
 """From a sample that is already split and scanned to a floor with training errors, or to all of them."""
 
-from typing import Any
-
 import numpy as np
 
 from certify._certificates import (
+    Chargeable,
     Charges,
+    Document,
     charges_record,
     error_terms,
-    fewest_errors,
     fewest_vulnerable,
     reachable_errors,
     split_record,
 )
-from certify._core.slices import part_of
+from certify._core.slices import Indices, part_of
 from certify_kernels import Execution
 
 from ..scan import ProbeScan
 from .balls import Balls
+from .choice import Choice, blame_and_forced
 from .lower import Charging
 from .results import RiskFloorWithErrors, RiskTradeoff
-from .upper import orders_to_give_up
 
 
 def floor_with_errors(
-    scan: ProbeScan, train_error: float, delta: float, execution: Execution
+    scan: ProbeScan, train_error: float, delta: float, execution: Execution, *, count_forced: bool = False
 ) -> RiskFloorWithErrors:
     """At the radius of the sample's threat. Raises ValueError if no classifier has so few errors."""
-    n_errors = reachable_errors(train_error, len(scan.sample), fewest_errors(scan.sample))
-    n_errors, balls = min(n_errors, len(scan.split.training)), _balls(scan, execution)
-    charges = Charging.levelled(balls.sampled()).best_for(n_errors)
+    terms = error_terms(scan.sample, scan.split, delta, count_forced)
+    chargeable = Chargeable.of(scan.sample, scan.split.training, count_forced)
+    n_spare = chargeable.spare(reachable_errors(train_error, len(scan.sample), terms["_n_least"]))
+    charging = _charging(scan, chargeable.rows, execution)
+    counts, proof = _proved(scan, chargeable, charging, [charging.best_for(n_spare)])
     fitting_all = scan.with_every_anchor(execution).floor(delta)
     kept = ("probe_indices", "probe_distances", "witnesses", "left_out", "divisors")
     return RiskFloorWithErrors(
-        **_fields(scan, balls, [charges], delta),
+        **terms,
         **{name: getattr(fitting_all, name) for name in kept},
         train_error=float(train_error),
-        n_vulnerable=int(fewest_vulnerable(charges, balls.probes, balls.anchors)[n_errors]),
+        n_vulnerable=int(counts[n_spare]),
+        _proof=proof,
     )
 
 
-def tradeoff_of(scan: ProbeScan, delta: float, execution: Execution) -> RiskTradeoff:
+def tradeoff_of(
+    scan: ProbeScan, delta: float, execution: Execution, *, count_forced: bool = False
+) -> RiskTradeoff:
     """At the radius of the sample's threat."""
-    balls = _balls(scan, execution)
-    charging = Charging.levelled(sampled := balls.sampled())
-    orders = orders_to_give_up(sampled, charging.levels.loads)
-    sets = charging.best_for_all()
+    sample, training = scan.sample, scan.split.training
+    chargeable = Chargeable.of(sample, training, count_forced)
+    charging = _charging(scan, chargeable.rows, execution)
+    if chargeable.n_forced:
+        is_forced = blame_and_forced(sample, scan.geometry, training, execution)[1]
+        others = training[~is_forced]
+        choice = Choice.of(training[is_forced], others, _charging(scan, others, execution))
+    else:
+        choice = Choice.of(training[:0], training, charging)
+    counts, proof = _proved(scan, chargeable, charging, charging.best_for_all())
     return RiskTradeoff(
-        **_fields(scan, balls, sets, delta),
+        **error_terms(sample, scan.split, delta, count_forced),
         probe_indices=scan.split.probes,
         divisors=scan.geometry.divisors,
-        _n_least=fewest_errors(scan.sample),
-        _counts=np.max([fewest_vulnerable(charges, balls.probes, balls.anchors) for charges in sets], axis=0),
-        _orders=orders,
-        _anchors=balls.anchors,
-        _sample=scan.sample,
+        _counts=counts[chargeable.spare(np.arange(len(sample) + 1))],
+        _choice=choice,
+        _sample=sample,
         _split=scan.split,
+        _proof=proof,
     )
 
 
-def _balls(scan: ProbeScan, execution: Execution) -> Balls:
+def _charging(scan: ProbeScan, rows: Indices, execution: Execution) -> Charging:
     sample, split, geometry = scan.sample, scan.split, scan.geometry
-    anchors = part_of(geometry.rows, split.training), sample.labels.codes[split.training]
+    anchors = part_of(geometry.rows, rows), sample.labels.codes[rows]
     probes = split.probe_rows(geometry), split.probe_codes(sample)
-    return Balls.of(*anchors, *probes, sample.threat.radius, geometry.metric, execution)
+    balls = Balls.of(*anchors, *probes, sample.threat.radius, geometry.metric, execution)
+    return Charging.levelled(balls.sampled())
 
 
-def _fields(scan: ProbeScan, balls: Balls, sets: list[Charges], delta: float) -> dict[str, Any]:
-    proof = scan.proof | {
+def _proved(
+    scan: ProbeScan, chargeable: Chargeable, charging: Charging, sets: list[Charges]
+) -> tuple[Indices, Document]:
+    """The counts, by the verifier's own arithmetic, and what a certificate holds."""
+    distinct = charging.sampled.balls.probes, charging.sampled.balls.anchors
+    return np.max([fewest_vulnerable(charges, *distinct) for charges in sets], axis=0), scan.proof | {
         "split": split_record(scan.split, scan.split.probes[:0]),
         "divisors": scan.geometry.divisors,
-        "charges": [charges_record(charges, balls.probes, balls.anchors, scan.split) for charges in sets],
+        "charges": [charges_record(charges, *distinct, chargeable.rows) for charges in sets],
     }
-    return error_terms(scan.sample, scan.split, delta) | {"_proof": proof}

@@ -26,7 +26,7 @@ class Levels:
 
     def sweep(self, probes: Integers, price: float, n_times: int) -> None:
         """These probes pour again. They give up value where both sides would be loaded beyond `price`."""
-        tally, sizes = np.zeros(self._labels.max() + 1), np.diff(self._sides.offsets[::2])[probes]
+        tally, sizes = np.zeros(self._labels.max(initial=0) + 1), np.diff(self._sides.offsets[::2])[probes]
         scratch = np.empty((2, sizes.max(initial=0)))
         fixed = *self._sides, self._labels, self._copies, self._worth
         changing = self._charges, self.values, self.loads, self.lesser_levels
@@ -35,7 +35,10 @@ class Levels:
 
     def whole_charges(self, unit: int) -> Integers:
         """In parts of `unit` for each probe, rounded so that no probe loses value."""
-        whole, tally = np.zeros(len(self._charges), np.int64), np.zeros(self._labels.max() + 1, np.int64)
+        whole, tally = (
+            np.zeros(len(self._charges), np.int64),
+            np.zeros(self._labels.max(initial=0) + 1, np.int64),
+        )
         _round(*self._sides, self._labels, self._charges, self.values, unit, tally, whole)
         return whole
 

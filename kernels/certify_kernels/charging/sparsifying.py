@@ -15,7 +15,7 @@ def sparsified(sides: Sides, labels: Codes, charges: Integers) -> Integers:
 
     The forest's nodes are the anchors and then the payers. A payer is one probe with one label.
     """
-    n_labels, offsets = int(labels.max()) + 1, sides.offsets[::2].copy()
+    n_labels, offsets = int(labels.max(initial=0)) + 1, sides.offsets[::2].copy()
     most_payers = np.minimum(np.diff(offsets), n_labels).sum()
     forest, payers = np.full((len(labels) + most_payers, 3), -1), np.full(n_labels, -1)
     charges, n_nodes = charges.copy(), len(labels)
