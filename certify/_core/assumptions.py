@@ -44,6 +44,13 @@ class Assumption(StrEnum):
     UNSEEN_TEST_ROWS = "The model was neither trained nor chosen on the test rows."
     STEADY_MODEL = "The model always gives the same label to the same input."
 
+    # Networks
+    WITHIN_BOUNDS = "The attack stays within the given bounds."
+    PLAIN_ARITHMETIC = (
+        "The network runs in its own dtype with plain sums of products: no autocast, TF32, or Winograd or "
+        "FFT convolution."
+    )
+
     # Label noise
 
     # Backdoors

@@ -64,6 +64,8 @@ class _NetworkSearch:
         sample = problem.rows[:: -(-len(problem.rows) // _ROWS_INSPECTED)]
         given = features.transform(sample)
         self._classifier = classifier_of(problem.estimator, given)
+        if self._classifier.n_values != given.shape[1]:
+            raise Unsupported("the trainer ignores columns of an array; drop them, or name them in a frame")
         columns = np.arange(len(moves.budgets))
         self._is_bare = (
             not self._states

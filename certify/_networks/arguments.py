@@ -1,4 +1,4 @@
-"""Checks of the data, the bounds and the labels that the attack and the trainer share."""
+"""The checks that the attack and the trainer add to those of the door."""
 
 from typing import Any
 
@@ -6,43 +6,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import as_count, as_radius
-from certify._core.rows import to_numpy
-from certify._core.slices import row_slices
+from certify._inputs import Box, Sample, Table, Threat, box_of, column_divisors, require_inside
 
-Bounds = tuple[NDArray[np.float64], NDArray[np.float64]]
+from .allowance import Allowance
 
 _VALUES_PER_BATCH = 2**18
 _FEWEST_ROWS_PER_BATCH, _MOST_ROWS_PER_BATCH = 32, 4096
 
 
-def as_bounds(bounds: Any, rows: NDArray[Any], row_shape: tuple[int, ...]) -> Bounds | None:
-    """The least and greatest value of each column of the flat rows, which must lie between them."""
-    if bounds is None:
-        return None
-    try:
-        low, high = (
-            np.broadcast_to(to_numpy(default if side is None else side), (1, *row_shape))
-            .astype(float)
-            .ravel()
-            for side, default in zip(bounds, (-np.inf, np.inf), strict=True)
-        )
-    except (TypeError, ValueError):
+def network_rows(table: Table, name: str = "X") -> NDArray[Any]:
+    for place in np.flatnonzero(~np.isin(table.kinds, ("number", "boolean")) | table.has_missing):
+        column = table.columns[place]
+        held = {"category": "categories", "date": "dates", "wide": "numbers that a float would round"}
         raise ValueError(
-            f"bounds must be (low, high), each a number, None, or an array that broadcasts to {row_shape}"
-        ) from None
-    if not (low <= high).all():
-        raise ValueError("bounds must be (low, high) with low at most high, and no NaN")
-    # Rows and bounds that were standardised in different precisions differ in their last digits.
-    rounding = 4 * max(np.finfo(np.float32).eps, np.finfo(rows.dtype).eps) if rows.dtype.kind == "f" else 0
-    slack = rounding * np.nan_to_num(np.abs([low, high]), posinf=0).max(axis=0)
-    for part in row_slices(rows):
-        if (outside := (rows[part] < low - slack) | (rows[part] > high + slack)).any():
-            row, column = np.argwhere(outside)[0]
-            raise ValueError(
-                f"X has {rows[part][row, column]} at row {part.start + row}, column {column}, outside "
-                f"bounds ({low[column]:g}, {high[column]:g}); bounds and radius are in the units of X"
-            )
-    return low, high
+            f"a network takes only numbers, and the column {column.name!r} of {name} has "
+            f"{held.get(column.kind, 'missing cells')}; encode it, or list it under Threat(ignore=...)"
+        )
+    return np.asarray(table.values[:])
+
+
+def allowance_of(sample: Sample) -> Allowance:
+    if sample.threat.norm == "cosine":
+        raise ValueError('a network cannot be attacked under norm="cosine"; use norm=2 on rows of length 1')
+    divisors, budgets = column_divisors(sample), sample.reach.budgets
+    return Allowance(
+        sample.threat._norm, budgets if divisors is None else budgets * divisors, sample.reach.box
+    )
+
+
+def require_in_box(table: Table, box: Box | None, name: str = "X") -> None:
+    """Rows and bounds that were standardised in different precisions may differ in their last digits."""
+    if box is not None and table.values.dtype.kind == "f":
+        rounding = 4 * max(np.finfo(np.float32).eps, np.finfo(table.values.dtype).eps)
+        slack = rounding * np.nan_to_num(np.abs(box), posinf=0).max(axis=0)
+        try:
+            return require_inside(table, (box[0] - slack, box[1] + slack), name)
+        except ValueError:
+            pass  # The message is to give the caller's own bounds.
+    require_inside(table, box, name)
+
+
+def as_bounds(bounds: Any, rows: NDArray[Any], row_shape: tuple[int, ...]) -> Box | None:
+    box = box_of(Threat(bounds=bounds).bounds, row_shape)
+    require_in_box(Table(rows, row_shape, rows), box)
+    return box
 
 
 def as_batch_size(batch_size: int | None, n_values: int) -> int:

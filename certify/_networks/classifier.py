@@ -1,13 +1,14 @@
 """Any classifying module, read as a map from flat rows to one logit per class."""
 
 import math
-import warnings
 from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+
+from certify._core.doubts import warn
 
 from .modules import device_of, first_weights, fixed_batch_size
 from .outputs import Key, LastSquash, as_scores, classes_of, key_of_scores
@@ -128,11 +129,10 @@ class Classifier:
         if ((seen < 0) | (seen > 1)).any():
             return False
         if not ((seen < 0.5).any() and (seen > 0.5).any()):
-            warnings.warn(
+            warn(
                 "The model's one output stayed between 0 and 1, and is read as a probability. "
                 'Pass outputs="logits" or outputs="probabilities" to say which it is.',
                 AttackWarning,
-                stacklevel=4,
             )
         return True
 

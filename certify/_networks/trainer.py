@@ -1,6 +1,7 @@
 """Adversarial training as a scikit-learn estimator."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -11,22 +12,28 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_generator, as_norm, as_radius
-from certify._core.labels import as_labels
+from certify._core.arguments import (
+    NormLike,
+    Seed,
+    as_count,
+    as_fraction,
+    as_generator,
+    as_radius,
+)
+from certify._core.labels import Labels
 from certify._core.progress import progress_display
-from certify._core.rows import as_rows, as_rows_like, row_shape
 from certify._core.wording import counted
-from certify._inputs import RobustLoss
+from certify._inputs import RobustLoss, Sample, Threat, as_threat, threat_of_learner
 from certify_kernels.execution import Device
 
-from .allowance import Allowance
-from .arguments import as_bounds, as_step_size
-from .attack.pgd import BOX_ASSUMPTION, pgd
+from .arguments import allowance_of, network_rows, require_in_box
+from .attack.search import Plan
 from .classifier import Classifier, Outputs
-from .loaders import gathered
+from .estimator_inputs import Columns, training_sample
 from .model_state import seeded, without_autocast
 from .predictions import class_names, labels_by, output_numbers
 from .training_loop import Recipe, train
+from .training_loss import measured_loss
 
 _FEWEST_EPOCHS, _FEWEST_UPDATES = 2, 1800
 
@@ -38,8 +45,8 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     make_model : callable
         Takes no argument and returns a new `torch.nn.Module`. Each fit calls it, under the seed.
-    radius : float
-        In the units of X. Radius 0 is ordinary training.
+    radius : float or Threat
+        In the units of X. Radius 0 is ordinary training. A free column needs bounds.
     norm : {"inf", 2, 1}
     bounds : (low, high), optional
         The box that examples stay in, as for `pgd`.
@@ -55,11 +62,13 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The attack in training: fixed steps on the cross-entropy, from random starts. By default a step is
         2 / `steps` of the radius. Of several runs, each row takes the one with the greatest loss.
     eval_steps, eval_step_size, eval_restarts
-        `steps`, `step_size` and `restarts` of the `pgd` call in `robust_loss`.
+        `steps`, `step_size` and `restarts` of the attack in `robust_loss`.
+    proof_time : float
+        The most seconds that `robust_loss` spends on a proof. With 0 it tries none.
     outputs : {"auto", "logits", "probabilities"}
         How to read the model, as for `pgd`.
     rng : int or numpy.random.Generator
-    device : {"auto", "cpu", "cuda"}
+    device : {"auto", "cpu", "cuda", "cuda:0", ...}
     progress : bool, optional
         By default, on for a terminal or notebook.
 
@@ -87,7 +96,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         make_model: Callable[[], nn.Module],
-        radius: float,
+        radius: float | Threat,
         norm: NormLike = "inf",
         *,
         bounds: Any = None,
@@ -101,6 +110,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         eval_steps: int = 20,
         eval_step_size: float | None = None,
         eval_restarts: int = 3,
+        proof_time: float = 10,
         outputs: Outputs = "auto",
         rng: Seed = 0,
         device: Device = "auto",
@@ -110,69 +120,86 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.epochs, self.batch_size, self.optimizer, self.warmup = epochs, batch_size, optimizer, warmup
         self.steps, self.step_size, self.restarts = steps, step_size, restarts
         self.eval_steps, self.eval_step_size, self.eval_restarts = eval_steps, eval_step_size, eval_restarts
+        self.proof_time = proof_time
         self.outputs, self.rng, self.device, self.progress = outputs, rng, device, progress
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Train a new model. X and y are as for `pgd`."""
-        X, y = gathered(X, y)
-        rows, shape = as_rows(X), row_shape(X)
-        labels, recipe = as_labels(y, len(rows)), self._recipe(rows, shape)
+        """Train a new model. X and y are as for `pgd`; of a `certify.Dataset`, the training rows are used."""
+        sample = training_sample(X, y, as_threat(threat_of_learner(self), bounds=self.bounds))
+        rows, labels, recipe = network_rows(sample.table), sample.labels, self._recipe(sample)
         self._evaluation()  # A mistake there should not wait for the end of training.
-        device = _as_device(self.device)
+        device, rng = _as_device(self.device), as_generator(self.rng)
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
             without_autocast(),
-            seeded(as_generator(self.rng), device) as draws,
+            seeded(rng, device) as draws,
         ):
-            classifier = Classifier(
-                self._new_model().to(device).eval(), rows, shape, self.outputs, len(labels.classes)
-            )
-            classes = class_names(labels, classifier.n_classes)
-            if not 2 <= len(classes) <= classifier.n_classes:
-                raise ValueError(
-                    f"y has {counted(len(classes), 'different label')}, and the model has "
-                    f"{classifier.n_classes} classes"
-                )
-            if len(classes) < classifier.n_classes:
-                narrowed = _FirstClasses(classifier, len(classes)).eval()
-                classifier = Classifier(narrowed, rows, shape, "logits")
+            classifier, classes = self._untrained(rows, sample.table.shape, labels, device)
             numbers = output_numbers(labels, len(classes), classes)[0]
             with progress_display(self.progress)("Training") as advance:
                 self.loss_curve_ = train(classifier, rows, numbers, recipe, draws, advance)
         self.model_, self.classes_, self._classifier = classifier.model, classes, classifier
-        self._template = X.iloc[:0] if hasattr(X, "iloc") else np.empty((0, *shape))
+        self._columns, self._threat, self._allowance = (
+            Columns.of(sample),
+            threat_of_learner(self),
+            recipe.allowance,
+        )
+        self.n_features_in_ = self._columns.count
+        self.__dict__.pop("feature_names_in_", None)
+        if sample.table.names is not None:
+            self.feature_names_in_ = np.array(sample.table.names, object)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The label of each row."""
-        rows = self._rows(X)
-        return labels_by(self._classifier, self.classes_, rows)
-
-    def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
-        """The share of these rows that PGD breaks. It is empirical: a stronger attack may find more."""
-        X, y = gathered(X, y)
-        rows, classifier = self._rows(X), self._classifier
-        numbers = output_numbers(as_labels(y, len(rows)), len(self.classes_), self.classes_)[0]
-        found = pgd(
-            self.model_,
-            rows.reshape(len(rows), *classifier.row_shape),
-            np.maximum(numbers, 0),
-            as_radius(self.radius),
-            norm=self.norm,
-            bounds=self.bounds,
-            outputs=classifier.reading,
-            output_key=classifier.key,
-            rng=self.rng,
-            progress=self.progress,
-            **self._evaluation(),
-        )
-        notes = (*([] if self.bounds is None else [BOX_ASSUMPTION]), *found.warnings)
-        return RobustLoss(found.success | (numbers < 0), found.radius, found.norm, "lower", notes)
-
-    def _rows(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
-        return as_rows_like(X, "the new rows", self._template)
+        return labels_by(self._classifier, self.classes_, network_rows(self._columns.table(X)))
+
+    def robust_loss(self, X: Any, y: Any = None, *, max_loss: float | None = None) -> RobustLoss:
+        """The share of these rows that an attacker can get a wrong label for.
+
+        It is exact if each row is broken or proved safe within `proof_time`. Otherwise it is an upper bound,
+        if one of at most `max_loss` is proved. Otherwise it is what PGD finds, and a stronger attack may find
+        more.
+        """
+        check_is_fitted(self)
+        table, labels = self._columns.labelled(X, y)
+        require_in_box(table, self._allowance.box)
+        failed, bound, notes = measured_loss(
+            self._classifier,
+            network_rows(table),
+            output_numbers(labels, len(self.classes_), self.classes_)[0],
+            self._threat.radius,
+            self._allowance,
+            *self._evaluation(),
+            None if max_loss is None else as_fraction(max_loss, "max_loss", zero=True, one=True),
+            as_generator(self.rng),
+            self.progress,
+        )
+        return RobustLoss(failed, self._threat, bound=bound, assumptions=notes)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _untrained(
+        self, rows: NDArray[Any], shape: tuple[int, ...], labels: Labels, device: torch.device
+    ) -> tuple[Classifier, NDArray[Any]]:
+        """A new model, and the label of each of its classes."""
+        model = self._new_model().to(device).eval()
+        classifier = Classifier(model, rows, shape, self.outputs, len(labels.classes))
+        classes = class_names(labels, classifier.n_classes)
+        if not 2 <= len(classes) <= classifier.n_classes:
+            are_many_floats = classes.dtype.kind == "f" and len(classes) > 1
+            raise ValueError(
+                f"y has {counted(len(classes), 'different label')}, and the model has "
+                f"{classifier.n_classes} classes{'; is y continuous?' if are_many_floats else ''}"
+            )
+        if len(classes) < classifier.n_classes:
+            classifier = Classifier(_FirstClasses(classifier, len(classes)).eval(), rows, shape, "logits")
+        return classifier, classes
 
     def _new_model(self) -> nn.Module:
         if isinstance(self.make_model, nn.Module) or not callable(self.make_model):
@@ -185,31 +212,31 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("make_model must build new weights at each call; use copy.deepcopy(model)")
         return model
 
-    def _recipe(self, rows: NDArray[Any], shape: tuple[int, ...]) -> Recipe:
+    def _recipe(self, sample: Sample) -> Recipe:
+        allowance = allowance_of(sample)
+        require_in_box(sample.table, allowance.box)
+        for place in np.flatnonzero(allowance.unbounded):
+            raise ValueError(
+                f"training cannot draw the free column {sample.table.columns[place].name!r} from all "
+                "numbers; give it bounds, or ignore it"
+            )
         batch_size = as_count(self.batch_size, "batch_size")
-        enough = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_UPDATES / math.ceil(len(rows) / batch_size)))
+        enough = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_UPDATES / math.ceil(len(sample) / batch_size)))
         if not (self.optimizer is None or callable(self.optimizer)):
             raise TypeError("optimizer must be a function of the parameters, such as torch.optim.Adam")
         return Recipe(
-            radius=as_radius(self.radius),
-            allowance=Allowance(
-                as_norm(self.norm), np.ones(rows.shape[1]), as_bounds(self.bounds, rows, shape)
-            ),
+            radius=sample.threat.radius,
+            allowance=allowance,
             epochs=enough if self.epochs is None else as_count(self.epochs, "epochs"),
             batch_size=batch_size,
             optimizer=self.optimizer,
             warmup=as_fraction(self.warmup, "warmup", zero=True, one=True),
-            steps=as_count(self.steps, "steps"),
-            step_size=as_step_size(self.step_size),
-            restarts=as_count(self.restarts, "restarts"),
+            attack=Plan.of(self.steps, self.step_size, self.restarts),
         )
 
-    def _evaluation(self) -> dict[str, Any]:
-        return {
-            "steps": as_count(self.eval_steps, "eval_steps"),
-            "step_size": as_step_size(self.eval_step_size, "eval_step_size"),
-            "restarts": as_count(self.eval_restarts, "eval_restarts"),
-        }
+    def _evaluation(self) -> tuple[Plan, float]:
+        plan = Plan.of(self.eval_steps, self.eval_step_size, self.eval_restarts, "eval_")
+        return plan, math.inf if self.proof_time == math.inf else as_radius(self.proof_time, "proof_time")
 
 
 class _FirstClasses(nn.Module):
@@ -223,9 +250,12 @@ class _FirstClasses(nn.Module):
         return self.classifier.logits(rows)[:, : self.count]
 
 
-def _as_device(device: Device) -> torch.device:
-    if device not in ("auto", "cpu", "cuda"):
-        raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}')
-    if device == "cuda" and not torch.cuda.is_available():
-        raise ValueError('device is "cuda", but PyTorch finds no GPU')
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+def _as_device(device: Device | torch.device) -> torch.device:
+    name = str(device)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or such as "cuda:0", not {device!r}')
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name != "cpu" and (torch.device(name).index or 0) >= torch.cuda.device_count():
+        raise ValueError(f'device is "{name}", but PyTorch finds no GPU there')
+    return torch.device(name)

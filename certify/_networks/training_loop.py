@@ -16,6 +16,7 @@ from .allowance import Allowance
 from .attack.balls import Ball
 from .attack.budgets import Balls
 from .attack.losses import Goal, slope
+from .attack.search import Plan
 from .classifier import Classifier
 
 _PEAK_RATE = 0.003
@@ -31,9 +32,7 @@ class Recipe:
     batch_size: int
     optimizer: Callable[[Iterator[nn.Parameter]], torch.optim.Optimizer] | None
     warmup: float
-    steps: int
-    step_size: float | None
-    restarts: int
+    attack: Plan
 
 
 def train(
@@ -65,7 +64,7 @@ def train(
                 model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
                 ball = balls.around(points, radius)
                 points = _attacked(
-                    classifier, ball, Goal(targets[:, None], cross_entropy=True), recipe, generator
+                    classifier, ball, Goal(targets[:, None], cross_entropy=True), recipe.attack, generator
                 )
             model.train()
             loss = nn.functional.cross_entropy(classifier.logits(points), targets)
@@ -96,14 +95,14 @@ def _optimizer(
 
 
 def _attacked(
-    classifier: Classifier, ball: Ball, goal: Goal, recipe: Recipe, generator: torch.Generator
+    classifier: Classifier, ball: Ball, goal: Goal, plan: Plan, generator: torch.Generator
 ) -> Tensor:
     """Training wants the greatest loss, not the first mistake, so no row stops early."""
-    size = recipe.step_size or 2 * ball.radius / recipe.steps
+    size = plan.step_size or 2 * ball.radius / plan.steps
     ends = []
-    for _ in range(recipe.restarts):
+    for _ in range(plan.restarts):
         moves = ball.sample(generator)
-        for _ in range(recipe.steps):
+        for _ in range(plan.steps):
             gradient = slope(classifier, ball.centers + moves, goal)[2]
             moves = ball.step(moves, gradient.nan_to_num(0, 0, 0), size)
         ends.append(ball.centers + moves)

@@ -233,7 +233,7 @@ def test_a_start_that_is_no_example_is_climbed_from(device):
 def test_progress_adds_up_to_the_whole(model, monkeypatch):
     fractions = []
     monkeypatch.setattr(
-        "certify._networks.attack.pgd.progress_display",
+        "certify._networks.attack.search.progress_display",
         lambda shown: lambda title: nullcontext(fractions.append),
     )
     pgd(model, X, y, [0, 0.01, 1], steps=2, restarts=3, batch_size=64)
@@ -272,7 +272,7 @@ def test_the_result_reads_and_plots(model):
         ({"bounds": (0, 0.5)}, "outside bounds"),
         ({"bounds": (1, 0)}, "low at most high"),
         ({"bounds": 1}, r"bounds must be \(low, high\)"),
-        ({"bounds": (np.zeros(3), 1)}, "broadcasts"),
+        ({"bounds": (np.zeros(3), 1)}, r"bounds must .* \(4,\)"),
         ({"steps": 0}, "steps must be at least 1"),
         ({"restarts": 0}, "restarts must be at least 1"),
         ({"step_size": 0}, "step_size must be above 0"),

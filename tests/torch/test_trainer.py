@@ -7,12 +7,15 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import check_estimator
 
 from tests.real_data import real_data
 from tests.torch.cases import NORMS, nn, torch
 
 # isort: split
 from bench.networks import paper_mnist_learner, small_mnist_learner
+from certify import Dataset, Threat, screen
+from certify._networks import Examiner
 from certify.torch import AdversarialTrainer, pgd
 
 rng = np.random.default_rng(0)
@@ -41,7 +44,7 @@ def test_it_gives_up_the_brittle_column_that_ordinary_training_takes(device, nor
     assert ordinary.score(X, y) == 1 and pgd(ordinary.model_, X, y, 0.3, norm=norm, steps=2).risk > 0.9
     loss = robust.robust_loss(X, y)
     assert np.array_equal(loss.failed, (X[:, 0] > 0) != y)
-    assert (loss.evidence, loss.radius, loss.norm) == ("empirical", 0.3, norm)
+    assert (loss.evidence, loss.radius, loss.norm) == ("proved", 0.3, norm) and loss.bound == "exact"
     assert next(robust.model_.parameters()).device.type == device
 
 
@@ -163,6 +166,54 @@ def test_the_callers_autocast_changes_nothing(device):
     assert str(loss) == str(plain.robust_loss(X, y))
 
 
+def test_it_passes_scikit_learns_checks():
+    results = check_estimator(trainer(0, partial(nn.LazyLinear, 10), epochs=4), on_fail=None, on_skip=None)
+    assert len(results) > 50
+    assert [(one["check_name"], one["exception"]) for one in results if one["status"] == "failed"] == []
+
+
+def test_it_trains_against_its_threat_and_keeps_it(device):
+    frame = pd.DataFrame({"name": "a", "loud": X[:, 0], "faint": X[:, 1], "label": y})
+    for column, leans_on_faint in (("loud", True), ("faint", False)):
+        threat = Threat(budgets={column: 0.3}, ignore="name")
+        fitted = trainer(threat, device=device).fit(frame, "label")
+        fitted = pickle.loads(pickle.dumps(fitted))
+        assert (fitted.score(frame[["faint", "loud"]], y) == 1) == leans_on_faint
+        assert fitted.feature_names_in_.tolist() == ["loud", "faint"] and clone(fitted).radius == threat
+    data = Dataset(X, y, columns=("loud", "faint"))
+    assert np.array_equal(trainer(0, device=device).fit(data).predict(data), y)
+
+
+def test_a_loss_is_proved_only_as_far_as_the_proof_goes(monkeypatch):
+    fitted = trainer(proof_time=np.inf).fit(X, y)
+    exact, prove = fitted.robust_loss(X, y), Examiner.prove
+    assert screen(X, y, 0.3, max_loss=0.2, learner=fitted).evidence == "proved"
+    assert trainer(proof_time=0).fit(X, y).robust_loss(X, y).bound == "lower"
+
+    def loose(self, rows, *arguments):
+        return prove(self, rows, *arguments) & (rows[:, 1] > 0)
+
+    monkeypatch.setattr(Examiner, "prove", loose)
+    monkeypatch.setattr("certify._networks.examiner._ATTACKS", {})  # The quick attack has found all there is.
+    unproved = exact.failed | (y == 0)
+    for max_loss, bound, failed in [
+        (None, "lower", exact.failed),
+        (0.3, "lower", exact.failed),
+        (0.7, "upper", unproved),
+    ]:
+        loss = fitted.robust_loss(X, y, max_loss=max_loss)
+        assert loss.bound == bound and np.array_equal(loss.failed, failed)
+    screening = screen(X, y, 0.3, max_loss=0.2, learner=fitted)
+    assert (screening.verdict, screening.evidence) == ("accept", "empirical")
+
+
+def test_an_unsupported_layer_leaves_the_loss_empirical():
+    fitted = trainer(0.3, lambda: nn.Sequential(nn.Linear(2, 4), nn.GELU(), nn.Linear(4, 2)), epochs=2).fit(
+        X, y
+    )
+    assert fitted.robust_loss(X, y, max_loss=1).bound == "lower"
+
+
 SHARED = nn.Linear(2, 2)
 
 
@@ -179,6 +230,11 @@ SHARED = nn.Linear(2, 2)
         ({"eval_steps": 0}, "eval_steps"),
         ({"bounds": (0, 1)}, "outside bounds"),
         ({"device": "tpu"}, "device"),
+        ({"device": "cuda:99"}, "no GPU"),
+        ({"proof_time": -1}, "proof_time"),
+        ({"radius": Threat(0.1, free=[1])}, "free column 1 .* give it bounds"),
+        ({"radius": Threat(0.1, "cosine")}, "cosine"),
+        ({"radius": Threat(0.1, 1), "norm": 2}, "the Threat has norm"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

@@ -1,41 +1,38 @@
 """The attack as users call it."""
 
-import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import nn
 
-from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_generator, as_norm, as_radius
-from certify._core.labels import as_labels
-from certify._core.progress import progress_display
-from certify._core.rows import as_rows, as_rows_like, row_shape, to_numpy
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction, as_generator
+from certify._core.assumptions import Assumption, applying
+from certify._core.rows import row_shape, to_numpy
 from certify._core.statistics import lower_limits
 from certify._core.wording import counted
+from certify._inputs import Source, Table, Threat, as_sample, as_seed, as_threat, one_of_each_group
 
-from ..allowance import Allowance
-from ..arguments import as_batch_size, as_bounds, as_step_size
-from ..classifier import AttackWarning, Classifier, Outputs
+from ..arguments import allowance_of, as_batch_size, network_rows, require_in_box
+from ..classifier import Classifier, Outputs
 from ..loaders import gathered
 from ..model_state import evaluating, seeded
 from ..modules import as_module, device_of
 from ..predictions import least_classes, output_numbers
 from .findings import Findings
 from .result import PGDResult
-from .search import Search
-
-BOX_ASSUMPTION = "The attack stays within the given bounds."
+from .search import Plan, search_and_warn
 
 
 def pgd(
-    model: nn.Module,
+    model: Any,
     X: Any,
     y: Any = None,
     radius: Any = None,
     *,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     bounds: Any = None,
+    groups: Any = None,
     steps: int = 40,
     step_size: float | None = None,
     restarts: int = 15,
@@ -55,17 +52,20 @@ def pgd(
 
     Parameters
     ----------
-    model : torch.nn.Module
+    model : torch.nn.Module or torch.export.ExportedProgram
         Returns logits, log-probabilities or probabilities: one per class, or one in all for two classes.
-    X : array, tensor, DataFrame, DataLoader or Dataset
-        Rows in the shape and units that the model takes. A loader yields (rows, labels).
-    y : array of labels
-        The true labels. Leave it out with a loader.
-    radius : float or sequence of floats
-        In the units of X. A sequence is a sweep.
+    X : array, tensor, DataFrame, certify.Dataset, DataLoader or torch Dataset
+        Rows in the shape and units that the model takes. A loader yields (rows, labels) or dictionaries.
+        Of a `certify.Dataset` that has test rows, those are attacked.
+    y : array of labels, or the name of a column
+        The true labels. Leave it out with a loader, or name its keys: ``y=("image", "label")``.
+    radius : float or Threat, or a sequence of them
+        In the units of X. A sequence is a sweep, whose threats may differ only in their radius.
     norm : {"inf", 2, 1}
     bounds : (low, high), optional
         The box that examples stay in. Each side is a number, None, or an array that broadcasts to a row.
+    groups : array, or the name of a column, optional
+        Whom each row belongs to. The limit then counts one random row of each group.
     steps : int
         Gradient steps in each run.
     step_size : float, optional
@@ -115,65 +115,74 @@ def pgd(
     >>> pgd(model, X, y, [0, 0.2, 0.5, 1]).risk
     array([0.  , 0.25, 0.5 , 1.  ])
     """
-    model = as_module(model)
+    model, delta = as_module(model), as_fraction(delta, "delta")
     batch_size = getattr(X, "batch_size", None) if batch_size is None else batch_size
-    X, y = gathered(X, y)
-    if y is None:
-        raise TypeError("y is required unless X is a DataLoader or a Dataset")
-    radii, norm, delta = _as_radii(radius), as_norm(norm), as_fraction(delta, "delta")
-    rows, shape = as_rows(X), row_shape(X)
-    labels, box = as_labels(y, len(rows)), as_bounds(bounds, rows, shape)
-    steps, restarts = as_count(steps, "steps"), as_count(restarts, "restarts")
-    step_size, batch_size = as_step_size(step_size), as_batch_size(batch_size, rows.shape[1])
-    starts = _as_starts(starts, X, rows)
-    with evaluating(model) as borrowed, seeded(as_generator(rng), device_of(model)) as generator:
-        classifier = Classifier(borrowed, rows, shape, outputs, least_classes(labels, classes), output_key)
+    threat, radii = _as_sweep(radius, norm, bounds)
+    sample = as_sample(*gathered(X, y), threat, groups=groups, model=model)
+    table, labels, groups, name = sample.table, sample.labels, sample.groups, "X"
+    if sample.test is not None:
+        if sample.test_labels is None:
+            raise ValueError("the Dataset's test rows have no trusted labels, which PGD needs")
+        table, labels, groups, name = sample.test, sample.test_labels, sample.test_groups, "X_test"
+    rows, allowance = network_rows(table, name), allowance_of(sample)
+    require_in_box(table, allowance.box, name)
+    plan, batch_size = Plan.of(steps, step_size, restarts), as_batch_size(batch_size, table.n_columns)
+    starts = _as_starts(starts, table)
+    with evaluating(model) as module, seeded(as_generator(rng), device_of(model)) as generator:
+        classifier = Classifier(
+            module, rows, table.shape, outputs, least_classes(labels, classes), output_key
+        )
         numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
         if numbers.max() < 0:
             raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
-        found = Findings(classifier, rows, numbers, Allowance(norm, np.ones(rows.shape[1]), box), starts)
-        with progress_display(progress)("PGD") as advance:
-            Search(found, steps, step_size, restarts, generator).run(np.unique(radii), batch_size, advance)
-    troubles = found.troubles()
-    for trouble in troubles:
-        warnings.warn(trouble, AttackWarning, stacklevel=2)
+        found = Findings(classifier, rows, numbers, allowance, starts)
+        search_and_warn(found, plan, np.unique(radii), batch_size, generator, progress)
     success = found.broken_at <= radii[..., None]
-    limits = lower_limits(success.sum(-1), len(rows), delta / len(np.unique(radii)))
+    counted_rows = one_of_each_group(groups, len(rows), 0 if groups is None else as_seed(rng))
+    limits = lower_limits(
+        success[..., counted_rows].sum(-1), len(counted_rows), delta / len(np.unique(radii))
+    )
     risk, limit, radius = (v if radii.ndim else float(v) for v in (success.mean(-1), limits, radii))
+    conditions: dict[str, bool] = {
+        Assumption.INDEPENDENT_TEST_ROWS: groups is None,
+        Assumption.INDEPENDENT_TEST_GROUPS: groups is not None,
+        Assumption.UNSEEN_TEST_ROWS: True,
+        Assumption.TRUE_TEST_LABELS: True,
+        Assumption.WITHIN_BOUNDS: allowance.box is not None,
+    }
     return PGDResult(
         risk=risk,
         lower_bound=limit,
         radius=radius,
-        norm=norm,
+        threat=sample.threat,
         delta=delta,
         clean_error=found.clean_error,
         success=success,
-        examples=found.examples.reshape(len(rows), *shape),
-        warnings=troubles,
-        assumptions=(
-            "The rows are independent draws that the model was not trained on, and their labels are true.",
-            *assumed,
-            *([] if box is None else [BOX_ASSUMPTION]),
-        ),
+        examples=found.examples.reshape(len(rows), *table.shape),
+        warnings=found.troubles(),
+        assumptions=(*applying(conditions), *assumed),
     )
 
 
-def _as_radii(radius: Any) -> NDArray[np.float64]:
-    if radius is None:
-        raise TypeError("radius is required")
+def _as_sweep(radius: Any, norm: NormLike, bounds: Any) -> tuple[Threat, NDArray[np.float64]]:
+    """The threat at the largest radius, and the radii in the caller's shape."""
     given = to_numpy(radius)
     if given.ndim > 1 or given.size == 0:
         raise ValueError(f"radius must be a number or a flat list of numbers, not shape {given.shape}")
-    return np.reshape([as_radius(value) for value in given.ravel().tolist()], given.shape)
+    threats = [as_threat(value, norm, bounds=bounds) for value in given.ravel().tolist()]
+    largest = max(threats, key=lambda threat: threat.radius)
+    if any(replace(threat, radius=largest.radius) != largest for threat in threats):
+        raise ValueError("the threats of a sweep may differ only in their radius")
+    return largest, np.reshape([threat.radius for threat in threats], given.shape)
 
 
-def _as_starts(starts: Any, X: Any, rows: NDArray[Any]) -> list[NDArray[Any]]:
+def _as_starts(starts: Any, table: Table) -> list[NDArray[Any]]:
     if starts is None:
         return []
-    if len(starts) != len(rows):
-        raise ValueError(f"starts has {counted(len(starts), 'row')} for the {len(rows):,} of X")
-    several = len(row_shape(starts)) > len(row_shape(X))
+    if len(starts) != len(table):
+        raise ValueError(f"starts has {counted(len(starts), 'row')} for the {len(table):,} of X")
+    several = len(row_shape(starts)) > len(table.shape)
     return [
-        as_rows_like(points, "starts", X)
+        network_rows(Source(points, "starts").table_like(table), "starts")
         for points in (to_numpy(starts).swapaxes(0, 1) if several else [starts])
     ]

@@ -10,9 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from certify._core.arguments import as_count
+from certify._core.doubts import warn
+from certify._core.progress import progress_display
 from certify._core.rows import to_numpy
 from certify_kernels.execution import Advance
 
+from ..arguments import as_step_size
+from ..classifier import AttackWarning
 from .ascent import COPIES_PER_HOP, ascend, hop, search_at_random
 from .balls import Ball
 from .budgets import Balls
@@ -22,6 +27,31 @@ from .losses import Goal, mean_slope
 _MOST_RIVALS_RANKED = 100
 _RANDOM_TRIES_PER_STEP = 10
 _ROWS_PER_NEAR_MISS, _FEWEST_NEAR_MISSES = 8, 16
+
+
+class Plan(NamedTuple):
+    steps: int
+    step_size: float | None
+    restarts: int
+
+    @classmethod
+    def of(cls, steps: int, step_size: float | None, restarts: int, prefix: str = "") -> "Plan":
+        steps, restarts = as_count(steps, f"{prefix}steps"), as_count(restarts, f"{prefix}restarts")
+        return cls(steps, as_step_size(step_size, f"{prefix}step_size"), restarts)
+
+
+def search_and_warn(
+    found: Findings,
+    plan: Plan,
+    radii: NDArray[np.float64],
+    batch_size: int,
+    generator: torch.Generator,
+    progress: bool | None,
+) -> None:
+    with progress_display(progress)("PGD") as advance:
+        Search(found, *plan, generator).run(radii, batch_size, advance)
+    for trouble in found.troubles():
+        warn(trouble, AttackWarning)
 
 
 class Stage(NamedTuple):
