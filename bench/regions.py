@@ -1,6 +1,6 @@
 """Time choose_region against scans, and greedy coverage against apricot.
 
-Run `python -m bench.regions [region|greedy [DATA]]`.
+Run `python -m bench.regions [region|greedy|repeats [DATA]]`.
 Everything runs on one thread and is timed by the CPU's clock, after a small run that compiles it.
 """
 
@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 import certify
 from bench.data import load
 from bench.measuring import hardware, peak_memory, print_table
-from certify._label_noise.balls import Balls, Sample
+from certify._label_noise.balls import Balls, Distinct
 from certify._label_noise.greedy import select
-from certify_kernels import Execution, count_within
+from certify_kernels import Execution, Metric, count_within
 from certify_kernels.coverage import UNCOVERED
 
 ONE_THREAD = Execution("cpu", n_threads=1)
@@ -74,7 +74,7 @@ def greedy_row(name: str, norm: Any, radius: float) -> list[str]:
     from apricot import MaxCoverageSelection
 
     def ours() -> float:
-        sample, balls = Sample.of(X), Balls(radius, norm, ONE_THREAD)
+        sample, balls = Distinct.of(X), Balls(radius, Metric(norm), ONE_THREAD)
         owners = select(sample.rows, sample, balls, N_CENTERS, np.random.default_rng(0)).owners
         return sample.weights[owners != UNCOVERED].sum() / len(X)
 
@@ -100,7 +100,25 @@ def greedy_row(name: str, norm: Any, radius: float) -> list[str]:
     ]
 
 
+def repeats_row(name: str, norm: Any, radius: float) -> list[str]:
+    """The sharp bound on the 27 points of a cube's grid, evenly or at Zipf's frequencies."""
+    chances = np.ones(27) if name == "even" else 1 / np.arange(1, 28)
+    grid, rng = np.indices((3, 3, 3)).reshape(3, -1).T, np.random.default_rng(0)
+
+    def seconds(n_rows: int) -> float:
+        X = rng.choice(grid, n_rows, p=chances / chances.sum())
+        terms = {"noise_rate": 0.1, "n_train": n_rows, "norm": norm, "device": "cpu", "n_jobs": 1}
+        return cpu_seconds(lambda: certify.noise_bound(X, radius, **terms), 3)[0]
+
+    return [f"{name}, {norm}, {radius}", *(f"{seconds(10**power):.3f} s" for power in (4, 5, 6))]
+
+
 TABLES = {
+    "repeats": (
+        ["10,000 rows", "100,000", "1,000,000"],
+        repeats_row,
+        [("even", "linf", 1), ("zipf", "linf", 1)],
+    ),
     "region": (
         ["Rows", "Time", "Peak memory", "Scans at the radius", "At half of it"],
         region_row,

@@ -23,6 +23,7 @@ LAYERS = [
     ["certify._models"],
     ["certify._floor", "certify._backdoors"],
     ["certify._networks", "certify._certificates"],
+    ["certify._noise_models"],
     ["certify._inputs"],
     ["certify._core"],
     ["certify_kernels"],

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from certify._core.statistics import lower_limits
-from certify._label_noise.balls import Balls, Sample
+from certify._inputs import split_rows
+from certify._label_noise.balls import Balls, Distinct
 from certify._label_noise.centers import place_centers
-from certify._label_noise.frontier import split_in_two
 
 
 def cell_bound(rows: Any, balls: Balls, noise_rate: float, delta: float = 0.05) -> Callable[[int], float]:
     """The bound at each size of training set. The rows that place the centres also choose their number."""
     rng = np.random.default_rng(0)
-    choosing, validating = split_in_two(rows, rng)
-    sample = Sample.of(choosing)
+    validating, choosing = (rows[part] for part in split_rows(len(rows), 0, len(rows) // 2))
+    sample = Distinct.of(choosing)
     placed = place_centers(sample, balls, lambda found: float(sample.weights @ found.owners), 1024, rng)[0]
     offsets, indices = balls.pairs(validating, placed.centers, 2**27)
     held_out = np.bincount(indices[offsets[:-1][np.diff(offsets) > 0]], minlength=len(placed.centers))

@@ -9,7 +9,7 @@ import certify
 from bench.data import load
 from bench.measuring import print_table
 from certify._label_noise.balls import Balls
-from certify_kernels import Execution
+from certify_kernels import Execution, Metric
 
 from .cells import cell_bound
 from .figures import figure
@@ -50,7 +50,7 @@ def compared(name: str, norm: str, radius: float) -> list[object]:
     noisy = data["y"] if "y_clean" in data else certify.corrupt.uniform_noise(clean, NOISE_RATE)
     terms = {"noise_rate": NOISE_RATE, "n_train": len(X), "n_classes": len(set(clean)), "norm": norm}
     theorem2, sharp = (certify.noise_bound(X, radius, method=name, **terms) for name in ("theorem2", "sharp"))
-    cells = cell_bound(X.reshape(len(X), -1), Balls(radius / 2, norm, Execution()), NOISE_RATE)
+    cells = cell_bound(X.reshape(len(X), -1), Balls(radius / 2, Metric(norm), Execution()), NOISE_RATE)
     risks = [
         theorem2.lower_bound,
         cells(len(X)),

@@ -69,3 +69,13 @@ def as_generator(rng: Seed) -> np.random.Generator:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}") from None
+
+
+def own_stream(rng: Seed, purpose: str) -> np.random.Generator:
+    """A seed gives each purpose a stream apart from `default_rng(seed)`, which may have made the data."""
+    generator = as_generator(rng)
+    return (
+        np.random.default_rng([*purpose.encode(), int(rng)])
+        if isinstance(rng, numbers.Integral)
+        else generator
+    )

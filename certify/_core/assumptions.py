@@ -52,6 +52,37 @@ class Assumption(StrEnum):
     )
 
     # Label noise
+    INDEPENDENT_INPUTS = "The given rows are independent draws from the distribution of inputs."
+    FRESH_TRAINING_SET = (
+        "The training set is a fresh draw of independent rows from that distribution: it does not reuse the "
+        "given rows. If its rows come in groups, its size counts the groups."
+    )
+    UNIFORM_NOISE = (
+        "Each training label is changed independently, at the given rate. If the true rate is lower, the "
+        "bound is false."
+    )
+    FITS_EVERY_LABEL = "The classifier fits every training label."
+    EVERY_CLASS_COUNTED = "The number of classes counts every true class, seen or not."
+    REPEATED_INPUTS = (
+        "Some of the given rows are identical. If a training set gives identical rows different labels, no "
+        "classifier fits it and this bound speaks of none; the forecast and the risk floor leave such rows "
+        "out."
+    )
+    ROWWISE_NOISE = (
+        "The real labels are one more draw of this noise on the clean labels. The noise labels each row "
+        "without looking at others."
+    )
+    NOISE_BLIND_TO_TEST_ROWS = (
+        "The real labels are one more draw of this noise on the clean labels. The noise ignores the test "
+        "rows."
+    )
+    FITS_AGREED_LABELS = "The classifier fits every label, except on identical rows whose labels differ."
+    FITS_REPEATED_ANCHORS = (
+        "The classifier fits the rows that were not held out, except identical ones whose labels differ. A "
+        "model that takes the majority label of repeated rows need not, since held-out copies can outvote "
+        "them."
+    )
+    BLIND_SETTINGS = "The radius, the norm and the seed were not picked after trying others on these rows."
 
     # Backdoors
 

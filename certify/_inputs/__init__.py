@@ -4,7 +4,7 @@ from .columns import Column, Names, UnknownColumn, field_of
 from .dataset import Dataset
 from .geometry import Geometry, geometry_of
 from .learner import Learner, RobustLoss, threat_of_learner
-from .predictions import model_columns, model_input, predicted_codes, trained_names
+from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
 from .reach import Box, Reach, box_of, require_inside
 from .sample import Sample, Spelling, as_sample, misordered
 from .scaling import column_divisors
@@ -32,6 +32,7 @@ __all__ = [
     "Threat",
     "UnderThreat",
     "UnknownColumn",
+    "array_or_frame",
     "as_names",
     "as_sample",
     "as_seed",

@@ -77,6 +77,14 @@ def model_input(model: Any, table: Table, rows: Chosen = EVERY, values: NDArray[
     return native[keys] if frame.implementation.is_pandas_like() else frame.select(keys).to_native()
 
 
+def array_or_frame(table: Table, rows: Chosen, values: NDArray[Any] | None = None) -> Any:
+    """These rows, or `values` in their place: an array where all cells are numbers, and else a frame."""
+    if not table.is_numeric:
+        return model_input(None, table, rows, values)
+    array = table.values[rows] if values is None else values
+    return array.reshape(len(array), *table.shape)
+
+
 def predicted_codes(
     model: Any, table: Table, labels: Labels, rows: Chosen = EVERY, values: NDArray[Any] | None = None
 ) -> Codes:

@@ -54,10 +54,10 @@ def split_of(sample: Sample, seed: int) -> Split:
     return Split(training, drawn[np.isin(sample.groups[drawn], probe_groups)], True, seed)
 
 
-def split_rows(n_rows: int, seed: int) -> tuple[Indices, Indices]:
-    """The anchors and the probes, each in rising order. The probes are a random fifth of the rows."""
+def split_rows(n_rows: int, seed: int, n_probes: int | None = None) -> tuple[Indices, Indices]:
+    """The anchors and the probes, each in rising order. The probes are by default a random fifth."""
     keys = _random_keys(f"split {seed}", n_rows)
-    last = max(1, n_rows // 5) - 1
+    last = (n_probes or max(1, n_rows // 5)) - 1
     is_probe = keys <= np.partition(keys, last)[last]
     return np.flatnonzero(~is_probe), np.flatnonzero(is_probe)
 

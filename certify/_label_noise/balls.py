@@ -1,25 +1,24 @@
 """Balls of one radius around candidate centres, and the rows that they are to cover."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import Seed
 from certify._core.identical import first_identical
-from certify._core.slices import Indices
-from certify._inputs import as_seed
-from certify_kernels import Execution, Norm, Pairs, Rows, RowSubset, count_within, pairs_within
+from certify._core.slices import Indices, part_of
+from certify_kernels import Execution, Metric, Pairs, Rows, count_within, pairs_within
 
-_MOST_PAIRS = 2**25
+MOST_PAIRS = 2**25
+"""The longest list of pairs on which a choice rests. Results depend on it, so `memory_limit` has no say."""
 _WORKING_BYTES_PER_PAIR = 24
-_LEAST_L2_RADIUS = 1e-150
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Distinct:
     """Distinct rows, each weighted by its number of copies."""
 
     rows: Rows
@@ -28,7 +27,7 @@ class Sample:
     """The first copy of each row."""
 
     @classmethod
-    def of(cls, rows: Rows) -> "Sample":
+    def of(cls, rows: Rows) -> "Distinct":
         origins, weights = np.unique(first_identical(rows), return_counts=True)
         return cls(part_of(rows, origins), weights, origins)
 
@@ -36,52 +35,46 @@ class Sample:
 @dataclass(frozen=True)
 class Balls:
     radius: float
-    norm: Norm
+    metric: Metric
     execution: Execution
 
-    def __post_init__(self) -> None:
-        if self.norm == "l2" and 0 < self.radius < _LEAST_L2_RADIUS:
-            raise ValueError(
-                "the radius is too small for the l2 norm, whose squares would vanish; scale X up"
-            )
-
     @property
-    def most_pairs(self) -> int:
-        """How many pairs are held at a time."""
-        return min(_MOST_PAIRS, self.execution.memory_limit // _WORKING_BYTES_PER_PAIR)
+    def pairs_per_strip(self) -> int:
+        return min(MOST_PAIRS, self.execution.memory_limit // _WORKING_BYTES_PER_PAIR)
+
+    def halved(self) -> "Balls":
+        return replace(self, radius=self.metric.halved(self.radius))
+
+    def past_rounding(self, n_columns: int, direction: int) -> "Balls":
+        """Wider (1) or narrower (-1) by more than twice the error of a computed distance."""
+        # The relative error is below (n_columns + 3) / 2**53, and so is that of a row at unit length.
+        margin, radius = direction * (n_columns + 4) * 2.0**-51, self.radius
+        if self.metric.norm == "cosine":
+            radius = max(0, math.sqrt(2 * radius) + 2 * margin) ** 2 / 2
+        return replace(self, radius=radius * (1 + margin))
+
+    def reaches(self, n_columns: int) -> NDArray[np.float64]:
+        """How far a ball extends along each column: not at all along the key."""
+        budgets = self.metric.budgets or [1.0] * (n_columns - self.metric.keyed)
+        return self.radius * np.array([*budgets, 0.0][:n_columns])
 
     def counts(self, centers: Rows, rows: Rows, **options: Any) -> Indices:
-        return count_within(centers, rows, self.radius, self.norm, self.execution, **options)
+        return count_within(centers, rows, self.radius, self.metric, self.execution, **options)
 
     def pairs(self, centers: Rows, rows: Rows, max_pairs: int) -> Pairs:
-        return pairs_within(centers, rows, self.radius, self.norm, self.execution, max_pairs=max_pairs)
+        return pairs_within(centers, rows, self.radius, self.metric, self.execution, max_pairs=max_pairs)
 
     def strips(self, centers: Rows, rows: Rows, counts: Indices) -> Iterator[tuple[slice, Pairs]]:
         """The rows in each ball, for as many balls at a time as fit. No ball holds more than its `counts`."""
         ends, start = counts.cumsum(), 0
         while start < len(centers):
-            room = ends[start] - counts[start] + self.most_pairs
+            room = ends[start] - counts[start] + self.pairs_per_strip
             stop = max(start + 1, int(np.searchsorted(ends, room, side="right")))
             strip = part_of(centers, np.arange(start, stop))
             yield slice(start, stop), self.pairs(strip, rows, len(strip) * len(rows))
             start = stop
 
-
-def part_of(rows: Rows, indices: NDArray[np.integer]) -> Rows:
-    """For rising indices. All of them give the table itself, whose scan against itself needs one index."""
-    return rows if len(indices) == len(rows) else RowSubset(rows, indices)
-
-
-def rounding_margin(n_columns: int) -> float:
-    """Over twice the relative error of a computed distance, which is below (n_columns + 2) / 2**53."""
-    return (n_columns + 4) * 2.0**-51
-
-
-def own_generator(rng: Seed) -> np.random.Generator:
-    """A stream apart from `default_rng(seed)`, which may have made the data: a split must ignore the data."""
-    return np.random.default_rng([as_seed(rng), *b"label noise"])
-
-
-def random_parts(n_rows: int, n_first: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
-    order = rng.permutation(n_rows)
-    return np.sort(order[:n_first]), np.sort(order[n_first:])
+    def members(self, centers: Rows, rows: Rows, counts: Indices) -> Iterator[NDArray[np.int32]]:
+        """The same, one ball at a time."""
+        for _, (offsets, indices) in self.strips(centers, rows, counts):
+            yield from np.split(indices, offsets[1:-1])

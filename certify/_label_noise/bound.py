@@ -1,22 +1,21 @@
 """The risk that label noise forces on a training set that is yet to be drawn."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import numpy as np
 
-from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_norm, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
-from certify._core.rows import as_rows
-from certify._core.settings import as_execution
-from certify._core.wording import Evidence, with_assumptions
-from certify_kernels import Norm
-from certify_kernels.execution import Device
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import part_of
+from certify._inputs import Threat, as_seed, as_threat, split_rows
+from certify_kernels import Rows
 
-from .balls import Balls, own_generator
-from .claims import fresh_set_assumptions, fresh_set_claim, share_axes, warn_of_repeats
-from .frontier import Frontier, split_in_two, trace_frontier
-from .sharp import SharpLaw, sharp_law
+from .claims import Limit, share_axes
+from .draws import Draws, as_inputs
+from .frontier import Frontier, trace_frontier
+from .sharp import HIGHEST_SHARP_RATE, MOST_PROBES, SharpLaw, sharp_law
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,8 +23,8 @@ if TYPE_CHECKING:
 Method = Literal["sharp", "theorem2"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class NoiseBound:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NoiseBound(Limit):
     """A lower bound on the adversarial risk of every classifier that fits a fresh, noisy training set.
 
     Attributes
@@ -36,15 +35,11 @@ class NoiseBound:
         Why the bound is 0, if it is.
     """
 
-    evidence: ClassVar[Evidence] = "statistical"
+    _shown = ("lower_bound", "method", "n_train")
 
     method: Method
     n_train: int
     noise_rate: float
-    radius: float
-    norm: Norm
-    delta: float
-    assumptions: tuple[str, ...]
     _law: SharpLaw | Frontier
 
     @property
@@ -82,37 +77,28 @@ class NoiseBound:
         ax.legend(frameon=False)
         return ax
 
-    def __str__(self) -> str:
-        lines = [
-            fresh_set_claim(
-                self.lower_bound, self.n_train, self.noise_rate, self.radius, self.norm, self.delta
-            )
+    def _finding(self) -> list[str]:
+        return [
+            self._fooled(self._fresh_set(self.n_train, self.noise_rate), self.lower_bound),
+            f"A bound of 0 is no evidence of robustness. {reason}" if (reason := self.reason) else "",
+            self._law._classes_line() if isinstance(self._law, Frontier) else "",
         ]
-        if reason := self.reason:
-            lines.append(f"A bound of 0 is no evidence of robustness. {reason}")
-        return with_assumptions(lines, self.assumptions)
-
-    def __repr__(self) -> str:
-        return (
-            f"NoiseBound(lower_bound={self.lower_bound:.4g}, method={self.method!r}, n_train={self.n_train})"
-        )
 
 
+@takes_settings
 def noise_bound(
     X: Any,
-    radius: float,
+    radius: float | Threat,
     *,
     noise_rate: float,
     n_train: int,
     n_classes: int | None = None,
     method: Method = "sharp",
-    norm: NormLike = "inf",
+    groups: Any = None,
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> NoiseBound:
     """Bound from below the adversarial risk of every classifier that fits `n_train` fresh, noisy rows.
 
@@ -121,21 +107,22 @@ def noise_bound(
 
     Parameters
     ----------
-    X : array-like of shape (rows, ...)
-        Independent draws of the inputs, apart from the training set.
-    radius : float
-        The attack's radius, in the units of X.
+    X : array-like of shape (rows, ...), DataFrame or Dataset
+        Independent draws of the inputs, apart from the training set. Of a Dataset that has test rows, those
+        are the ones counted.
+    radius : float or Threat
+        The attack's radius, in the units of X. A scale is measured on rows that are set aside for it.
     noise_rate : float
         The probability that a training label is changed, to any other class. At most 0.5 for the sharp
         bound. An overestimate makes the bound false.
     n_train : int
-        The size of the training set. It may be far from the size of X.
+        The size of the training set. It may be far from the size of X. With `groups`, it counts groups.
     n_classes : int, optional
         Counts every true class. Theorem 2 needs it, and the sharp bound does not.
     method : {"sharp", "theorem2"}
         The sharp bound counts each held-out row's neighbours, and is nearly always far higher. Theorem 2 of
         Paleka and Sanyal uses the best region of `choose_region`, and never exceeds 0.25.
-    norm, delta, rng, device, n_jobs, progress, memory_limit
+    groups, norm, delta, rng, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
 
     Returns
@@ -150,36 +137,40 @@ def noise_bound(
     >>> bound.lower_bound > 0.8, bound.required_samples(0.5) < 2000
     (True, True)
     """
-    radius, norm, delta = as_radius(radius), as_norm(norm), as_fraction(delta, "delta")
+    threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     rate, n_train = as_fraction(noise_rate, "noise_rate"), as_count(n_train, "n_train")
     n_classes = None if n_classes is None else as_count(n_classes, "n_classes", least=2)
-    execution, generator = as_execution(device, n_jobs, progress, memory_limit), own_generator(rng)
     if method not in get_args(Method):
         raise ValueError(f'method must be "sharp" or "theorem2", not {method!r}')
-    rows = as_rows(X)
-    if method == "sharp":
-        if rate > 0.5:
-            raise ValueError(f'noise_rate must be at most 0.5 for method="sharp", not {rate:g}')
-        law = sharp_law(rows, Balls(radius, norm, execution), rate, delta, generator)
-        bound = NoiseBound(method, n_train, rate, radius, norm, delta, fresh_set_assumptions(rate, rows), law)
-    elif n_classes is None:
+    if method == "sharp" and rate > HIGHEST_SHARP_RATE:
+        raise ValueError(f'noise_rate must be at most 0.5 for method="sharp", not {rate:g}')
+    if method == "theorem2" and n_classes is None:
         raise ValueError('method="theorem2" needs n_classes, the number of true classes')
+    draws = Draws.of(as_inputs(X, threat, groups=groups), as_seed(rng), execution, choose=method != "sharp")
+    if method == "sharp" or n_classes is None:
+        bound = sharp_bound(draws, rate, n_train, delta)
     else:
-        frontier = trace_frontier(
-            *split_in_two(rows, generator),
-            radius,
-            noise_rate=rate,
-            n_classes=n_classes,
-            norm=norm,
-            delta=delta,
-            rng=generator,
-            execution=execution,
-        )
-        bound = theorem2_bound(frontier, n_train)
-    warn_of_repeats(bound.assumptions)
+        bound = theorem2_bound(trace_frontier(draws, rate, n_classes, delta), n_train)
+    draws.warn(bound.assumptions)
     return bound
 
 
+def sharp_bound(
+    draws: Draws, rate: float, n_train: int, delta: float, stand_ins: Rows | None = None
+) -> NoiseBound:
+    """By default a third of the counted rows are the probes, and the others the stand-ins."""
+    rows = draws.counted_rows
+    n_probes = min(len(rows) // 3 if stand_ins is None else len(rows), MOST_PROBES)
+    rest, probes = (part_of(rows, part) for part in split_rows(len(rows), draws.seed, n_probes))
+    law = sharp_law(
+        probes, rest if stand_ins is None else stand_ins, draws.balls, rate, delta, draws.generator()
+    )
+    return NoiseBound(
+        method="sharp", n_train=n_train, noise_rate=rate, _law=law, **draws.fresh_set_terms(delta)
+    )
+
+
 def theorem2_bound(frontier: Frontier, n_train: int) -> NoiseBound:
-    terms = frontier.noise_rate, frontier.radius, frontier.norm, frontier.delta, frontier.assumptions
-    return NoiseBound("theorem2", n_train, *terms, frontier)
+    return NoiseBound(
+        method="theorem2", n_train=n_train, noise_rate=frontier.noise_rate, _law=frontier, **frontier._terms()
+    )

@@ -1,69 +1,68 @@
-"""The sentences and checks that the claims about a fresh training set share."""
+"""The fields and sentences that the results of this package share."""
 
-import warnings
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from certify._core.identical import row_hashes
 from certify._core.plotting import axes_or_new
-from certify._core.wording import confidence, counted, percent_down, within
-from certify_kernels import Norm, Rows
+from certify._core.results import Result
+from certify._core.wording import Evidence, confidence, counted, percent_down
+from certify._inputs import Threat, UnderThreat, every_classifier, threat_lines, within
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-LEAST_ROWS = 10
-INDEPENDENT_ROWS = "The given rows are independent draws from the distribution of inputs."
-INDEPENDENT_TEST_ROWS = (
-    "The test rows are independent draws from the distribution of inputs, and have no say in the labels."
-)
-FIXED_SETTINGS = "The radius, the norm and the seed were not picked after trying others on these rows."
-_REPEATS = (
-    "Some of the given rows are identical. If a training set gives identical rows different labels, no "
-    "classifier fits it and this bound speaks of none; the forecast and the risk floor leave such rows out."
-)
 
 
 class RepeatedRowsWarning(UserWarning):
     """There may be no classifier that fits every row."""
 
 
-def require_rows_to_split(n_rows: int) -> None:
-    if n_rows < LEAST_ROWS:
-        raise ValueError(
-            f"X has {counted(n_rows, 'row')}, too few to split: some must be held out, which takes at least "
-            f"{LEAST_ROWS} rows"
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fact(UnderThreat, Result):
+    """About the given rows."""
+
+    evidence: ClassVar[Evidence] = "proved"
+
+    threat: Threat
+    divisors: NDArray[np.float64] | None
+    """What the threat's scale divided each column by."""
+    assumptions: tuple[str, ...] = ()
+
+    def _lines(self) -> list[str]:
+        scale = "" if self.scale is None else "Each column's spread is in `divisors`."
+        return [*self._finding(), *threat_lines(replace(self.threat, scale=None)), scale]
+
+    def _finding(self) -> list[str]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Limit(Fact):
+    """About the distribution of inputs."""
+
+    evidence: ClassVar[Evidence] = "statistical"
+
+    delta: float
+    grouped: bool
+    """Whether the rows came in groups."""
+
+    def _terms(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Limit)}
+
+    def _fooled(self, fits: str, share: float | None, when: str = "") -> str:
+        """With no share, the sentence heads a table."""
+        end = "this share of inputs:" if share is None else f"{percent_down(share)} of inputs."
+        return (
+            f"With {confidence(self.delta)} confidence{when}, {every_classifier(self.threat)} that fits "
+            f"{fits} can be fooled {within(self.threat)} on at least {end}"
         )
 
-
-def fresh_set_assumptions(noise_rate: float, *tables: Rows) -> tuple[str, ...]:
-    hashes = np.sort(np.concatenate([row_hashes(table) for table in tables]))
-    has_repeats = (hashes[1:] == hashes[:-1]).any()
-    return (
-        INDEPENDENT_ROWS,
-        "The training set is a fresh draw from that distribution: it does not reuse the given rows.",
-        f"Each training label is changed independently with probability {noise_rate:g}. If the true rate is "
-        "lower, the bound is false.",
-        "The classifier fits every training label.",
-        FIXED_SETTINGS,
-        *([_REPEATS] if has_repeats else []),
-    )
-
-
-def warn_of_repeats(assumptions: tuple[str, ...]) -> None:
-    if _REPEATS in assumptions:
-        warnings.warn(_REPEATS, RepeatedRowsWarning, stacklevel=3)
-
-
-def fresh_set_claim(
-    risk: float, n_train: int, noise_rate: float, radius: float, norm: Norm, delta: float
-) -> str:
-    return (
-        f"With {confidence(delta)} confidence, every classifier that fits a fresh training set of "
-        f"{counted(n_train, 'row')} with {100 * noise_rate:g}% label noise can be fooled "
-        f"{within(radius, norm)} on at least {percent_down(risk)} of inputs."
-    )
+    def _fresh_set(self, n_train: int | None, noise_rate: float) -> str:
+        unit = "group" if self.grouped else "row"
+        size = f"this many {unit}s" if n_train is None else counted(n_train, unit)
+        return f"a fresh training set of {size} with {100 * noise_rate:g}% label noise"
 
 
 def share_axes(ax: "Axes | None", xlabel: str, ylabel: str) -> "Axes":

@@ -1,24 +1,24 @@
 """The covering number of a sample, between a packing and a cover."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_norm, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, own_stream
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
-from certify._core.rows import as_rows, row_shape
-from certify._core.settings import as_execution
+from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import Indices
-from certify._core.wording import NORM_NAMES, Evidence, counted
-from certify_kernels import Norm, Rows, RowSubset
-from certify_kernels.execution import Device
+from certify._core.wording import counted
+from certify._inputs import Threat, array_or_frame, as_threat, geometry_of, within
+from certify_kernels import Rows, RowSubset
 
-from .balls import Balls, Sample, own_generator, rounding_margin
-from .centers import as_coordinates, place_centers
-from .claims import share_axes
-from .exact import MOST_EXACT_ROWS, fewest_covering, incidence, most_separated
+from .balls import Balls, Distinct
+from .centers import centers_as_table, place_centers
+from .claims import Fact, share_axes
+from .draws import as_inputs
+from .integer_programs import MOST_EXACT_ROWS, fewest_covering, incidence, most_separated
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,27 +27,25 @@ _MOST_MOVED = 2**14
 _LEAST_BATCH, _BATCHES = 512, 16
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class CoveringNumber:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CoveringNumber(Fact):
     """The fewest balls that hold every row lies from `lower` to `upper`.
 
     Attributes
     ----------
-    centers : ndarray
+    centers : ndarray or DataFrame
         `upper` points shaped like rows, with every row within `radius` of one. They need not be rows.
+        They are a frame if X has categories, dates or blanks.
     packing : ndarray
         `lower` rows of X, pairwise more than twice `radius` apart, so that no ball holds two.
     radius : float
         The balls' radius.
     """
 
-    evidence: ClassVar[Evidence] = "proved"
-    assumptions: ClassVar[tuple[str, ...]] = ()
+    _shown = ("lower", "upper", "radius")
 
-    centers: NDArray[Any]
+    centers: Any
     packing: Indices
-    radius: float
-    norm: Norm
     _shares_covered: NDArray[np.float64]
 
     @property
@@ -66,28 +64,24 @@ class CoveringNumber:
         ax.legend(frameon=False)
         return ax
 
-    def __str__(self) -> str:
+    def _finding(self) -> list[str]:
         start = "exactly" if self.lower == self.upper else f"from {self.lower:,} to"
-        return (
-            f"Covering these rows takes {start} {counted(self.upper, 'ball')} of {NORM_NAMES[self.norm]} "
-            f"radius {self.radius:g}. The lower end also holds for their distribution. The upper end does "
-            "not, so it must not go into Theorem 2: use choose_region."
-        )
-
-    def __repr__(self) -> str:
-        return f"CoveringNumber(lower={self.lower}, upper={self.upper}, radius={self.radius:g})"
+        return [
+            f"To have each of these rows {within(self.threat, '{:g}'.format)} of a centre takes {start} "
+            f"{counted(self.upper, 'ball')}.",
+            "The lower end also holds for their distribution. The upper end does not, so it must not go into "
+            "Theorem 2: use choose_region.",
+        ]
 
 
+@takes_settings
 def covering_number(
     X: Any,
-    ball_radius: float,
+    ball_radius: float | Threat,
     *,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> CoveringNumber:
     """Bracket the fewest closed balls, centred anywhere, that hold every row of X.
 
@@ -95,8 +89,8 @@ def covering_number(
 
     Parameters
     ----------
-    X : array-like of shape (rows, ...)
-    ball_radius : float
+    X : array-like of shape (rows, ...), DataFrame or Dataset
+    ball_radius : float or Threat
         In the units of X. Theorem 2 uses half of the attack's radius.
     norm, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
@@ -114,26 +108,31 @@ def covering_number(
     >>> cover.lower, cover.upper, sorted(cover.centers.tolist())
     (2, 2, [1.0, 11.0])
     """
-    execution = as_execution(device, n_jobs, progress, memory_limit)
-    balls, generator = (
-        Balls(as_radius(ball_radius, "ball_radius"), as_norm(norm), execution),
-        own_generator(rng),
+    sample = as_inputs(X, as_threat(ball_radius, norm, "ball_radius"))
+    geometry, generator = geometry_of(sample), own_stream(rng, "cover")
+    balls, distinct = (
+        Balls(sample.threat.radius, geometry.metric, as_execution(**settings)),
+        Distinct.of(geometry.rows),
     )
-    sample = Sample.of(as_rows(X))
-    placed, moved = place_centers(sample, balls, lambda found: len(found.centers), _MOST_MOVED, generator)
-    centers, owners = placed.centers, placed.owners
+    placed, moved = place_centers(distinct, balls, lambda found: len(found.centers), _MOST_MOVED, generator)
+    centers, owners, rows = placed.centers, placed.owners, distinct.rows
     # Rounding must not separate two rows that one ball holds.
-    doubled = replace(balls, radius=2 * balls.radius * (1 + rounding_margin(centers.shape[1])))
-    packing = _greedy_packing(sample.rows, doubled)
-    if len(packing) < len(centers) and len(sample.rows) <= MOST_EXACT_ROWS:
-        packing = max(packing, most_separated(incidence(sample.rows, sample.rows, doubled)), key=len)
-        pool = np.concatenate([centers, moved, sample.rows[:]])
-        inside = incidence(pool, sample.rows, balls)
-        chosen = min(np.arange(len(centers)), fewest_covering(inside), key=len)
+    doubled = replace(balls, radius=balls.metric.doubled(balls.radius)).past_rounding(rows.shape[1], 1)
+    packing = _greedy_packing(rows, doubled)
+    if len(packing) < len(centers) and len(rows) <= MOST_EXACT_ROWS:
+        packing = most_separated(incidence(rows, rows, doubled), packing)
+        pool = np.concatenate([centers, moved, rows[:]])
+        inside = incidence(pool, rows, balls)
+        chosen = fewest_covering(inside, np.arange(len(centers)))
         centers, owners = pool[chosen], inside[chosen].argmax(axis=0)
-    shares = np.bincount(owners, sample.weights, len(centers)).cumsum() / sample.weights.sum()
-    packing = np.sort(sample.origins[packing])
-    return CoveringNumber(as_coordinates(centers, row_shape(X)), packing, balls.radius, balls.norm, shares)
+    models, table = centers_as_table(centers, sample, geometry)
+    return CoveringNumber(
+        centers=array_or_frame(sample.table, models, table.values[:]),
+        packing=np.sort(distinct.origins[packing]),
+        _shares_covered=np.bincount(owners, distinct.weights, len(centers)).cumsum() / len(sample),
+        threat=sample.threat,
+        divisors=geometry.divisors,
+    )
 
 
 def _greedy_packing(rows: Rows, balls: Balls) -> Indices:
@@ -144,11 +143,10 @@ def _greedy_packing(rows: Rows, balls: Balls) -> Indices:
     while len(waiting):
         batch, waiting = np.split(waiting, [max(_LEAST_BATCH, len(rows) // _BATCHES)])
         members, is_free, taken = RowSubset(rows, batch), np.ones(len(batch), bool), []
-        for part, (offsets, indices) in balls.strips(members, members, np.minimum(counts[batch], len(batch))):
-            for place, near in enumerate(np.split(indices, offsets[1:-1]), part.start):
-                if is_free[place]:
-                    taken.append(batch[place])
-                    is_free[near] = False
+        for place, near in enumerate(balls.members(members, members, np.minimum(counts[batch], len(batch)))):
+            if is_free[place]:
+                taken.append(batch[place])
+                is_free[near] = False
         packed += taken
         waiting = waiting[balls.counts(RowSubset(rows, waiting), RowSubset(rows, np.array(taken))) == 0]
     return np.array(packed, np.int64)

@@ -1,31 +1,32 @@
 """Lemma 8: the heavy balls of a family hold most of its mass."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, as_fraction, as_norm, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, as_fraction
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
-from certify._core.rows import as_rows, as_rows_like
-from certify._core.settings import as_execution
+from certify._core.rows import as_rows
+from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import Indices
-from certify._core.wording import Evidence, counted, percent_down
-from certify_kernels import Norm, RowSubset
-from certify_kernels.execution import Device
+from certify._core.wording import counted, percent_down
+from certify._inputs import Dataset, Spelling, Threat, as_threat, geometry_of
+from certify_kernels import RowSubset
 
 from .balls import Balls
-from .claims import share_axes
+from .claims import Fact, share_axes
+from .draws import as_inputs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class DenseBalls:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DenseBalls(Fact):
     """The balls that Lemma 8 keeps. A mass is a share of the rows of X, or of their weight.
 
     Attributes
@@ -42,16 +43,13 @@ class DenseBalls:
         `alpha * total_mass / len(centers)`.
     """
 
-    evidence: ClassVar[Evidence] = "proved"
-    assumptions: ClassVar[tuple[str, ...]] = ()
+    _shown = ("union_mass", "total_mass")
 
     indices: Indices
     masses: NDArray[np.float64]
     union_mass: float
     total_mass: float
     threshold: float
-    radius: float
-    norm: Norm
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The masses of the kept balls, above the threshold."""
@@ -61,29 +59,25 @@ class DenseBalls:
         ax.legend(frameon=False)
         return ax
 
-    def __str__(self) -> str:
-        return (
+    def _finding(self) -> list[str]:
+        return [
             f"Kept: {counted(len(self.indices), 'ball')}, each with at least {percent_down(self.threshold)} "
             f"of these rows. Together they hold {percent_down(self.union_mass)}, where all of the balls hold "
-            f"{percent_down(self.total_mass)}. This speaks of the rows, not of their distribution."
-        )
-
-    def __repr__(self) -> str:
-        return f"DenseBalls({counted(len(self.indices), 'ball')}, union_mass={self.union_mass:.4g})"
+            f"{percent_down(self.total_mass)}.",
+            "This speaks of the rows, not of their distribution.",
+        ]
 
 
+@takes_settings
 def dense_balls(
     X: Any,
     centers: Any,
-    ball_radius: float,
+    ball_radius: float | Threat,
     *,
     alpha: float = 0.5,
     weights: Any = None,
-    norm: NormLike = "inf",
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    norm: NormLike = DEFAULT_NORM,
+    **settings: Unpack[Settings],
 ) -> DenseBalls:
     """Of N balls whose union has mass U, keep those with at least alpha U / N (Lemma 8).
 
@@ -91,10 +85,10 @@ def dense_balls(
 
     Parameters
     ----------
-    X : array-like of shape (rows, ...)
-    centers : array-like of shape (balls, ...)
+    X : array-like of shape (rows, ...), DataFrame or Dataset
+    centers : array-like of shape (balls, ...) or DataFrame
         Coordinates, such as the centres of `covering_number`.
-    ball_radius : float
+    ball_radius : float or Threat
     alpha : float
         Between 0 and 1. A higher value keeps fewer and heavier balls.
     weights : array-like of shape (rows,), optional
@@ -113,19 +107,27 @@ def dense_balls(
     >>> dense.indices, dense.union_mass
     (array([1]), 0.875)
     """
-    execution = as_execution(device, n_jobs, progress, memory_limit)
-    balls = Balls(as_radius(ball_radius, "ball_radius"), as_norm(norm), execution)
-    alpha, rows = as_fraction(alpha, "alpha"), as_rows(X)
-    points, units = as_rows_like(centers, "centers", X), _as_units(weights, len(rows))
+    threat, alpha = as_threat(ball_radius, norm, "ball_radius"), as_fraction(alpha, "alpha")
+    X = replace(X, X_test=None, y_test_clean=None, groups_test=None) if isinstance(X, Dataset) else X
+    sample = as_inputs(X, threat, X_test=centers, spelling=Spelling(X_test="centers"))
+    geometry, units = geometry_of(sample), _as_units(weights, len(sample))
+    balls, rows = Balls(threat.radius, geometry.metric, as_execution(**settings)), geometry.rows
+    if (points := geometry.test_rows) is None:
+        raise TypeError("centers must hold the balls' centres, not None")
     whole, inside = int(units.sum()), balls.counts(points, rows, weights=units)
     total = int(units[balls.counts(rows, points) > 0].sum())
     threshold = Fraction(str(alpha)) * total / len(points)
     kept = np.flatnonzero(inside >= math.ceil(threshold))
     union = int(units[balls.counts(rows, RowSubset(points, kept)) > 0].sum())
     kept = kept[np.argsort(-inside[kept], kind="stable")]
-    masses = np.array([mass / whole for mass in inside[kept].tolist()])
     return DenseBalls(
-        kept, masses, union / whole, total / whole, float(threshold / whole), balls.radius, balls.norm
+        indices=kept,
+        masses=np.array([mass / whole for mass in inside[kept].tolist()]),
+        union_mass=union / whole,
+        total_mass=total / whole,
+        threshold=float(threshold / whole),
+        threat=sample.threat,
+        divisors=geometry.divisors,
     )
 
 

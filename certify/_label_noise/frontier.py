@@ -1,44 +1,36 @@
 """Theorem 2 for a run of ever larger regions: the risk that each guarantees, and the rows that it needs."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.assumptions import Assumption
 from certify._core.plotting import BOUND_COLOR
 from certify._core.slices import Indices
 from certify._core.statistics import lower_limits
-from certify._core.wording import (
-    Evidence,
-    confidence,
-    counted,
-    percent_down,
-    percent_up,
-    with_assumptions,
-    within,
-)
-from certify_kernels import Execution, Norm, Rows, RowSubset
+from certify._core.wording import counted, percent_down, percent_up
 
-from .balls import Balls, Sample, random_parts
+from .balls import Balls, Distinct
 from .centers import place_centers
-from .claims import fresh_set_assumptions, require_rows_to_split, share_axes
+from .claims import Limit, share_axes
 from .counts import required_samples
-from .exact import MOST_EXACT_ROWS, incidence, most_covering
+from .draws import Draws
 from .greedy import best_possible, covered_weights
+from .integer_programs import MOST_EXACT_ROWS, incidence, most_covering
 from .membership import memberships
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_CHOOSING_ROWS = 2**17
 _MOST_MOVED = 1024
 _GROWTH = 1.1
 _REGIONS_PRINTED = 8
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Frontier:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Frontier(Limit):
     """Regions of rising size. The limits on their masses hold together, so any one may be picked.
 
     Attributes
@@ -57,7 +49,7 @@ class Frontier:
         No equally many balls, centred on those rows or on the moved centres, cover a larger share of them.
     """
 
-    evidence: ClassVar[Evidence] = "statistical"
+    _shown = ("radius", "norm")
 
     n_balls: Indices
     masses: NDArray[np.float64]
@@ -65,10 +57,7 @@ class Frontier:
     coverage: NDArray[np.float64]
     coverage_upper_bounds: NDArray[np.float64]
     noise_rate: float
-    radius: float
-    norm: Norm
-    delta: float
-    assumptions: tuple[str, ...]
+    n_classes: int
     _pool: NDArray[Any]
     _choices: tuple[Indices, ...]
 
@@ -112,12 +101,11 @@ class Frontier:
     def __len__(self) -> int:
         return len(self.n_balls)
 
-    def __str__(self) -> str:
+    def _finding(self) -> list[str]:
         if not len(self):
-            return self._why_zero()
+            return [self._why_zero()]
         lines = [
-            f"With {confidence(self.delta)} confidence, every classifier that fits a fresh training set of "
-            f"this size can be fooled {within(self.radius, self.norm)} on at least this share of inputs:",
+            self._fooled(self._fresh_set(None, self.noise_rate), None),
             f"{'rows':>16} {'risk':>7} {'balls':>8}   sample covered (best possible)",
         ]
         lines += [
@@ -125,10 +113,10 @@ class Frontier:
             f"{percent_down(self.coverage[i])} ({percent_up(self.coverage_upper_bounds[i])})"
             for i in np.unique(np.linspace(0, len(self) - 1, _REGIONS_PRINTED).round().astype(int)).tolist()
         ]
-        return with_assumptions(lines, self.assumptions)
+        return [*lines, self._classes_line()]
 
-    def __repr__(self) -> str:
-        return f"Frontier({counted(len(self), 'region')}, radius={self.radius:g}, norm={self.norm!r})"
+    def _classes_line(self) -> str:
+        return f"This allows for at most {self.n_classes:,} true classes."
 
 
 def require_within_theorem2(target_risk: float) -> None:
@@ -139,28 +127,10 @@ def require_within_theorem2(target_risk: float) -> None:
         )
 
 
-def split_in_two(rows: Rows, rng: np.random.Generator) -> tuple[Rows, Rows]:
-    """The rows that choose the centres, and those that bound the masses."""
-    require_rows_to_split(len(rows))
-    choosing, validating = random_parts(len(rows), min(len(rows) // 2, MOST_CHOOSING_ROWS), rng)
-    return RowSubset(rows, choosing), RowSubset(rows, validating)
-
-
-def trace_frontier(
-    choosing: Rows,
-    validating: Rows,
-    radius: float,
-    *,
-    noise_rate: float,
-    n_classes: int,
-    norm: Norm,
-    delta: float,
-    rng: np.random.Generator,
-    execution: Execution,
-) -> Frontier:
+def trace_frontier(draws: Draws, noise_rate: float, n_classes: int, delta: float) -> Frontier:
     """Half of delta goes to the theorem, and the other half is shared among the regions' masses."""
-    balls, sample = Balls(radius / 2, norm, execution), Sample.of(choosing)
-    pool, choices, covered, limits = _regions(sample, balls, rng)
+    balls, choosing, validating = draws.balls.halved(), draws.choosing_rows, draws.counted_rows
+    pool, choices, covered, limits = _regions(Distinct.of(choosing), balls, draws.generator())
     inside = np.sum([run.sum(axis=0) for run in memberships(validating, pool, choices, balls)], axis=0)
     masses = lower_limits(inside, len(validating), delta / 2 / len(choices))
     kept = np.flatnonzero(inside)
@@ -174,35 +144,33 @@ def trace_frontier(
         coverage=covered[kept] / len(choosing),
         coverage_upper_bounds=limits[kept] / len(choosing),
         noise_rate=noise_rate,
-        radius=radius,
-        norm=norm,
-        delta=delta,
-        assumptions=(
-            *fresh_set_assumptions(noise_rate, choosing, validating),
-            f"There are at most {n_classes} true classes.",
-        ),
+        n_classes=n_classes,
+        **draws.fresh_set_terms(delta, Assumption.EVERY_CLASS_COUNTED),
         _pool=pool,
         _choices=tuple(choices[i] for i in kept),
     )
 
 
 def _regions(
-    sample: Sample, balls: Balls, rng: np.random.Generator
+    distinct: Distinct, balls: Balls, rng: np.random.Generator
 ) -> tuple[NDArray[Any], list[Indices], Indices, Indices]:
     """Centres; each region's choice among them; the weight that it covers; a limit on that weight."""
     # The mean rank of a row's first ball is the area above the curve of coverage against balls.
-    placed, moved = place_centers(sample, balls, lambda p: float(sample.weights @ p.owners), _MOST_MOVED, rng)
+    placed, moved = place_centers(
+        distinct, balls, lambda p: float(distinct.weights @ p.owners), _MOST_MOVED, rng
+    )
     ranks = np.arange(len(placed.centers))
     sizes = np.unique(
         np.append(_GROWTH ** np.arange(np.log(len(ranks)) / np.log(_GROWTH)), len(ranks)).astype(int)
     )
-    choices, covered = [ranks[:size] for size in sizes], covered_weights(placed.owners, sample, sizes)
-    limits = best_possible([sample.rows, moved], sample, balls, placed.owners, sizes)
-    if len(sample.rows) > MOST_EXACT_ROWS:
+    choices, covered = [ranks[:size] for size in sizes], covered_weights(placed.owners, distinct, sizes)
+    limits = best_possible([distinct.rows, moved], distinct, balls, placed.owners, sizes)
+    if len(distinct.rows) > MOST_EXACT_ROWS:
         return placed.centers, choices, covered, limits
-    pool = np.concatenate([placed.centers, moved, sample.rows[:]])
-    inside = incidence(pool, sample.rows, balls)
+    pool = np.concatenate([placed.centers, moved, distinct.rows[:]])
+    inside = incidence(pool, distinct.rows, balls)
     for i in np.flatnonzero(covered < limits):
-        choices[i], limits[i] = most_covering(inside, sample.weights, choices[i], sizes[i])
-        covered[i] = sample.weights @ inside[choices[i]].any(axis=0)
+        choices[i], limit = most_covering(inside, distinct.weights, choices[i], sizes[i])
+        limits[i] = min(limits[i], limit)
+        covered[i] = distinct.weights @ inside[choices[i]].any(axis=0)
     return pool, choices, covered, limits

@@ -1,34 +1,36 @@
-"""Greedy maximum coverage within a memory limit, and a limit on what any choice could cover."""
+"""Greedy maximum coverage within a limit on the pairs held, and a limit on what any choice could cover."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Indices
+from certify._core.slices import Indices, part_of
 from certify_kernels import Pairs, Rows, RowSubset, TooManyPairsError
 from certify_kernels.coverage import UNCOVERED, Selection, greedy_coverage
 
-from .balls import Balls, Sample, part_of
+from .balls import MOST_PAIRS, Balls, Distinct
 
 _CANDIDATES_SAMPLED_FOR_SIZE = 256
 _STRETCHES = 16
 _FULL_PRICE = 1024  # Whole prices keep every sum exact.
 
 
-def select(candidates: Rows, sample: Sample, balls: Balls, most: int, rng: np.random.Generator) -> Selection:
+def select(
+    candidates: Rows, distinct: Distinct, balls: Balls, most: int, rng: np.random.Generator
+) -> Selection:
     """Up to `most` candidates, each adding as much weight as it can.
 
     When the graph does not fit, a random batch of candidates covers half of what is left. That shrinks the
     graph, and the next batch is drawn.
     """
-    chosen, owners = np.empty(0, np.int64), np.full(len(sample.rows), UNCOVERED)
-    waiting, open_rows = np.arange(len(candidates)), np.arange(len(sample.rows))
+    chosen, owners = np.empty(0, np.int64), np.full(len(distinct.rows), UNCOVERED)
+    waiting, open_rows = np.arange(len(candidates)), np.arange(len(distinct.rows))
     while len(waiting) and len(open_rows) and len(chosen) < most:
         batch, graph = _batch_that_fits(
-            part_of(candidates, waiting), part_of(sample.rows, open_rows), balls, rng
+            part_of(candidates, waiting), part_of(distinct.rows, open_rows), balls, rng
         )
-        weights = sample.weights[open_rows]
+        weights = distinct.weights[open_rows]
         goal = int(weights.sum() if len(batch) == len(waiting) else (weights.sum() + 1) // 2)
         found = greedy_coverage(graph, weights, most - len(chosen), goal)
         del graph  # Before the next one is built.
@@ -40,14 +42,14 @@ def select(candidates: Rows, sample: Sample, balls: Balls, most: int, rng: np.ra
     return Selection(chosen, owners)
 
 
-def covered_weights(owners: Indices, sample: Sample, sizes: Indices) -> Indices:
+def covered_weights(owners: Indices, distinct: Distinct, sizes: Indices) -> Indices:
     """The weight that the first `sizes[i]` centres cover. Sizes rise."""
     groups = np.searchsorted(sizes, owners, side="right")
-    return np.bincount(groups, sample.weights, len(sizes) + 1).astype(np.int64).cumsum()[:-1]
+    return np.bincount(groups, distinct.weights, len(sizes) + 1).astype(np.int64).cumsum()[:-1]
 
 
 def best_possible(
-    candidates: Sequence[Rows], sample: Sample, balls: Balls, owners: Indices, sizes: Indices
+    candidates: Sequence[Rows], distinct: Distinct, balls: Balls, owners: Indices, sizes: Indices
 ) -> Indices:
     """No `sizes[i]` of the candidates cover more weight than this.
 
@@ -57,9 +59,9 @@ def best_possible(
     """
     starts = np.unique(np.geomspace(1, sizes[-1] + 1, _STRETCHES).round().astype(np.int64) - 1)
     stretches = np.searchsorted(starts, owners, side="right") - 1
-    options = {"row_labels": stretches, "weights": sample.weights, "n_labels": len(starts)}
-    inside = np.concatenate([balls.counts(table, sample.rows, **options) for table in candidates])
-    weights = np.bincount(stretches, sample.weights, len(starts)).astype(np.int64)
+    options = {"row_labels": stretches, "weights": distinct.weights, "n_labels": len(starts)}
+    inside = np.concatenate([balls.counts(table, distinct.rows, **options) for table in candidates])
+    weights = np.bincount(stretches, distinct.weights, len(starts)).astype(np.int64)
     limits: Indices = np.full(len(sizes), _FULL_PRICE * weights.sum())
     for prices in _pricings(np.append(weights[:-1] / np.diff(starts), 0)):
         dearest = np.sort(inside @ prices)[::-1].cumsum()[np.minimum(sizes, len(inside)) - 1]
@@ -78,7 +80,7 @@ def _pricings(gains: NDArray[np.float64]) -> Indices:
 def _batch_that_fits(
     candidates: Rows, rows: Rows, balls: Balls, rng: np.random.Generator
 ) -> tuple[Indices, Pairs]:
-    size, room = len(candidates), max(balls.most_pairs, len(rows))
+    size, room = len(candidates), max(MOST_PAIRS, len(rows))
     order = rng.permutation(size)
     if size * len(rows) > room:
         trial = RowSubset(candidates, np.sort(order[:_CANDIDATES_SAMPLED_FOR_SIZE]))

@@ -1,24 +1,24 @@
 """The proxy risk of Eq. 46, on held-out rows."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, as_fraction, as_norm, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
-from certify._core.rows import as_rows, as_rows_like, to_numpy
-from certify._core.settings import as_execution
+from certify._core.rows import to_numpy
+from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import Indices
 from certify._core.statistics import lower_limit
-from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
+from certify._core.wording import confidence, counted, percent_down
 from certify._floor import plot_shares
-from certify_kernels import Norm, Rows, RowSubset, nearest_other
-from certify_kernels.execution import Device
+from certify._inputs import Threat, as_seed, as_threat, geometry_of, split_of, within
+from certify_kernels import Rows, RowSubset, nearest_other
 
-from .balls import Balls
-from .claims import FIXED_SETTINGS, INDEPENDENT_TEST_ROWS
+from .claims import Limit
+from .draws import Draws, as_inputs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,20 +29,16 @@ IGNORES_LABELS = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ProxyRisk:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ProxyRisk(Limit):
     """A lower limit, `lower_bound`, on the probability that an input has a mislabelled row within the radius.
 
     `estimate` is that share among the test rows: `n_reached` of `n_probes`.
     """
 
-    evidence: ClassVar[Evidence] = "statistical"
-    assumptions: ClassVar[tuple[str, ...]] = (INDEPENDENT_TEST_ROWS, FIXED_SETTINGS)
+    _shown = ("lower_bound", "radius", "norm")
 
     n_reached: int
-    radius: float
-    norm: Norm
-    delta: float
     _distances: NDArray[np.float64]
 
     @property
@@ -65,29 +61,26 @@ class ProxyRisk:
         ax.legend(frameon=False)
         return ax
 
-    def __str__(self) -> str:
+    def _finding(self) -> list[str]:
         claim = (
             f"With {confidence(self.delta)} confidence, at least {percent_down(self.lower_bound)} of "
-            f"inputs have a mislabelled row {within(self.radius, self.norm)}."
+            f"inputs have a mislabelled row {within(self.threat).rstrip(',')}."
         )
-        return with_assumptions([claim, IGNORES_LABELS], self.assumptions)
-
-    def __repr__(self) -> str:
-        return f"ProxyRisk(lower_bound={self.lower_bound:.4g}, radius={self.radius:g}, norm={self.norm!r})"
+        return [claim, IGNORES_LABELS]
 
 
+@takes_settings
 def proxy_risk(
     X: Any,
     mislabelled: Any,
-    radius: float,
+    radius: float | Threat,
     *,
-    X_test: Any,
-    norm: NormLike = "inf",
+    X_test: Any = None,
+    groups: Any = None,
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    rng: Seed = 0,
+    **settings: Unpack[Settings],
 ) -> ProxyRisk:
     """Bound the share of inputs that have a mislabelled row within the radius (Eq. 46 of Paleka and Sanyal).
 
@@ -96,13 +89,13 @@ def proxy_risk(
 
     Parameters
     ----------
-    X : array-like of shape (rows, ...)
+    X : array-like of shape (rows, ...), DataFrame or Dataset
     mislabelled : array-like
         A boolean mask of the rows of X, or their indices.
-    radius : float
+    radius : float or Threat
     X_test : array-like
-        Independent inputs that played no part in choosing the mislabelled rows.
-    norm, delta, device, n_jobs, progress, memory_limit
+        Independent inputs that played no part in choosing the mislabelled rows. A Dataset may bring them.
+    groups, norm, delta, rng, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
 
     Examples
@@ -111,15 +104,21 @@ def proxy_risk(
     >>> certify.proxy_risk([0, 10], [0], radius=1, X_test=[0, 1, 2, 10]).estimate
     0.5
     """
-    balls = Balls(as_radius(radius), as_norm(norm), as_execution(device, n_jobs, progress, memory_limit))
-    rows, delta = as_rows(X), as_fraction(delta, "delta")
-    flipped = RowSubset(rows, _as_indices(mislabelled, len(rows)))
-    return measure_proxy(flipped, as_rows_like(X_test, "X_test", X), balls, delta)
+    threat, delta, seed = as_threat(radius, norm), as_fraction(delta, "delta"), as_seed(rng)
+    sample = as_inputs(X, threat, X_test=X_test, groups=groups)
+    if sample.test is None:
+        raise TypeError(
+            "X_test is required: the mislabelled rows were chosen from X, so no row of it can test them"
+        )
+    split, geometry = split_of(sample, seed), geometry_of(sample)
+    draws = Draws(sample, geometry, split.training, split.probes, seed, as_execution(**settings))
+    return measure_proxy(RowSubset(geometry.rows, _as_indices(mislabelled, len(sample))), draws, delta)
 
 
-def measure_proxy(flipped: Rows, probes: Rows, balls: Balls, delta: float) -> ProxyRisk:
-    distances = nearest_other(probes, flipped, balls.norm, balls.execution)[0]
-    return ProxyRisk(int((distances <= balls.radius).sum()), balls.radius, balls.norm, delta, distances)
+def measure_proxy(flipped: Rows, draws: Draws, delta: float) -> ProxyRisk:
+    distances = nearest_other(draws.counted_rows, flipped, draws.geometry.metric, draws.execution)[0]
+    n_reached = int((distances <= draws.sample.threat.radius).sum())
+    return ProxyRisk(n_reached=n_reached, _distances=distances, **draws.terms(delta))
 
 
 def _as_indices(mislabelled: Any, n_rows: int) -> Indices:

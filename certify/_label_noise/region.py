@@ -1,37 +1,36 @@
 """Eq. 8: the region for which Theorem 2 reaches a target risk with the fewest training rows."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_norm, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction
 from certify._core.plotting import MEASURED_COLOR
-from certify._core.rows import as_rows, as_rows_like, row_shape
-from certify._core.settings import as_execution
-from certify._core.wording import Evidence, counted, percent_down, percent_up, with_assumptions
-from certify_kernels import Norm
-from certify_kernels.execution import Device
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.wording import counted, percent_down, percent_up
+from certify._inputs import Dataset, Sample, Source, Threat, array_or_frame, as_seed, as_threat, geometry_of
 
-from .balls import Balls, own_generator
-from .centers import as_coordinates
-from .claims import fresh_set_claim, warn_of_repeats
-from .frontier import Frontier, require_within_theorem2, split_in_two, trace_frontier
+from .balls import Balls
+from .centers import centers_as_table
+from .claims import Limit
+from .draws import Draws, as_inputs
+from .frontier import Frontier, require_within_theorem2, trace_frontier
 from .membership import memberships
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Region:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Region(Limit):
     """A union of balls of half the attack's radius, and what Theorem 2 makes of it.
 
     Attributes
     ----------
-    centers : ndarray
-        The balls' centres, shaped like the rows of X. They need not be rows.
+    centers : ndarray or DataFrame
+        The balls' centres, which need not be rows. They are a frame if X has categories, dates or blanks.
     mass : float
         A lower limit on the region's probability, from held-out rows.
     lower_bound : float
@@ -45,38 +44,30 @@ class Region:
         The same figures for every region that was tried.
     """
 
-    evidence: ClassVar[Evidence] = "statistical"
+    _shown = ("mass", "required_samples")
 
-    centers: NDArray[Any]
+    centers: Any
     mass: float
     required_samples: int
     coverage: float
     coverage_upper_bound: float
     frontier: Frontier
-    radius: float
-    norm: Norm
-    delta: float
-    assumptions: tuple[str, ...]
-    _template: Any
-    """One row in the caller's form, with its column names."""
+    _centers: Sample
 
     @property
     def lower_bound(self) -> float:
         return self.mass / 4
 
-    def contains(
-        self,
-        X: Any,
-        *,
-        device: Device = "auto",
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-        memory_limit: int | str | None = None,
-    ) -> NDArray[np.bool_]:
+    @takes_settings
+    def contains(self, X: Any, **settings: Unpack[Settings]) -> NDArray[np.bool_]:
         """Which rows of X lie in the region. A row that rounding leaves in doubt is outside."""
-        balls = Balls(self.radius / 2, self.norm, as_execution(device, n_jobs, progress, memory_limit))
-        rows, centers = as_rows_like(X, "the argument of contains", self._template), as_rows(self.centers)
-        return np.concatenate(list(memberships(rows, centers, [np.arange(len(centers))], balls)))[:, 0]
+        rows, names = (X.X, X.columns) if isinstance(X, Dataset) else (X, None)
+        asked = Source(rows, "the argument of contains", names).table_like(self._centers.table)
+        geometry = geometry_of(replace(self._centers, test=asked), self.divisors)
+        balls = Balls(self.radius, geometry.metric, as_execution(**settings)).halved()
+        assert geometry.test_rows is not None
+        runs = memberships(geometry.test_rows, geometry.rows[:], [np.arange(len(self.centers))], balls)
+        return np.concatenate(list(runs))[:, 0]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The frontier, with this region marked."""
@@ -86,38 +77,30 @@ class Region:
         ax.legend(frameon=False)
         return ax
 
-    def __str__(self) -> str:
-        rate = self.frontier.noise_rate
-        lines = [
-            fresh_set_claim(
-                self.lower_bound, self.required_samples, rate, self.radius, self.norm, self.delta
-            ),
-            f"The region is {counted(len(self.centers), 'ball')} of half that radius, and holds at least "
+    def _finding(self) -> list[str]:
+        return [
+            self._fooled(self._fresh_set(self.required_samples, self.frontier.noise_rate), self.lower_bound),
+            f"The region is {counted(len(self.centers), 'ball')} half as wide, and holds at least "
             f"{percent_down(self.mass)} of inputs. It covers {percent_down(self.coverage)} of the rows that "
             f"chose it; no other choice among the candidates covers over "
             f"{percent_up(self.coverage_upper_bound)}.",
+            self.frontier._classes_line(),
         ]
-        return with_assumptions(lines, self.assumptions)
-
-    def __repr__(self) -> str:
-        size = counted(len(self.centers), "ball")
-        return f"Region({size}, mass={self.mass:.4g}, required_samples={self.required_samples})"
 
 
+@takes_settings
 def choose_region(
     X: Any,
-    radius: float,
+    radius: float | Threat,
     *,
     target_risk: float,
     noise_rate: float,
     n_classes: int,
-    norm: NormLike = "inf",
+    groups: Any = None,
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> Region:
     """Find the region from which Theorem 2 guarantees `target_risk` with the fewest training rows (Eq. 8).
 
@@ -126,18 +109,18 @@ def choose_region(
 
     Parameters
     ----------
-    X : array-like of shape (rows, ...)
+    X : array-like of shape (rows, ...), DataFrame or Dataset
         Independent draws of the inputs.
-    radius : float
+    radius : float or Threat
         The attack's radius. The balls have half of it.
     target_risk : float
-        At most 0.25, which is all that the theorem can give.
+        At most 0.25, which is all that the theorem states.
     noise_rate : float
         The probability that a training label is changed. An overestimate makes the claim false.
     n_classes : int
         Counts every true class, seen or not.
-    norm, delta, rng, device, n_jobs, progress, memory_limit
-        As in `risk_floor`. Under a memory limit below 800 MB fewer candidate centres may be tried.
+    groups, norm, delta, rng, device, n_jobs, progress, memory_limit
+        As in `risk_floor`. With `groups`, sizes of training set count groups.
 
     Returns
     -------
@@ -156,32 +139,22 @@ def choose_region(
     >>> len(region.centers), region.required_samples < 2000
     (1, True)
     """
-    radius, norm, delta = as_radius(radius), as_norm(norm), as_fraction(delta, "delta")
+    threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     target, rate = as_fraction(target_risk, "target_risk"), as_fraction(noise_rate, "noise_rate")
     require_within_theorem2(target)
-    generator = own_generator(rng)
-    frontier = trace_frontier(
-        *split_in_two(as_rows(X), generator),
-        radius,
-        noise_rate=rate,
-        n_classes=as_count(n_classes, "n_classes", least=2),
-        norm=norm,
-        delta=delta,
-        rng=generator,
-        execution=as_execution(device, n_jobs, progress, memory_limit),
-    )
+    n_classes, sample = as_count(n_classes, "n_classes", least=2), as_inputs(X, threat, groups=groups)
+    draws = Draws.of(sample, as_seed(rng), execution, choose=True)
+    frontier = trace_frontier(draws, rate, n_classes, delta)
     best = frontier._cheapest(target)
-    warn_of_repeats(frontier.assumptions)
+    draws.warn(frontier.assumptions)
+    models, table = centers_as_table(frontier._pool[frontier._choices[best]], sample, draws.geometry)
     return Region(
-        centers=as_coordinates(frontier._pool[frontier._choices[best]], row_shape(X)),
+        centers=array_or_frame(sample.table, models, table.values[:]),
         mass=float(frontier.masses[best]),
         required_samples=frontier.required_samples[best],
         coverage=float(frontier.coverage[best]),
         coverage_upper_bound=float(frontier.coverage_upper_bounds[best]),
         frontier=frontier,
-        radius=radius,
-        norm=norm,
-        delta=delta,
-        assumptions=frontier.assumptions,
-        _template=X.head(1).copy() if hasattr(X, "iloc") else np.zeros((1, *row_shape(X)), bool),
+        _centers=Sample(table, sample.labels, sample.threat, replace(sample.reach, box=None)),
+        **frontier._terms(),
     )

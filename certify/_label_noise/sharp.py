@@ -15,13 +15,13 @@ from scipy.special import lambertw
 from certify._core.slices import Indices
 from certify._core.statistics import lower_limit
 from certify._core.wording import counted, percent_down
-from certify_kernels import Pairs, Rows, RowSubset
+from certify_kernels import Pairs, Rows
 from certify_kernels.coverage import add_window_loads, raise_to_window_loads
 
-from .balls import Balls, random_parts
-from .claims import require_rows_to_split
+from .balls import Balls, Distinct
 
-_MOST_PROBES = 2**14
+HIGHEST_SHARP_RATE = 0.5
+MOST_PROBES = 2**14
 # The proof's lambda, times the number of probes. exp(512) is still a float.
 _EXPONENTS = 2.0 ** np.arange(1, 10)
 _WINDOW_GROWTH, _LOAD_GROWTH = 1.05, 1.15
@@ -103,37 +103,42 @@ class SharpLaw:
 
 
 def sharp_law(
-    rows: Rows, balls: Balls, noise_rate: float, delta: float, rng: np.random.Generator
+    probes: Rows, stand_ins: Rows, balls: Balls, noise_rate: float, delta: float, rng: np.random.Generator
 ) -> SharpLaw:
-    require_rows_to_split(len(rows))
-    first, second = random_parts(len(rows), min(len(rows) // 3, _MOST_PROBES), rng)
-    probes, stand_ins = RowSubset(rows, first), RowSubset(rows, second)
-    degrees = balls.counts(probes, stand_ins)
-    lengths = 2 ** np.arange(1, 1 + max(1, int(degrees.max()).bit_length()))
-    loads = _highest_loads(probes, stand_ins, balls, degrees, lengths, rng)
-    choices = tuple(map(Windows.of, np.minimum(degrees, lengths[:, None]), loads))
+    """The copies of a stand-in enter a window together, so that repeated rows add no pairs."""
+    distinct = Distinct.of(stand_ins)
+    degrees = balls.counts(probes, distinct.rows)
+    choices = tuple(map(Windows.of, *_windows(probes, distinct, balls, degrees, rng)))
     return SharpLaw(choices, len(stand_ins), len(probes), int(np.count_nonzero(degrees)), noise_rate, delta)
 
 
-def _highest_loads(
-    probes: Rows, stand_ins: Rows, balls: Balls, degrees: Indices, lengths: Indices, rng: np.random.Generator
-) -> Indices:
-    """Each probe keeps a window of its stand-ins. Per length and probe: the most windows that share one."""
+def _windows(
+    probes: Rows, stand_ins: Distinct, balls: Balls, degrees: Indices, rng: np.random.Generator
+) -> tuple[Indices, Indices]:
+    """Per length of window and probe: the stand-ins in it, and the most windows that share one of them."""
+    lengths = 2 ** np.arange(1 + max(1, int(degrees.max()).bit_length()))
     skips = (rng.random(len(probes)) * degrees).astype(np.int64)
-    loads = np.zeros((len(lengths), len(stand_ins)), np.int32)
-    highest = np.ones((len(lengths), len(probes)), np.int64)
-    held = list(balls.strips(probes, stand_ins, degrees)) if degrees.sum() <= balls.most_pairs else None
+    sizes = np.minimum(degrees, lengths[:, None])
+    loads, highest = np.zeros((len(lengths), len(stand_ins.rows)), np.int32), np.ones_like(sizes)
+    fits = degrees.sum() <= balls.pairs_per_strip
+    held = list(balls.strips(probes, stand_ins.rows, degrees)) if fits else None
 
     def strips() -> Iterable[tuple[slice, Pairs]]:
-        return held or balls.strips(probes, stand_ins, degrees)
+        return held or balls.strips(probes, stand_ins.rows, degrees)
 
     for part, graph in strips():
+        firsts, ends = graph.offsets[:-1], graph.offsets[1:]
+        starts = firsts + skips[part]
         for length, load in zip(lengths, loads, strict=True):
-            add_window_loads(*graph, graph.offsets[:-1] + skips[part], length, load)
+            add_window_loads(*graph, starts, length, load)
+        if stand_ins.weights.max() > 1:
+            before, stops = np.append(0, stand_ins.weights[graph.indices].cumsum()), starts + sizes[:, part]
+            wrapped = before[firsts + np.maximum(stops - ends, 0)] - before[firsts]
+            sizes[:, part] = before[np.minimum(stops, ends)] - before[starts] + wrapped
     for part, graph in strips():
         for length, load, top in zip(lengths, loads, highest, strict=True):
             raise_to_window_loads(*graph, graph.offsets[:-1] + skips[part], length, load, top[part])
-    return highest
+    return sizes, highest
 
 
 def _ladder(top: int, growth: float) -> Indices:

@@ -1,20 +1,28 @@
 """The bounds that need a noise rate."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from certify._core.arguments import as_count, as_fraction
 from certify._core.options import option
-from certify_kernels import RowSubset
+from certify._inputs import one_of_each_group
+from certify._label_noise import (
+    HIGHEST_SHARP_RATE,
+    LEAST_ROWS,
+    Draws,
+    NoisyFloors,
+    forecast_of,
+    sharp_bound,
+    theorem2_bound,
+    trace_frontier,
+)
 
 from .parts import Bound, FrontierPoint, Noise, NoiseBound
 from .setting import Setting
 
 _TARGET_RISK = 0.1
-_HIGHEST_SHARP_RATE = 0.5
 _LEAST_FORECAST_SHARE = 2e-5
 
 
@@ -26,7 +34,7 @@ class NoiseRequest:
 
     @property
     def claims(self) -> list[str]:
-        applies = {"sharp": self.rate <= _HIGHEST_SHARP_RATE, "theorem2": True, "forecast": self.clean_labels}
+        applies = {"sharp": self.rate <= HIGHEST_SHARP_RATE, "theorem2": True, "forecast": self.clean_labels}
         return [claim for claim, holds in applies.items() if holds]
 
 
@@ -40,83 +48,62 @@ def as_noise_request(noise_rate: Any, n_train: Any, clean_labels: bool) -> Noise
 
 
 def noise_bounds(setting: Setting, request: NoiseRequest, shares: dict[str, float]) -> Noise:
-    from certify._label_noise import forecast, noise_bound
-    from certify._label_noise.bound import theorem2_bound
-    from certify._label_noise.claims import LEAST_ROWS, RepeatedRowsWarning
-    from certify._label_noise.frontier import MOST_CHOOSING_ROWS, trace_frontier
-
-    sample, generator = setting.sample, np.random.default_rng(setting.seed)
-    n_train, unheld = request.n_train or len(sample), setting.scan.split.training
-    probes, radius = setting.scan.split.probe_rows(setting.scan.geometry), sample.threat.radius
-    if (
-        setting.metric.keyed
-        or not setting.metric.unit_budgets
-        or sample.threat.free
-        or sample.groups is not None
-    ):
-        raise ValueError("the noise bounds take no budgets, fixed or free columns, or groups")
-    keywords: dict[str, Any] = {"norm": sample.threat.norm, "n_jobs": setting.execution.n_threads}
-    if min(len(probes), len(unheld)) < LEAST_ROWS:
+    sample, split, rate = setting.sample, setting.scan.split, request.rate
+    draws = Draws(
+        sample, setting.scan.geometry, split.training, split.probes, setting.seed, setting.execution
+    )
+    if min(len(split.probes), len(split.training)) < LEAST_ROWS:
         raise ValueError(
             f"too few rows for the noise bounds: they need {LEAST_ROWS} training rows and {LEAST_ROWS} "
-            f"test or held-out rows, and there are {len(unheld):,} and {len(probes):,}"
+            f"test or held-out rows, and there are {len(split.training):,} and {len(split.probes):,}"
         )
     if shares.get("forecast", 1) < _LEAST_FORECAST_SHARE:
         raise ValueError("the forecast would take too many draws of the noise at this delta; raise delta")
-    if request.clean_labels and len(np.unique(setting.codes[unheld])) < 2:
+    if request.clean_labels and len(np.unique(sample.labels.codes[split.training])) < 2:
         raise ValueError("the forecast changes labels to other classes, and these rows have one class only")
-    frontier = trace_frontier(
-        RowSubset(setting.rows, np.sort(generator.permutation(unheld)[:MOST_CHOOSING_ROWS])),
-        probes,
-        radius,
-        noise_rate=request.rate,
-        n_classes=max(2, len((sample.test_labels or sample.labels).classes)),
-        norm=sample.threat._norm,
-        delta=shares["theorem2"],
-        rng=generator,
-        execution=setting.execution,
-    )
+    independent = one_of_each_group(sample.groups, len(sample), setting.seed)
+    n_train = request.n_train or len(independent)
+    n_classes = max(2, len((sample.test_labels or sample.labels).classes))
+    frontier = trace_frontier(draws, rate, n_classes, shares["theorem2"])
     sharp = predicted = None
     if "sharp" in shares:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RepeatedRowsWarning)  # Its assumptions say the same.
-            # Its two claims, the risk at n_train and the rows for the target, take half of its share each.
-            sharp = noise_bound(
-                probes[:],
-                radius,
-                noise_rate=request.rate,
-                n_train=n_train,
-                delta=shares["sharp"] / 2,
-                rng=setting.seed,
-                **keywords,
-            )
+        # Where nothing was chosen from the training rows, they are as good as the held-out ones.
+        is_unused = split.held_out and setting.radius_given and sample.threat.scale is None
+        counted = replace(draws, counted=independent) if is_unused else draws
+        # Its two claims, the risk at n_train and the rows for the target, take half of its share each.
+        bounds = [sharp_bound(counted, rate, n_train, shares["sharp"] / 2)]
+        if not split.held_out and sample.test_groups is None:
+            # Near copies among the test rows would vouch for each other, so the training rows must agree.
+            bounds.append(sharp_bound(draws, rate, n_train, shares["sharp"] / 2, setting.scan.geometry.rows))
+        sharp = _weakest(*bounds)
     if "forecast" in shares:
-        found = forecast(
-            setting.rows[unheld],
-            sample.labels.values[unheld],
-            radius,
-            noise=request.rate,
-            X_test=probes[:],
-            y_test_clean=sample.test_labels and sample.test_labels.values,
-            delta=shares["forecast"],
-            rng=setting.seed,
-            **keywords,
+        found = forecast_of(NoisyFloors(draws), rate, shares["forecast"])
+        predicted = Bound(
+            lower_bound=found.lower_bound, evidence=found.evidence, assumptions=found.assumptions
         )
-        predicted = Bound(found.lower_bound, found.evidence, found.assumptions)
     points = zip(frontier.n_balls.tolist(), frontier.risks.tolist(), frontier.required_samples, strict=True)
     return Noise(
-        noise_rate=request.rate,
+        noise_rate=rate,
         n_train=n_train,
-        sharp=None if sharp is None else _part(sharp),
-        theorem2=_part(theorem2_bound(frontier, n_train)),
-        frontier=tuple(FrontierPoint(*point) for point in points),
+        sharp=sharp,
+        theorem2=_weakest(theorem2_bound(frontier, n_train)),
+        frontier=tuple(
+            FrontierPoint(n_balls=n, risk=risk, required_samples=size) for n, risk, size in points
+        ),
         forecast=predicted,
     )
 
 
-def _part(bound: Any) -> NoiseBound:
+def _weakest(*bounds: Any) -> NoiseBound:
+    """It holds whenever the first does."""
     try:
-        n_rows = bound.required_samples(_TARGET_RISK)
+        n_rows = max(bound.required_samples(_TARGET_RISK) for bound in bounds)
     except ValueError:  # No size is enough.
         n_rows = None
-    return NoiseBound(float(bound.lower_bound), bound.evidence, bound.assumptions, _TARGET_RISK, n_rows)
+    return NoiseBound(
+        lower_bound=min(float(bound.lower_bound) for bound in bounds),
+        evidence=bounds[0].evidence,
+        assumptions=bounds[0].assumptions,
+        target_risk=_TARGET_RISK,
+        required_samples=n_rows,
+    )

@@ -1,7 +1,8 @@
 """Label noise and backdoor triggers, for experiments."""
 
+from certify._noise_models import LongTailNoise
+
 from ._backdoor import PoisonedSet, add_backdoor, add_backdoors, backdoor_success
-from ._long_tail import LongTailNoise
 from ._noise import class_conditional_noise, uniform_noise
 from ._triggers import orthogonal_trigger, random_trigger, x_trigger
 

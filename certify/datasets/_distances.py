@@ -2,31 +2,29 @@
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_generator, as_norm
-from certify._core.labels import as_labels
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, own_stream
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
-from certify._core.rows import as_rows
-from certify._core.settings import as_execution
+from certify._core.results import Result
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import Indices
 from certify._core.wording import NORM_NAMES, Evidence, radius_down
-from certify_kernels import Norm, RowSubset, nearest_other, paired_distances
-from certify_kernels.execution import Device
+from certify._inputs import Threat, UnderThreat, as_sample, as_unsized_threat, geometry_of, threat_lines
+from certify_kernels import Metric, RowSubset, nearest_other, paired_distances
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-Indices = NDArray[np.intp]
 
 _MOST_CLASSES = 1000
 _PAIRS_IN_ALL, _LEAST_PAIRS_PER_MEAN = 2**19, 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ClassDistances:
+class ClassDistances(UnderThreat, Result):
     """Distances between the rows of each two classes. The diagonals are within a class: NaN for a lone row.
 
     Attributes
@@ -34,18 +32,20 @@ class ClassDistances:
     classes : ndarray
         The labels, in the order of the matrices.
     least : ndarray of shape (classes, classes)
-        The exact least distance between two different rows.
+        The exact least distance between two different rows; inf if none agree on the fixed columns.
     mean : ndarray of shape (classes, classes)
-        The mean distance. Where there are many pairs it comes from a random sample, and may err either way.
+        The mean distance of the pairs that agree on the fixed columns. Where there are many pairs it comes
+        from a random sample, and may err either way.
     """
 
     evidence: ClassVar[Evidence] = "empirical"
     assumptions: ClassVar[tuple[str, ...]] = ()
+    _shown = ("norm",)
 
     classes: NDArray[Any]
     least: NDArray[np.float64]
     mean: NDArray[np.float64]
-    norm: Norm
+    threat: Threat
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Per class, the least and the mean distance within it and to the nearest other class."""
@@ -59,36 +59,35 @@ class ClassDistances:
         ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
         return ax
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         between, within = float(_to_others(self.least).min()), np.fmin.reduce(self.least.diagonal())
         inside = "" if np.isnan(within) else f", and {within:.6g} within one"
-        return (
-            f"The least {NORM_NAMES[self.norm]} distance is {between:.6g} between two classes{inside}. "
-            f"Theorem 1 needs balls of one class each: among these rows, any of radius below "
-            f"{radius_down(between / 2)} will do."
-        )
-
-    def __repr__(self) -> str:
-        return f"ClassDistances({len(self.classes)} classes, norm={self.norm!r})"
+        return [
+            f"The least {NORM_NAMES[self.norm]} distance is {between:.6g} between two classes{inside}.",
+            "Theorem 1 needs balls of one class each: among these rows, any of radius below "
+            f"{radius_down(Metric(self.norm).halved(between))} will do.",
+            *threat_lines(self.threat),
+        ]
 
 
+@takes_settings
 def class_distances(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
-    norm: NormLike = "inf",
+    threat: Threat | None = None,
+    norm: NormLike = DEFAULT_NORM,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> ClassDistances:
     """Measure the least and the mean distance within each class, and between each two.
 
     Parameters
     ----------
     X, y : array-like
-        Inputs and their labels, of 2 to 1,000 classes.
+        Inputs and their labels, of 2 to 1,000 classes, in any form that `risk_floor` takes.
+    threat : Threat, optional
+        Distances are multiples of its budgets. Its radius plays no part.
     rng : int or numpy.random.Generator
         Draws the pairs for the means: about half a million in all, and at least 16 for each.
     norm, device, n_jobs, progress, memory_limit
@@ -105,9 +104,9 @@ def class_distances(
     >>> found.least.tolist(), found.mean.tolist()
     ([[1.0, 4.0], [4.0, 4.0]], [[1.0, 6.5], [6.5, 4.0]])
     """
-    norm, execution = as_norm(norm), as_execution(device, n_jobs, progress, memory_limit)
-    rows, generator = as_rows(X), as_generator(rng)
-    labels = as_labels(y, len(rows))
+    sample, execution = as_sample(X, y, as_unsized_threat(threat, norm)), as_execution(**settings)
+    geometry, labels, generator = geometry_of(sample), sample.labels, own_stream(rng, "class distances")
+    rows, metric = geometry.rows, geometry.metric
     n_classes = len(labels.classes)
     if not 2 <= n_classes <= _MOST_CLASSES:
         raise ValueError(f"y must have from 2 to {_MOST_CLASSES:,} classes, not {n_classes:,}")
@@ -117,15 +116,22 @@ def class_distances(
         later = np.flatnonzero(labels.codes >= code)
         # With its index as its label, a row ignores itself alone.
         nearest = nearest_other(
-            RowSubset(rows, later), RowSubset(rows, own), norm, execution, query_labels=later, row_labels=own
+            RowSubset(rows, later),
+            RowSubset(rows, own),
+            metric,
+            execution,
+            query_labels=later,
+            row_labels=own,
         )[0]
-        np.fmin.at(least[code], labels.codes[later], np.where(np.isinf(nearest), np.nan, nearest))
+        np.fmin.at(least[code], labels.codes[later], nearest)
+        least[code, code] = least[code, code] if len(own) > 1 else np.nan
     most = max(_LEAST_PAIRS_PER_MEAN, 2 * _PAIRS_IN_ALL // n_classes**2)
     for a, b in combinations_with_replacement(range(n_classes), 2):
         first, second = _pairs(members[a], members[b], most, generator)
-        if len(first):
-            mean[a, b] = paired_distances(RowSubset(rows, first), RowSubset(rows, second), norm).mean()
-    return ClassDistances(labels.classes, np.fmin(least, least.T), np.fmin(mean, mean.T), norm)
+        distances = paired_distances(RowSubset(rows, first), RowSubset(rows, second), metric)
+        if np.isfinite(distances).any():
+            mean[a, b] = distances[np.isfinite(distances)].mean()
+    return ClassDistances(labels.classes, np.fmin(least, least.T), np.fmin(mean, mean.T), sample.threat)
 
 
 def _pairs(first: Indices, second: Indices, most: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
@@ -139,5 +145,5 @@ def _pairs(first: Indices, second: Indices, most: int, rng: np.random.Generator)
 
 
 def _to_others(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    least: NDArray[np.float64] = np.where(np.eye(len(matrix), dtype=bool), np.inf, matrix).min(axis=1)
+    least: NDArray[np.float64] = np.fmin.reduce(np.where(np.eye(len(matrix), dtype=bool), np.inf, matrix), 1)
     return least

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import Seed, as_count, as_fraction, as_generator
+from certify._core.arguments import Seed, as_count, as_fraction, own_stream
 from certify._core.rows import as_rows
 
 Points = NDArray[np.float64]
@@ -32,9 +32,13 @@ class Distribution(ABC):
     n_dimensions: int
 
     def sample(self, n_rows: int, *, noise_rate: float = 0, rng: Seed = 0) -> NoisySample:
-        """Draw rows, and flip each label independently. `noise_rate` is the expected share of flips."""
-        rate, generator = as_fraction(noise_rate, "noise_rate", zero=True, one=True), as_generator(rng)
-        X = self._draw(as_count(n_rows, "n_rows"), generator)
+        """Draw rows, and flip each label independently. `noise_rate` is the expected share of flips.
+
+        With one seed, samples of different sizes are independent, of each other and of any `corrupt` call.
+        """
+        rate, n_rows = as_fraction(noise_rate, "noise_rate", zero=True, one=True), as_count(n_rows, "n_rows")
+        generator = own_stream(rng, f"{n_rows} rows of {type(self).__name__}")
+        X = self._draw(n_rows, generator)
         clean = self.label(X)
         return NoisySample(X, clean ^ (generator.random(len(X)) < self._flip_rates(X, rate)), clean)
 

@@ -97,5 +97,7 @@ class TShapedClassifier:
     def risk(self, *, norm: NormLike = "inf") -> float:
         """The exact adversarial risk at the segment's radius."""
         radius = self.segment.radius
+        if as_norm(norm) not in _SIDEWAYS_REACH:
+            raise ValueError(f'the risk of the Ts is known for norm 1, 2 or "inf", not {norm!r}')
         reach = max(radius, self.half_width + radius * _SIDEWAYS_REACH[as_norm(norm)])
         return self.segment._mass_near(self.stems, reach)

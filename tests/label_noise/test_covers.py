@@ -33,10 +33,11 @@ def test_a_small_cover_is_no_larger_than_the_best_on_rows(X, radius, norm):
 
 
 @pytest.mark.parametrize("norm", ["l1", "l2", "linf"])
-@pytest.mark.parametrize("memory_limit", [None, "1MB"])
-def test_a_graph_too_large_to_hold_is_sampled(norm, memory_limit):
+@pytest.mark.parametrize("most_pairs", [2**25, 40_000])
+def test_a_graph_too_large_to_hold_is_sampled(norm, most_pairs, monkeypatch):
+    monkeypatch.setattr("certify._label_noise.greedy.MOST_PAIRS", most_pairs)
     X = np.random.default_rng(0).random((1500, 2))
-    cover = certify.covering_number(X, 0.2, norm=norm, memory_limit=memory_limit)
+    cover = certify.covering_number(X, 0.2, norm=norm)
     assert_is_bracket(cover, X, 0.2, norm)
     assert cover.upper <= 3 * cover.lower
 

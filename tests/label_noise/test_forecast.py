@@ -57,14 +57,9 @@ def test_without_noise_it_is_the_floor_on_the_same_split():
 
 def test_a_class_that_only_the_test_rows_have_agrees_with_itself():
     labels = cycle([["test only", "another"]])
-    found = certify.forecast(
-        [0, 9],
-        ["a", "a"],
-        1,
-        noise=lambda X, y, rng: next(labels),
-        X_test=[0] * 9,
-        y_test_clean=["test only"] * 9,
-    )
+    test = {"X_test": [0] * 9 + [99], "y_test_clean": ["test only"] * 9 + ["a"]}
+    with pytest.warns(UserWarning, match="never occur in y"):
+        found = certify.forecast([0, 9], ["a", "a"], 1, noise=lambda X, y, rng: next(labels), **test)
     assert found.lower_bound == 0
 
 
@@ -89,13 +84,12 @@ def test_noise_in_a_long_tail_is_milder_than_uniform_noise_at_the_same_rate():
     assert tail.lower_bound < 0.01 < 0.4 < uniform.lower_bound
 
 
-def test_thinned_neighbour_lists_only_lower_the_floors():
-    free, tight = (
-        certify.forecast(X, TRUTH, 0.3, noise=0.005, X_test=X_TEST, memory_limit=limit)
-        for limit in (None, "1MB")
-    )
-    assert (tight.floors <= free.floors).all()
-    assert 0.3 < tight.lower_bound < free.lower_bound
+def test_thinned_neighbour_lists_only_lower_the_floors(monkeypatch):
+    whole = certify.forecast(X, TRUTH, 0.3, noise=0.005, X_test=X_TEST)
+    monkeypatch.setattr("certify._label_noise.noisy_floors.MOST_PAIRS", 40_000)
+    thinned = certify.forecast(X, TRUTH, 0.3, noise=0.005, X_test=X_TEST)
+    assert (thinned.floors <= whole.floors).all()
+    assert 0.3 < thinned.lower_bound < whole.lower_bound
 
 
 def test_a_sweep_rises_with_the_noise_rate_and_the_training_size():

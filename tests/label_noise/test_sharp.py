@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import certify
 from certify._label_noise.balls import Balls
 from certify._label_noise.sharp import SharpLaw, Windows, sharp_law
-from certify_kernels import Execution
+from certify_kernels import Execution, Metric
 from tests.label_noise.oracles import clopper_pearson, holds, norms, radii, tables
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some of the given rows are identical")
@@ -18,16 +18,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some of the given rows are ident
 LINE = np.random.default_rng(0).random(3000)
 
 
-class InOrder:
-    """A generator whose split puts the probes first."""
-
-    permutation = staticmethod(np.arange)
-    random = staticmethod(np.random.default_rng(0).random)
-
-
 @given(tables(least=10, most=16), radii, norms, st.floats(0.01, 0.99))
 def test_step_4_is_above_the_moment_over_every_marking(X, radius, norm, unmarked):
-    law = sharp_law(X, Balls(radius, norm, Execution()), 0.1, 0.05, InOrder())
+    balls = Balls(radius, Metric(norm), Execution())
+    law = sharp_law(*np.split(X, [len(X) // 3]), balls, 0.1, 0.05, np.random.default_rng(0))
     near = holds(X[: law.n_probes], X[law.n_probes :], radius, norm)
     marks = np.array(list(product([0, 1], repeat=law.n_stand_ins)))
     chances = np.where(marks, 1 - unmarked, unmarked).prod(axis=1)

@@ -1,27 +1,26 @@
 """The risk floor that a noise model will give these rows, before the noise is drawn."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_fraction, as_norm, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
-from certify._core.settings import as_execution
-from certify._core.wording import Evidence, confidence, counted, percent_down, with_assumptions, within
-from certify_kernels import Norm
-from certify_kernels.execution import Device
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.wording import counted, percent_down
+from certify._inputs import Spelling, Threat, as_sample, as_threat
 
-from .balls import Balls, own_generator
-from .redrawing import Redrawing, draws_and_rank
+from .claims import Limit
+from .noisy_floors import NoisyFloors, draws_and_rank
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Forecast:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Forecast(Limit):
     """A lower bound on the adversarial risk of every classifier that fits these rows once they are noisy.
 
     Attributes
@@ -34,15 +33,12 @@ class Forecast:
         The mean share of the labels that a draw changed.
     """
 
-    evidence: ClassVar[Evidence] = "statistical"
+    _shown = ("lower_bound", "radius", "norm")
 
     lower_bound: float
     floors: NDArray[np.float64]
     noise_rate: float
-    radius: float
-    norm: Norm
-    delta: float
-    assumptions: tuple[str, ...]
+    _fitted: str
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A histogram of the floors, with the forecast marked."""
@@ -57,11 +53,9 @@ class Forecast:
         ax.legend(frameon=False)
         return ax
 
-    def __str__(self) -> str:
+    def _finding(self) -> list[str]:
         lines = [
-            f"With {confidence(self.delta)} confidence, once this noise falls on these rows, every "
-            f"classifier that fits them can be fooled {within(self.radius, self.norm)} on at least "
-            f"{percent_down(self.lower_bound)} of inputs.",
+            self._fooled(self._fitted, self.lower_bound, ", once this noise falls on these rows"),
             f"Over {counted(len(self.floors), 'draw')}, which changed {self.noise_rate:.1%} of the labels on "
             f"average, the floor ran from {percent_down(self.floors.min())} to "
             f"{percent_down(self.floors.max())}.",
@@ -71,29 +65,25 @@ class Forecast:
                 "A forecast of 0 is no evidence of robustness. In too many draws, no probe had differing "
                 "labels within the radius."
             )
-        return with_assumptions(lines, self.assumptions)
-
-    def __repr__(self) -> str:
-        return f"Forecast(lower_bound={self.lower_bound:.4g}, radius={self.radius:g}, norm={self.norm!r})"
+        return lines
 
 
+@takes_settings
 def forecast(
     X: Any,
-    y_clean: Any,
-    radius: float,
+    y_clean: Any = None,
+    radius: float | Threat | None = None,
     *,
     noise: Any,
     X_test: Any = None,
     y_test_clean: Any = None,
+    groups: Any = None,
     classes: Any = None,
     n_draws: int | None = None,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> Forecast:
     """Bound the adversarial risk that a noise model will force on classifiers that fit these rows.
 
@@ -103,15 +93,15 @@ def forecast(
     Parameters
     ----------
     X, y_clean : array-like
-        The training inputs, and their labels before the noise.
-    radius : float
+        The training inputs and their labels before the noise, in any form that `risk_floor` takes.
+    radius : float or Threat
         The attack's radius, in the units of X.
     noise : float, matrix, LongTailNoise or callable
         A rate, as in `corrupt.uniform_noise`; a transition matrix, as in `corrupt.class_conditional_noise`;
-        a `corrupt.LongTailNoise`; or `noise(X, y, rng)`, which gets the anchors and their labels as arrays,
-        and returns noisy labels drawn with the NumPy Generator `rng`. Noise that compares rows with each
-        other, as `LongTailNoise` does, needs `X_test`.
-    X_test, y_test_clean : array-like, optional
+        a `corrupt.LongTailNoise`; or `noise(X, y, rng)`, which gets the anchors and their labels as arrays
+        (X as a frame if it has categories, dates or blanks), and returns noisy labels drawn with the NumPy
+        Generator `rng`. Noise that compares rows with each other, as `LongTailNoise` does, needs `X_test`.
+    X_test, y_test_clean, groups : array-like, optional
         As in `risk_floor`.
     classes : array-like, optional
         All classes, in the order of the matrix. By default, those of `y_clean`, sorted.
@@ -131,13 +121,14 @@ def forecast(
     >>> certify.forecast(X, X[:, 0] > 0.5, 0.05, noise=0.1).lower_bound > 0.9
     True
     """
-    balls = Balls(as_radius(radius), as_norm(norm), as_execution(device, n_jobs, progress, memory_limit))
-    delta = as_fraction(delta, "delta")
+    threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
+    given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
+    sample = as_sample(X, y_clean, threat, **given, spelling=Spelling(y="y_clean"))
+    return forecast_of(NoisyFloors.of(sample, classes, rng, execution), noise, delta, n_draws)
+
+
+def forecast_of(noisy: NoisyFloors, noise: Any, delta: float, n_draws: int | None = None) -> Forecast:
     n_draws, rank = draws_and_rank(n_draws, delta)
-    setting = Redrawing.of(X, y_clean, X_test, y_test_clean, classes, balls, rng)
-    draws, sizes = [setting.drawer(noise)], [len(setting.anchors)]
-    floors, rates = setting.floors(draws, sizes, n_draws, delta / 2, own_generator(rng))
+    floors, rates = noisy.floors([noise], [len(noisy.draws.choosing)], n_draws, delta / 2)
     bound = float(np.sort(floors[0, 0])[rank - 1])
-    return Forecast(
-        bound, floors[0, 0], float(rates[0]), balls.radius, balls.norm, delta, setting.assumptions
-    )
+    return Forecast(lower_bound=bound, floors=floors[0, 0], noise_rate=float(rates[0]), **noisy.terms(delta))

@@ -2,28 +2,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_norm, as_radius
-from certify._core.settings import as_execution
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction
+from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import Indices
-from certify._core.wording import Evidence, confidence, percent_down, with_assumptions, within
-from certify_kernels import Norm
-from certify_kernels.execution import Device
+from certify._core.wording import percent_down
+from certify._inputs import Spelling, Threat, as_sample, as_threat
 
-from .balls import Balls, own_generator
-from .claims import share_axes
-from .redrawing import Redrawing, draws_and_rank
+from .claims import Limit, share_axes
+from .noisy_floors import NoisyFloors, draws_and_rank
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ForecastSweep:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ForecastSweep(Limit):
     """A table of forecasts. Each holds by itself with probability `1 - delta`; they do not hold together.
 
     Attributes
@@ -35,15 +33,12 @@ class ForecastSweep:
         Each forecast speaks of this many of the anchors, chosen at random.
     """
 
-    evidence: ClassVar[Evidence] = "statistical"
+    _shown = ("radius", "norm")
 
     lower_bounds: NDArray[np.float64]
     noise_rates: NDArray[np.float64]
     train_sizes: Indices
-    radius: float
-    norm: Norm
-    delta: float
-    assumptions: tuple[str, ...]
+    _fitted: str
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The forecast against the noise rate, a line for each size; for a single noise, against the size."""
@@ -61,39 +56,33 @@ class ForecastSweep:
         ax.set_ylim(0, 1.02)
         return ax
 
-    def __str__(self) -> str:
+    def _finding(self) -> list[str]:
         lines = [
-            f"With {confidence(self.delta)} confidence for each entry by itself, every classifier that "
-            f"fits so many of these rows, chosen at random, can be fooled {within(self.radius, self.norm)} "
-            "on at least this share of inputs:",
+            self._fooled(f"so many, chosen at random, of {self._fitted}", None, " for each entry by itself"),
             "noise" + "".join(f"{size:>11,}" for size in self.train_sizes),
         ]
         for rate, bounds in zip(self.noise_rates, self.lower_bounds, strict=True):
             lines.append(f"{rate:>5.1%}" + "".join(f"{percent_down(bound):>11}" for bound in bounds))
-        return with_assumptions(lines, self.assumptions)
-
-    def __repr__(self) -> str:
-        return f"ForecastSweep(shape={self.lower_bounds.shape}, radius={self.radius:g}, norm={self.norm!r})"
+        return lines
 
 
+@takes_settings
 def forecast_sweep(
     X: Any,
-    y_clean: Any,
-    radius: float,
+    y_clean: Any = None,
+    radius: float | Threat | None = None,
     *,
     noises: Iterable[Any],
     train_sizes: Iterable[int] | None = None,
     X_test: Any = None,
     y_test_clean: Any = None,
+    groups: Any = None,
     classes: Any = None,
     n_draws: int | None = None,
-    norm: NormLike = "inf",
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> ForecastSweep:
     """Run `forecast` for each noise model and each size of training set. The other arguments are its own.
 
@@ -113,11 +102,12 @@ def forecast_sweep(
     >>> (sweep.lower_bounds > 0.5).tolist()
     [[False, False], [False, True]]
     """
-    balls = Balls(as_radius(radius), as_norm(norm), as_execution(device, n_jobs, progress, memory_limit))
-    delta = as_fraction(delta, "delta")
+    threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     n_draws, rank = draws_and_rank(n_draws, delta)
-    setting = Redrawing.of(X, y_clean, X_test, y_test_clean, classes, balls, rng)
-    n_anchors = len(setting.anchors)
+    given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
+    sample = as_sample(X, y_clean, threat, **given, spelling=Spelling(y="y_clean"))
+    noisy = NoisyFloors.of(sample, classes, rng, execution)
+    n_anchors = len(noisy.draws.choosing)
     sizes = [n_anchors] if train_sizes is None else _as_list(train_sizes, "train_sizes")
     sizes = [as_count(size, "each of train_sizes") for size in sizes]
     if max(sizes) > n_anchors:
@@ -125,10 +115,11 @@ def forecast_sweep(
             f"train_sizes has {max(sizes):,}, but only {n_anchors:,} rows of X are not held out; for more "
             "rows than you have, use noise_bound"
         )
-    draws = [setting.drawer(noise) for noise in _as_list(noises, "noises")]
-    floors, rates = setting.floors(draws, sizes, n_draws, delta / 2, own_generator(rng))
+    floors, rates = noisy.floors(_as_list(noises, "noises"), sizes, n_draws, delta / 2)
     bounds = np.sort(floors, axis=2)[:, :, rank - 1]
-    return ForecastSweep(bounds, rates, np.array(sizes), balls.radius, balls.norm, delta, setting.assumptions)
+    return ForecastSweep(
+        lower_bounds=bounds, noise_rates=rates, train_sizes=np.array(sizes), **noisy.terms(delta)
+    )
 
 
 def _as_list(values: Any, name: str) -> list[Any]:
