@@ -56,7 +56,7 @@ class Balls:
     def reaches(self, n_columns: int) -> NDArray[np.float64]:
         """How far a ball extends along each column: not at all along the key."""
         budgets = self.metric.budgets or [1.0] * (n_columns - self.metric.keyed)
-        return self.radius * np.array([*budgets, 0.0][:n_columns])
+        return np.array([self.radius * budget for budget in (*budgets, 0.0)][:n_columns])
 
     def counts(self, centers: Rows, rows: Rows, **options: Any) -> Indices:
         return count_within(centers, rows, self.radius, self.metric, self.execution, **options)

@@ -8,7 +8,7 @@ import numpy as np
 from certify._core.arguments import own_stream
 from certify._core.assumptions import Assumption, applying
 from certify._core.doubts import warn
-from certify._core.identical import row_hashes
+from certify._core.identical import first_identical
 from certify._core.slices import Indices, part_of
 from certify._core.wording import counted
 from certify._floor import warn_of_near_copies
@@ -93,22 +93,27 @@ class Draws:
         """The fields of a Limit."""
         sample, threat = self.sample, self.sample.threat
         tested, grouped = sample.test is not None, sample.groups is not None
-        rows = {
+        rows: dict[str, bool] = {
             Assumption.INDEPENDENT_INPUTS: not tested and not grouped,
             Assumption.INDEPENDENT_GROUPS: not tested and grouped,
             Assumption.INDEPENDENT_TEST_ROWS: tested and sample.test_groups is None,
             Assumption.INDEPENDENT_TEST_GROUPS: sample.test_groups is not None,
             Assumption.UNGROUPED_TEST_ROWS: tested and grouped and sample.test_groups is None,
         }
-        choices = {Assumption.BLIND_SETTINGS: True, Assumption.BLIND_COLUMNS: not threat._is_ball}
+        choices: dict[str, bool] = {
+            Assumption.BLIND_SETTINGS: True,
+            Assumption.BLIND_COLUMNS: not threat._is_ball,
+        }
         assumptions = (*applying(rows), *assumed, *attack_assumptions(threat), *applying(choices))
         terms = {"threat": threat, "divisors": self.geometry.divisors, "delta": delta, "grouped": grouped}
         return terms | {"assumptions": assumptions}
 
     def fresh_set_terms(self, delta: float, *assumed: str) -> dict[str, Any]:
         tables = [table for table in (self.sample.table, self.sample.test) if table is not None]
-        hashes = np.sort(np.concatenate([row_hashes(table.comparable) for table in tables]))
-        repeats = applying({Assumption.REPEATED_INPUTS: bool((hashes[1:] == hashes[:-1]).any())})
+        has_repeats = any(
+            (first_identical(table.comparable) != np.arange(len(table))).any() for table in tables
+        )
+        repeats = applying({Assumption.REPEATED_INPUTS: has_repeats})
         fresh = Assumption.FRESH_TRAINING_SET, Assumption.UNIFORM_NOISE, Assumption.FITS_EVERY_LABEL
         return self.terms(delta, *fresh, *assumed, *repeats)
 

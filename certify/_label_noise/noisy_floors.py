@@ -75,7 +75,7 @@ class NoisyFloors:
         """The fields of a forecast, with the words for the rows that a classifier must fit to be bound."""
         sample, held_out = self.draws.sample, self.draws.sample.test is None
         has_repeats = bool((self._copies != np.arange(len(sample))).any())
-        assumed = {
+        assumed: dict[str, bool] = {
             Assumption.ROWWISE_NOISE: held_out,
             Assumption.NOISE_BLIND_TO_TEST_ROWS: not held_out,
             Assumption.TRUE_TEST_LABELS: sample.test_labels is not None,

@@ -116,7 +116,7 @@ def _windows(
     probes: Rows, stand_ins: Distinct, balls: Balls, degrees: Indices, rng: np.random.Generator
 ) -> tuple[Indices, Indices]:
     """Per length of window and probe: the stand-ins in it, and the most windows that share one of them."""
-    lengths = 2 ** np.arange(1 + max(1, int(degrees.max()).bit_length()))
+    lengths: Indices = 2 ** np.arange(1 + max(1, int(degrees.max()).bit_length()))
     skips = (rng.random(len(probes)) * degrees).astype(np.int64)
     sizes = np.minimum(degrees, lengths[:, None])
     loads, highest = np.zeros((len(lengths), len(stand_ins.rows)), np.int32), np.ones_like(sizes)
@@ -129,14 +129,14 @@ def _windows(
     for part, graph in strips():
         firsts, ends = graph.offsets[:-1], graph.offsets[1:]
         starts = firsts + skips[part]
-        for length, load in zip(lengths, loads, strict=True):
+        for length, load in zip(lengths.tolist(), loads, strict=True):
             add_window_loads(*graph, starts, length, load)
         if stand_ins.weights.max() > 1:
             before, stops = np.append(0, stand_ins.weights[graph.indices].cumsum()), starts + sizes[:, part]
             wrapped = before[firsts + np.maximum(stops - ends, 0)] - before[firsts]
             sizes[:, part] = before[np.minimum(stops, ends)] - before[starts] + wrapped
     for part, graph in strips():
-        for length, load, top in zip(lengths, loads, highest, strict=True):
+        for length, load, top in zip(lengths.tolist(), loads, highest, strict=True):
             raise_to_window_loads(*graph, graph.offsets[:-1] + skips[part], length, load, top[part])
     return sizes, highest
 

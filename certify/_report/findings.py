@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from certify._core.assumptions import Assumption
 from certify._core.wording import confidence, counted, percent_down, percent_up
 
 from .contents import Contents
@@ -88,9 +89,15 @@ def _about_conflicts(conflicts: Conflicts) -> str:
 
 def _noise_findings(noise: Noise) -> list[Finding]:
     rate = f"{100 * noise.noise_rate:.4g}%"
+    grouped = {
+        Assumption.INDEPENDENT_GROUPS,
+        Assumption.INDEPENDENT_TEST_GROUPS,
+        Assumption.UNGROUPED_TEST_ROWS,
+    }
+    size = counted(noise.n_train, "group" if grouped & set(noise.theorem2.assumptions) else "row")
     fresh = (
-        f"Every classifier that fits a fresh training set of {counted(noise.n_train, 'row')}, each "
-        f"mislabelled with chance {rate}, on new inputs."
+        f"Every classifier that fits a fresh training set of {size}, each label wrong with chance {rate}, on "
+        "new inputs."
     )
     found = []
     if noise.sharp is not None:
@@ -98,7 +105,12 @@ def _noise_findings(noise: Noise) -> list[Finding]:
         fresh = "The same claim, by Theorem 2 of Paleka and Sanyal."
     found.append(Finding("Theorem 2", noise.theorem2, fresh + _rows_needed(noise.theorem2)))
     if noise.forecast is not None:
-        about = f"Every classifier that fits these rows, were each mislabelled with chance {rate}."
+        rows, assumed = "these rows", noise.forecast.assumptions
+        if Assumption.FITS_REPEATED_ANCHORS in assumed:
+            rows = "the rows not held out (less any identical ones whose labels differ)"
+        elif Assumption.FITS_AGREED_LABELS in assumed:
+            rows += " (less any identical ones whose labels differ)"
+        about = f"Every classifier that fits {rows}, were each mislabelled with chance {rate}."
         found.append(Finding("Forecast", noise.forecast, about))
     return found
 

@@ -87,7 +87,7 @@ def test_the_scale_comes_from_the_anchors_alone(tmp_path):
     assert certify.verify(tmp_path / "floor.json", moved, Y).lower_bound == after.floor.lower_bound
 
 
-@pytest.mark.parametrize(("options", "rows_used"), [({"radius": 40}, X), ({}, X_TEST)])
+@pytest.mark.parametrize(("options", "rows_used"), [({"radius": 40}, X_TEST), ({}, X_TEST)])
 def test_noise_bounds_count_only_rows_that_did_not_shape_the_ball(options, rows_used):
     report = audit(X, Y, X_test=X_TEST, noise_rate=0.2, n_train=10**6, **options)
     alone = certify.noise_bound(
