@@ -33,16 +33,14 @@ class Verdicts:
 def decide(problem: Problem, deadline: float = math.inf, obstacle: str | None = None) -> Verdicts:
     """Search until `time.monotonic()` reaches the deadline. With an `obstacle`, only the fallbacks run."""
     ledger, own = _Ledger(problem), None
-    if obstacle is None:
-        try:
-            own = _Rounds(_own_search(problem), ledger)
-        except Unsupported as error:
-            obstacle = str(error)
-    started = [own] if own else []
     with problem.execution.progress("Attacking and proving") as advance:
-        if own:
-            now = time.monotonic()
-            own.run(now + (deadline - now) * (1 - _FALLBACK_SHARE), advance)
+        if obstacle is None:
+            try:
+                own, now = _Rounds(_own_search(problem), ledger), time.monotonic()
+                own.run(now + (deadline - now) * (1 - _FALLBACK_SHARE), advance)
+            except Unsupported as error:
+                own, obstacle, ledger.safe[:] = None, str(error), False
+        started = [own] if own else []
         for fallback in FALLBACKS:
             if ledger.open.any():
                 started.append(_Rounds(fallback(problem), ledger))
@@ -103,8 +101,8 @@ class _Rounds:
         self._largest_batch = max(1, _BATCH_CELLS // ledger.problem.rows.shape[1])
 
     def run(self, deadline: float, advance: Advance) -> None:
-        n_rounds = self.search.rounds if math.isinf(deadline) else _LAST_EFFORT
         while (began := time.monotonic()) < deadline:
+            n_rounds = min(self.search.rounds, _LAST_EFFORT) if math.isinf(deadline) else _LAST_EFFORT
             is_open = self._ledger.open
             waiting = self._order[(is_open & (self._efforts < n_rounds))[self._order]]
             if not len(waiting):

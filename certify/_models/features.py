@@ -1,7 +1,8 @@
 """What a pipeline's preprocessing does to the columns that the attacker can move."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,10 @@ class Features:
     """The feature where its source is missing: what an imputer fills in, or NaN."""
     levels: dict[int, Floats]
     """For a feature whose source is a category, its value at each code. Its slope and offset are 0."""
+    curves: dict[int, Callable[[Floats], Floats]] = field(default_factory=dict)
+    """For a feature that is not its source itself, slope * x + offset as the pipeline rounds it."""
+    feed: Callable[[Floats], Any] = np.asarray
+    """Rows to the estimator's own input, which may be a frame or a sparse matrix."""
 
     @classmethod
     def unchanged(cls, moves: Moves) -> "Features":

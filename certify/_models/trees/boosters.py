@@ -1,0 +1,183 @@
+"""XGBoost and LightGBM, read through treelite."""
+
+import json
+import sys
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..moves import Floats
+from ..problem import Unsupported
+from .ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, base_scores, float32_below, require_own_predict
+
+_LIGHTGBM_ZERO = float(np.float32(1e-35))
+"""LightGBM takes a value of at most this size for 0."""
+_CATEGORY_TEST = 2
+
+
+@dataclass(frozen=True)
+class BoosterClassifier:
+    """A bare booster gives probabilities. This gives the labels 0, 1, ..., as the libraries' classifiers do."""
+
+    booster: Any
+
+    def predict(self, X: Any) -> NDArray[np.int64]:
+        is_xgboost = _is(self.booster, "xgboost", "Booster")
+        output = self.booster.inplace_predict(X) if is_xgboost else self.booster.predict(X)
+        if output.ndim == 2:
+            return np.asarray(output.argmax(axis=1))
+        if is_xgboost and _xgboost_objective(self.booster) == "multi:softmax":
+            return np.asarray(output, np.int64)
+        return np.asarray(output > 0.5, np.int64)
+
+
+def with_labels(model: Any) -> Any:
+    is_bare = _is(model, "xgboost", "Booster") or _is(model, "lightgbm", "Booster")
+    return BoosterClassifier(model) if is_bare else model
+
+
+def read_booster(estimator: Any) -> Ensemble | None:
+    if isinstance(estimator, BoosterClassifier):
+        read = _read_xgboost if _is(estimator.booster, "xgboost", "Booster") else _read_lightgbm
+        return read(estimator.booster)
+    if _is(estimator, "xgboost", "XGBClassifier") and estimator.booster != "gblinear":
+        require_own_predict(estimator, sys.modules["xgboost"].XGBClassifier)
+        if not np.isnan(estimator.missing):
+            raise Unsupported(f"the model takes {estimator.missing} for a missing cell")
+        booster = estimator.get_booster()
+        if hasattr(booster, "best_iteration"):
+            booster = booster[: booster.best_iteration + 1]
+        return _read_xgboost(booster)
+    if _is(estimator, "lightgbm", "LGBMClassifier"):
+        require_own_predict(estimator, sys.modules["lightgbm"].LGBMClassifier, "predict_proba")
+        return replace(_read_lightgbm(estimator.booster_), classes=estimator.classes_)
+    return None
+
+
+def _is(model: Any, library: str, name: str) -> bool:
+    return isinstance(model, getattr(sys.modules.get(library), name, ()))
+
+
+def _xgboost_objective(booster: Any) -> str:
+    return str(json.loads(booster.save_config())["learner"]["objective"]["name"])
+
+
+def _read_xgboost(booster: Any) -> Ensemble:
+    objective = _xgboost_objective(booster)
+    if objective not in ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax"):
+        raise Unsupported(f"the model's objective is {objective}")
+    categories = None
+    if "c" in (booster.feature_types or ()):
+        # treelite refuses a model that keeps the names of its categories.
+        document = json.loads(booster.save_raw("json"))
+        trees = document["learner"]["gradient_booster"]
+        coding = trees.get("gbtree", trees)["model"].pop("cats", {}).get("enc", [])
+        categories = [_xgboost_names(column) for column in coding if column["values"]]
+        ensemble = _through_treelite("from_xgboost_json", json.dumps(document))
+    else:
+        ensemble = _through_treelite("from_xgboost", booster)
+
+    def encode(inputs: Any) -> Floats:
+        values = _coded(inputs, categories).astype(np.float32).astype(np.float64)
+        is_category = np.array(booster.feature_types) == "c"
+        return np.where(is_category & (values < 0), -1.0, values)
+
+    # The start of a binary model is stored as a probability, and its logit is taken in float32.
+    logit_error = 4 * (2 + np.exp(ensemble.base[1])) if len(ensemble.base) == 2 else 0
+    return replace(
+        ensemble,
+        edges_of=float32_below,
+        rounding=FLOAT32_ROUNDING,
+        skips_absent=True,
+        slack=(32 + logit_error) * FLOAT32_ROUNDING,
+        encode=None if categories is None else encode,
+    )
+
+
+def _xgboost_names(column: dict[str, Any]) -> list[Any]:
+    if "offsets" not in column:
+        return list(column["values"])
+    text = bytes(value % 256 for value in column["values"])
+    return [text[start:end].decode(errors="replace") for start, end in pairwise(column["offsets"])]
+
+
+def _read_lightgbm(booster: Any) -> Ensemble:
+    for option in ("zero_as_missing", "linear_tree", "linear_trees", "pred_early_stop"):
+        if str(booster.params.get(option)).lower() in ("true", "1", "+"):
+            raise Unsupported(f"the model was made with {option}")
+
+    def edges_of(thresholds: Floats) -> Floats:
+        around_zero = np.where(thresholds < 0, np.nextafter(-_LIGHTGBM_ZERO, -1), _LIGHTGBM_ZERO)
+        return np.where(np.abs(thresholds) <= _LIGHTGBM_ZERO, around_zero, thresholds)
+
+    categories = booster.pandas_categorical
+    return replace(
+        _through_treelite("from_lightgbm", booster),
+        edges_of=edges_of,
+        slack=1e-14 / min(1.0, float(booster.params.get("sigmoid", 1))),
+        encode=(lambda inputs: _coded(inputs, categories)) if categories else None,
+    )
+
+
+def _coded(inputs: Any, categories: list[list[Any]] | None) -> Floats:
+    """A frame's categories are numbered as they were in training, if the model remembers that."""
+    if not hasattr(inputs, "iloc"):
+        return np.asarray(inputs, np.float64)
+    columns, remembered = [], iter(categories or ())
+    for _, column in inputs.items():
+        if hasattr(column, "cat"):
+            codes = column.cat.set_categories(next(remembered, column.cat.categories)).cat.codes
+            column = codes.where(codes >= 0)
+        columns.append(column.to_numpy(np.float64, na_value=np.nan))
+    return np.column_stack(columns)
+
+
+def _through_treelite(reader: str, source: Any) -> Ensemble:
+    try:
+        import treelite
+    except ImportError:
+        raise Unsupported("reading this model needs treelite, which the extra 'trees' installs") from None
+    try:
+        model = getattr(treelite.frontend, reader)(source)
+    except treelite.TreeliteError as error:
+        raise Unsupported(f"treelite cannot read the model ({str(error).splitlines()[0]})") from None
+    header = model.get_header_accessor().get_field
+    n_outputs, link = header("num_class"), header("postprocessor")
+    if len(n_outputs) > 1 or link not in (("sigmoid",) if n_outputs[0] == 1 else ("softmax", "max_index")):
+        raise Unsupported(f"the model's output, by {link}, is not one probability for each class")
+    n_classes = max(2, int(n_outputs[0]))
+    return Ensemble(
+        trees=[_nodes(model.get_tree_accessor(tree_id).get_field) for tree_id in range(model.num_tree)],
+        first_class=np.maximum(header("class_id"), 0).astype(np.int64) + (n_outputs[0] == 1),
+        base=base_scores(header("base_scores"), n_classes),
+        classes=np.arange(n_classes),
+    )
+
+
+def _nodes(view: Any) -> Nodes:
+    def field(name: str) -> NDArray[Any]:
+        return np.array(view(name))  # The view ends with treelite's model.
+
+    left, right, missing_left = field("cleft"), field("cright"), field("default_left").astype(bool)
+    listed, scores = {}, field("leaf_value")[:, None]
+    if len(vectors := field("leaf_vector")):
+        starts = field("leaf_vector_begin")[left < 0].astype(np.int64)
+        scores = np.zeros((len(left), len(vectors) // len(starts)))
+        scores[left < 0] = vectors[starts[:, None] + np.arange(scores.shape[1])]
+    if (is_category := field("node_type") == _CATEGORY_TEST).any():
+        categories, starts, ends = (field(f"category_list{part}") for part in ("", "_begin", "_end"))
+        listed = {int(node): categories[starts[node] : ends[node]] for node in np.flatnonzero(is_category)}
+        flip = is_category & field("category_list_right_child").astype(bool)
+        left, right, missing_left = np.where(flip, right, left), np.where(flip, left, right), missing_left ^ flip
+    return Nodes(
+        feature=np.where(left < 0, -1, field("split_index")),
+        threshold=field("threshold"),
+        missing_left=missing_left,
+        left=left,
+        right=right,
+        scores=scores,
+        listed=listed,
+    )

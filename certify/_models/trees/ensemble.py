@@ -1,0 +1,113 @@
+"""The one form that every library's trees are read into."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..moves import Floats, Indices, Mask
+from ..problem import Unsupported
+
+FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Nodes:
+    """One tree or several. Each array has one entry per node."""
+
+    feature: NDArray[Any]
+    """Negative for a leaf."""
+    threshold: NDArray[Any]
+    missing_left: NDArray[Any]
+    left: NDArray[Any]
+    right: NDArray[Any]
+    scores: Floats
+    """What a leaf adds to its tree's first class and, with more columns, to the next ones."""
+    listed: dict[int, NDArray[Any]] = field(default_factory=dict)
+    """For a test of categories, those that go left."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ensemble:
+    """The class with the greatest sum wins."""
+
+    trees: Sequence[Nodes]
+    first_class: Indices
+    base: Floats
+    classes: NDArray[Any]
+    edges_of: Callable[[Floats], Floats] = np.asarray
+    """From thresholds to the greatest float64 values that go left."""
+    rounding: float = FLOAT64_ROUNDING
+    """The relative error of one addition in the library."""
+    slack: float = 0.0
+    """Any further error in a difference of two sums, on the way to the label."""
+    is_vote: bool = False
+    """Shares are added in float64 and divided by their number, and the first of equal classes wins."""
+    skips_absent: bool = False
+    """The cells that a sparse matrix leaves out are missing, not 0."""
+    encode: Callable[[Any], Floats] | None = None
+    """From the estimator's input to the features that the trees test, where that is more than a cast."""
+    derived: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
+    """Features of 0 or 1 that only `encode` can compute. For each, the features that it is computed from, with
+    the edge at which a number matters, or NaN for a category."""
+
+    def joined(self) -> tuple[Nodes, Indices]:
+        """All the nodes, and where each tree starts."""
+        sizes = [len(tree.feature) for tree in self.trees]
+        roots = np.cumsum([0, *sizes[:-1]])
+        shifts = np.repeat(roots.astype(np.int32), sizes)
+
+        def join(name: str, dtype: type) -> NDArray[Any]:
+            return np.concatenate([getattr(tree, name) for tree in self.trees], dtype=dtype, casting="unsafe")
+
+        nodes = Nodes(
+            feature=join("feature", np.int32),
+            threshold=join("threshold", np.float64),
+            missing_left=join("missing_left", np.bool_),
+            left=join("left", np.int32) + shifts,
+            right=join("right", np.int32) + shifts,
+            scores=join("scores", np.float64),
+            listed={
+                root + node: categories
+                for root, tree in zip(roots.tolist(), self.trees, strict=True)
+                for node, categories in tree.listed.items()
+            },
+        )
+        return nodes, roots
+
+
+def boosted_classes(n_trees: int, n_classes: int) -> Indices:
+    """Trees take the classes in turn. With two classes they all speak for the second."""
+    return np.ones(n_trees, np.int64) if n_classes == 2 else np.arange(n_trees) % n_classes
+
+
+def base_scores(given: Any, n_classes: int) -> Floats:
+    given = np.ravel(given).astype(np.float64)
+    return np.concatenate([np.zeros(n_classes - len(given)), given])
+
+
+def float32_at_most(thresholds: Floats) -> Floats:
+    """Edges for the rule float32(x) <= threshold."""
+    return _last_rounding_to(thresholds, lambda rounded: rounded > thresholds)
+
+
+def float32_below(thresholds: Floats) -> Floats:
+    """Edges for the rule float32(x) < threshold."""
+    return _last_rounding_to(thresholds, lambda rounded: rounded >= thresholds)
+
+
+def _last_rounding_to(thresholds: Floats, goes_right: Callable[[NDArray[Any]], Mask]) -> Floats:
+    with np.errstate(over="ignore"):
+        nearest = thresholds.astype(np.float32)
+        last = np.where(goes_right(nearest), np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        middle = (last.astype(np.float64) + np.nextafter(last, np.float32(np.inf))) / 2
+        return np.where(middle.astype(np.float32) > last, np.nextafter(middle, -np.inf), middle)
+
+
+def require_own_predict(estimator: Any, library_class: type[Any], *names: str) -> None:
+    """A subclass may move the threshold between the classes, which the trees would not show."""
+    for name in ("predict", *names):
+        if getattr(getattr(estimator, name), "__func__", None) is not getattr(library_class, name):
+            raise Unsupported(f"{type(estimator).__name__} replaces the {name} of {library_class.__name__}")

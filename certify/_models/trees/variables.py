@@ -1,0 +1,185 @@
+"""Putting an ensemble's tests in terms of what the attacker moves.
+
+The search has a variable for each column that can move, and one for each feature that stays as it is.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify_kernels.trees import SPLIT, Forest, Queries
+
+from ..moves import Floats, Indices, Mask
+from ..problem import Problem, Unsupported
+from .ensemble import Ensemble, Nodes
+from .margins import margins_of
+
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+class Variables:
+    """The columns come first, then the features."""
+
+    def __init__(self, ensemble: Ensemble, problem: Problem) -> None:
+        self._ensemble, self._problem = ensemble, problem
+        nodes, roots = ensemble.joined()
+        by_feature = dict(_groups(nodes.feature))
+        sources = {feature: self._source(feature) for feature in by_feature}
+        self._columns = np.unique([source for source in sources.values() if source >= 0]).astype(np.int64)
+        self._features = [feature for feature, source in sources.items() if source < 0]
+        self._loose = [feature for feature in self._features if self._moving_parts(feature)]
+        self._n_states = np.zeros(max(1, len(self._columns) + len(self._features)), np.int64)
+        self._n_states[: len(self._columns)] = problem.moves.n_categories[self._columns]
+        self._members: dict[bytes, int] = {b"": 0, b"\x01": 1}
+        self._levels: dict[int, Floats] = {}
+        splits = np.zeros(len(nodes.feature), SPLIT)
+        splits["variable"], splits["left"], splits["right"] = -1, nodes.left, nodes.right
+        cuts: list[list[tuple[Indices, Indices, Floats]]] = [[] for _ in self._n_states]
+        variable_of = {column: at for at, column in enumerate(self._columns.tolist())}
+        variable_of |= {-1 - feature: len(self._columns) + at for at, feature in enumerate(self._features)}
+        for feature, tests in by_feature.items():
+            source = sources[feature]
+            variable = splits["variable"][tests] = variable_of[source if source >= 0 else -1 - feature]
+            if self._n_states[variable] or tests[0] in nodes.listed:
+                splits["members"][tests] = self._sets(nodes, tests, self._states(nodes, tests, source, variable))
+            else:
+                thresholds, which = np.unique(nodes.threshold[tests], return_inverse=True)
+                edges, missing_left = ensemble.edges_of(thresholds), nodes.missing_left[tests]
+                if source >= 0 and not np.isnan(filled := problem.features.if_missing[feature]):
+                    missing_left = (filled <= edges)[which]
+                if source >= 0 and feature in problem.features.curves:
+                    edges = _last_inputs(problem.features.curves[feature], edges)
+                splits["members"][tests] = missing_left
+                cuts[variable].append((tests, which, edges))
+        lines = [np.unique(np.concatenate([[np.inf], *(edges for *_, edges in found)])) for found in cuts]
+        for line, found in zip(lines, cuts, strict=True):
+            for tests, which, edges in found:
+                splits["cut"][tests] = np.searchsorted(line, edges)[which]
+        size = 8 * (int(self._n_states.max()) // 64 + 1)
+        members = np.frombuffer(b"".join(bits.ljust(size, b"\0") for bits in self._members), "<i8")
+        self.forest = Forest(
+            splits,
+            roots,
+            members.astype(np.int64).reshape(len(self._members), -1),
+            np.concatenate(lines),
+            np.cumsum([0, *map(len, lines)]),
+            self._n_states > 0,
+            nodes.scores,
+            ensemble.first_class,
+            *margins_of(ensemble, nodes.scores, roots),
+        )
+
+    @property
+    def is_exact(self) -> bool:
+        """False where the search lets the attacker choose a derived feature that it cannot follow."""
+        return not self._loose
+
+    def queries(self, rows: Floats, labels: Indices, may_move: bool = True) -> Queries:
+        moves, n_columns = self._problem.moves, len(self._columns)
+        values = np.zeros((len(rows), len(self._n_states)))
+        values[:, :n_columns] = rows[:, self._columns]
+        if self._features:
+            features = self._encoded(rows)
+            # The last state of a feature of categories stands for all that no test lists.
+            others = self._n_states[n_columns:] - 1
+            codes = np.trunc(fixed := features[:, self._features])
+            values[:, n_columns:] = np.where(others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes))
+        lower, upper = values.copy(), values.copy()
+        may_blank, prices = np.zeros(values.shape[1], np.bool_), np.zeros(values.shape[1])
+        if may_move:
+            ends = np.clip(moves.box(rows), -_LARGEST, _LARGEST)
+            lower[:, :n_columns], upper[:, :n_columns] = ends[:, :, self._columns]
+            may_blank[:n_columns] = moves.may_blank[self._columns]
+            if moves.norm != "linf" and moves.radius > 0:
+                prices[:n_columns] = 1 / moves.budgets[self._columns] / moves.radius
+            for feature in self._loose:
+                at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends)
+                lower[is_open, at], upper[is_open, at] = 0, 1
+        return Queries(values, lower, upper, labels, may_blank, prices, moves.norm == "l2")
+
+    def rows_at(self, rows: Floats, points: Floats) -> Floats:
+        moved = rows.copy()
+        moved[:, self._columns] = points[:, : len(self._columns)]
+        return moved
+
+    def _encoded(self, rows: Floats) -> Floats:
+        encode, features = self._ensemble.encode, self._problem.features
+        return encode(features.feed(rows)) if encode else features.transform(rows)
+
+    def _source(self, feature: int) -> int:
+        if (parts := self._ensemble.derived.get(feature)) is None:
+            return int(self._problem.features.source[feature])
+        moving = self._moving_parts(feature)
+        if any(np.isnan(edge) and not self._problem.moves.n_categories[column] for column, _, edge in moving):
+            raise _moving_category(moving[0][0])
+        return moving[0][0] if moving and len(parts) == 1 else -1
+
+    def _moving_parts(self, feature: int) -> list[tuple[int, int, float]]:
+        source, parts = self._problem.features.source, self._ensemble.derived.get(feature, [])
+        return [(int(source[part]), part, edge) for part, edge in parts if source[part] >= 0]
+
+    def _can_change(self, feature: int, ends: Floats) -> Mask:
+        problem, is_open = self._problem, np.zeros(ends.shape[1], np.bool_)
+        for column, part, edge in self._moving_parts(feature):
+            lowest, highest = problem.features.curves.get(part, np.asarray)(ends[:, :, column])
+            is_open |= problem.moves.free[column] | ((lowest <= edge) & (edge < highest))
+        return is_open
+
+    def _states(self, nodes: Nodes, tests: Indices, source: int, variable: int) -> Floats:
+        """The tested feature's value in each state of its variable."""
+        if source < 0:
+            self._n_states[variable] = 2 + max(int(nodes.listed[test].max(initial=0)) for test in tests)
+            return np.array([np.nan, *range(self._n_states[variable])])
+        if not self._n_states[variable]:
+            raise _moving_category(source)
+        if source not in self._levels:
+            probes = np.repeat(self._problem.rows[:1], self._n_states[variable] + 1, axis=0)
+            probes[1:, source] = np.arange(self._n_states[variable])
+            if self._problem.moves.may_blank[source]:
+                probes[0, source] = np.nan
+            self._levels[source] = self._encoded(probes)
+        return self._levels[source][:, nodes.feature[tests[0]]]
+
+    def _sets(self, nodes: Nodes, tests: Indices, values: Floats) -> NDArray[Any]:
+        """For each test, the number of the set of states that it sends left."""
+        if tests[0] in nodes.listed:
+            left = np.array([np.isin(np.trunc(values), nodes.listed[test]) for test in tests])
+            which = np.arange(len(tests))
+        else:
+            thresholds, which = np.unique(nodes.threshold[tests], return_inverse=True)
+            left = values <= self._ensemble.edges_of(thresholds)[:, None]
+        both_ways = np.stack([left, left | np.isnan(values)], axis=1).reshape(-1, len(values))
+        packed = np.packbits(both_ways, axis=1, bitorder="little")
+        numbers = np.array([self._members.setdefault(bits.tobytes(), len(self._members)) for bits in packed])
+        return np.asarray(numbers[2 * which + nodes.missing_left[tests]])
+
+
+def _moving_category(column: int) -> Unsupported:
+    return Unsupported(f"the model takes column {column} for a category, and the threat moves it as a number")
+
+
+def _groups(features: NDArray[Any]) -> Iterator[tuple[int, Indices]]:
+    tests = np.flatnonzero(features >= 0)
+    keys = features[tests].astype(np.min_scalar_type(features.max(initial=0)))  # Small keys sort by radix.
+    counts = np.bincount(keys)
+    for feature, group in enumerate(np.split(tests[np.argsort(keys, kind="stable")], np.cumsum(counts)[:-1])):
+        if len(group):
+            yield feature, group
+
+
+def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats) -> Floats:
+    """The greatest floats at which a rising curve is at most the edges, or -inf. One bit is settled at a time."""
+
+    def as_floats(ranks: NDArray[np.uint64]) -> Floats:
+        sign = np.uint64(2**63)
+        return np.where(ranks >= sign, ranks ^ sign, ~ranks).view(np.float64)
+
+    ranks = np.zeros(len(edges), np.uint64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for bit in reversed(range(64)):
+            trial = ranks | np.uint64(2**bit)
+            # The ranks at either end are NaNs. Those below -inf count as left.
+            ranks = np.where((trial < 2**52) | (curve(as_floats(trial)) <= edges), trial, ranks)
+    return as_floats(ranks)

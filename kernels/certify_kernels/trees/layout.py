@@ -1,0 +1,87 @@
+"""The arrays that the search reads and writes.
+
+The thresholds on a variable cut its line into numbered cells. A variable may also be in states that have no
+order: state 0 is "missing", and state c + 1 is category c. A test sends the cells up to its `cut`, and the
+states among its `members`, to the left.
+"""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+_TEST = [("variable", np.int32), ("cut", np.int32), ("members", np.int32)]
+SPLIT = np.dtype([*_TEST, ("left", np.int32), ("right", np.int32)])
+"""A node of the model. A leaf has the variable -1."""
+NODE = np.dtype([*_TEST, ("child", np.int32), ("best", np.int64), ("uses", np.int64)])
+"""A node that a box reaches on both sides, with its children at `child` and the next place, or else a leaf.
+
+`best` is the greatest gain below it. `uses` has bit v % 64 set for each variable v that is tested below it, and
+is 0 where the gain is the same throughout.
+"""
+FRAME = np.dtype([(name, np.int64) for name in ("first", "count", "top", "settled", "bound", "box")])
+"""A box that waits for its turn: where its trees are, the gain of those that it settles, and the most in all."""
+
+
+class Outcome(IntEnum):
+    SAFE = 0
+    CLEAR = 1
+    """The last point's gain is beyond doubt."""
+    CLOSE = 2
+    """There are points, and only the model can tell whether they fool it."""
+    OUT_OF_STEPS = 3
+    OUT_OF_ROOM = 4
+
+
+class Forest(NamedTuple):
+    """A rival's gain over a label is counted in whole units, so that the search itself never rounds."""
+
+    splits: NDArray[Any]
+    roots: Integers
+    members: Integers
+    """Sets of states, as rows of bits."""
+    edges: Floats
+    """The last value of each cell, variable after variable. Each variable ends with an infinite one."""
+    first_cell: Integers
+    """Where each variable starts in `edges`, and where the last ends."""
+    is_category: NDArray[np.bool_]
+    scores: Floats
+    """For each node, what it adds as a leaf to the classes from `first_class[tree]` on."""
+    first_class: Integers
+    units: float
+    """The units in a score of 1. A power of two."""
+    leaf_doubt: int
+    """Added to a leaf's gain, unless its scores are multiples of 2**-20."""
+    head_start: Integers
+    """By label and rival. The rival can win only where this and the gains add up to 0 or more."""
+    clear: int
+    """From this sum on, it surely wins."""
+
+
+class Queries(NamedTuple):
+    rows: Floats
+    lower: Floats
+    upper: Floats
+    """Both ends are NaN for a cell that stays missing."""
+    labels: Integers
+    may_blank: NDArray[np.bool_]
+    prices: Floats
+    """For l1 and l2, the share of the radius that a change of 1 takes, by variable. Otherwise 0."""
+    squared: bool
+
+
+class Scratch(NamedTuple):
+    nodes: NDArray[Any]
+    trees: NDArray[np.int32]
+    """The tree that each of the first nodes is from."""
+    frames: NDArray[Any]
+    boxes: Integers
+    """One for each frame, and three to work in."""
+    regrets: Floats
+    home: Integers
+    """The row's own cell in each variable, or -1 less its state."""
+    point: Integers

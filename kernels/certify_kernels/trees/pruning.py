@@ -1,0 +1,127 @@
+"""The parts of the trees that a box reaches, and the most that a rival can gain in them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cpu.compiling import inner
+from .boxes import has_state, open_sides
+from .layout import Forest, Integers, Queries, Scratch
+
+_COARSE = 2.0**20
+
+
+@inner
+def gather(forest: Forest, queries: Queries, row: int, box: Integers, scratch: Scratch) -> int:
+    """Copy what the box reaches, the roots first. Returns the number of nodes, or -1 if they do not fit."""
+    nodes, top, at = scratch.nodes, len(forest.roots), 0
+    for tree in range(top):
+        nodes[tree]["child"], scratch.trees[tree] = forest.roots[tree], tree
+    while at < top:
+        if top + 2 > len(nodes):
+            return -1
+        node = nodes[at]
+        source = node["child"]
+        split = forest.splits[source]
+        while split["variable"] >= 0:
+            left, right = open_sides(forest, queries, row, box, split["variable"], split["cut"], split["members"])
+            if left and right:
+                nodes[top]["child"], nodes[top + 1]["child"] = split["left"], split["right"]
+                scratch.trees[top] = scratch.trees[top + 1] = scratch.trees[at]
+                source = top
+                top += 2
+                break
+            source = split["right"] if right else split["left"]
+            split = forest.splits[source]
+        node["variable"], node["cut"], node["members"] = split["variable"], split["cut"], split["members"]
+        node["child"] = source
+        at += 1
+    return top
+
+
+@inner
+def _score(forest: Forest, leaf: int, position: int) -> float:
+    return float(forest.scores[leaf, position]) if 0 <= position < forest.scores.shape[1] else 0.0
+
+
+@inner
+def _sum_up(nodes: NDArray[Any], at: int, merge: bool) -> None:
+    node = nodes[at]
+    left, right = nodes[node["child"]], nodes[node["child"] + 1]
+    uses = left["uses"] | right["uses"]
+    node["best"] = max(left["best"], right["best"])
+    is_flat = merge and uses == 0 and left["best"] == right["best"]
+    node["uses"] = 0 if is_flat else uses | 1 << (node["variable"] & 63)
+
+
+@inner
+def weigh(forest: Forest, scratch: Scratch, n_nodes: int, label: int, rival: int, merge: bool) -> None:
+    """Give the gathered nodes their gains for one rival."""
+    for at in range(n_nodes - 1, -1, -1):
+        node = scratch.nodes[at]
+        if node["variable"] >= 0:
+            _sum_up(scratch.nodes, at, merge)
+            continue
+        first = forest.first_class[scratch.trees[at]]
+        won, lost = _score(forest, node["child"], rival - first), _score(forest, node["child"], label - first)
+        is_coarse = np.floor(won * _COARSE) == won * _COARSE and np.floor(lost * _COARSE) == lost * _COARSE
+        gain = int(np.ceil(won * forest.units)) - int(np.floor(lost * forest.units))
+        node["best"], node["uses"] = gain if is_coarse else gain + forest.leaf_doubt, 0
+
+
+@inner
+def restrict(
+    forest: Forest,
+    queries: Queries,
+    row: int,
+    box: Integers,
+    nodes: NDArray[Any],
+    frame: Any,
+    changed: int,
+    merge: bool,
+) -> None:
+    """Cut a frame's trees down to a smaller box, in place of the frame and above its top.
+
+    A subtree that tests no changed variable is shared, not copied. The caller has made sure of the room.
+    """
+    first = top = at = frame["top"]
+    for root in range(frame["first"], frame["first"] + frame["count"]):
+        if nodes[root]["uses"]:
+            nodes[top] = nodes[root]
+            top += 1
+        else:
+            frame["settled"] += nodes[root]["best"]
+    count = top - first
+    while at < top:
+        node = nodes[at]
+        while node["uses"] & changed:
+            child = node["child"]
+            left, right = open_sides(forest, queries, row, box, node["variable"], node["cut"], node["members"])
+            if left and right:
+                nodes[top], nodes[top + 1], node["child"] = nodes[child], nodes[child + 1], top
+                top += 2
+                break
+            nodes[at] = nodes[child + right]
+        at += 1
+    bound = frame["settled"]
+    for at in range(top - 1, first - 1, -1):
+        if nodes[at]["uses"] and nodes[at]["child"] >= first:
+            _sum_up(nodes, at, merge)
+        if at < first + count:
+            bound += nodes[at]["best"]
+    frame["first"], frame["count"], frame["top"], frame["bound"] = first, count, top, bound
+
+
+@inner
+def gain_at(forest: Forest, nodes: NDArray[Any], point: Integers) -> int:
+    """The sum of the gathered trees at one point."""
+    total = 0
+    for tree in range(len(forest.roots)):
+        node = nodes[tree]
+        while node["uses"]:
+            cell = point[node["variable"]]
+            left = cell <= node["cut"] if cell >= 0 else has_state(forest.members, node["members"], 0, -1 - cell)
+            node = nodes[node["child"] + (not left)]
+        total += node["best"]
+    return total

@@ -1,0 +1,73 @@
+"""Handing the rows to threads."""
+
+import math
+import time
+from queue import SimpleQueue
+from threading import Timer
+
+import numpy as np
+
+from ..cpu.workers import Workers, spans
+from ..execution import Execution
+from .boxes import STATES
+from .layout import FRAME, NODE, Floats, Forest, Integers, Outcome, Queries, Scratch
+from .search import search_rows
+
+_MOST_FRAMES = 4096
+_MOST_NODES = 2**23
+
+
+class Searcher:
+    """Keeps each thread's working memory from one call to the next. Only the part that is used is touched."""
+
+    def __init__(self, forest: Forest, execution: Execution) -> None:
+        self._forest, self._n_threads = forest, execution.n_threads
+        self._spare: SimpleQueue[Scratch] = SimpleQueue()
+        self._bytes = execution.memory_limit // execution.n_threads
+
+    def search(
+        self, queries: Queries, steps: int, deadline: float, most_points: int = 1
+    ) -> tuple[Integers, Floats, Integers]:
+        """Each row's outcome, its points, and how many of those there are.
+
+        A row that ends as safe with some points is safe unless one of those fools the model.
+        """
+        n_rows, width = queries.rows.shape
+        outcomes, n_points = np.full(n_rows, Outcome.OUT_OF_STEPS, np.int64), np.zeros(n_rows, np.int64)
+        points = np.zeros((n_rows, most_points, width))
+
+        def task(start: int, end: int) -> None:
+            scratch = self._spare.get()
+            try:
+                search_rows(self._forest, queries, scratch, start, end, steps, workers.stop, outcomes, points, n_points)
+            finally:
+                self._spare.put(scratch)
+
+        while self._spare.qsize() < min(self._n_threads, n_rows):
+            self._spare.put(self._new_scratch())
+        with Workers(self._n_threads) as workers:
+            alarm = Timer(min(deadline - time.monotonic(), 1e6), workers.stop.fill, [True])
+            if math.isfinite(deadline):
+                alarm.start()
+            try:
+                workers.run(task, spans(n_rows, -(-n_rows // (8 * self._n_threads))))
+            finally:
+                alarm.cancel()
+        return outcomes, points, n_points
+
+    def _new_scratch(self) -> Scratch:
+        width = len(self._forest.is_category)
+        box_shape = (width + 1, STATES + self._forest.members.shape[1])
+        n_frames = min(_MOST_FRAMES, max(8, self._bytes // (32 * math.prod(box_shape))))
+        n_nodes = min(_MOST_NODES, self._bytes // (2 * NODE.itemsize)) + len(self._forest.roots)
+        frames = np.zeros(n_frames, FRAME)
+        frames["box"] = np.arange(n_frames)
+        return Scratch(
+            nodes=np.empty(n_nodes, NODE),
+            trees=np.empty(n_nodes, np.int32),
+            frames=frames,
+            boxes=np.empty((n_frames + 2, *box_shape), np.int64),
+            regrets=np.zeros((width, 4)),
+            home=np.zeros(width, np.int64),
+            point=np.zeros(width, np.int64),
+        )

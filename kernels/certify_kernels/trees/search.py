@@ -1,0 +1,178 @@
+"""The search itself: depth first, into the half with the higher bound.
+
+A box's bound is the sum of each tree's best leaf within it. The halves of a box cover it, and one is dropped
+only when its bound is below 0, so the choice of where to cut affects the time alone.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cpu.compiling import inner, lean_kernel
+from .boxes import HIGH, LOW, PAID, copy_box, narrow, nearest_point, open_box, open_sides, write_values
+from .layout import Floats, Forest, Integers, Outcome, Queries, Scratch
+from .pruning import gain_at, gather, restrict, weigh
+
+_TOTAL, _PLACE, _LARGEST, _NODE = range(4)
+
+
+@inner
+def _descend(forest: Forest, queries: Queries, row: int, scratch: Scratch, frame: Any, trial: Integers) -> int:
+    """Let each tree in turn narrow the trial box to its best leaf, and note where the others are in its way."""
+    nodes, regrets, total = scratch.nodes, scratch.regrets, frame["settled"]
+    for variable in range(len(regrets)):
+        regrets[variable, _TOTAL] = regrets[variable, _PLACE] = regrets[variable, _LARGEST] = 0
+    for root in range(frame["first"], frame["first"] + frame["count"]):
+        at = root
+        while nodes[at]["uses"]:
+            node = nodes[at]
+            variable, cut, child = node["variable"], node["cut"], node["child"]
+            lead = nodes[child + 1]["best"] - nodes[child]["best"]
+            left, right = open_sides(forest, queries, row, trial, variable, cut, node["members"])
+            if left and right:
+                right = lead > 0 or (lead == 0 and scratch.home[variable] > cut)
+                narrow(forest, queries, row, trial, variable, cut, node["members"], right)
+            elif lead < 0 if right else lead > 0:
+                regret = float(abs(lead))
+                regrets[variable, _TOTAL] += regret
+                regrets[variable, _PLACE] += regret * cut
+                if regret > regrets[variable, _LARGEST]:
+                    regrets[variable, _LARGEST], regrets[variable, _NODE] = regret, at
+            at = child + right
+        total += nodes[at]["best"]
+    return int(total)
+
+
+@inner
+def _choose_test(scratch: Scratch, frame: Any, box: Integers) -> tuple[int, int, int]:
+    """The middle of the trees' disputes over the variable that they lose most by. Variable -1 for none."""
+    regrets, worst = scratch.regrets, 0
+    for variable in range(len(regrets)):
+        if regrets[variable, _TOTAL] > regrets[worst, _TOTAL]:
+            worst = variable
+    if regrets[worst, _TOTAL] > 0:
+        node = scratch.nodes[int(regrets[worst, _NODE])]
+        middle = int(regrets[worst, _PLACE] / regrets[worst, _TOTAL] + 0.5)
+        is_ordered = box[worst, LOW] <= node["cut"] < box[worst, HIGH]
+        cut = min(max(middle, box[worst, LOW]), box[worst, HIGH] - 1) if is_ordered else node["cut"]
+        return worst, cut, node["members"]
+    for root in range(frame["first"], frame["first"] + frame["count"]):
+        node = scratch.nodes[root]
+        if node["uses"]:
+            return node["variable"], node["cut"], node["members"]
+    return -1, 0, 0
+
+
+@inner
+def _undo_needless_changes(forest: Forest, scratch: Scratch, enough: int) -> None:
+    point = scratch.point
+    for variable in range(len(point)):
+        cell = point[variable]
+        if cell != scratch.home[variable]:
+            point[variable] = scratch.home[variable]
+            if gain_at(forest, scratch.nodes, point) < enough:
+                point[variable] = cell
+
+
+@inner
+def _branch(
+    forest: Forest, queries: Queries, row: int, scratch: Scratch, depth: int, test: tuple[int, int, int], merge: bool
+) -> tuple[int, int]:
+    """Put the halves of the top frame in its place, the better on top. Returns the depth and the nodes made."""
+    frames, boxes, whole = scratch.frames, scratch.boxes, scratch.boxes[-2]
+    parent, bottom = frames[-1], depth
+    variable, cut, members = test
+    top = parent["top"]
+    sides = open_sides(forest, queries, row, whole, variable, cut, members)
+    for side in range(2):
+        if not sides[side]:
+            continue
+        frame, place = frames[depth], frames[depth]["box"]
+        frames[depth] = parent
+        frame["top"], frame["box"] = top, place
+        box = boxes[place]
+        copy_box(whole, box)
+        narrow(forest, queries, row, box, variable, cut, members, side == 1)
+        changed = -1 if box[-1, PAID] > whole[-1, PAID] else 1 << (variable & 63)
+        restrict(forest, queries, row, box, scratch.nodes, frame, changed, merge)
+        top = frame["top"]
+        depth += frame["bound"] >= 0
+    n_made = top - parent["top"]
+    if depth == bottom + 2:
+        frames[bottom]["top"] = top
+        lead = frames[bottom]["bound"] - frames[bottom + 1]["bound"]
+        if lead > 0 or (lead == 0 and scratch.home[variable] <= cut):
+            frames[-1] = frames[bottom]
+            frames[bottom] = frames[bottom + 1]
+            frames[bottom + 1] = frames[-1]
+    return depth, n_made
+
+
+@lean_kernel
+def search_rows(
+    forest: Forest,
+    queries: Queries,
+    scratch: Scratch,
+    next_row: int,
+    end: int,
+    steps: int,
+    stop: NDArray[np.bool_],
+    outcomes: Integers,
+    points: Floats,
+    n_points: Integers,
+) -> None:
+    """With room for one point a row, stop at the first. With more, list every cell that is in doubt.
+
+    Each tree is constant on a listed cell. `steps` limits the nodes that are visited for each rival.
+    """
+    frames, boxes, n_trees = scratch.frames, scratch.boxes, len(forest.roots)
+    reach, whole, trial, frame = boxes[-3], boxes[-2], boxes[-1], frames[-1]
+    merge = points.shape[1] == 1
+    for row in range(next_row, end):
+        if stop[0]:
+            return
+        open_box(forest, queries, row, reach, scratch.home)
+        n_nodes, label = gather(forest, queries, row, reach, scratch), queries.labels[row]
+        outcome = Outcome.SAFE if n_nodes >= 0 else Outcome.OUT_OF_ROOM
+        is_over = n_nodes < 0
+        for rival in range(len(forest.head_start)):
+            if rival == label or is_over:
+                continue
+            weigh(forest, scratch, n_nodes, label, rival, merge)
+            head_start = bound = forest.head_start[label, rival]
+            for tree in range(n_trees):
+                bound += scratch.nodes[tree]["best"]
+            if bound < 0:
+                continue
+            root, depth, steps_left = frames[0], 1, steps
+            root["first"], root["count"], root["top"], root["settled"] = 0, n_trees, n_nodes, head_start
+            copy_box(reach, boxes[root["box"]])
+            while depth and not is_over:
+                depth -= 1
+                frames[-1] = frames[depth]
+                copy_box(boxes[frame["box"]], whole)
+                copy_box(whole, trial)
+                gain = _descend(forest, queries, row, scratch, frame, trial)
+                test = _choose_test(scratch, frame, whole)
+                is_clear = gain >= forest.clear and trial[-1, PAID] < 2**48 - 2**24
+                if is_clear or (gain >= 0 and (merge or test[0] < 0)):
+                    nearest_point(trial, scratch.home, scratch.point)
+                    if merge:
+                        _undo_needless_changes(forest, scratch, min(gain, forest.clear) - head_start)
+                    write_values(forest, queries, row, scratch.point, points[row, n_points[row]])
+                    n_points[row] += 1
+                    is_over = is_clear or n_points[row] == points.shape[1]
+                    if is_over:
+                        outcome = Outcome.CLEAR if is_clear else Outcome.CLOSE
+                elif steps_left < 0 or stop[0]:
+                    outcome = Outcome.OUT_OF_STEPS
+                    break
+                elif depth + 3 > len(frames) or frame["top"] + 2 * n_nodes > len(scratch.nodes):
+                    outcome = Outcome.OUT_OF_ROOM
+                    break
+                else:
+                    steps_left -= 4 * frame["count"] + len(whole)
+                    depth, n_made = _branch(forest, queries, row, scratch, depth, test, merge)
+                    steps_left -= n_made
+        outcomes[row] = outcome.value
