@@ -1,0 +1,146 @@
+"""The rows as plain numbers, and the way back to what the model takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix, issparse
+
+from certify._core.labels import Labels, as_labels, is_missing
+from certify._core.slices import row_slices
+from certify._core.wording import listed
+from certify._inputs import Table, model_columns, model_input
+
+from .moves import Floats, Mask
+from .problem import Codes
+
+
+@dataclass(frozen=True)
+class Function:
+    """A model that is given as a plain function."""
+
+    predict: Callable[[Any], Any]
+
+
+class Asker:
+    """`known` has the categories that the model knows in the free columns. A free number among them is coded."""
+
+    def __init__(
+        self,
+        model: Any,
+        table: Table,
+        labels: Labels | None,
+        free: Mask,
+        known: dict[int, list[Any]],
+        *,
+        in_float64: bool,
+    ) -> None:
+        self.model, values = model, np.asarray(table.values[:])
+        self.rows: Floats = values.astype(np.float64)
+        if values.dtype.kind in "iu" and np.abs(self.rows).max() >= 2**53:
+            raise ValueError("X has whole numbers that a float would round; subtract a constant from them")
+        # A scaler rounds in the type of its input, and a proof can follow only one way of rounding.
+        self.table = _with_categories(_in_float64(table) if in_float64 else table, self.rows, free, known)
+        self.n_categories = np.array([len(column.categories) for column in self.table.columns], np.int64)
+        self._numbers: dict[int, Floats] = {}
+        for column in (column for column in known if not self.n_categories[column]):
+            given = self.rows[:, column]
+            numbers = np.unique(np.concatenate([given, np.array(known[column], np.float64)]))
+            self._numbers[column] = numbers = numbers[~np.isnan(numbers)]
+            self.rows[:, column] = np.where(np.isnan(given), np.nan, np.searchsorted(numbers, given))
+            self.n_categories[column] = len(numbers)
+        answers = self._answers(self.rows)
+        self._coding = _coding(model, labels or as_labels(answers, len(answers)), answers)
+        self._own_codes = self.codes_of(answers)
+        self.labels: Codes = self._own_codes if labels is None else labels.codes
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model gets the very numbers of `rows`."""
+        in_order = model_columns(self.model, self.table) == list(range(self.table.n_columns))
+        return in_order and not self.n_categories.any() and "date" not in self.table.kinds
+
+    def name_of(self, column: Any) -> str:
+        return f"column {self.table.columns[column].name!r}"
+
+    def codes_of(self, values: Any) -> Codes:
+        return self._coding.codes_of(values, len(values), "model.predict")
+
+    def predict(self, rows: Floats) -> Codes:
+        return self._own_codes.copy() if rows is self.rows else self.codes_of(self._answers(rows))
+
+    def restore(self, rows: Floats) -> Any:
+        places = np.arange(len(rows)) if rows is self.rows else np.zeros(len(rows), np.int64)
+        given = model_input(self.model, self.table, places, self._decoded(rows))
+        return csr_matrix(given) if issparse(self.table.source) else given
+
+    def in_form_of_X(self, rows: Floats) -> Any:
+        """One for each row of X, with all of X's columns."""
+        given = self.table.original(values=self._decoded(rows))
+        return type(self.table.source)(given) if issparse(self.table.source) else given
+
+    def _decoded(self, rows: Floats) -> Floats:
+        rows = rows.copy() if self._numbers else rows
+        for column, numbers in self._numbers.items():
+            rows[:, column] = np.append(numbers, np.nan)[np.nan_to_num(rows[:, column], nan=-1).astype(int)]
+        return rows
+
+    def _answers(self, rows: Floats) -> Any:
+        parts = [rows[part] for part in row_slices(rows)]
+        batches = [rows] if len(parts) == 1 else parts
+        answers = (as_labels(self.model.predict(self.restore(part)), len(part), "model.predict") for part in batches)
+        return np.concatenate([answer.values for answer in answers])
+
+
+def _coding(model: Any, labels: Labels, answers: Any) -> Labels:
+    """The labels' classes, then those that only the model has."""
+    said = as_labels(answers, len(answers)).classes
+    classes = as_labels(getattr(model, "classes_", said), None, "model.classes_").classes
+    is_new = labels.codes_of(classes, len(classes), "model.predict") >= len(labels.classes)
+    # Scores, or classes under other names, would make every row look fooled.
+    are_scores = not hasattr(model, "classes_") and said.dtype.kind == "f" and (said[is_new] % 1).any()
+    if are_scores or is_new.all():
+        raise ValueError(
+            f"model.predict gives {listed(classes.tolist(), 6)}, and y has {listed(labels.classes.tolist(), 6)}; "
+            "it must return the labels of y, and not scores or codes"
+        )
+    if not is_new.any():
+        return labels
+    return Labels(labels.codes, np.fromiter([*labels.classes.tolist(), *classes[is_new].tolist()], object))
+
+
+def _in_float64(table: Table) -> Table:
+    if table.frame is None:
+        whole = table._whole and _in_float64(table._whole)
+        is_short = table.values.dtype in (np.float16, np.float32)
+        return replace(table, values=np.asarray(table.values[:], np.float64), _whole=whole) if is_short else table
+    import narwhals.stable.v2 as nw
+
+    short = [key for key, dtype in table.frame.schema.items() if dtype == nw.Float32]
+    return replace(table, frame=table.frame.with_columns(nw.col(short).cast(nw.Float64))) if short else table
+
+
+def _with_categories(table: Table, rows: Floats, free: Mask, known: dict[int, list[Any]]) -> Table:
+    """Recodes `rows`, since a model tells apart spellings that the table takes for one. Adds what is known."""
+    if table.frame is None or not any(column.categories for column in table.columns):
+        return table
+    import narwhals.stable.v2 as nw
+
+    columns, frame = list(table.columns), table.frame
+    for place, column in enumerate(columns):
+        if not column.categories:
+            continue
+        series = frame.get_column(column.key)
+        cells, has_list = series.to_list(), series.dtype in (nw.Categorical, nw.Enum)
+        more = known.get(place) or (series.cat.get_categories().to_list() if has_list and free[place] else [])
+        categories = tuple(cell for cell in dict.fromkeys([*column.categories, *cells, *more]) if not is_missing(cell))
+        code_of = {cell: code for code, cell in enumerate(categories)}
+        rows[:, place] = [code_of.get(cell, np.nan) for cell in cells]
+        columns[place] = replace(column, categories=categories)
+        if has_list and frame.implementation.is_pandas_like():
+            native = frame.to_native().copy(deep=False)
+            listing = native[column.key].cat
+            native[column.key] = listing.add_categories([cell for cell in categories if cell not in listing.categories])
+            frame = nw.from_native(native)
+    return replace(table, values=rows.copy(), frame=frame, _columns=tuple(columns))

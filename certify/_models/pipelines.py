@@ -1,0 +1,143 @@
+"""Following the user's columns through a scikit-learn pipeline."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .moves import Floats
+
+Scaling = tuple[float, float, float, float]
+"""(x - a) / b * c + d. Each scaler leaves out some of these steps, and none takes them in another order."""
+
+
+@dataclass(frozen=True)
+class Track:
+    """One column of the data between two steps."""
+
+    sources: frozenset[int]
+    """The user's columns that it depends on."""
+    scalings: tuple[Scaling, ...] = ()
+    if_missing: float = np.nan
+    obscured_by: str | None = None
+    """The step from which it is more than its one source, scaled."""
+    is_sparse: bool = False
+
+    def __call__(self, values: Floats) -> Floats:
+        for centre, divisor, factor, shift in self.scalings:
+            values = (values - centre) / divisor * factor + shift
+        return values
+
+    def scaled(self, centre: float = 0, divisor: float = 1, factor: float = 1, shift: float = 0) -> "Track":
+        if self.is_sparse:  # scikit-learn multiplies a sparse column by the reciprocal.
+            divisor, factor = 1, factor / divisor
+        scalings = (*self.scalings, (centre, divisor, factor, shift))
+        return replace(self, scalings=scalings, if_missing=(self.if_missing - centre) / divisor * factor + shift)
+
+
+def is_sklearn(value: Any, module: str, *names: str) -> bool:
+    """A subclass may do anything, so it does not count."""
+    return any(type(value) is getattr(sys.modules.get(f"sklearn.{module}"), name, None) for name in names)
+
+
+def taken_apart(model: Any) -> tuple[list[Any], Any]:
+    """The steps of preprocessing, and the estimator at their end."""
+    if is_sklearn(model, "model_selection", "GridSearchCV", "RandomizedSearchCV"):
+        return taken_apart(getattr(model, "best_estimator_", None))
+    if is_sklearn(model, "frozen", "FrozenEstimator"):
+        return taken_apart(model.estimator)
+    if not is_sklearn(model, "pipeline", "Pipeline"):
+        return [], model
+    steps, estimator = taken_apart(model[-1])
+    return [*(step for _, step in model.steps[:-1] if step not in (None, "passthrough")), *steps], estimator
+
+
+class UnknownStep(Exception):
+    """Each of its outputs may depend on each of its inputs."""
+
+    def track(self, inputs: Sequence[Track]) -> Track:
+        return Track(frozenset().union(*(track.sources for track in inputs)), obscured_by=str(self))
+
+
+@dataclass
+class Tracker:
+    categories: dict[int, list[Any]] = field(default_factory=dict)
+    """For each column that reaches an encoder unscaled, the values that the encoder knows."""
+
+    def through(self, steps: Sequence[Any], tracks: list[Track]) -> list[Track]:
+        for step in steps:
+            tracks = self._one_step(step, tracks)
+        return tracks
+
+    def note(self, track: Track, categories: Sequence[Any]) -> None:
+        if not track.obscured_by and not track.scalings:
+            self.categories.setdefault(min(track.sources), []).extend(categories)
+
+    def _one_step(self, step: Any, tracks: list[Track]) -> list[Track]:
+        name = type(step).__name__
+        if step in (None, "passthrough") or (is_sklearn(step, "preprocessing", "FunctionTransformer") and not step.func):
+            return tracks
+        if is_sklearn(step, "pipeline", "Pipeline"):
+            return self.through([inner for _, inner in step.steps], tracks)
+        if is_sklearn(step, "compose", "ColumnTransformer"):
+            return self._branches(step, tracks)
+        if is_sklearn(step, "impute", "SimpleImputer") and step.missing_values != step.missing_values:
+            return _imputed(step, tracks)
+        if is_sklearn(step, "preprocessing", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
+            for track, categories in zip(tracks, step.categories_, strict=True):
+                self.note(track, categories.tolist())
+            n_outputs = len(step.get_feature_names_out()) // len(tracks)
+            widths = step._n_features_outs if name == "OneHotEncoder" else [n_outputs] * len(tracks)
+            return [
+                replace(track, obscured_by=name) for track, width in zip(tracks, widths, strict=True) for _ in range(width)
+            ]
+        if type(step).__module__.startswith("sklearn.feature_selection."):
+            return [tracks[kept] for kept in step.get_support(indices=True)]
+        if (scalings := _scalings(step)) is not None:
+            return [track.scaled(*scaling) for track, scaling in zip(tracks, scalings, strict=True)]
+        raise UnknownStep(name)
+
+    def _branches(self, step: Any, tracks: list[Track]) -> list[Track]:
+        outputs = []
+        for name, branch, _ in step.transformers_:
+            if not (width := step.output_indices_[name].stop - step.output_indices_[name].start):
+                continue
+            inputs = [tracks[place] for place in step._transformer_to_input_indices[name]]
+            try:
+                made = self._one_step(branch, inputs)
+            except UnknownStep as unknown:
+                made = [unknown.track(inputs)] * width
+            weight = (step.transformer_weights or {}).get(name)
+            outputs += made if weight is None else [track.scaled(factor=weight) for track in made]
+        return [replace(track, is_sparse=step.sparse_output_) for track in outputs]
+
+
+def _scalings(step: Any) -> list[Scaling] | None:
+    parts: tuple[Any, ...]
+    if is_sklearn(step, "preprocessing", "StandardScaler"):
+        parts = step.mean_ if step.with_mean else 0, step.scale_ if step.with_std else 1, 1, 0
+    elif is_sklearn(step, "preprocessing", "RobustScaler"):
+        parts = step.center_ if step.with_centering else 0, step.scale_ if step.with_scaling else 1, 1, 0
+    elif is_sklearn(step, "preprocessing", "MaxAbsScaler") and not getattr(step, "clip", False):
+        parts = 0, step.scale_, 1, 0
+    elif is_sklearn(step, "preprocessing", "MinMaxScaler") and not step.clip:
+        parts = 0, 1, step.scale_, step.min_
+    else:
+        return None
+    return list(zip(*(np.full(step.n_features_in_, part, np.float64).tolist() for part in parts), strict=True))
+
+
+def _imputed(step: Any, tracks: list[Track]) -> list[Track]:
+    def filled(track: Track, value: Any) -> Track:
+        if isinstance(value, str):
+            return replace(track, if_missing=np.inf)  # No number, and so only an encoder can follow.
+        return replace(track, if_missing=float(value)) if np.isnan(track.if_missing) else track
+
+    def flag(track: Track) -> Track:
+        return replace(track.scaled(factor=0), if_missing=float(np.isnan(track.if_missing)))
+
+    # A column that was empty in training has no statistic, and is dropped.
+    kept = [filled(track, value) for track, value in zip(tracks, step.statistics_, strict=True) if value == value]
+    return kept + [flag(tracks[place]) for place in (step.indicator_.features_ if step.add_indicator else ())]

@@ -1,0 +1,164 @@
+"""From a checked table, a threat and a model to the problem on plain arrays."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from certify._core.labels import Labels
+from certify._inputs import Reach, Table, Threat, model_columns
+from certify_kernels import Execution
+
+from .asking import Asker
+from .features import Features
+from .moves import Floats, Mask, Moves
+from .pipelines import Track, Tracker, UnknownStep, taken_apart
+from .problem import Problem, Unsupported
+from .trees import native_categories
+
+_CHECKED_ROWS = 64
+
+
+def pose(
+    model: Any,
+    table: Table,
+    labels: Labels | None,
+    threat: Threat,
+    reach: Reach,
+    execution: Execution,
+    rng: np.random.Generator,
+) -> tuple[Problem, Asker, str | None]:
+    """Also returns what stands in the way of any proof. Without labels, the model's own are taken."""
+    (steps, estimator), tracker = taken_apart(model), Tracker()
+    tracks = [Track(frozenset([place])) for place in model_columns(model, table)]
+    free, unknown = np.isinf(reach.budgets), None
+    try:
+        tracks = tracker.through(steps, tracks)
+    except UnknownStep as step:
+        unknown = step.track(tracks)
+    if free.any() and not unknown:
+        for feature, categories in native_categories(estimator).items():
+            tracker.note(tracks[feature], categories)
+    known = {column: values for column, values in tracker.categories.items() if free[column]}
+    asker = Asker(model, table, labels, free, known, in_float64=any(track.scalings for track in tracks))
+    moves = _moves(asker, threat, reach)
+
+    def feed(rows: Floats) -> Any:
+        data = asker.restore(rows)
+        for step in steps:
+            data = step.transform(data)
+        return data
+
+    features, obstacle = replace(Features.unchanged(moves), feed=feed), None
+    if steps or not asker.is_plain:
+        try:
+            tracks = [unknown] * np.shape(feed(asker.rows[:1]))[1] if unknown else tracks
+            features = _features(tracks, feed, asker, moves)
+        except Unsupported as error:
+            obstacle = str(error)
+    problem = Problem(
+        model=model,
+        estimator=estimator,
+        features=features,
+        rows=asker.rows,
+        row_shape=table.shape,
+        labels=asker.labels,
+        moves=moves,
+        predict=asker.predict,
+        codes_of=asker.codes_of,
+        restore=asker.restore,
+        execution=execution,
+        rng=rng,
+    )
+    return problem, asker, obstacle
+
+
+def _moves(asker: Asker, threat: Threat, reach: Reach) -> Moves:
+    is_number, rows = asker.n_categories == 0, asker.rows
+    low, high = reach.box or (-np.inf, np.inf)
+    if reach.box:  # A float32 row may lie a rounding outside.
+        low, high = np.fmin(low, np.fmin.reduce(rows)), np.fmax(high, np.fmax.reduce(rows))
+    return Moves(
+        radius=threat.radius,
+        norm=threat._norm,
+        budgets=reach.budgets,
+        low=np.where(is_number, low, -np.inf),
+        high=np.where(is_number, high, np.inf),
+        n_categories=asker.n_categories,
+        may_blank=_blankable(asker, np.isinf(reach.budgets)),
+    )
+
+
+def _blankable(asker: Asker, free: Mask) -> Mask:
+    """A blank is an input only in a table, and only where the model answers for it."""
+    may_blank: Mask = free & (asker.table.frame is not None or asker.table.has_missing.any())
+    for column in np.flatnonzero(may_blank & ~np.isnan(asker.rows).any(axis=0)):
+        probe = asker.rows[:2].copy()
+        probe[0, column] = np.nan
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                asker.predict(probe)
+        except Exception:  # Each library refuses in its own way.
+            may_blank[column] = False
+    return may_blank & (not hasattr(asker.model, "forward"))
+
+
+def _features(tracks: list[Track], feed: Callable[[Floats], Any], asker: Asker, moves: Moves) -> Features:
+    def transform(rows: Floats) -> Floats:
+        return _as_floats(feed(rows))
+
+    sample = transform(rows := asker.rows[:_CHECKED_ROWS])
+    if sample.shape[1] != len(tracks):
+        raise Unsupported("the pipeline gives other columns than its steps suggest")
+    source = np.array([_moving_source(track, asker, moves) for track in tracks])
+    slope, offset, if_missing = np.zeros(len(tracks)), np.zeros(len(tracks)), np.full(len(tracks), np.nan)
+    levels, curves = {}, {}
+    for column in np.flatnonzero(moves.free & (moves.n_categories > 0)):
+        probes = np.repeat(rows[:1], moves.n_categories[column] + moves.may_blank[column], axis=0)
+        probes[:, column] = [*range(moves.n_categories[column]), np.nan][: len(probes)]
+        values = transform(probes)
+        for feature in np.flatnonzero(source == column).tolist():
+            levels[feature] = values[: moves.n_categories[column], feature]
+            if_missing[feature] = values[-1, feature] if moves.may_blank[column] else np.nan
+    for feature in np.flatnonzero((source >= 0) & (moves.n_categories[source] == 0)).tolist():
+        track, given = tracks[feature], rows[:, source[feature]]
+        slope[feature] = np.prod([factor / divisor for _, divisor, factor, _ in track.scalings])
+        offset[feature], if_missing[feature] = track(np.zeros(1))[0], track.if_missing
+        expected = np.where(np.isnan(given), track.if_missing, track(given))
+        if not np.array_equal(expected, sample[:, feature], equal_nan=True):
+            raise Unsupported(f"the pipeline changes {asker.name_of(source[feature])} in a way that is not known")
+        if track.scalings:
+            curves[feature] = partial(track)
+    return Features(
+        transform=transform,
+        source=source,
+        slope=slope,
+        offset=offset,
+        if_missing=if_missing,
+        levels=levels,
+        curves=dict(curves),
+        feed=feed,
+    )
+
+
+def _moving_source(track: Track, asker: Asker, moves: Moves) -> int:
+    moving = [column for column in sorted(track.sources) if moves.budgets[column] > 0]
+    if not moving:
+        return -1
+    if track.obscured_by and (len(track.sources) > 1 or not moves.n_categories[moving[0]]):
+        raise Unsupported(f"{asker.name_of(moving[0])} can move, and goes through {track.obscured_by}")
+    return moving[0]
+
+
+def _as_floats(data: Any) -> Floats:
+    """Text, which only an estimator that has its own categories is fed, becomes NaN."""
+    array = np.asarray(data.toarray() if issparse(data) else data)
+    if array.dtype.kind not in "biuf":
+        from pandas import to_numeric
+
+        array = np.asarray(to_numeric(array.ravel(), errors="coerce"), np.float64).reshape(array.shape)
+    return array.reshape(len(array), -1).astype(np.float64)

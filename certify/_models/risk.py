@@ -1,0 +1,143 @@
+"""The public call, and the same on a sample that is already checked."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction, as_real
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._inputs import (
+    Sample,
+    Threat,
+    as_sample,
+    as_seed,
+    as_threat,
+    column_divisors,
+    one_of_each_group,
+    require_inside,
+)
+from certify_kernels import Execution
+
+from .driver import decide
+from .kinds import as_classifier
+from .moves import Floats
+from .posing import pose
+from .result import ModelRisk
+
+
+@takes_settings
+def model_risk(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    radius: float | Threat | None = None,
+    *,
+    time_limit: float | None = None,
+    groups: Any = None,
+    norm: NormLike = DEFAULT_NORM,
+    delta: float = 0.05,
+    rng: Seed = 0,
+    **settings: Unpack[Settings],
+) -> ModelRisk:
+    """Bound one model's adversarial risk from both sides.
+
+    Each test row ends as attacked, with an example that the model's own `predict` gets wrong; as safe, with a
+    proof that there is none; or as undecided. The lower end counts the attacked rows, and the upper end all
+    that are not safe, so both hold however soon the search stops.
+
+    Parameters
+    ----------
+    model
+        A fitted classifier or pipeline, or a function from a batch of rows to labels. docs/model-risk.md lists
+        the kinds for which there are proofs. Any other is attacked, and its upper end is 100%.
+    X : array-like of shape (rows, ...), DataFrame or Dataset
+        Test rows, which played no part in training or choosing the model. Of a Dataset that has labelled test
+        rows, those are taken.
+    y : array-like of shape (rows,), or the name of a column
+        Their labels. A wrong one raises both ends.
+    radius : float or Threat
+        What the attacker may do, in the columns of X, before any preprocessing.
+    time_limit : float, optional
+        Seconds for the whole call, spread evenly over the rows that are still open. Without it each search
+        stops at an effort of its own, and the result does not depend on the machine's speed.
+    groups : array-like or the name of a column, optional
+        Whom each row belongs to. The limits then count one random row of each group.
+    norm : {"inf", 1, 2}
+    delta : float
+        The interval misses the risk with probability at most this, half of it at each end.
+    rng, device, n_jobs, progress, memory_limit
+        As in `risk_floor`.
+
+    Returns
+    -------
+    ModelRisk
+
+    Examples
+    --------
+    >>> import certify
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier().fit([[0], [2], [4], [9]], ["a", "b", "a", "a"])
+    >>> risk = certify.model_risk(tree, [[0.5], [8]], ["a", "a"], radius=1)
+    >>> risk.attacked, risk.safe, tree.predict(risk.examples)
+    (array([ True, False]), array([False,  True]), array(['b', 'a'], dtype='<U1'))
+    """
+    deadline = deadline_after(time_limit)
+    threat, execution = as_threat(radius, norm), as_execution(**settings)
+    delta, seed = as_fraction(delta, "delta"), as_seed(rng)
+    sample = as_sample(X, y, threat, groups=groups, model=model)
+    return risk_on_sample(model, sample, execution, delta=delta, seed=seed, deadline=deadline)
+
+
+def deadline_after(time_limit: float | None) -> float:
+    if time_limit is not None and not as_real(time_limit, "time_limit") >= 0:
+        raise ValueError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}")
+    return math.inf if time_limit is None else time.monotonic() + time_limit
+
+
+def risk_on_sample(
+    model: Any,
+    sample: Sample,
+    execution: Execution,
+    *,
+    delta: float,
+    seed: int,
+    deadline: float = math.inf,
+    divisors: Floats | None = None,
+) -> ModelRisk:
+    """On the sample's test rows if it has any, with or without their labels, and else on its own rows.
+
+    A scale is measured on the sample's own rows, unless `divisors` are given.
+    """
+    if sample.threat.norm == "cosine":
+        raise ValueError('a model cannot be attacked under norm="cosine"; use norm=2 on rows of length 1')
+    table, labels, groups = (
+        (sample.table, sample.labels, sample.groups)
+        if sample.test is None
+        else (sample.test, sample.test_labels, sample.test_groups)
+    )
+    require_inside(table, sample.reach.box, "X" if sample.test is None else "X_test")
+    divisors = column_divisors(sample) if divisors is None else divisors
+    reach = sample.reach if divisors is None else replace(sample.reach, budgets=sample.reach.budgets * divisors)
+    model, rng = as_classifier(model, table, labels or sample.labels), np.random.default_rng(seed)
+    problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng)
+    verdicts = decide(problem, deadline, obstacle)
+    is_same = (verdicts.examples == problem.rows) | (np.isnan(verdicts.examples) & np.isnan(problem.rows))
+    uses = (~is_same).sum(axis=0)
+    return ModelRisk(
+        threat=sample.threat,
+        delta=delta,
+        attacked=verdicts.attacked,
+        safe=verdicts.safe,
+        misclassified=verdicts.misclassified,
+        columns_used={table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]},
+        methods=verdicts.methods,
+        obstacle=verdicts.obstacle,
+        _examples=asker.in_form_of_X(verdicts.examples),
+        _independent=one_of_each_group(groups, len(table), seed),
+        _grouped=groups is not None,
+        _labelled=labels is not None,
+        _has_free_categories=bool((problem.moves.free & (problem.moves.n_categories > 0)).any()),
+    )
