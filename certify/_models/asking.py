@@ -1,7 +1,6 @@
 """The rows as plain numbers, and the way back to what the model takes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,6 @@ from certify._inputs import Table, model_columns, model_input
 
 from .moves import Floats, Mask
 from .problem import Codes
-
-
-@dataclass(frozen=True)
-class Function:
-    """A model that is given as a plain function."""
-
-    predict: Callable[[Any], Any]
 
 
 class Asker:

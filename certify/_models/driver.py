@@ -53,7 +53,7 @@ def decide(problem: Problem, deadline: float = math.inf, obstacle: str | None = 
         safe=ledger.safe,
         examples=ledger.examples,
         methods=tuple(rounds.search.method for rounds in started),
-        obstacle=obstacle,
+        obstacle=getattr(own.search, "obstacle", None) if own else obstacle,
     )
 
 

@@ -41,7 +41,8 @@ def pose(
     except UnknownStep as step:
         unknown = step.track(tracks)
     if free.any() and not unknown:
-        for feature, categories in native_categories(estimator).items():
+        is_named = [not track.obscured_by and table.kinds[min(track.sources)] == "category" for track in tracks]
+        for feature, categories in native_categories(estimator, np.flatnonzero(is_named).tolist()).items():
             tracker.note(tracks[feature], categories)
     known = {column: values for column, values in tracker.categories.items() if free[column]}
     asker = Asker(model, table, labels, free, known, in_float64=any(track.scalings for track in tracks))

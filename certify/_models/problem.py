@@ -74,6 +74,8 @@ class Findings:
 
 
 class Search(Protocol):
+    """One that can attack but not prove may also have an `obstacle`, worded as for `Unsupported`."""
+
     @property
     def method(self) -> str:
         """Ends the sentence "The rows were searched by ...", with any margin that the proofs keep."""

@@ -1,5 +1,6 @@
 """Tree ensembles: each library's are read into one form, put in terms of the user's columns, and searched."""
 
-from .search import search_for
+from .boosters import with_labels
+from .search import native_categories, search_for
 
-__all__ = ["search_for"]
+__all__ = ["native_categories", "search_for", "with_labels"]

@@ -94,6 +94,7 @@ def _read_xgboost(booster: Any) -> Ensemble:
         skips_absent=True,
         slack=(32 + logit_error) * FLOAT32_ROUNDING,
         encode=None if categories is None else encode,
+        frame_categories=categories or [],
     )
 
 
@@ -113,12 +114,13 @@ def _read_lightgbm(booster: Any) -> Ensemble:
         around_zero = np.where(thresholds < 0, np.nextafter(-_LIGHTGBM_ZERO, -1), _LIGHTGBM_ZERO)
         return np.where(np.abs(thresholds) <= _LIGHTGBM_ZERO, around_zero, thresholds)
 
-    categories = booster.pandas_categorical
+    ensemble, categories = _through_treelite("from_lightgbm", booster), booster.pandas_categorical or []
     return replace(
-        _through_treelite("from_lightgbm", booster),
+        ensemble,
         edges_of=edges_of,
         slack=1e-14 / min(1.0, float(booster.params.get("sigmoid", 1))),
         encode=(lambda inputs: _coded(inputs, categories)) if categories else None,
+        frame_categories=categories,
     )
 
 

@@ -58,6 +58,7 @@ def read_catboost(model: Any) -> Ensemble | None:
         edges_of=float32_at_most,
         slack=1e-9,
         encode=encode if model.get_cat_feature_indices() else None,
+        categories={feature: [] for feature in model.get_cat_feature_indices()},
         derived=tests.derived,
     )
 

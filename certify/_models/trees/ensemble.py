@@ -49,6 +49,10 @@ class Ensemble:
     """The cells that a sparse matrix leaves out are missing, not 0."""
     encode: Callable[[Any], Floats] | None = None
     """From the estimator's input to the features that the trees test, where that is more than a cast."""
+    categories: dict[int, list[Any]] = field(default_factory=dict)
+    """The values that a feature of categories had in training, where they are not its codes."""
+    frame_categories: list[list[Any]] = field(default_factory=list)
+    """The same, where the model knows only their order among a frame's columns of categories."""
     derived: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
     """Features of 0 or 1 that only `encode` can compute. For each, the features that it is computed from, with
     the edge at which a number matters, or NaN for a category."""

@@ -65,6 +65,8 @@ def _read_histogram_boosting(model: Any) -> Ensemble:
     # The model codes its categories itself, and puts them first.
     columns = np.argsort(~model.is_categorical_, kind="stable") if has_categories else np.arange(model.n_features_in_)
 
+    known = model._preprocessor.named_transformers_["encoder"].categories_ if has_categories else []
+
     def encode(inputs: Any) -> Floats:
         return np.asarray(model._preprocess_X(inputs, reset=False))[:, np.argsort(columns)]
 
@@ -90,4 +92,5 @@ def _read_histogram_boosting(model: Any) -> Ensemble:
         base=base_scores(model._baseline_prediction, len(model.classes_)),
         classes=model.classes_,
         encode=encode if has_categories else None,
+        categories={int(column): values.tolist() for column, values in zip(columns, known, strict=False)},
     )

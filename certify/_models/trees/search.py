@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.sparse import issparse
 
 from certify_kernels.trees import Outcome, Searcher
 
-from ..moves import Indices
+from ..moves import Floats, Indices, Mask, Moves
 from ..problem import Findings, Problem, Unsupported
 from .boosters import read_booster
 from .catboost import read_catboost
@@ -21,20 +22,48 @@ from .zeros import with_zeros_missing
 
 READERS: list[Callable[[Any], Ensemble | None]] = [read_scikit_learn, read_booster, read_catboost]
 
-_FIRST_STEPS = 2**17
+_STEPS_A_TREE = 2**10
+_SHORT_CUTS = {0: (1 / 4, 1 / 2), 1: (3 / 4,)}
 _STEPS_A_ROUND = 2**32
 """Without a time limit, no round starts that could visit more nodes than this."""
 _MOST_CLOSE_CELLS = 1024
 _CHECKED_ROWS = 64
+_LOOSE_FEATURES = "the model mixes categories with columns that move, which the search can only bound"
 
 
 def search_for(problem: Problem) -> "TreeSearch | None":
-    for read in READERS:
-        if (ensemble := read(problem.estimator)) is not None:
-            if ensemble.skips_absent and issparse(problem.features.feed(problem.rows[:1])):
-                ensemble = with_zeros_missing(ensemble)
-            return TreeSearch(ensemble, problem)
-    return None
+    if (ensemble := _read(problem.estimator)) is None:
+        return None
+    if ensemble.skips_absent and issparse(problem.features.feed(problem.rows[:1])):
+        ensemble = with_zeros_missing(ensemble)
+    return TreeSearch(ensemble, problem)
+
+
+def native_categories(estimator: Any, named: list[int]) -> dict[int, list[Any]]:
+    """The features that the estimator itself takes for categories, each with the values that it knows.
+
+    `named` are the features that come as categories, and not as numbers.
+    """
+    try:
+        ensemble = _read(estimator)
+    except Unsupported:
+        return {}
+    if ensemble is None:
+        return {}
+    # A code that no test lists is one more category.
+    n_codes: Counter[int] = Counter()
+    for tree in ensemble.trees:
+        for node, codes in tree.listed.items():
+            feature = int(tree.feature[node])
+            n_codes[feature] = max(n_codes[feature], int(codes.max(initial=0)) + 2)
+    known = {feature: list(range(count)) for feature, count in n_codes.items() if feature not in named}
+    if len(named) == len(ensemble.frame_categories):
+        known |= zip(named, ensemble.frame_categories, strict=True)
+    return known | ensemble.categories
+
+
+def _read(estimator: Any) -> Ensemble | None:
+    return next((ensemble for read in READERS if (ensemble := read(estimator)) is not None), None)
 
 
 class TreeSearch:
@@ -46,39 +75,51 @@ class TreeSearch:
         self._problem, self._variables = problem, Variables(ensemble, problem)
         self._searcher = Searcher(self._variables.forest, problem.execution)
         self._outputs = problem.outputs_of_labels(ensemble.classes)
+        self._first_steps = _STEPS_A_TREE * max(len(ensemble.trees), 64)
         self._gave_example = np.zeros(len(problem.rows), np.bool_)
         self._left_open: Counter[int] = Counter()
-        self._is_checked = False
+        self.obstacle = None if self._variables.is_exact else _LOOSE_FEATURES
 
     @property
     def rounds(self) -> int:
-        affordable = (effort for effort, rows in self._left_open.items() if rows * _steps(effort + 1) <= _STEPS_A_ROUND)
-        return 2 + max(affordable, default=1)
+        affordable = (
+            effort + 1 for effort, rows in self._left_open.items() if rows * self._steps(effort + 1) <= _STEPS_A_ROUND
+        )
+        return 1 + max([1, *affordable])
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
-        if not self._is_checked:
+        if not self._left_open:
             self._check_reading(indices[:_CHECKED_ROWS])
-        rows, steps = self._problem.rows[indices], _steps(effort)
-        outcomes, points, n_points = self._searcher.search(
-            self._variables.queries(rows, self._outputs[indices]), steps, deadline
-        )
-        findings = Findings(
-            examples=self._variables.rows_at(rows, points[:, 0]),
-            found=n_points > 0,
-            safe=outcomes == Outcome.SAFE,
-            spent=outcomes == Outcome.OUT_OF_ROOM,
-        )
-        # A row that comes back after an example has one whose sum is within the margin.
+        moves, steps = self._problem.moves, self._steps(effort)
+        outcomes, examples, found = self._search(indices, moves, steps, deadline)
+        # A smaller box reaches far fewer leaves, and where there are very many it often holds an attack too.
+        for share in _SHORT_CUTS.get(effort, ()):
+            if len(left := np.flatnonzero(outcomes == Outcome.OUT_OF_STEPS)):
+                near = replace(moves, radius=moves.radius * share)
+                nearer, examples[left], found[left] = self._search(indices[left], near, steps, deadline)
+                outcomes[left[found[left]]] = nearer[found[left]]
+        safe, spent = outcomes == Outcome.SAFE, outcomes == Outcome.OUT_OF_ROOM
+        findings = Findings(examples=examples, found=found, safe=safe, spent=spent)
+        # A row comes back after an example if the sums there are within the margin of a tie.
         for at in np.flatnonzero(self._gave_example[indices]):
             self._ask_about_close_cells(indices[at], steps, deadline, findings, at)
-        self._gave_example[indices] |= findings.found
-        self._left_open[effort] += int((~(findings.safe | findings.spent | (outcomes == Outcome.CLEAR))).sum())
+        self._gave_example[indices] |= found
+        self._left_open[effort] += int((~(safe | spent | (outcomes == Outcome.CLEAR))).sum())
         return findings
+
+    def _steps(self, effort: int) -> int:
+        return self._first_steps << 2 * min(effort, 16)
+
+    def _search(self, indices: Indices, moves: Moves | None, steps: int, deadline: float) -> tuple[Indices, Floats, Mask]:
+        rows = self._problem.rows[indices]
+        queries = self._variables.queries(rows, self._outputs[indices], moves)
+        outcomes, points, n_points = self._searcher.search(queries, steps, deadline)
+        return outcomes, self._variables.rows_at(rows, points[:, 0]), n_points > 0
 
     def _ask_about_close_cells(self, index: int, steps: int, deadline: float, findings: Findings, at: Any) -> None:
         """Near a tie only the model knows the label, which is the same throughout a cell."""
         problem, row = self._problem, self._problem.rows[[index]]
-        queries = self._variables.queries(row, self._outputs[[index]])
+        queries = self._variables.queries(row, self._outputs[[index]], problem.moves)
         (outcome,), (points,), (count,) = self._searcher.search(queries, steps, deadline, _MOST_CLOSE_CELLS)
         rows = np.repeat(row, count, axis=0)
         examples = self._variables.rows_at(rows, points[:count])
@@ -90,11 +131,6 @@ class TreeSearch:
 
     def _check_reading(self, indices: Indices) -> None:
         """The model gets these rows right, so the trees must, or a library has changed its rules."""
-        queries = self._variables.queries(self._problem.rows[indices], self._outputs[indices], may_move=False)
-        if (queries.labels < 0).any() or Outcome.CLEAR in self._searcher.search(queries, 1, math.inf)[0]:
+        outcomes = self._search(indices, None, self._first_steps, math.inf)[0]
+        if (self._outputs[indices] < 0).any() or (outcomes == Outcome.CLEAR).any():
             raise Unsupported("the trees, as they were read, do not give the model's own predictions")
-        self._is_checked = True
-
-
-def _steps(effort: int) -> int:
-    return _FIRST_STEPS << 2 * min(effort, 20)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from certify_kernels.trees import SPLIT, Forest, Queries
 
-from ..moves import Floats, Indices, Mask
+from ..moves import Floats, Indices, Mask, Moves
 from ..problem import Problem, Unsupported
 from .ensemble import Ensemble, Nodes
 from .margins import margins_of
@@ -36,6 +36,7 @@ class Variables:
         self._levels: dict[int, Floats] = {}
         splits = np.zeros(len(nodes.feature), SPLIT)
         splits["variable"], splits["left"], splits["right"] = -1, nodes.left, nodes.right
+        splits["cut"] = np.repeat(ensemble.first_class, np.diff(roots, append=len(splits)))
         cuts: list[list[tuple[Indices, Indices, Floats]]] = [[] for _ in self._n_states]
         variable_of = {column: at for at, column in enumerate(self._columns.tolist())}
         variable_of |= {-1 - feature: len(self._columns) + at for at, feature in enumerate(self._features)}
@@ -67,7 +68,6 @@ class Variables:
             np.cumsum([0, *map(len, lines)]),
             self._n_states > 0,
             nodes.scores,
-            ensemble.first_class,
             *margins_of(ensemble, nodes.scores, roots),
         )
 
@@ -76,8 +76,9 @@ class Variables:
         """False where the search lets the attacker choose a derived feature that it cannot follow."""
         return not self._loose
 
-    def queries(self, rows: Floats, labels: Indices, may_move: bool = True) -> Queries:
-        moves, n_columns = self._problem.moves, len(self._columns)
+    def queries(self, rows: Floats, labels: Indices, moves: Moves | None) -> Queries:
+        """Without `moves`, nothing does."""
+        n_columns = len(self._columns)
         values = np.zeros((len(rows), len(self._n_states)))
         values[:, :n_columns] = rows[:, self._columns]
         if self._features:
@@ -88,7 +89,7 @@ class Variables:
             values[:, n_columns:] = np.where(others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes))
         lower, upper = values.copy(), values.copy()
         may_blank, prices = np.zeros(values.shape[1], np.bool_), np.zeros(values.shape[1])
-        if may_move:
+        if moves is not None:
             ends = np.clip(moves.box(rows), -_LARGEST, _LARGEST)
             lower[:, :n_columns], upper[:, :n_columns] = ends[:, :, self._columns]
             may_blank[:n_columns] = moves.may_blank[self._columns]
@@ -97,7 +98,7 @@ class Variables:
             for feature in self._loose:
                 at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends)
                 lower[is_open, at], upper[is_open, at] = 0, 1
-        return Queries(values, lower, upper, labels, may_blank, prices, moves.norm == "l2")
+        return Queries(values, lower, upper, labels, may_blank, prices, self._problem.moves.norm == "l2")
 
     def rows_at(self, rows: Floats, points: Floats) -> Floats:
         moved = rows.copy()

@@ -1,7 +1,7 @@
 """Boxes of cells and states, and how a test cuts them.
 
 A box has a line per variable: its first and last cell, what the nearest of them costs, and the bits of its
-states. One more line holds the cost in all.
+states. A last line holds the cost in all, and is empty otherwise, so that no side of a leaf is open.
 """
 
 import numpy as np
@@ -38,7 +38,9 @@ def _cell_of(forest: Forest, variable: int, value: float) -> int:
 @inner
 def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: Integers) -> None:
     """All that the attacker can reach from a row."""
-    box[-1, PAID] = 0
+    for field in range(PAID, box.shape[1]):
+        box[-1, field] = 0
+    box[-1, LOW], box[-1, HIGH] = _NO_CELL, -1
     for variable in range(len(home)):
         value = queries.rows[row, variable]
         lower, upper = queries.lower[row, variable], queries.upper[row, variable]

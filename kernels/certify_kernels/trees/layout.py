@@ -16,7 +16,7 @@ Integers = NDArray[np.int64]
 
 _TEST = [("variable", np.int32), ("cut", np.int32), ("members", np.int32)]
 SPLIT = np.dtype([*_TEST, ("left", np.int32), ("right", np.int32)])
-"""A node of the model. A leaf has the variable -1."""
+"""A node of the model. A leaf has the variable -1, and the first class that it adds to as its cut."""
 NODE = np.dtype([*_TEST, ("child", np.int32), ("best", np.int64), ("uses", np.int64)])
 """A node that a box reaches on both sides, with its children at `child` and the next place, or else a leaf.
 
@@ -50,8 +50,7 @@ class Forest(NamedTuple):
     """Where each variable starts in `edges`, and where the last ends."""
     is_category: NDArray[np.bool_]
     scores: Floats
-    """For each node, what it adds as a leaf to the classes from `first_class[tree]` on."""
-    first_class: Integers
+    """For each node, what it adds as a leaf to its first class and the next ones."""
     units: float
     """The units in a score of 1. A power of two."""
     leaf_doubt: int
@@ -76,8 +75,8 @@ class Queries(NamedTuple):
 
 class Scratch(NamedTuple):
     nodes: NDArray[Any]
-    trees: NDArray[np.int32]
-    """The tree that each of the first nodes is from."""
+    levels: NDArray[np.int32]
+    """Two lists of places in `nodes`, each with the split that it has got to."""
     frames: NDArray[Any]
     boxes: Integers
     """One for each frame, and three to work in."""

@@ -13,30 +13,34 @@ _COARSE = 2.0**20
 
 
 @inner
-def gather(forest: Forest, queries: Queries, row: int, box: Integers, scratch: Scratch) -> int:
-    """Copy what the box reaches, the roots first. Returns the number of nodes, or -1 if they do not fit."""
-    nodes, top, at = scratch.nodes, len(forest.roots), 0
+def gather(forest: Forest, queries: Queries, row: int, box: Integers, scratch: Scratch, room: int) -> int:
+    """Copy what the box reaches, the roots first. Returns the number of nodes, or -1 if they do not fit.
+
+    All trees go down together, with no jump that depends on a test, so that the processor overlaps them.
+    """
+    nodes, here, below = scratch.nodes, scratch.levels[0], scratch.levels[1]
+    top = n_here = len(forest.roots)
     for tree in range(top):
-        nodes[tree]["child"], scratch.trees[tree] = forest.roots[tree], tree
-    while at < top:
-        if top + 2 > len(nodes):
+        here[tree, 0], here[tree, 1] = tree, forest.roots[tree]
+    while n_here:
+        if top + 2 * n_here > room:
             return -1
-        node = nodes[at]
-        source = node["child"]
-        split = forest.splits[source]
-        while split["variable"] >= 0:
-            left, right = open_sides(forest, queries, row, box, split["variable"], split["cut"], split["members"])
-            if left and right:
-                nodes[top]["child"], nodes[top + 1]["child"] = split["left"], split["right"]
-                scratch.trees[top] = scratch.trees[top + 1] = scratch.trees[at]
-                source = top
-                top += 2
-                break
-            source = split["right"] if right else split["left"]
-            split = forest.splits[source]
-        node["variable"], node["cut"], node["members"] = split["variable"], split["cut"], split["members"]
-        node["child"] = source
-        at += 1
+        n_below = 0
+        for item in range(n_here):
+            slot, source = here[item, 0], here[item, 1]
+            node, split = nodes[np.uint32(slot)], forest.splits[np.uint32(source)]
+            variable, cut, members = split["variable"], split["cut"], split["members"]
+            left, right = open_sides(forest, queries, row, box, variable, cut, members)
+            both = np.int64(left & right)
+            node["variable"], node["cut"], node["members"] = variable, cut, members
+            node["child"] = source + both * (top - source)
+            slot += both * (top - slot)
+            below[np.uint32(n_below), 0], below[np.uint32(n_below), 1] = slot, split["left"]
+            n_below += left
+            below[np.uint32(n_below), 0], below[np.uint32(n_below), 1] = slot + both, split["right"]
+            n_below += right
+            top += 2 * both
+        here, below, n_here = below, here, n_below
     return top
 
 
@@ -63,7 +67,7 @@ def weigh(forest: Forest, scratch: Scratch, n_nodes: int, label: int, rival: int
         if node["variable"] >= 0:
             _sum_up(scratch.nodes, at, merge)
             continue
-        first = forest.first_class[scratch.trees[at]]
+        first = node["cut"]
         won, lost = _score(forest, node["child"], rival - first), _score(forest, node["child"], label - first)
         is_coarse = np.floor(won * _COARSE) == won * _COARSE and np.floor(lost * _COARSE) == lost * _COARSE
         gain = int(np.ceil(won * forest.units)) - int(np.floor(lost * forest.units))

@@ -64,7 +64,7 @@ class Searcher:
         frames["box"] = np.arange(n_frames)
         return Scratch(
             nodes=np.empty(n_nodes, NODE),
-            trees=np.empty(n_nodes, np.int32),
+            levels=np.empty((2, n_nodes + 1, 2), np.int32),
             frames=frames,
             boxes=np.empty((n_frames + 2, *box_shape), np.int64),
             regrets=np.zeros((width, 4)),

@@ -15,6 +15,8 @@ from .layout import Floats, Forest, Integers, Outcome, Queries, Scratch
 from .pruning import gain_at, gather, restrict, weigh
 
 _TOTAL, _PLACE, _LARGEST, _NODE = range(4)
+_ROOT_WEIGHT = 2.0**53
+"""Tests near a root count a little, since cutting there shrinks the tree."""
 
 
 @inner
@@ -24,7 +26,7 @@ def _descend(forest: Forest, queries: Queries, row: int, scratch: Scratch, frame
     for variable in range(len(regrets)):
         regrets[variable, _TOTAL] = regrets[variable, _PLACE] = regrets[variable, _LARGEST] = 0
     for root in range(frame["first"], frame["first"] + frame["count"]):
-        at = root
+        at, weight = root, _ROOT_WEIGHT / len(forest.roots)
         while nodes[at]["uses"]:
             node = nodes[at]
             variable, cut, child = node["variable"], node["cut"], node["child"]
@@ -33,35 +35,31 @@ def _descend(forest: Forest, queries: Queries, row: int, scratch: Scratch, frame
             if left and right:
                 right = lead > 0 or (lead == 0 and scratch.home[variable] > cut)
                 narrow(forest, queries, row, trial, variable, cut, node["members"], right)
-            elif lead < 0 if right else lead > 0:
-                regret = float(abs(lead))
-                regrets[variable, _TOTAL] += regret
-                regrets[variable, _PLACE] += regret * cut
-                if regret > regrets[variable, _LARGEST]:
-                    regrets[variable, _LARGEST], regrets[variable, _NODE] = regret, at
+            regret = weight + max(-lead if right else lead, 0)
+            regrets[variable, _TOTAL] += regret
+            regrets[variable, _PLACE] += regret * cut
+            if regret > regrets[variable, _LARGEST]:
+                regrets[variable, _LARGEST], regrets[variable, _NODE] = regret, at
+            weight *= 0.75
             at = child + right
         total += nodes[at]["best"]
     return int(total)
 
 
 @inner
-def _choose_test(scratch: Scratch, frame: Any, box: Integers) -> tuple[int, int, int]:
-    """The middle of the trees' disputes over the variable that they lose most by. Variable -1 for none."""
+def _choose_test(scratch: Scratch, box: Integers) -> tuple[int, int, int]:
+    """The middle of the trees' disputes over the variable that they lose most by. -1 if all are settled."""
     regrets, worst = scratch.regrets, 0
     for variable in range(len(regrets)):
         if regrets[variable, _TOTAL] > regrets[worst, _TOTAL]:
             worst = variable
-    if regrets[worst, _TOTAL] > 0:
-        node = scratch.nodes[int(regrets[worst, _NODE])]
-        middle = int(regrets[worst, _PLACE] / regrets[worst, _TOTAL] + 0.5)
-        is_ordered = box[worst, LOW] <= node["cut"] < box[worst, HIGH]
-        cut = min(max(middle, box[worst, LOW]), box[worst, HIGH] - 1) if is_ordered else node["cut"]
-        return worst, cut, node["members"]
-    for root in range(frame["first"], frame["first"] + frame["count"]):
-        node = scratch.nodes[root]
-        if node["uses"]:
-            return node["variable"], node["cut"], node["members"]
-    return -1, 0, 0
+    if regrets[worst, _TOTAL] == 0:
+        return -1, 0, 0
+    node = scratch.nodes[int(regrets[worst, _NODE])]
+    middle = int(regrets[worst, _PLACE] / regrets[worst, _TOTAL] + 0.5)
+    is_ordered = box[worst, LOW] <= node["cut"] < box[worst, HIGH]
+    cut = min(max(middle, box[worst, LOW]), box[worst, HIGH] - 1) if is_ordered else node["cut"]
+    return worst, cut, node["members"]
 
 
 @inner
@@ -128,13 +126,15 @@ def search_rows(
     """
     frames, boxes, n_trees = scratch.frames, scratch.boxes, len(forest.roots)
     reach, whole, trial, frame = boxes[-3], boxes[-2], boxes[-1], frames[-1]
-    merge = points.shape[1] == 1
+    merge, room = points.shape[1] == 1, min(steps // 4, len(scratch.nodes))
     for row in range(next_row, end):
         if stop[0]:
             return
         open_box(forest, queries, row, reach, scratch.home)
-        n_nodes, label = gather(forest, queries, row, reach, scratch), queries.labels[row]
-        outcome = Outcome.SAFE if n_nodes >= 0 else Outcome.OUT_OF_ROOM
+        n_nodes, label = gather(forest, queries, row, reach, scratch, room), queries.labels[row]
+        outcome = Outcome.SAFE
+        if n_nodes < 0:
+            outcome = Outcome.OUT_OF_ROOM if room == len(scratch.nodes) else Outcome.OUT_OF_STEPS
         is_over = n_nodes < 0
         for rival in range(len(forest.head_start)):
             if rival == label or is_over:
@@ -154,7 +154,7 @@ def search_rows(
                 copy_box(boxes[frame["box"]], whole)
                 copy_box(whole, trial)
                 gain = _descend(forest, queries, row, scratch, frame, trial)
-                test = _choose_test(scratch, frame, whole)
+                test = _choose_test(scratch, whole)
                 is_clear = gain >= forest.clear and trial[-1, PAID] < 2**48 - 2**24
                 if is_clear or (gain >= 0 and (merge or test[0] < 0)):
                     nearest_point(trial, scratch.home, scratch.point)
