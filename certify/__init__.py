@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ._inputs import Dataset as Dataset
     from ._inputs import Threat as Threat
     from ._label_noise import *  # noqa: F403
+    from ._models import ModelRisk as ModelRisk
+    from ._models import model_risk as model_risk
     from ._report import *  # noqa: F403
 
 _PUBLIC_NAMES = {
@@ -27,6 +29,7 @@ _PUBLIC_NAMES = {
         blame nearest_other_label risk_curve risk_floor risk_tradeoff witness_attack NearestOtherLabel
         RiskCurve RiskFloor RiskTradeoff WitnessAttack
     """,
+    "_models": "model_risk ModelRisk",
     "_certificates": "verify InvalidCertificate",
     "_label_noise": """
         choose_region covering_number dense_balls forecast forecast_sweep match_poisoner noise_bound

@@ -43,6 +43,9 @@ class Assumption(StrEnum):
     # A given model
     UNSEEN_TEST_ROWS = "The model was neither trained nor chosen on the test rows."
     STEADY_MODEL = "The model always gives the same label to the same input."
+    GIVEN_LABELS = "Both ends are against the labels given. Wrong test labels raise them."
+    GIVEN_SCALE = "The columns' scales were measured on rows, and are taken as fixed."
+    KNOWN_CATEGORIES = "A free category may take any value that the test rows have or the model knows."
 
     # Networks
     WITHIN_BOUNDS = "The attack stays within the given bounds."

@@ -29,7 +29,7 @@ def every_classifier(threat: Threat) -> str:
     return f"every classifier blind to {listed(threat.ignore, _NAMES_IN_A_CLAIM)}"
 
 
-def threat_lines(threat: Threat) -> list[str]:
+def threat_lines(threat: Threat, scaled_on: str = "the anchors") -> list[str]:
     """All that `within` and `every_classifier` leave out."""
     lines = []
     if threat.budgets is not None:
@@ -42,7 +42,7 @@ def threat_lines(threat: Threat) -> list[str]:
         if len(names) > _NAMES_IN_A_CLAIM:
             lines.append(f"{role}: {listed(names, len(names))}.")
     if threat.scale:
-        lines.append(f"Each column is measured in units of its {_spread(threat)} among the anchors.")
+        lines.append(f"Each column is measured in units of its {_spread(threat)} among {scaled_on}.")
     if threat.bounds is not None:
         lines.append("Attacks stay within the given bounds.")
     return lines

@@ -132,5 +132,5 @@ class ModelRisk(Result, UnderThreat):
             "A longer time_limit may decide more rows." if n_open and not self.obstacle else "",
             f"The columns that most attacks change: {', '.join(used)}." if used else "",
             f"The rows were searched by {'; then by '.join(self.methods)}." if self.methods else "",
-            *threat_lines(self.threat),
+            *threat_lines(self.threat, "the rows of X"),
         ]
