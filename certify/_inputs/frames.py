@@ -229,6 +229,6 @@ def _written(series: Series, column: Column, old: NDArray[Any], new: NDArray[Any
         else:
             cast = wide.cast(series.dtype)
         values, missing, _ = _read(cast, column.key, "X", column)
-        if np.array_equal(values.reshape(len(values), -1), new[~missing]) and np.isnan(new[missing]).all():
+        if np.array_equal(values.reshape(-1, new.shape[1]), new[~missing]) and np.isnan(new[missing]).all():
             return cast
     return wide

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix, issparse
+from scipy.sparse import issparse
 
 from certify._core.labels import Labels, as_labels, is_missing
 from certify._core.slices import row_slices
@@ -64,13 +64,11 @@ class Asker:
 
     def restore(self, rows: Floats) -> Any:
         places = np.arange(len(rows)) if rows is self.rows else np.zeros(len(rows), np.int64)
-        given = model_input(self.model, self.table, places, self._decoded(rows))
-        return csr_matrix(given) if issparse(self.table.source) else given
+        return model_input(self.model, self.table, places, self._decoded(rows))
 
     def in_form_of_X(self, rows: Floats) -> Any:
         """One for each row of X, with all of X's columns."""
-        given = self.table.original(values=self._decoded(rows))
-        return type(self.table.source)(given) if issparse(self.table.source) else given
+        return self.table.original(values=self._decoded(rows))
 
     def _decoded(self, rows: Floats) -> Floats:
         rows = rows.copy() if self._numbers else rows
@@ -81,7 +79,9 @@ class Asker:
     def _answers(self, rows: Floats) -> Any:
         parts = [rows[part] for part in row_slices(rows)]
         batches = [rows] if len(parts) == 1 else parts
-        answers = (as_labels(self.model.predict(self.restore(part)), len(part), "model.predict") for part in batches)
+        answers = (
+            as_labels(self.model.predict(self.restore(part)), len(part), "model.predict") for part in batches
+        )
         return np.concatenate([answer.values for answer in answers])
 
 
@@ -104,9 +104,15 @@ def _coding(model: Any, labels: Labels, answers: Any) -> Labels:
 
 def _in_float64(table: Table) -> Table:
     if table.frame is None:
+        if issparse(table.source):
+            return table
         whole = table._whole and _in_float64(table._whole)
         is_short = table.values.dtype in (np.float16, np.float32)
-        return replace(table, values=np.asarray(table.values[:], np.float64), _whole=whole) if is_short else table
+        return (
+            replace(table, values=np.asarray(table.values[:], np.float64), _whole=whole)
+            if is_short
+            else table
+        )
     import narwhals.stable.v2 as nw
 
     short = [key for key, dtype in table.frame.schema.items() if dtype == nw.Float32]
@@ -126,13 +132,17 @@ def _with_categories(table: Table, rows: Floats, free: Mask, known: dict[int, li
         series = frame.get_column(column.key)
         cells, has_list = series.to_list(), series.dtype in (nw.Categorical, nw.Enum)
         more = known.get(place) or (series.cat.get_categories().to_list() if has_list and free[place] else [])
-        categories = tuple(cell for cell in dict.fromkeys([*column.categories, *cells, *more]) if not is_missing(cell))
+        categories = tuple(
+            cell for cell in dict.fromkeys([*column.categories, *cells, *more]) if not is_missing(cell)
+        )
         code_of = {cell: code for code, cell in enumerate(categories)}
         rows[:, place] = [code_of.get(cell, np.nan) for cell in cells]
         columns[place] = replace(column, categories=categories)
         if has_list and frame.implementation.is_pandas_like():
             native = frame.to_native().copy(deep=False)
             listing = native[column.key].cat
-            native[column.key] = listing.add_categories([cell for cell in categories if cell not in listing.categories])
+            native[column.key] = listing.add_categories(
+                [cell for cell in categories if cell not in listing.categories]
+            )
             frame = nw.from_native(native)
     return replace(table, values=rows.copy(), frame=frame, _columns=tuple(columns))

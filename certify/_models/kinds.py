@@ -29,4 +29,6 @@ def as_classifier(model: Any, table: Table, labels: Labels) -> Any:
         return model
     if callable(model) and not isinstance(model, type):
         return Function(model)
-    raise TypeError(f"model must have a predict method or be a function, and a {type(model).__name__} is neither")
+    raise TypeError(
+        f"model must have a predict method or be a function, and a {type(model).__name__} is neither"
+    )

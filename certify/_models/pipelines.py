@@ -34,7 +34,9 @@ class Track:
         if self.is_sparse:  # scikit-learn multiplies a sparse column by the reciprocal.
             divisor, factor = 1, factor / divisor
         scalings = (*self.scalings, (centre, divisor, factor, shift))
-        return replace(self, scalings=scalings, if_missing=(self.if_missing - centre) / divisor * factor + shift)
+        return replace(
+            self, scalings=scalings, if_missing=(self.if_missing - centre) / divisor * factor + shift
+        )
 
 
 def is_sklearn(value: Any, module: str, *names: str) -> bool:
@@ -77,7 +79,9 @@ class Tracker:
 
     def _one_step(self, step: Any, tracks: list[Track]) -> list[Track]:
         name = type(step).__name__
-        if step in (None, "passthrough") or (is_sklearn(step, "preprocessing", "FunctionTransformer") and not step.func):
+        if step in (None, "passthrough") or (
+            is_sklearn(step, "preprocessing", "FunctionTransformer") and not step.func
+        ):
             return tracks
         if is_sklearn(step, "pipeline", "Pipeline"):
             return self.through([inner for _, inner in step.steps], tracks)
@@ -91,7 +95,9 @@ class Tracker:
             n_outputs = len(step.get_feature_names_out()) // len(tracks)
             widths = step._n_features_outs if name == "OneHotEncoder" else [n_outputs] * len(tracks)
             return [
-                replace(track, obscured_by=name) for track, width in zip(tracks, widths, strict=True) for _ in range(width)
+                replace(track, obscured_by=name)
+                for track, width in zip(tracks, widths, strict=True)
+                for _ in range(width)
             ]
         if type(step).__module__.startswith("sklearn.feature_selection."):
             return [tracks[kept] for kept in step.get_support(indices=True)]
@@ -126,7 +132,9 @@ def _scalings(step: Any) -> list[Scaling] | None:
         parts = 0, 1, step.scale_, step.min_
     else:
         return None
-    return list(zip(*(np.full(step.n_features_in_, part, np.float64).tolist() for part in parts), strict=True))
+    return list(
+        zip(*(np.full(step.n_features_in_, part, np.float64).tolist() for part in parts), strict=True)
+    )
 
 
 def _imputed(step: Any, tracks: list[Track]) -> list[Track]:
@@ -139,5 +147,7 @@ def _imputed(step: Any, tracks: list[Track]) -> list[Track]:
         return replace(track.scaled(factor=0), if_missing=float(np.isnan(track.if_missing)))
 
     # A column that was empty in training has no statistic, and is dropped.
-    kept = [filled(track, value) for track, value in zip(tracks, step.statistics_, strict=True) if value == value]
+    kept = [
+        filled(track, value) for track, value in zip(tracks, step.statistics_, strict=True) if value == value
+    ]
     return kept + [flag(tracks[place]) for place in (step.indicator_.features_ if step.add_indicator else ())]

@@ -34,14 +34,18 @@ def pose(
 ) -> tuple[Problem, Asker, str | None]:
     """Also returns what stands in the way of any proof. Without labels, the model's own are taken."""
     (steps, estimator), tracker = taken_apart(model), Tracker()
-    tracks = [Track(frozenset([place])) for place in model_columns(model, table)]
+    tracks = [
+        Track(frozenset([place]), is_sparse=issparse(table.source)) for place in model_columns(model, table)
+    ]
     free, unknown = np.isinf(reach.budgets), None
     try:
         tracks = tracker.through(steps, tracks)
     except UnknownStep as step:
         unknown = step.track(tracks)
     if free.any() and not unknown:
-        is_named = [not track.obscured_by and table.kinds[min(track.sources)] == "category" for track in tracks]
+        is_named = [
+            not track.obscured_by and table.kinds[min(track.sources)] == "category" for track in tracks
+        ]
         for feature, categories in native_categories(estimator, np.flatnonzero(is_named).tolist()).items():
             tracker.note(tracks[feature], categories)
     known = {column: values for column, values in tracker.categories.items() if free[column]}
@@ -131,7 +135,9 @@ def _features(tracks: list[Track], feed: Callable[[Floats], Any], asker: Asker, 
         offset[feature], if_missing[feature] = track(np.zeros(1))[0], track.if_missing
         expected = np.where(np.isnan(given), track.if_missing, track(given))
         if not np.array_equal(expected, sample[:, feature], equal_nan=True):
-            raise Unsupported(f"the pipeline changes {asker.name_of(source[feature])} in a way that is not known")
+            raise Unsupported(
+                f"the pipeline changes {asker.name_of(source[feature])} in a way that is not known"
+            )
         if track.scalings:
             curves[feature] = partial(track)
     return Features(

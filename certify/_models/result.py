@@ -67,7 +67,9 @@ class ModelRisk(Result, UnderThreat):
 
     @property
     def lower_bound(self) -> float:
-        return lower_limit(int(self.attacked[self._independent].sum()), len(self._independent), self.delta / 2)
+        return lower_limit(
+            int(self.attacked[self._independent].sum()), len(self._independent), self.delta / 2
+        )
 
     @property
     def upper_bound(self) -> float:
@@ -103,9 +105,13 @@ class ModelRisk(Result, UnderThreat):
         ]:
             ax.barh(1, rows.mean(), left=start, color=color, label=f"{name}: {rows.sum():,}")
             start += rows.mean()
-        ax.plot([self.lower_bound, self.upper_bound], [0, 0], "|-", color="black", markersize=12, clip_on=False)
+        ax.plot(
+            [self.lower_bound, self.upper_bound], [0, 0], "|-", color="black", markersize=12, clip_on=False
+        )
         used = list(self.columns_used.items())[:_COLUMNS_NAMED]
-        ax.barh(2.5 + np.arange(len(used)), [count / len(self.safe) for _, count in used], 0.6, color=MUTED_COLOR)
+        ax.barh(
+            2.5 + np.arange(len(used)), [count / len(self.safe) for _, count in used], 0.6, color=MUTED_COLOR
+        )
         names = [f"Risk, {confidence(self.delta)} confidence", "Test rows"]
         names += [f"Attacked by changing {name!r:.24}" for name, _ in used]
         ax.set_yticks([0, 1, *(2.5 + np.arange(len(used)))], names, parse_math=False)
@@ -125,7 +131,8 @@ class ModelRisk(Result, UnderThreat):
             f"least {percent_down(self.lower_bound)}{most} of inputs{'' if most else ', and perhaps on all'}.",
             f"Of {counted(n_rows, 'test row')}: {n_attacked:,} attacked{wrong}, {n_safe:,} proved safe, "
             f"{n_open:,} undecided.",
-            f"The limits count one row of each of {counted(len(self._independent), 'group')}." * self._grouped,
+            f"The limits count one row of each of {counted(len(self._independent), 'group')}."
+            * self._grouped,
             "The rows have no labels, so a safe row is one whose label cannot be changed; it may be the wrong one."
             * (not self._labelled),
             f"Proofs are missing, because {self.obstacle}." if self.obstacle and n_open else "",

@@ -120,7 +120,9 @@ def risk_on_sample(
     )
     require_inside(table, sample.reach.box, "X" if sample.test is None else "X_test")
     divisors = column_divisors(sample) if divisors is None else divisors
-    reach = sample.reach if divisors is None else replace(sample.reach, budgets=sample.reach.budgets * divisors)
+    reach = (
+        sample.reach if divisors is None else replace(sample.reach, budgets=sample.reach.budgets * divisors)
+    )
     model, rng = as_classifier(model, table, labels or sample.labels), np.random.default_rng(seed)
     problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng)
     verdicts = decide(problem, deadline, obstacle)
@@ -132,7 +134,9 @@ def risk_on_sample(
         attacked=verdicts.attacked,
         safe=verdicts.safe,
         misclassified=verdicts.misclassified,
-        columns_used={table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]},
+        columns_used={
+            table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]
+        },
         methods=verdicts.methods,
         obstacle=verdicts.obstacle,
         _examples=asker.in_form_of_X(verdicts.examples),

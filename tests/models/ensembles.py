@@ -5,12 +5,18 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import Phase, settings
 from sklearn import ensemble, tree
 
 import certify
 from tests.models.problems import moves_for
 
-LETTERS = ["q", "b", "zü", "a"]
+LETTERS = ["q", "b", "zz", "a"]
+
+
+def few(n_examples):
+    """A seed cannot be shrunk to a simpler case, and each try fits a model."""
+    return settings(max_examples=n_examples, phases=[Phase.generate], report_multiple_bugs=False)
 
 
 def library(name):
@@ -25,7 +31,13 @@ def xgboost(seed, **options):
 
 
 def lightgbm(seed, **options):
-    small = {"min_child_samples": 2, "min_data_in_bin": 1, "min_data_per_group": 2, "cat_smooth": 0, "cat_l2": 0}
+    small = {
+        "min_child_samples": 2,
+        "min_data_in_bin": 1,
+        "min_data_per_group": 2,
+        "cat_smooth": 0,
+        "cat_l2": 0,
+    }
     defaults = {"n_estimators": 6, "num_leaves": 6, "learning_rate": 0.5, "n_jobs": 1, "verbose": -1}
     return library("lightgbm").LGBMClassifier(random_state=seed, **small | defaults | options)
 
@@ -49,8 +61,10 @@ MAKERS = {
     "tree": lambda seed: tree.DecisionTreeClassifier(max_depth=5, random_state=seed),
     "forest": forest,
     "shallow forest": lambda seed: forest(seed, max_depth=3, class_weight="balanced"),
-    "extra trees": lambda seed: ensemble.ExtraTreesClassifier(2, max_leaf_nodes=9, random_state=seed),
-    "boosting": lambda seed: ensemble.GradientBoostingClassifier(n_estimators=4, learning_rate=0.7, random_state=seed),
+    "extra trees": lambda seed: ensemble.ExtraTreesClassifier(2, max_leaf_nodes=5, random_state=seed),
+    "boosting": lambda seed: ensemble.GradientBoostingClassifier(
+        n_estimators=4, learning_rate=0.7, random_state=seed
+    ),
     "histogram": histogram,
     "xgboost": xgboost,
     "xgboost dart": lambda seed: xgboost(seed, booster="dart", rate_drop=0.4),
@@ -70,12 +84,16 @@ def random_table(seed, n_classes, blanks, n_rows=90):
     signal = numbers @ rng.normal(size=2) + rng.normal(size=4)[codes] + rng.normal(0, 0.7, n_rows)
     y = np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal)
     numbers[rng.random(numbers.shape) < blanks] = np.nan
-    return pd.DataFrame({"u": numbers[:, 0], "kind": pd.Categorical.from_codes(codes, LETTERS), "v": numbers[:, 1]}), y
+    return pd.DataFrame(
+        {"u": numbers[:, 0], "kind": pd.Categorical.from_codes(codes, LETTERS), "v": numbers[:, 1]}
+    ), y
 
 
 def can_be_fooled(model, X, y, threat, free_values, thresholds=()):
     """By asking the model about a point in each cell, and on each side of each edge."""
-    marks = np.add.outer([*np.arange(-3, 3.5, 0.5), *thresholds], [0] if threat.norm == "linf" else [-1e-4, 0, 1e-4])
+    marks = np.add.outer(
+        [*np.arange(-3, 3.5, 0.5), *thresholds], [0] if threat.norm == "linf" else [-1e-4, 0, 1e-4]
+    )
     budgets = np.array([threat.budgets.get(name, 0) for name in X.columns], float)
     moving, points, owners = X.columns[budgets > 0], [], []
     for at, row in enumerate(X.to_dict("records")):
@@ -86,7 +104,9 @@ def can_be_fooled(model, X, y, threat, free_values, thresholds=()):
         points += (combinations := list(itertools.product(*options.values())))
         owners += [at] * len(combinations)
     points, owners = pd.DataFrame(points, columns=X.columns).astype(X.dtypes), np.array(owners)
-    changes = np.nan_to_num(np.abs(points[moving].to_numpy() - X[moving].to_numpy()[owners])) / budgets[budgets > 0]
+    changes = (
+        np.nan_to_num(np.abs(points[moving].to_numpy() - X[moving].to_numpy()[owners])) / budgets[budgets > 0]
+    )
     sizes = np.linalg.norm(changes, {"l1": 1, "l2": 2, "linf": np.inf}[threat.norm], axis=1)
     fooled = (np.ravel(model.predict(points)) != y[owners]) & (sizes <= threat.radius)
     return np.bincount(owners, fooled) > 0

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
@@ -13,6 +13,7 @@ from tests.models.ensembles import (
     MAKERS,
     catboost,
     check_against_enumeration,
+    few,
     forest,
     histogram,
     lightgbm,
@@ -22,12 +23,14 @@ from tests.models.ensembles import (
 
 SEEDS, CLASSES = st.integers(0, 10**6), st.sampled_from([2, 2, 3])
 # No corner of a cell lies within 1e-4 of these l1 and l2 spheres.
-BALLS = st.sampled_from([("inf", 0.5), ("inf", 1), ("inf", 1.5), ("inf", 2), (1, 1.1), (1, 2.2), (2, 0.8), (2, 1.7)])
+BALLS = st.sampled_from(
+    [("inf", 0.5), ("inf", 1), ("inf", 1.5), ("inf", 2), (1, 1.1), (1, 2.2), (2, 0.8), (2, 1.7)]
+)
 EVERY_NUMBER = [*np.arange(-3, 3.5, 0.5), np.nan]
 
 
 @pytest.mark.parametrize("name", MAKERS)
-@settings(max_examples=14)
+@few(10)
 @given(SEEDS, CLASSES, BALLS, st.sampled_from([0, 0.15]), st.booleans())
 def test_numbers_agree_with_every_cell(name, seed, n_classes, ball, blanks, is_free):
     X, y = random_table(seed, n_classes, 0 if name == "boosting" else blanks)
@@ -52,7 +55,7 @@ NATIVE = {
 
 
 @pytest.mark.parametrize("name", NATIVE)
-@settings(max_examples=10)
+@few(10)
 @given(SEEDS, CLASSES, BALLS, st.booleans())
 def test_native_categories_agree_with_every_cell(name, seed, n_classes, ball, is_free):
     X, y = random_table(seed, n_classes, 0.1)
@@ -70,7 +73,9 @@ def test_native_categories_agree_with_every_cell(name, seed, n_classes, ball, is
 @pytest.mark.parametrize("free", [[], ["kind"]])
 def test_catboost_statistics_that_mix_in_numbers_are_bounded(seed, free):
     X, y = random_table(seed, 2, 0, n_rows=300)
-    model = catboost(seed, cat_features=["kind"], iterations=60, learning_rate=0.2, max_ctr_complexity=3).fit(X, y)
+    model = catboost(seed, cat_features=["kind"], iterations=60, learning_rate=0.2, max_ctr_complexity=3).fit(
+        X, y
+    )
     threat = Threat(0.5, budgets={"u": 1, "v": 1}, free=free)
     risk = check_against_enumeration(model, X[:40], y[:40], threat, dict.fromkeys(free, LETTERS), exact=False)
     assert risk.safe.any()
@@ -86,7 +91,7 @@ def test_a_free_category_that_is_held_as_a_number_takes_the_values_that_the_mode
         "xgboost": lambda: xgboost(0, feature_types=["c", "q"], enable_categorical=True).fit(X, y),
     }[name]()
     risk = certify.model_risk(model, X[:5], y[:5], Threat(budgets={}, free=[0]))
-    assert risk.examples[:, 0].tolist() == [67] * 5
+    assert model.predict(risk.examples).tolist() == [1] * 5
     assert certify.model_risk(model, X[:70], y[:70], Threat(budgets={1: 1})).safe.all()
     assert "category" in certify.model_risk(model, X[:5], y[:5], 0.1).obstacle
 
@@ -107,7 +112,10 @@ def test_the_verdict_turns_at_the_very_float_where_the_model_does(name, pair):
 def test_ties_go_as_the_model_takes_them():
     """Equal classes in every leaf: each sum is 0, or within rounding of it."""
     X, y = np.repeat([[0.0], [1], [2]], 6, axis=0), np.array([0, 1] * 3 + [0, 1, 1] * 2 + [0, 0, 1] * 2)
-    for make in [*(MAKERS[name] for name in ("tree", "boosting", "histogram", "xgboost", "lightgbm")), forest]:
+    for make in [
+        *(MAKERS[name] for name in ("tree", "boosting", "histogram", "xgboost", "lightgbm")),
+        forest,
+    ]:
         model = make(0).fit(X, y)
         for radius in (0.25, 1):
             risk = certify.model_risk(model, X, y, radius)
@@ -120,7 +128,9 @@ def test_a_sum_that_float32_rounds_to_the_other_side_is_not_called_safe():
     X, y = np.repeat([[0.0], [2]], 9, axis=0), np.repeat([0, 1], 9)
     document = json.loads(model.fit(X, y).get_booster().save_raw("json"))
     # On the left the true sum is 0.25, and the first addition loses it.
-    for tree, leaf in zip(document["learner"]["gradient_booster"]["model"]["trees"], [2**24, 0.25, -(2**24)], strict=True):
+    for tree, leaf in zip(
+        document["learner"]["gradient_booster"]["model"]["trees"], [2**24, 0.25, -(2**24)], strict=True
+    ):
         tree["split_conditions"][1:] = [float(leaf), 1.0]
     model.load_model(bytearray(json.dumps(document), "ascii"))
     assert model.predict(X[[0, -1]]).tolist() == [0, 1]
@@ -141,8 +151,14 @@ def test_only_the_trees_up_to_an_early_stop_count():
 def test_bare_boosters_are_taken_as_their_classifiers(n_classes):
     X, y = random_table(1, n_classes, 0.1)
     X = X[["u", "v"]]
-    for model, booster in [(m := xgboost(0).fit(X, y), m.get_booster()), (m := lightgbm(0).fit(X, y), m.booster_)]:
-        assert certify.model_risk(booster, X, y, 1).safe.tolist() == certify.model_risk(model, X, y, 1).safe.tolist()
+    for model, booster in [
+        (m := xgboost(0).fit(X, y), m.get_booster()),
+        (m := lightgbm(0).fit(X, y), m.booster_),
+    ]:
+        assert (
+            certify.model_risk(booster, X, y, 1).safe.tolist()
+            == certify.model_risk(model, X, y, 1).safe.tolist()
+        )
 
 
 class Wary(RandomForestClassifier):

@@ -102,7 +102,9 @@ def _xgboost_names(column: dict[str, Any]) -> list[Any]:
     if "offsets" not in column:
         return list(column["values"])
     text = bytes(value % 256 for value in column["values"])
-    return [text[start:end].decode(errors="replace") for start, end in pairwise(column["offsets"])]
+    if not text.isascii():
+        raise Unsupported("XGBoost cuts the names of categories in the wrong places unless they are ASCII")
+    return [text[start:end].decode() for start, end in pairwise(column["offsets"])]
 
 
 def _read_lightgbm(booster: Any) -> Ensemble:
@@ -173,7 +175,11 @@ def _nodes(view: Any) -> Nodes:
         categories, starts, ends = (field(f"category_list{part}") for part in ("", "_begin", "_end"))
         listed = {int(node): categories[starts[node] : ends[node]] for node in np.flatnonzero(is_category)}
         flip = is_category & field("category_list_right_child").astype(bool)
-        left, right, missing_left = np.where(flip, right, left), np.where(flip, left, right), missing_left ^ flip
+        left, right, missing_left = (
+            np.where(flip, right, left),
+            np.where(flip, left, right),
+            missing_left ^ flip,
+        )
     return Nodes(
         feature=np.where(left < 0, -1, field("split_index")),
         threshold=field("threshold"),

@@ -35,7 +35,9 @@ def read_catboost(model: Any) -> Ensemble | None:
     tests = _Tests(document["features_info"], len(model.feature_names_))
     scale, bias = document["scale_and_bias"]
     trees = [
-        _symmetric([tests.of(split, (tree, bit)) for bit, split in enumerate(found["splits"] or [])], found, scale)
+        _symmetric(
+            [tests.of(split, (tree, bit)) for bit, split in enumerate(found["splits"] or [])], found, scale
+        )
         for tree, found in enumerate(document.get("oblivious_trees", []))
     ] or [_nested(tree, tests, scale) for tree in document["trees"]]
     base, is_binary = base_scores(bias, len(model.classes_)), trees[0].scores.shape[1] == 1
@@ -75,9 +77,9 @@ class _Tests:
         self.number_columns = [feature["flat_feature_index"] for feature in self._numbers.values()]
         # Tests are numbered through the borders of numbers, the one-hot values, and the statistics' borders.
         self._statistics = [ctr["elements"] for ctr in info.get("ctrs", []) for _ in ctr["borders"]]
-        self._first_statistic = sum(len(feature["borders"] or []) for feature in self._numbers.values()) + sum(
-            len(feature.get("values", [])) for feature in self._categories.values()
-        )
+        self._first_statistic = sum(
+            len(feature["borders"] or []) for feature in self._numbers.values()
+        ) + sum(len(feature.get("values", [])) for feature in self._categories.values())
         self._feature_of: dict[int, int] = {}
         self.seen_at: dict[int, tuple[int, int]] = {}
         self.derived: dict[int, list[tuple[int, float]]] = {}

@@ -63,7 +63,11 @@ def _read_boosting(model: Any) -> Ensemble:
 def _read_histogram_boosting(model: Any) -> Ensemble:
     has_categories = model.is_categorical_ is not None
     # The model codes its categories itself, and puts them first.
-    columns = np.argsort(~model.is_categorical_, kind="stable") if has_categories else np.arange(model.n_features_in_)
+    columns = (
+        np.argsort(~model.is_categorical_, kind="stable")
+        if has_categories
+        else np.arange(model.n_features_in_)
+    )
 
     known = model._preprocessor.named_transformers_["encoder"].categories_ if has_categories else []
 

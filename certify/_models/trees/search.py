@@ -67,7 +67,9 @@ def _read(estimator: Any) -> Ensemble | None:
 
 
 class TreeSearch:
-    method = "branch and bound over the cells of the trees, with a proved margin for the rounding of their sums"
+    method = (
+        "branch and bound over the cells of the trees, with a proved margin for the rounding of their sums"
+    )
 
     def __init__(self, ensemble: Ensemble, problem: Problem) -> None:
         if not ensemble.trees or len(ensemble.classes) < 2:
@@ -83,7 +85,9 @@ class TreeSearch:
     @property
     def rounds(self) -> int:
         affordable = (
-            effort + 1 for effort, rows in self._left_open.items() if rows * self._steps(effort + 1) <= _STEPS_A_ROUND
+            effort + 1
+            for effort, rows in self._left_open.items()
+            if rows * self._steps(effort + 1) <= _STEPS_A_ROUND
         )
         return 1 + max([1, *affordable])
 
@@ -110,13 +114,17 @@ class TreeSearch:
     def _steps(self, effort: int) -> int:
         return self._first_steps << 2 * min(effort, 16)
 
-    def _search(self, indices: Indices, moves: Moves | None, steps: int, deadline: float) -> tuple[Indices, Floats, Mask]:
+    def _search(
+        self, indices: Indices, moves: Moves | None, steps: int, deadline: float
+    ) -> tuple[Indices, Floats, Mask]:
         rows = self._problem.rows[indices]
         queries = self._variables.queries(rows, self._outputs[indices], moves)
         outcomes, points, n_points = self._searcher.search(queries, steps, deadline)
         return outcomes, self._variables.rows_at(rows, points[:, 0]), n_points > 0
 
-    def _ask_about_close_cells(self, index: int, steps: int, deadline: float, findings: Findings, at: Any) -> None:
+    def _ask_about_close_cells(
+        self, index: int, steps: int, deadline: float, findings: Findings, at: Any
+    ) -> None:
         """Near a tie only the model knows the label, which is the same throughout a cell."""
         problem, row = self._problem, self._problem.rows[[index]]
         queries = self._variables.queries(row, self._outputs[[index]], problem.moves)

@@ -44,7 +44,9 @@ class Variables:
             source = sources[feature]
             variable = splits["variable"][tests] = variable_of[source if source >= 0 else -1 - feature]
             if self._n_states[variable] or tests[0] in nodes.listed:
-                splits["members"][tests] = self._sets(nodes, tests, self._states(nodes, tests, source, variable))
+                splits["members"][tests] = self._sets(
+                    nodes, tests, self._states(nodes, tests, source, variable)
+                )
             else:
                 thresholds, which = np.unique(nodes.threshold[tests], return_inverse=True)
                 edges, missing_left = ensemble.edges_of(thresholds), nodes.missing_left[tests]
@@ -86,7 +88,9 @@ class Variables:
             # The last state of a feature of categories stands for all that no test lists.
             others = self._n_states[n_columns:] - 1
             codes = np.trunc(fixed := features[:, self._features])
-            values[:, n_columns:] = np.where(others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes))
+            values[:, n_columns:] = np.where(
+                others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes)
+            )
         lower, upper = values.copy(), values.copy()
         may_blank, prices = np.zeros(values.shape[1], np.bool_), np.zeros(values.shape[1])
         if moves is not None:

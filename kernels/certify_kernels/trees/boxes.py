@@ -57,7 +57,9 @@ def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: In
             box[variable, LOW] = _cell_of(forest, variable, lower)
             box[variable, HIGH] = _cell_of(forest, variable, upper)
         if not np.isnan(value):
-            home[variable] = -2 - int(value) if forest.is_category[variable] else _cell_of(forest, variable, value)
+            home[variable] = (
+                -2 - int(value) if forest.is_category[variable] else _cell_of(forest, variable, value)
+            )
 
 
 @inner
@@ -88,7 +90,14 @@ def open_sides(
 
 @inner
 def narrow(
-    forest: Forest, queries: Queries, row: int, box: Integers, variable: int, cut: int, members: int, right: bool
+    forest: Forest,
+    queries: Queries,
+    row: int,
+    box: Integers,
+    variable: int,
+    cut: int,
+    members: int,
+    right: bool,
 ) -> None:
     """Keep one open side of a test."""
     if right:
@@ -98,7 +107,9 @@ def narrow(
     if box[variable, LOW] > box[variable, HIGH]:
         box[variable, LOW], box[variable, HIGH] = _NO_CELL, -1
     for word in range(forest.members.shape[1]):
-        box[variable, STATES + word] &= ~forest.members[members, word] if right else forest.members[members, word]
+        box[variable, STATES + word] &= (
+            ~forest.members[members, word] if right else forest.members[members, word]
+        )
     if queries.prices[variable] > 0:
         more = max(_price(forest, queries, row, variable, cut, right) - box[variable, PAID], 0)
         box[variable, PAID] += more

@@ -101,7 +101,9 @@ def restrict(
         node = nodes[at]
         while node["uses"] & changed:
             child = node["child"]
-            left, right = open_sides(forest, queries, row, box, node["variable"], node["cut"], node["members"])
+            left, right = open_sides(
+                forest, queries, row, box, node["variable"], node["cut"], node["members"]
+            )
             if left and right:
                 nodes[top], nodes[top + 1], node["child"] = nodes[child], nodes[child + 1], top
                 top += 2
@@ -125,7 +127,9 @@ def gain_at(forest: Forest, nodes: NDArray[Any], point: Integers) -> int:
         node = nodes[tree]
         while node["uses"]:
             cell = point[node["variable"]]
-            left = cell <= node["cut"] if cell >= 0 else has_state(forest.members, node["members"], 0, -1 - cell)
+            left = (
+                cell <= node["cut"] if cell >= 0 else has_state(forest.members, node["members"], 0, -1 - cell)
+            )
             node = nodes[node["child"] + (not left)]
         total += node["best"]
     return total

@@ -39,7 +39,18 @@ class Searcher:
         def task(start: int, end: int) -> None:
             scratch = self._spare.get()
             try:
-                search_rows(self._forest, queries, scratch, start, end, steps, workers.stop, outcomes, points, n_points)
+                search_rows(
+                    self._forest,
+                    queries,
+                    scratch,
+                    start,
+                    end,
+                    steps,
+                    workers.stop,
+                    outcomes,
+                    points,
+                    n_points,
+                )
             finally:
                 self._spare.put(scratch)
 

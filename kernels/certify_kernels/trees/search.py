@@ -20,7 +20,9 @@ _ROOT_WEIGHT = 2.0**53
 
 
 @inner
-def _descend(forest: Forest, queries: Queries, row: int, scratch: Scratch, frame: Any, trial: Integers) -> int:
+def _descend(
+    forest: Forest, queries: Queries, row: int, scratch: Scratch, frame: Any, trial: Integers
+) -> int:
     """Let each tree in turn narrow the trial box to its best leaf, and note where the others are in its way."""
     nodes, regrets, total = scratch.nodes, scratch.regrets, frame["settled"]
     for variable in range(len(regrets)):
@@ -75,7 +77,13 @@ def _undo_needless_changes(forest: Forest, scratch: Scratch, enough: int) -> Non
 
 @inner
 def _branch(
-    forest: Forest, queries: Queries, row: int, scratch: Scratch, depth: int, test: tuple[int, int, int], merge: bool
+    forest: Forest,
+    queries: Queries,
+    row: int,
+    scratch: Scratch,
+    depth: int,
+    test: tuple[int, int, int],
+    merge: bool,
 ) -> tuple[int, int]:
     """Put the halves of the top frame in its place, the better on top. Returns the depth and the nodes made."""
     frames, boxes, whole = scratch.frames, scratch.boxes, scratch.boxes[-2]
