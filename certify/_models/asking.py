@@ -16,7 +16,7 @@ from .problem import Codes
 
 
 class Asker:
-    """`known` has the categories that the model knows in the free columns. A free number among them is coded."""
+    """`known` has the categories that the model knows in free columns. Numbers among them are coded."""
 
     def __init__(
         self,
@@ -94,8 +94,8 @@ def _coding(model: Any, labels: Labels, answers: Any) -> Labels:
     are_scores = not hasattr(model, "classes_") and said.dtype.kind == "f" and (said[is_new] % 1).any()
     if are_scores or is_new.all():
         raise ValueError(
-            f"model.predict gives {listed(classes.tolist(), 6)}, and y has {listed(labels.classes.tolist(), 6)}; "
-            "it must return the labels of y, and not scores or codes"
+            f"model.predict gives {listed(classes.tolist(), 6)}, and y has "
+            f"{listed(labels.classes.tolist(), 6)}; it must return the labels of y, and not scores or codes"
         )
     if not is_new.any():
         return labels
@@ -120,7 +120,7 @@ def _in_float64(table: Table) -> Table:
 
 
 def _with_categories(table: Table, rows: Floats, free: Mask, known: dict[int, list[Any]]) -> Table:
-    """Recodes `rows`, since a model tells apart spellings that the table takes for one. Adds what is known."""
+    """Adds what is known. Recodes `rows`, since a model tells apart spellings that the table does not."""
     if table.frame is None or not any(column.categories for column in table.columns):
         return table
     import narwhals.stable.v2 as nw

@@ -93,7 +93,7 @@ class ModelRisk(Result, UnderThreat):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The rows by their verdict, under the interval for new inputs; and the columns that attacks change."""
+        """The rows by their verdict, the interval for new inputs, and the columns that attacks change."""
         from matplotlib.ticker import PercentFormatter
 
         ax, start = axes_or_new(ax), 0.0
@@ -124,16 +124,17 @@ class ModelRisk(Result, UnderThreat):
         n_rows, n_attacked, n_safe = len(self.safe), int(self.attacked.sum()), int(self.safe.sum())
         n_open, n_wrong = n_rows - n_attacked - n_safe, int(self.misclassified.sum())
         most = f" and at most {percent_up(self.upper_bound)}" if self.upper_bound < 1 else ""
+        or_all = "" if most else ", and perhaps on all"
         used = [f"{name!r} ({count:,})" for name, count in list(self.columns_used.items())[:_COLUMNS_NAMED]]
         wrong = f" ({n_wrong:,} wrong with no change)" if self._labelled else ""
         return [
             f"With {confidence(self.delta)} confidence, this model can be fooled {within(self.threat)} on at "
-            f"least {percent_down(self.lower_bound)}{most} of inputs{'' if most else ', and perhaps on all'}.",
+            f"least {percent_down(self.lower_bound)}{most} of inputs{or_all}.",
             f"Of {counted(n_rows, 'test row')}: {n_attacked:,} attacked{wrong}, {n_safe:,} proved safe, "
             f"{n_open:,} undecided.",
             f"The limits count one row of each of {counted(len(self._independent), 'group')}."
             * self._grouped,
-            "The rows have no labels, so a safe row is one whose label cannot be changed; it may be the wrong one."
+            "With no test labels, a safe row is one whose label cannot be changed. It may be a wrong one."
             * (not self._labelled),
             f"Proofs are missing, because {self.obstacle}." if self.obstacle and n_open else "",
             "A longer time_limit may decide more rows." if n_open and not self.obstacle else "",

@@ -51,8 +51,8 @@ def model_risk(
     Parameters
     ----------
     model
-        A fitted classifier or pipeline, or a function from a batch of rows to labels. docs/model-risk.md lists
-        the kinds for which there are proofs. Any other is attacked, and its upper end is 100%.
+        A fitted classifier or pipeline, or a function from a batch of rows to labels. There are proofs for
+        the kinds that docs/model-risk.md lists. Any other is attacked, and its upper end is 100%.
     X : array-like of shape (rows, ...), DataFrame or Dataset
         Test rows, which played no part in training or choosing the model. Of a Dataset that has labelled test
         rows, those are taken.

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 
 from ..moves import Floats
 from ..problem import Unsupported
-from .ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, base_scores, float32_below, require_own_predict
+from .ensemble import (
+    FLOAT32_ROUNDING,
+    Ensemble,
+    Nodes,
+    base_scores,
+    float32_below,
+    is_instance,
+    require_own_predict,
+)
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 """LightGBM takes a value of at most this size for 0."""
@@ -20,12 +28,12 @@ _CATEGORY_TEST = 2
 
 @dataclass(frozen=True)
 class BoosterClassifier:
-    """A bare booster gives probabilities. This gives the labels 0, 1, ..., as the libraries' classifiers do."""
+    """A bare booster gives probabilities. This gives labels from 0, as its library's classifier does."""
 
     booster: Any
 
     def predict(self, X: Any) -> NDArray[np.int64]:
-        is_xgboost = _is(self.booster, "xgboost", "Booster")
+        is_xgboost = is_instance(self.booster, "xgboost", "Booster")
         output = self.booster.inplace_predict(X) if is_xgboost else self.booster.predict(X)
         if output.ndim == 2:
             return np.asarray(output.argmax(axis=1))
@@ -35,15 +43,15 @@ class BoosterClassifier:
 
 
 def with_labels(model: Any) -> Any:
-    is_bare = _is(model, "xgboost", "Booster") or _is(model, "lightgbm", "Booster")
+    is_bare = is_instance(model, "xgboost", "Booster") or is_instance(model, "lightgbm", "Booster")
     return BoosterClassifier(model) if is_bare else model
 
 
 def read_booster(estimator: Any) -> Ensemble | None:
     if isinstance(estimator, BoosterClassifier):
-        read = _read_xgboost if _is(estimator.booster, "xgboost", "Booster") else _read_lightgbm
+        read = _read_xgboost if is_instance(estimator.booster, "xgboost", "Booster") else _read_lightgbm
         return read(estimator.booster)
-    if _is(estimator, "xgboost", "XGBClassifier") and estimator.booster != "gblinear":
+    if is_instance(estimator, "xgboost", "XGBClassifier") and estimator.booster != "gblinear":
         require_own_predict(estimator, sys.modules["xgboost"].XGBClassifier)
         if not np.isnan(estimator.missing):
             raise Unsupported(f"the model takes {estimator.missing} for a missing cell")
@@ -51,14 +59,10 @@ def read_booster(estimator: Any) -> Ensemble | None:
         if hasattr(booster, "best_iteration"):
             booster = booster[: booster.best_iteration + 1]
         return _read_xgboost(booster)
-    if _is(estimator, "lightgbm", "LGBMClassifier"):
+    if is_instance(estimator, "lightgbm", "LGBMClassifier"):
         require_own_predict(estimator, sys.modules["lightgbm"].LGBMClassifier, "predict_proba")
         return replace(_read_lightgbm(estimator.booster_), classes=estimator.classes_)
     return None
-
-
-def _is(model: Any, library: str, name: str) -> bool:
-    return isinstance(model, getattr(sys.modules.get(library), name, ()))
 
 
 def _xgboost_objective(booster: Any) -> str:

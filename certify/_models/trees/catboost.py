@@ -15,14 +15,14 @@ import numpy as np
 
 from ..moves import Floats
 from ..problem import Unsupported
-from .ensemble import Ensemble, Nodes, base_scores, float32_at_most, require_own_predict
+from .ensemble import Ensemble, Nodes, base_scores, float32_at_most, is_instance, require_own_predict
 
 Test = tuple[int, float, bool]
 """The feature, the threshold, and whether a missing cell goes left."""
 
 
 def read_catboost(model: Any) -> Ensemble | None:
-    if not isinstance(model, getattr(sys.modules.get("catboost"), "CatBoostClassifier", ())):
+    if not is_instance(model, "catboost", "CatBoostClassifier"):
         return None
     require_own_predict(model, sys.modules["catboost"].CatBoostClassifier)
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():

@@ -1,5 +1,6 @@
 """The one form that every library's trees are read into."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,7 +55,7 @@ class Ensemble:
     frame_categories: list[list[Any]] = field(default_factory=list)
     """The same, where the model knows only their order among a frame's columns of categories."""
     derived: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
-    """Features of 0 or 1 that only `encode` can compute. For each, the features that it is computed from, with
+    """Features of 0 or 1 that only `encode` can compute. For each, the features that it comes from, with
     the edge at which a number matters, or NaN for a category."""
 
     def joined(self) -> tuple[Nodes, Indices]:
@@ -108,6 +109,11 @@ def _last_rounding_to(thresholds: Floats, goes_right: Callable[[NDArray[Any]], M
         last = np.where(goes_right(nearest), np.nextafter(nearest, np.float32(-np.inf)), nearest)
         middle = (last.astype(np.float64) + np.nextafter(last, np.float32(np.inf))) / 2
         return np.where(middle.astype(np.float32) > last, np.nextafter(middle, -np.inf), middle)
+
+
+def is_instance(model: Any, module: str, name: str) -> bool:
+    """Without importing the module: if it is not loaded, the model is not from it."""
+    return isinstance(model, getattr(sys.modules.get(module), name, ()))
 
 
 def require_own_predict(estimator: Any, library_class: type[Any], *names: str) -> None:

@@ -18,8 +18,8 @@ class Margins(NamedTuple):
 
 
 def margins_of(ensemble: Ensemble, scores: Floats, roots: Indices) -> Margins:
-    """Adding m numbers in any order, each step rounded by a share u, errs by at most m u / (1 - m u) times the
-    sum of their sizes (Higham, Accuracy and Stability of Numerical Algorithms, section 4.2). For m u below
+    """A sum of m numbers in any order, each step rounded by a share u, errs by at most m u / (1 - m u) times
+    the sum of their sizes (Higham, Accuracy and Stability of Numerical Algorithms, section 4.2). For m u below
     1/4, `errors` exceeds that, with room for a weight on each leaf and a division at the end.
     """
     n_trees, n_classes = len(roots), len(ensemble.base)

@@ -175,7 +175,7 @@ def _groups(features: NDArray[Any]) -> Iterator[tuple[int, Indices]]:
 
 
 def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats) -> Floats:
-    """The greatest floats at which a rising curve is at most the edges, or -inf. One bit is settled at a time."""
+    """The greatest floats at which a rising curve is at most the edges, or -inf, found bit by bit."""
 
     def as_floats(ranks: NDArray[np.uint64]) -> Floats:
         sign = np.uint64(2**63)

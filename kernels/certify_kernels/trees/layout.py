@@ -20,11 +20,11 @@ SPLIT = np.dtype([*_TEST, ("left", np.int32), ("right", np.int32)])
 NODE = np.dtype([*_TEST, ("child", np.int32), ("best", np.int64), ("uses", np.int64)])
 """A node that a box reaches on both sides, with its children at `child` and the next place, or else a leaf.
 
-`best` is the greatest gain below it. `uses` has bit v % 64 set for each variable v that is tested below it, and
-is 0 where the gain is the same throughout.
+`best` is the greatest gain below it. `uses` has bit v % 64 set for each variable v that is tested below it,
+and is 0 where the gain is the same throughout.
 """
 FRAME = np.dtype([(name, np.int64) for name in ("first", "count", "top", "settled", "bound", "box")])
-"""A box that waits for its turn: where its trees are, the gain of those that it settles, and the most in all."""
+"""A box that waits: where its trees are, the gain of those that it settles, and the most in all."""
 
 
 class Outcome(IntEnum):

@@ -31,7 +31,7 @@ def gather(forest: Forest, queries: Queries, row: int, box: Integers, scratch: S
             node, split = nodes[np.uint32(slot)], forest.splits[np.uint32(source)]
             variable, cut, members = split["variable"], split["cut"], split["members"]
             left, right = open_sides(forest, queries, row, box, variable, cut, members)
-            both = np.int64(left & right)
+            both = int(left & right)
             node["variable"], node["cut"], node["members"] = variable, cut, members
             node["child"] = source + both * (top - source)
             slot += both * (top - slot)

@@ -23,7 +23,7 @@ _ROOT_WEIGHT = 2.0**53
 def _descend(
     forest: Forest, queries: Queries, row: int, scratch: Scratch, frame: Any, trial: Integers
 ) -> int:
-    """Let each tree in turn narrow the trial box to its best leaf, and note where the others are in its way."""
+    """Let each tree in turn narrow the trial box to its best leaf, and note what is in its way."""
     nodes, regrets, total = scratch.nodes, scratch.regrets, frame["settled"]
     for variable in range(len(regrets)):
         regrets[variable, _TOTAL] = regrets[variable, _PLACE] = regrets[variable, _LARGEST] = 0
@@ -85,7 +85,7 @@ def _branch(
     test: tuple[int, int, int],
     merge: bool,
 ) -> tuple[int, int]:
-    """Put the halves of the top frame in its place, the better on top. Returns the depth and the nodes made."""
+    """Put the top frame's halves in its place, the better on top. Returns the depth and the nodes made."""
     frames, boxes, whole = scratch.frames, scratch.boxes, scratch.boxes[-2]
     parent, bottom = frames[-1], depth
     variable, cut, members = test
