@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 
 DATA_FOLDER = Path(os.environ.get("CERTIFY_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FASHION_MNIST_FOLDER = Path(os.environ.get("CERTIFY_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+ADULT_COLUMNS = """
+    age workclass fnlwgt education education_num marital_status occupation relationship race sex capital_gain
+    capital_loss hours_per_week native_country income
+""".split()  # noqa: SIM905
+ADULT_BUDGETS = {"age": 2, "hours_per_week": 5, "capital_gain": 1000, "capital_loss": 200}
 
 
 def load(name: str) -> dict[str, NDArray[Any]]:

@@ -18,3 +18,9 @@ def real_data(name):
     for array in arrays.values():
         array.flags.writeable = False
     return arrays
+
+
+def real_file(name):
+    if not (path := data.DATA_FOLDER / name).exists() and os.environ.get("CI") != "true":
+        pytest.skip(f"{path} is missing; docs/development.md says how to get it")
+    return path

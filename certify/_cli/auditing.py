@@ -10,8 +10,7 @@ import typer
 from certify._core.arguments import as_count, as_fraction
 from certify._core.terminal import wrapped
 from certify._core.wording import percent_down
-from certify._files import read_data
-from certify._files.writing import check_outputs
+from certify._files import check_outputs, read_data
 
 from .console import ExitCode, complain, say, saying_afterwards
 from .flags import (

@@ -126,6 +126,15 @@ class Reading:
     label: Annotated[str | None, flag("The column, or .npz array, with the labels.", "NAME", _COLUMNS)] = None
     id: Annotated[str | None, flag("The column that names the rows.", "NAME", _COLUMNS)] = None
     ignore: Annotated[list[str] | None, flag("A column to leave out. Repeatable.", "NAME", _COLUMNS)] = None
+    group: Annotated[
+        str | None, flag("The column that says whose row it is, such as a patient.", "NAME", _COLUMNS)
+    ] = None
+    categories: Annotated[
+        list[str] | None, flag("A column to read as categories. Repeatable.", "NAME", _COLUMNS)
+    ] = None
+    keep_index: Annotated[
+        bool, switch("--keep-index", "Measure a first column that has no name.", _COLUMNS)
+    ] = False
     labels_file: Annotated[Path | None, flag("The labels, if DATA has none.", "FILE", _COLUMNS)] = None
     label_case: Annotated[LabelCase | None, flag("Are Cat and cat one class, or two?", None, _COLUMNS)] = None
     encoding: Annotated[str | None, flag("The encoding, if not UTF-8.", "NAME", _TEXT)] = None
@@ -133,6 +142,7 @@ class Reading:
     decimal: Annotated[str | None, flag("The decimal mark, where that is in doubt.", "CHAR", _TEXT)] = None
     skip_lines: Annotated[int | None, flag("Lines above the table, such as a title.", "N", _TEXT)] = None
     no_header: Annotated[bool, switch("--no-header", "Name the columns column1, column2, ...", _TEXT)] = False
+    names: Annotated[str | None, flag("The columns' names, for a file that has none.", "A,B,C", _TEXT)] = None
 
     def given(self) -> dict[str, Any]:
         settings = asdict(self) | ({"delimiter": "\t"} if self.delimiter == r"\t" else {})

@@ -10,8 +10,7 @@ import typer
 from certify._certificates import Document, InvalidCertificate, read_certificate, write_certificate
 from certify._core.options import option
 from certify._core.terminal import printable, wrapped, wrapped_lines
-from certify._files import read_data
-from certify._files.options import Options
+from certify._files import Options, read_data
 
 from .console import ExitCode, complain, say
 from .flags import DataFile, Reading, TestSet
@@ -38,7 +37,8 @@ def verify(
         if "y_test_clean" not in used:
             files["test_labels_file"] = None
         settings = _remembered(document) | reading.given()
-        rows = read_data(data, **settings, **files)
+        # Version 1 measured the unnamed column in which pandas saves its index.
+        rows = read_data(data, **{"keep_index": document["version"] == 1} | settings, **files)
         if "X_test" in used and rows.X_test is None:
             raise ValueError("the certificate was made with a test set; give it with --test FILE")
         claim = _certificates.verify(certificate, rows)

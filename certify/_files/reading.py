@@ -112,7 +112,16 @@ def read_data(
     y, y_test = _tidy_together(train, held_out, label_case)
     groups_test = None if held_out is None else held_out.groups
     return Dataset(
-        X, y, train.ids, train.columns, train.label_name, X_test, y_test, train.groups, groups_test
+        X,
+        y,
+        train.ids,
+        train.columns,
+        train.label_name,
+        X_test,
+        y_test,
+        train.groups,
+        groups_test,
+        options.ignore,
     )
 
 

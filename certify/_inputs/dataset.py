@@ -25,6 +25,8 @@ class Dataset:
         The test rows, in X's order of columns, and their labels if those are trusted.
     groups, groups_test : ndarray or None
         Whom each row belongs to, such as a patient.
+    ignored : tuple of str
+        The file's columns that were left out. A claim holds for the classifiers that do not see them.
     """
 
     X: Any
@@ -36,6 +38,7 @@ class Dataset:
     y_test_clean: NDArray[Any] | None = None
     groups: NDArray[Any] | None = None
     groups_test: NDArray[Any] | None = None
+    ignored: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         n_test = 0 if self.X_test is None else self.X_test.shape[0]

@@ -74,6 +74,8 @@ def as_sample(
     cluster and, for a call that only scans, an array on its GPU.
     """
     threat, names, label_name = threat or Threat(), None, None
+    unread = X.ignored if isinstance(X, Dataset) else ()
+    threat = replace(threat, ignore=[name for name in threat.ignore if name not in unread])
     if isinstance(X, Dataset):
         if (
             y is not None
@@ -129,7 +131,7 @@ def as_sample(
     group_codes, test_groups = _as_groups(given["groups"], len(table), 0 if test is None else len(test))
     spelt, reach = applied(replace(threat, ignore=()), table, test)
     ids = _as_ids(given["ids"], X, len(table))
-    threat = replace(spelt, ignore=threat.ignore)
+    threat = replace(spelt, ignore=[*unread, *threat.ignore])
     return Sample(table, labels, threat, reach, ids, label_name, group_codes, test, test_labels, test_groups)
 
 

@@ -12,7 +12,7 @@ from certify._core.identical import row_hashes
 from certify._core.options import option
 from certify._core.slices import Indices, mapped, per_row
 from certify._core.wording import counted, listed, loosely
-from certify._files.labels import usual_spellings
+from certify._files import usual_spellings
 from certify._inputs import Sample, Table
 
 _FEWEST_ROWS = 20

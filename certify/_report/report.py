@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from certify._certificates import Document, write_certificate
 from certify._core.saving import PathLike, write_text
 from certify._core.wording import Evidence
-from certify._files.writing import write_spreadsheet
+from certify._files import write_spreadsheet
 
 from .charts import plot_floor
 from .contents import Contents

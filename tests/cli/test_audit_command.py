@@ -21,7 +21,7 @@ from tests.report.tables import noisy_square
 
 def test_shuttle_leads_with_its_floor_and_lists_rows_that_are_mislabelled(certify):
     shuttle = real_data("shuttle")
-    run = certify(f"audit {DATA_FOLDER / 'shuttle.npz'} --radius 4 --rows rows.csv")
+    run = certify(f"audit {DATA_FOLDER / 'shuttle.npz'} --radius 4 --rows rows.csv --explain")
     assert (run.code, "at least 95.3% of inputs." in run.words[:150]) == (0, True)
     assert "Of 11,600 test rows, 11,094" in run.words
     first = pd.read_csv("rows.csv").row[:100]
@@ -92,7 +92,7 @@ def test_the_summary_survives_a_disk_that_fills_up(certify, monkeypatch):
 
     monkeypatch.setattr(Path, "write_text", fill_up)
     run = certify("audit TABLE --radius 15 --html r.html")
-    assert (run.code, "No space left" in run.err, "Rows to re-check" in run.out) == (2, True, True)
+    assert (run.code, "No space left" in run.err, "rows to re-check" in run.out) == (2, True, True)
     assert sorted(map(str, Path().iterdir())) == ["test.csv", "train.csv"]
 
 
@@ -119,7 +119,7 @@ def test_a_certificate_made_with_any_options_verifies(certify, made_with, checke
     assert certify(f"audit TABLE {made_with} --certificate c.json").code == 0
     run = certify(f"verify c.json train.csv {checked_with}")
     assert (run.code, run.err) == (0, "")
-    assert "every classifier that fits" in run.words
+    assert "every classifier blind to 'note'" in run.words
     assert "read with --label kind --id key --ignore note" in run.words
 
 

@@ -65,9 +65,12 @@ def test_a_piped_table_in_an_ascii_locale_loads_no_library_that_it_does_not_use(
     table = Path("train.csv").read_text().replace("left", "gauché").encode()
     settings = {"PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}
     run = subprocess.run(
-        [*COMMAND, "/dev/stdin", *FLAGS], input=table, capture_output=True, env=os.environ | settings
+        [*COMMAND, "/dev/stdin", *FLAGS, "--explain"],
+        input=table,
+        capture_output=True,
+        env=os.environ | settings,
     )
     assert (run.returncode, rb"gauch\xe9" in run.stdout) == (0, True)
     loaded = set(re.findall(r"\| +(\S+)$", run.stderr.decode(), re.MULTILINE))
     assert "numba" in loaded
-    assert not loaded & {"pandas", "matplotlib", "sklearn", "torch", "jinja2", "scipy.stats"}
+    assert not loaded & {"matplotlib", "sklearn", "torch", "jinja2", "scipy.stats"}

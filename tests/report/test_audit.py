@@ -69,12 +69,13 @@ def test_the_shares_never_exceed_delta(delta, n_claims):
     assert min(shares) > 0
 
 
-def test_a_picked_radius_uses_the_band_and_ignores_the_probes():
+def test_a_guessed_radius_uses_the_band_and_ignores_the_probes_and_the_labels():
     report = audit(X, Y, X_test=X_TEST)
     assert (report.radius_given, report.delta_shares) == (False, {"curve": 0.05})
     assert report.floor.lower_bound == certify.risk_curve(X, Y, X_test=X_TEST).at(report.radius) > 0
     assert report.radius == audit(X, Y, X_test=X_TEST + 50).radius
-    assert "No radius was given" in str(report)
+    assert report.radius == audit(X, TRUTH, X_test=X_TEST).radius == 6  # A tenth of 58, a column's spread.
+    assert "A guess, until you give budgets" in str(report)
 
 
 def test_the_scale_comes_from_the_anchors_alone(tmp_path):
@@ -177,14 +178,14 @@ def test_a_column_of_vectors_counts_as_its_values():
     test = pd.DataFrame({"vector": X_TEST.tolist()})
     report = audit(frame, radius=10, ignore="tokens", X_test=test, model=KNeighborsClassifier(1).fit(X, Y))
     assert report.data.columns == ("vector[0]", "vector[1]")
-    assert report.floor == audit(X, Y, 10, X_test=X_TEST).floor
-    with pytest.raises(ValueError, match=r"column 'tokens': \[1\] is not a number"):
+    assert report.curve == audit(X, Y, 10, X_test=X_TEST).curve
+    with pytest.raises(ValueError, match="column 'tokens' do not all have the same shape"):
         audit(frame, radius=10)
 
 
 def test_the_advice_counts_the_rows_with_half_of_the_blame():
     report = audit(X, Y, 15)
-    n_first = int(re.search(r"the first (\d+) rows to re-check", " ".join(str(report).split()))[1])
+    n_first = int(re.search(r"the first (\d+) rows to re-check", " ".join(report.explain().split()))[1])
     blame = [row.blame for row in report.rows]
     assert sum(blame[: n_first - 1]) < sum(blame) / 2 <= sum(blame[:n_first])
 
@@ -195,7 +196,8 @@ def test_frames_name_their_columns_and_test_columns_match_by_name():
     )
     test = pd.DataFrame({"kind": Y_TEST, "q": X_TEST[:, 1], "p": X_TEST[:, 0]})
     report = audit(frame, "kind", 10, ids="key", ignore="note", X_test=test, y_test_clean="kind")
-    assert report.floor == audit(X, Y, 10, X_test=X_TEST, y_test_clean=Y_TEST).floor
+    assert report.curve == audit(X, Y, 10, X_test=X_TEST, y_test_clean=Y_TEST).curve
+    assert "every classifier blind to 'note'" in report.sentence
     rows = report.to_dataframe()
     assert rows["id"].tolist() == [f"r{index}" for index in rows.row]
     assert audit(frame.set_index("key")[["p", "q"]], frame.kind, 10).rows == report.rows

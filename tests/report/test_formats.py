@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from certify._report import audit, load_report
+from tests.release.test_stored import assert_holds
 from tests.report.tables import SAMPLE, noisy_images, noisy_square
 
 X, Y, _ = noisy_square()
@@ -24,7 +25,11 @@ def report():
 
 def test_the_stored_sample_of_version_1_opens_whole():
     report = load_report(SAMPLE)
-    assert report.to_json() == SAMPLE.read_text()
+    assert_holds(
+        report,
+        {k: v for k, v in json.loads(SAMPLE.read_text()).items() if k not in ("format", "version")},
+        "report",
+    )
     assert None not in (report.noise.forecast, report.noise.sharp, report.model.lower_bound)
     assert "Forecast: at least" in str(report)
     assert report.to_html().count("data:image/png") == 2 * len(report.thumbnails) > 0
@@ -51,7 +56,7 @@ def test_a_saved_report_opens_equal(report, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
         ({"format": "certify-certificate"}, "not a report"),
         ({"floor": {}}, "report.floor lacks 'lower_bound'"),
         ({"radius": "4"}, 'report.radius cannot be "4"'),
