@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ._models import ModelRisk as ModelRisk
     from ._models import model_risk as model_risk
     from ._report import *  # noqa: F403
+    from ._triggers import Trigger as Trigger
+    from ._triggers import TriggerSearch as TriggerSearch
+    from ._triggers import find_triggers as find_triggers
 
 _PUBLIC_NAMES = {
     "_report": "audit load_report DataWarning Report",
@@ -37,6 +40,7 @@ _PUBLIC_NAMES = {
         DenseBalls Forecast ForecastSweep Frontier NoiseBound PoisonerMatch ProxyRisk Region
         RepeatedRowsWarning WorstPoisoning
     """,
+    "_triggers": "find_triggers Trigger TriggerSearch",
     "_backdoors": """
         backdoor_cost conflict_bound filter_backdoors fit_filtered margin_test memorization_capacity screen
         sign_change_capacity BackdoorCost ConflictBound FilteredFit Filtering HeldOutLoss Learner MarginTest

@@ -22,7 +22,7 @@ LAYERS = [
     ["certify.corrupt"],
     ["certify._models"],
     ["certify._floor", "certify._backdoors"],
-    ["certify._networks", "certify._certificates"],
+    ["certify._networks", "certify._triggers", "certify._certificates"],
     ["certify._noise_models"],
     ["certify._inputs"],
     ["certify._core"],

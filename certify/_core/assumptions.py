@@ -88,6 +88,11 @@ class Assumption(StrEnum):
     BLIND_SETTINGS = "The radius, the norm and the seed were not picked after trying others on these rows."
 
     # Backdoors
+    FIXED_TRIGGER = "A trigger is much the same in each row, and those rows were given one wrong label."
+    NO_OVERRIDING_FEATURE = (
+        "No honest rare feature decides the label whatever the rest of a row says. One that does is reported "
+        "as a trigger."
+    )
 
     # Training errors
     BLIND_TRAIN_ERROR = "The training error was chosen before looking at the test or held-out rows."
