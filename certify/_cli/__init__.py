@@ -11,7 +11,7 @@ from .console import ExitCode, complain, stop_promptly_on_ctrl_c
 
 # The library's own checks start with the keyword's name.
 _KEYWORD = re.compile(
-    r"^(radius|norm|device|delta|noise_rate|max_loss|n_jobs|memory_limit|encoding|delimiter|decimal|skip_lines)"
+    r"^(radius|norm|device|train_error|time_limit|delta|noise_rate|max_loss|n_jobs|memory_limit|encoding|delimiter|decimal|skip_lines)"
     r"(?= (\(in bytes\) )?must )"
 )
 

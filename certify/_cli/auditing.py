@@ -9,7 +9,7 @@ import typer
 
 from certify._core.arguments import as_count, as_fraction
 from certify._core.terminal import wrapped
-from certify._core.wording import percent_down
+from certify._core.wording import percent_down, percent_up
 from certify._files import check_outputs, read_data
 
 from .console import ExitCode, complain, say, saying_afterwards
@@ -46,6 +46,10 @@ def audit(
     *,
     data: DataFile,
     attack: Attack,
+    train_error: Annotated[
+        float | None,
+        number_flag("Bound the models that get at most this share of the labels wrong.", "SHARE"),
+    ] = None,
     delta: Delta = 0.05,
     seed: Seed = 0,
     html: Html = None,
@@ -54,7 +58,8 @@ def audit(
     explain: Explain = False,
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
     fail_above: Annotated[
-        float | None, number_flag("Exit with 1 if the floor is higher.", "SHARE", OUTPUT)
+        float | None,
+        number_flag("Exit with 1 if the floor, or a model's upper end, is higher.", "SHARE", OUTPUT),
     ] = None,
     reading: Reading,
     test_set: TestSet,
@@ -93,6 +98,7 @@ def audit(
         radius=threat if attack.is_given else None,
         norm=threat.norm,
         scale=threat.scale,
+        train_error=train_error,
         noise_rate=noise_rate,
         n_train=None if n_train is None else as_count(n_train, "--n-train"),
         clean_labels=clean_labels,
@@ -106,11 +112,19 @@ def audit(
         _save(report, html, rows)
         if certificate and report._certificate:
             save_certificate(certificate, report._certificate, reading)
-    if fail_above is not None and report.floor.lower_bound > fail_above:
-        floor = percent_down(report.floor.lower_bound)
-        complain(f"failed: the floor of {floor} is above --fail-above {100 * fail_above:.10g}%")
+    if fail_above is not None:
+        _gate(report, fail_above)
+
+
+def _gate(report: "Report", limit: float) -> None:
+    model, above = report.model, f"is above --fail-above {100 * limit:.10g}%"
+    if report.floor.lower_bound > limit:
+        complain(f"failed: the floor of {percent_down(report.floor.lower_bound)} {above}")
         raise typer.Exit(ExitCode.REFUSED)
-    if fail_above is not None and report.faults:
+    if model is not None and (model.upper_bound or 1) > limit:
+        complain(f"failed: the model's upper end of {percent_up(model.upper_bound or 1)} {above}")
+        raise typer.Exit(ExitCode.REFUSED)
+    if report.faults:
         complain(
             f"inconclusive: a low risk means nothing here ({', '.join(report.faults).replace('_', ' ')})"
         )

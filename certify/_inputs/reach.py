@@ -64,9 +64,11 @@ def box_of(bounds: Any, shape: tuple[int, ...]) -> Box | None:
     if bounds is None:
         return None
     try:
-        low, high = (np.broadcast_to(np.array(end, np.float64), shape or (1,)).ravel() for end in bounds)
+        low, high = (np.broadcast_to(np.array(end, np.float64), (1, *shape)).ravel() for end in bounds)
     except ValueError:
-        raise ValueError(f"bounds must be (low, high), each a number or an array of shape {shape}") from None
+        raise ValueError(
+            f"bounds must be (low, high), each a number or an array that broadcasts to {shape}"
+        ) from None
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
 
 

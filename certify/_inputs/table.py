@@ -95,6 +95,16 @@ class Table:
             _whole=whole,
         )
 
+    def part(self, rows: NDArray[np.integer]) -> "Table":
+        """For rising indices."""
+        if len(rows) == len(self):
+            return self
+        frame, whole = (
+            None if self.frame is None else self.frame[rows],
+            self._whole and self._whole.part(rows),
+        )
+        return replace(self, values=self.values[rows], frame=frame, _whole=whole)
+
     def cells(self, row: int) -> list[Any]:
         """One row's values as people read them."""
         return [column.cell(value) for column, value in zip(self.columns, self.values[[row]][0], strict=True)]

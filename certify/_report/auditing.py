@@ -9,20 +9,30 @@ from certify._backdoors import bound_of
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.doubts import collected_warnings, note
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._floor import RiskCurve, RiskFloor, blame_scores, scan_probes
+from certify._floor import (
+    RiskCurve,
+    RiskFloor,
+    RiskTradeoff,
+    blame_scores,
+    floor_with_errors,
+    scan_probes,
+    tradeoff_of,
+)
 from certify._inputs import Scale, Threat, as_sample, as_seed, as_threat, misordered, split_of
 
 from .checks import warn_about
 from .guess import guessed_threat
-from .model import ModelRequest, as_model_request, model_risk
+from .model import ModelRequest, as_model_request, model_part
 from .neighbors import Neighbors, measure_neighbors
 from .noise import NoiseRequest, as_noise_request, noise_bounds
-from .parts import Conflicts, Curve, Data, Fault, Floor
+from .parts import Conflicts, Curve, Data, Fault, Floor, Tradeoff
 from .report import Report
 from .rows import class_shares, pairs_of, rows_to_recheck
 from .sentences import FAULTS
 from .setting import Setting, share_out
 from .thumbnails import thumbnails
+
+_TARGET_RISKS = (0.1, 0.05, 0.01)
 
 
 @takes_settings
@@ -40,6 +50,8 @@ def audit(
     ids: Any = None,
     ignore: Any = (),
     scale: Scale | None = None,
+    train_error: float | None = None,
+    time_limit: float | None = None,
     noise_rate: float | None = None,
     n_train: int | None = None,
     clean_labels: bool = False,
@@ -50,7 +62,8 @@ def audit(
 ) -> Report:
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check.
 
-    The report has the floor at the radius and at all radii, blame, the conflict bound and each class's
+    The report has the floor at the radius, at all radii and at all training errors, blame,
+    the conflict bound and each class's
     share. Its claims hold together with probability at least `1 - delta`.
 
     Parameters
@@ -63,10 +76,10 @@ def audit(
         The attack's radius, in the units of X. Without it, the audit guesses that each number may move by a
         tenth of its spread, and reads the floor from the curve.
     model : optional
-        A trained `torch.nn.Module`, which is attacked by PGD, or anything with `predict`, which is attacked
-        with its own training rows. It gets unscaled rows. Its risk has a confidence limit only with `X_test`.
+        Anything that `model_risk` takes. Its risk has a lower confidence limit only with `X_test`, and an
+        upper one only with `y_test_clean` too.
     bounds : (low, high), optional
-        The box that PGD stays in, such as (0, 1) for images.
+        The box that attacks on the model stay in, such as (0, 1) for images.
     classes : sequence, optional
         The label of each of the module's outputs, if those are not 0, 1, ... or the labels in sorted order.
     X_test, y_test_clean, groups : optional
@@ -77,6 +90,10 @@ def audit(
         Columns that no model sees, as in `Threat`.
     scale : {"range", "std"}, optional
         Measure each column, and so the radius, in units of its own spread among the anchors.
+    train_error : float, optional
+        The floor is then for every classifier that gets at most this share of the labels wrong.
+    time_limit : float, optional
+        Seconds for the search of the model.
     noise_rate : float, optional
         Adds the bounds for a fresh training set in which each label is wrong with this probability.
     n_train : int, optional
@@ -103,7 +120,7 @@ def audit(
     >>> y = certify.corrupt.uniform_noise(X[:, 0] > 0.5, 0.1)
     >>> report = certify.audit(X, y, radius=0.05)
     >>> report.floor.lower_bound > 0.9, report.delta_shares
-    (True, {'floor': 0.045, 'curve': 0.005})
+    (True, {'floor': 0.045, 'curve': 0.0025, 'tradeoff': 0.0025})
     >>> worst = report.rows[0].index
     >>> bool(y[worst] != (X[worst, 0] > 0.5))
     True
@@ -112,8 +129,10 @@ def audit(
     delta, seed, execution = as_fraction(delta, "delta"), as_seed(rng), as_execution(**settings)
     request, attacked = (
         as_noise_request(noise_rate, n_train, clean_labels),
-        as_model_request(model, bounds, classes),
+        as_model_request(model, bounds, classes, time_limit),
     )
+    if train_error is not None:
+        train_error = as_fraction(train_error, "train_error", zero=True, one=True)
     for name, frame, values in (("y", X, y), ("ids", X, ids), ("y_test_clean", X_test, y_test_clean)):
         if trouble := misordered(frame, values, name):
             raise ValueError(trouble)
@@ -126,39 +145,47 @@ def audit(
             sample = sample.under(guessed_threat(sample, split.training))
         warn_about(sample, radius_given=radius is not None)
         setting = Setting(scan_probes(sample, split, execution), seed, radius is not None, execution)
-        report = _audited(setting, delta, request, attacked)
+        report = _audited(setting, delta, train_error, request, attacked)
         for fault in report.faults:
             note(FAULTS[fault])
     return replace(report, warnings=tuple(doubts))
 
 
 def _audited(
-    setting: Setting, delta: float, request: NoiseRequest | None, attacked: ModelRequest | None
+    setting: Setting,
+    delta: float,
+    train_error: float | None,
+    request: NoiseRequest | None,
+    attacked: ModelRequest | None,
 ) -> Report:
     scan, sample, execution = setting.scan, setting.sample, setting.execution
     radius, neighbors = sample.threat.radius, measure_neighbors(setting)
     applies = {
-        "floor": setting.radius_given,
+        "floor": setting.radius_given or train_error is not None,
         "curve": True,
+        "tradeoff": True,
         **dict.fromkeys(request.claims if request else (), True),
         "model": attacked is not None and sample.test is not None,
     }
     shares = share_out(delta, [claim for claim, holds in applies.items() if holds])
     curve = scan.curve(shares["curve"])
-    floor = scan.floor(shares["floor"]) if setting.radius_given else curve
-    # These two go first because they can still refuse the request.
-    measured, troubles = (
-        model_risk(setting, attacked, radius, shares.get("model")) if attacked else (None, ())
-    )
-    for trouble in troubles:
-        note(trouble)
+    floor: RiskFloor | RiskCurve = scan.floor(shares["floor"]) if setting.radius_given else curve
+    # These go first because they can still refuse the request.
+    if train_error is not None:
+        floor = floor_with_errors(scan, train_error, shares["floor"], execution, count_forced=True)
     noise = None if request is None else noise_bounds(setting, request, shares)
+    has_risk = len(scan.left_out) or (scan.probe_distances <= radius).any()
+    tradeoff = tradeoff_of(scan, shares["tradeoff"], execution, count_forced=True) if has_risk else None
+    measured, is_constant = (
+        model_part(setting, attacked, shares.get("model"), tradeoff) if attacked else (None, False)
+    )
     scores = blame_scores(scan.geometry, setting.codes, radius, execution)
     rows = rows_to_recheck(setting, scores)
     conflicts = bound_of(sample, scan.geometry, execution)
     faults: dict[Fault, bool] = {
         "one_class": len(sample.labels.classes) == 1,
         "shuffled_labels": neighbors.agree_by_chance,
+        "constant_model": is_constant,
     }
     return Report(
         radius=radius,
@@ -173,7 +200,8 @@ def _audited(
         faults=tuple(fault for fault, holds in faults.items() if holds),
         pairs=pairs_of(sample.table, rows),
         warnings=(),
-        floor=_floor(floor, radius),
+        floor=_floor(floor, radius, train_error),
+        tradeoff=None if tradeoff is None else _tradeoff(tradeoff),
         curve=_curve(curve),
         conflicts=Conflicts(
             conflicts.lower_bound, conflicts.evidence, conflicts.assumptions, conflicts.upper_bound
@@ -205,8 +233,10 @@ def _data(setting: Setting, curve: RiskCurve, neighbors: Neighbors) -> Data:
     )
 
 
-def _floor(claim: RiskFloor | RiskCurve, radius: float) -> Floor:
-    n_vulnerable = int(np.sum(claim.probe_distances <= radius))
+def _floor(claim: RiskFloor | RiskCurve, radius: float, train_error: float | None) -> Floor:
+    n_vulnerable = (
+        int(np.sum(claim.probe_distances <= radius)) if isinstance(claim, RiskCurve) else claim.n_vulnerable
+    )
     return Floor(
         lower_bound=claim.at(radius) if isinstance(claim, RiskCurve) else claim.lower_bound,
         evidence=claim.evidence,
@@ -215,6 +245,17 @@ def _floor(claim: RiskFloor | RiskCurve, radius: float) -> Floor:
         n_vulnerable=n_vulnerable,
         n_probes=claim.n_probes,
         positive_from=claim.positive_from if claim.positive_from < np.inf else None,
+        train_error=train_error,
+    )
+
+
+def _tradeoff(found: RiskTradeoff) -> Tradeoff:
+    steps = (tuple(values.tolist()) for values in (found.train_errors, found.lower_bounds, found.upper_ends))
+    errors, bounds, ends = steps
+    target = next((risk for risk in _TARGET_RISKS if risk <= found.lower_bound), None)
+    needed = None if target is None else found.error_needed(target)
+    return Tradeoff(
+        found.lower_bound, found.evidence, found.assumptions, errors, bounds, ends, target, needed
     )
 
 

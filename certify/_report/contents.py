@@ -5,7 +5,20 @@ from dataclasses import dataclass
 from certify._inputs import Scale, Threat
 from certify_kernels import Norm
 
-from .parts import ClassShare, Conflicts, Curve, Data, Fault, Floor, ModelRisk, Noise, Pair, Row, Thumbnails
+from .parts import (
+    ClassShare,
+    Conflicts,
+    Curve,
+    Data,
+    Fault,
+    Floor,
+    ModelRisk,
+    Noise,
+    Pair,
+    Row,
+    Thumbnails,
+    Tradeoff,
+)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -23,6 +36,7 @@ class Contents:
     faults: tuple[Fault, ...] = ()
     floor: Floor
     curve: Curve
+    tradeoff: Tradeoff | None = None
     conflicts: Conflicts
     noise: Noise | None
     model: ModelRisk | None

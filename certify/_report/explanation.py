@@ -93,7 +93,7 @@ def _curve(report: Contents) -> str:
 def _bounds(report: Contents) -> str:
     lines = ["Other bounds on the share fooled at this radius:"]
     for finding in findings(report)[1:]:
-        lines.append(wrapped(finding.sentence, "  ", 4))
+        lines.append(wrapped(finding.in_full, "  ", 4))
     return "\n".join(lines)
 
 

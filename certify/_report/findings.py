@@ -7,12 +7,12 @@ from certify._core.wording import confidence, counted, percent_down, percent_up
 
 from .contents import Contents
 from .parts import Bound, Conflicts, ModelRisk, Noise, NoiseBound
-from .sentences import headline
+from .sentences import fits, headline, model_line, tradeoff_line
 
-_ATTACKS = {"pgd": "PGD", "witnesses": "trying nearby training rows"}
 _CLAIM_PHRASES = {
     "floor": "the floor",
     "curve": "the floor at all radii",
+    "tradeoff": "the trade-off",
     "sharp": "the noise bound",
     "theorem2": "Theorem 2",
     "forecast": "the forecast",
@@ -33,23 +33,35 @@ class Finding(NamedTuple):
 
     @property
     def sentence(self) -> str:
+        return self.headline or self.in_full
+
+    @property
+    def in_full(self) -> str:
         share = f"at least {percent_down(self.share)}" if self.share else "0"
-        return self.headline or f"{self.name}: {share} fooled ({self.bound.evidence}). {self.about}"
+        return f"{self.name}: {share} fooled ({self.bound.evidence}). {self.about}"
 
 
 def findings(report: Contents) -> list[Finding]:
     """Every bound at the report's radius."""
-    fits = "the rows kept as anchors" if report.data.n_left_out else "these labels"
     found = [
         Finding(
-            "Risk floor", report.floor, f"Every classifier that fits {fits}, on new inputs.", headline(report)
+            "Risk floor",
+            report.floor,
+            f"Every classifier that {fits(report)}, on new inputs.",
+            headline(report),
         ),
         Finding("Conflict bound", report.conflicts, _about_conflicts(report.conflicts)),
     ]
+    if report.tradeoff is not None:
+        line = tradeoff_line(report.tradeoff)
+        about = f"Every classifier that fits as many of these labels as any can. {line}"
+        found.append(Finding("Trade-off", report.tradeoff, about, line))
     if report.noise is not None:
         found += _noise_findings(report.noise)
     if report.model is not None:
-        found.append(Finding("Your model", report.model, _about_model(report.model)))
+        found.append(
+            Finding("Your model", report.model, _about_model(report.model), model_line(report.model))
+        )
     return found
 
 
@@ -123,13 +135,7 @@ def _rows_needed(bound: NoiseBound) -> str:
 
 
 def _about_model(model: ModelRisk) -> str:
-    limit = (
-        "It may have been trained on those rows, so this says nothing of new inputs; give a test set."
-        if model.lower_bound is None
-        else f"On new inputs its risk is at least {percent_down(model.lower_bound)}."
-    )
-    binds = "" if model.fitted_share == 1 else ", so the floor need not hold for it"
     return (
-        f"Found on {counted(model.n_attacked, 'row')} by {_ATTACKS[model.attack]}; a stronger attack may "
-        f"find more. {limit} It fits {percent_down(model.fitted_share)} of the labels{binds}."
+        f"{model_line(model)} Of {counted(model.n_attacked, 'row')}, "
+        f"{percent_down(1 - model.most_risk)} are proved safe."
     )

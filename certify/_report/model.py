@@ -1,19 +1,23 @@
 """The risk of the caller's own model."""
 
-import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from certify._core.slices import row_slices
-from certify._floor import witness_attack
+from certify._core.assumptions import Assumption
+from certify._core.slices import Codes, Indices, nearest_rows, part_of
+from certify._core.statistics import lower_limit, upper_limit
+from certify._floor import RiskTradeoff
+from certify._inputs import Sample, as_threat, predicted_codes
+from certify._models import as_classifier, as_estimator, deadline_after, risk_on_sample
 
 from .parts import ModelRisk
 from .setting import Setting
 
-_MOST_PGD_ROWS = 1000
-_UNSEEN = "The model was neither trained nor chosen on the test rows."
+_MOST_NETWORK_ROWS = 1000
+_COLUMNS_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -21,125 +25,92 @@ class ModelRequest:
     model: Any
     bounds: Any
     classes: Any
+    time_limit: float | None
 
 
-def as_model_request(model: Any, bounds: Any, classes: Any) -> ModelRequest | None:
-    if model is not None and not (_is_network(model) or hasattr(model, "predict")):
-        raise TypeError(
-            f"model must be a torch.nn.Module or have a predict method, not {type(model).__name__}"
+def as_model_request(model: Any, bounds: Any, classes: Any, time_limit: float | None) -> ModelRequest | None:
+    deadline_after(time_limit)
+    if model is None and not (bounds is None and classes is None and time_limit is None):
+        raise ValueError("bounds, classes and time_limit are for the attack on a model, so they need a model")
+    return None if model is None else ModelRequest(model, bounds, classes, time_limit)
+
+
+def model_part(
+    setting: Setting, request: ModelRequest, delta: float | None, tradeoff: RiskTradeoff | None
+) -> tuple[ModelRisk, bool]:
+    """And whether the model is constant. With no delta there are no limits: it may have seen the probes."""
+    sample, scan = setting.sample, setting.scan
+    table, labels, probes = sample.table, sample.labels, scan.split.probes
+    labelled = as_estimator(request.model, table.values, table.shape, labels, request.classes)
+    is_network = labelled is not request.model
+    if request.classes is not None and not is_network:
+        raise ValueError("classes names a network's outputs, so it needs a model that is a torch.nn.Module")
+    model = as_classifier(labelled, table, labels)
+    if is_network:
+        probes = np.sort(np.random.default_rng(setting.seed).permutation(probes)[:_MOST_NETWORK_ROWS])
+    tested = _tested(sample, probes, request.bounds)
+    assert tested.test is not None
+    row_codes, probe_codes = (predicted_codes(model, rows, labels) for rows in (table, tested.test))
+
+    attacked = _fooled_by_training_rows(setting, probes, row_codes, probe_codes)
+    if tested.test_labels is not None:
+        attacked |= probe_codes != tested.test_labels.codes
+    found = None
+    if sample.threat.norm != "cosine":
+        deadline, divisors = deadline_after(request.time_limit), scan.geometry.divisors
+        found = risk_on_sample(
+            model,
+            tested,
+            setting.execution,
+            delta=delta or 0.5,
+            seed=setting.seed,
+            deadline=deadline,
+            divisors=divisors,
         )
-    if (bounds is not None or classes is not None) and not _is_network(model):
-        raise ValueError("bounds and classes are for PGD, so they need a model that is a torch.nn.Module")
-    return None if model is None else ModelRequest(model, bounds, classes)
-
-
-def model_risk(
-    setting: Setting, request: ModelRequest, radius: float, delta: float | None
-) -> tuple[ModelRisk, tuple[str, ...]]:
-    """With the attack's warnings. With no delta there is no limit: the model may have seen the probes."""
-    attack = _by_pgd if _is_network(request.model) else _by_witnesses
-    risk, troubles = attack(setting, request, radius, delta or 0.5)
-    return replace(risk, lower_bound=None, assumptions=()) if delta is None else risk, troubles
-
-
-def _is_network(model: Any) -> bool:
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-
-
-def _by_witnesses(
-    setting: Setting, request: ModelRequest, radius: float, delta: float
-) -> tuple[ModelRisk, tuple[str, ...]]:
-    sample, split = setting.sample, setting.scan.split
-    result = witness_attack(
-        request.model,
-        sample.table.original(split.training),
-        sample.labels.values[split.training],
-        sample.threat
-        if not sample.table.frame
-        else replace(
-            sample.threat, ignore=[*sample.threat.ignore, *([sample.label_name] if sample.label_name else [])]
+        attacked |= found.attacked
+    n_rows, n_attacked = len(probes), int(attacked.sum())
+    n_unsafe = n_rows if found is None else int(np.sum(attacked | ~found.safe))
+    has_labels, is_wrong = tested.test_labels is not None, row_codes != labels.codes
+    assumptions = (*scan.floor(0.5).assumptions, Assumption.UNSEEN_TEST_ROWS, Assumption.STEADY_MODEL)
+    used = {} if found is None else dict(list(found.columns_used.items())[:_COLUMNS_KEPT])
+    part = ModelRisk(
+        risk=n_attacked / n_rows,
+        lower_bound=None if delta is None else lower_limit(n_attacked, n_rows, delta / 2),
+        evidence="proved" if delta is None else "statistical",
+        assumptions=()
+        if delta is None
+        else (
+            *dict.fromkeys([*assumptions, *getattr(found, "assumptions", ())]),
+            *getattr(labelled, "assumptions", ()),
         ),
-        X_test=(sample.test or sample.table).original(split.probes),
-        y_test_clean=sample.test_labels and sample.test_labels.values[split.probes],
-        delta=delta,
+        attack="pgd" if is_network else "witnesses" if found is None else "search",
+        n_attacked=n_rows,
+        fitted_share=float(np.mean(~is_wrong[scan.anchors])) if len(scan.anchors) else 1.0,
+        most_risk=n_unsafe / n_rows,
+        upper_bound=upper_limit(n_unsafe, n_rows, delta / 2) if delta is not None and has_labels else None,
+        train_error=float(is_wrong.mean()),
+        floor=0.0 if tradeoff is None else tradeoff.at(float(is_wrong.mean())),
+        columns_used={str(name): count for name, count in used.items()},
+        obstacle="there is no search under the cosine distance" if found is None else found.obstacle,
     )
-    fitted = result.fitted[np.isin(split.training, setting.scan.anchors)]
-    return _measured(setting, result, "witnesses", fitted, []), ()
+    return part, len(labels.classes) > 1 and len(np.unique(np.append(row_codes, probe_codes))) == 1
 
 
-def _by_pgd(
-    setting: Setting, request: ModelRequest, radius: float, delta: float
-) -> tuple[ModelRisk, tuple[str, ...]]:
-    """With no trusted labels, the model's own answers stand in: if one changes, it was wrong or now is."""
-    from certify._networks import (
-        Classifier,
-        Rescaled,
-        as_bounds,
-        class_names,
-        evaluating,
-        pgd,
-        predicted_labels,
+def _tested(sample: Sample, probes: Indices, bounds: Any) -> Sample:
+    """With these probes as its test rows. They are independent, so their groups no longer matter."""
+    labels = sample.test_labels and replace(sample.test_labels, codes=sample.test_labels.codes[probes])
+    tested = replace(
+        sample, test=(sample.test or sample.table).part(probes), test_labels=labels, test_groups=None
     )
-
-    sample, scan, model, classes = setting.sample, setting.scan, request.model, request.classes
-
-    def shaped(rows: Any) -> Any:
-        return rows.reshape(*rows.shape[:-1], *sample.table.shape)
-
-    def answers(rows: Any) -> Any:
-        parts = (shaped(rows[part]) for part in row_slices(rows))
-        return np.concatenate(
-            [predicted_labels(model, part, sample.labels.values, request.classes) for part in parts]
-        )
-
-    fitted = (answers(sample.table.values) == sample.labels.values)[scan.anchors]
-    if classes is None:  # The attacked rows may lack a class, so PGD cannot be left to name the outputs.
-        with evaluating(model):
-            classes = class_names(
-                sample.labels, Classifier(model, sample.table.values[:], sample.table.shape, "auto").n_classes
-            )
-    order = np.random.default_rng(setting.seed).permutation(len(scan.split.probes))
-    chosen = np.sort(order[:_MOST_PGD_ROWS])
-    probes, witnesses = (
-        (sample.test or sample.table).values[scan.split.probes[chosen]],
-        scan.witnesses[chosen],
-    )
-    y_true = (
-        answers(probes)
-        if sample.test_labels is None
-        else sample.test_labels.values[scan.split.probes[chosen]]
-    )
-    # From the floor's own witnesses, a model that fits the anchors loses every vulnerable probe.
-    starts = np.where(witnesses[..., None] < 0, probes[:, None], sample.table.values[witnesses])
-    box = as_bounds(request.bounds, probes, sample.table.shape)
-    if scan.geometry.divisors is not None:
-        model = Rescaled(model, scan.geometry.divisors, sample.table.shape)
-        probes, starts = probes / scan.geometry.divisors, starts / scan.geometry.divisors
-        box = box and (box[0] / scan.geometry.divisors, box[1] / scan.geometry.divisors)
-    result = pgd(
-        model,
-        shaped(probes),
-        y_true,
-        radius,
-        norm=sample.threat.norm,
-        bounds=box and (shaped(box[0]), shaped(box[1])),
-        starts=shaped(starts),
-        classes=classes,
-        delta=delta,
-        rng=setting.seed,
-    )
-    is_guessed = request.classes is None and classes.tolist() != list(range(len(classes)))
-    guesses = ["The model's outputs stand for the labels in sorted order."] if is_guessed else []
-    return _measured(setting, result, "pgd", fitted, guesses), result.warnings
+    return tested if bounds is None else tested.under(as_threat(sample.threat, bounds=bounds))
 
 
-def _measured(setting: Setting, result: Any, attack: Any, fitted: Any, guesses: list[str]) -> ModelRisk:
-    return ModelRisk(
-        risk=float(result.risk),
-        lower_bound=float(result.lower_bound),
-        evidence="empirical",
-        assumptions=(*setting.scan.floor(result.delta).assumptions, _UNSEEN, *guesses),
-        attack=attack,
-        n_attacked=len(result.success),
-        fitted_share=float(fitted.mean()) if len(fitted) else 1.0,
-    )
+def _fooled_by_training_rows(
+    setting: Setting, probes: Indices, row_codes: Codes, probe_codes: Codes
+) -> NDArray[np.bool_]:
+    """Whatever a search misses, a model that fits the anchors loses every probe that the floor counts."""
+    geometry, training = setting.scan.geometry, setting.scan.split.training
+    queries = part_of(geometry.rows if geometry.test_rows is None else geometry.test_rows, probes)
+    rows = part_of(geometry.rows, training)
+    found = nearest_rows(rows, row_codes[training], queries, probe_codes, geometry.metric, setting.execution)
+    return np.asarray(found.distances[:, 0] <= setting.sample.threat.radius)

@@ -3,11 +3,11 @@
 docs/report.md describes each field.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from certify._core.arguments import as_radius
+from certify._core.arguments import as_fraction, as_radius
 from certify._core.results import Result
 from certify._core.wording import Evidence
 
@@ -64,6 +64,22 @@ class Floor(Bound):
     n_vulnerable: int
     n_probes: int
     positive_from: float | None
+    train_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Tradeoff(Bound):
+    train_errors: tuple[float, ...]
+    lower_bounds: tuple[float, ...]
+    upper_ends: tuple[float, ...]
+    target_risk: float | None
+    error_needed: float | None
+
+    def at(self, train_error: float) -> float:
+        """The floor for the classifiers with at most this training error, which may be picked afterwards."""
+        return (*self.lower_bounds, 0.0)[
+            bisect_left(self.train_errors, as_fraction(train_error, "train_error", zero=True, one=True))
+        ]
 
 
 @dataclass(frozen=True)
@@ -111,9 +127,15 @@ class ModelRisk(Part):
     lower_bound: float | None
     evidence: Evidence
     assumptions: Assumptions
-    attack: Literal["pgd", "witnesses"]
+    attack: Literal["pgd", "witnesses", "search"]
     n_attacked: int
     fitted_share: float
+    most_risk: float = 1.0
+    upper_bound: float | None = None
+    train_error: float | None = None
+    floor: float | None = None
+    columns_used: dict[str, int] = field(default_factory=dict, hash=False)
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True)

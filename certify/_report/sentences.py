@@ -5,13 +5,14 @@ from decimal import ROUND_CEILING, Context, Decimal
 from itertools import accumulate
 
 from certify._certificates import left_out_line
-from certify._core.wording import confidence, counted, percent_down, radius_up
+from certify._core.wording import confidence, counted, listed, percent_down, percent_up, radius_up
 from certify._inputs import every_classifier, threat_lines, within
 
 from .contents import Contents
-from .parts import Fault
+from .parts import Fault, ModelRisk, Tradeoff
 
 _RISKS_LISTED = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
+_COLUMNS_NAMED = 3
 _CHANGES = {
     "linf": "changing each value by at most {}",
     "l2": "moving the input a straight-line distance of at most {}",
@@ -30,20 +31,24 @@ FAULTS: dict[Fault, str] = {
 }
 
 
+def fits(report: Contents) -> str:
+    """Which classifiers the floor binds."""
+    if (error := report.floor.train_error) is not None:
+        return f"gets at most {100 * error:.10g}% of these labels wrong"
+    if report.data.n_left_out:
+        return f"fits the labels of the {counted(report.data.n_anchors, 'row')} kept as anchors"
+    return "fits these labels"
+
+
 def headline(report: Contents) -> str:
-    data = report.data
     if report.floor.lower_bound == 0:
         reach = within(report.threat).removesuffix(",")
+        reach += "" if report.floor.train_error is None else f" on a classifier that {fits(report)}"
         return (
             f"These labels force no provable risk {reach}: the floor is 0. That is no evidence of robustness."
         )
-    labels = (
-        f"the labels of the {counted(data.n_anchors, 'row')} kept as anchors"
-        if data.n_left_out
-        else "these labels"
-    )
     return (
-        f"With {confidence(report.delta)} confidence, {every_classifier(report.threat)} that fits {labels} "
+        f"With {confidence(report.delta)} confidence, {every_classifier(report.threat)} that {fits(report)} "
         f"can be fooled {within(report.threat)} on at least {percent_down(report.floor.lower_bound)} of "
         "inputs."
     )
@@ -71,7 +76,7 @@ def explanation(report: Contents) -> list[str]:
         f"{meaning} {cause(report)}",
         *threat_lines(report.threat)[report.threat.budgets is not None :],
     ]
-    if data.n_left_out:
+    if data.n_left_out and report.floor.train_error is None:
         paragraphs.append(left_out_line(data.n_left_out, held_out=data.held_out))
     if not report.radius_given:
         paragraphs.append(
@@ -89,6 +94,15 @@ def cause(report: Contents) -> str:
         if data.labelled
         else "two differently labelled rows"
     )
+    if (
+        floor.train_error is not None
+        and floor.positive_from is not None
+        and floor.positive_from <= report.radius
+    ):
+        return (
+            f"Whichever labels it gives up, at least {floor.n_vulnerable:,} of {probes} stay that "
+            f"close to {near}."
+        )
     if floor.n_vulnerable:
         return (
             f"Of {probes}, {floor.n_vulnerable:,} lie that close to {near}. The classifier has "
@@ -103,6 +117,51 @@ def cause(report: Contents) -> str:
         f"None of {probes} lies that close to {near}. The floor turns positive at radius "
         f"{radius_up(floor.positive_from)}; a model may be fooled much sooner."
     )
+
+
+def tradeoff_line(tradeoff: Tradeoff) -> str:
+    if tradeoff.target_risk is None or tradeoff.error_needed is None:
+        return (
+            f"At the least training error that any model can reach, the floor is "
+            f"{percent_down(tradeoff.lower_bound)}."
+        )
+    return (
+        f"To get under {tradeoff.target_risk:.0%} risk, a model must give up at least "
+        f"{percent_down(tradeoff.error_needed)} of these labels."
+    )
+
+
+def model_line(model: ModelRisk) -> str:
+    rows = counted(model.n_attacked, "row")
+    if model.lower_bound is None:
+        risk = (
+            f"Fooled on {percent_down(model.risk)} of {rows} that it may have been trained on; for "
+            "new inputs, give a test set."
+        )
+    elif model.upper_bound is None:
+        risk = (
+            f"Fooled on at least {percent_down(model.lower_bound)} of inputs; an upper end needs "
+            "trusted test labels."
+        )
+    else:
+        risk = f"Fooled on {percent_down(model.lower_bound)} to {percent_up(model.upper_bound)} of inputs."
+    if model.train_error is None or model.floor is None:
+        binds = "" if model.fitted_share == 1 else ", so the floor need not hold for it"
+        return f"{risk} It fits {percent_down(model.fitted_share)} of the labels{binds}."
+    floor = (
+        f"At its training error of {percent_up(model.train_error)} the floor is {percent_down(model.floor)}."
+    )
+    used = (
+        f" Attacks mostly change {listed(list(model.columns_used)[:_COLUMNS_NAMED])}."
+        if model.columns_used
+        else ""
+    )
+    unproved = (
+        f" Proofs are missing, because {model.obstacle}."
+        if model.obstacle and model.most_risk > model.risk
+        else ""
+    )
+    return f"{risk} {floor}{used}{unproved}"
 
 
 def advice(report: Contents) -> str:

@@ -85,7 +85,7 @@ def _built(kind: Any, value: Any, place: str) -> Any:
         # Each union is either of plain types, or of one other type and None.
         return _built(type(value) if type(value) in options else options[0], value, place)
     if hasattr(kind, "__dataclass_fields__") and isinstance(value, dict):
-        needed = (field.name for field in fields(kind) if field.default is MISSING)
+        needed = (field.name for field in fields(kind) if field.default is MISSING is field.default_factory)
         if missing := [name for name in needed if name not in value]:
             raise ValueError(f"{place} lacks {missing[0]!r}")
         return kind(

@@ -16,6 +16,7 @@ _MOST_COLUMNS_IN_A_FILE = 40
 def summary(report: Contents) -> str:
     entries = [
         ("Threat", sentences.threat_line(report)),
+        ("Give up", report.tradeoff and report.tradeoff.target_risk and report.tradeoff.sentence),
         ("Why", "" if report.floor.lower_bound else sentences.cause(report)),
         ("Noise", report.noise and (report.noise.sharp or report.noise.theorem2).sentence),
         ("Noise", report.noise and report.noise.forecast and report.noise.forecast.sentence),

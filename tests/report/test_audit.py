@@ -71,8 +71,10 @@ def test_the_shares_never_exceed_delta(delta, n_claims):
 
 def test_a_guessed_radius_uses_the_band_and_ignores_the_probes_and_the_labels():
     report = audit(X, Y, X_test=X_TEST)
-    assert (report.radius_given, report.delta_shares) == (False, {"curve": 0.05})
-    assert report.floor.lower_bound == certify.risk_curve(X, Y, X_test=X_TEST).at(report.radius) > 0
+    assert (report.radius_given, report.delta_shares) == (False, {"curve": 0.045, "tradeoff": 0.005})
+    assert (
+        report.floor.lower_bound == certify.risk_curve(X, Y, X_test=X_TEST, delta=0.045).at(report.radius) > 0
+    )
     assert report.radius == audit(X, Y, X_test=X_TEST + 50).radius
     assert report.radius == audit(X, TRUTH, X_test=X_TEST).radius == 6  # A tenth of 58, a column's spread.
     assert "A guess, until you give budgets" in str(report)
@@ -115,7 +117,10 @@ def test_scaled_noise_bounds_use_the_probes_and_a_forecast_needs_clean_labels():
 
 def test_a_rate_above_a_half_has_no_sharp_bound():
     report = audit(X, Y, 40, noise_rate=0.6)
-    assert (report.noise.sharp, list(report.delta_shares)) == (None, ["floor", "curve", "theorem2"])
+    assert (report.noise.sharp, list(report.delta_shares)) == (
+        None,
+        ["floor", "curve", "tradeoff", "theorem2"],
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"y_test_clean": Y_TEST}, {"scale": "range"}])
@@ -127,12 +132,13 @@ def test_a_model_that_fits_the_labels_is_fooled_at_least_as_often_as_the_floor_s
     assert 0 < report.model.lower_bound < report.model.risk
 
 
-def test_a_smooth_model_is_told_that_the_floor_does_not_bind_it_and_has_no_limit_without_a_test_set():
+def test_a_smooth_model_is_placed_on_the_trade_off_and_has_no_limit_without_a_test_set():
     frame = pd.DataFrame(X, columns=["p", "q"])
     report = audit(frame.assign(kind=Y), "kind", 10, model=LogisticRegression().fit(frame, Y))
     assert report.model.risk < report.floor.estimate
     assert (report.model.lower_bound, "model" in report.delta_shares) == (None, False)
-    assert "the floor need not hold for it" in " ".join(str(report).split())
+    assert report.model.floor == report.tradeoff.at(report.model.train_error) < report.model.risk
+    assert "may have been trained on" in " ".join(str(report).split())
 
 
 @pytest.mark.parametrize("trusted", [False, True])
