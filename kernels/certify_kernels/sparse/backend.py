@@ -97,7 +97,7 @@ def _side(
 ) -> Side:
     owners = np.arange(len(labels)).repeat(np.diff(matrix.indptr))
     terms = np.abs(matrix.data) / budgets[matrix.indices]
-    order = np.lexsort((-terms, owners)) if rule.norm == "linf" else np.arange(len(terms))
+    order = np.lexsort((-terms, owners)) if rule.norm == "linf" else slice(None)
     entries = Lists(
         matrix.indptr.astype(np.int64), matrix.indices[order].astype(np.uint32), matrix.data[order]
     )

@@ -56,7 +56,9 @@ class SparseRows:
         return self.shape[0]
 
     def __getitem__(self, rows: Any, /) -> Any:
-        chosen = np.arange(len(self))[rows]
+        chosen = (
+            np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.arange(len(self))[rows]
+        )
         if (size := chosen.size * self.shape[1] * self.dtype.itemsize) > _MOST_DENSE_BYTES:
             raise ValueError(
                 f"this needs {chosen.size:,} sparse rows as one array, which would take {size / 1e9:.3g} GB; "
