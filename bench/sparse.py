@@ -1,10 +1,12 @@
-"""The audit of a TF-IDF matrix of 20,000 texts and 50,000 words: python -m bench.sparse [NORM] [--test]
+"""The audit of a TF-IDF matrix of 20,000 texts and 50,000 words: python -m bench.sparse
 
 The texts are made up. Words follow Zipf's law, and each of 20 classes favours words of its own.
 """
 
-import sys
 import tempfile
+import time
+from collections.abc import Callable
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,11 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.neighbors import NearestNeighbors
 
 import certify
-from bench.measuring import hardware, peak_memory, print_table, timed
+from bench.measuring import hardware, peak_memory, print_table
 
 N_TEXTS, N_WORDS, N_CLASSES, MEAN_LENGTH, TOPICAL_SHARE = 20_000, 50_000, 20, 120, 0.3
+N_PROBES, RADIUS = 4000, 0.86
+"""At about this cosine distance the floor leaves zero."""
 
 
 def tfidf(n_texts: int) -> tuple[csr_array, np.ndarray]:
@@ -32,36 +36,31 @@ def tfidf(n_texts: int) -> tuple[csr_array, np.ndarray]:
     return TfidfTransformer().fit_transform(counts), certify.corrupt.uniform_noise(classes, 0.1)
 
 
+def measured(name: str, work: Callable[[], object]) -> list[str]:
+    started = time.process_time()
+    peak, _ = peak_memory(work)
+    return [name, f"{time.process_time() - started:.1f}", f"{peak / 1e9:.2f} GB"]
+
+
 def main() -> None:
-    norm = next((word for word in sys.argv[1:] if word != "--test"), "cosine")
     X, y = tfidf(N_TEXTS)
-    tested = {"X_test": X[:4000]} if "--test" in sys.argv else {}
-    X, y = (X[4000:], y[4000:]) if tested else (X, y)
-    print(f"{hardware()}. {X.shape[0]:,} x {X.shape[1]:,}, with {X.nnz:,} entries; norm {norm}.")
-    certify.blame(X[:50], y[:50], 0.5, norm=norm)  # Compiles the kernels.
-    radius = certify.risk_curve(X[:3000], y[:3000], norm=norm).radii[0]
-    proof, reports = Path(tempfile.mkdtemp()) / "floor.json", []
-
-    def audit() -> None:
-        reports.append(certify.audit(X, y, radius, norm=norm, **tested))
-        reports[0].save_certificate(proof)
-
-    peer = NearestNeighbors(n_neighbors=2, metric="cosine", n_jobs=-1).fit(X[4000:])
-    steps = {
-        "audit, with its certificate": audit,
-        "verify": lambda: certify.verify(proof, X, y, **tested),
-        "the floor's scan alone": lambda: certify.nearest_other_label(
-            X[4000:], y[4000:], X[:4000], y[:4000], norm=norm
-        ),
-        "scikit-learn's cosine neighbours of the same rows": lambda: peer.kneighbors(X[:4000]),
-    }
-    measured = ((name, peak_memory(lambda work=work: timed(work)[0])) for name, work in steps.items())
-    print_table(
-        ["Step", "Seconds", "Peak memory of the process"],
-        ([name, f"{seconds:.1f}", f"{peak / 1e9:.2f} GB"] for name, (peak, seconds) in measured),
-    )
-    print(repr(reports[0]))
-    proof.unlink()
+    print(f"{hardware()}. {X.shape[0]:,} x {X.shape[1]:,}, with {X.nnz:,} entries.")
+    certify.conflict_bound(X[:50], y[:50], RADIUS, norm="cosine")  # Loads or compiles the kernels.
+    certify.blame(X[:50], y[:50], RADIUS, norm="cosine")
+    rows, labels, probes = X[N_PROBES:], y[N_PROBES:], X[:N_PROBES]
+    with tempfile.TemporaryDirectory() as folder:
+        proof = Path(folder, "floor.json")
+        steps = {
+            "audit": lambda: certify.audit(X, y, RADIUS, norm="cosine").save_certificate(proof),
+            "verify": lambda: certify.verify(proof, X, y),
+            "nearest row of another label": lambda: certify.nearest_other_label(
+                rows, labels, probes, y[:N_PROBES], norm="cosine"
+            ),
+            "scikit-learn's nearest row": lambda: (
+                NearestNeighbors(metric="cosine").fit(rows).kneighbors(probes, 1)
+            ),
+        }
+        print_table(["Step", "CPU seconds", "Peak memory of the process"], starmap(measured, steps.items()))
 
 
 if __name__ == "__main__":
