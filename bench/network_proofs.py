@@ -47,11 +47,12 @@ def line(name: str, kind: str) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", default=["mnist", "fashion_mnist"])
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(f"{hardware()}; torch {torch.__version__}")
     header = ["Data", "Network", "Rows", "Error", "Robust loss", "Width after each round", "CPU seconds"]
-    print_table(header, (line(name, kind) for name in options.data for kind in NETWORKS))
+    print_table(header, (line(name, kind) for name in options.data for kind in options.networks))
 
 
 if __name__ == "__main__":
