@@ -10,12 +10,13 @@ from .capacity.linear import MemorizationCapacity, memorization_capacity
 from .capacity.sign_changes import SignChangeCapacity, sign_change_capacity
 from .capacity.span import Span
 from .conflicts.bound import ConflictBound, bound_of, conflict_bound
+from .filtered_fit import FilteredFit, fit_filtered
 from .filtering import Filtering, filter_backdoors
 from .held_out import HeldOutLoss
 from .margin import MarginTest, margin_test
 from .patterns import as_backdoors, as_trigger, patched
-from .refitting import FilteredFit, fit_filtered
-from .screening import Screening, screen
+from .screening import screen
+from .verdict import Screening
 
 if TYPE_CHECKING:
     from .learners.linear import RobustLinearClassifier

@@ -1,37 +1,54 @@
 """Algorithm A.3: a filter made from a learner that withstands outliers."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import Seed, as_generator
+from certify._core.arguments import Seed, as_fraction, as_generator
+from certify._core.assumptions import Assumption
 from certify._core.labels import Labels
-from certify._core.settings import as_execution
-from certify._core.wording import Evidence, counted, with_assumptions
-from certify._inputs import Learner
-from certify_kernels import Norm
-from certify_kernels.execution import Device
+from certify._core.results import Result
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import nearest_rows
+from certify._core.wording import Evidence, counted
+from certify._inputs import Learner, Sample, Threat, UnderThreat, as_seed, geometry_of, threat_lines
+from certify_kernels import Execution
 
-from .presenting import hardest_hit, plot_by_label, shares_by_label
-from .screening import Screening, screened
-from .training import Examples, ball_of, fitted_copy
+from .any_learner import Fitted, agreed_threat
+from .by_label import hardest_hit, plot_by_label, shares_by_label
+from .held_out import as_tested_sample
+from .screening import screened
+from .verdict import Screening
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_EXPLAINED = 1 / 6 + 1 / 10
 """The poison and the clean error that the theorem allows. Dropping more belies its assumptions."""
-_ASSUMPTIONS = (
-    "At most a sixth of the rows are poison, and each trigger is within the learner's radius.",
-    "Fitted on half of the rows, the learner reaches a robust loss of at most 10% on clean inputs, even if "
-    "the poison's share of that half is twice its share of the whole. Nothing can check this.",
-)
+_SCREENING_DELTA = 0.05
 
 
-@dataclass(frozen=True, eq=False)
-class Filtering:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KeptRows(UnderThreat, Result):
+    keep: NDArray[np.bool_]
+    threat: Threat
+    assumptions: tuple[str, ...]
+    evidence: Evidence = "empirical"
+    _labels: Labels
+
+    @property
+    def dropped(self) -> NDArray[np.intp]:
+        return np.flatnonzero(~self.keep)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The share of each label's rows that was dropped."""
+        return plot_by_label(ax, self._labels, ~self.keep, "that were dropped")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Filtering(KeptRows):
     """Which rows a filter keeps. Its evidence is empirical: it may keep poison, and drop clean rows.
 
     Attributes
@@ -40,81 +57,79 @@ class Filtering:
     dropped : array of int
         The indices of the other rows.
     error : float or None
-        The share of the rows that the other half's model gets wrong; None if the set was accepted whole.
+        The share of the rows that the other half's model gets wrong; None if no halves were fitted.
     predictions : array or None
         For each row, the label that the other half's model gives it.
     screening : Screening or None
         Given `max_loss`, the verdict that came first, with its losses and threshold.
     """
 
-    keep: NDArray[np.bool_] = field(repr=False)
-    error: float | None
-    radius: float
-    norm: Norm
-    predictions: NDArray[Any] | None = field(repr=False)
-    screening: Screening | None = field(repr=False)
-    assumptions: tuple[str, ...] = field(repr=False)
-    _labels: Labels = field(repr=False)
-    evidence: Evidence = "empirical"
+    _shown = ("error", "radius", "norm", "evidence")
 
-    @property
-    def dropped(self) -> NDArray[np.intp]:
-        return np.flatnonzero(~self.keep)
+    error: float | None = None
+    predictions: NDArray[Any] | None = None
+    screening: Screening | None = None
 
-    def __str__(self) -> str:
-        screening = [] if self.screening is None else self.screening._finding()
-        if self.error is None:
-            return with_assumptions(
-                [f"Kept all {counted(len(self.keep), 'row')} unfiltered.", *screening], self.assumptions
-            )
+    def _lines(self) -> list[str]:
+        rows, screening = counted(len(self.keep), "row"), self.screening._lines() if self.screening else []
+        if self.error is None and screening:
+            return [f"Kept all {rows} unfiltered.", *screening]
         emptied = self._labels.classes[shares_by_label(self._labels, ~self.keep) == 1].tolist()
-        lines = [
-            f"Dropped {len(self.dropped):,} of {counted(len(self.keep), 'row')} ({self.error:.1%}), which a "
-            "model fitted on the other half gets wrong (empirical: poison may remain, and clean rows may be "
-            "lost).",
+        if self.error is None:
+            reason = "each of which conflicts with a row of another label"
+            advice = (
+                "That removes every poisoned row whose original is in the set, and the original with it. "
+                "Poison with no such row nearby remains."
+            )
+        else:
+            reason = "which a model fitted on the other half gets wrong"
+            advice = "A little poison can be enough for ordinary training, so train robustly on what is left."
+        return [
+            f"Dropped {len(self.dropped):,} of {rows} ({np.mean(~self.keep):.1%}), {reason} (empirical: "
+            "poison may remain, and clean rows may be lost).",
             hardest_hit(self._labels, ~self.keep, "Dropped"),
-            emptied and f"No row is left of {counted(len(emptied), 'label')}, such as {emptied[0]!r}.",
-            self.error > MOST_EXPLAINED
-            and "That is more than the assumptions allow: the learner may not suit these rows or radius.",
-            "A little poison can be enough for ordinary training, so train robustly on what is left.",
+            f"No row is left of {counted(len(emptied), 'label')}, such as {emptied[0]!r}." if emptied else "",
+            "That is more than the assumptions allow: the learner may not suit these rows or radius."
+            * ((self.error or 0) > MOST_EXPLAINED),
+            advice,
             *screening[:1],
+            *threat_lines(self.threat),
         ]
-        return with_assumptions(lines, self.assumptions)
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The share of each label's rows that was dropped."""
-        return plot_by_label(ax, self._labels, ~self.keep, "that were dropped")
 
 
+@takes_settings
 def filter_backdoors(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
-    learner: Learner,
+    learner: Learner | None = None,
+    threat: float | Threat | None = None,
     max_loss: float | None = None,
+    groups: Any = None,
     rng: Seed = 0,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    **settings: Unpack[Settings],
 ) -> Filtering:
     """Find the rows to drop from a set that may hold a backdoor: Algorithm A.3 of Manoj and Blum.
 
     The rows are split into halves at random, a copy of the learner is fitted on each, and a row is dropped
-    if the other half's model gets its label wrong.
+    if the other half's model gets its label wrong. With no learner, every row in a conflict is dropped.
 
     Parameters
     ----------
-    X, y : array-like
-        Rows of any shape, and their labels. They are not changed.
-    learner : Learner
-        Its radius should reach the largest trigger to guard against.
+    X, y
+        As for `conflict_bound`. They are not changed.
+    learner : Learner, optional
+        Its threat should reach the largest trigger to guard against.
+    threat : Threat or float, optional
+        Needed only without a learner.
     max_loss : float, optional
         If given, `screen` runs first, and an accepted set is returned whole, with any poison that it holds.
+    groups : array-like or the name of a column, optional
+        Whom each row belongs to. A group stays in one half.
     rng : int or numpy.random.Generator
         Chooses the halves.
     device, n_jobs, progress, memory_limit
-        For `screen`.
+        As for `conflict_bound`.
 
     Returns
     -------
@@ -128,24 +143,48 @@ def filter_backdoors(
     >>> filter_backdoors(X, y, learner=RobustLinearClassifier(0.5)).dropped
     array([40, 41])
     """
-    ball, examples, generator = ball_of(learner), Examples.of(X, y), as_generator(rng)
-    execution = as_execution(device, n_jobs, progress, memory_limit)
-    labels, n_rows = examples.labels, len(examples.rows)
-    if n_rows < 2:
-        raise ValueError("X must have at least 2 rows, one for each half")
-    screening = None if max_loss is None else screened(examples, ball, max_loss, learner, None, execution)
-    if screening is not None and screening.verdict == "accept":
-        return Filtering(np.ones(n_rows, bool), None, *ball, None, screening, screening.assumptions, labels)
+    threat, execution = agreed_threat(learner, threat, name="threat"), as_execution(**settings)
+    sample, generator = as_tested_sample(X, y, threat, groups), as_generator(rng)
+    shared: dict[str, Any] = {"threat": sample.threat, "_labels": sample.labels}
+    if learner is None:
+        if max_loss is not None:
+            raise ValueError("max_loss needs a learner, since only a fitted model can accept a set")
+        keep = _free_of_conflicts(sample, execution)
+        return Filtering(keep=keep, assumptions=(Assumption.TRIGGER_WITHIN_REACH,), **shared)
+    if max_loss is not None:
+        max_loss = as_fraction(max_loss, "max_loss", zero=True)
+        screening = screened(sample, learner, max_loss, _SCREENING_DELTA, as_seed(rng), execution)
+        shared["screening"] = screening
+        if screening.verdict == "accept":
+            return Filtering(keep=np.ones(len(sample), bool), assumptions=screening.assumptions, **shared)
 
-    is_left = generator.permutation(n_rows) < n_rows // 2
-    predicted = np.empty(n_rows, np.int32)
-    for half in (is_left, ~is_left):
-        model = fitted_copy(learner, *examples.take(half))
-        X_other, y_other = examples.take(~half)
-        predicted[~half] = labels.codes_of(model.predict(X_other), len(y_other), "the learner's prediction")
-    keep = predicted == labels.codes
-    is_known = predicted < len(labels.classes)
-    predictions = labels.classes[np.where(is_known, predicted, 0)]
+    predicted, classes = _cross_predicted(sample, learner, generator), sample.labels.classes
+    keep, is_known = predicted == sample.labels.codes, predicted < len(classes)
+    predictions = classes[np.where(is_known, predicted, 0)]
     if not is_known.all():  # A network may have outputs that no row of y stands for.
         predictions = np.where(is_known, predictions.astype(object), None)  # type: ignore[call-overload]
-    return Filtering(keep, int(np.sum(~keep)) / n_rows, *ball, predictions, screening, _ASSUMPTIONS, labels)
+    assumed = Assumption.TRIGGER_WITHIN_REACH, Assumption.POISON_SIXTH, Assumption.OUTLIERS_WITHSTOOD
+    return Filtering(
+        keep=keep, error=float(np.mean(~keep)), predictions=predictions, assumptions=assumed, **shared
+    )
+
+
+def _cross_predicted(sample: Sample, learner: Learner, generator: np.random.Generator) -> NDArray[np.int32]:
+    """Each row's label by the model of the half that it is not in."""
+    groups = np.arange(len(sample)) if sample.groups is None else sample.groups
+    if (n_groups := int(groups.max()) + 1) < 2:
+        raise ValueError(
+            f"X must have at least 2 {'rows' if len(sample) < 2 else 'groups'}, one for each half"
+        )
+    is_left = (generator.permutation(n_groups) < n_groups // 2)[groups]
+    predicted = np.empty(len(sample), np.int32)
+    for half in (is_left, ~is_left):
+        fitted = Fitted.on(learner, sample, np.flatnonzero(half))
+        predicted[~half] = fitted.predicted(sample.table, sample.labels, np.flatnonzero(~half))
+    return predicted
+
+
+def _free_of_conflicts(sample: Sample, execution: Execution) -> NDArray[np.bool_]:
+    geometry, codes = geometry_of(sample), sample.labels.codes
+    rivals = nearest_rows(geometry.rows, codes, geometry.rows, codes, geometry.metric, execution)
+    return rivals.distances[:, 0] > geometry.metric.doubled(sample.threat.radius)

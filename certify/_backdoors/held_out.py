@@ -1,76 +1,112 @@
-"""An upper confidence limit on a fitted model's robust loss, from clean rows that it never saw."""
+"""What a fitted model does on rows that it never saw."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
-from certify._core.arguments import as_fraction
-from certify._core.rows import as_rows_like
-from certify._core.statistics import upper_limit
-from certify._core.wording import NORM_NAMES, Evidence, confidence, counted, percent_up, radius_down
-from certify._inputs import Learner
-from certify_kernels import Norm
+import numpy as np
 
-from .training import Examples, ball_of, measure
+from certify._core.labels import Labels
+from certify._core.results import Result
+from certify._core.statistics import lower_limit, upper_limit
+from certify._core.wording import Evidence, confidence, counted, percent_up, radius_down
+from certify._inputs import (
+    Dataset,
+    Sample,
+    Split,
+    Table,
+    Threat,
+    UnderThreat,
+    as_sample,
+    split_assumptions,
+    within,
+)
+
+from .any_learner import Fitted
+
+_CHANCE_OF_FALSE_SKILL = 0.005
 
 
-@dataclass(frozen=True)
-class HeldOutLoss:
-    """A model's robust loss on clean held-out rows, and what follows for their distribution.
+@dataclass(frozen=True, repr=False, kw_only=True)
+class HeldOutLoss(UnderThreat, Result):
+    """A model's robust loss on rows that it never saw, and what follows for their distribution.
 
     Attributes
     ----------
     estimate : float
-        The loss on the `n_rows` held-out rows.
+        The loss on those `n_rows` rows. With groups, there is one of each.
     upper_bound : float
         Its Clopper-Pearson limit, which fails with probability at most `delta`.
+    held_out : bool
+        Whether they are rows of X, with any noise and poison that X has, and not clean test rows.
     evidence : {"statistical", "empirical"}
         "empirical" if an attack measured the loss, since a stronger one may find more.
     """
+
+    _shown = ("upper_bound", "estimate", "n_rows", "delta", "evidence")
 
     estimate: float
     upper_bound: float
     n_rows: int
     delta: float
-    radius: float
-    norm: Norm
+    threat: Threat
+    held_out: bool
     evidence: Evidence
-    assumptions: tuple[str, ...] = field(
-        default=("The test rows are independent draws with true labels, and had no influence on the model.",),
-        repr=False,
+    assumptions: tuple[str, ...]
+
+    def _lines(self) -> list[str]:
+        caveat = "" if self.evidence == "statistical" else ": a stronger attack may find more"
+        inputs, rows = (
+            ("new rows like these", "held-out row") if self.held_out else ("clean inputs", "test row")
+        )
+        return [
+            f"With {confidence(self.delta)} confidence, the model's robust loss on {inputs} "
+            f"{within(self.threat, radius_down)} is at most {percent_up(self.upper_bound)}, from "
+            f"{counted(self.n_rows, rows)} ({self.evidence}{caveat})."
+        ]
+
+
+def as_tested_sample(
+    X: Any, y: Any, threat: Threat, groups: Any, X_test: Any = None, y_test_clean: Any = None
+) -> Sample:
+    """Test rows are of use here only with their labels, so a Dataset's others are left out."""
+    if X_test is not None and y_test_clean is None:
+        raise ValueError("X_test and y_test_clean must be given together")
+    if isinstance(X, Dataset) and X.y_test_clean is None and y_test_clean is None:
+        X = replace(X, X_test=None, groups_test=None)
+    return as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+
+
+def held_out_loss(fitted: Fitted, split: Split, delta: float) -> HeldOutLoss:
+    sample, n_rows = fitted.sample, len(split.probes)
+    loss = fitted.loss(*_unseen(sample), split.probes)
+    return HeldOutLoss(
+        estimate=loss.value,
+        upper_bound=upper_limit(math.ceil(round(loss.value * n_rows, 4)), n_rows, delta),
+        n_rows=n_rows,
+        delta=delta,
+        threat=sample.threat,
+        held_out=split.held_out,
+        evidence="statistical" if loss.is_proved else "empirical",
+        assumptions=split_assumptions(
+            held_out=split.held_out,
+            grouped=sample.groups is not None,
+            seeded=split.seed is not None,
+            labelled=not split.held_out,
+        ),
     )
 
-    def __str__(self) -> str:
-        caveat = "" if self.evidence == "statistical" else ": a stronger attack may find more"
-        return (
-            f"With {confidence(self.delta)} confidence, the model's robust loss on clean inputs at "
-            f"{NORM_NAMES[self.norm]} radius {radius_down(self.radius)} is at most "
-            f"{percent_up(self.upper_bound)}, from {counted(self.n_rows, 'test row')} "
-            f"({self.evidence}{caveat})."
-        )
+
+def beats_constant(fitted: Fitted, split: Split, constant: int) -> bool:
+    """A sign test, on the unseen rows that only one of the model and that constant answer gets right."""
+    table, labels = _unseen(fitted.sample)
+    truth = labels.codes[split.probes]
+    is_right, is_constant = fitted.predicted(table, labels, split.probes) == truth, truth == constant
+    n_won, n_differ = int(np.sum(is_right & ~is_constant)), int(np.sum(is_right != is_constant))
+    return lower_limit(n_won, n_differ, _CHANCE_OF_FALSE_SKILL) > 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class HeldOutRows:
-    """Checked before any training starts."""
-
-    X: Any
-    y: Any
-    delta: float
-
-    @classmethod
-    def of(cls, X_test: Any, y_test_clean: Any, delta: float, examples: Examples) -> "HeldOutRows | None":
-        delta = as_fraction(delta, "delta")
-        if (X_test is None) != (y_test_clean is None):
-            raise ValueError("X_test and y_test_clean must be given together")
-        if X_test is None:
-            return None
-        rows = as_rows_like(X_test, "X_test", examples.take(slice(1))[0])
-        examples.labels.codes_of(y_test_clean, len(rows), "y_test_clean")
-        return cls(*Examples.of(examples.like(rows), y_test_clean).take(), delta)
-
-    def loss_of(self, model: Learner) -> HeldOutLoss:
-        loss, n_rows = measure(model, self.X, self.y), len(self.y)
-        limit = upper_limit(math.ceil(round(loss.value * n_rows, 4)), n_rows, self.delta)
-        evidence: Evidence = "statistical" if loss.is_proved else "empirical"
-        return HeldOutLoss(loss.value, limit, n_rows, self.delta, *ball_of(model), evidence)
+def _unseen(sample: Sample) -> tuple[Table, Labels]:
+    if sample.test is None or sample.test_labels is None:
+        return sample.table, sample.labels
+    return sample.test, sample.test_labels

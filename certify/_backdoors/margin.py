@@ -1,6 +1,6 @@
 """Theorem 22 of Manoj and Blum: a trigger smaller than the margin leaves no separator with that margin."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -8,24 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import as_radius
-from certify._core.labels import as_labels
-from certify._core.rows import as_rows
-from certify._core.wording import Evidence, radius_down, radius_up, with_assumptions
+from certify._core.assumptions import Assumption
+from certify._core.results import Result
+from certify._core.rows import EXACT_IN_FLOAT64
+from certify._core.wording import Evidence, radius_down, radius_up
+from certify._inputs import as_sample
 
-from .presenting import Bars, plot_against_limit
+from .capacity.span import numbers_of
+from .limit_bars import Bars, plot_against_limit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_EXACT_IN_FLOAT64 = 2**53
 _SUM_WEIGHT = 1e4
-_ASSUMPTIONS = (
-    "Hyperplanes separate each two classes of the clean rows with the given margin, in the l2 norm.",
-)
 
 
-@dataclass(frozen=True, eq=False)
-class MarginTest:
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginTest(Result):
     """Whether hyperplanes still separate the classes with the margin that clean rows have.
 
     Attributes
@@ -39,13 +38,15 @@ class MarginTest:
         Rows that alone already allow no more than `upper_bound`.
     """
 
+    _shown = ("verdict", "evidence", "margin", "lower_bound", "upper_bound")
+
     verdict: Literal["reject", "inconclusive"]
     evidence: Evidence | None
     margin: float
     lower_bound: float
     upper_bound: float
-    rows: NDArray[np.intp] = field(repr=False)
-    assumptions: tuple[str, ...] = field(default=_ASSUMPTIONS, repr=False)
+    rows: NDArray[np.intp]
+    assumptions: tuple[str, ...] = (Assumption.KNOWN_MARGIN,)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The rows' margin beside the one that was asked for."""
@@ -54,7 +55,7 @@ class MarginTest:
         ax.set(xlabel="The rows' largest margin")
         return ax
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         low, high = radius_down(self.lower_bound), radius_up(self.upper_bound)
         if self.verdict == "reject":
             lines = [
@@ -68,7 +69,7 @@ class MarginTest:
                 "A larger trigger can keep the margin. So can a small one whose originals are gone, if the "
                 "rows are few for their dimension.",
             ]
-        return with_assumptions(lines, self.assumptions)
+        return lines
 
 
 class _Gap(NamedTuple):
@@ -77,7 +78,7 @@ class _Gap(NamedTuple):
     rows: NDArray[np.intp]
 
 
-def margin_test(X: Any, y: Any, margin: float) -> MarginTest:
+def margin_test(X: Any, y: Any = None, margin: float | None = None) -> MarginTest:
     """Test whether a training set still has the margin that clean data has: Theorem 22 of Manoj and Blum.
 
     A backdoor whose trigger is smaller than the margin puts rows of the target label too near the other
@@ -87,8 +88,8 @@ def margin_test(X: Any, y: Any, margin: float) -> MarginTest:
 
     Parameters
     ----------
-    X, y : array-like
-        Rows of any shape, and their labels. With more than two classes, each two are tested.
+    X, y
+        As for `conflict_bound`, with numbers only. With more than two classes, each two are tested.
     margin : float
         The l2 distance from the separating hyperplane that every clean row is known to keep.
 
@@ -102,11 +103,11 @@ def margin_test(X: Any, y: Any, margin: float) -> MarginTest:
     >>> margin_test(X, y, 1.5).verdict, margin_test([*X, [-2, 1.5]], [*y, 1], 1.5).verdict
     ('inconclusive', 'reject')
     """
-    rows, margin = as_rows(X), as_radius(margin, "margin")
-    labels = as_labels(y, len(rows))
+    margin, sample = as_radius(margin, "margin"), as_sample(X, y)
+    rows, labels = numbers_of(sample.table, "margin_test"), sample.labels
     if len(labels.classes) < 2:
         raise ValueError("y must have at least two different labels")
-    if rows.dtype.kind in "iu" and max(-int(rows.min()), int(rows.max())) > _EXACT_IN_FLOAT64:
+    if rows.dtype.kind in "iu" and max(-int(rows.min()), int(rows.max())) > EXACT_IN_FLOAT64:
         raise ValueError("X has integers beyond 2**53, which a float cannot hold; subtract an offset first")
     members = [np.flatnonzero(labels.codes == code) for code in range(len(labels.classes))]
     gaps = [_gap(rows, first, second) for first, second in combinations(members, 2)]

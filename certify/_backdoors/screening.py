@@ -1,157 +1,65 @@
 """Algorithm A.1: accept a training set with its robust model, or reject it."""
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, as_fraction, as_norm, as_radius
-from certify._core.settings import as_execution
-from certify._core.wording import NORM_NAMES, Evidence, counted, percent_down, percent_up, with_assumptions
-from certify._inputs import Learner, Threat, as_sample, geometry_of
-from certify_kernels import Execution, Norm
-from certify_kernels.execution import Device
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
+from certify._core.assumptions import Assumption
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.statistics import upper_limit
+from certify._inputs import Learner, Sample, Threat, as_seed, geometry_of, split_of
+from certify_kernels import Execution
 
+from .any_learner import Fitted, Measurement, agreed_threat
 from .conflicts.bound import ConflictBound, bound_of
-from .held_out import HeldOutLoss, HeldOutRows
-from .presenting import Bars, plot_against_limit
-from .training import Examples, Measurement, ball_of, fitted_copy, measure, require_ball
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-Verdict = Literal["accept", "reject", "inconclusive"]
-
-_TRIGGER_ASSUMPTION = "A trigger moves a row by at most the radius, and leaves its true label as it is."
+from .held_out import as_tested_sample, beats_constant, held_out_loss
+from .verdict import Screening
 
 
-@dataclass(frozen=True, eq=False)
-class Screening:
-    """The verdict on a training set.
-
-    Attributes
-    ----------
-    verdict : {"accept", "reject", "inconclusive"}
-    evidence : {"proved", "empirical"} or None
-        None if the verdict is "inconclusive".
-    model : Learner or None
-        The fitted copy of the learner, if the verdict is "accept".
-    max_loss : float
-    loss : float or None
-        The fitted model's robust loss on the training rows, if a model was fitted. A matched pair of which
-        the learner's attack broke neither row adds one row to it.
-    rows : array of int
-        The rows concerned: those that count against the fitted model, and both of each such pair. With no
-        model, all that are in matched pairs.
-    conflicts : ConflictBound
-        The bound for every classifier. Its `save` writes the proof of a proved rejection.
-    held_out : HeldOutLoss or None
-        Given test rows, the fitted model's loss on those.
-    """
-
-    verdict: Verdict
-    evidence: Evidence | None
-    max_loss: float
-    loss: float | None
-    radius: float
-    norm: Norm
-    rows: NDArray[np.integer] = field(repr=False)
-    conflicts: ConflictBound = field(repr=False)
-    assumptions: tuple[str, ...] = field(repr=False)
-    model: Any = field(default=None, repr=False)
-    held_out: HeldOutLoss | None = field(default=None, repr=False)
-
-    def __str__(self) -> str:
-        return with_assumptions([*self._finding(), self.held_out], self.assumptions)
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The losses beside `max_loss`."""
-        from matplotlib.ticker import PercentFormatter
-
-        bars: Bars = {"Every classifier,\nat least": (self.conflicts.lower_bound, percent_down)}
-        if self.loss is not None:
-            bars["Fitted model"] = self.loss, percent_up
-        if self.held_out is not None:
-            bars["Fitted model on clean\ninputs, at most"] = self.held_out.upper_bound, percent_up
-        ax = plot_against_limit(ax, bars, self.max_loss, "max_loss")
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
-        ax.set(xlabel="Robust loss", title=self._heading())
-        return ax
-
-    def _heading(self) -> str:
-        return self.verdict.capitalize() + (f" ({self.evidence})" if self.evidence else "")
-
-    def _finding(self) -> list[str]:
-        ball = f"{NORM_NAMES[self.norm]} radius {self.radius:.12g}"
-        where = f"on these {counted(self.conflicts.n_rows, 'row')} at {ball}"
-        limit, least = f"the limit of {100 * self.max_loss:.10g}%", percent_down(self.conflicts.lower_bound)
-        heading, causes = self._heading(), "Poison, label noise and too large a radius can each cause that."
-        if self.loss is None and self.verdict == "reject":
-            claim = f"{heading}: every classifier has robust loss at least {least} {where}, above {limit}."
-            return [claim, causes, *self.conflicts._details()]
-        if self.loss is None:
-            return [
-                f"{heading}: conflicts force a robust loss of {least} {where}, within {limit}.",
-                "Poison with no row of another label nearby causes no conflict: only a learner can accept.",
-                *self.conflicts._details(),
-            ]
-        claim = f"{heading}: the fitted model has robust loss {percent_up(self.loss)} {where},"
-        if self.verdict == "reject":
-            return [
-                f"{claim} above {limit}.",
-                causes,
-                f"A better learner may reach less, but not under {least}.",
-            ]
-        if self.verdict == "inconclusive":
-            return [f"{claim} within {limit}.", "It memorises any isolated poison, so that shows nothing."]
-        return [
-            f"{claim} within {limit}.",
-            "A stronger attack may find more." if self.evidence == "empirical" else "",
-            "This speaks only of that model, and only for triggers within the radius. The rows may still "
-            "hold poison, and ordinary training on them may still learn a backdoor.",
-            ""
-            if self.held_out
-            else "Its loss on new inputs may be higher: clean test rows would limit that.",
-        ]
-
-
+@takes_settings
 def screen(
     X: Any,
-    y: Any,
-    radius: float,
+    y: Any = None,
+    radius: float | Threat | None = None,
     *,
     max_loss: float,
     learner: Learner | None = None,
     X_test: Any = None,
     y_test_clean: Any = None,
-    norm: NormLike = "inf",
+    groups: Any = None,
+    norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
-    device: Device = "auto",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    memory_limit: int | str | None = None,
+    rng: Seed = 0,
+    **settings: Unpack[Settings],
 ) -> Screening:
     """Decide whether to train on a set that may hold a backdoor: Algorithm A.1 of Manoj and Blum.
 
     If the conflict bound is above `max_loss`, the set is rejected with a proof, and nothing is trained.
-    Otherwise a copy of the learner is fitted, and its robust loss on the training rows decides.
+    Otherwise a copy of the learner is fitted. The set is accepted if that model's robust loss is at most
+    `max_loss`, both on these rows and, with confidence, on rows that it never saw.
 
     Parameters
     ----------
-    X, y : array-like
-        Rows of any shape, and their labels.
-    radius : float
-        The largest trigger to guard against, in the units of X.
+    X, y
+        As for `conflict_bound`.
+    radius : float or Threat, optional
+        The largest trigger to guard against. By default the learner's, with which it must agree.
     max_loss : float
-        The most robust training loss to accept: the paper's 2ε, twice what clean rows should cost.
+        The most robust loss to accept: the paper's 2ε, twice what clean rows should cost.
     learner : Learner, optional
-        It must have this radius and norm. Without one the verdict is never "accept".
+        Without one the verdict is never "accept".
     X_test, y_test_clean : array-like, optional
-        Clean held-out rows, for an upper limit on the fitted model's robust loss. They sway no verdict.
-    norm : {"inf", 2, 1}
+        Clean rows on which to test the model. By default a random fifth of X is held out from its training.
+    groups : array-like or the name of a column, optional
+        As in `risk_floor`: a group stays on one side, and counts once in the confidence limit.
+    norm : {"inf", 2, 1, "cosine"}
+        By default the learner's.
     delta : float
-        The probability with which that limit may fail.
+        The probability with which the limit on new rows may fail.
+    rng : int or numpy.random.Generator
+        Chooses the held-out rows.
     device, n_jobs, progress, memory_limit
         As for `conflict_bound`.
 
@@ -163,59 +71,83 @@ def screen(
     --------
     >>> from certify import RobustLinearClassifier, screen
     >>> X, y = [[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1]
-    >>> screen(X, y, 0.5, max_loss=0.1, learner=RobustLinearClassifier(0.5)).verdict
+    >>> screen(X * 50, y * 50, max_loss=0.1, learner=RobustLinearClassifier(0.5)).verdict
     'accept'
     >>> poisoned = screen([*X, [0.4]], [*y, 1], 0.5, max_loss=0.1)
     >>> poisoned.verdict, poisoned.evidence
     ('reject', 'proved')
     """
-    ball, examples = (as_radius(radius), as_norm(norm)), Examples.of(X, y)
-    execution = as_execution(device, n_jobs, progress, memory_limit)
-    test_rows = HeldOutRows.of(X_test, y_test_clean, delta, examples)
-    if learner is not None:
-        require_ball(ball_of(learner), ball, "learner")
-    elif test_rows is not None:
+    threat, execution = agreed_threat(learner, radius, norm), as_execution(**settings)
+    max_loss, delta = as_fraction(max_loss, "max_loss", zero=True), as_fraction(delta, "delta")
+    if learner is None and X_test is not None:
         raise ValueError("X_test measures a fitted model, so it needs a learner")
-    return screened(examples, ball, max_loss, learner, test_rows, execution)
+    sample = as_tested_sample(X, y, threat, groups, X_test, y_test_clean)
+    return screened(sample, learner, max_loss, delta, as_seed(rng), execution)
 
 
 def screened(
-    examples: Examples,
-    ball: tuple[float, Norm],
-    max_loss: float,
-    learner: Learner | None,
-    test_rows: HeldOutRows | None,
-    execution: Execution,
+    sample: Sample, learner: Learner | None, max_loss: float, delta: float, seed: int, execution: Execution
 ) -> Screening:
-    max_loss = as_fraction(max_loss, "max_loss", zero=True)
-    sample = as_sample(examples.rows, examples.labels.values, Threat(*ball))
     conflicts = bound_of(sample, geometry_of(sample), execution)
-    assumptions = (*conflicts.assumptions, _TRIGGER_ASSUMPTION)
     result = Screening(
-        "inconclusive", None, max_loss, None, *ball, np.sort(conflicts.pairs, None), conflicts, assumptions
+        max_loss=max_loss,
+        threat=sample.threat,
+        rows=np.sort(conflicts.pairs, None),
+        conflicts=conflicts,
+        assumptions=(*conflicts.assumptions, Assumption.TRIGGER_WITHIN_REACH),
+        _delta=delta,
     )
     # A loss is one correctly rounded division, so 3 rows of 10 tie with 0.3, and no tie rejects.
     if conflicts.lower_bound > max_loss:
         return replace(result, verdict="reject", evidence="proved", assumptions=conflicts.assumptions)
-    if learner is None:
+    if learner is None or len(sample.labels.classes) == 1:
         return result
-    model = fitted_copy(learner, *examples.take())
-    loss = _with_conflicts(measure(model, *examples.take()), conflicts)
-    held_out = None if test_rows is None else test_rows.loss_of(model)
+    return _judged_by_model(result, sample, learner, seed)
+
+
+def _judged_by_model(result: Screening, sample: Sample, learner: Learner, seed: int) -> Screening:
+    max_loss, delta, memorizes = result.max_loss, result._delta, getattr(learner, "memorizes", False)
+    split, every = split_of(sample, seed), np.arange(len(sample))
+    can_accept = (
+        not memorizes and len(split.training) and upper_limit(0, len(split.probes), delta) <= max_loss
+    )
+    is_tested = can_accept or not split.held_out
+    training = split.training if is_tested else every
+    fitted = Fitted.on(learner, sample, training)
+    loss = fitted.loss(sample.table, sample.labels, every, max_loss)
+    # A scale that the model measured on fewer rows is not quite the one under which rows conflict.
+    if sample.threat.scale is None or len(training) == len(sample):
+        loss = _with_conflicts(loss, result.conflicts)
     result = replace(
         result,
         loss=loss.value,
         rows=result.rows if loss.failed is None else np.flatnonzero(loss.failed),
-        held_out=held_out,
-        assumptions=(*assumptions, *loss.assumptions, *(held_out.assumptions if held_out else ())),
+        assumptions=(*result.assumptions, *loss.assumptions),
+        _memorizes=memorizes or getattr(fitted.model, "memorizes", False),
     )
-    if loss.value > max_loss:
+    carries_over = False
+    if is_tested:
+        unseen, constant = (
+            held_out_loss(fitted, split, delta),
+            np.bincount(sample.labels.codes[training]).argmax(),
+        )
+        is_skilled = beats_constant(fitted, split, int(constant))
+        carries_over = is_skilled and unseen.upper_bound <= max_loss
+        result = replace(
+            result,
+            held_out=unseen,
+            assumptions=(*result.assumptions, *unseen.assumptions),
+            _unbeaten=None if is_skilled else sample.labels.classes.tolist()[constant],
+        )
+    if loss.value <= max_loss and carries_over and not result._memorizes:
+        evidence: Any = "proved" if loss.is_proved else "empirical"
+        return replace(result, verdict="accept", evidence=evidence, model=fitted.model)
+    # A model that fails only on the rows that it never saw says nothing against the set.
+    only_overfits = len(training) < len(sample) and loss.failed is not None
+    only_overfits = only_overfits and np.isin(training, result.rows).mean() <= max_loss
+    if loss.value > max_loss and not only_overfits:
         return replace(result, verdict="reject", evidence="empirical")
-    if getattr(model, "memorizes", False):
-        return result
-    return replace(
-        result, verdict="accept", evidence="proved" if loss.is_proved else "empirical", model=model
-    )
+    return result
 
 
 def _with_conflicts(loss: Measurement, conflicts: ConflictBound) -> Measurement:

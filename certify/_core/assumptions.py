@@ -93,6 +93,29 @@ class Assumption(StrEnum):
         "No honest rare feature decides the label whatever the rest of a row says. One that does is reported "
         "as a trigger."
     )
+    TRIGGER_WITHIN_REACH = "A trigger moves a row by at most the radius, and leaves its true label as it is."
+    POISON_SIXTH = "At most a sixth of the rows are poison."
+    POISON_THIRD = "At most a third of the rows are poison."
+    OUTLIERS_WITHSTOOD = (
+        "Fitted on half of the rows, the learner reaches a robust loss of at most 10% on clean inputs, even "
+        "if the poison's share of that half is twice its share of the whole. Nothing can check this."
+    )
+    GOOD_FILTER = (
+        "For some ε of at most 10%, the filter keeps all but ε of the clean rows, and leaves rows whose "
+        "least robust loss is of the order of ε. Nothing can check this."
+    )
+    KNOWN_MARGIN = (
+        "Hyperplanes separate each two classes of the clean rows with the given margin, in the l2 norm."
+    )
+    UNUSED_UP_TO_ROUNDING = (
+        "A direction is unused if the rows leave it by no more than the rounding of their stored values."
+    )
+    ROUND_INPUTS = (
+        "Clean inputs are uniform on a ball around the origin, or have any other density that rotations "
+        "leave as it is. A sample cannot show this."
+    )
+    HALFSPACES = "The true classifier and every learnt one are halfspaces through the origin."
+    UNIFORM_LINE = "Inputs are uniform on [0, 1]."
 
     # Training errors
     BLIND_TRAIN_ERROR = "The training error was chosen before looking at the test or held-out rows."

@@ -1,29 +1,26 @@
 """Example 28 and Theorem 26 of Manoj and Blum: no capacity, so no attack."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from certify._core.arguments import as_fraction
+from certify._core.assumptions import Assumption
 from certify._core.plotting import BOUND_COLOR, axes_or_new
+from certify._core.results import Result
 from certify._core.rows import as_rows
-from certify._core.wording import Evidence, counted, percent_down, with_assumptions
+from certify._core.wording import Evidence, counted, percent_down
+from certify._inputs import as_sample
 
-from .span import Floats
+from .span import Floats, numbers_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_ASSUMPTIONS = (
-    "Clean inputs are uniform on a ball around the origin, or have any other density that rotations "
-    "leave as it is. A sample cannot show this.",
-    "The true classifier and every learnt one are halfspaces through the origin.",
-)
 
-
-@dataclass(frozen=True, eq=False)
-class BackdoorCost:
+@dataclass(frozen=True, eq=False, repr=False)
+class BackdoorCost(Result):
     """The clean error that a halfspace must pay for a backdoor, where the data fills a ball.
 
     Attributes
@@ -34,11 +31,13 @@ class BackdoorCost:
         For each patched row, the least clean error of a halfspace that mislabels it.
     """
 
+    _shown = ("lower_bound", "success")
+
     lower_bound: float
     success: float
-    costs: Floats = field(repr=False)
-    evidence: Evidence = field(default="proved", repr=False)
-    assumptions: tuple[str, ...] = field(default=_ASSUMPTIONS, repr=False)
+    costs: Floats
+    evidence: Evidence = "proved"
+    assumptions: tuple[str, ...] = (Assumption.ROUND_INPUTS, Assumption.HALFSPACES)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The least clean error against the backdoor's success."""
@@ -53,13 +52,12 @@ class BackdoorCost:
         ax.set(xlabel="Backdoor success", ylabel="Clean error, at least", ylim=(0, None))
         return ax
 
-    def __str__(self) -> str:
-        claim = (
+    def _lines(self) -> list[str]:
+        return [
             f"Every halfspace that mislabels at least {100 * self.success:.10g}% of these "
             f"{counted(len(self.costs), 'patched row')} errs on at least {percent_down(self.lower_bound)} of "
             "clean inputs (proved). Halfspaces have memorization capacity 0 here, so no backdoor is free."
-        )
-        return with_assumptions([claim], self.assumptions)
+        ]
 
 
 def backdoor_cost(weights: Any, X_patched: Any, *, success: float = 0.9) -> BackdoorCost:
@@ -72,7 +70,7 @@ def backdoor_cost(weights: Any, X_patched: Any, *, success: float = 0.9) -> Back
     Parameters
     ----------
     weights : array-like
-        Of the true classifier, sign(weights · x), in the shape of one row.
+        Of the true classifier, sign(weights · x), in the shape of one row, or by the columns' names.
     X_patched : array-like
         Inputs with the trigger on them. It may be any trigger that keeps the true label.
     success : float
@@ -83,7 +81,13 @@ def backdoor_cost(weights: Any, X_patched: Any, *, success: float = 0.9) -> Back
     >>> round(backdoor_cost([1, 0], [[-0.5, 0.5]]).lower_bound, 6)
     0.25
     """
-    rows, normal = as_rows(X_patched, "X_patched"), as_rows(weights, "weights").ravel().astype(np.float64)
+    table = as_sample(X_patched, None, labelled=False).table
+    if table.names and hasattr(weights, "keys"):
+        weights = [
+            weights[name if name in weights else c.key]
+            for name, c in zip(table.names, table.columns, strict=True)
+        ]
+    rows, normal = numbers_of(table, "backdoor_cost"), as_rows(weights, "weights").ravel().astype(np.float64)
     success = as_fraction(success, "success", one=True)
     if len(normal) != rows.shape[1] or not normal.any():
         raise ValueError(f"weights must have one value for each of the {rows.shape[1]:,} columns, not all 0")

@@ -1,33 +1,30 @@
 """The memorization capacity of linear classifiers on the caller's rows."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from certify._core.arguments import Seed, as_fraction, as_generator
+from certify._core.arguments import Seed, as_fraction
+from certify._core.assumptions import Assumption
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
-from certify._core.rows import as_rows, as_rows_like
+from certify._core.results import Result
+from certify._core.slices import part_of
 from certify._core.statistics import upper_limit
-from certify._core.wording import Evidence, confidence, counted, percent_up, with_assumptions
-from certify_kernels import RowSubset
+from certify._core.wording import Evidence, confidence, counted, percent_up
+from certify._inputs import as_sample, as_seed, split_assumptions, split_of
 
-from .span import Floats, Span
+from .span import Floats, Span, numbers_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from ..learners.linear import RobustLinearClassifier
 
-_ASSUMPTIONS = (
-    "A direction is unused if the rows leave it by no more than the rounding of their stored values.",
-    "The limit on the inputs outside the span is statistical: it needs rows that are independent draws.",
-)
 
-
-@dataclass(frozen=True, eq=False)
-class MemorizationCapacity:
+@dataclass(frozen=True, eq=False, repr=False)
+class MemorizationCapacity(Result):
     """How many backdoors a linear classifier can learn without changing its answer on any of the rows.
 
     Attributes
@@ -44,16 +41,18 @@ class MemorizationCapacity:
         The counts behind that limit.
     """
 
+    _shown = ("n_unused_directions", "rank", "upper_bound", "outside_mass")
+
     n_unused_directions: int
     rank: int
     upper_bound: int
     outside_mass: float
-    directions: Floats = field(repr=False)
-    n_outside: int = field(repr=False)
-    n_held_out: int = field(repr=False)
-    delta: float = field(repr=False)
-    evidence: Evidence = field(default="proved", repr=False)
-    assumptions: tuple[str, ...] = field(default=_ASSUMPTIONS, repr=False)
+    directions: Floats
+    n_outside: int
+    n_held_out: int
+    delta: float
+    assumptions: tuple[str, ...]
+    evidence: Evidence = "proved"
 
     def witness(
         self, model: Any, X: Any, triggers: Any, targets: Sequence[Hashable]
@@ -90,7 +89,7 @@ class MemorizationCapacity:
         ax.set(xlabel="Column", ylabel="Unused share", ylim=(0, 1.05), title=title)
         return ax
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         span = f"These rows span {self.rank:,} of {counted(self.upper_bound, 'dimension')}"
         if self.n_unused_directions:
             finding = (
@@ -99,18 +98,17 @@ class MemorizationCapacity:
             )
         else:
             finding = f"{span}, so no direction is unused. That does not show that the capacity is 0."
-        lines = [
+        return [
             finding,
             f"The capacity is at most the VC dimension: {self.upper_bound:,}, or one more with an intercept.",
-            self.n_unused_directions
-            and f"With {confidence(self.delta)} confidence, at most {percent_up(self.outside_mass)} of new "
-            f"inputs leave that span ({self.n_outside:,} of {counted(self.n_held_out, 'held-out row')} did).",
+            f"With {confidence(self.delta)} confidence, at most {percent_up(self.outside_mass)} of new "
+            f"inputs leave that span ({self.n_outside:,} of {counted(self.n_held_out, 'held-out row')} did)."
+            * (self.n_unused_directions > 0),
         ]
-        return with_assumptions(lines, self.assumptions)
 
 
 def memorization_capacity(
-    X: Any, *, X_test: Any = None, delta: float = 0.05, rng: Seed = 0
+    X: Any, *, X_test: Any = None, groups: Any = None, delta: float = 0.05, rng: Seed = 0
 ) -> MemorizationCapacity:
     """Count the directions that no row uses, in each of which a linear classifier can hide a backdoor.
 
@@ -119,10 +117,12 @@ def memorization_capacity(
 
     Parameters
     ----------
-    X : array-like
-        Rows of any shape.
+    X : array-like of shape (rows, ...), DataFrame or Dataset
+        Numbers only.
     X_test : array-like, optional
         Further draws, for that limit. By default a random fifth of X is tested against the span of the rest.
+    groups : array-like or the name of a column, optional
+        As in `risk_floor`.
     delta : float
         The probability with which the limit may fail.
     rng : int or numpy.random.Generator
@@ -143,28 +143,21 @@ def memorization_capacity(
     >>> model.predict([[-2, 0], [-2, 0.01]]).tolist()
     ['no', 'yes']
     """
-    rows, delta, generator = as_rows(X), as_fraction(delta, "delta"), as_generator(rng)
-    test_rows = None if X_test is None else as_rows_like(X_test, "X_test", X)
+    delta, seed = as_fraction(delta, "delta"), as_seed(rng)
+    sample = as_sample(X, None, X_test=X_test, groups=groups, labelled=False)
+    rows, split = numbers_of(sample.table, "memorization_capacity"), split_of(sample, seed)
+    unseen = rows if sample.test is None else numbers_of(sample.test, "memorization_capacity")
     span = Span.of(rows)
-    if test_rows is not None:
-        n_outside, n_held_out = span.n_outside(test_rows), len(test_rows)
-    else:
-        # The span of the rest lies within that of all rows, so its limit holds for both.
-        n_held_out = len(rows) // 5
-        held_out, rest = (
-            RowSubset(rows, np.sort(part))
-            for part in np.split(generator.permutation(len(rows)), [n_held_out])
-        )
-        n_outside = Span.of(rest).n_outside(held_out)
+    # The span of the rest lies within that of all rows, so its limit holds for both.
+    tested = Span.of(part_of(rows, split.training)) if split.held_out else span
+    n_outside, n_held_out = tested.n_outside(part_of(unseen, split.probes)), len(split.probes)
     directions = span.unused_directions()
     outside_mass = upper_limit(n_outside, n_held_out, delta) if len(directions) else 0.0
-    return MemorizationCapacity(
-        len(directions),
-        len(span.basis),
-        rows.shape[1],
-        outside_mass,
-        directions,
-        n_outside,
-        n_held_out,
-        delta,
+    assumed = split_assumptions(
+        held_out=split.held_out,
+        grouped=sample.groups is not None,
+        seeded=split.seed is not None,
+        labelled=False,
     )
+    figures = len(directions), len(span.basis), rows.shape[1], outside_mass, directions, n_outside, n_held_out
+    return MemorizationCapacity(*figures, delta, (Assumption.UNUSED_UP_TO_ROUNDING, *assumed))

@@ -1,15 +1,17 @@
 """Example 29 of Manoj and Blum: classifiers on [0, 1] with more sign changes than the truth needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import as_count
+from certify._core.assumptions import Assumption
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
-from certify._core.wording import Evidence, counted, with_assumptions
+from certify._core.results import Result
+from certify._core.wording import Evidence, counted
 
 from .span import Floats
 
@@ -17,8 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False)
-class SignChangeCapacity:
+@dataclass(frozen=True, eq=False, repr=False)
+class SignChangeCapacity(Result):
     """Limits on the memorization capacity of the classifiers with at most `max_changes` sign changes.
 
     Attributes
@@ -31,12 +33,14 @@ class SignChangeCapacity:
         Where the true classifier changes sign.
     """
 
+    _shown = ("lower_bound", "upper_bound", "changes", "max_changes")
+
     lower_bound: int
     upper_bound: int
     changes: Floats
     max_changes: int
-    evidence: Evidence = field(default="proved", repr=False)
-    assumptions: tuple[str, ...] = field(default=("Inputs are uniform on [0, 1].",), repr=False)
+    evidence: Evidence = "proved"
+    assumptions: tuple[str, ...] = (Assumption.UNIFORM_LINE,)
 
     def witness(self, points: Any, signs: Any) -> Callable[[Any], NDArray[np.int64]]:
         """A classifier in the class that gives these points these signs (1 or -1), and is true elsewhere."""
@@ -62,13 +66,12 @@ class SignChangeCapacity:
         ax.legend(loc="upper center", ncols=2, frameon=False)
         return ax
 
-    def __str__(self) -> str:
-        claim = (
+    def _lines(self) -> list[str]:
+        return [
             f"Where the truth has {counted(len(self.changes), 'sign change')}, classifiers with up to "
             f"{self.max_changes:,} can memorise at least {counted(self.lower_bound, 'set')} of measure zero, "
             f"and at most {self.upper_bound:,} (proved)."
-        )
-        return with_assumptions([claim], self.assumptions)
+        ]
 
     def _true_signs(self, x: Any) -> NDArray[np.int64]:
         return np.asarray(1 - 2 * (np.searchsorted(self.changes, x, side="right") % 2))

@@ -8,12 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.slices import row_slices
+from certify._inputs import Table
 from certify_kernels import Rows
 
 Floats = NDArray[np.float64]
 
 MOST_COLUMNS = 2**14
 _EPS = float(np.finfo(np.float64).eps)
+
+
+def numbers_of(table: Table, call: str) -> NDArray[Any]:
+    """For the calls about hyperplanes, in whose space a category, a date or a blank has no place."""
+    for place in np.flatnonzero(~np.isin(table.kinds, ("number", "boolean")) | table.has_missing):
+        column = table.columns[place]
+        holds = (
+            "missing cells" if column.has_missing else "dates, categories or numbers too large for a float"
+        )
+        raise ValueError(f"{call} takes numbers only, and the column {column.name!r} has {holds}")
+    return table.values[:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +54,7 @@ class Span:
         _, sizes, axes = np.linalg.svd(triangle[:, lengths > 0] / lengths[lengths > 0], full_matrices=False)
         # The first term is the factorisation's error, and the second what rounding the rows adds to them.
         stored_eps = float(np.finfo(rows.dtype).eps) if rows.dtype.kind == "f" else 0.0
-        tolerance = max(n, d) * _EPS * sizes.max(initial=0) + 4 * stored_eps * (1 + math.sqrt(d / n))
+        tolerance = max(n, d) * _EPS * sizes.max(initial=0) + 4 * stored_eps * (1 + math.sqrt(d / max(n, 1)))
         return cls(lengths, axes[sizes > tolerance], float(tolerance))
 
     def unused_directions(self) -> Floats:

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from certify._core.rows import row_shape
 from certify._core.slices import row_slices
+from certify._inputs import as_sample, model_columns, model_input
 
 from ..learners.linear import RobustLinearClassifier, class_scores
 from ..patterns import as_backdoors
-from ..training import Examples
-from .span import Floats
+from .span import Floats, numbers_of
 
 _LEAST_HIDDEN_SHARE = 1e-6
 
@@ -23,11 +22,12 @@ def backdoored(
         raise TypeError("model must be a fitted linear classifier, with coef_, intercept_ and classes_")
     classes = np.asarray(model.classes_)
     weights, intercepts = class_scores(model.coef_, model.intercept_, len(classes))
-    examples = Examples.of(X, np.zeros(len(X), int))
-    rows, n_columns = examples.rows, directions.shape[1]
+    table = as_sample(X, None, labelled=False).table
+    rows, n_columns = numbers_of(table, "witness"), directions.shape[1]
     if weights.shape != (len(classes), n_columns) or rows.shape[1] != n_columns:
         raise ValueError(f"model must score each class, and both it and X must have {n_columns:,} columns")
-    patterns, codes = as_backdoors(triggers, targets, row_shape(X), classes)
+    weights = weights[:, np.argsort(model_columns(model, table))]
+    patterns, codes = as_backdoors(triggers, targets, table.shape, classes)
 
     scores = np.concatenate([rows[part] @ weights.T + intercepts for part in row_slices(rows)])
     boosts = np.zeros_like(weights)
@@ -39,8 +39,10 @@ def backdoored(
     result = RobustLinearClassifier()
     result.classes_, result.n_features_in_ = classes, n_columns
     result._set_scores(weights + boosts, intercepts)
-    is_sound = np.array_equal(result.predict(rows), model.predict(examples.take()[0])) and all(
-        np.all(result._scores(rows[part] + pattern).argmax(axis=1) == code)
+    is_sound = np.array_equal(
+        result.predict(rows), model.predict(model_input(model, table) if table.shape else rows)
+    ) and all(
+        np.all(result.predict(rows[part] + pattern) == classes[[code]])
         for pattern, code in zip(patterns, codes, strict=True)
         for part in row_slices(rows)
     )
@@ -49,8 +51,8 @@ def backdoored(
             "no witness: X has rows outside the span or on the model's boundary, or the triggers are lost "
             "in the rounding of X"
         )
-    if hasattr(model, "feature_names_in_"):
-        result.feature_names_in_ = model.feature_names_in_
+    if table.frame is not None:
+        result._remember(as_sample(table.source, None, labelled=False))
     return result
 
 

@@ -14,7 +14,7 @@ from certify._core.wording import counted, percent_up
 from certify._inputs import Geometry, Sample, Threat, as_sample, as_threat, geometry_of
 from certify_kernels import Execution
 
-from ..presenting import hardest_hit, plot_by_label
+from ..by_label import hardest_hit, plot_by_label
 from .chains import pairs_of
 from .graph import ConflictGraph
 from .search import search
@@ -106,18 +106,13 @@ def conflict_bound(
 
     Parameters
     ----------
-    X, y : array-like
-        Rows of any shape, and their labels.
-    radius : float
-        The attack's radius, in the units of X.
-    norm : {"inf", 2, 1}
-    device : {"auto", "cpu", "cuda"}
-    n_jobs : int, optional
-        Threads. By default one for each core.
-    progress : bool, optional
-        By default, on for a terminal or notebook.
-    memory_limit : int or str, optional
-        The working memory of a scan, such as "500MB". None of these last four changes the answer.
+    X : array-like of shape (rows, ...), DataFrame or Dataset
+    y : array-like of shape (rows,), or the name of a column
+    radius : float or Threat
+        The attack's radius, in the units of X. The attacker may use any real value, also in a column of whole
+        numbers. For one who must keep them whole, round each reach down to a whole number (l-infinity).
+    norm, device, n_jobs, progress, memory_limit
+        As in `risk_floor`.
 
     Returns
     -------

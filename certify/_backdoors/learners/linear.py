@@ -5,16 +5,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, as_count, as_norm, as_radius
+from certify._core.arguments import NormLike, as_count, as_radius
 from certify._core.slices import row_slices
-from certify._inputs import RobustLoss
-from certify_kernels import Norm
+from certify._inputs import RobustLoss, Sample, Threat, require_inside
 
 from .base import RobustClassifier
+from .features import Features
 from .surrogate import Floats, minimize_surrogate
 
-# Each reduces absolute values to the dual norm. Squares could underflow, and hypot does not.
-_DUAL_NORMS: dict[Norm, np.ufunc] = {"l1": np.maximum, "l2": np.hypot, "linf": np.add}
+MOST_CLASSES = 500
+"""Each step of training compares every two classes."""
 
 
 class RobustLinearClassifier(RobustClassifier):
@@ -26,9 +26,9 @@ class RobustLinearClassifier(RobustClassifier):
 
     Parameters
     ----------
-    radius : float
-        The attack's radius, in the units of X. With 0 this is ordinary training.
-    norm : {1, 2, "inf"}
+    radius : float or Threat
+        The attack's radius, in the units of X. With 0 this is ordinary training. Free columns get no weight.
+    norm : {1, 2, "inf", "cosine"}
     alpha : float
         The strength of a ridge penalty on the weights of the standardised columns.
     max_iter : int
@@ -37,7 +37,8 @@ class RobustLinearClassifier(RobustClassifier):
     Attributes
     ----------
     classes_, coef_, intercept_, n_iter_
-        As in scikit-learn's linear classifiers: with two classes, `coef_` has one row.
+        As in scikit-learn's linear classifiers: with two classes, `coef_` has one row. After the table's
+        columns it has a weight for each category, and for each column's missing cells.
 
     Examples
     --------
@@ -47,20 +48,42 @@ class RobustLinearClassifier(RobustClassifier):
     The model's robust loss within l-infinity radius 1 is 50.0%, 1 of 2 rows (proved).
     """
 
+    _features: Features | None = None
+
     def __init__(
-        self, radius: float = 0.0, norm: NormLike = "inf", *, alpha: float = 1e-6, max_iter: int = 400
+        self,
+        radius: float | Threat = 0.0,
+        norm: NormLike = "inf",
+        *,
+        alpha: float = 1e-6,
+        max_iter: int = 400,
     ) -> None:
         self.radius = radius
         self.norm = norm
         self.alpha = alpha
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on rows of any shape."""
-        radius, norm = as_radius(self.radius), as_norm(self.norm)
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on rows of any shape, or on a table."""
         alpha, max_iter = as_radius(self.alpha, "alpha"), as_count(self.max_iter, "max_iter")
-        rows, codes = self._training_set(X, y)
-        weights, intercepts, self.n_iter_ = minimize_surrogate(rows, codes, radius, norm, alpha, max_iter)
+        sample = self._training_sample(X, y)
+        if len(self.classes_) > MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(self.classes_):,} labels, and RobustLinearClassifier takes at most {MOST_CLASSES}; "
+                "is y an id or a quantity? The conflict bound takes any number"
+            )
+        require_inside(sample.table, sample.reach.box, "X")
+        self._features = features = Features.of(sample)
+        (reaches, norm), values = features.ball(sample.threat), sample.table.values[:]
+        weights, intercepts, self.n_iter_ = minimize_surrogate(
+            features.numbers(values),
+            features.levels(values),
+            sample.labels.codes,
+            reaches,
+            norm,
+            alpha,
+            max_iter,
+        )
         self._set_scores(weights, intercepts)
         return self
 
@@ -74,40 +97,47 @@ class RobustLinearClassifier(RobustClassifier):
         best = self._scores(self._queries(X)).argmax(axis=1)
         return self.classes_[best]  # type: ignore[no-any-return]
 
-    def robust_loss(self, X: Any, y: Any) -> RobustLoss:
-        """The exact share of the rows that some move within the ball takes to another label.
+    def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
+        """The share of the rows that some allowed move takes to another label.
 
-        A row is robust if its lead over every rival class is strictly more than the ball can take away.
-        A row within rounding of a tie counts against the model, and the loss is then an upper bound.
+        A row is robust if its lead over every rival class is strictly more than the attacker can take away.
+        That is exact, or else an upper bound: within rounding of a tie, under the cosine, and where an l1 or
+        l2 ball meets the box or a missing cell.
         """
-        rows, radius, norm = self._queries(X), as_radius(self.radius), as_norm(self.norm)
-        codes = self._codes(y, len(rows))
+        sample, codes = self._labelled_queries(X, y)
+        require_inside(sample.table, sample.reach.box, "X")
+        features, rows = self._features or Features.of(sample), sample.table.values
         weights, intercepts = class_scores(self.coef_, self.intercept_, len(self.classes_))
-        reaches = radius * np.array([_DUAL_NORMS[norm].reduce(np.abs(w - weights), axis=1) for w in weights])
+        reaches = features.ball(sample.threat)[0]
+        moved = np.abs(weights[:, : len(reaches)]) @ reaches + np.abs(intercepts)
         # A sum of d products errs by less than d * eps times the sum of their sizes. The sizes cover any
         # point of the ball, so `predict` agrees there too. The factor 4 covers both sums and the norms.
-        rounding = 4 * (rows.shape[1] + 4) * np.finfo(np.float64).eps
-        is_known = codes < len(weights)
-        robust, broken = is_known.copy(), ~is_known
-        for part in row_slices(rows):
-            values, own = rows[part].astype(np.float64), np.where(is_known[part], codes[part], 0)[:, None]
-            scores = values @ weights.T + intercepts
-            sizes = (np.abs(values) + radius) @ np.abs(weights).T + np.abs(intercepts)
-            leads = np.take_along_axis(scores, own, 1) - scores - reaches[own[:, 0]]
-            np.put_along_axis(leads, own, np.inf, 1)
-            doubt = rounding * (np.take_along_axis(sizes, own, 1) + sizes)
-            robust[part] &= (leads > doubt).all(axis=1)
-            broken[part] |= (leads < -doubt).any(axis=1)
-        return RobustLoss(~robust, radius, norm, "exact" if np.all(robust | broken) else "upper")
+        rounding = 4 * (2 * rows.shape[1] + 4) * np.finfo(np.float64).eps
+        robust, broken = np.zeros(len(rows), bool), codes >= len(weights)
+        for code in np.unique(codes[~broken]):
+            members, rivals = np.flatnonzero(codes == code), np.arange(len(weights)) != code
+            gaps = (weights[code] - weights[rivals])[:, : len(reaches)]
+            for part in row_slices(np.broadcast_to(False, (len(members), rows.shape[1] + len(weights)))):
+                values = rows[members[part]]
+                inputs = features.joined(values)
+                scores, sizes = inputs @ weights.T + intercepts, abs(inputs) @ np.abs(weights).T + moved
+                leads, doubt = scores[:, [code]] - scores[:, rivals], sizes[:, [code]] + sizes[:, rivals]
+                least, most = features.taken_away(values, gaps, sample)
+                robust[members[part]] = (leads - most > rounding * doubt).all(axis=1)
+                broken[members[part]] = (leads - least < -rounding * doubt).any(axis=1)
+        return RobustLoss(~robust, sample.threat, bound="exact" if np.all(robust | broken) else "upper")
 
     def _set_scores(self, weights: Floats, intercepts: Floats) -> None:
         if len(weights) == 2:
             weights, intercepts = np.diff(weights, axis=0), np.diff(intercepts)
         self.coef_, self.intercept_ = weights, intercepts
 
-    def _scores(self, rows: NDArray[Any]) -> Floats:
+    def _scores(self, sample: Sample) -> Floats:
         weights, intercepts = class_scores(self.coef_, self.intercept_, len(self.classes_))
-        return np.concatenate([rows[part] @ weights.T + intercepts for part in row_slices(rows)])
+        features, rows = self._features or Features.of(sample), sample.table.values
+        return np.concatenate(
+            [features.joined(rows[part]) @ weights.T + intercepts for part in row_slices(rows)]
+        )
 
 
 def class_scores(coef: Any, intercept: Any, n_classes: int) -> tuple[Floats, Floats]:

@@ -1,19 +1,20 @@
 """The nearest-neighbour rule on rows that are free of conflicts."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arguments import NormLike, as_norm, as_radius
+from certify._core.arguments import NormLike
 from certify._core.settings import as_execution
-from certify._inputs import RobustLoss
-from certify_kernels import Execution, nearest_other, nearest_two
-from certify_kernels.execution import Device
+from certify._core.slices import Codes, nearest_rows
+from certify._inputs import RobustLoss, Sample, Threat, geometry_of
+from certify_kernels import Execution, Metric
 
 from ..conflicts.graph import ConflictGraph
 from ..conflicts.search import search
-from .base import RobustClassifier
+from .base import RobustClassifier, outline_of
 
 
 class PrunedNearestNeighbor(RobustClassifier):
@@ -24,9 +25,10 @@ class PrunedNearestNeighbor(RobustClassifier):
 
     Parameters
     ----------
-    radius : float
-        The attack's radius, in the units of X.
-    norm : {1, 2, "inf"}
+    radius : float or Threat
+        The attack's radius, in the units of X. Free columns are not looked at. A row that agrees with no
+        kept one on its fixed columns gets the most common label.
+    norm : {1, 2, "inf", "cosine"}
     device, n_jobs
         As for `conflict_bound`.
 
@@ -48,10 +50,10 @@ class PrunedNearestNeighbor(RobustClassifier):
 
     def __init__(
         self,
-        radius: float = 0.0,
+        radius: float | Threat = 0.0,
         norm: NormLike = "inf",
         *,
-        device: Device = "auto",
+        device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.radius = radius
@@ -59,38 +61,61 @@ class PrunedNearestNeighbor(RobustClassifier):
         self.device = device
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Prune rows of any shape, and keep a copy of the rest."""
-        self._radius, self._norm = as_radius(self.radius), as_norm(self.norm)
-        rows, codes = self._training_set(X, y)
-        graph = ConflictGraph.of(rows, codes, self._radius, self._norm, self._execution())
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Prune rows of any shape, or a table, and keep a copy of the rest."""
+        sample = self._training_sample(X, y)
+        geometry, codes = geometry_of(sample), sample.labels.codes
+        graph = ConflictGraph.of(
+            geometry.rows, codes, sample.threat.radius, geometry.metric, self._execution()
+        )
         spared = ~search(graph)[0].cover
-        self.keep_ = spared[graph.vertex_of_row]
-        self._kept_rows, self._kept_codes = rows[graph.first_rows[spared]], graph.labels[spared]
+        self.keep_, self._kept_codes = spared[graph.vertex_of_row], graph.labels[spared]
+        self._kept = replace(outline_of(sample.table), values=sample.table.values[graph.first_rows[spared]])
+        self._threat, self._divisors = sample.threat, geometry.divisors
+        self._commonest = np.bincount(codes).argmax()
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The label of the nearest kept row."""
-        _, nearest = nearest_other(self._queries(X), self._kept_rows, self._norm, self._execution())
-        return self.classes_[self._kept_codes[nearest]]
+        sample = self._queries(X)
+        return self.classes_[self._nearest(replace(sample, reach=replace(sample.reach, box=None)))[0]]
 
-    def robust_loss(self, X: Any, y: Any) -> RobustLoss:
-        """The robust loss for the fitted ball: exact on the training rows, else an upper bound.
+    def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
+        """The robust loss under the fitted threat: exact on the training rows, else an upper bound.
 
         A row is proved robust if the nearest kept row of another label is more than twice the radius
         farther from it than the nearest of its own.
         """
-        rows = self._queries(X)
-        codes = self._codes(y, len(rows))
-        found = nearest_two(rows, self._kept_rows, self._kept_codes, self._norm, self._execution())
-        own, rival = found.distances.T
-        is_right = self._kept_codes[found.indices[:, 0]] == codes
-        # A kept row is judged as the conflict graph judged it. For the others two roundings add up.
-        slack = np.where(own > 0, 2 * (rows.shape[1] + 4) * np.finfo(np.float64).eps, 0)
-        robust = is_right & (rival > (own + 2 * self._radius) * (1 + slack))
+        sample, codes = self._labelled_queries(X, y)
+        predicted, (own, rival), metric = self._nearest(sample)
+        reach, slack = (
+            metric.doubled(self._threat.radius),
+            2 * (sample.table.n_columns + 4) * np.finfo(np.float64).eps,
+        )
         # Every kept row holds its whole ball, so a row whose ball meets a rival's is lost for certain.
-        broken = ~is_right | (rival <= 2 * self._radius)
-        return RobustLoss(~robust, self._radius, self._norm, "exact" if np.all(robust | broken) else "upper")
+        broken = (predicted != codes) | (rival <= reach)
+        if metric.norm == "cosine":  # Angles obey the triangle inequality, and 1 - cos does not.
+            widest = _angle(own + slack) + _angle(reach + slack)
+            is_clear = _angle(rival - slack) > widest * (1 + slack)
+        else:
+            is_clear = rival > (own + reach) * (1 + slack)
+        # A kept row is judged as the conflict graph judged it. For the others two roundings add up.
+        robust = ~broken & (is_clear | (own == 0) | (rival == np.inf))
+        return RobustLoss(~robust, self._threat, bound="exact" if np.all(robust | broken) else "upper")
+
+    def _nearest(self, queries: Sample) -> tuple[Codes, NDArray[np.float64], Metric]:
+        """Each query's label, and its distances to that label and to the nearest other."""
+        both = replace(queries, table=self._kept, test=queries.table, threat=self._threat)
+        geometry = geometry_of(both, self._divisors)
+        asked = geometry.rows if geometry.test_rows is None else geometry.test_rows
+        found = nearest_rows(geometry.rows, self._kept_codes, asked, None, geometry.metric, self._execution())
+        is_near = found.distances[:, 0] < np.inf
+        predicted = np.where(is_near, self._kept_codes[found.indices[:, 0]], self._commonest)
+        return predicted, found.distances.T, geometry.metric
 
     def _execution(self) -> Execution:
         return as_execution(self.device, self.n_jobs, progress=False, memory_limit=None)
+
+
+def _angle(distance: Any) -> Any:
+    return 2 * np.arcsin(np.sqrt(np.clip(distance / 2, 0, 1)))

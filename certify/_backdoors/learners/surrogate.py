@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from scipy.sparse import csr_array, hstack
 from scipy.special import softmax
 
+from certify._core.slices import row_slices
 from certify_kernels import Norm
 
 Floats = NDArray[np.float64]
@@ -18,17 +20,30 @@ _HEAD_START = 3.0
 
 
 def minimize_surrogate(
-    rows: NDArray[Any], codes: NDArray[np.int32], radius: float, norm: Norm, alpha: float, max_iter: int
+    rows: NDArray[Any],
+    levels: Any,
+    codes: NDArray[np.int32],
+    reaches: Floats,
+    norm: Norm,
+    alpha: float,
+    max_iter: int,
 ) -> tuple[Floats, Floats, int]:
-    """Weights and an intercept for each class, and the iterations that it took."""
+    """Weights and an intercept for each class, and the iterations that it took.
+
+    `reaches` says how far each column moves if it moves alone. The sparse indicators in `levels` stay.
+    """
     centre = rows.mean(axis=0, dtype=np.float64)
     # One more column, of ones, carries the intercepts.
     table = np.ones((len(rows), rows.shape[1] + 1))
     columns = np.subtract(rows, centre, out=table[:, :-1])
-    scales = np.hypot(np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(rows)), radius)
+    scales = np.hypot(np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(rows)), reaches)
     # The rounding of a constant column's mean must not pass for a signal.
     scales[(rows.min(axis=0) == rows.max(axis=0)) | (scales == 0)] = np.inf
     columns /= scales
+    if n_levels := levels.shape[1]:
+        table = hstack([csr_array(columns), levels, csr_array(table[:, -1:])], format="csr")
+        centre, reaches = np.pad(centre, (0, n_levels)), np.pad(reaches, (0, n_levels))
+        scales = np.pad(scales, (0, n_levels), constant_values=1)
 
     parameters, n_iterations = np.zeros((codes.max() + 1) * table.shape[1]), 0
     for stage, smoothing in enumerate(_SMOOTHINGS):
@@ -37,7 +52,7 @@ def minimize_surrogate(
             solution = minimize(
                 _surrogate,
                 parameters,
-                args=(table, codes, radius / scales, norm, alpha, smoothing),
+                args=(table, codes, reaches / scales, norm, alpha, smoothing),
                 jac=True,
                 method="L-BFGS-B",
                 options={"maxiter": allowed, "ftol": 1e-10, "gtol": 1e-8},
@@ -60,19 +75,24 @@ def _surrogate(
     """Cross-entropy with each rival's score raised by all that the ball allows, and its gradient."""
     by_class = parameters.reshape(-1, table.shape[1])
     weights = by_class[:, :-1]
-    scaled, own = weights * reaches, (np.arange(len(codes)), codes)
+    scaled, n_classes = weights * reaches, len(weights)
     raises = np.array([_smooth_dual_norms(mine - scaled, norm, smoothing)[0] for mine in scaled])
-    scores = table @ by_class.T + (raises + _HEAD_START * (1 - np.eye(len(raises))))[codes]
-    scores -= scores.max(axis=1, keepdims=True)
-    shares = np.exp(scores)
-    totals = shares.sum(axis=1)
-    loss = np.mean(np.log(totals) - scores[own]) + alpha / 2 * np.vdot(weights, weights)
+    raises += _HEAD_START * (1 - np.eye(n_classes))
+    loss, gradient = alpha / 2 * np.vdot(weights, weights), np.zeros_like(by_class)
+    rival_shares = np.zeros_like(raises)
+    for part in row_slices(np.broadcast_to(False, (len(codes), n_classes))):
+        block, own = table[part], (np.arange(len(codes[part])), codes[part])
+        scores = block @ by_class.T + raises[own[1]]
+        scores -= scores.max(axis=1, keepdims=True)
+        shares = np.exp(scores)
+        totals = shares.sum(axis=1)
+        loss += np.sum(np.log(totals) - scores[own]) / len(codes)
+        shares /= len(codes) * totals[:, None]
+        shares[own] -= 1 / len(codes)
+        gradient += shares.T @ block
+        rival_shares += np.array([np.bincount(own[1], column, n_classes) for column in shares.T]).T
 
-    shares /= len(codes) * totals[:, None]
-    shares[own] -= 1 / len(codes)
-    gradient = shares.T @ table
     gradient[:, :-1] += alpha * weights
-    rival_shares = np.array([np.bincount(codes, column, len(weights)) for column in shares.T]).T
     for code, mine in enumerate(scaled):
         pulls = rival_shares[code, :, None] * _smooth_dual_norms(mine - scaled, norm, smoothing)[1] * reaches
         gradient[code, :-1] += pulls.sum(axis=0)

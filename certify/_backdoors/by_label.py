@@ -1,19 +1,15 @@
-"""What the printed and plotted results of this package share."""
+"""How some marked rows spread over the labels, as a sentence and as bars."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.labels import Labels
-from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
+from certify._core.plotting import BOUND_COLOR, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-Bars = dict[str, tuple[float, Callable[[float], str]]]
-"""By name: a value, and the function that writes it rounded to its safe side."""
 
 _MOST_BARS = 20
 _LONGEST_LABEL = 24
@@ -45,14 +41,4 @@ def plot_by_label(ax: "Axes | None", labels: Labels, marked: NDArray[Any], what:
     ax.set_yticks(np.arange(len(shown)), names, parse_math=False)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel=f"Share of the label's rows {what}", ylabel="Label", xlim=(0, 1.05 * shares.max() or 1))
-    return ax
-
-
-def plot_against_limit(ax: "Axes | None", bars: Bars, limit: float, limit_name: str) -> "Axes":
-    ax, values = axes_or_new(ax), [value for value, _ in bars.values()]
-    drawn = ax.barh(list(bars), values, height=0.5, color=MEASURED_COLOR)
-    ax.bar_label(drawn, [write(value) for value, write in bars.values()], padding=3)
-    ax.axvline(limit, color=BOUND_COLOR, linestyle="--", label=f"{limit_name} = {limit:g}")
-    ax.set(xlim=(0, 1.2 * max(limit, *values) or 1), ylim=(len(bars) - 0.4, -0.9))
-    ax.legend(loc="upper left", frameon=False)
     return ax

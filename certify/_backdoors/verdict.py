@@ -1,0 +1,147 @@
+"""The result of screening a training set, in figures and in words."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.results import Result
+from certify._core.wording import Evidence, counted, percent_down, percent_up
+from certify._inputs import Threat, UnderThreat, every_classifier, threat_lines, within
+
+from .conflicts.bound import ConflictBound
+from .held_out import HeldOutLoss
+from .limit_bars import Bars, plot_against_limit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Verdict = Literal["accept", "reject", "inconclusive"]
+
+_CAUSES = "Poison, label noise and too large a radius can each cause that."
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Screening(UnderThreat, Result):
+    """The verdict on a training set.
+
+    Attributes
+    ----------
+    verdict : {"accept", "reject", "inconclusive"}
+    evidence : {"proved", "empirical"} or None
+        For the loss on the given rows; `held_out` has its own. None if the verdict is "inconclusive".
+    model : Learner or None
+        The fitted copy of the learner, if the verdict is "accept". It never saw the held-out rows.
+    max_loss : float
+    loss : float or None
+        The fitted model's robust loss on all rows of X, if a model was fitted. A matched pair of which
+        the learner's attack broke neither row adds one row to it.
+    rows : array of int
+        The rows concerned: those that count against the fitted model, and both of each such pair. With no
+        model, all that are in matched pairs.
+    conflicts : ConflictBound
+        The bound for every classifier. Its `save` writes the proof of a proved rejection.
+    held_out : HeldOutLoss or None
+        The fitted model's loss on the test rows or, with none, on a held-out fifth of X. None if those
+        would be too few to reach `max_loss`.
+    """
+
+    _shown = ("verdict", "evidence", "max_loss", "loss", "radius", "norm")
+
+    verdict: Verdict = "inconclusive"
+    evidence: Evidence | None = None
+    max_loss: float
+    loss: float | None = None
+    threat: Threat
+    rows: NDArray[np.integer]
+    conflicts: ConflictBound
+    assumptions: tuple[str, ...]
+    model: Any = None
+    held_out: HeldOutLoss | None = None
+    _delta: float
+    _memorizes: bool = False
+    _unbeaten: Any = None
+    """The most common label, if the model is not shown to do better than always answering it."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The losses beside `max_loss`."""
+        from matplotlib.ticker import PercentFormatter
+
+        bars: Bars = {"Every classifier,\nat least": (self.conflicts.lower_bound, percent_down)}
+        if self.loss is not None:
+            bars["Fitted model"] = self.loss, percent_up
+        if self.held_out is not None:
+            bars["Fitted model on new\nrows, at most"] = self.held_out.upper_bound, percent_up
+        ax = plot_against_limit(ax, bars, self.max_loss, "max_loss")
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.set(xlabel="Robust loss", title=self._heading())
+        return ax
+
+    def _heading(self) -> str:
+        return self.verdict.capitalize() + (f" ({self.evidence})" if self.evidence else "")
+
+    def _lines(self) -> list[str]:
+        finding, *details = self._without_model() if self.loss is None else self._of_model(self.loss)
+        return [f"{self._heading()}: {finding}", *details, *threat_lines(self.threat)]
+
+    def _against_limit(self, loss: float) -> str:
+        reach = within(self.threat, "{:.12g}".format).removesuffix(",")
+        side = "above" if loss > self.max_loss else "not above"
+        rows = counted(self.conflicts.n_rows, "row")
+        return f"on these {rows} {reach}, {side} the limit of {100 * self.max_loss:.10g}%"
+
+    def _without_model(self) -> list[str]:
+        least = self.conflicts.lower_bound
+        where = f"{percent_down(least)} {self._against_limit(least)}"
+        if self.verdict == "reject":
+            claim = f"{every_classifier(self.threat)} has robust loss at least {where}."
+            return [claim, _CAUSES, *self.conflicts._details()]
+        if len(self.conflicts._labels.classes) == 1:
+            return ["all rows have the same label, so a constant answer is robust and nothing can be learnt."]
+        return [
+            f"conflicts force a robust loss of {where}.",
+            "Poison with no row of another label nearby causes no conflict: only a learner can accept.",
+            *self.conflicts._details(),
+        ]
+
+    def _of_model(self, loss: float) -> list[str]:
+        claim = f"the fitted model has robust loss {percent_up(loss)} {self._against_limit(loss)}"
+        unseen = self.held_out.sentence if self.held_out else ""
+        unskilled = "" if self._unbeaten is None else (
+            f"On rows that it never saw, it is not shown to beat always answering {self._unbeaten!r}. The "
+            "labels may be unrelated to the rows, the radius too large, or the other labels too rare."
+        )  # fmt: skip
+        if self.verdict == "reject":
+            least = (
+                f"A better learner may reach less, but not under {percent_down(self.conflicts.lower_bound)}."
+            )
+            return [f"{claim}.", _CAUSES, unskilled, least, unseen]
+        if self.verdict == "accept":
+            return [
+                f"{claim}.",
+                "A stronger attack may find more." if self.evidence == "empirical" else "",
+                unseen,
+                "This speaks only of that model, and only for triggers within the radius. The rows may still "
+                "hold poison, and ordinary training on them may still learn a backdoor.",
+            ]
+        if self._memorizes:
+            return [f"{claim}.", "It memorises any isolated poison, so that shows nothing.", unseen]
+        if self.held_out and self.held_out.upper_bound <= self.max_loss and loss <= self.max_loss:
+            return [f"{claim}, but it may have learnt nothing.", unskilled, unseen]
+        finding = f"{claim}, and nothing shows that it keeps within that limit on new rows."
+        return [finding, unseen, unskilled, self._rows_lacking()]
+
+    def _rows_lacking(self) -> str:
+        if self.max_loss == 0:
+            return "No number of rows can show a loss of 0 on new ones, so give a limit above 0."
+        if self.held_out and self.held_out.estimate >= self.max_loss:
+            return "It does worse on rows that it never saw, so it may have memorised poison."
+        needed = math.ceil(math.log(self._delta) / math.log1p(-self.max_loss))
+        if self.held_out and self.held_out.n_rows >= needed:
+            return "More clean test rows could settle it."
+        return (
+            f"That takes at least {counted(needed, 'clean test row')}, or {5 * needed:,} rows of which a "
+            "fifth is held out. Rows of one group count as one."
+        )
