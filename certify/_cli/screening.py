@@ -9,23 +9,19 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from certify._core.arguments import as_radius
 from certify._core.saving import replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
-from certify._files import read_data
-from certify._files.options import Options
-from certify._files.writing import check_outputs, check_part_format, write_part, write_spreadsheet
+from certify._files import Options, check_outputs, check_part_format, read_data, write_part, write_spreadsheet
 from certify._inputs import Dataset, Threat, as_sample
 
 from .console import ExitCode, say, saying_afterwards
 from .flags import (
     OUTPUT,
-    RADIUS_HELP,
+    Attack,
     DataFile,
     Delta,
     Machine,
-    Norm,
     Reading,
     Seed,
     TestSet,
@@ -35,7 +31,6 @@ from .flags import (
 from .verifying import save_certificate
 
 Learner = StrEnum("Learner", ["linear", "none"])
-Radius = Annotated[float, number_flag(f"{RADIUS_HELP} It should reach the largest trigger.", "R")]
 
 _EXIT_CODES = {"accept": 0, "reject": ExitCode.REFUSED, "inconclusive": ExitCode.INCONCLUSIVE}
 _ROWS_LISTED = 10
@@ -44,11 +39,11 @@ _ROWS_LISTED = 10
 def screen(
     *,
     data: DataFile,
-    radius: Radius,
-    max_loss: Annotated[float, number_flag("The most robust training loss to accept.", "SHARE")],
-    norm: Norm = "inf",
+    attack: Attack,
+    max_loss: Annotated[float, number_flag("The most robust loss to accept.", "SHARE")],
     learner: Annotated[Learner, flag("With none, it can only reject, with a proof.")] = Learner.linear,
     delta: Delta = 0.05,
+    seed: Seed = 0,
     certificate: Annotated[Path | None, flag("Write the conflict bound's proof.", "FILE", OUTPUT)] = None,
     rows: Annotated[Path | None, flag("Write the rows concerned as CSV.", "FILE", OUTPUT)] = None,
     reading: Reading,
@@ -61,22 +56,21 @@ def screen(
     """
     from certify import _backdoors
 
-    check_outputs([certificate, rows], [data, reading.labels_file, test_set.test, test_set.test_labels_file])
+    inputs = [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat]
+    check_outputs([certificate, rows], inputs)
     if test_set.test and not test_set.trust_test_labels:
         raise ValueError("--test measures the model on correct labels; if they are, add --trust-test-labels")
     if test_set.trust_test_labels and learner == Learner.none:
         raise ValueError("test rows measure a fitted model, so they need --learner linear")
-    table = _read(data, radius, reading, test_set)
+    threat = attack.required()
+    table = _read(data, threat, reading, test_set)
     result = _backdoors.screen(
-        table.X,
-        table.y,
-        radius,
+        table,
+        radius=threat,
         max_loss=max_loss,
-        learner=_backdoors.RobustLinearClassifier(radius, norm) if learner == Learner.linear else None,
-        X_test=table.X_test if test_set.trust_test_labels else None,
-        y_test_clean=table.y_test_clean,
-        norm=norm,
+        learner=_learner(learner, threat),
         delta=delta,
+        rng=seed,
         **asdict(machine),
     )
     listing = [_listing(table, result.rows)] if len(result.rows) else []
@@ -108,13 +102,12 @@ def _save_rows(path: Path, table: Dataset, indices: NDArray[Any]) -> None:
 def filter(
     *,
     data: DataFile,
-    radius: Radius,
+    attack: Attack,
     kept: Annotated[Path, flag("Where to write the rows that stay.", "FILE", OUTPUT)],
     dropped: Annotated[Path, flag("Where to write the others.", "FILE", OUTPUT)],
     max_loss: Annotated[
         float | None, number_flag("Screen first, and keep an accepted set whole.", "SHARE")
     ] = None,
-    norm: Norm = "inf",
     learner: Annotated[
         Learner, flag("With none, it drops every row that is in a conflict.")
     ] = Learner.linear,
@@ -125,45 +118,35 @@ def filter(
     """Split a set that may hold a backdoor into rows to keep and rows to drop. DATA is never changed."""
     from certify import _backdoors
 
-    check_outputs([kept, dropped], [data, reading.labels_file])
+    check_outputs([kept, dropped], [data, reading.labels_file, attack.threat])
     for target in (kept, dropped):
         check_part_format(data, target, labels_apart=reading.labels_file is not None)
     if learner == Learner.none and max_loss is not None:
         raise ValueError("--max-loss needs a learner, since only a fitted model can accept a set")
-    rows = _read(data, radius, reading, TestSet())
-    if learner == Learner.none:
-        keep, finding = _without_conflicts(rows, as_radius(radius), norm, machine)
-    else:
-        linear = _backdoors.RobustLinearClassifier(radius, norm)
-        result = _backdoors.filter_backdoors(
-            rows.X, rows.y, learner=linear, max_loss=max_loss, rng=seed, **asdict(machine)
-        )
-        keep, finding = result.keep, str(result)
+    threat = attack.required()
+    rows = _read(data, threat, reading, TestSet())
+    result = _backdoors.filter_backdoors(
+        rows, learner=_learner(learner, threat), threat=threat, max_loss=max_loss, rng=seed, **asdict(machine)
+    )
+    keep = result.keep
     options = Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})
     with replacing(kept) as kept_scratch, replacing(dropped) as dropped_scratch:
         write_part(data, kept_scratch, keep, rows, options)
         write_part(data, dropped_scratch, ~keep, rows, options)
-    say(wrapped_lines(finding))
+    say(wrapped_lines(str(result)))
     say(f"Wrote {counted(int(keep.sum()), 'row')} to {kept} and {np.sum(~keep):,} to {dropped}.")
 
 
-def _read(data: Path, radius: float, reading: Reading, test_set: TestSet) -> Dataset:
+def _learner(kind: Learner, threat: Threat) -> Any:
+    from certify import _backdoors
+
+    return _backdoors.RobustLinearClassifier(threat) if kind == Learner.linear else None
+
+
+def _read(data: Path, threat: Threat, reading: Reading, test_set: TestSet) -> Dataset:
     """An id left among the columns would hide every conflict, so the audit's warnings apply here too."""
     from certify._report import warn_about
 
     rows = read_data(data, **reading.given(), **asdict(test_set))
-    warn_about(as_sample(rows, None, Threat(radius)), can_scale=False)
+    warn_about(as_sample(rows, None, threat))
     return rows
-
-
-def _without_conflicts(
-    rows: Dataset, radius: float, norm: Any, machine: Machine
-) -> tuple[NDArray[np.bool_], str]:
-    from certify._floor import nearest_other_label
-
-    keep = nearest_other_label(rows.X, rows.y, norm=norm, **asdict(machine)).distances > 2 * radius
-    return keep, (
-        f"Dropped {np.sum(~keep):,} of {counted(len(keep), 'row')}: each lies within twice the radius of a "
-        "row with another label. That removes every poisoned row whose original is in the set, and the "
-        "original with it. Poison with no such row nearby remains."
-    )

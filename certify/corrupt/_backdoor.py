@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._backdoors import as_backdoors, as_trigger, patched
-from certify._backdoors.training import Examples
 from certify._core.arguments import Seed, as_fraction, as_generator
 from certify._core.labels import as_labels
-from certify._core.rows import row_shape
+from certify._core.rows import as_rows, row_shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,8 +100,8 @@ def add_backdoors(
     array([[5, 9, 0],
            [1, 0, 9]])
     """
-    examples, shape, generator = Examples.of(X, y), row_shape(X), as_generator(rng)
-    rows, labels = examples.rows, examples.labels
+    rows, shape, generator = as_rows(X), row_shape(X), as_generator(rng)
+    labels = as_labels(y, len(rows))
     patterns, target_codes = as_backdoors(triggers, targets, shape, labels.classes)
     share = as_fraction(fraction, "fraction", zero=True)
     n_poison = round(len(rows) * (share if replace else share / (1 - share)))
@@ -150,13 +149,14 @@ def backdoor_success(
     >>> backdoor_success(model, [[0, 0], [3, 0], [5, 0]], [0, 0, 1], [0, 2], target=1)
     0.5
     """
-    examples, shape = Examples.of(X, y), row_shape(X)
+    rows, shape = as_rows(X), row_shape(X)
     goal = as_labels([target], 1, "target")
-    others = examples.rows[goal.codes_of(y, len(examples.rows), "y") != 0]
+    others = rows[goal.codes_of(y, len(rows), "y") != 0]
     if not len(others):
         raise ValueError(f"y has no label other than the target {target!r}")
     predict = getattr(model, "predict", model)
     if not callable(predict):
         raise TypeError(f"model must have a predict method or be callable, not {type(model).__name__}")
-    predicted = predict(examples.like(patched(others, as_trigger(trigger, shape), shape, bounds)))
+    inputs = patched(others, as_trigger(trigger, shape), shape, bounds).reshape(len(others), *(shape or (1,)))
+    predicted = predict(type(X)(inputs, columns=X.columns) if hasattr(X, "iloc") and shape else inputs)
     return float(np.mean(goal.codes_of(predicted, len(others), "the model's prediction") == 0))

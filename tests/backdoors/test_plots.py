@@ -27,7 +27,7 @@ def drawn(result):
             lambda: certify.fit_filtered(X, y, filter=lambda X, y: [True] * 6 + [False], learner=LEARNER),
             [0, 1 / 4],
         ),
-        (lambda: certify.filter_backdoors(X, y, learner=LEARNER, max_loss=0.5), [0, 0]),
+        (lambda: certify.filter_backdoors(X, y, threat=0.5), [1 / 4, 1]),
         (lambda: certify.margin_test(X[:6], y[:6], 1), [3.5, 3.5]),
     ],
 )

@@ -44,17 +44,15 @@ def failing_on(rows, bound):
     [
         (Reporting(None), 0.09, "reject", "proved", None),
         (None, 0.09, "reject", "proved", None),
-        (failing_on([0, 9], "exact"), 0.2, "accept", "proved", 0.2),
-        (failing_on([0, 9], "upper"), 0.2, "accept", "proved", 0.2),
-        (failing_on([0, 9], "lower"), 0.2, "accept", "empirical", 0.2),
-        (Reporting(0.2), 0.2, "accept", "empirical", 0.2),
+        (failing_on([0, 9], "exact"), 0.2, "inconclusive", None, 0.2),
+        (Reporting(0.2), 0.2, "inconclusive", None, 0.2),
         (failing_on([0, 9], "exact"), 0.19, "reject", "empirical", 0.2),
         (failing_on([0, 9], "lower"), 0.19, "reject", "empirical", 0.2),
         (None, 0.1, "inconclusive", None, None),
         (PrunedNearestNeighbor(0.5), 0.5, "inconclusive", None, 0.1),
     ],
 )
-def test_the_verdict_table(learner, max_loss, verdict, evidence, loss):
+def test_the_verdicts_on_ten_rows(learner, max_loss, verdict, evidence, loss):
     result = certify.screen(X, y, 0.5, max_loss=max_loss, learner=learner)
     assert (result.verdict, result.evidence, result.loss, result.max_loss) == (
         verdict,
@@ -67,13 +65,14 @@ def test_the_verdict_table(learner, max_loss, verdict, evidence, loss):
     assert str(result).startswith(verdict.capitalize() + (f" ({evidence})" if evidence else ":"))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(small_sets(), st.sampled_from([0, 0.1, 0.25, 0.5]))
 def test_a_proved_verdict_is_true(case, max_loss):
     X, y, radius, norm = case
     learner = RobustLinearClassifier(radius, norm, max_iter=40)
     result = certify.screen(X, y, radius, norm=norm, max_loss=max_loss, learner=learner)
     assert ((result.verdict, result.evidence) == ("reject", "proved")) == (least_loss(*case) > max_loss)
+    result = certify.screen(np.tile(X, (20, 1)), np.tile(y, 20), max_loss=max_loss, learner=learner)
     if result.verdict == "accept":
         assert broken_by(extreme_moves(radius, norm), result.model.predict, X, y).mean() <= max_loss
     assert not hasattr(learner, "coef_")
@@ -123,7 +122,7 @@ def test_an_acceptance_speaks_only_of_the_robust_model():
     clean, test = (subspace_set(400, 3, 2, rng) for rng in (0, 1))
     trigger = corrupt.orthogonal_trigger(clean[0], 0.2)
     poisoned = corrupt.add_backdoor(*clean, trigger, 1, fraction=0.05)
-    result = certify.screen(poisoned.X, poisoned.y, 0.2, max_loss=0.1, learner=RobustLinearClassifier(0.2))
+    result = certify.screen(poisoned.X, poisoned.y, 0.2, max_loss=0.15, learner=RobustLinearClassifier(0.2))
     assert (result.verdict, result.evidence) == ("accept", "proved") and "may still hold poison" in str(
         result
     )
@@ -135,8 +134,95 @@ def test_an_acceptance_speaks_only_of_the_robust_model():
 class Threshold(Reporting):
     """Says 1 above 1/2. On the unit interval its true robust loss is twice the radius."""
 
+    def predict(self, X):
+        return (X[:, 0] > 0.5).astype(int)
+
     def robust_loss(self, X, y):
-        return RobustLoss(np.abs(X[:, 0] - 0.5) <= self.radius, self.radius, "inf", self.loss)
+        failed = (np.abs(X[:, 0] - 0.5) <= self.radius) | (self.predict(X) != y)
+        return RobustLoss(failed, self.radius, "inf", self.loss) if self.loss != "bare" else failed.mean()
+
+
+def line(n_rows, rng=0):
+    X = np.random.default_rng(rng).uniform(size=(n_rows, 1))
+    return X, (X[:, 0] > 0.5).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("bound", "evidence", "on_new_rows"),
+    [
+        ("exact", "proved", "statistical"),
+        ("upper", "proved", "statistical"),
+        ("lower", "empirical", "empirical"),
+        ("bare", "empirical", "empirical"),
+    ],
+)
+def test_an_acceptance_has_the_evidence_of_the_learners_loss(bound, evidence, on_new_rows):
+    result = certify.screen(*line(1000), max_loss=0.1, learner=Threshold(bound, 0.01))
+    assert (result.verdict, result.evidence, result.held_out.evidence) == ("accept", evidence, on_new_rows)
+    assert result.held_out.n_rows == 200 and result.held_out.sentence in str(result)
+
+
+@pytest.mark.parametrize("copies", [1, 8])
+def test_a_model_whose_true_loss_is_too_high_is_accepted_at_most_delta_of_the_time(copies):
+    """The true loss is 0.2. With copies, the rows come in groups and only those are independent."""
+    learner, limits, n_accepted = Threshold("exact", 0.1), [], 0
+    for seed in range(150):
+        groups = np.repeat(np.arange(200), copies)
+        X, y = (part[groups] for part in line(200, seed))
+        result = certify.screen(
+            X, y, max_loss=0.199, learner=learner, delta=0.2, groups=groups if copies > 1 else None
+        )
+        limits.append(result.held_out.upper_bound)
+        n_accepted += result.verdict == "accept"
+    assert 0 < n_accepted / 150 <= np.mean(np.array(limits) < 0.2) <= 0.2
+
+
+def test_a_backdoor_that_a_wide_model_memorises_is_not_accepted():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 3000)), np.arange(300) % 2
+    X[:, :5] += y[:, None]
+    poisoned = corrupt.add_backdoor(X, y, np.full(3000, 0.02), 1, fraction=0.1, replace=True)
+    learner = RobustLinearClassifier(0.02, max_iter=40)
+    assert float(learner.fit(poisoned.X, poisoned.y).robust_loss(poisoned.X, poisoned.y)) == 0
+    result = certify.screen(poisoned.X, poisoned.y, max_loss=0.1, learner=learner)
+    assert (result.verdict, result.model) == ("inconclusive", None) and "may have memorised" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "max_loss", "words"),
+    [(40, 0.1, "at least 29 clean test rows, or 145 rows"), (1000, 0, "give a limit above 0")],
+)
+def test_a_set_that_cannot_show_enough_says_what_it_lacks(n_rows, max_loss, words):
+    result = certify.screen(*line(n_rows), max_loss=max_loss, learner=Threshold("exact", 0))
+    assert (result.verdict, result.loss, result.held_out) == ("inconclusive", 0, None)
+    assert words in str(result)
+
+
+def test_test_rows_decide_for_a_small_set():
+    X_test, y_test = line(60, rng=1)
+    verdicts = [
+        certify.screen(
+            *line(10), max_loss=0.1, learner=Threshold("exact", 0), X_test=X_test, y_test_clean=labels
+        ).verdict
+        for labels in (y_test, np.where(np.arange(60) < 5, 1 - y_test, y_test))
+    ]
+    assert verdicts == ["accept", "inconclusive"]
+
+
+@pytest.mark.parametrize(
+    ("share", "max_loss", "words"),
+    [
+        (0, 0.1, "all rows have the same label"),
+        (0.03, 0.1, "not shown to beat always answering False"),
+        (0.4, 0.1, "labels may be unrelated to the rows"),
+        (0.4, 0.9, "it may have learnt nothing"),
+    ],
+)
+def test_nonsense_is_never_accepted(share, max_loss, words):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1000, 8)), rng.random(1000) < share
+    result = certify.screen(X, y, max_loss=max_loss, learner=RobustLinearClassifier(0.01, max_iter=40))
+    assert result.verdict != "accept" and words in str(result)
 
 
 def test_the_held_out_limit_is_too_low_no_more_often_than_delta():
@@ -180,10 +266,10 @@ def test_a_table_reaches_the_learner_with_its_columns_and_labels():
         table,
         labels,
         1,
-        max_loss=0,
+        max_loss=0.1,
         learner=RobustLinearClassifier(1),
-        X_test=table[["b", "a"]],
-        y_test_clean=labels,
+        X_test=pd.concat([table[["b", "a"]]] * 10),
+        y_test_clean=labels * 10,
     )
     assert result.model.predict(table).tolist() == labels and result.held_out.estimate == 0
 
@@ -192,12 +278,12 @@ def test_a_network_is_a_learner():
     torch = pytest.importorskip("torch")
     from certify.torch import AdversarialTrainer
 
-    rows, labels = subspace_set(100, 3, 2, rng=0)
+    rows, labels = subspace_set(200, 3, 2, rng=0)
     learner = AdversarialTrainer(
         lambda: torch.nn.Linear(3, 2), 0.2, epochs=20, optimizer=lambda p: torch.optim.Adam(p, 0.1)
     )
     result = certify.screen(rows, labels, 0.2, max_loss=0.1, learner=learner)
-    assert (result.verdict, result.evidence, result.loss) == ("accept", "empirical", 0)
+    assert (result.verdict, result.loss, result.held_out.estimate) == ("accept", 0, 0)
     poisoned = corrupt.add_backdoor(rows, labels, corrupt.orthogonal_trigger(rows, 0.2), 1, fraction=0.1)
     assert np.array_equal(
         certify.filter_backdoors(poisoned.X, poisoned.y, learner=learner).keep, ~poisoned.is_poison
@@ -208,7 +294,7 @@ def test_a_network_is_a_learner():
     ("arguments", "error", "reason"),
     [
         ({"learner": RobustLinearClassifier(0.4)}, ValueError, "radius and norm must agree"),
-        ({"learner": RobustLinearClassifier(0.5, 2)}, ValueError, "learner has l2 radius 0.5"),
+        ({"learner": RobustLinearClassifier(0.5, 2), "norm": "inf"}, ValueError, "learner has l2 radius 0.5"),
         ({"learner": Reporting(RobustLoss([True] * 10, 0.1, "inf", "exact"))}, ValueError, "must agree"),
         ({"learner": Reporting(RobustLoss([True], 0.5, "inf", "exact"))}, ValueError, "judged 1 rows of 10"),
         ({"learner": Reporting(np.nan)}, ValueError, "robust_loss must be at least 0"),

@@ -21,7 +21,9 @@ def poisoned(certify):
 @pytest.mark.parametrize(
     ("line", "code", "words"),
     [
-        ("clean.csv", 0, "Accept (proved)"),
+        ("clean.csv --max-loss 15%", 0, "Accept (proved)"),
+        ("clean.csv --budget p=1 --free q --max-loss 15%", 0, "with 'q' free"),
+        ("clean.csv", 3, "at least 59 clean test rows"),
         ("clean.csv --test test.csv --trust-test-labels", 0, "confidence"),
         ("poisoned.csv", 1, "Reject (proved)"),
         ("clean.csv --learner none", 3, "Inconclusive"),
@@ -30,7 +32,7 @@ def poisoned(certify):
     ],
 )
 def test_each_verdict_has_its_own_exit_code(certify, poisoned, line, code, words):
-    run = certify(f"screen {line} --radius 0.1 --max-loss 5%")
+    run = certify(f"screen --radius 0.1 --max-loss 5% {line}")
     assert (run.code, words in run.words) == (code, True)
 
 
@@ -66,7 +68,7 @@ def test_an_accepted_set_is_kept_whole_as_an_npz_when_its_labels_lie_apart(certi
     table = pd.read_csv("clean.csv")
     np.save("X.npy", table[["p", "q"]])
     Path("y.txt").write_text("\n".join(table.label.map({0: "low", 1: "high"})))
-    certify("filter X.npy --labels-file y.txt --radius 0.1 --max-loss 0.05 --kept k.npz --dropped d.npz")
+    certify("filter X.npy --labels-file y.txt --radius 0.1 --max-loss 0.15 --kept k.npz --dropped d.npz")
     with np.load("k.npz") as kept, np.load("d.npz") as dropped:
         assert (kept["X"].shape, kept["y"][1], len(dropped["y"])) == ((100, 2), "high", 0)
 

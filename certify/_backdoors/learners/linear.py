@@ -69,8 +69,8 @@ class RobustLinearClassifier(RobustClassifier):
         sample = self._training_sample(X, y)
         if len(self.classes_) > MOST_CLASSES:
             raise ValueError(
-                f"y has {len(self.classes_):,} labels, and RobustLinearClassifier takes at most {MOST_CLASSES}; "
-                "is y an id or a quantity? The conflict bound takes any number"
+                f"y has {len(self.classes_):,} labels, and RobustLinearClassifier takes at most "
+                f"{MOST_CLASSES}; is y an id or a quantity? The conflict bound takes any number"
             )
         require_inside(sample.table, sample.reach.box, "X")
         self._features = features = Features.of(sample)
