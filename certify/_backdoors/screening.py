@@ -38,7 +38,7 @@ def screen(
 
     If the conflict bound is above `max_loss`, the set is rejected with a proof, and nothing is trained.
     Otherwise a copy of the learner is fitted. The set is accepted if that model's robust loss is at most
-    `max_loss`, both on these rows and, with confidence, on rows that it never saw.
+    `max_loss` on these rows and, with confidence, at most 5 points more on rows that it never saw.
 
     Parameters
     ----------
@@ -109,7 +109,9 @@ def _judged_by_model(result: Screening, sample: Sample, learner: Learner, seed: 
     max_loss, delta, memorizes = result.max_loss, result._delta, getattr(learner, "memorizes", False)
     split, every = split_of(sample, seed), np.arange(len(sample))
     can_accept = (
-        not memorizes and len(split.training) and upper_limit(0, len(split.probes), delta) <= max_loss
+        not memorizes
+        and len(split.training)
+        and upper_limit(0, len(split.probes), delta) <= result._max_new_loss
     )
     is_tested = can_accept or not split.held_out
     training = split.training if is_tested else every
@@ -132,7 +134,7 @@ def _judged_by_model(result: Screening, sample: Sample, learner: Learner, seed: 
             np.bincount(sample.labels.codes[training]).argmax(),
         )
         is_skilled = beats_constant(fitted, split, int(constant))
-        carries_over = is_skilled and unseen.upper_bound <= max_loss
+        carries_over = is_skilled and unseen.upper_bound <= result._max_new_loss
         result = replace(
             result,
             held_out=unseen,

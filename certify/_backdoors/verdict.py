@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Verdict = Literal["accept", "reject", "inconclusive"]
 
+CARRY_OVER = 0.05
+"""How far above `max_loss` the confidence limit on new rows may lie. Every fit does best on its own rows."""
 _CAUSES = "Poison, label noise and too large a radius can each cause that."
 
 
@@ -45,7 +47,7 @@ class Screening(UnderThreat, Result):
         The bound for every classifier. Its `save` writes the proof of a proved rejection.
     held_out : HeldOutLoss or None
         The fitted model's loss on the test rows or, with none, on a held-out fifth of X. None if those
-        would be too few to reach `max_loss`.
+        would be too few to show that the loss carries over.
     """
 
     _shown = ("verdict", "evidence", "max_loss", "loss", "radius", "norm")
@@ -64,6 +66,10 @@ class Screening(UnderThreat, Result):
     _memorizes: bool = False
     _unbeaten: Any = None
     """The most common label, if the model is not shown to do better than always answering it."""
+
+    @property
+    def _max_new_loss(self) -> float:
+        return min(self.max_loss + CARRY_OVER, (1 + self.max_loss) / 2)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The losses beside `max_loss`."""
@@ -128,17 +134,18 @@ class Screening(UnderThreat, Result):
             ]
         if self._memorizes:
             return [f"{claim}.", "It memorises any isolated poison, so that shows nothing.", unseen]
-        if self.held_out and self.held_out.upper_bound <= self.max_loss and loss <= self.max_loss:
-            return [f"{claim}, but it may have learnt nothing.", unskilled, unseen]
-        finding = f"{claim}, and nothing shows that it keeps within that limit on new rows."
+        if self.held_out and self.held_out.upper_bound <= self._max_new_loss:
+            doubt = (
+                ", but it may have learnt nothing" if unskilled else ", though not on those it was fitted on"
+            )
+            return [f"{claim}{doubt}.", unskilled, unseen]
+        finding = f"{claim}, and it is not shown to stay within {100 * self._max_new_loss:.6g}% on new rows."
         return [finding, unseen, unskilled, self._rows_lacking()]
 
     def _rows_lacking(self) -> str:
-        if self.max_loss == 0:
-            return "No number of rows can show a loss of 0 on new ones, so give a limit above 0."
-        if self.held_out and self.held_out.estimate >= self.max_loss:
+        if self.held_out and self.held_out.estimate >= self._max_new_loss:
             return "It does worse on rows that it never saw, so it may have memorised poison."
-        needed = math.ceil(math.log(self._delta) / math.log1p(-self.max_loss))
+        needed = math.ceil(math.log(self._delta) / math.log1p(-self._max_new_loss))
         if self.held_out and self.held_out.n_rows >= needed:
             return "More clean test rows could settle it."
         return (

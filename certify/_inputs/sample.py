@@ -124,7 +124,7 @@ def as_sample(
         test = test_source.table_like(table)
         if isinstance(y_test_clean, str):
             y_test_clean = test_source.column(y_test_clean, spelling.y_test)
-        if y_test_clean is not None:
+        if labelled and y_test_clean is not None:
             test_labels = labels.continued(y_test_clean, len(test), spelling.y_test)
         if isinstance(groups, str) and test_source.frame is not None and groups in test_source.names:
             given["groups"] = given["groups"], test_source.column(groups, "groups")

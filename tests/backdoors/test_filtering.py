@@ -66,7 +66,7 @@ def test_only_an_accepted_set_is_returned_whole():
     poisoned = poisoned_set(0.05)
     accepted, rejected = (
         certify.filter_backdoors(poisoned.X, poisoned.y, learner=LEARNER, max_loss=most)
-        for most in (0.15, 0.01)
+        for most in (0.1, 0.01)
     )
     assert accepted.keep.all() and accepted.screening.verdict == "accept"
     assert "Kept all 632 rows" in str(accepted) and "may still hold poison" in str(accepted)

@@ -122,7 +122,7 @@ def test_an_acceptance_speaks_only_of_the_robust_model():
     clean, test = (subspace_set(400, 3, 2, rng) for rng in (0, 1))
     trigger = corrupt.orthogonal_trigger(clean[0], 0.2)
     poisoned = corrupt.add_backdoor(*clean, trigger, 1, fraction=0.05)
-    result = certify.screen(poisoned.X, poisoned.y, 0.2, max_loss=0.15, learner=RobustLinearClassifier(0.2))
+    result = certify.screen(poisoned.X, poisoned.y, 0.2, max_loss=0.1, learner=RobustLinearClassifier(0.2))
     assert (result.verdict, result.evidence) == ("accept", "proved") and "may still hold poison" in str(
         result
     )
@@ -164,17 +164,26 @@ def test_an_acceptance_has_the_evidence_of_the_learners_loss(bound, evidence, on
 
 @pytest.mark.parametrize("copies", [1, 8])
 def test_a_model_whose_true_loss_is_too_high_is_accepted_at_most_delta_of_the_time(copies):
-    """The true loss is 0.2. With copies, the rows come in groups and only those are independent."""
-    learner, limits, n_accepted = Threshold("exact", 0.1), [], 0
-    for seed in range(150):
-        groups = np.repeat(np.arange(200), copies)
+    """With copies, the rows come in groups, and only those are independent. The true loss is 0.2."""
+
+    class Memorising(Threshold):
+        """It fails on a fifth of the line, far from any conflict, except at the rows that it has seen."""
+
+        def fit(self, X, y):
+            self.seen = X
+
+        def robust_loss(self, X, y):
+            failed = ((X[:, 0] < 0.2) & ~np.isin(X[:, 0], self.seen)) | (self.predict(X) != y)
+            return RobustLoss(failed, 0, "inf", "exact")
+
+    groups, limits, n_accepted = np.repeat(np.arange(200), copies), [], 0
+    asked = {"max_loss": 0.149, "delta": 0.2, "groups": groups if copies > 1 else None}
+    for seed in range(100):
         X, y = (part[groups] for part in line(200, seed))
-        result = certify.screen(
-            X, y, max_loss=0.199, learner=learner, delta=0.2, groups=groups if copies > 1 else None
-        )
+        result = certify.screen(X, y, learner=Memorising("exact", 0), **asked)
         limits.append(result.held_out.upper_bound)
         n_accepted += result.verdict == "accept"
-    assert 0 < n_accepted / 150 <= np.mean(np.array(limits) < 0.2) <= 0.2
+    assert 0 < n_accepted / 100 <= np.mean(np.array(limits) < 0.2) <= 0.2
 
 
 def test_a_backdoor_that_a_wide_model_memorises_is_not_accepted():
@@ -190,7 +199,7 @@ def test_a_backdoor_that_a_wide_model_memorises_is_not_accepted():
 
 @pytest.mark.parametrize(
     ("n_rows", "max_loss", "words"),
-    [(40, 0.1, "at least 29 clean test rows, or 145 rows"), (1000, 0, "give a limit above 0")],
+    [(40, 0.1, "at least 19 clean test rows, or 95 rows"), (290, 0, "at least 59 clean test rows")],
 )
 def test_a_set_that_cannot_show_enough_says_what_it_lacks(n_rows, max_loss, words):
     result = certify.screen(*line(n_rows), max_loss=max_loss, learner=Threshold("exact", 0))
@@ -204,7 +213,7 @@ def test_test_rows_decide_for_a_small_set():
         certify.screen(
             *line(10), max_loss=0.1, learner=Threshold("exact", 0), X_test=X_test, y_test_clean=labels
         ).verdict
-        for labels in (y_test, np.where(np.arange(60) < 5, 1 - y_test, y_test))
+        for labels in (y_test, np.where(np.arange(60) < 8, 1 - y_test, y_test))
     ]
     assert verdicts == ["accept", "inconclusive"]
 

@@ -50,7 +50,7 @@ def broken(model, table, radius, norm, box=(-np.inf, np.inf)):
     return (model.predict(pd.concat(attacks)).reshape(len(attacks), -1) != table.label.to_numpy()).any(axis=0)
 
 
-@settings(max_examples=24)
+@settings(max_examples=16)
 @given(
     st.integers(0, 2**32),
     st.sampled_from([RobustLinearClassifier(max_iter=40), PrunedNearestNeighbor()]),

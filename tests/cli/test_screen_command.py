@@ -23,7 +23,7 @@ def poisoned(certify):
     [
         ("clean.csv --max-loss 15%", 0, "Accept (proved)"),
         ("clean.csv --budget p=1 --free q --max-loss 15%", 0, "with 'q' free"),
-        ("clean.csv", 3, "at least 59 clean test rows"),
+        ("clean.csv", 3, "at least 29 clean test rows"),
         ("clean.csv --test test.csv --trust-test-labels", 0, "confidence"),
         ("poisoned.csv", 1, "Reject (proved)"),
         ("clean.csv --learner none", 3, "Inconclusive"),
@@ -50,8 +50,8 @@ def test_the_rows_concerned_include_all_of_the_poison(certify, poisoned):
 
 
 def test_screening_points_out_an_id_that_would_hide_the_conflicts(certify, poisoned):
-    pd.read_csv("poisoned.csv").to_csv("indexed.csv")
-    assert "--ignore column1" in certify("screen indexed.csv --radius 0.1 --max-loss 0.05").err
+    pd.read_csv("poisoned.csv").to_csv("indexed.csv", index_label="number")
+    assert "--ignore number" in certify("screen indexed.csv --radius 0.1 --max-loss 0.05").err
 
 
 @pytest.mark.parametrize(("learner", "n_dropped"), [("linear", 12), ("none", 24)])

@@ -25,7 +25,7 @@ def numbers_of(table: Table, call: str) -> NDArray[Any]:
             "missing cells" if column.has_missing else "dates, categories or numbers too large for a float"
         )
         raise ValueError(f"{call} takes numbers only, and the column {column.name!r} has {holds}")
-    return table.values[:]
+    return np.asarray(table.values[:])
 
 
 @dataclass(frozen=True, eq=False)

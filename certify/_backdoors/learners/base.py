@@ -46,7 +46,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if table.names is not None:
             keys = list(dict.fromkeys(c.key if table.frame is not None else c.name for c in table.columns))
             self.n_features_in_ = len(keys)
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if table.frame is not None and all(isinstance(key, str) for key in keys):
                 self.feature_names_in_ = np.array(keys, object)
 

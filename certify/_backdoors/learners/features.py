@@ -63,7 +63,7 @@ class Features:
         lengths = np.hypot.reduce(values * (self.budgets > 0), axis=1, dtype=np.float64, initial=0)
         if not lengths.all():
             raise ValueError("a row of X is all zeros, so it has no direction for the cosine distance")
-        return values / np.where(self.budgets > 0, lengths[:, None], 1)
+        return np.asarray(values / np.where(self.budgets > 0, lengths[:, None], 1))
 
     def levels(self, values: NDArray[Any]) -> Any:
         """Sparse. A category that training never saw has no indicator."""
