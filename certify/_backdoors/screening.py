@@ -38,7 +38,7 @@ def screen(
 
     If the conflict bound is above `max_loss`, the set is rejected with a proof, and nothing is trained.
     Otherwise a copy of the learner is fitted. The set is accepted if that model's robust loss is at most
-    `max_loss` on these rows and, with confidence, at most 5 points more on rows that it never saw.
+    `max_loss` on these rows and, with confidence, at most twice that (but 5 to 10 points more) on new ones.
 
     Parameters
     ----------

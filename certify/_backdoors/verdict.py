@@ -20,8 +20,7 @@ if TYPE_CHECKING:
 
 Verdict = Literal["accept", "reject", "inconclusive"]
 
-CARRY_OVER = 0.05
-"""How far above `max_loss` the confidence limit on new rows may lie. Every fit does best on its own rows."""
+_LEAST_GAP, _MOST_GAP = 0.05, 0.1
 _CAUSES = "Poison, label noise and too large a radius can each cause that."
 
 
@@ -69,7 +68,8 @@ class Screening(UnderThreat, Result):
 
     @property
     def _max_new_loss(self) -> float:
-        return min(self.max_loss + CARRY_OVER, (1 + self.max_loss) / 2)
+        """Every fit does best on its own rows, so the limit on new ones may be about twice `max_loss`."""
+        return self.max_loss + min(max(self.max_loss, _LEAST_GAP), _MOST_GAP, (1 - self.max_loss) / 2)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The losses beside `max_loss`."""

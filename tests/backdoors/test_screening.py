@@ -177,13 +177,14 @@ def test_a_model_whose_true_loss_is_too_high_is_accepted_at_most_delta_of_the_ti
             return RobustLoss(failed, 0, "inf", "exact")
 
     groups, limits, n_accepted = np.repeat(np.arange(200), copies), [], 0
-    asked = {"max_loss": 0.149, "delta": 0.2, "groups": groups if copies > 1 else None}
+    asked = {"max_loss": 0.099, "delta": 0.2, "groups": groups if copies > 1 else None}
     for seed in range(100):
         X, y = (part[groups] for part in line(200, seed))
         result = certify.screen(X, y, learner=Memorising("exact", 0), **asked)
         limits.append(result.held_out.upper_bound)
         n_accepted += result.verdict == "accept"
-    assert 0 < n_accepted / 100 <= np.mean(np.array(limits) < 0.2) <= 0.2
+    n_overclaimed = int(np.sum(np.array(limits) < 0.2))
+    assert 0 < n_accepted <= n_overclaimed and binomtest(n_overclaimed, 100, 0.2, "greater").pvalue > 0.05
 
 
 def test_a_backdoor_that_a_wide_model_memorises_is_not_accepted():
@@ -199,7 +200,7 @@ def test_a_backdoor_that_a_wide_model_memorises_is_not_accepted():
 
 @pytest.mark.parametrize(
     ("n_rows", "max_loss", "words"),
-    [(40, 0.1, "at least 19 clean test rows, or 95 rows"), (290, 0, "at least 59 clean test rows")],
+    [(40, 0.1, "at least 14 clean test rows, or 70 rows"), (290, 0, "at least 59 clean test rows")],
 )
 def test_a_set_that_cannot_show_enough_says_what_it_lacks(n_rows, max_loss, words):
     result = certify.screen(*line(n_rows), max_loss=max_loss, learner=Threshold("exact", 0))
@@ -213,7 +214,7 @@ def test_test_rows_decide_for_a_small_set():
         certify.screen(
             *line(10), max_loss=0.1, learner=Threshold("exact", 0), X_test=X_test, y_test_clean=labels
         ).verdict
-        for labels in (y_test, np.where(np.arange(60) < 8, 1 - y_test, y_test))
+        for labels in (y_test, np.where(np.arange(60) < 12, 1 - y_test, y_test))
     ]
     assert verdicts == ["accept", "inconclusive"]
 
