@@ -124,6 +124,9 @@ def _gate(report: "Report", limit: float) -> None:
     if model is not None and (model.upper_bound or 1) > limit:
         complain(f"failed: the model's upper end of {percent_up(model.upper_bound or 1)} {above}")
         raise typer.Exit(ExitCode.REFUSED)
+    if report.triggers:
+        complain("failed: the rows seem to hold a backdoor, whatever the floor; certify triggers shows it")
+        raise typer.Exit(ExitCode.REFUSED)
     if report.faults:
         complain(
             f"inconclusive: a low risk means nothing here ({', '.join(report.faults).replace('_', ' ')})"

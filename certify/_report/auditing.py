@@ -19,6 +19,7 @@ from certify._floor import (
     tradeoff_of,
 )
 from certify._inputs import Scale, Threat, as_sample, as_seed, as_threat, misordered, split_of
+from certify._triggers import TriggerSummary, triggers_in
 
 from .checks import warn_about
 from .guess import guessed_threat
@@ -182,6 +183,7 @@ def _audited(
     scores = blame_scores(scan.geometry, setting.codes, radius, execution)
     rows = rows_to_recheck(setting, scores)
     conflicts = bound_of(sample, scan.geometry, execution)
+    search = triggers_in(sample, np.random.default_rng(setting.seed), execution)
     faults: dict[Fault, bool] = {
         "one_class": len(sample.labels.classes) == 1,
         "shuffled_labels": neighbors.agree_by_chance,
@@ -208,6 +210,7 @@ def _audited(
         ),
         noise=noise,
         model=measured,
+        triggers=tuple(map(TriggerSummary.of, search.triggers)),
         classes=class_shares(setting, radius, scores),
         rows=rows,
         thumbnails=thumbnails(sample.table, rows),

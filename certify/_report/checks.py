@@ -124,7 +124,7 @@ def _radius_in_other_units(table: Table, radius: float) -> Iterator[str]:
 
 
 def _repeated_test_rows(sample: Sample) -> Iterator[str]:
-    if sample.test is None:
+    if sample.test is None or sample.table.n_columns > _MOST_COLUMNS:
         return
     dtype = np.result_type(sample.table.values.dtype, sample.test.values.dtype)
     own, tested = (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from certify._inputs import Scale, Threat
+from certify._triggers import TriggerSummary
 from certify_kernels import Norm
 
 from .parts import (
@@ -40,6 +41,7 @@ class Contents:
     conflicts: Conflicts
     noise: Noise | None
     model: ModelRisk | None
+    triggers: tuple[TriggerSummary, ...] | None = None
     classes: tuple[ClassShare, ...]
     rows: tuple[Row, ...]
     pairs: tuple[Pair, ...] = ()

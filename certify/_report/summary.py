@@ -21,11 +21,14 @@ def summary(report: Contents) -> str:
         ("Noise", report.noise and (report.noise.sharp or report.noise.theorem2).sentence),
         ("Noise", report.noise and report.noise.forecast and report.noise.forecast.sentence),
         ("Model", report.model and report.model.sentence),
+        ("Triggers", "None found, which is no proof of a clean set." if report.triggers == () else ""),
         ("Fix", _rows(report)),
         *(("Warning", warning) for warning in report.warnings),
     ]
     lines = [wrapped(text, f"{name + ':':{_INDENT}}", _INDENT) for name, text in entries if text]
-    return "\n".join([wrapped(sentences.headline(report)), *lines])
+    # A backdoor matters more than any floor, and a low floor must not read as safe beside one.
+    alarms = [wrapped(f"Suspected backdoor. {trigger.sentence}") for trigger in report.triggers or ()]
+    return "\n".join([*alarms, wrapped(sentences.headline(report)), *lines])
 
 
 def editable_threat(report: Contents) -> str:

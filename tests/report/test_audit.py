@@ -52,9 +52,9 @@ def test_the_floor_classes_and_witnesses_agree_with_brute_force(seed, norm, scal
 
 def test_each_part_is_what_its_own_function_gives_at_its_share():
     report = audit(X, Y, 15, rng=3)
-    assert report.delta_shares == {"floor": 0.045, "curve": 0.005}
+    assert report.delta_shares == {"floor": 0.045, "curve": 0.0025, "tradeoff": 0.0025}
     assert report.floor.lower_bound == certify.risk_floor(X, Y, 15, delta=0.045, rng=3).lower_bound
-    assert report.curve.lower_bounds == tuple(certify.risk_curve(X, Y, delta=0.005, rng=3).lower_bounds)
+    assert report.curve.lower_bounds == tuple(certify.risk_curve(X, Y, delta=0.0025, rng=3).lower_bounds)
     assert report.conflicts.lower_bound == certify.conflict_bound(X, Y, 15).lower_bound
     scores = certify.blame(X, Y, 15)
     assert [row.blame for row in report.rows] == pytest.approx(sorted(scores[scores > 0])[::-1], rel=1e-5)
@@ -107,7 +107,7 @@ def test_noise_bounds_count_only_rows_that_did_not_shape_the_ball(options, rows_
 def test_scaled_noise_bounds_use_the_probes_and_a_forecast_needs_clean_labels():
     report = audit(X, TRUTH, 0.2, X_test=X_TEST, scale="range", noise_rate=0.2, clean_labels=True)
     shares, divisors = report.delta_shares, np.ptp(X, axis=0)
-    assert list(shares) == ["floor", "curve", "sharp", "theorem2", "forecast"]
+    assert list(shares) == ["floor", "curve", "tradeoff", "sharp", "theorem2", "forecast"]
     sharp = certify.noise_bound(
         X_TEST / divisors, 0.2, noise_rate=0.2, n_train=400, delta=shares["sharp"] / 2
     )
@@ -154,7 +154,7 @@ def test_a_network_is_attacked_in_the_reports_own_ball(scale, trusted):
     assert report.model.fitted_share == np.mean(Y == TRUTH)
 
 
-def test_pgd_starts_from_the_witnesses_so_that_a_network_with_no_gradient_still_meets_the_floor():
+def test_the_witnesses_count_too_so_that_a_network_with_no_gradient_still_meets_the_floor():
     torch = pytest.importorskip("torch")
 
     class Nearest(torch.nn.Module):
@@ -162,11 +162,11 @@ def test_pgd_starts_from_the_witnesses_so_that_a_network_with_no_gradient_still_
             is_left = torch.tensor(Y == "left")[torch.cdist(rows, torch.tensor(X).to(rows)).argmin(1)]
             return torch.stack([~is_left, is_left], 1) + 0 * rows
 
-    with pytest.warns(pytest.importorskip("certify.torch").AttackWarning):
-        report = audit(X, Y, 10, model=Nearest(), classes=["right", "left"], X_test=X_TEST)
+    report = audit(X, Y, 10, model=Nearest(), classes=["right", "left"], X_test=X_TEST)
     assert report.model.fitted_share == 1
     assert report.model.risk >= report.floor.estimate > 0.2
-    assert "Gradients vanished" in report.warnings[0]
+    assert report.model.most_risk == 1
+    assert "Proofs are missing" in report.model.sentence
 
 
 def test_a_networks_outputs_keep_their_labels_when_the_test_rows_lack_a_class():
@@ -184,7 +184,7 @@ def test_a_column_of_vectors_counts_as_its_values():
     test = pd.DataFrame({"vector": X_TEST.tolist()})
     report = audit(frame, radius=10, ignore="tokens", X_test=test, model=KNeighborsClassifier(1).fit(X, Y))
     assert report.data.columns == ("vector[0]", "vector[1]")
-    assert report.curve == audit(X, Y, 10, X_test=X_TEST).curve
+    assert report.curve.estimates == audit(X, Y, 10, X_test=X_TEST).curve.estimates
     with pytest.raises(ValueError, match="column 'tokens' do not all have the same shape"):
         audit(frame, radius=10)
 
@@ -238,8 +238,8 @@ def test_a_floor_of_zero_says_why(rows, labels, words, radius):
         ({"ids": [1, 2]}, "ids has shape"),
         ({"n_train": 5}, "need a rate"),
         ({"noise_rate": 1.5}, "noise_rate must be"),
-        ({"model": "forest"}, "model must be"),
-        ({"bounds": (0, 1)}, "are for PGD"),
+        ({"model": "forest"}, "model must have a predict method"),
+        ({"bounds": (0, 1)}, "need a model"),
         ({"X": X[:20], "y": Y[:20], "noise_rate": 0.1}, "too few rows.* 16 and 4"),
         ({"noise_rate": 0.1, "clean_labels": True, "delta": 1e-6}, "raise delta"),
         ({"y": ["a"] * 400, "noise_rate": 0.1, "clean_labels": True}, "one class only"),
