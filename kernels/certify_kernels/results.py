@@ -47,6 +47,12 @@ class Pairs(NamedTuple):
         """The query of each entry of `indices`."""
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
+    def copy_into(self, target: NDArray[np.int32], starts: NDArray[np.int64]) -> None:
+        """Write the rows of query q into `target`, from `starts[q]` on."""
+        places = np.repeat(starts - self.offsets[:-1], np.diff(self.offsets))
+        places += np.arange(len(places))
+        target[places] = self.indices
+
 
 class TooManyPairsError(ValueError):
     """More pairs lie within the radius than the caller allowed. `n_pairs` may be an estimate."""

@@ -159,7 +159,10 @@ def _nearest(scan: Scan, within: float, *, rival: bool) -> Nearest:
         if row_part.start > 0:
             so_far = Nearest(best.distances[query_part], best.indices[query_part])
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
-        best.distances[query_part], best.indices[query_part] = found
+        if len(block.queries) == len(scan.queries):
+            best = found
+        else:
+            best.distances[query_part], best.indices[query_part] = found
     for column in range(1 + rival):
         check_distances(
             scan.rule, scan.queries, scan.rows, best.indices[:, column], best.distances[:, column]
@@ -202,7 +205,6 @@ def _side_by_side(parts: list[Pairs]) -> NDArray[np.int32]:
     cursor = np.sum([part.offsets[:-1] for part in parts], axis=0)
     joined = np.empty(sum(len(part.indices) for part in parts), np.int32)
     for part in parts:
-        counts = np.diff(part.offsets)
-        joined[np.repeat(cursor - part.offsets[:-1], counts) + np.arange(len(part.indices))] = part.indices
-        cursor += counts
+        part.copy_into(joined, cursor)
+        cursor += np.diff(part.offsets)
     return joined

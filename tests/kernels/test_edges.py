@@ -16,6 +16,7 @@ from certify_kernels import (
 )
 from certify_kernels.blocks import Block
 from certify_kernels.cpu import strategy
+from certify_kernels.cpu.collector import NEAREST, new_collector
 from certify_kernels.cpu.filter_search import FilterSearch
 from certify_kernels.cpu.tree_search import TreeSearch
 from certify_kernels.cpu.workers import Workers
@@ -35,7 +36,7 @@ def prepared(rows, norm="l2", execution=FILTER):
     labels = np.zeros(len(rows), np.int32)
     with Workers(1) as workers:
         block = Block(rows, rows, labels - 1, labels, Rule(norm), execution, lambda fraction: None)
-        return strategy.prepare(block, None, np.ones(len(rows), np.int64), workers)
+        return strategy.prepare(block, new_collector(NEAREST, labels - 1, 1e300, workers.stop), workers)
 
 
 def smooth_pixels(n_rows, width):

@@ -1,11 +1,13 @@
 """The three scans on one block, on the CPU."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
 from ..results import Nearest, Pairs, TooManyPairsError
-from .collector import COUNT, NEAREST, NEAREST_TWO, NO_ROW, OTHER, PAIRS, Collector, new_collector
+from .collector import COUNT, NEAREST, NEAREST_TWO, NO_ROW, PAIRS, Collector, new_collector
 from .strategy import Search, prepare
 from .workers import Span, Workers, spans
 
@@ -13,31 +15,35 @@ _TASKS_PER_THREAD = 8
 _LEAST_QUERIES_PER_TASK = 64
 
 
+class _Part(NamedTuple):
+    """The pairs of some of the queries."""
+
+    queries: NDArray[np.int32]
+    pairs: Pairs
+
+
 def nearest(block: Block, within: float, *, rival: bool) -> Nearest:
     with Workers(block.execution.n_threads) as workers:
         collector = new_collector(NEAREST_TWO if rival else NEAREST, block.query_labels, within, workers.stop)
-        _collect(block, None, np.ones(len(block.rows), np.int64), collector, workers)
-    indices = np.where(collector.ties == NO_ROW, -1, collector.ties)
-    distances = np.where(indices < 0, np.inf, collector.limits)
-    if rival:
-        return Nearest(distances, indices)
-    found = Nearest.nothing(len(indices))
-    found.distances[:, 0], found.indices[:, 0] = distances[:, OTHER], indices[:, OTHER]
-    return found
+        _collect(block, collector, workers)
+    found, is_missing = Nearest(collector.limits, collector.ties), collector.ties == NO_ROW
+    found.distances[is_missing], found.indices[is_missing] = np.inf, -1
+    # Without a rival, OWN is the slot that stays empty.
+    return found if rival else Nearest(found.distances[:, ::-1], found.indices[:, ::-1])
 
 
 def count(block: Block, radius: float, weights: NDArray[np.int64], n_columns: int) -> NDArray[np.int64]:
     counts = np.zeros((len(block.queries), n_columns), np.int64)
     with Workers(block.execution.n_threads) as workers:
         collector = new_collector(COUNT, block.query_labels, radius, workers.stop)
-        _collect(block, radius, weights, collector._replace(weights=weights.copy(), counts=counts), workers)
+        _collect(block, collector._replace(weights=weights.copy(), counts=counts), workers)
     return counts
 
 
 def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
     n_threads = block.execution.n_threads
     capacity = max(len(block.rows), min(2**23, block.execution.memory_limit // (64 * n_threads)))
-    lists = [np.empty(0, np.int32)] * len(block.queries)
+    parts: list[_Part] = []
     tallies: list[tuple[int, int]] = []
 
     def keys_of(queries: NDArray[np.int32]) -> tuple[NDArray[np.int64], int]:
@@ -53,36 +59,45 @@ def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
         tallies.append((n_found, len(queries)))
         n_pairs, n_queries = map(sum, zip(*tallies, strict=True))
         if n_pairs > max_pairs:
-            raise TooManyPairsError(n_pairs * len(lists) // n_queries, max_pairs)
+            raise TooManyPairsError(n_pairs * len(block.queries) // n_queries, max_pairs)
         waiting: list[NDArray[np.int32]] = []
         while True:
             if n_found > len(keys):
                 waiting += np.array_split(queries, min(len(queries), 2 * n_found // len(keys)))
             else:
-                _hand_out(keys, queries, lists)
+                parts.append(_part_of(keys, queries))
             if not waiting:
                 return
             keys, n_found = keys_of(queries := waiting.pop())
 
     with Workers(n_threads) as workers:
         collector = new_collector(PAIRS, block.query_labels, radius, workers.stop)
-        search = prepare(block, radius, np.ones(len(block.rows), np.int64), workers)
+        search = prepare(block, collector, workers)
         workers.run(list_pairs, _tasks(search, workers), block.advance)
-    return Pairs(np.cumsum([0, *map(len, lists)], dtype=np.int64), np.concatenate(lists))
+    return _joined(parts, len(block.queries))
 
 
-def _hand_out(keys: NDArray[np.int64], queries: NDArray[np.int32], lists: list[NDArray[np.int32]]) -> None:
+def _part_of(keys: NDArray[np.int64], queries: NDArray[np.int32]) -> _Part:
     keys.sort()
-    rows, firsts = keys.astype(np.int32), queries.astype(np.int64) << 32
-    starts, stops = keys.searchsorted(firsts), keys.searchsorted(firsts + 2**32)
-    for query, start, stop in zip(queries.tolist(), starts.tolist(), stops.tolist(), strict=True):
-        lists[query] = rows[start:stop]
+    queries = np.sort(queries)
+    offsets = np.append(keys.searchsorted(queries.astype(np.int64) << 32), len(keys))
+    return _Part(queries, Pairs(offsets, keys.astype(np.int32)))
+
+
+def _joined(parts: list[_Part], n_queries: int) -> Pairs:
+    offsets = np.zeros(n_queries + 1, np.int64)
+    for queries, found in parts:
+        offsets[queries + 1] = np.diff(found.offsets)
+    indices = np.empty(offsets.cumsum(out=offsets)[-1], np.int32)
+    for queries, found in parts:
+        found.copy_into(indices, offsets[queries])
+    return Pairs(offsets, indices)
 
 
 def _collect(
-    block: Block, radius: float | None, weights: NDArray[np.int64], collector: Collector, workers: Workers
+    block: Block, collector: Collector, workers: Workers
 ) -> None:
-    search = prepare(block, radius, weights, workers)
+    search = prepare(block, collector, workers)
     workers.run(
         lambda a, b: search.run(collector, search.query_order[a:b]), _tasks(search, workers), block.advance
     )

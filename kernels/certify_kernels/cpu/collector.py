@@ -52,25 +52,26 @@ def qualifies(collector: Collector, query: int, slot: int, distance: float, row:
 
 
 @inner
-def accept(collector: Collector, query: int, row: int, label: int, distance: float) -> None:
-    """Take a row that qualifies. Only the nearest-row scans read the distance."""
-    if collector.mode == COUNT:
-        add_weight(collector, query, label, collector.weights[row])
-    elif collector.mode == PAIRS:
-        if collector.n_pairs[0] < len(collector.pairs):
-            collector.pairs[collector.n_pairs[0]] = query << 32 | row
-        collector.n_pairs[0] += 1
-    else:
-        slot = OTHER
-        if collector.mode == NEAREST_TWO and qualifies(collector, query, OWN, distance, row):
-            slot = OWN
-            if label != collector.labels[query]:  # The deposed row is the nearest of any other label.
-                collector.limits[query, OTHER] = collector.limits[query, OWN]
-                collector.ties[query, OTHER] = collector.ties[query, OWN]
-                collector.labels[query] = label
-        collector.limits[query, slot], collector.ties[query, slot] = distance, row
+def take_nearer(collector: Collector, query: int, row: int, label: int, distance: float) -> None:
+    """In a nearest-row scan, take the row if it qualifies."""
+    slot = slot_for(collector, query, label)
+    if not qualifies(collector, query, slot, distance, row):
+        return
+    if slot == OTHER and collector.mode == NEAREST_TWO and qualifies(collector, query, OWN, distance, row):
+        # The deposed row is the nearest of any other label.
+        collector.limits[query, OTHER] = collector.limits[query, OWN]
+        collector.ties[query, OTHER] = collector.ties[query, OWN]
+        collector.labels[query], slot = label, OWN
+    collector.limits[query, slot], collector.ties[query, slot] = distance, row
+
+
+@inner
+def add_pair(collector: Collector, query: int, row: int) -> None:
+    if collector.n_pairs[0] < len(collector.pairs):
+        collector.pairs[collector.n_pairs[0]] = np.int64(query) << 32 | row
+    collector.n_pairs[0] += 1
 
 
 @inner
 def add_weight(collector: Collector, query: int, label: int, weight: int) -> None:
-    collector.counts[query, label if collector.counts.shape[1] > 1 else 0] += weight
+    collector.counts[query, np.uint64(label if collector.counts.shape[1] > 1 else 0)] += weight

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .batch import LABEL, SQUARE, Batch, code_ceiling, refresh, sketch_ceiling, slot_at
 from .codes import surely_within
-from .collector import COUNT, OTHER, OWN, PAIRS, Collector, accept, qualifies
+from .collector import COUNT, OTHER, OWN, PAIRS, Collector, add_pair, add_weight, qualifies, take_nearer
 from .compiling import LINE, by_type, inner
 from .filter_index import FilterIndex
 from .groups import START, STOP, lanes_between
@@ -154,6 +154,10 @@ def _refine(
             if distance <= limit * (1 + codes.margin) and not is_surely_inside:
                 distance = exact_distance(norm, index.queries[query], index.rows[row])
     if qualifies(collector, query, slot, distance, row):
-        accept(collector, query, row, label, distance)
-        if not has_radius:
+        if collector.mode == COUNT:
+            add_weight(collector, query, label, collector.weights[row])
+        elif collector.mode == PAIRS:
+            add_pair(collector, query, row)
+        else:
+            take_nearer(collector, query, row, label, distance)
             refresh(norm, index, collector, batch, place)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from .batch import LARGEST_INT32, Batch, new_batch, refresh, sketch_ceiling, slot_at
-from .collector import COUNT, PAIRS, Collector
+from .collector import COUNT, OTHER, PAIRS, Collector
 from .compiling import inner, lean_kernel
 from .filter_index import FilterIndex, build_index
 from .filter_leaves import scan_leaf
@@ -26,8 +26,9 @@ _QUERIES_THAT_TRY_A_BOX = 8
 class FilterSearch:
     most_queries_per_task = 512
 
-    def __init__(self, block: Block, groups: Groups, radius: float | None, workers: Workers) -> None:
+    def __init__(self, block: Block, groups: Groups, collector: Collector, workers: Workers) -> None:
         self._rule, self._runs = block.rule, groups.runs
+        radius = float(collector.limits[0, OTHER]) if collector.mode in (COUNT, PAIRS) else None
         self._index, self.query_order = build_index(block, groups, radius, workers)
 
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:

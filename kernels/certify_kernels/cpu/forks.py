@@ -1,45 +1,97 @@
-"""The tree regrouped so that one vector holds the boxes of a node's descendants, three levels down."""
+"""The tree as the search in few dimensions reads it: one vector holds eight boxes, or a column of a leaf.
+
+Boxes and leaves are measured by the distance rule itself, which is monotone, so no margin is needed.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .compiling import inner
+from .metric import NormTag, in_budgets, rise, term_between, with_gap
 from .partition import Tree
+from .vectors import lanes_at_most, larger, load, smaller, splat
 
+LEAF = 32
 _LEVELS = 3
 BRANCHES = 2**_LEVELS
-FIRST, END, FORK = range(3)
+START, STOP, FORK, LABEL, LEAST_ROW = range(0, 5 * BRANCHES, BRANCHES)
+NO_FORK = 0
 
 
 class Forks(NamedTuple):
-    """Fork 0 is the root's."""
+    """A fork is a node with its descendants three levels down as its branches. Fork 0 is the root's."""
 
-    low: NDArray[Any]
-    """Row `fork * n_columns + column` holds one vector."""
-    high: NDArray[Any]
-    start: NDArray[np.float64]
-    """What each branch's measure starts from: 0, or infinity where a fork has fewer branches."""
+    boxes: NDArray[Any]
+    """Row `fork * n_columns + column` holds the branches' least values, and then their greatest."""
     branches: NDArray[np.int32]
-    """Per fork and branch: its range of leaves and, unless that is one leaf, its own fork."""
+    """Per fork, vectors of: where each branch's positions start and stop, its own fork unless it is a leaf,
+    its label, and its least row. A fork with fewer branches is filled up with empty ones."""
+    tiles: NDArray[Any]
+    labels: NDArray[np.int32]
+    order: NDArray[np.int32]
+    runs: NDArray[np.int32]
+    """Per query, where the positions of its group start and stop."""
 
 
-def build_forks(tree: Tree) -> Forks:
+def build_forks(tree: Tree, tiles: NDArray[Any], runs: NDArray[np.int32]) -> Forks:
     n_leaves = len(tree.labels)
-    ranges, layers = np.array([[0, n_leaves]]), []
+    edges, layers = np.array([[0, n_leaves]]), []
     n_levels = (n_leaves - 1).bit_length() % _LEVELS or _LEVELS  # Only the root's fork is left part empty.
-    while len(ranges):
-        edges = ranges
-        for _ in range(n_levels):
-            edges = np.sort(np.hstack([edges, (edges[:, :-1] + edges[:, 1:]) // 2]))
-        edges = np.pad(edges, ((0, 0), (0, BRANCHES + 1 - edges.shape[1])), "edge")
-        layers.append(np.stack([edges[:, :-1], edges[:, 1:]], axis=2))
-        ranges, n_levels = layers[-1][np.diff(edges) > 1], _LEVELS
-    first, end = np.concatenate(layers).transpose(2, 0, 1)
-    forks = (end - first > 1).cumsum().reshape(first.shape)
-    nodes = np.where(end - first > 1, (first + end) // 2 * 2 - 1, 2 * np.minimum(first, n_leaves - 1))
-    low, high = (
-        side[nodes].transpose(0, 2, 1).copy().reshape(-1, BRANCHES) for side in (tree.low, tree.high)
-    )
-    branches = np.stack([first, end, forks], axis=2).astype(np.int32, order="C")
-    return Forks(low, high, np.ascontiguousarray(np.where(end > first, 0.0, np.inf)), branches)
+    while len(edges):
+        edges = edges[:, [0] + [1] * BRANCHES]
+        for step in (2**level for level in reversed(range(n_levels))):
+            end = 2**n_levels
+            edges[:, step:end : 2 * step] = (edges[:, : end - step : 2 * step] + edges[:, 2 * step : end + 1 : 2 * step]) // 2
+        layers.append(edges)
+        has_fork, n_levels = np.diff(edges) > 1, _LEVELS
+        edges = np.column_stack([edges[:, :-1][has_fork], edges[:, 1:][has_fork]])
+    edges = np.concatenate(layers)
+    first, end = edges[:, :-1], edges[:, 1:]
+    has_fork = end - first > 1
+    nodes = np.where(has_fork, (first + end) // 2 * 2 - 1, 2 * np.minimum(first, n_leaves - 1))
+    boxes = np.concatenate([tree.low[nodes], tree.high[nodes]], axis=1).transpose(0, 2, 1)
+    forks = has_fork.cumsum().reshape(first.shape) * has_fork
+    fields = [first * LEAF, end * LEAF, forks, tree.node_labels[nodes], tree.least_rows[nodes]]
+    branches = np.ascontiguousarray(np.hstack(fields), np.int32)
+    return Forks(boxes.copy().reshape(-1, 2 * BRANCHES), branches, tiles, tree.labels, tree.order, runs)
+
+
+@inner
+def branches_in_run(forks: Forks, fork: int, start: int, stop: int) -> Any:
+    starts, stops = load(forks.branches, fork, START, BRANCHES), load(forks.branches, fork, STOP, BRANCHES)
+    return ~lanes_at_most(smaller(stops, splat(stop, stops)), larger(starts, splat(start, stops))) & np.uint64(255)
+
+
+@inner
+def to_branches(norm: NormTag, boxes: NDArray[Any], fork: int, point: NDArray[Any], like: Any) -> Any:
+    """The measure to each box, in a vector of the type of `like`."""
+    totals = splat(0, like)
+    for column in range(len(point)):
+        low = load(boxes, fork * len(point) + column, 0, BRANCHES)
+        high, value = load(boxes, fork * len(point) + column, BRANCHES, BRANCHES), splat(point[column], low)
+        gaps = rise(larger(value, low), smaller(value, high), like)
+        totals = with_gap(norm, totals, in_budgets(norm, gaps, column))
+    return totals
+
+
+@inner
+def to_far_corners(norm: NormTag, boxes: NDArray[Any], fork: int, point: NDArray[Any], like: Any) -> Any:
+    totals = splat(0, like)
+    for column in range(len(point)):
+        low = load(boxes, fork * len(point) + column, 0, BRANCHES)
+        high, value = load(boxes, fork * len(point) + column, BRANCHES, BRANCHES), splat(point[column], low)
+        gaps = larger(rise(larger(value, high), value, like), rise(value, smaller(value, low), like))
+        totals = with_gap(norm, totals, in_budgets(norm, gaps, column))
+    return totals
+
+
+@inner
+def to_rows(norm: NormTag, tiles: NDArray[Any], leaf: int, point: NDArray[Any], like: Any) -> Any:
+    totals = splat(0, like)
+    for column in range(len(point)):
+        values = load(tiles, leaf * len(point) + column, 0, LEAF)
+        gaps = term_between(norm, values, splat(point[column], values), like)
+        totals = with_gap(norm, totals, in_budgets(norm, gaps, column))
+    return totals

@@ -24,7 +24,7 @@ class Grouping(NamedTuple):
             return cls(np.arange(n_rows), np.zeros(1, np.int64), np.array([0, n_rows], np.int32))
         order = keys.argsort()
         ordered = keys[order]
-        starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
         return cls(order, ordered[starts], np.append(starts, n_rows).astype(np.int32))
 
 
@@ -39,6 +39,9 @@ class Groups(NamedTuple):
         rows = Grouping.of(block.row_keys, len(block.rows))
         queries = rows if block.queries is block.rows else Grouping.of(block.query_keys, len(block.queries))
         runs = np.empty((len(block.queries), 2), np.int32)
+        if block.row_keys is None:
+            runs[:, START], runs[:, STOP] = rows.edges
+            return cls(queries, rows, runs)
         for end, side in ((START, "left"), (STOP, "right")):
             edges = rows.edges[rows.keys.searchsorted(queries.keys, side)]  # type: ignore[call-overload]
             runs[queries.order, end] = edges.repeat(np.diff(queries.edges))

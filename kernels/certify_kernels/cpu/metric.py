@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..rule import Rule, VectorNorm
 from .compiling import by_type, inner
-from .vectors import Vector, convert, larger, largest_lane, load, smaller, splat, sum_of_lanes
+from .vectors import Vector, convert, larger, largest_lane, load, size_of, smaller, splat, sum_of_lanes
 
 
 class L1(NamedTuple):
@@ -62,16 +62,35 @@ def as_float64(value: Any) -> Any:
 
 
 @by_type
-def rise(top: Any, bottom: Any) -> Any:
-    """`top - bottom` in float64, where it is not negative."""
-    if getattr(top, "dtype", top) == types.uint64:
-        return lambda top, bottom: as_float64(top - bottom)
-    return lambda top, bottom: as_float64(top) - as_float64(bottom)
+def _as_type_of(value: Any, like: Any) -> Any:
+    dtype = getattr(like, "dtype", like)
+    if isinstance(value, Vector):
+        return lambda value, like: convert(value, dtype)
+    return lambda value, like: dtype(value)
+
+
+@by_type
+def rise(top: Any, bottom: Any, like: Any) -> Any:
+    """`top - bottom` in the floats of `like`. Between integers it must not be negative."""
+    if isinstance(getattr(top, "dtype", top), types.Integer):
+        return lambda top, bottom, like: _as_type_of(top - bottom, like)
+    return lambda top, bottom, like: _as_type_of(top, like) - _as_type_of(bottom, like)
+
+
+@by_type
+def term_between(norm: Any, first: Any, second: Any, like: Any) -> Any:
+    """The gaps between two vectors, with any sign for l2."""
+    if first.dtype == types.uint64:
+        return lambda norm, first, second, like: rise(larger(first, second), smaller(first, second), like)
+    if norm.instance_class is L2:
+        return lambda norm, first, second, like: _as_type_of(first, like) - _as_type_of(second, like)
+    return lambda norm, first, second, like: size_of(_as_type_of(first, like) - _as_type_of(second, like))
 
 
 @inner
 def gap(first: Any, second: Any) -> Any:
-    return rise(larger(first, second), smaller(first, second))
+    """Between values that float64 holds."""
+    return size_of(as_float64(first) - as_float64(second))
 
 
 @by_type

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from .codes import evenly_spaced
+from .collector import Collector
 from .filter_search import FilterSearch
 from .groups import Groups
 from .tree_search import TreeSearch
@@ -17,6 +18,7 @@ Search = TreeSearch | FilterSearch
 _SAMPLED_ROWS, _SAMPLED_QUERIES, _NEIGHBOURS = 256, 48, 8
 _VALUES_WORTH_A_FILTER = 2 * 10**8
 """Queries times rows times columns. The tree ends a smaller scan before the filter has even been loaded."""
+_COLUMNS_ALWAYS_FOR_A_TREE = 8
 _ROWS_WORTH_A_FILTER = 64
 """In a query's group. Fewer are measured in the time that the filter takes to encode the query."""
 _COLUMN_READS_WORTH_A_FILTER = 600
@@ -25,22 +27,22 @@ _FILTER_BYTES_PER_COLUMN = 1500
 """Its samples and axes take this much, however few the rows."""
 
 
-def prepare(block: Block, radius: float | None, weights: NDArray[np.int64], workers: Workers) -> Search:
+def prepare(block: Block, collector: Collector, workers: Workers) -> Search:
     strategy, groups, budgets = block.execution.strategy, Groups.of(block), block.rule.budgets
     # The filter's proofs assume that float64 holds every value, and an int32 every l1 distance of codes.
     can_filter = block.rows.dtype != np.uint64 and block.rows.shape[1] < 2**31 // 255
     if budgets is not None:  # They also assume that no column's scale overflows or vanishes.
         can_filter &= bool(budgets.min() >= 1e-50 and budgets.max() <= 1e50)
     if not can_filter or strategy == "tree" or (strategy == "auto" and _tree_pays(block, groups)):
-        return TreeSearch(block, groups, weights, workers)
-    return FilterSearch(block, groups, radius, workers)
+        return TreeSearch(block, groups, collector, workers)
+    return FilterSearch(block, groups, collector, workers)
 
 
 def _tree_pays(block: Block, groups: Groups) -> bool:
     """A query reads about 2**k leaves of a tree, where nearby rows span k dimensions."""
     width = block.rows.shape[1]
     is_small = groups.n_pairs < max(_VALUES_WORTH_A_FILTER / width, _ROWS_WORTH_A_FILTER * len(block.queries))
-    if is_small or 2 * width * _FILTER_BYTES_PER_COLUMN > block.execution.memory_limit:
+    if is_small or width <= _COLUMNS_ALWAYS_FOR_A_TREE or 2 * width * _FILTER_BYTES_PER_COLUMN > block.execution.memory_limit:
         return True
     affordable_leaves = _COLUMN_READS_WORTH_A_FILTER / width
     return affordable_leaves > 1 and _local_dimension(block) <= math.log2(affordable_leaves)

@@ -96,7 +96,7 @@ def splat(typing: Any, value: Any, like: Any) -> Any:
 @instruction
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
     """Each lane as the NumPy type `dtype`. A float becomes an integer by truncation, and must fit."""
-    old, new = vector.dtype, dtype.dtype
+    old, new = vector.dtype, getattr(dtype, "instance_type", None) or dtype.dtype
     result = Vector(new, vector.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -113,6 +113,29 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
         return change(values[0], context.get_value_type(result))
 
     return result(vector, dtype), emit
+
+
+@instruction
+def size_of(typing: Any, value: Any) -> Any:
+    """The absolute value of a float, or of each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, lanes = values[0].type, f"v{value.lanes}" if isinstance(value, Vector) else ""
+        name = f"llvm.fabs.{lanes}f{getattr(value, 'dtype', value).bitwidth}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), values)
+
+    return value(value), emit
+
+
+@instruction
+def in_lanes(typing: Any, bits: Any, chosen: Any, rest: Any) -> Any:
+    """Lane i of `chosen` where bit i of a uint64 is set, and otherwise of `rest`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        mask = builder.trunc(values[0], ir.IntType(chosen.lanes))
+        return builder.select(builder.bitcast(mask, ir.VectorType(ir.IntType(1), chosen.lanes)), *values[1:])
+
+    return (chosen(types.uint64, chosen, rest), emit) if chosen == rest else None
 
 
 def _compare(builder: Any, dtype: Any, relation: str, first: Any, second: Any) -> Any:

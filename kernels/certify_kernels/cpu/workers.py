@@ -70,4 +70,4 @@ class Workers:
     def share(self, task: Callable[[int, int], Result], length: int, cost_each: int) -> list[Result]:
         """Spread `length` items of equal cost, in simple operations, over tasks of a few milliseconds."""
         step = max(2**18 // cost_each, min(2**24 // cost_each, -(-length // (2 * self.n_threads))), 1)
-        return self.run(task, spans(length, step))
+        return [task(0, length)] if length <= step else self.run(task, spans(length, step))
