@@ -1,7 +1,7 @@
 """Reading a table as a metric sees it: the key apart, and for the cosine each row at unit length."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from .metric import Metric
 from .storage import Rows
 
+Normalise = Callable[[NDArray[Any]], NDArray[np.float64]]
+
+NO_DIRECTION = "a row of zeros has no direction, and so no cosine distance"
 _VALUES_PER_STEP = 2**17  # Small enough for a core's cache.
 
 
@@ -22,8 +25,18 @@ def coordinates_of(rows: Rows, metric: Metric) -> Rows:
     width = rows.shape[1] - metric.keyed
     if width < 1 or (metric.budgets is not None and len(metric.budgets) != width):
         raise ValueError(f"the metric's budgets and key do not fit rows of {rows.shape[1]} columns")
-    is_cosine = metric.norm == "cosine"
-    return _Coordinates(rows, width, is_cosine) if metric.keyed or is_cosine else rows
+    if metric.norm == "cosine":
+        return _Coordinates(rows, width, unit_rows)
+    return _Coordinates(rows, width, None) if metric.keyed else rows
+
+
+def normalised_by(normalise: Normalise, points: Rows) -> Rows:
+    """The same coordinates, with a faster equal in the place of `unit_rows`."""
+    return (
+        replace(points, normalise=normalise)
+        if isinstance(points, _Coordinates) and points.normalise
+        else points
+    )
 
 
 def keys_of(rows: Rows) -> NDArray[np.int64]:
@@ -45,7 +58,7 @@ def unit_rows(rows: NDArray[Any]) -> NDArray[np.float64]:
         values[:] = rows[part]
         largest = np.maximum(values.max(axis=1), -values.min(axis=1))
         if not largest.all():
-            raise ValueError("a row of zeros has no direction, and so no cosine distance")
+            raise ValueError(NO_DIRECTION)
         values /= largest[:, None]
         values /= np.sqrt(np.square(values).cumsum(axis=1)[:, -1:])  # cumsum adds from left to right.
     return units
@@ -55,7 +68,7 @@ def unit_rows(rows: NDArray[Any]) -> NDArray[np.float64]:
 class _Coordinates:
     source: Rows
     width: int
-    at_unit_length: bool
+    normalise: Normalise | None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -63,11 +76,11 @@ class _Coordinates:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float64) if self.at_unit_length else self.source.dtype
+        return np.dtype(np.float64) if self.normalise else self.source.dtype
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, rows: Any, /) -> Any:
         values = self.source[rows][:, : self.width]
-        return unit_rows(values) if self.at_unit_length else values
+        return self.normalise(values) if self.normalise else values

@@ -8,12 +8,15 @@ already checked; they are never changed.
 import math
 import sys
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .blocks import Scan
+from .coordinates import normalised_by
 from .devices import place
 from .execution import Execution, silent
 from .metric import Metric, Norm
@@ -137,8 +140,15 @@ def _scan(
     metric = Metric.of(metric)
     tables = [rows] if queries is rows else [queries, rows]
     points, keys = read_tables(tables, metric)
+    points = [normalised_by(partial(_unit_rows, execution), table) for table in points]
     kind = SparseScan if is_sparse(points[0]) else Scan
     return kind(points[0], points[-1], query_codes, row_codes, Rule.of(metric), execution, keys[0], keys[-1])
+
+
+def _unit_rows(execution: Execution, rows: NDArray[Any]) -> NDArray[np.float64]:
+    from .cpu.directions import unit_rows  # Numba takes a while to import.
+
+    return unit_rows(execution.n_threads, rows)
 
 
 def _checked_radius(scan: Scan, radius: float) -> float:

@@ -103,6 +103,19 @@ def test_more_than_2_to_the_31_pairs_are_counted_and_not_listed():
         pairs_within(rows, rows, 0, "linf", Execution("cpu"))
 
 
+@pytest.mark.parametrize("n_labels", [3, 300])
+def test_crowded_balls_are_counted_by_label(n_labels):
+    rng = np.random.default_rng(0)
+    rows, labels = rng.integers(0, 30, (3000, 2), np.uint8), rng.integers(0, n_labels, 3000)
+    weights, scan = rng.integers(-9, 9, 3000), (rows[:200], rows, 20, "linf", Execution("cpu"))
+    inside = (
+        (oracle.distance_matrix(rows[:200], rows, "linf") <= 20) * (labels[:200, None] != labels) * weights
+    )
+    options = {"query_labels": labels[:200], "row_labels": labels, "weights": weights}
+    assert_array_equal(count_within(*scan, **options), inside.sum(axis=1))
+    assert_array_equal(count_within(*scan, **options, n_labels=n_labels), inside @ np.eye(n_labels)[labels])
+
+
 def test_pairs_that_overflow_a_task_are_all_listed(execution):
     rows = np.random.default_rng(0).integers(0, 9, (500, 2), np.uint8)
     cramped = Execution("cpu", memory_limit=64_000, block_rows=500, strategy=execution.strategy)

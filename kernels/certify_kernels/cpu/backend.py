@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..results import Nearest, Pairs, TooManyPairsError
 from .collector import COUNT, NEAREST, NEAREST_TWO, NO_ROW, PAIRS, Collector, new_collector
+from .filter_search import FilterSearch
 from .strategy import Search, prepare
 from .workers import Span, Workers, spans
 
@@ -94,10 +95,10 @@ def _joined(parts: list[_Part], n_queries: int) -> Pairs:
     return Pairs(offsets, indices)
 
 
-def _collect(
-    block: Block, collector: Collector, workers: Workers
-) -> None:
+def _collect(block: Block, collector: Collector, workers: Workers) -> None:
     search = prepare(block, collector, workers)
+    if isinstance(search, FilterSearch) and search.run_mirrored(block, collector, workers):
+        return
     workers.run(
         lambda a, b: search.run(collector, search.query_order[a:b]), _tasks(search, workers), block.advance
     )

@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..rule import VectorNorm
+from .coarse import LARGEST, signed_words
 from .codes import code_reach
 from .collector import OTHER, OWN, Collector
 from .compiling import aligned_zeros, inner
 from .filter_index import FilterIndex
 from .metric import NormTag, is_l2, is_linf, length_at
 from .partition import MOST_DEPTH
+from .sketches import is_coarse
 from .tiles import GROUP, LEAF
 
 LABEL, SQUARE, _TIES, _SKETCH_CEILINGS = 0, 1, 2, 4
@@ -33,6 +35,12 @@ class Batch(NamedTuple):
     state: NDArray[np.int32]
     """Per place: the label, the sketch's squared length, both slots' ties and the four sketch ceilings."""
     code_ceilings: NDArray[np.int64]
+    row_ceilings: NDArray[np.int32]
+    """By leaf, where the places are the rows' positions: each one's widest sketch ceiling. Else empty."""
+    is_mirrored: bool
+    """Every pair also counts with its query and its row exchanged."""
+    n_visits: NDArray[np.int64]
+    """Of a query to a leaf."""
     active: NDArray[np.uint32]
     """Per depth of the walk, the places that reached its node."""
     n_active: NDArray[np.int64]
@@ -47,11 +55,14 @@ def new_batch(
 ) -> Batch:
     points = index.sketch.queries[queries]
     state = np.zeros((len(queries), 8), np.int32)
-    words = (points ^ np.uint8(128) if index.tiles.dtype == np.uint32 else points).view(index.tiles.dtype)
-    if norm == "l2":
-        state[:, SQUARE] = np.einsum("ij,ij->i", points, points, dtype=np.int32)
-    active = np.empty((MOST_DEPTH + 2, len(queries)), np.uint32)
-    active[0] = np.arange(len(queries))
+    if is_coarse(norm, index.sketch):
+        words, squares = signed_words(points)
+        state[:, SQUARE] = squares + LARGEST**2 * points.shape[1]  # What the rows' squares lack.
+    else:
+        words = (points ^ np.uint8(128) if index.tiles.dtype == np.uint32 else points).view(index.tiles.dtype)
+        if norm == "l2":
+            state[:, SQUARE] = np.einsum("ij,ij->i", points, points, dtype=np.int32)
+    ceilings = np.empty((len(queries), 4), np.int64), np.empty((0, LEAF), np.int32)
     return Batch(
         queries,
         runs[queries],
@@ -59,13 +70,24 @@ def new_batch(
         words,
         index.telling[queries],
         state,
-        np.empty((len(queries), 4), np.int64),
-        active,
-        np.full(MOST_DEPTH + 2, len(queries), np.int64),
-        np.empty((MOST_DEPTH + 1, 3), np.int64),
-        aligned_zeros((GROUP, LEAF), np.int32),
-        np.empty((_MOST_SURVIVORS, 3), np.uint32),
+        *ceilings,
+        False,
+        **room_for(0, len(queries)),
     )
+
+
+def room_for(start: int, stop: int) -> dict[str, Any]:
+    """The fields of a batch that one walk writes to, for the queries in these places."""
+    active = np.empty((MOST_DEPTH + 2, stop - start), np.uint32)
+    active[0] = np.arange(start, stop)
+    return {
+        "n_visits": np.zeros(1, np.int64),
+        "active": active,
+        "n_active": np.full(MOST_DEPTH + 2, stop - start, np.int64),
+        "pending": np.empty((MOST_DEPTH + 1, 3), np.int64),
+        "measures": aligned_zeros((GROUP, LEAF), np.int32),
+        "survivors": np.empty((_MOST_SURVIVORS, 3), np.uint32),
+    }
 
 
 @inner
@@ -106,6 +128,8 @@ def refresh(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batc
         sketch_reach = (reach * sketch.gain + sketch.slack) * (1 + 2.0**-48)
         batch.code_ceilings[place, case] = _whole_measure(norm, reach, 2.0**62)
         batch.state[place, _SKETCH_CEILINGS + case] = _whole_measure(norm, sketch_reach, LARGEST_INT32)
+    if len(batch.row_ceilings):
+        batch.row_ceilings[place // LEAF, place % LEAF] = batch.state[place, _SKETCH_CEILINGS + 2 * OTHER]
 
 
 @inner

@@ -80,6 +80,11 @@ def multiplies_bytes() -> bool:
     return register_bytes() == 64 and _target_has("avx512vnni")
 
 
+def has_narrow_products() -> bool:
+    """AVX2 multiplies bytes too, but adds the products in 16 bits."""
+    return register_bytes() == 32
+
+
 @cache
 def _target_has(feature: str) -> bool:
     _triple, _processor, features = cpu_target.target_context.codegen().magic_tuple()

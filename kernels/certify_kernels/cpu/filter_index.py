@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
+from .coarse import LARGEST
 from .codes import Codes, encode, evenly_spaced
 from .compiling import aligned_zeros, kernel, read_only
 from .groups import Groups
 from .partition import Tree, build_tree, leaves_by_column, spatial_order
-from .sketches import Sketch, choose_sketch
+from .sketches import Sketch, choose_sketch, is_coarse
 from .tiles import LEAF
 from .workers import Workers, spans
 
@@ -59,7 +60,8 @@ def build_index(
     )
     if block.rule.norm == "l2":
         squares = np.empty(len(block.rows), np.int32)
-        workers.share(partial(_square, sketch.rows, 256 * has_bytes, squares), len(squares), sketch.n_columns)
+        shift = 2 * LARGEST if is_coarse(block.rule.norm, sketch) else 256 * has_bytes
+        workers.share(partial(_square, sketch.rows, shift, squares), len(squares), sketch.n_columns)
         row_squares.ravel()[:] = squares[tree.order]
     elif block.rule.norm == "linf":
         telling = _telling_columns(codes, n_words, workers)
@@ -82,7 +84,7 @@ def build_index(
 
 @kernel
 def _square(rows: NDArray[Any], shift: int, squares: NDArray[np.int32], start: int, stop: int) -> None:
-    """A query's bytes are lowered by 128 to make them signed, and a `shift` of 256 makes up for that."""
+    """A query's bytes are lowered to make them signed, and a `shift` of twice as much makes up for that."""
     for row in range(start, stop):
         values, total = rows[row], np.int32(0)
         for column in range(len(values)):

@@ -3,18 +3,19 @@
 from typing import Any
 
 import numpy as np
+from numba import types
 from numpy.typing import NDArray
 
 from .batch import LABEL, SQUARE, Batch, code_ceiling, refresh, sketch_ceiling, slot_at
 from .codes import surely_within
 from .collector import COUNT, OTHER, OWN, PAIRS, Collector, add_pair, add_weight, qualifies, take_nearer
-from .compiling import LINE, by_type, inner
+from .compiling import LINE, by_type, has_narrow_products, inner
 from .filter_index import FilterIndex
 from .groups import START, STOP, lanes_between
 from .instructions import lowest_bit
 from .metric import LInf, NormTag, distance_of, gap, in_budgets, is_l2, is_linf, length_at, length_of
 from .row_distances import box_measure, column_with_gap, exact_distance, rough_distance
-from .tiles import GROUP, LEAF, sum_over_words, survivors_of_columns
+from .tiles import GROUP, LEAF, sum_over_lines, sum_over_words, survivors_of_columns
 from .vectors import lanes_at_most, lanes_equal, load, prefetch, splat, store
 
 _MOST_BYTES_PREFETCHED = 1024
@@ -49,12 +50,18 @@ def scan_leaf(
                 n_survivors += 1
         if start + GROUP > last or n_survivors + GROUP * LEAF > len(queue):
             for at in range(n_survivors):
-                _refine(norm, index, collector, batch, leaf, queue[at, 0], queue[at, 1], queue[at, 2])
+                one, other = np.uint64(queue[at, 0]), np.uint64(leaf * LEAF + queue[at, 1])
+                for _ in range(1 + batch.is_mirrored):
+                    _refine(norm, index, collector, batch, one, other, queue[at, 2])
+                    one, other = other, one
             n_survivors = 0
 
 
 @by_type
 def _measure_group(norm: Any, index: Any, batch: Any, leaf: Any, visitors: Any, start: Any) -> Any:
+    is_coarse = index[index.fields.index("tiles")].dtype == types.uint32 and has_narrow_products()
+    add_up = sum_over_lines if is_coarse else sum_over_words
+
     def measure(norm, index, batch, leaf, visitors, start):  # type: ignore[no-untyped-def]
         last = len(visitors) - 1
         group = (
@@ -63,7 +70,7 @@ def _measure_group(norm: Any, index: Any, batch: Any, leaf: Any, visitors: Any, 
             visitors[np.uint64(min(start + 2, last))],
             visitors[np.uint64(min(start + 3, last))],
         )
-        sum_over_words(index.tiles, leaf, index.n_words, batch.words, group, batch.measures)
+        add_up(index.tiles, leaf, index.n_words, batch.words, group, batch.measures)
 
     if norm.instance_class is LInf:
         return lambda norm, index, batch, leaf, visitors, start: None
@@ -91,9 +98,12 @@ def _surviving_lanes(norm: Any, index: Any, batch: Any, leaf: Any, place: Any, m
             totals = squares - totals - totals
         near = lanes_at_most(totals, splat(sketch_ceiling(batch, place, OTHER, least_row), totals))
         if near:
-            store(batch.measures, member, 0, totals)
             near_own = lanes_at_most(totals, splat(sketch_ceiling(batch, place, OWN, least_row), totals))
             near &= near_own | ~_own_lanes(index, batch, leaf, place)
+        if batch.is_mirrored:
+            near |= lanes_at_most(totals, load(batch.row_ceilings, leaf, 0, LEAF))
+        if near:
+            store(batch.measures, member, 0, totals)
         return near
 
     return by_columns if norm.instance_class is LInf else by_measures
@@ -120,13 +130,15 @@ def _refine(
     index: FilterIndex,
     collector: Collector,
     batch: Batch,
-    leaf: int,
-    place: int,
-    lane: int,
+    place: Any,
+    position: Any,
     sketch_measure: int,
 ) -> None:
     codes, query, measure = index.codes, int(np.int64(batch.queries[place])), int(np.int64(sketch_measure))
-    row, label = index.tree.order[np.uint64(leaf * LEAF + lane)], index.tree.labels[leaf, lane]
+    row, label = (
+        index.tree.order[position],
+        index.tree.labels[position // np.uint64(LEAF), position % np.uint64(LEAF)],
+    )
     slot = slot_at(batch, place, label)
     if not is_linf(norm) and measure > sketch_ceiling(batch, place, slot, row):
         return
@@ -160,4 +172,4 @@ def _refine(
             add_pair(collector, query, row)
         else:
             take_nearer(collector, query, row, label, distance)
-            refresh(norm, index, collector, batch, place)
+            refresh(norm, index, collector, batch, np.int64(place))

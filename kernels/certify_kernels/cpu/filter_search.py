@@ -8,19 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
-from .batch import LARGEST_INT32, Batch, new_batch, refresh, sketch_ceiling, slot_at
+from .batch import LARGEST_INT32, Batch, new_batch, refresh, room_for, sketch_ceiling, slot_at
 from .collector import COUNT, OTHER, PAIRS, Collector
 from .compiling import inner, lean_kernel
 from .filter_index import FilterIndex, build_index
 from .filter_leaves import scan_leaf
 from .groups import START, STOP, Groups
 from .metric import NormTag, tag_of
+from .mirroring import play, teams_of
 from .partition import node_of
 from .row_distances import box_measure
 from .tiles import LEAF
-from .workers import Workers
+from .workers import Span, Workers
 
 _QUERIES_THAT_TRY_A_BOX = 8
+_QUERIES_THAT_TRY_THE_TREE = 16
+_DENSE_SHARE = 0.75
+"""Of the leaves. Where a query visits more, sifting each pair once saves more than the boxes do."""
 
 
 class FilterSearch:
@@ -35,14 +39,40 @@ class FilterSearch:
         batch = new_batch(self._rule.norm, self._index, self._runs, queries)
         _walk(tag_of(self._rule), self._index, collector, batch)
 
+    def run_mirrored(self, block: Block, collector: Collector, workers: Workers) -> bool:
+        """Do a whole scan for counts or nearest rows, if the table meets itself and the scan is dense."""
+        teams = teams_of(len(block.rows), workers.n_threads)
+        can_mirror = block.queries is block.rows and block.row_keys is None and self._rule.norm != "linf"
+        if not (can_mirror and teams and self._is_dense(collector)):
+            return False
+        norm, index = tag_of(self._rule), self._index
+        batch = new_batch(self._rule.norm, index, self._runs, self.query_order)
+        batch = batch._replace(row_ceilings=np.full(index.tree.labels.shape, -1, np.int32))
+
+        def meet(queries: Span, rows: Span) -> None:
+            batch.runs[slice(*queries)] = rows
+            _walk(norm, index, collector, batch._replace(is_mirrored=queries != rows, **room_for(*queries)))
+
+        play(teams, meet, workers, block.advance)
+        return True
+
+    def _is_dense(self, collector: Collector) -> bool:
+        """What these few queries find stays true, but they must not be counted twice."""
+        queries = self.query_order[:: len(self.query_order) // _QUERIES_THAT_TRY_THE_TREE]
+        batch = new_batch(self._rule.norm, self._index, self._runs, queries)
+        _walk(tag_of(self._rule), self._index, collector, batch)
+        if collector.mode == COUNT:
+            collector.counts[queries] = 0
+        return bool(batch.n_visits[0] >= _DENSE_SHARE * len(queries) * len(self._index.tree.labels))
+
 
 @lean_kernel
 def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch) -> None:
-    pending, n_queries = batch.pending, len(batch.queries)
+    pending, n_queries = batch.pending, batch.active.shape[1]
     for place in batch.active[0]:
-        refresh(norm, index, collector, batch, place)
+        refresh(norm, index, collector, batch, np.int64(place))
     # A nearest-row search first visits one likely leaf per query, so that the walk starts with good limits.
-    n_seeds = 0 if collector.mode in (COUNT, PAIRS) else n_queries
+    n_seeds = 0 if collector.mode in (COUNT, PAIRS) or batch.is_mirrored else n_queries
     pending[0, 0], pending[0, 1], pending[0, 2], n_pending = 0, len(index.tree.labels), 0, 1
     while n_pending > 0 and not collector.stop[0]:
         if n_seeds > 0:
@@ -62,6 +92,7 @@ def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch)
                 pending[right, 0], pending[right, 1], pending[right, 2] = middle, end, depth + 1
                 n_pending += 2
                 continue
+        batch.n_visits[0] += len(visitors)
         scan_leaf(norm, index, collector, batch, leaf, visitors)
 
 
@@ -87,6 +118,8 @@ def _admit(norm: NormTag, index: FilterIndex, batch: Batch, first: int, end: int
 def _reaches(norm: NormTag, index: FilterIndex, batch: Batch, place: int, first: int, end: int) -> bool:
     if max(batch.runs[place, START], first * LEAF) >= min(batch.runs[place, STOP], end * LEAF):
         return False
+    if batch.is_mirrored:
+        return True
     tree, node = index.tree, node_of(first, end)
     ceiling = sketch_ceiling(
         batch, place, slot_at(batch, place, tree.node_labels[node]), tree.least_rows[node]

@@ -43,7 +43,9 @@ def build_forks(tree: Tree, tiles: NDArray[Any], runs: NDArray[np.int32]) -> For
         edges = edges[:, [0] + [1] * BRANCHES]
         for step in (2**level for level in reversed(range(n_levels))):
             end = 2**n_levels
-            edges[:, step:end : 2 * step] = (edges[:, : end - step : 2 * step] + edges[:, 2 * step : end + 1 : 2 * step]) // 2
+            edges[:, step : end : 2 * step] = (
+                edges[:, : end - step : 2 * step] + edges[:, 2 * step : end + 1 : 2 * step]
+            ) // 2
         layers.append(edges)
         has_fork, n_levels = np.diff(edges) > 1, _LEVELS
         edges = np.column_stack([edges[:, :-1][has_fork], edges[:, 1:][has_fork]])
@@ -61,7 +63,9 @@ def build_forks(tree: Tree, tiles: NDArray[Any], runs: NDArray[np.int32]) -> For
 @inner
 def branches_in_run(forks: Forks, fork: int, start: int, stop: int) -> Any:
     starts, stops = load(forks.branches, fork, START, BRANCHES), load(forks.branches, fork, STOP, BRANCHES)
-    return ~lanes_at_most(smaller(stops, splat(stop, stops)), larger(starts, splat(start, stops))) & np.uint64(255)
+    return ~lanes_at_most(
+        smaller(stops, splat(stop, stops)), larger(starts, splat(start, stops))
+    ) & np.uint64(255)
 
 
 @inner

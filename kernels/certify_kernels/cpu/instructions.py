@@ -48,6 +48,20 @@ def add_byte_products(typing: Any, sums: Any, unsigned: Any, signed: Any) -> Any
 
 
 @instruction
+def add_narrow_products(typing: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Adds to each 16-bit half two products of a uint8 and an int8. Only where `has_narrow_products()`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        factors = [_reinterpreted(builder, value, 8, 4 * sums.lanes) for value in values[1:]]
+        products = _by_registers(builder, "llvm.x86.avx2.pmadd.ub.sw", factors, 16)
+        return builder.bitcast(
+            builder.add(builder.bitcast(values[0], products.type), products), values[0].type
+        )
+
+    return (sums(sums, unsigned, signed), emit) if sums == unsigned == signed else None
+
+
+@instruction
 def square_sums(typing: Any, vector: Any) -> Any:
     """The squares of uint8 or int16 lanes, each four bytes' worth added into an int32."""
     result = Vector(types.int32, vector.lanes * vector.dtype.bitwidth // 32)

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..rule import VectorNorm
+from .coarse import centre_and_gain, coarsened
 from .codes import Codes, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
-from .compiling import kernel, multiplies_bytes, read_only, register_bytes
+from .compiling import has_narrow_products, kernel, multiplies_bytes, read_only, register_bytes
 from .groups import Grouping
 from .metric import TAGS, NormTag
 from .partition import spatial_order
@@ -26,6 +27,9 @@ _MOST_AXES = 128
 _NEAREST_OVER_SAMPLED = 0.85
 _COLUMNS_NOT_WORTH_A_SKETCH = 32
 _CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 60, 0.25
+_SHARE_OF_COARSE = 0.6
+"""The time of a coarse column, over that of an int16."""
+_PAIRS_PER_ROW_WORTH_COARSENING = 1000
 _NO_CEILING = 2**62
 
 
@@ -38,6 +42,10 @@ class Sketch(NamedTuple):
     slack: float
     is_whole: bool
     """The sketch has the very distances of the codes."""
+
+
+def is_coarse(norm: VectorNorm, sketch: Sketch) -> bool:
+    return norm == "l2" and sketch.rows.dtype == np.uint8 and has_narrow_products()
 
 
 def choose_sketch(
@@ -59,25 +67,27 @@ def choose_sketch(
     limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else np.float64(reach)
     cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
 
-    def cost(n_columns: int, lower_bounds: NDArray[Any]) -> float:
+    def cost(n_columns: float, lower_bounds: NDArray[Any]) -> float:
         survivor = _CYCLES_PER_SURVIVOR + width * _CYCLES_PER_SURVIVING_COLUMN
         return float(n_columns * cycles_per_column + survivor * np.mean(lower_bounds <= limit))
 
     costs = {width: width * cycles_per_column / saving} if can_be_whole else {}
     if norm == "l2":
         centre, axes = principal_axes(rows, min(_MOST_AXES, rows_worth_sampling(4 * width), width))
+        makers = {width: partial(_whole, codes, width, norm)}
         for n_columns in (32, 64, 96, _MOST_AXES):
             if n_columns < width and n_columns <= len(axes):
                 bounds = _projected_distances(queries, rows, centre, axes[: n_columns - 1])
                 costs[n_columns] = (
                     cost(n_columns, bounds) + n_columns * width * cycles_per_column / pairs_per_row
                 )
-        best = min(costs, key=costs.__getitem__)
-        return (
-            _whole(codes, width, norm, workers)
-            if best == width
-            else _projected(codes, centre, axes[: best - 1], workers)
-        )
+                makers[n_columns] = partial(_projected, codes, centre, axes[: n_columns - 1])
+        if can_be_whole and has_narrow_products() and pairs_per_row >= _PAIRS_PER_ROW_WORTH_COARSENING:
+            middle, gain = centre_and_gain(evenly_spaced(rows, _SAMPLED_ROWS // 4))
+            slack = 2 * math.sqrt(width / 12) / gain  # Of errors that are uniform.
+            costs[0] = cost(_SHARE_OF_COARSE * rows.shape[1], distances - slack) - cost(0, distances)
+            makers[0] = partial(_coarse, codes, middle, gain)
+        return makers[min(costs, key=costs.__getitem__)](workers)
 
     columns = _similar_columns_together(rows[:, :width], workers)
     runs = {-(-width // run): run for run in (16, 8, 4)}
@@ -90,7 +100,7 @@ def choose_sketch(
     )
 
 
-def _of_both(codes: Codes, sketch_of: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _of_both(codes: Codes, sketch_of: Any) -> tuple[Any, Any]:
     rows = sketch_of(codes.rows)
     return rows if codes.queries is codes.rows else sketch_of(codes.queries), rows
 
@@ -111,6 +121,13 @@ def _projected(codes: Codes, centre: NDArray[np.int16], axes: NDArray[Any], work
     gain = LONGEST_SKETCH / (_largest_code(codes) * math.sqrt(len(centre)))
     tables = _of_both(codes, lambda table: project(table, centre, axes, gain, workers))
     return Sketch(*tables, len(axes) + 1, gain, 1.02 * math.sqrt(len(axes) + 1), False)
+
+
+def _coarse(codes: Codes, centre: NDArray[np.float32], gain: float, workers: Workers) -> Sketch:
+    (queries, query_error), (rows, row_error) = _of_both(
+        codes, lambda table: coarsened(table, centre, gain, workers)
+    )
+    return Sketch(queries, rows, rows.shape[1], gain, query_error + row_error, False)
 
 
 def _summed(codes: Codes, columns: NDArray[np.int32], run: int, workers: Workers) -> Sketch:

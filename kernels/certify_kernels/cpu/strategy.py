@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..blocks import Block
 from .codes import evenly_spaced
@@ -42,7 +41,11 @@ def _tree_pays(block: Block, groups: Groups) -> bool:
     """A query reads about 2**k leaves of a tree, where nearby rows span k dimensions."""
     width = block.rows.shape[1]
     is_small = groups.n_pairs < max(_VALUES_WORTH_A_FILTER / width, _ROWS_WORTH_A_FILTER * len(block.queries))
-    if is_small or width <= _COLUMNS_ALWAYS_FOR_A_TREE or 2 * width * _FILTER_BYTES_PER_COLUMN > block.execution.memory_limit:
+    if (
+        is_small
+        or width <= _COLUMNS_ALWAYS_FOR_A_TREE
+        or 2 * width * _FILTER_BYTES_PER_COLUMN > block.execution.memory_limit
+    ):
         return True
     affordable_leaves = _COLUMN_READS_WORTH_A_FILTER / width
     return affordable_leaves > 1 and _local_dimension(block) <= math.log2(affordable_leaves)

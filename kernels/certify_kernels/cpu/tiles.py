@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from .compiling import by_type, inner, register_bytes
-from .instructions import add_byte_products, byte_gap_sums, count_bits, pair_products
+from .compiling import LINE, by_type, inner, register_bytes
+from .instructions import add_byte_products, add_narrow_products, byte_gap_sums, count_bits, pair_products
 from .vectors import convert, lanes_at_most, larger, load, smaller, splat, store
 
 LEAF = 64
@@ -15,6 +15,7 @@ GROUP = 4
 """Queries that share each load of a leaf. Their accumulators take half of the registers."""
 
 _BYTES_PER_STEP = 256 if register_bytes() == 64 else 64
+_WORDS_PER_LINE = LINE // 4
 _COLUMNS_BETWEEN_EXITS = 8
 _FEW_SURVIVORS = 1
 
@@ -55,6 +56,41 @@ def sum_over_words(
         store(sums, 1, lane, convert(b, np.int32))
         store(sums, 2, lane, convert(c, np.int32))
         store(sums, 3, lane, convert(d, np.int32))
+
+
+@inner
+def sum_over_lines(
+    tiles: NDArray[np.uint32],
+    leaf: int,
+    n_words: int,
+    queries: NDArray[Any],
+    group: Any,
+    sums: NDArray[np.int32],
+) -> None:
+    """The products of coarse sketches, for the four queries in `group`, given as `coarse.signed_words`."""
+    first, second, third, fourth = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
+    like = _load_words(tiles, 0, 0)
+    for line in range(n_words // _WORDS_PER_LINE):
+        start, words_before = np.uint64(n_words + line), np.uint64(line * _WORDS_PER_LINE)
+        for lane in range(0, LEAF, _BYTES_PER_STEP // 4):
+            a, b = splat(first[start], like), splat(second[start], like)
+            c, d = splat(third[start], like), splat(fourth[start], like)
+            for word in range(words_before, words_before + np.uint64(_WORDS_PER_LINE)):
+                words = _load_words(tiles, np.uint64(leaf * n_words) + word, lane)
+                a = add_narrow_products(a, words, splat(first[word], like))
+                b = add_narrow_products(b, words, splat(second[word], like))
+                c = add_narrow_products(c, words, splat(third[word], like))
+                d = add_narrow_products(d, words, splat(fourth[word], like))
+            _add_halves(sums, line, 0, lane, a)
+            _add_halves(sums, line, 1, lane, b)
+            _add_halves(sums, line, 2, lane, c)
+            _add_halves(sums, line, 3, lane, d)
+
+
+@inner
+def _add_halves(sums: NDArray[np.int32], line: int, member: int, lane: int, halves: Any) -> None:
+    whole = pair_products(halves, splat(0x10001, halves))
+    store(sums, member, lane, whole + _load_words(sums, member, lane) if line else whole)
 
 
 @inner

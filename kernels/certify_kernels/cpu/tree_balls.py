@@ -7,7 +7,20 @@ from numpy.typing import NDArray
 
 from .collector import PAIRS, Collector, add_pair, add_weight
 from .compiling import inner, lean_kernel
-from .forks import BRANCHES, FORK, LABEL, LEAF, NO_FORK, START, STOP, Forks, branches_in_run, to_branches, to_far_corners, to_rows
+from .forks import (
+    BRANCHES,
+    FORK,
+    LABEL,
+    LEAF,
+    NO_FORK,
+    START,
+    STOP,
+    Forks,
+    branches_in_run,
+    to_branches,
+    to_far_corners,
+    to_rows,
+)
 from .groups import lanes_between
 from .instructions import count_bits, lowest_bit
 from .metric import NormTag

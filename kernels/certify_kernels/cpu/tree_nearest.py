@@ -8,7 +8,19 @@ from numpy.typing import NDArray
 
 from .collector import OTHER, OWN, Collector, qualifies, slot_for, take_nearer
 from .compiling import inner, lean_kernel
-from .forks import BRANCHES, FORK, LABEL, LEAF, LEAST_ROW, NO_FORK, START, Forks, branches_in_run, to_branches, to_rows
+from .forks import (
+    BRANCHES,
+    FORK,
+    LABEL,
+    LEAF,
+    LEAST_ROW,
+    NO_FORK,
+    START,
+    Forks,
+    branches_in_run,
+    to_branches,
+    to_rows,
+)
 from .groups import lanes_between
 from .instructions import lowest_bit
 from .metric import NormTag, distance_of, measure_bound
@@ -53,7 +65,9 @@ def find_nearest(
             branch = forks.branches[fork, lane:]
             if least >= (sought[OWN] if branch[LABEL] == sought[2] else sought[OTHER]) * _SURELY_NEARER:
                 slot = slot_for(collector, query, branch[LABEL])
-                if not qualifies(collector, query, slot, distance_of(norm, np.float64(least)), branch[LEAST_ROW]):
+                if not qualifies(
+                    collector, query, slot, distance_of(norm, np.float64(least)), branch[LEAST_ROW]
+                ):
                     continue
             if branch[FORK] != NO_FORK:
                 path[depth, 0], path[depth, 1] = fork, lanes
@@ -75,7 +89,9 @@ def find_nearest(
                 while nearest:
                     lane = np.uint64(lowest_bit(nearest))
                     nearest &= nearest - np.uint64(1)
-                    take_nearer(collector, query, forks.order[first + lane], forks.labels[leaf, lane], distance)
+                    take_nearer(
+                        collector, query, forks.order[first + lane], forks.labels[leaf, lane], distance
+                    )
                 sought = _sought(norm, collector, query)
                 rows &= _near_lanes(sought, labels, row_totals)
 

@@ -32,17 +32,26 @@ class TreeSearch:
         tree = build_tree(rows, block.row_labels, order, LEAF, workers)
         self._forks = build_forks(tree, leaves_by_column(tree, rows, rows.shape[1], workers), groups.runs)
         meets_itself = block.queries is block.rows
-        self.query_order = order if meets_itself else spatial_order(self._queries, groups.queries, budgets, 256, workers)
+        self.query_order = (
+            order if meets_itself else spatial_order(self._queries, groups.queries, budgets, 256, workers)
+        )
         self._type = _type_of_measures(block)
         if has_radius:
             by_label = collector.mode == COUNT and (ignores_labels or collector.counts.shape[1] > 1)
-            self._sums = running_sums(self._forks, collector.weights, by_label=by_label)
+            self._sums = running_sums(
+                self._forks, np.broadcast_to(collector.weights, len(rows)), by_label=by_label
+            )
             self._bound = _largest_measure(block.rule, float(collector.limits[0, OTHER]), self._type)
 
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:
         if collector.mode in (COUNT, PAIRS):
-            pending, bounds = np.empty(MOST_DEPTH * BRANCHES, np.uint64), np.full((1, LEAF), self._bound, self._type)
-            search_balls(self._norm, self._forks, self._sums, self._queries, collector, queries, pending, bounds)
+            pending, bounds = (
+                np.empty(MOST_DEPTH * BRANCHES, np.uint64),
+                np.full((1, LEAF), self._bound, self._type),
+            )
+            search_balls(
+                self._norm, self._forks, self._sums, self._queries, collector, queries, pending, bounds
+            )
         else:
             path, measures = np.empty((MOST_DEPTH, 2), np.uint64), np.zeros((MOST_DEPTH, LEAF), self._type)
             find_nearest(self._norm, self._forks, self._queries, collector, queries, path, measures)
@@ -50,7 +59,9 @@ class TreeSearch:
 
 def _type_of_measures(block: Block) -> Any:
     """Float32, which is twice as fast, where it gives the rule's own results: bytes whose sums stay small."""
-    widest = {"linf": 255, "l1": 255 * block.rows.shape[1], "l2": 255**2 * block.rows.shape[1]}[block.rule.norm]
+    widest = {"linf": 255, "l1": 255 * block.rows.shape[1], "l2": 255**2 * block.rows.shape[1]}[
+        block.rule.norm
+    ]
     is_exact = block.rows.dtype == np.uint8 and block.rule.budgets is None and widest < _EXACT_IN_FLOAT32
     return np.float32 if is_exact else np.float64
 
@@ -59,7 +70,9 @@ def _largest_measure(rule: Rule, radius: float, dtype: Any) -> float:
     """A measure of this type is within the radius exactly when it is at most this."""
     measure = radius
     if rule.norm == "l2" and radius >= 0:
-        measure = math.nextafter((2 * radius if rule.is_cosine else radius * radius) * (1 + 2.0**-50), math.inf)
+        measure = math.nextafter(
+            (2 * radius if rule.is_cosine else radius * radius) * (1 + 2.0**-50), math.inf
+        )
         while (measure / 2 if rule.is_cosine else math.sqrt(measure)) > radius:
             measure = math.nextafter(measure, 0)
     return measure if dtype == np.float64 else math.floor(max(-1, min(measure, _EXACT_IN_FLOAT32)))

@@ -122,7 +122,9 @@ def size_of(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind, lanes = values[0].type, f"v{value.lanes}" if isinstance(value, Vector) else ""
         name = f"llvm.fabs.{lanes}f{getattr(value, 'dtype', value).bitwidth}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), values)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), values
+        )
 
     return value(value), emit
 

@@ -1,0 +1,95 @@
+"""An l2 sketch in small bytes, whose products AVX2 sums twice as fast as those of int16.
+
+The instruction adds two products into an int16, and those are added up in an int16 too, over one line of
+columns. A *strand* is the half of a line's columns that share such a sum. Nothing overflows if no value is
+beyond LARGEST and no strand longer than 181, since 2 * (2 * 90) * 90 and 181**2 are under 2**15.
+
+So a point is centred and scaled, each strand is drawn into a ball, and each value is clipped. The last two
+steps are projections onto convex sets, which never widen a distance. What rounding then adds is measured.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .codes import in_whole_lines
+from .compiling import LINE, inner, kernel, read_only
+from .vectors import convert, in_lanes, larger, load, smaller, splat, store, sum_of_lanes
+from .workers import Workers
+
+LARGEST = 90
+"""It is added to every value, to make the bytes unsigned."""
+_LONGEST_STRAND = 178.0
+"""Rounding 32 values adds under 2.9."""
+_FIRST_STRAND = np.uint64(0x3333_3333_3333_3333)
+
+
+def centre_and_gain(sample: NDArray[np.uint8]) -> tuple[NDArray[np.float32], float]:
+    """Any choice is correct. Here the projections shorten few points, and rounding adds little."""
+    centre = sample.mean(axis=0, dtype=np.float32).round()
+    offsets = (sample - centre).reshape(len(sample), -1, LINE // 4, 2, 2)
+    longest = np.sqrt(np.einsum("ijklm,ijklm->ijl", offsets, offsets)).mean(axis=0).max()
+    widest = np.sqrt(np.square(offsets).mean(axis=0).max())
+    gain = min(0.88 * _LONGEST_STRAND / max(longest, 1), LARGEST / 2 / max(widest, 1))
+    return centre, min(1.0, float(gain))
+
+
+def coarsened(
+    points: NDArray[np.uint8], centre: NDArray[np.float32], gain: float, workers: Workers
+) -> tuple[NDArray[np.uint8], float]:
+    """The bytes, and the most that rounding has moved any of the points."""
+    coarse = in_whole_lines(len(points), len(centre), np.uint8)
+    squares = workers.share(
+        partial(_coarsen, points, centre[None], gain, coarse), len(points), 4 * len(centre)
+    )
+    # Float32 computes each value to within 1e-3, and each line's sum to within 1e-5 of its size.
+    return read_only(coarse), math.sqrt(max(squares)) * (1 + 1e-5) + 1e-3 * math.sqrt(len(centre))
+
+
+def signed_words(points: NDArray[np.uint8]) -> tuple[NDArray[np.uint32], NDArray[np.int32]]:
+    """Queries as signed bytes, followed by what each line's two sums start from; and their squared lengths."""
+    signed = (points - np.uint8(LARGEST)).view(np.int8)
+    sums = signed.reshape(len(points), -1, LINE // 4, 4).sum(axis=2, dtype=np.int16)
+    starts = (sums[:, :, ::2] + sums[:, :, 1::2]) * np.int16(-LARGEST)  # Wraps, as the sums do.
+    words = np.hstack([signed.view(np.uint32), starts.reshape(len(points), -1).view(np.uint32)])
+    return words, np.einsum("ij,ij->i", signed, signed, dtype=np.int32)
+
+
+@kernel
+def _coarsen(
+    points: NDArray[np.uint8],
+    centre: NDArray[np.float32],
+    gain: float,
+    coarse: NDArray[np.uint8],
+    start: int,
+    stop: int,
+) -> float:
+    """Gives the largest squared length of a point's rounding errors."""
+    worst = 0.0
+    for row in range(start, stop):
+        total = 0.0
+        for first in range(0, points.shape[1], LINE):
+            offsets = convert(load(points, row, first, LINE), np.float32) - load(centre, 0, first, LINE)
+            offsets = offsets * splat(gain, offsets)
+            squares = offsets * offsets
+            even = sum_of_lanes(in_lanes(_FIRST_STRAND, squares, splat(0, squares)))
+            odd = sum_of_lanes(in_lanes(_FIRST_STRAND, splat(0, squares), squares))
+            offsets = offsets * in_lanes(
+                _FIRST_STRAND, splat(_shrinking(even), offsets), splat(_shrinking(odd), offsets)
+            )
+            raised = smaller(larger(offsets, splat(-LARGEST, offsets)), splat(LARGEST, offsets)) + splat(
+                LARGEST, offsets
+            )
+            whole = convert(raised + splat(0.5, raised), np.int32)
+            store(coarse, row, first, convert(whole, np.uint8))
+            errors = raised - convert(whole, np.float32)
+            total += sum_of_lanes(errors * errors)
+        worst = max(worst, total)
+    return worst
+
+
+@inner
+def _shrinking(square: float) -> float:
+    return 1.0 if square <= _LONGEST_STRAND**2 else _LONGEST_STRAND / math.sqrt(square)

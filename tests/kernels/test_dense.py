@@ -1,0 +1,82 @@
+"""What only large, dense scans reach: coarse sketches, mirrored pairs and compiled unit rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from certify_kernels import Execution, count_within
+from certify_kernels.cpu import coarse, directions, filter_search, mirroring, sketches
+from certify_kernels.cpu.compiling import has_narrow_products
+from certify_kernels.cpu.workers import Workers
+from certify_kernels.metric import Metric
+from tests import oracle
+from tests.kernels.metric_cases import check_scans
+
+FILTER = Execution("cpu", 2, strategy="filter")
+
+
+def spy_on(monkeypatch, module, name):
+    calls, original = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: calls.append(name) or original(*arguments))
+    return calls
+
+
+def awkward_bytes(rng, n_rows, width):
+    """Mostly near the middle. Some rows are extreme in every column, where a 16-bit sum would overflow."""
+    rows = rng.normal(128, 25, (n_rows, width)).clip(0, 255).astype(np.uint8)
+    rows[1::40] = rng.choice([0, 255], (len(rows[1::40]), 1))
+    rows[2::40] = rows[1::40] ^ (rng.random((1, width)) < 0.1) * np.uint8(7)
+    return rows
+
+
+@pytest.mark.skipif(not has_narrow_products(), reason="only AVX2 has coarse sketches")
+@pytest.mark.parametrize("seed", range(6))
+def test_coarse_sketches_lose_no_row(monkeypatch, seed):
+    monkeypatch.setattr(sketches, "_PAIRS_PER_ROW_WORTH_COARSENING", 0)
+    monkeypatch.setattr(sketches, "_SHARE_OF_COARSE", -1e9)
+    calls, rng = spy_on(monkeypatch, sketches, "coarsened"), np.random.default_rng(seed)
+    rows = awkward_bytes(rng, 800, [40, 64, 150][seed % 3])
+    check_scans(rng, rows[:400], rows[400:], Metric("l2"), FILTER)
+    assert calls
+
+
+def test_coarse_points_are_no_further_apart_than_their_bound():
+    codes = awkward_bytes(np.random.default_rng(0), 200, 128)
+    codes[100:] = codes[:100] ^ 1
+    centre, gain = coarse.centre_and_gain(codes)
+    with Workers(1) as workers:
+        points, error = coarse.coarsened(codes, centre, gain, workers)
+    excess = oracle.distance_matrix(points, points, "l2") - gain * oracle.distance_matrix(codes, codes, "l2")
+    assert 0 < excess.max() <= 2 * error
+    strands = (points.astype(int) - coarse.LARGEST).reshape(200, 2, 16, 2, 2)
+    assert np.abs(strands).max() == coarse.LARGEST and np.square(strands).sum(axis=(2, 4)).max() < 2**15
+
+
+@pytest.mark.parametrize(("norm", "dtype"), [("l1", np.uint8), ("l2", np.uint8), ("cosine", np.float64)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_table_against_itself_counts_each_pair_for_both_rows(monkeypatch, norm, dtype, seed):
+    monkeypatch.setattr(mirroring, "_LEAST_TEAMS", 4 + 2 * seed)
+    monkeypatch.setattr(mirroring, "_LEAST_ROWS", 64)
+    monkeypatch.setattr(filter_search, "_DENSE_SHARE", 0)
+    calls, rng = spy_on(monkeypatch, filter_search, "play"), np.random.default_rng(seed)
+    rows = rng.integers(1, [3, 256][seed % 2], (700, 12 + 10 * seed)).astype(dtype)
+    check_scans(rng, rows, rows, Metric(norm), FILTER)
+    assert calls
+
+
+def test_only_a_dense_scan_is_mirrored(monkeypatch):
+    calls, rng = spy_on(monkeypatch, filter_search, "play"), np.random.default_rng(0)
+    scattered = rng.integers(0, 256, (2100, 30), np.uint8)
+    for rows, radius, n_calls in [(np.sort(scattered, axis=0), 9, 0), (scattered, 1800, 1)]:
+        count_within(rows, rows, radius, "l1", FILTER)
+        assert len(calls) == n_calls
+
+
+@pytest.mark.parametrize("width", [1, 16, 37])
+def test_compiled_unit_rows_follow_the_rule(monkeypatch, width):
+    monkeypatch.setattr(directions, "_VALUES_WORTH_COMPILING", 0)
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(99, width)) * 10.0 ** rng.integers(-300, 300, (99, 1))
+    assert_array_equal(directions.unit_rows(2, rows), oracle.unit_rows(rows))
+    with pytest.raises(ValueError, match="no direction"):
+        directions.unit_rows(2, 0 * rows)
