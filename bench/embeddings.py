@@ -27,7 +27,7 @@ def load(name: str) -> dict[str, NDArray[Any]]:
 
 
 def _encode(encoder: str, texts: list[str]) -> NDArray[np.float32]:
-    """The mean over each text's tokens, at unit length. A batch holds texts of one length, with no padding."""
+    """The mean over each text's tokens, at unit length. A batch's texts have one length, and no padding."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 

@@ -49,7 +49,7 @@ def coarsened(
 
 
 def signed_words(points: NDArray[np.uint8]) -> tuple[NDArray[np.uint32], NDArray[np.int32]]:
-    """Queries as signed bytes, followed by what each line's two sums start from; and their squared lengths."""
+    """Queries as signed bytes and then what each line's two sums start from; and their squared lengths."""
     signed = (points - np.uint8(LARGEST)).view(np.int8)
     sums = signed.reshape(len(points), -1, LINE // 4, 4).sum(axis=2, dtype=np.int16)
     starts = (sums[:, :, ::2] + sums[:, :, 1::2]) * np.int16(-LARGEST)  # Wraps, as the sums do.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import inner
+from .compiling import Place, inner
 
 NEAREST, NEAREST_TWO, COUNT, PAIRS = range(4)
 OWN, OTHER = 0, 1
@@ -40,19 +40,19 @@ def new_collector(
 
 
 @inner
-def slot_for(collector: Collector, query: int, label: int) -> int:
+def slot_for(collector: Collector, query: Place, label: int) -> int:
     """OTHER is never the narrower slot, so it also serves for a node of mixed labels."""
     return OWN if label == collector.labels[query] else OTHER
 
 
 @inner
-def qualifies(collector: Collector, query: int, slot: int, distance: float, row: int) -> bool:
+def qualifies(collector: Collector, query: Place, slot: int, distance: float, row: int) -> bool:
     limit = collector.limits[query, slot]
     return bool(distance < limit or (distance == limit and row < collector.ties[query, slot]))
 
 
 @inner
-def take_nearer(collector: Collector, query: int, row: int, label: int, distance: float) -> None:
+def take_nearer(collector: Collector, query: Place, row: int, label: int, distance: float) -> None:
     """In a nearest-row scan, take the row if it qualifies."""
     slot = slot_for(collector, query, label)
     if not qualifies(collector, query, slot, distance, row):
@@ -66,12 +66,12 @@ def take_nearer(collector: Collector, query: int, row: int, label: int, distance
 
 
 @inner
-def add_pair(collector: Collector, query: int, row: int) -> None:
+def add_pair(collector: Collector, query: Place, row: int) -> None:
     if collector.n_pairs[0] < len(collector.pairs):
         collector.pairs[collector.n_pairs[0]] = np.int64(query) << 32 | row
     collector.n_pairs[0] += 1
 
 
 @inner
-def add_weight(collector: Collector, query: int, label: int, weight: int) -> None:
+def add_weight(collector: Collector, query: Place, label: int, weight: int) -> None:
     collector.counts[query, np.uint64(label if collector.counts.shape[1] > 1 else 0)] += weight

@@ -18,6 +18,9 @@ from numpy.typing import DTypeLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+Place = int | np.integer
+"""An index. An unsigned one spares the test for counting from the end."""
+
 LINE = 64
 """The bytes of a cache line, and of the widest register."""
 

@@ -172,4 +172,4 @@ def _refine(
             add_pair(collector, query, row)
         else:
             take_nearer(collector, query, row, label, distance)
-            refresh(norm, index, collector, batch, np.int64(place))
+            refresh(norm, index, collector, batch, int(np.int64(place)))

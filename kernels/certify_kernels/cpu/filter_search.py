@@ -70,7 +70,7 @@ class FilterSearch:
 def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch) -> None:
     pending, n_queries = batch.pending, batch.active.shape[1]
     for place in batch.active[0]:
-        refresh(norm, index, collector, batch, np.int64(place))
+        refresh(norm, index, collector, batch, int(np.int64(place)))
     # A nearest-row search first visits one likely leaf per query, so that the walk starts with good limits.
     n_seeds = 0 if collector.mode in (COUNT, PAIRS) or batch.is_mirrored else n_queries
     pending[0, 0], pending[0, 1], pending[0, 2], n_pending = 0, len(index.tree.labels), 0, 1

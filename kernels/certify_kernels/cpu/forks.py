@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import inner
+from .compiling import Place, inner
 from .metric import NormTag, in_budgets, rise, term_between, with_gap
 from .partition import Tree
 from .vectors import lanes_at_most, larger, load, smaller, splat
@@ -61,7 +61,7 @@ def build_forks(tree: Tree, tiles: NDArray[Any], runs: NDArray[np.int32]) -> For
 
 
 @inner
-def branches_in_run(forks: Forks, fork: int, start: int, stop: int) -> Any:
+def branches_in_run(forks: Forks, fork: Place, start: int, stop: int) -> Any:
     starts, stops = load(forks.branches, fork, START, BRANCHES), load(forks.branches, fork, STOP, BRANCHES)
     return ~lanes_at_most(
         smaller(stops, splat(stop, stops)), larger(starts, splat(start, stops))
@@ -69,7 +69,7 @@ def branches_in_run(forks: Forks, fork: int, start: int, stop: int) -> Any:
 
 
 @inner
-def to_branches(norm: NormTag, boxes: NDArray[Any], fork: int, point: NDArray[Any], like: Any) -> Any:
+def to_branches(norm: NormTag, boxes: NDArray[Any], fork: Place, point: NDArray[Any], like: Any) -> Any:
     """The measure to each box, in a vector of the type of `like`."""
     totals = splat(0, like)
     for column in range(len(point)):
@@ -81,7 +81,7 @@ def to_branches(norm: NormTag, boxes: NDArray[Any], fork: int, point: NDArray[An
 
 
 @inner
-def to_far_corners(norm: NormTag, boxes: NDArray[Any], fork: int, point: NDArray[Any], like: Any) -> Any:
+def to_far_corners(norm: NormTag, boxes: NDArray[Any], fork: Place, point: NDArray[Any], like: Any) -> Any:
     totals = splat(0, like)
     for column in range(len(point)):
         low = load(boxes, fork * len(point) + column, 0, BRANCHES)
@@ -92,7 +92,7 @@ def to_far_corners(norm: NormTag, boxes: NDArray[Any], fork: int, point: NDArray
 
 
 @inner
-def to_rows(norm: NormTag, tiles: NDArray[Any], leaf: int, point: NDArray[Any], like: Any) -> Any:
+def to_rows(norm: NormTag, tiles: NDArray[Any], leaf: Place, point: NDArray[Any], like: Any) -> Any:
     totals = splat(0, like)
     for column in range(len(point)):
         values = load(tiles, leaf * len(point) + column, 0, LEAF)

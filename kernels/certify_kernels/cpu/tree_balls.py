@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .collector import PAIRS, Collector, add_pair, add_weight
-from .compiling import inner, lean_kernel
+from .compiling import Place, inner, lean_kernel
 from .forks import (
     BRANCHES,
     FORK,
@@ -93,7 +93,7 @@ def search_balls(
 
 
 @inner
-def _count_whole(sums: Sums, collector: Collector, query: Any, branch: NDArray[np.int32]) -> bool:
+def _count_whole(sums: Sums, collector: Collector, query: Place, branch: NDArray[np.int32]) -> bool:
     """False where the running sums cannot tell the branch's counts."""
     if collector.mode == PAIRS:
         return False
@@ -116,7 +116,7 @@ def _count_whole(sums: Sums, collector: Collector, query: Any, branch: NDArray[n
 
 
 @inner
-def _take_rows(forks: Forks, sums: Sums, collector: Collector, query: Any, leaf: Any, lanes: Any) -> None:
+def _take_rows(forks: Forks, sums: Sums, collector: Collector, query: Place, leaf: Any, lanes: Any) -> None:
     labels = load(forks.labels, leaf, 0, LEAF)
     lanes &= ~lanes_equal(labels, splat(collector.labels[query], labels))
     if collector.mode != PAIRS and sums.are_ones and collector.counts.shape[1] == 1:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .collector import OTHER, OWN, Collector, qualifies, slot_for, take_nearer
-from .compiling import inner, lean_kernel
+from .compiling import Place, inner, lean_kernel
 from .forks import (
     BRANCHES,
     FORK,
@@ -97,7 +97,7 @@ def find_nearest(
 
 
 @inner
-def _sought(norm: NormTag, collector: Collector, query: Any) -> tuple[float, float, int]:
+def _sought(norm: NormTag, collector: Collector, query: Place) -> tuple[float, float, int]:
     """The bound on the measure in each slot, and the query's label."""
     own, other = collector.limits[query, OWN], collector.limits[query, OTHER]
     return measure_bound(norm, own), measure_bound(norm, other), collector.labels[query]
