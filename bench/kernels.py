@@ -1,8 +1,9 @@
-"""Time the scans beside faiss, scikit-learn, torch.cdist and cKDTree, and check that the answers agree.
+"""Time the scans beside the exact searches of other libraries, and check that the answers agree.
 
-    python -m bench.kernels [--data NAME ...] [--scan NAME ...] [--norm NAME ...]
+    python -m bench.kernels [--data NAME ...] [--scan NAME ...] [--norm NAME ...] [--shape NAME ...]
 
-Test rows are the queries. Times include building the index, but not a peer's conversion to its own type.
+Test rows are the queries. "other" is the nearest row of another label; the other scans ignore labels.
+Times include building the index, but not a peer's conversion to its own type or to unit rows.
 Every peer is first tried on a few queries. The promising ones then get as many as fit `--seconds`, and a time
 that was scaled up from part of the queries is marked with ~.
 """
@@ -11,7 +12,7 @@ import argparse
 import time
 import tracemalloc
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -21,21 +22,21 @@ from threadpoolctl import threadpool_limits
 from certify_kernels import Execution, Norm, count_within, nearest_other, pairs_within
 from certify_kernels.execution import usable_cores
 
-from . import data
+from .kernel_data import tables
+from .kernel_shapes import HEADER, SHAPES
 from .measuring import hardware, print_table, timed
-from .peers import PEERS, Array, Index, KDTree
+from .peers import BY_PRODUCTS, PEERS, Array, Index
 
-NORMS, SCANS = ("linf", "l2", "l1"), ("nearest", "count", "pairs")
+NORMS, SCANS = ("linf", "l2", "l1"), ("other", "nearest", "count", "pairs")
+_EMBEDDINGS = ("minilm", "mpnet", "cifar10n_features", "gaussian_384", "gaussian_768")
+_TABLES = ("shuttle", "letter", "skin", "adult", *(f"heavy_tails_{width}" for width in (3, 10, 30, 60)))
 DATA = {
-    "fashion_mnist": SCANS,
-    "mnist": SCANS[:1],
-    "cifar10n_features": SCANS[:1],
-    "shuttle": SCANS[:1],
-    "letter": SCANS[:1],
-    "skin": SCANS[:1],
-    "gaussian": SCANS[:1],
+    "fashion_mnist": (["other", "count", "pairs"], NORMS),
+    "mnist": (["other"], NORMS),
+    **dict.fromkeys(_EMBEDDINGS, (("nearest", "count"), ("l2", "cosine"))),
+    **dict.fromkeys(_TABLES, (("other",), NORMS)),
 }
-_SECONDS_OF_A_TRIAL = 0.3
+"""The scans and the norms of each."""
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,26 @@ class Work:
     row_labels: Array
     norm: Norm
     n_threads: int
-    scan: str = "nearest"
+    scan: str = "other"
     radius: float = 0.0
 
     def ours(self) -> Array:
         execution = Execution("cpu", self.n_threads)
         if self.scan == "nearest":
+            return nearest_other(self.queries, self.rows, self.norm, execution)[0]
+        if self.scan == "other":
             labels = {"query_labels": self.query_labels, "row_labels": self.row_labels}
             return nearest_other(self.queries, self.rows, self.norm, execution, **labels)[0]
         if self.scan == "count":
             return count_within(self.queries, self.rows, self.radius, self.norm, execution)
         return np.diff(pairs_within(self.queries, self.rows, self.radius, self.norm, execution).offsets)
+
+    def for_peers(self) -> "Work":
+        if self.norm != "cosine":
+            return self
+        tables = (table.astype(np.float32) for table in (self.queries, self.rows))
+        queries, rows = (table / np.linalg.norm(table, axis=1, keepdims=True) for table in tables)
+        return replace(self, queries=queries, rows=rows, norm="l2", radius=(2 * self.radius) ** 0.5)
 
 
 @dataclass(frozen=True)
@@ -76,8 +86,7 @@ class Contender:
     def __init__(self, peer: type[Index], work: Work, *, by_class: bool) -> None:
         self._name, self._work, self._queries = peer.name, work, work.queries.astype(peer.dtype)
         rows, started = work.rows.astype(peer.dtype), time.perf_counter()
-        # In a scan within a radius, no query ignores any label.
-        ignored = work.query_labels if work.scan == "nearest" else np.full(len(work.queries), -1)
+        ignored = work.query_labels if work.scan == "other" else np.full(len(work.queries), -1)
         parts = (
             (rows[(work.row_labels == label) == by_class], (ignored == label) != by_class)
             for label in np.unique(work.row_labels if by_class else ignored)
@@ -99,7 +108,7 @@ class Contender:
 
     def _answer(self, count: int) -> Array:
         queries, work = self._queries[:count], self._work
-        if work.scan != "nearest":
+        if work.scan in ("count", "pairs"):
             return sum(getattr(index, work.scan)(queries, work.radius) for index, _ in self._indices)
         least = np.full(count, np.inf)
         for index, asks in self._indices:
@@ -112,11 +121,13 @@ def time_peers(work: Work, budget: float) -> list[Timing]:
     """Each peer at its best, fastest first."""
     trials = []
     for peer, by_class in product(PEERS, (True, False)):
-        if not by_class and work.scan == "nearest" and work.rows.size * len(set(work.row_labels)) > 10**8:
+        if by_class and work.scan != "other" and peer.name not in BY_PRODUCTS:
+            continue
+        if not by_class and work.scan == "other" and work.rows.size * len(set(work.row_labels)) > 10**8:
             continue  # The copies alone would take longer than a search by class.
         start = partial(Contender, peer, work, by_class=by_class)
         try:
-            trials.append((start().timing(_SECONDS_OF_A_TRIAL), start))
+            trials.append((start().timing(budget / 12), start))
         except NotImplementedError:
             continue
     trials.sort(key=lambda trial: trial[0].seconds)
@@ -124,7 +135,8 @@ def time_peers(work: Work, budget: float) -> list[Timing]:
     finals = [
         start().timing(budget)
         for trial, start in trials
-        if trial.seconds < 1.3 * trials[0][0].seconds or (work.norm == "l2" and trial.peer != KDTree.name)
+        if trial.seconds < 1.3 * trials[0][0].seconds
+        or (work.norm == "l2" and trial.peer in BY_PRODUCTS and trial.seconds < 10 * trials[0][0].seconds)
     ]
     best: dict[str, Timing] = {}
     for timing in sorted(finals, key=lambda t: t.seconds) + [trial for trial, _ in trials]:
@@ -135,8 +147,9 @@ def time_peers(work: Work, budget: float) -> list[Timing]:
 def disagreements(work: Work, ours: Array, theirs: Array) -> int:
     """The peers round in float32, so an answer counts as equal if it is right for a radius within 0.1%."""
     count = len(theirs)
-    if work.scan == "nearest":
-        tolerance = 1e-3 * float(np.ptp(work.rows[:1000].astype(float)))
+    if work.scan in ("other", "nearest"):
+        ours = np.sqrt(2 * ours) if work.norm == "cosine" else ours
+        tolerance = 1e-3 * float(np.ptp(work.for_peers().rows[:1000].astype(float)))
         return int(np.sum(~np.isclose(ours[:count], theirs, rtol=1e-3, atol=tolerance)))
     fewest, most = (
         count_within(work.queries[:count], work.rows, work.radius * factor, work.norm, Execution("cpu"))
@@ -147,23 +160,10 @@ def disagreements(work: Work, ours: Array, theirs: Array) -> int:
     )
 
 
-def tables(name: str) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Queries, rows and their labels. Images come as bytes, and again as float32 from 0 to 1."""
-    if name == "gaussian":
-        rng = np.random.default_rng(0)
-        points, labels = rng.standard_normal((50_000, 256), np.float32), rng.integers(0, 10, 50_000)
-        yield points[:10_000], points[10_000:], labels[:10_000], labels[10_000:]
-        return
-    arrays = data.load(name)
-    queries, rows = (arrays[key].reshape(len(arrays[key]), -1) for key in ("X_test", "X"))
-    yield queries, rows, arrays["y_test"], arrays["y"]
-    if arrays["X"].ndim == 3:
-        yield queries / np.float32(255), rows / np.float32(255), arrays["y_test"], arrays["y"]
-
-
-def compare(name: str, scans: list[str], norm: Norm, options: argparse.Namespace) -> Iterator[list[object]]:
-    for scan, table in product(scans, tables(name)):
-        radius = float(np.median(Work(*table, norm, options.threads).ours()))
+def compare(name: str, options: argparse.Namespace) -> Iterator[list[object]]:
+    scans, norms = DATA[name]
+    for table, norm, scan in product(tables(name), options.norm or norms, options.scan or scans):
+        radius = float(np.median(Work(*table, norm, options.threads).ours())) if scan in SCANS[2:] else 0
         work = Work(*table, norm, options.threads, scan, radius)
         work.ours()  # Compiles.
         seconds, answers = timed(work.ours, 5)
@@ -171,7 +171,7 @@ def compare(name: str, scans: list[str], norm: Norm, options: argparse.Namespace
         work.ours()
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        peers = time_peers(work, options.seconds)
+        peers = time_peers(work.for_peers(), options.seconds)
         wrong = [f"{t.peer}: {n}" for t in peers if (n := disagreements(work, answers, t.answers))]
         times = [f"{t.peer} {'~' * (len(t.answers) < len(answers))}{t.seconds:.3g}" for t in peers]
         yield [
@@ -184,11 +184,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
-    parser.add_argument(
-        "--scan", nargs="+", choices=SCANS, help="default: all on Fashion-MNIST, else nearest"
-    )
-    parser.add_argument("--norm", nargs="+", choices=NORMS, default=NORMS)
+    parser.add_argument("--data", nargs="+", choices=DATA)
+    parser.add_argument("--shape", nargs="+", choices=SHAPES)
+    parser.add_argument("--scan", nargs="+", choices=SCANS)
+    parser.add_argument("--norm", nargs="+", choices=[*NORMS, "cosine"])
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument(
         "--seconds", type=float, default=4, help="the longest that one run of a peer may take"
@@ -196,9 +195,15 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{hardware()}; {options.threads} threads\n")
     header = ["Data", "Type", "Scan", "Norm", "Ours (s)", "Ratio", "Extra MB", "Peers (s)", "Disagreements"]
+    if not options.data and not options.shape:
+        options.data, options.shape = DATA, SHAPES
     with threadpool_limits(options.threads):
-        cases = product(options.data, options.norm)
-        print_table(header, (r for n, m in cases for r in compare(n, options.scan or DATA[n], m, options)))
+        if options.data:
+            print_table(header, (line for name in options.data for line in compare(name, options)))
+        if options.shape:
+            print()
+            execution = Execution("cpu", options.threads)
+            print_table(HEADER, (line for name in options.shape for line in SHAPES[name](execution)))
 
 
 if __name__ == "__main__":

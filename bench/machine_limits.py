@@ -12,13 +12,22 @@ import numpy as np
 
 from certify_kernels import Execution, Norm
 from certify_kernels.blocks import Scan
-from certify_kernels.cpu.compiling import multiplies_bytes, register_bytes
-from certify_kernels.cpu.instructions import add_byte_products, byte_gap_sums, pair_products
+from certify_kernels.cpu.collector import NEAREST, new_collector
+from certify_kernels.cpu.compiling import has_narrow_products, multiplies_bytes, register_bytes
+from certify_kernels.cpu.instructions import (
+    add_byte_products,
+    add_narrow_products,
+    byte_gap_sums,
+    pair_products,
+)
 from certify_kernels.cpu.strategy import prepare
 from certify_kernels.cpu.vectors import larger, load, smaller, splat, store
 from certify_kernels.cpu.workers import Workers
+from certify_kernels.metric import Metric
+from certify_kernels.rule import Rule
 
-from .kernels import NORMS, Work, tables
+from .kernel_data import tables
+from .kernels import NORMS, Work
 from .measuring import hardware, print_table, timed
 
 _BYTES = 1024 if register_bytes() == 64 else 256  # Half of the registers.
@@ -29,6 +38,8 @@ _STEPS: dict[Norm, tuple[Any, int, Any]] = {
     "l1": (np.int64, 8, lambda sums, words: sums + byte_gap_sums(sums, words)),
     "l2": (np.uint32, 4, lambda sums, words: add_byte_products(sums, words, words))
     if multiplies_bytes()
+    else (np.uint32, 4, lambda sums, words: add_narrow_products(sums, sums, words))
+    if has_narrow_products()
     else (np.int32, 2, lambda sums, words: sums + pair_products(sums, words)),
 }
 
@@ -50,19 +61,22 @@ def values_per_second(norm: Norm) -> float:
 
 def seconds_to_prepare(work: Work) -> float:
     labels = (labels.astype(np.int32) for labels in (work.query_labels, work.row_labels))
-    ((_, _, block),) = Scan(work.queries, work.rows, *labels, work.norm, Execution("cpu", 1)).blocks("")
+    ((_, _, block),) = Scan(
+        work.queries, work.rows, *labels, Rule.of(Metric(work.norm)), Execution("cpu", 1)
+    ).blocks("")
     with Workers(1) as workers:
-        return timed(partial(prepare, block, None, np.ones(len(work.rows), np.int64), workers), 5)[0]
+        collector = new_collector(NEAREST, block.query_labels, 1e300, workers.stop)
+        return timed(partial(prepare, block, collector, workers), 5)[0]
 
 
 def lines() -> Iterator[list[object]]:
     rates = {norm: values_per_second(norm) for norm in NORMS}
-    for name in ("gaussian", "fashion_mnist", "skin"):
+    for name in ("gaussian_384", "gaussian_768", "minilm", "cifar10n_features"):
         table = next(tables(name))
         copying = timed(lambda: [array.copy() for array in table], 5)[0]  # noqa: B023
-        for norm in NORMS:
+        for norm in NORMS if name == "gaussian_384" else ["l2"]:
             work = Work(*table, norm, 1)
-            seconds = timed(work.ours, 6)[0]
+            seconds = timed(work.ours, 4)[0]
             at_peak = work.queries.size * len(work.rows) / rates[norm]
             yield [
                 name,

@@ -1,15 +1,22 @@
 """The exhaustive searches that the kernels are compared with, behind one interface.
 
-Each is used as its own documentation advises, on the type that it works in.
+Each is used as its own documentation advises, on the type that it works in. One that lacks a norm or a
+scan raises NotImplementedError.
 """
 
+import runpy
 from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Protocol
 
 import faiss
 import numpy as np
+import simsimd
 import torch
+import usearch.index
 from numpy.typing import NDArray
+from pykdtree import kdtree
 from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 
@@ -54,6 +61,25 @@ class Faiss:
         threshold = np.float32(radius**2 if self._is_squared else radius)
         offsets = self._index.range_search(queries, float(np.nextafter(threshold, np.inf)))[0]  # It tests <.
         return np.diff(offsets.astype(np.int64))
+
+    count = pairs
+
+
+class FaissInner(Faiss):
+    """Between unit rows, the largest product is the nearest."""
+
+    name = "faiss"
+
+    def _empty_index(self, rows: Array, norm: Norm) -> Any:
+        if norm != "l2" or not np.allclose(np.linalg.norm(rows[:99], axis=1), 1):
+            raise NotImplementedError
+        return faiss.IndexFlatIP(rows.shape[1])
+
+    def nearest(self, queries: Array) -> Array:
+        return np.sqrt(np.maximum(2 - 2 * self._index.search(queries, 1)[0][:, 0], 0))
+
+    def pairs(self, queries: Array, radius: float) -> Array:
+        return np.diff(self._index.range_search(queries, 1 - radius**2 / 2)[0].astype(np.int64))
 
     count = pairs
 
@@ -127,4 +153,83 @@ class KDTree:
         return np.array([len(rows) for rows in self._tree.query_ball_point(queries, radius, **self._options)])
 
 
-PEERS: tuple[type[Index], ...] = (Faiss, Panorama, ScikitLearn, Torch, KDTree)
+class _OnlyL2:
+    dtype: type = np.float32
+
+    def __init__(self, rows: Array, norm: Norm, n_threads: int) -> None:
+        if norm != "l2":
+            raise NotImplementedError
+        self._index, self._n_threads = self._build(rows), n_threads
+
+    def _build(self, rows: Array) -> Any:
+        return rows
+
+    def nearest(self, queries: Array) -> Array:
+        raise NotImplementedError
+
+    def count(self, queries: Array, radius: float) -> Array:
+        raise NotImplementedError
+
+    def pairs(self, queries: Array, radius: float) -> Array:
+        return self.count(queries, radius)
+
+
+class PyKDTree(_OnlyL2):
+    name = "pykdtree"
+
+    def _build(self, rows: Array) -> Any:
+        if rows.shape[1] > 127:
+            raise NotImplementedError
+        return kdtree.KDTree(rows)
+
+    def nearest(self, queries: Array) -> Array:
+        return self._index.query(queries)[0]
+
+
+class SimSimd(_OnlyL2):
+    name = "simsimd"
+
+    def nearest(self, queries: Array) -> Array:
+        options = {"metric": "sqeuclidean", "threads": self._n_threads, "out_dtype": "float32"}
+        chunks = np.array_split(queries, -(-len(queries) // 256))
+        return np.sqrt(
+            np.hstack([np.asarray(simsimd.cdist(c, self._index, **options)).min(1) for c in chunks])
+        )
+
+
+class USearch(_OnlyL2):
+    name = "usearch"
+
+    def nearest(self, queries: Array) -> Array:
+        options = {"exact": True, "threads": self._n_threads}
+        found = usearch.index.search(self._index, queries, 1, usearch.index.MetricKind.L2sq, **options)
+        return np.sqrt(np.maximum(found.distances.ravel(), 0))
+
+
+class Snn(_OnlyL2):
+    """Only within a radius. Release 0.0.8 fails on import, so its Python model is read alone."""
+
+    name = "snnpy"
+
+    def _build(self, rows: Array) -> Any:
+        if (package := find_spec("snnpy")) is None:
+            raise NotImplementedError
+        return runpy.run_path(str(Path(package.origin).with_name("snnpy.py")))["build_snn_model"](rows)
+
+    def count(self, queries: Array, radius: float) -> Array:
+        return np.array([len(rows) for rows in self._index.batch_query_radius(queries, radius)])
+
+
+PEERS: tuple[type[Index], ...] = (
+    Faiss,
+    FaissInner,
+    Panorama,
+    ScikitLearn,
+    Torch,
+    KDTree,
+    PyKDTree,
+    SimSimd,
+    USearch,
+    Snn,
+)
+BY_PRODUCTS = (Faiss.name, Panorama.name, ScikitLearn.name, Torch.name)
