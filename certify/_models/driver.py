@@ -13,7 +13,8 @@ from .moves import Floats, Indices, Mask
 from .problem import Findings, Problem, Search, Unsupported
 
 _FIRST_BATCH = 64
-_BATCH_SECONDS = 0.4
+_LARGEST_BATCH = 4096
+_SECONDS_BETWEEN_CHECKS = 0.5
 _BATCH_CELLS = 2**22
 _FALLBACK_SHARE = 0.15
 _LAST_EFFORT = 40
@@ -73,20 +74,28 @@ class _Ledger:
         self.attacked: Mask = self.misclassified.copy()
         self.safe: Mask = np.zeros_like(self.attacked)
         self.examples = problem.rows.copy()
+        self._offered: list[tuple[Indices, Floats]] = []
 
     @property
     def open(self) -> Mask:
         return ~(self.attacked | self.safe)
 
     def enter(self, indices: Indices, findings: Findings) -> None:
-        problem, rows, examples = self.problem, indices[findings.found], findings.examples[findings.found]
+        self.safe[indices] = findings.safe
+        self._offered.append((indices[findings.found], findings.examples[findings.found]))
+
+    def judge(self) -> None:
+        """Check several batches' examples at once, since a call of `predict` can have a high fixed cost."""
+        if not self._offered:
+            return
+        problem, (rows, examples) = self.problem, map(np.concatenate, zip(*self._offered, strict=True))
+        self._offered.clear()
         allowed = problem.moves.allows(problem.rows[rows], examples)
         rows, examples = rows[allowed], examples[allowed]
         if len(rows):
             fooled = problem.predict(examples) != problem.labels[rows]
             self.examples[rows[fooled]] = examples[fooled]
-            self.attacked[rows[fooled]] = True
-        self.safe[indices] = findings.safe & ~self.attacked[indices]
+            self.attacked[rows[fooled]], self.safe[rows[fooled]] = True, False
 
 
 class _Rounds:
@@ -97,22 +106,33 @@ class _Rounds:
         self._efforts = np.zeros(len(ledger.safe), np.int64)
         # Rows are often sorted by class, and a round may be cut short.
         self._order = ledger.problem.rng.permutation(len(ledger.safe))
-        self._batch = float(_FIRST_BATCH)
-        self._largest_batch = max(1, _BATCH_CELLS // ledger.problem.rows.shape[1])
+        self._largest_batch = max(1, min(_LARGEST_BATCH, _BATCH_CELLS // ledger.problem.rows.shape[1]))
 
     def run(self, deadline: float, advance: Advance) -> None:
-        while (began := time.monotonic()) < deadline:
-            n_rounds = min(self.search.rounds, _LAST_EFFORT) if math.isinf(deadline) else _LAST_EFFORT
-            is_open = self._ledger.open
-            waiting = self._order[(is_open & (self._efforts < n_rounds))[self._order]]
-            if not len(waiting):
+        while time.monotonic() < deadline:
+            waiting = self._order[self._ledger.open[self._order]]
+            effort = int(self._efforts[waiting].min(initial=_LAST_EFFORT))
+            if effort >= (min(self.search.rounds, _LAST_EFFORT) if math.isinf(deadline) else _LAST_EFFORT):
                 return
-            effort = int(self._efforts[waiting].min())
-            due = waiting[self._efforts[waiting] == effort]
-            indices = due[: max(int(self._batch), self._ledger.problem.execution.n_threads)]
+            self._one_round(waiting[self._efforts[waiting] == effort], effort, deadline, advance)
+
+    def _one_round(self, due: Indices, effort: int, deadline: float, advance: Advance) -> None:
+        """A batch may have a high fixed cost, so it shrinks only to end in time.
+
+        Without a deadline its size ignores the clock, which would otherwise steer a random search.
+        """
+        ledger, size, judged = self._ledger, _FIRST_BATCH, time.monotonic()
+        n_open = ledger.open.sum()
+        while len(due) and (began := time.monotonic()) < deadline:
+            indices, due = np.split(due, [min(size, self._largest_batch)])
             findings = self.search.attempt(indices, effort, deadline)
-            self._ledger.enter(indices, findings)
+            ledger.enter(indices, findings)
             self._efforts[indices] = np.where(findings.spent, _LAST_EFFORT, effort + 1)
-            advance((is_open.sum() - self._ledger.open.sum()) / len(is_open))
-            affordable = len(indices) * _BATCH_SECONDS / max(time.monotonic() - began, 1e-6)
-            self._batch = min(affordable / (4 if len(indices) == len(due) else 1), self._largest_batch)
+            now = time.monotonic()
+            if now - judged > _SECONDS_BETWEEN_CHECKS or not len(due):
+                ledger.judge()
+                advance((n_open - ledger.open.sum()) / len(ledger.safe))
+                n_open, judged = ledger.open.sum(), time.monotonic()
+            affordable = len(indices) * (deadline - now) / max(2 * (now - began), 1e-6)
+            size = int(max(min(4 * len(indices), affordable), ledger.problem.execution.n_threads))
+        ledger.judge()

@@ -88,7 +88,7 @@ class Search(Protocol):
         """Work on these rows of the problem.
 
         `effort` counts the rounds from 0. The first should be cheap, and each should cost a row two to four
-        times the one before. A search may keep what it learnt about a row for the next round. The driver
-        sizes the batches to take a fraction of a second, which gives progress and Ctrl-C. Where one row can
-        take longer, return what there is once `time.monotonic()` passes `deadline`, which may be infinite.
+        times the one before. A search may keep what it learnt about a row for the next round. A batch has
+        from a few rows to some thousands. Return what there is once `time.monotonic()` passes `deadline`,
+        which may be infinite, and come back to Python often enough for Ctrl-C.
         """

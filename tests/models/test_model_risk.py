@@ -99,6 +99,14 @@ class Scripted:
         return Findings(examples=np.full((len(indices), 1), self.example), found=~no, safe=no, spent=no)
 
 
+def test_a_model_that_is_slow_to_ask_is_not_asked_row_by_row():
+    X, y = uniform_rows(3000)
+    problem = problem_for(STUMP, X, y, moves_for(1, 0.1), lambda rows: asked.append(1) or STUMP.predict(rows))
+    asked = []
+    assert driver.decide(problem).attacked.sum() > 500
+    assert len(asked) < 6
+
+
 def test_the_driver_takes_only_allowed_examples_that_fool_the_model_and_is_fair(monkeypatch):
     X, y = uniform_rows(500)
     monkeypatch.setattr(driver, "KINDS", [lambda problem: search])

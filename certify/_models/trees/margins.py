@@ -19,8 +19,8 @@ class Margins(NamedTuple):
 
 def margins_of(ensemble: Ensemble, scores: Floats, roots: Indices) -> Margins:
     """A sum of m numbers in any order, each step rounded by a share u, errs by at most m u / (1 - m u) times
-    the sum of their sizes (Higham, Accuracy and Stability of Numerical Algorithms, section 4.2). For m u below
-    1/4, `errors` exceeds that, with room for a weight on each leaf and a division at the end.
+    the sum of their sizes (Higham, Accuracy and Stability of Numerical Algorithms, section 4.2). For m u
+    below 1/4, `errors` exceeds that, with room for a weight on each leaf and a division at the end.
     """
     n_trees, n_classes = len(roots), len(ensemble.base)
     largest = np.ones(n_trees) if ensemble.is_vote else np.maximum.reduceat(np.abs(scores).max(axis=1), roots)
