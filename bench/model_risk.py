@@ -37,19 +37,19 @@ MODELS = {
 }
 RADIUS, COMMONEST_CLASS, TIME_LIMIT = 4, 6, 60
 VERITAS_SECONDS_A_ROW = 0.5
-ADULT_COLUMNS = """age workclass fnlwgt education education_num marital_status occupation relationship race sex
-capital_gain capital_loss hours_per_week native_country label""".split()  # noqa: SIM905
+ADULT_COLUMNS = """age workclass fnlwgt education education_num marital_status occupation relationship race
+sex capital_gain capital_loss hours_per_week native_country label""".split()  # noqa: SIM905
 ADULT_BUDGETS = {"age": 2, "hours_per_week": 5, "capital_gain": 1000, "capital_loss": 200}
 
 _gains: list[Any] = []
 """For each label, the trees whose sum is positive where the model prefers the other. Forks inherit them."""
 
 
-def veritas_verdict(row: Any, label: int) -> str:
+def veritas_verdict(lower: list[float], upper: list[float], label: int) -> str:
     config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
     config.ignore_state_when_worse_than = 0.0 if label else 1e-9  # Class 0 wins a tie.
     config.stop_when_num_solutions_exceeds, config.focal_eps = 1, 0.2
-    box = [veritas.Interval(value - RADIUS, np.nextafter(value + RADIUS, np.inf)) for value in row]
+    box = [veritas.Interval(low, high) for low, high in zip(lower, upper, strict=True)]
     search = config.get_search(_gains[label].prune(box), box)
     reason = search.step_for(VERITAS_SECONDS_A_ROW, 10)
     return "attacked" if search.num_solutions() else "safe" if reason.name == "NO_MORE_OPEN" else "undecided"
@@ -61,8 +61,12 @@ def run_veritas(model: Any, X: Any, y: Any) -> tuple[float, Any]:
     trees = veritas.get_addtree(model, silent=True)
     _gains[:] = trees, trees.negate_leaf_values()
     reading = time.process_time() - start
+    # A change is measured in float64, where 4 + 1e-35 is 4. LightGBM has thresholds at 1e-35.
+    slack = np.spacing(float(RADIUS)) / 4
+    lower, upper = X - RADIUS - slack, np.nextafter(X + RADIUS + slack, np.inf)  # Its upper ends are open.
+    rows = zip(lower.tolist(), upper.tolist(), y.tolist(), strict=True)
     with multiprocessing.get_context("fork").Pool(usable_cores()) as pool:
-        return reading, np.array(pool.starmap(veritas_verdict, zip(X.tolist(), y.tolist(), strict=True), 25))
+        return reading, np.array(pool.starmap(veritas_verdict, rows, 25))
 
 
 def measured(work: Callable[[], Any]) -> tuple[float, float, Any]:
