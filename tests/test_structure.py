@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
@@ -57,6 +58,25 @@ def test_imports_run_one_way():
     assert not {(user, used) for user, used in edges if DEPTH[user] >= DEPTH[used]}
 
 
+def test_a_package_is_entered_only_through_its_own_list_of_names():
+    entered = [(module, name.split(".")) for module, name in imports() if name.startswith("certify.")]
+    crossings = [(module, parts) for module, parts in entered if package_of(module) != ".".join(parts[:2])]
+    assert len(crossings) > 100
+    assert [
+        (module, ".".join(parts))
+        for module, parts in crossings
+        if (parts[-1].startswith("_") and len(parts) > 2) or (len(parts) > 3 and parts[1] != "_core")
+    ] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {module for module, _ in imports()}
+    graph = {module: set() for module in modules}
+    for module, name in imports():
+        graph[module] |= {name, name.rpartition(".")[0]} & modules
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules) > 100
+
+
 @pytest.mark.parametrize(
     ("library", "home"),
     [("torch", "certify._networks"), ("cupy", "certify_kernels"), ("numba", "certify_kernels")],
@@ -83,9 +103,10 @@ def test_type_checkers_see_the_names_that_programs_see(subpackage):
 @pytest.mark.parametrize("module", ["certify", "certify.corrupt", "certify.datasets", "certify.torch"])
 def test_every_public_name_is_documented(module):
     package, listed = import_module(module), re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text())
-    assert [
-        name for name in package.__all__ if name not in listed or not getattr(package, name).__doc__
-    ] == []
+    assert [name for name in package.__all__ if name not in listed] == []
+    # A dataclass that has no docstring gets its signature as one.
+    docstrings = {name: getattr(package, name).__doc__ or "" for name in package.__all__}
+    assert [name for name, text in docstrings.items() if not text or text.startswith(f"{name}(")] == []
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -68,7 +68,7 @@ class ProbeClaim(Claim):
         split = split_assumptions(
             held_out=self.held_out, grouped=self.grouped, seeded=self.seed is not None, labelled=self.labelled
         )
-        is_ball = self.threat._is_ball
+        is_ball = self.threat.budgets is None and not self.threat.free
         fitted = applying({Assumption.BLIND_FITTED: self.n_unfitted > 0})
         return (*split, *fitted, *super().assumptions, *applying({Assumption.BLIND_COLUMNS: not is_ball}))
 

@@ -86,7 +86,6 @@ def verify(
     if isinstance(X, Dataset):
         X_test, y_test_clean = (X.X_test, X.y_test_clean) if X_test is None else (X_test, y_test_clean)
         X = replace(X, X_test=None, y_test_clean=None, groups=X.groups if "groups" in used else None)
-        X = X if columns is not None and stated["threat"]["ignore"] else replace(X, ignored=())
     given = {"X_test": X_test, "y_test_clean": None if X_test is None else y_test_clean, "groups": groups}
     sample = as_sample(
         X,

@@ -25,6 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _run(arguments)
     except KeyboardInterrupt:
         sys.exit(ExitCode.INTERRUPTED)
+    except SystemExit as stop:
+        # typer gives 1 for its own "Aborted.", which it raises from any EOFError.
+        aborted = type(stop.__context__).__name__ == "Abort"
+        sys.exit(ExitCode.ERROR if aborted else stop.code)
     except Exception as error:
         # Python's own exit code for a crash is 1, which a pipeline would take for a verdict.
         complain(traceback.format_exc() if (reason := _reason(error)) is None else f"error: {reason}")

@@ -10,6 +10,8 @@ from threading import Timer
 from typing import TextIO
 
 _SECONDS_TO_TIDY = 0.5
+_KILLED = 128
+"""A shell adds the signal's number to this."""
 
 
 class ExitCode(IntEnum):
@@ -24,14 +26,15 @@ class ExitCode(IntEnum):
 def stop_promptly_on_ctrl_c() -> None:
     """Python would wait for a thread that is compiling a kernel. Scratch files are gone well before this."""
 
-    def interrupt(*_: object) -> None:
-        deadline = Timer(_SECONDS_TO_TIDY, os._exit, [ExitCode.INTERRUPTED])
+    def interrupt(number: int, _: object) -> None:
+        deadline = Timer(_SECONDS_TO_TIDY, os._exit, [_KILLED + number])
         deadline.daemon = True
         deadline.start()
-        raise KeyboardInterrupt
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(_KILLED + number)
 
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, interrupt)
+    for number, default in ((signal.SIGINT, signal.default_int_handler), (signal.SIGTERM, signal.SIG_DFL)):
+        if signal.getsignal(number) is default:
+            signal.signal(number, interrupt)
 
 
 def say(text: str) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +22,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise OSError(f"cannot write {path}: it is not a regular file")
     scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
-        yield scratch
+        with _removed_on_sigterm(scratch):
+            yield scratch
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
@@ -30,6 +33,27 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _removed_on_sigterm(scratch: Path) -> Iterator[None]:
+    """By default that signal ends Python at once. A program's own handler is left in charge."""
+    previous = signal.getsignal(signal.SIGTERM)
+    is_ours = previous is signal.SIG_DFL or getattr(previous, "__module__", None) == __name__
+    if not is_ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def remove_and_end(*_: object) -> None:
+        scratch.unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, previous)
+        signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, remove_and_end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -11,8 +11,6 @@ from tempfile import TemporaryFile
 from certify._core.saving import PathLike, write_text
 
 from .numbers import is_number
-from .parts import check_part_format as check_part_format
-from .parts import write_part as write_part
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
