@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_VARIANTS = 1024
 _ROUNDS = 5
+_FEWEST_VALUES_AT_ONCE = 4096
 _ROWS_INSPECTED = 64
 
 
@@ -84,6 +85,9 @@ class _NetworkSearch:
         self._examiners: dict[bytes, Examiner] = {}
         self._whole = self._examiner(np.zeros(len(self._moving), bool))
         self.obstacle = self._whole.obstacle
+        self._efforts = np.zeros(len(problem.rows), np.int64)
+        self._found, self._safe = np.zeros((2, len(problem.rows)), bool)
+        self._examples = problem.rows.copy()
         classes = problem.estimator.classes_
         self._labels = problem.outputs_of_labels(classes)
         answers = problem.codes_of(classes)[self._whole.outputs(self._inputs(sample))]
@@ -100,6 +104,21 @@ class _NetworkSearch:
         )
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+        if len(due := indices[self._efforts[indices] <= effort]):
+            # A round on two small rows costs as much as on a hundred, so later rows are examined with them.
+            is_waiting = (self._efforts == effort) & ~(self._found | self._safe)
+            is_waiting[due] = False
+            room = max(0, _FEWEST_VALUES_AT_ONCE // self._classifier.n_values - len(due))
+            self._examine(np.append(due, np.flatnonzero(is_waiting)[:room]), effort, deadline)
+        spent = np.full(len(indices), effort + 1 >= self._whole.n_efforts)
+        return Findings(
+            examples=self._examples[indices],
+            found=self._found[indices],
+            safe=self._safe[indices],
+            spent=spent,
+        )
+
+    def _examine(self, indices: Indices, effort: int, deadline: float) -> None:
         rows, labels, n_moving = self.problem.rows[indices], self._labels[indices], len(self._moving)
         examples, found, safe = rows.copy(), np.zeros(len(rows), bool), np.ones(len(rows), bool)
         for examiner, owners, variants in self._variants(rows):
@@ -111,10 +130,8 @@ class _NetworkSearch:
             safe &= ~found
             tried = safe[owners]
             safe[owners[tried][~examiner.prove(inputs[tried], outputs[tried], effort, deadline)]] = False
-        spent = np.full(len(rows), effort + 1 >= self._whole.n_efforts)
-        return Findings(
-            examples=self.problem.moves.pulled_in(rows, examples), found=found, safe=safe, spent=spent
-        )
+        self._examples[indices] = self.problem.moves.pulled_in(rows, examples)
+        self._found[indices], self._safe[indices], self._efforts[indices] = found, safe, effort + 1
 
     def _variants(self, rows: Floats) -> Iterator[tuple["Examiner", Indices, Floats]]:
         """The rows in every state, grouped by their blanks, with the row that each variant comes from."""

@@ -35,7 +35,10 @@ def traced(classifier: Classifier) -> Network:
     (network, node, _, squash), (_, _, expected, _) = _run(classifier, first), _run(classifier, second)
     # A kernel that bypasses the dispatcher would leave its result in the graph as a constant.
     error = (network.evaluate(second, node) - expected).abs().max()
-    is_faithful = bool(error <= torch.finfo(classifier.dtype).eps ** 0.5 * (1 + expected.abs().max()))
+    coarsest = max(
+        torch.finfo(getattr(n, "dtype", None) or torch.float64).eps for n in network.nodes.values()
+    )
+    is_faithful = bool(error <= coarsest**0.5 * (1 + expected.abs().max()))
     require(is_faithful, "the model computes something that its traced operations do not show")
     if squash is not None:
         node = network.squashed(node, squash)
