@@ -56,25 +56,24 @@ def forced() -> Iterator[list[object]]:
 
 
 def speed() -> Iterator[list[object]]:
-    for name in ("shuttle", "skin"):
-        given = arguments(name)
-        calls = [
-            partial(certify.blame, **{key: given[key] for key in given if key != "X_test"}),
-            partial(certify.risk_tradeoff, **given),
-            partial(certify.risk_floor, **given, train_error=0.09),
-        ]
-        # In turns, so that a busy moment slows all three alike. The first turn may compile.
-        blame, tradeoff, floor = np.min([[timed(call)[0] for call in calls] for _ in range(4)], axis=0)
-        yield [name, f"{blame:.2f}", f"{tradeoff:.2f}", f"{tradeoff / blame:.1f}", f"{floor:.2f}"]
+    given = arguments("shuttle")
+    calls = [
+        partial(certify.blame, **{key: given[key] for key in given if key != "X_test"}),
+        partial(certify.risk_tradeoff, **given),
+        partial(certify.risk_floor, **given, train_error=0.05),
+    ]
+    # In turns, so that a busy moment slows all three alike. The first turn may compile.
+    blame, tradeoff, floor = np.min([[timed(call)[0] for call in calls] for _ in range(4)], axis=0)
+    yield ["shuttle", f"{blame:.2f}", f"{tradeoff:.2f}", f"{tradeoff / blame:.1f}", f"{floor:.2f}"]
 
 
 def memory() -> Iterator[list[object]]:
     X = np.random.default_rng(0).random((100_000, 2))
     y = certify.corrupt.uniform_noise(X[:, 0] > 0.5, 0.1)
     certify.risk_tradeoff(X[:1000], y[:1000], 0.1)
-    for radius in (0.02, 0.08, 0.2):
-        seconds, (peak, _) = timed(partial(peak_memory, partial(certify.risk_tradeoff, X, y, radius)))
-        yield [f"{80_000 * (2 * radius - radius**2) ** 2:,.0f}", f"{peak / 1e6:.0f}", f"{seconds:.1f}"]
+    for radius in (0.02, 0.08, 0.14):
+        peak, _ = peak_memory(partial(certify.risk_tradeoff, X, y, radius))
+        yield [f"{80_000 * (2 * radius - radius**2) ** 2:,.0f}", f"{peak / 1e6:.0f}"]
 
 
 def classifier() -> Iterator[list[object]]:
@@ -91,8 +90,8 @@ def classifier() -> Iterator[list[object]]:
 TABLES = {
     counts: ["Data", "Error", "risk_floor", "risk_tradeoff", "Any charges", "Best set", "Gap", "Floor"],
     forced: ["Data", "Error", "By default", "With count_forced"],
-    speed: ["Data", "blame, s", "risk_tradeoff, s", "Ratio", "risk_floor at 9%, s"],
-    memory: ["Rows in a ball", "Peak of the process, MB", "Seconds"],
+    speed: ["Data", "blame, s", "risk_tradeoff, s", "Ratio", "risk_floor at 5%, s"],
+    memory: ["Rows in a ball", "Peak of the process, MB"],
     classifier: ["Error", "Any set", "Best set", "Fooled", "Not proved safe"],
 }
 

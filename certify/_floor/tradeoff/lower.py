@@ -91,5 +91,6 @@ class Charging:
     def _stored(self, whole: Integers) -> Charges:
         balls, vulnerable, sides, _ = self.sampled
         entries = np.flatnonzero(amounts := sparsified(sides, balls.anchors.codes, whole))
+        self.levels.adopt(amounts / UNIT)  # Probes that pour no more then need no thinning again.
         probes = vulnerable[sides.offsets[::2].searchsorted(entries, side="right") - 1]
         return Charges(probes, sides.anchors[entries].astype(np.int64), amounts[entries])

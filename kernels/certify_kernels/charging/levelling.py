@@ -33,6 +33,11 @@ class Levels:
         for start, stop in short_spans(np.append(0, sizes.cumsum())) * n_times:
             _sweep(probes[start:stop], price, *fixed, *changing, tally, scratch)
 
+    def adopt(self, charges: Floats) -> None:
+        """Go on from other charges of the same values."""
+        self._charges = charges
+        self.loads = np.bincount(self._sides.anchors, charges, len(self._copies)) / self._copies
+
     def whole_charges(self, unit: int) -> Integers:
         """In parts of `unit` for each probe, rounded so that no probe loses value."""
         whole, tally = (

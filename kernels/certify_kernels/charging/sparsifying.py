@@ -51,7 +51,9 @@ def _add_probes(
 @inner
 def _add_edge(payer: int, anchor: int, entry: int, charges: Integers, forest: Integers) -> None:
     """If it closes a cycle, take from every other edge of that, itself included, until one is empty."""
-    top, hung = _meeting(payer, anchor, entry, forest), payer
+    hung = anchor if forest[anchor, _SEEN] < 0 else payer
+    top = -1 if forest[hung, _SEEN] < 0 else _meeting(payer, anchor, entry, forest)  # A new node closes none.
+    forest[payer, _SEEN] = forest[anchor, _SEEN] = entry
     if top >= 0:
         moved, emptied = charges[entry], -1
         for end in (payer, anchor):
@@ -69,8 +71,6 @@ def _add_edge(payer: int, anchor: int, entry: int, charges: Integers, forest: In
         if emptied < 0:
             return
         forest[emptied, _PARENT] = -1
-    elif forest[anchor, _PARENT] < 0:
-        hung = anchor
     # Turn the path from `hung` to its root upside down, and hang it from the edge's other end.
     node, parent = hung, payer + anchor - hung
     while node >= 0:
