@@ -63,7 +63,7 @@ class _Rule:
 
         known = part_of(self.sample.table.comparable, self.kept)[:]
         twins = first_identical(np.concatenate(common_storage(known, inputs[:])))[len(known) :]
-        answers: Codes = np.concatenate([self.sample.labels.codes[self.kept], smooth])[twins]
+        answers: Codes = np.append(self.sample.labels.codes[self.kept], smooth).astype(np.int32)[twins]
         return answers, is_clear & (answers == smooth)
 
 
