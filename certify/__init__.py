@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from ._triggers import TriggerSearch as TriggerSearch
     from ._triggers import find_triggers as find_triggers
 
+    __version__: str
+
 _PUBLIC_NAMES = {
     "_report": "audit load_report DataWarning Report",
     "_files": "read_data",
@@ -55,6 +57,8 @@ if not TYPE_CHECKING:  # A type checker would take these to mean that any name e
     __all__ = sorted(_SUBPACKAGE_OF)
 
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
         if name in _PUBLIC_MODULES:
             return import_module(f"{__name__}.{name}")
         if name not in _SUBPACKAGE_OF:

@@ -20,6 +20,7 @@ from tests.report.test_overclaiming import least_risk
 
 X, Y, TRUTH = noisy_square()
 X_TEST, _, Y_TEST = noisy_square(200, seed=1)
+X_TEST = X_TEST + 0.25
 
 
 def rewritten(path, change):

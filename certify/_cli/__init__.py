@@ -7,6 +7,8 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
+from certify._core.terminal import printable
+
 from .console import ExitCode, complain, stop_promptly_on_ctrl_c
 
 # The library's own checks start with the keyword's name.
@@ -31,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(ExitCode.ERROR if aborted else stop.code)
     except Exception as error:
         # Python's own exit code for a crash is 1, which a pipeline would take for a verdict.
-        complain(traceback.format_exc() if (reason := _reason(error)) is None else f"error: {reason}")
+        complain(
+            traceback.format_exc() if (reason := _reason(error)) is None else printable(f"error: {reason}")
+        )
         sys.exit(ExitCode.ERROR)
 
 
@@ -42,7 +46,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     from .app import app
 
     with naming_flags(), warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: complain(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: complain(printable(f"warning: {message}"))
         app(arguments, prog_name="certify")
 
 

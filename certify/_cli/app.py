@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from .auditing import audit, demo, show
+from .compare import compare
 from .console import say
 from .flags import with_flag_groups
 from .screening import filter, screen
@@ -17,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, audit, show, verify, screen, filter):
+for command in (demo, audit, show, compare, verify, screen, filter):
     app.command()(with_flag_groups(command))
 
 

@@ -13,14 +13,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .allowance import Allowance
-from .arguments import as_bounds
 from .attack.pgd import pgd
 from .attack.result import PGDResult
 from .classifier import AttackWarning, Classifier
 from .examiner import Examiner
-from .model_state import evaluating
 from .perceptron import classifier_of, preprocessed
-from .predictions import LabelledModule, Rescaled, class_names, predicted_labels
+from .predictions import LabelledModule
 
 if TYPE_CHECKING:
     from .trainer import AdversarialTrainer
@@ -33,13 +31,8 @@ __all__ = [
     "Examiner",
     "LabelledModule",
     "PGDResult",
-    "Rescaled",
-    "as_bounds",
-    "class_names",
     "classifier_of",
-    "evaluating",
     "pgd",
-    "predicted_labels",
     "preprocessed",
 ]
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import as_count, as_radius
-from certify._inputs import Box, Sample, Table, Threat, box_of, column_divisors, require_inside
+from certify._inputs import Box, Sample, Table, column_divisors, require_inside
 
 from .allowance import Allowance
 
@@ -44,12 +44,6 @@ def require_in_box(table: Table, box: Box | None, name: str = "X") -> None:
         except ValueError:
             pass  # The message is to give the caller's own bounds.
     require_inside(table, box, name)
-
-
-def as_bounds(bounds: Any, rows: NDArray[Any], row_shape: tuple[int, ...]) -> Box | None:
-    box = box_of(Threat(bounds=bounds).bounds, row_shape)
-    require_in_box(Table(rows, row_shape, rows), box)
-    return box
 
 
 def as_batch_size(batch_size: int | None, n_values: int) -> int:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
+from certify._core.doubts import warn
 from certify._core.labels import Labels, as_labels
-from certify._core.rows import as_rows, row_shape, to_numpy
+from certify._core.rows import as_rows, to_numpy
 
 from .arguments import as_batch_size
 from .attack.findings import batches
@@ -80,7 +80,7 @@ def output_numbers(labels: Labels, n_classes: int, classes: Any) -> tuple[NDArra
             + advice
         )
     if all(isinstance(name, str) and name.isdecimal() for name in names) and names != sorted(names, key=int):
-        raise ValueError(f"y holds numbers as text, which sort in another order ({listed}); {advice}")
+        warn(f"y holds numbers as text, which are taken in text order ({listed}); if that is wrong, {advice}")
     return labels.codes.astype(np.int64), (f"The model's classes are the labels in sorted order: {listed}.",)
 
 
@@ -90,22 +90,3 @@ def _are_output_numbers(labels: Labels, n_classes: int) -> bool:
     if n_classes <= _DIGITS and all(name in map(str, range(n_classes)) for name in names):
         return True
     return all(isinstance(name, numbers.Real) and name in range(n_classes) for name in names)
-
-
-def predicted_labels(model: nn.Module, X: Any, labels_like: Any, classes: Any = None) -> NDArray[Any]:
-    return LabelledModule(model, as_rows(X), row_shape(X), as_labels(labels_like, None), classes).predict(X)
-
-
-class Rescaled(nn.Module):
-    """The model, for rows whose flat columns were divided by `divisors`. It takes them in any shape."""
-
-    divisors: Tensor
-
-    def __init__(self, model: nn.Module, divisors: NDArray[Any], row_shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.model = model
-        like = next(model.parameters(), torch.empty(0))
-        self.register_buffer("divisors", like.new_tensor(divisors).reshape(row_shape))
-
-    def forward(self, rows: Tensor) -> Any:
-        return self.model(rows.reshape(-1, *self.divisors.shape) * self.divisors)

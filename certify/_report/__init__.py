@@ -4,8 +4,18 @@ from certify._core.doubts import DataWarning
 
 from .auditing import audit
 from .checks import warn_about
+from .comparison import Comparison
 from .parts import as_name
 from .report import Report, load_report
 from .summary import editable_threat
 
-__all__ = ["DataWarning", "Report", "as_name", "audit", "editable_threat", "load_report", "warn_about"]
+__all__ = [
+    "Comparison",
+    "DataWarning",
+    "Report",
+    "as_name",
+    "audit",
+    "editable_threat",
+    "load_report",
+    "warn_about",
+]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR, axes_or_new
-from certify._core.wording import NORM_NAMES, confidence, percent_down, radius_up
+from certify._core.wording import NORM_NAMES, confidence, percent_down, percent_up, radius_up
 
 from .contents import Contents
-from .parts import Noise
+from .parts import Noise, Tradeoff
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,6 +61,35 @@ def floor_chart(report: Contents) -> Chart:
         _path(measured + bound[::-1]),
         Tick(100 * report.radius / end, mark),
         100 - 100 * report.floor.lower_bound,
+    )
+
+
+def tradeoff_chart(report: Contents, tradeoff: Tradeoff) -> Chart:
+    """A bound holds up to its step, so the staircase falls just after each."""
+    marked = report.model.train_error if report.model else report.floor.train_error
+    marked = tradeoff.error_needed or tradeoff.train_errors[0] if marked is None else marked
+    end = 1.1 * max(tradeoff.train_errors[-1], marked) or 0.01
+    step, top = _round_step(end), min(1.0, 4 * _round_step(1.5 * max(*tradeoff.upper_ends, 0.01)))
+    starts = (tradeoff.train_errors[0], *tradeoff.train_errors[:-1])
+
+    def placed(points: Points) -> Points:
+        return [(100 * error / end, 100 - 100 * share / top) for error, share in points]
+
+    steps = zip(starts, tradeoff.train_errors, tradeoff.lower_bounds, strict=True)
+    bound = placed([point for first, last, share in steps for point in ((first, share), (last, share))])
+    measured = placed(list(zip(tradeoff.train_errors, tradeoff.upper_ends, strict=True)))
+    floor, name = tradeoff.at(marked), "your model's " if report.model else ""
+    return Chart(
+        [
+            Tick(100 * count * step / end, f"{100 * count * step:.6g}%")
+            for count in range(int(end / step) + 1)
+        ],
+        _percent_ticks(top, 4),
+        _path(bound),
+        _path(measured),
+        _path(measured + bound[::-1]),
+        Tick(100 * marked / end, f"{percent_down(floor)} at {name}{percent_up(marked)} error"),
+        100 - 100 * floor / top,
     )
 
 

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from certify._report import audit, load_report
@@ -14,7 +15,7 @@ HOSTILE = "<script>document.title='ran'</script><img src=x>"
 WIDTHS = {"desktop": 1280, "phone": 360}
 OUTSIDE_THE_WINDOW = """() => [...document.querySelectorAll("body *")].filter(element => {
     const box = element.getBoundingClientRect();
-    return box.width && (box.left < 0 || box.right > innerWidth);
+    return box.width && !element.parentElement.closest(".scroll") && (box.left < 0 || box.right > innerWidth);
 }).map(element => element.outerHTML.slice(0, 80))"""
 
 
@@ -60,7 +61,7 @@ def test_a_full_report_leads_with_its_finding_and_draws_everything(show):
     assert f"at least {np.floor(1000 * report.floor.lower_bound) / 10}% of inputs" in headline.inner_text()
     assert headline.bounding_box()["y"] < 400
     sections = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
-    assert sections == ["curve", "bounds", "frontier", "rows", "classes", "assumptions"]
+    assert sections == ["curve", "model", "rows", "bounds", "frontier", "classes", "assumptions"]
     assert set(page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")) == {8}
     assert page.locator(".bounds li").count() == 6
 
@@ -73,6 +74,29 @@ def test_users_text_stays_text(show):
     X, y, _ = noisy_square()
     report = audit(X, np.where(y == "left", HOSTILE, "W" * 60), 15, ids=[f"{HOSTILE}{i}" for i in range(400)])
     page = show(replace(report, warnings=(HOSTILE,), data=replace(report.data, label_name=HOSTILE)))
-    assert page.locator("script, img").count() == 0
+    assert (page.locator("script, img").count(), page.title()[:4]) == (1, "Risk")
     for part in ("header", "#rows", "#classes"):
         assert HOSTILE in page.locator(part).inner_text()
+
+
+def test_a_mixed_table_shows_its_own_cells_and_its_rows_sort_and_search(show):
+    X, y, _ = noisy_square()
+    table = pd.DataFrame({"p": X[:, 0], HOSTILE: X[:, 1], "job": np.where(X[:, 1] % 2, HOSTILE, None)})
+    report = audit(table, y, 20, ids=[f"r{row}" for row in range(400)])
+    page = show(report)
+    first = report.pairs[0]
+    marked = page.locator(".cells tbody").first.locator("tr").first.locator("mark").all_inner_texts()
+    assert (
+        marked
+        == [str(own) for own, other in zip(first.row, first.witness, strict=True) if own != other]
+        != []
+    )
+    assert page.locator("#tradeoff .mark").count() == 1
+
+    page.get_by_role("button", name="Blame").click()
+    blame = [float(text) for text in page.locator(".rows td:nth-child(3)").all_inner_texts()]
+    assert blame == sorted(blame) != blame[::-1]
+    page.fill("#search", f"{report.rows[0].id} ROW {report.rows[0].index}")
+    assert page.locator(".rows tbody tr:visible").count() == 1
+    page.emulate_media(media="print")
+    assert (page.locator("#search").is_visible(), page.evaluate(OUTSIDE_THE_WINDOW)) == (False, [])

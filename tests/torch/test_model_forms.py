@@ -60,7 +60,7 @@ def test_digits_as_text_give_the_risk_of_the_numbers():
     ten, twelve = (linear(rows[:n], np.zeros(n)) for n in (10, 12))
     for chosen in (slice(10), slice(3, 7)):
         assert not broken(ten, rows[chosen], labels[chosen].astype(str)).any()
-    with pytest.raises(ValueError, match=r"numbers as text.*classes="):
+    with pytest.warns(UserWarning, match=r"numbers as text.*classes="):
         broken(twelve, rows, labels.astype(str))
     assert not broken(twelve, rows, labels.astype(str), classes=labels.astype(str)).any()
 

@@ -4,10 +4,14 @@ import pytest
 from tests.torch.cases import Slab, linear, slab_rows
 
 # isort: split
-from certify._networks import Rescaled, predicted_labels
-from certify.torch import pgd
+from certify._core.labels import as_labels
+from certify._networks import LabelledModule
 
 X, y, GAPS = slab_rows()
+
+
+def predicted_labels(model, rows, labels, classes=None):
+    return LabelledModule(model, rows, rows.shape[1:], as_labels(labels, None), classes).predict(rows)
 
 
 def test_predictions_take_the_callers_labels(device):
@@ -23,9 +27,3 @@ def test_predictions_take_the_callers_labels(device):
 def test_more_classes_than_the_labels_type_holds(device):
     model = linear(np.zeros((300, 4)), np.arange(300.0)).to(device)
     assert predicted_labels(model, X[:2], np.zeros(2, np.uint8)).tolist() == [299, 299]
-
-
-def test_a_rescaled_model_is_attacked_in_scaled_units(device):
-    divisors = np.array([1, 2, 3, 4.0])
-    result = pgd(Rescaled(Slab().to(device), divisors, (2, 2)), X / divisors, y, 0.02, steps=2)
-    assert np.array_equal(result.success, 0.02 * divisors.sum() > GAPS)
