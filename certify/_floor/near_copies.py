@@ -49,7 +49,7 @@ def warn_of_near_copies(
     ratio = max(_LEAST_RATIO, math.exp(min(100, rate * math.log(_RARITY * len(anchors) / n_thin))))
     nearest = np.where(nearest > 0, nearest, _coarsest_step(queries, metric))
     n_copied = int(np.sum(is_compared & (ratio * nearest < thin)))
-    if n_copied >= max(_SHARE_THAT_WARNS * is_compared.sum(), _LEAST_PROBES / 3):
+    if n_copied >= max(_SHARE_THAT_WARNS * len(asked), _LEAST_PROBES / 3):
         warn(
             f"At least {n_copied / len(asked):.0%} of the probes have a near copy among the training rows, "
             "far more than the spacing of the rows explains. If rows come in groups (one patient, one "

@@ -29,7 +29,9 @@ class Finding(NamedTuple):
 
     @property
     def share(self) -> float:
-        return self.bound.risk if isinstance(self.bound, ModelRisk) else self.bound.lower_bound
+        if self.bound.lower_bound is not None:
+            return self.bound.lower_bound
+        return self.bound.risk if isinstance(self.bound, ModelRisk) else 0
 
     @property
     def sentence(self) -> str:
