@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import certify
 from certify._certificates import UNIT, Charges, Distinct, fewest_vulnerable
+from certify._core.identical import unopposed
 from certify._floor.tradeoff import balls
 from tests.floor.strategies import noisy_square
 from tests.oracle import distance_matrix
@@ -125,3 +126,8 @@ def test_what_is_kept_of_the_balls_does_not_grow_with_them():
     sampled = found.sampled()
     assert len(sampled.vulnerable) == 1500
     assert len(sampled.sides.anchors) < 2.5e6  # Of 18 million pairs.
+
+
+def test_overruling_a_repeated_row_costs_only_its_lead():
+    groups, codes = np.array([0, 0, 0, 0, 0, 0, 6, 6, 8]), np.array([1, 0, 1, 2, 1, 0, 0, 1, 2])
+    assert np.flatnonzero(unopposed(groups, codes)).tolist() == [4, 8]
