@@ -3,13 +3,20 @@ BIN := .venv/bin
 # The release of PyTorch that the tests and the figures in the docs use. The library accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv/base
 	$(BIN)/certify demo
 
 test: .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
+
+# KEEP names packages to leave at any allowed release, as in `make test-oldest KEEP=torch`.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv/oldest
+	$(PYTHON) .ci/oldest.py $(KEEP) > .venv/oldest/pins.txt
+	.venv/oldest/bin/pip install --quiet --constraint .venv/oldest/pins.txt $(if $(filter torch,$(KEEP)),$(TORCH)) --editable ".[dev]"
+	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest --numprocesses auto --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Points = list[tuple[float, float]]
 
-_SHARE_IN_VIEW = 0.98
+_SHARE_IN_VIEW = 0.95
 _MOST_TICKS = 6
 _THOUSANDS = ("", "k", "M", "B", "T")
 
@@ -137,7 +137,8 @@ def plot_floor(report: Contents, ax: "Axes | None") -> "Axes":
 
 def _last_radius(report: Contents) -> float:
     """Past the report's radius and nearly all of the curve, so that outliers do not squash the view."""
-    in_view = report.curve.radii[: bisect_left(report.curve.estimates, _SHARE_IN_VIEW) + 1]
+    highest = max(report.curve.estimates, default=0)
+    in_view = report.curve.radii[: bisect_left(report.curve.estimates, _SHARE_IN_VIEW * highest) + 1]
     return 1.15 * max(report.radius, *in_view, 0) or 1.0
 
 
