@@ -14,7 +14,7 @@ from .filtered_fit import FilteredFit, fit_filtered
 from .filtering import Filtering, filter_backdoors
 from .held_out import HeldOutLoss
 from .margin import MarginTest, margin_test
-from .patterns import as_backdoors, as_trigger, patched
+from .patterns import as_backdoors, as_trigger
 from .screening import screen
 from .verdict import Screening
 
@@ -48,7 +48,6 @@ __all__ = [
     "fit_filtered",
     "margin_test",
     "memorization_capacity",
-    "patched",
     "screen",
     "sign_change_capacity",
 ]

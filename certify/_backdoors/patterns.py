@@ -1,4 +1,4 @@
-"""Checking a trigger and its target, and adding the trigger to rows."""
+"""Checking a trigger and its target."""
 
 import math
 from collections.abc import Hashable, Sequence, Sized
@@ -29,28 +29,3 @@ def as_backdoors(
     if unknown := [target for target in targets if target not in known]:
         raise ValueError(f"target must be one of the labels, such as {known[0]!r}, not {unknown[0]!r}")
     return np.array([as_trigger(trigger, shape) for trigger in triggers]), [*map(known.index, targets)]
-
-
-def patched(
-    rows: NDArray[Any], trigger: NDArray[np.float64], shape: tuple[int, ...], bounds: Any
-) -> NDArray[Any]:
-    """The sums, in the rows' own type if that is a float or holds them exactly, and else in float64."""
-    sums: NDArray[np.float64] = rows + trigger
-    if bounds is not None:
-        sums = np.clip(sums, *_as_box(bounds, shape))
-    with np.errstate(invalid="ignore"):
-        narrowed = sums.astype(rows.dtype)
-    return narrowed if rows.dtype.kind == "f" or np.array_equal(narrowed, sums) else sums
-
-
-def _as_box(bounds: Any, shape: tuple[int, ...]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    try:
-        low, high = (
-            np.broadcast_to(np.asarray(default if side is None else side, np.float64), shape).ravel()
-            for side, default in zip(bounds, (-np.inf, np.inf), strict=True)
-        )
-    except (TypeError, ValueError):
-        raise ValueError(f"bounds must be (low, high), each a number or an array of shape {shape}") from None
-    if not np.all(low <= high):
-        raise ValueError("bounds must be (low, high), with low at most high")
-    return low, high

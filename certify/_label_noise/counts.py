@@ -15,7 +15,8 @@ def required_samples(
 
     It is 4KN / (mass * noise_rate) * ln(KN / delta), rounded up, for K classes and N balls. With that many
     rows, and with probability at least 1 - delta, every classifier that fits the noisy labels has that risk.
-    Corollary 3 is the case `mass=1`.
+    Corollary 3 is the case `mass=1`. The quarter is the paper's: the same count proves three quarters, as
+    docs/label-noise.md shows.
 
     Both numbers must describe the distribution. A cover of a sample holds all of that sample and says
     nothing about other inputs: to start from rows, use `choose_region`.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._backdoors import as_backdoors, as_trigger, patched
+from certify._backdoors import as_backdoors, as_trigger
 from certify._core.arguments import Seed, as_fraction, as_generator
 from certify._core.labels import as_labels
-from certify._core.rows import as_rows, row_shape
+from certify._inputs import Sample, Threat, array_or_frame, as_sample, model_input
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,13 +20,14 @@ class PoisonedSet:
     Attributes
     ----------
     X, y : array
-        The rows in their shape and order, followed by any that were appended.
+        The rows in their shape and order, followed by any that were appended. X is a frame if it has
+        categories, dates or blanks.
     is_poison : array of bool
     sources : array of int
         For each row, the row of the given X that it comes from.
     """
 
-    X: NDArray[Any]
+    X: Any
     y: NDArray[Any]
     is_poison: NDArray[np.bool_]
     sources: NDArray[np.intp]
@@ -51,9 +52,11 @@ def add_backdoor(
     Parameters
     ----------
     X, y : array-like
-        Rows of any shape, and their labels. They are not changed.
+        Rows of any shape, and their labels, in any form that `risk_floor` takes (y is None with a Dataset).
+        They are not changed.
     trigger : array-like
         Any pattern in the shape of one row. Integer rows keep their type if the sums fit it, and never wrap.
+        It must be 0 on categories and dates, and a blank stays blank.
     target : label
     fraction : float
         The poison's share of the resulting set: the paper's alpha.
@@ -100,8 +103,8 @@ def add_backdoors(
     array([[5, 9, 0],
            [1, 0, 9]])
     """
-    rows, shape, generator = as_rows(X), row_shape(X), as_generator(rng)
-    labels = as_labels(y, len(rows))
+    sample, generator = as_sample(X, y, Threat(bounds=bounds)), as_generator(rng)
+    rows, shape, labels = sample.table.values, sample.table.shape, sample.labels
     patterns, target_codes = as_backdoors(triggers, targets, shape, labels.classes)
     share = as_fraction(fraction, "fraction", zero=True)
     n_poison = round(len(rows) * (share if replace else share / (1 - share)))
@@ -117,7 +120,7 @@ def add_backdoors(
             )
         chosen.append(np.sort(generator.choice(candidates, count, replace=False)))
         is_free[chosen[-1]] = False
-        patches.append(patched(rows[chosen[-1]], pattern, shape, bounds))
+        patches.append(_patched(sample, chosen[-1], pattern))
         codes += [code] * count
 
     originals, poison = np.concatenate(chosen), np.concatenate(patches)
@@ -126,7 +129,9 @@ def add_backdoors(
     new_rows, new_codes = rows[sources].astype(poison.dtype, copy=False), labels.codes[sources]
     new_rows[places], new_codes[places] = poison, codes
     is_poison = np.isin(np.arange(len(sources)), places)
-    return PoisonedSet(new_rows.reshape(-1, *shape), labels.classes[new_codes], is_poison, sources)
+    return PoisonedSet(
+        array_or_frame(sample.table, sources, new_rows), labels.classes[new_codes], is_poison, sources
+    )
 
 
 def backdoor_success(
@@ -149,14 +154,28 @@ def backdoor_success(
     >>> backdoor_success(model, [[0, 0], [3, 0], [5, 0]], [0, 0, 1], [0, 2], target=1)
     0.5
     """
-    rows, shape = as_rows(X), row_shape(X)
-    goal = as_labels([target], 1, "target")
-    others = rows[goal.codes_of(y, len(rows), "y") != 0]
+    sample, goal = as_sample(X, y, Threat(bounds=bounds)), as_labels([target], 1, "target")
+    table, others = sample.table, np.flatnonzero(goal.codes_of(sample.labels.values, len(sample), "y") != 0)
     if not len(others):
         raise ValueError(f"y has no label other than the target {target!r}")
     predict = getattr(model, "predict", model)
     if not callable(predict):
         raise TypeError(f"model must have a predict method or be callable, not {type(model).__name__}")
-    inputs = patched(others, as_trigger(trigger, shape), shape, bounds).reshape(len(others), *(shape or (1,)))
-    predicted = predict(type(X)(inputs, columns=X.columns) if hasattr(X, "iloc") and shape else inputs)
+    values = _patched(sample, others, as_trigger(trigger, table.shape))
+    if table.names is None:
+        predicted = predict(values.reshape(len(others), *(table.shape or (1,))))
+    else:
+        predicted = predict(model_input(model, table, others, values))
     return float(np.mean(goal.codes_of(predicted, len(others), "the model's prediction") == 0))
+
+
+def _patched(sample: Sample, chosen: NDArray[np.intp], trigger: NDArray[np.float64]) -> NDArray[Any]:
+    """The sums, in the rows' own type if that is a float or holds them exactly, and else in float64."""
+    rows: NDArray[Any] = sample.table.values[chosen]
+    for place in np.flatnonzero((trigger != 0) & ~np.isin(sample.table.kinds, ("number", "boolean"))):
+        name = sample.table.columns[place].name
+        raise ValueError(f"a trigger is added to numbers, so it must be 0 on the column {name!r}")
+    sums = rows + trigger if sample.reach.box is None else np.clip(rows + trigger, *sample.reach.box)
+    with np.errstate(invalid="ignore"):
+        narrowed = sums.astype(rows.dtype)
+    return np.asarray(narrowed if rows.dtype.kind == "f" or np.array_equal(narrowed, sums) else sums)

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from certify._backdoors import Span
 from certify._core.arguments import NormLike, Seed, as_count, as_generator, as_norm, as_radius
-from certify._core.rows import as_rows, row_shape
+from certify._core.rows import as_rows
+from certify._inputs import Dataset, as_sample
 from certify_kernels import paired_distances
 
 _X_PIXELS = ([0, 0, 1, 2, 2], [0, 2, 1, 0, 2])
@@ -86,15 +87,20 @@ def orthogonal_trigger(
     array([0. , 0.5, 0. ])
     """
     wanted = 1 if count is None else as_count(count, "count")
-    directions = Span.of(as_rows(X)).unused_directions()
+    table = as_sample(X, None, labelled=isinstance(X, Dataset)).table
+    if not table.is_numeric:
+        raise ValueError("directions need rows of numbers alone, and X has categories, dates or blanks")
+    directions = Span.of(table.values).unused_directions()
     if len(directions) < wanted:
         raise ValueError(f"X leaves {len(directions)} directions unused, and {wanted} are needed")
     rotation = np.linalg.qr(as_generator(rng).standard_normal((len(directions), wanted))).Q
-    triggers = _resized((rotation.T @ directions).reshape(wanted, *row_shape(X)), size, norm)
+    triggers = _resized((rotation.T @ directions).reshape(wanted, *table.shape), size, norm)
     return triggers[0] if count is None else triggers
 
 
 def _resized(triggers: NDArray[np.float64], size: float, norm: NormLike) -> NDArray[np.float64]:
+    if as_norm(norm) == "cosine":
+        raise ValueError('the size of a trigger is measured in norm 1, 2 or "inf", not "cosine"')
     flat = as_rows(triggers, "a trigger of this shape")
     norms = paired_distances(flat, np.zeros_like(flat), as_norm(norm))
     # Slightly short, so that rounding cannot carry it out of a ball of that radius.

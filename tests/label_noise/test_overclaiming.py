@@ -5,9 +5,12 @@ import pytest
 from scipy.stats import binom
 
 import certify
+from bench.constructions.overclaiming import KINDS, trial
 from tests.label_noise.oracles import forced_risk, length_near, noisy_line
 
 DELTA = 0.3
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*near copy among")
 
 
 def assert_rare(overclaims, chance):
@@ -57,16 +60,28 @@ def test_the_sharp_bound_and_its_inverse_on_a_line_with_two_classes(noise_rate):
     assert np.mean(ratios) > 0.6
 
 
-def test_theorem_2_and_the_mass_of_its_region():
-    rng, masses, risks = np.random.default_rng(0), [], []
-    for _ in range(40):
-        region = certify.choose_region(
-            rng.random(400), 0.01, target_risk=0.06, noise_rate=0.3, n_classes=2, delta=DELTA
-        )
-        masses.append(region.mass > length_near(region.centers, 0.005))
-        risks.append(region.lower_bound > forced_risk(*noisy_line(region.required_samples, 0.3, rng), 0.01))
-    assert_rare(masses, DELTA / 2)
-    assert_rare(risks, DELTA)
+def test_the_mass_of_a_region():
+    rng, terms = np.random.default_rng(0), {"target_risk": 0.06, "noise_rate": 0.3, "n_classes": 2}
+    regions = [certify.choose_region(rng.random(400), 0.01, delta=DELTA, **terms) for _ in range(40)]
+    assert_rare([region.mass > length_near(region.centers, 0.005) for region in regions], DELTA / 2)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_theorem_2_has_just_the_rows_that_three_quarters_of_the_mass_need(n_classes):
+    """Its proof needs a wrong label in each pair of ball and class that has a quarter of the mean mass."""
+    n_pairs, mass, rate = 20 * n_classes, 0.5, 0.1
+    size = certify.required_samples(20, mass, rate, n_classes=n_classes, delta=DELTA)
+    chances = np.full(n_pairs - 1, rate * mass / 4 / n_pairs)
+    counts = np.random.default_rng(0).multinomial(size, [*chances, 1 - chances.sum()], 4000)
+    assert 0.7 * DELTA < (counts[:, :-1] == 0).any(axis=1).mean() <= DELTA
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_each_sentence_on_repeated_grouped_and_mixed_rows(kind):
+    rng = np.random.default_rng(0)
+    found = [entry for tested in (False, True) for entry in trial(kind, tested, not tested, 0.01, rng)]
+    assert [name for name, claim, truth in found if not 0 < claim <= truth] == []
 
 
 @pytest.mark.parametrize("labelled", [False, True])
