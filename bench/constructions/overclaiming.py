@@ -4,6 +4,7 @@ An input is a side, which is its true class, and a place in [0, 1]. No attack ch
 risk of a classifier that fits some rows is the mass within the radius of the mislabelled ones among them.
 """
 
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from bench.measuring import print_table
 
 KINDS = ("plain", "repeated", "grouped", "mixed")
 RADIUS, NOISE_RATE, N_ROWS = 0.01, 0.1, 600
-N_TRIALS, N_AUDITS = 25, 5
+N_TRIALS = int(os.environ.get("TRIALS", "5"))
 N_COPIES, GRID, BLANK_SHARE = 3, 250, 0.1
 
 
@@ -118,7 +119,7 @@ def overclaiming() -> None:
     warnings.simplefilter("ignore", UserWarning)
     rng, results = np.random.default_rng(0), {}
     for kind, tested, count in product(KINDS, (False, True), range(N_TRIALS)):
-        for name, claim, truth in trial(kind, tested, count < N_AUDITS, 0.05, rng):
+        for name, claim, truth in trial(kind, tested, count % 5 == 0, 0.05, rng):
             results.setdefault(name, {}).setdefault((kind, tested), []).append((claim, truth))
 
     def row(name: str, found: dict[tuple[str, bool], list[tuple[float, float]]]) -> list[str]:

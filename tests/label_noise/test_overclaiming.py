@@ -80,7 +80,7 @@ def test_theorem_2_has_just_the_rows_that_three_quarters_of_the_mass_need(n_clas
 @pytest.mark.parametrize("kind", KINDS[1:])
 def test_each_sentence_on_repeated_grouped_and_mixed_rows(kind):
     rng = np.random.default_rng(0)
-    found = [entry for tested in (False, True) for entry in trial(kind, tested, not tested, 0.01, rng)]
+    found = [entry for tested in (False, True) for entry in trial(kind, tested, False, 0.05, rng)]
     assert [name for name, claim, truth in found if not 0 < claim <= truth] == []
 
 

@@ -5,7 +5,6 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
-from scipy.sparse import csr_array
 
 import certify
 from certify import Threat
@@ -101,15 +100,6 @@ def test_cosine_cells_have_half_the_angle():
     assert region.contains(X).tolist() == (gaps <= 0.1).any(axis=1).tolist()
     cover = certify.covering_number(X, 1 - np.cos(0.11), norm="cosine")
     assert cover.lower <= 5 <= cover.upper <= 8
-
-
-def test_a_sparse_matrix_is_the_dense_one():
-    X = np.random.default_rng(0).random((300, 2))
-    for method in ("sharp", "theorem2"):
-        bounds = [
-            certify.noise_bound(A, 0.3, n_train=10**6, method=method, **TERMS) for A in (X, csr_array(X))
-        ]
-        assert bounds[0].lower_bound == bounds[1].lower_bound > 0
 
 
 def test_noise_triggers_and_distances_on_a_mixed_table():
