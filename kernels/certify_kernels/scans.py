@@ -169,7 +169,7 @@ def _nearest(scan: Scan, within: float, *, rival: bool) -> Nearest:
         if row_part.start > 0:
             so_far = Nearest(best.distances[query_part], best.indices[query_part])
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
-        if len(block.queries) == len(scan.queries):
+        if len(found.indices) == len(scan.queries):
             best = found
         else:
             best.distances[query_part], best.indices[query_part] = found
