@@ -10,6 +10,7 @@ from .capacity.linear import MemorizationCapacity, memorization_capacity
 from .capacity.sign_changes import SignChangeCapacity, sign_change_capacity
 from .capacity.span import Span
 from .conflicts.bound import ConflictBound, bound_of, conflict_bound
+from .conflicts.new_inputs import ConflictFloor, conflict_floor
 from .filtered_fit import FilteredFit, fit_filtered
 from .filtering import Filtering, filter_backdoors
 from .held_out import HeldOutLoss
@@ -27,6 +28,7 @@ _ESTIMATOR_MODULES = {"RobustLinearClassifier": "linear", "PrunedNearestNeighbor
 __all__ = [
     "BackdoorCost",
     "ConflictBound",
+    "ConflictFloor",
     "FilteredFit",
     "Filtering",
     "HeldOutLoss",
@@ -44,6 +46,7 @@ __all__ = [
     "backdoor_cost",
     "bound_of",
     "conflict_bound",
+    "conflict_floor",
     "filter_backdoors",
     "fit_filtered",
     "margin_test",

@@ -242,7 +242,7 @@ class ConflictClaim(Claim):
         return [
             f"E{every_classifier(self.threat)[1:]} can be fooled {within(self.threat)} on at least "
             f"{self.n_lost:,} of these {counted(self.n_rows, 'row')} ({percent_down(self.lower_bound)}). "
-            "This is proved, by pairs of rows with different labels whose balls meet.",
+            "This is proved, by rows with different labels whose balls meet.",
             "The attacker may use any real value, also in a column of whole numbers.",
             *threat_lines(self.threat),
         ]

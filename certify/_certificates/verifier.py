@@ -28,7 +28,7 @@ _KINDS: dict[str, tuple[Callable[[Document, Sample], Claim], set[str]]] = {
     CurveClaim._kind: (probe_claim, {"split", "witnesses"}),
     ErrorFloorClaim._kind: (error_claim, {"split", "charges"}),
     TradeoffClaim._kind: (error_claim, {"split", "charges"}),
-    ConflictClaim._kind: (conflict_claim, {"pairs", "cycles", "clusters"}),
+    ConflictClaim._kind: (conflict_claim, {"pairs", "cycles", "clusters", "cliques", "charges"}),
 }
 """Each kind's check, and the entries that hold its proof."""
 

@@ -94,6 +94,10 @@ class Assumption(StrEnum):
         "as a trigger."
     )
     TRIGGER_WITHIN_REACH = "A trigger moves a row by at most the radius, and leaves its true label as it is."
+    DRAWN_ROWS = (
+        "The rows, with their labels, are independent draws from the distribution of inputs. Poisoned, "
+        "augmented, deduplicated or relabelled rows break this."
+    )
     POISON_SIXTH = "At most a sixth of the rows are poison."
     POISON_THIRD = "At most a third of the rows are poison."
     OUTLIERS_WITHSTOOD = (

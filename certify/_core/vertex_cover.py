@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 MOST_VERTICES = 64
 """Up to this size the search takes about two seconds at worst, and mostly milliseconds."""
+CHARGE_UNIT = 10_000
+"""The charge on a clique that stands for one row. It is part of the certificate format."""
 
 
 def least_cover(edges: NDArray[np.integer], weights: NDArray[np.integer]) -> NDArray[np.bool_]:

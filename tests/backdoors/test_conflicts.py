@@ -95,9 +95,16 @@ def test_sampling_loses_little_beside_the_whole_graph(tmp_path, monkeypatch, n_c
 def test_conflicts_too_many_to_count_are_given_as_at_least(monkeypatch):
     list_few_edges(monkeypatch, 100)
     monkeypatch.setattr(graph, "MOST_COUNTING_WORK", 100)
-    bound = certify.conflict_bound(np.arange(200.0), np.arange(200) % 2, 100)
+    bound = certify.conflict_bound(np.arange(200.0), np.arange(200) % 2, 90)
     assert bound.lower_bound == 0.5 and bound.n_conflicts < 100 * 100
     assert f"In conflict: at least {bound.n_conflicts:,} pairs" in str(bound)
+
+
+def test_rows_that_all_meet_are_counted_without_a_scan(monkeypatch):
+    list_few_edges(monkeypatch, 100)
+    monkeypatch.setattr(graph, "MOST_COUNTING_WORK", 100)
+    bound = certify.conflict_bound(np.arange(200.0) // 4, np.arange(200) % 2, 24.5)
+    assert bound.is_partial and f"In conflict: {100 * 100:,} pairs" in str(bound)
 
 
 @settings(max_examples=25)

@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._certificates import ConflictClaim, Document, Provable, conflict_claim, data_record
-from certify._core.arguments import DEFAULT_NORM, NormLike
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.labels import Labels
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import counted, percent_up
-from certify._inputs import Geometry, Sample, Threat, as_sample, as_threat, geometry_of
+from certify._inputs import Geometry, Sample, Threat, as_sample, as_seed, as_threat, geometry_of
 from certify_kernels import Execution
 
 from ..by_label import hardest_hit, plot_by_label
 from .chains import pairs_of
 from .graph import ConflictGraph
+from .new_inputs import ConflictFloor, conflict_floor
 from .search import search
 
 if TYPE_CHECKING:
@@ -37,19 +38,24 @@ class ConflictBound(Provable, ConflictClaim):
         The pairs of rows whose labels differ and whose balls meet. Where there are too many even to count,
         it is those that were found, and the printed result says "at least".
     pairs : array of shape (pairs, 2)
-        Conflicts that share no row. With two classes there are `n_lost` of them. With more, odd cycles and
-        small components solved exactly can raise `n_lost` further.
+        Conflicts that share no row. With two classes there are `n_lost` of them. With more, odd cycles,
+        cliques and small components solved exactly raise `n_lost` further.
     cover : array of int
         Rows without which no conflict is left. `upper_bound` is their share.
     is_partial : bool
         Whether the conflicts were too many to list, so that the matching comes from a part of them.
         Both limits hold all the same.
+    floor : result or None
+        The statistical bound that follows for every classifier on new inputs, against labels as noisy as
+        these. It has `lower_bound`, `delta` and `assumptions`, and is no part of the certificate. None under
+        a `scale`, which is measured on these same rows.
     """
 
     n_conflicts: int
     pairs: NDArray[np.integer]
     cover: NDArray[np.integer]
     is_partial: bool
+    floor: ConflictFloor | None = None
     _is_counted: bool
     _has_integers: bool
     _labels: Labels
@@ -73,7 +79,13 @@ class ConflictBound(Provable, ConflictClaim):
             upper = (
                 f"Some classifier is fooled on at most {len(self.cover):,} ({percent_up(self.upper_bound)})."
             )
-        return [*super()._lines(), upper, *self._details()]
+        if self.scale:
+            beyond = (
+                "No bound for new inputs follows, since the scale comes from these rows; budgets give one."
+            )
+        else:
+            beyond = self.floor.sentence if self.floor and self.n_lost else ""
+        return [*super()._lines(), upper, beyond, *self._details()]
 
     def _details(self) -> list[str]:
         count = f"{'' if self._is_counted else 'at least '}{counted(self.n_conflicts, 'pair')} of rows"
@@ -95,7 +107,10 @@ def conflict_bound(
     y: Any = None,
     radius: float | Threat | None = None,
     *,
+    groups: Any = None,
     norm: NormLike = DEFAULT_NORM,
+    delta: float = 0.05,
+    rng: Seed = 0,
     **settings: Unpack[Settings],
 ) -> ConflictBound:
     """Prove how much robust loss every classifier must have on these rows.
@@ -111,6 +126,8 @@ def conflict_bound(
     radius : float or Threat
         The attack's radius, in the units of X. The attacker may use any real value, also in a column of whole
         numbers. For one who must keep them whole, round each reach down to a whole number (l-infinity).
+    groups, delta, rng
+        For `floor` alone, which fails with probability at most `delta`. It takes a random row of each group.
     norm, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
 
@@ -124,8 +141,12 @@ def conflict_bound(
     >>> bound.lower_bound, bound.upper_bound, bound.pairs
     (0.25, 0.25, array([[0, 1]]))
     """
-    sample = as_sample(X, y, as_threat(radius, norm))
-    return bound_of(sample, geometry_of(sample), as_execution(**settings))
+    threat, execution = as_threat(radius, norm), as_execution(**settings)
+    delta, seed = as_fraction(delta, "delta"), as_seed(rng)
+    sample = as_sample(X, y, threat, groups=groups)
+    geometry = geometry_of(sample)
+    bound = bound_of(sample, geometry, execution)
+    return replace(bound, floor=conflict_floor(sample, geometry, bound.n_lost, delta, seed, execution))
 
 
 def bound_of(sample: Sample, geometry: Geometry, execution: Execution) -> ConflictBound:
@@ -138,6 +159,8 @@ def bound_of(sample: Sample, geometry: Geometry, execution: Execution) -> Confli
         "pairs": pairs_of([chain for chain in found.chains if not chain.is_odd]),
         "cycles": [chain.rows for chain in found.chains if chain.is_odd],
         "clusters": found.clusters,
+        "cliques": found.packing.cliques,
+        "charges": found.packing.charges,
     }
     # The verifier's own check, so that no proof rests on the search or on a solver's tolerances.
     if (claim := conflict_claim(document, sample, geometry)).n_lost != found.n_lost:

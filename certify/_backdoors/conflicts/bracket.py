@@ -10,10 +10,13 @@ from certify._core.vertex_cover import MOST_VERTICES
 from .chains import Chain, chains_of
 from .graph import ConflictGraph, Indices, Mask
 from .integer_program import solved_cover
+from .packing import NO_PACKING, Packing, tightened
 from .relaxation import adjacency, decided_further, relax
 
 MOST_EXACT_WORK = 40_000
 """The summed squares of the sizes of the components that go to the integer program: a few seconds."""
+LEAST_GAP = 0.002
+"""A bracket no wider than this share of the rows is not worth a search for cliques."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +25,12 @@ class Bracket:
     """Vertices that hold an end of each listed edge."""
     matching: list[Chain]
     chains: list[Chain]
-    """The part of `matching` that lies outside the clusters."""
+    """The part of `matching` that lies outside the clusters and the packing."""
     clusters: list[Indices]
     """The rows of components whose least cover is larger than their chains show."""
+    packing: Packing
     n_lost: int
-    """What the chains and the clusters prove."""
+    """What the chains, the clusters and the packing prove."""
     n_conflicts: int
     """The pairs of rows that the listed edges stand for."""
 
@@ -50,7 +54,7 @@ def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
     smallest_first = np.flatnonzero(has_gap)[np.argsort(sizes[has_gap], kind="stable")]
 
     clusters: list[Indices] = []
-    clustered, n_lost = set(), 0
+    is_claimed, n_lost = np.zeros(len(weights), bool), 0
     for chosen in smallest_first[np.cumsum(sizes[smallest_first] ** 2) <= MOST_EXACT_WORK]:
         members = np.flatnonzero(component == chosen)
         # Listed afresh, since `edges` may be a sample and the verifier will solve the whole cluster.
@@ -58,11 +62,17 @@ def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
         cover[members] = solved_cover(inside, weights[members])
         if (count := int(weights[members] @ cover[members])) > proved[chosen]:
             clusters.append(np.flatnonzero(row_component == chosen))
-            clustered.update(clusters[-1].tolist())
-            n_lost += count
-    chains = [chain for chain in matching if clustered.isdisjoint(chain.rows)]
-    n_lost += sum(chain.n_lost for chain in chains)
-    return Bracket(cover, matching, chains, clusters, n_lost, int(weights[edges].prod(axis=1).sum()))
+            is_claimed[members], proved[chosen], n_lost = True, count, n_lost + count
+
+    gaps, packing = np.where(sizes > 1, np.bincount(component, weights * cover) - proved, 0), NO_PACKING
+    if gaps.sum() > LEAST_GAP * len(row_component):
+        unsolved = open_edges[gaps[component[open_edges[:, 0]]] > 0]
+        cover, packing = tightened(graph, unsolved, cover, component, proved)
+        is_claimed[packing.vertices] = True
+    claimed = set(np.flatnonzero(is_claimed[graph.vertex_of_row]).tolist())
+    chains = [chain for chain in matching if claimed.isdisjoint(chain.rows)]
+    n_lost += packing.n_lost + sum(chain.n_lost for chain in chains)
+    return Bracket(cover, matching, chains, clusters, packing, n_lost, int(weights[edges].prod(axis=1).sum()))
 
 
 def greedy_cover(edges: Indices, weights: NDArray[np.int64]) -> Mask:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.identical import first_identical
+from certify._core.slices import each_slice
 from certify_kernels import (
     Execution,
     Metric,
@@ -20,6 +21,7 @@ from certify_kernels import (
     TooManyPairsError,
     count_within,
     nearest_other,
+    paired_distances,
     pairs_within,
 )
 
@@ -30,7 +32,9 @@ MOST_EDGES = 1_000_000
 """A graph with more is only sampled."""
 EDGES_PER_SAMPLE = 150_000
 MOST_COUNTING_WORK = 2 * 10**10
-"""Edges times columns, past which the edges are not even counted."""
+"""Edges times their cost, past which the edges are not even counted."""
+_LEAST_COST = 100
+"""An edge costs its columns, but with few of them it is the visit that takes the time."""
 _LEAST_EDGES_PER_VERTEX = 3
 _LEAST_GROUP = 128
 _QUERIES_PER_ESTIMATE = 256
@@ -128,9 +132,19 @@ class ConflictGraph:
     def n_conflicts(self) -> int | None:
         """The number of conflicting pairs of rows, or None if counting them would take too long."""
         every, rng = self.vertices, np.random.default_rng(0)
-        if self._estimate(every, every, rng) * self.rows.shape[1] > 2 * MOST_COUNTING_WORK:
+        if self._all_meet():
+            class_sizes = np.bincount(self.labels, self.weights).astype(np.int64)
+            return int(class_sizes @ (class_sizes.sum() - class_sizes)) // 2
+        if self._estimate(every, every, rng) * max(self.rows.shape[1], _LEAST_COST) > 2 * MOST_COUNTING_WORK:
             return None
         return int(self._counts(every, every, self.weights) @ self.weights) // 2
+
+    def _all_meet(self) -> bool:
+        """Under a norm, no two rows are farther apart than the corners of their bounding box."""
+        if self.metric.norm == "cosine":
+            return False
+        ends = np.vstack(list(each_slice(self.rows, lambda part: np.stack([part.min(0), part.max(0)]))))
+        return bool(paired_distances(ends.min(0)[None], ends.max(0)[None], self.metric)[0] <= self.reach)
 
     def _tables(self, sources: Indices, targets: Indices) -> tuple[Rows, Rows]:
         table = RowSubset(self.rows, self.first_rows[targets])

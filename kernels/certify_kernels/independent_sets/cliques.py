@@ -1,0 +1,96 @@
+"""Charges on cliques that limit the weight of every independent set.
+
+Such a set holds at most one vertex of a clique. So it weighs at most the sum of the charges, plus whatever
+weight they leave uncovered at each vertex. The best charges solve a linear program. Here it is smoothed by
+entropy and solved one clique at a time, as in Haller and Savchynskyy, "A Bregman-Sinkhorn algorithm for the
+maximum weight independent set problem", while cliques that the fractional set overfills are added.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cpu.compiling import kernel
+from ..results import Pairs
+
+Integers = NDArray[np.int64]
+Members = NDArray[np.int32]
+Floats = NDArray[np.float64]
+
+_TEMPERATURES = np.concatenate([np.full(6, 0.2), np.geomspace(0.2, 0.01, 34)])
+_SWEEPS_EACH = 10
+_MOST_EXPONENT = 30.0
+
+
+def charged_cliques(graph: Pairs, weights: Integers, most_members: int) -> tuple[Pairs, Floats]:
+    """Cliques, each as the list of its vertices, and a positive charge for each."""
+    n, rng = len(weights), np.random.default_rng(0)
+    sizes, members, charges = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
+    shares = np.ones(n)
+    for temperature in _TEMPERATURES:
+        new_sizes, new_members = _overfilled(*graph, shares, shares * rng.uniform(0.5, 1, n), most_members)
+        sizes, members = np.concatenate([sizes, new_sizes]), np.concatenate([members, new_members])
+        charges = np.pad(charges, (0, len(new_sizes)))
+        uncovered = weights - np.bincount(members, np.repeat(charges, sizes), n)
+        shares = np.exp(np.clip(uncovered / temperature, -600, 600))
+        _level(sizes, members, charges, shares, temperature, _SWEEPS_EACH)
+        is_used = charges > 0
+        sizes, members, charges = sizes[is_used], members[np.repeat(is_used, sizes)], charges[is_used]
+    return Pairs(np.concatenate([[0], sizes.cumsum()]), members), charges
+
+
+@kernel
+def _overfilled(
+    offsets: Integers, indices: Members, shares: Floats, appeal: Floats, most_members: int
+) -> tuple[Integers, Members]:
+    """From each vertex a clique is grown by the most appealing neighbour, and kept if its shares pass 1."""
+    n = len(shares)
+    sizes, members = np.empty(n, np.int64), np.empty(min(n * most_members, n + len(indices)), np.int32)
+    candidates, marks = np.empty(n, np.int32), np.full(n, -1, np.int32)
+    n_cliques = end = 0
+    for start in range(n):
+        n_candidates = offsets[start + 1] - offsets[start]
+        for place in range(n_candidates):
+            candidates[place] = indices[offsets[start] + place]
+        members[end], size, total = start, 1, shares[start]
+        while n_candidates and size < most_members:
+            best = candidates[0]
+            for candidate in candidates[1:n_candidates]:
+                if appeal[candidate] > appeal[best]:
+                    best = candidate
+            members[end + size], size, total = best, size + 1, total + shares[best]
+            if n_candidates == 1:
+                break
+            for neighbor in indices[offsets[best] : offsets[best + 1]]:
+                marks[neighbor] = best
+            n_left = 0
+            for candidate in candidates[:n_candidates]:
+                candidates[n_left] = candidate
+                n_left += marks[candidate] == best
+            n_candidates = n_left
+        if size > 1 and total > 1.01:
+            sizes[n_cliques], n_cliques, end = size, n_cliques + 1, end + size
+    return sizes[:n_cliques], members[:end]
+
+
+@kernel
+def _level(
+    sizes: Integers, members: Members, charges: Floats, shares: Floats, temperature: float, n_sweeps: int
+) -> None:
+    """Moves each charge until its clique's shares sum to 1, or until it is 0."""
+    for _ in range(n_sweeps):
+        end = 0
+        for clique in range(len(sizes)):
+            end += sizes[clique]
+            own, total = members[end - sizes[clique] : end], 0.0
+            for vertex in own:
+                total += shares[vertex]
+            if total <= 1 and charges[clique] == 0:
+                continue
+            step = max(math.log(total), -_MOST_EXPONENT)
+            charge = max(0.0, charges[clique] + temperature * step)
+            factor = math.exp((charges[clique] - charge) / temperature)
+            charges[clique] = charge
+            for vertex in own:
+                shares[vertex] *= factor
