@@ -8,15 +8,19 @@ import numpy as np
 from certify_kernels import Execution, Metric, count_within, nearest_other, nearest_two
 
 from .kernel_data import clusters, gaussian
-from .measuring import timed
+from .measuring import clock_for, timed
 from .peers import FaissInner
 
 HEADER = ["Scan", "Seconds", "Beside", "Seconds", "Ratio"]
 
 
-def _line(title: str, ours: partial, rival: str, theirs: partial, factor: float = 1) -> list[object]:
+def _line(
+    execution: Execution, title: str, ours: partial, rival: str, theirs: partial, factor: float = 1
+) -> list[object]:
     """In turns, so that a busy spell falls on both alike. Compiling falls in the first round."""
-    rounds = [[timed(work)[0] for work in (ours, theirs)] for _ in range(3)]
+    rounds = [
+        [timed(work, 1, clock_for(execution.n_threads))[0] for work in (ours, theirs)] for _ in range(2)
+    ]
     own, other = np.min(rounds, axis=0) * [1, factor]
     return [title, f"{own:.3g}", rival, f"{other:.3g}", f"{other / own:.2f}"]
 
@@ -29,7 +33,7 @@ def against_itself(execution: Execution) -> Iterator[list[object]]:
     }
     for name, scan in scans.items():
         once, twice = (partial(scan, queries, X, metric="l2", execution=execution) for queries in (X, X[:]))
-        yield _line(f"20,000 x 384 against itself, {name}", once, "as two sets", twice)
+        yield _line(execution, f"20,000 x 384 against itself, {name}", once, "as two sets", twice)
 
 
 def groups(execution: Execution) -> Iterator[list[object]]:
@@ -42,7 +46,11 @@ def groups(execution: Execution) -> Iterator[list[object]]:
         )
         plain = partial(nearest_two, X[: n_rows // 3], X[n_rows // 3 :], y[n_rows // 3 :], "l2", execution)
         yield _line(
-            f"{n_rows:,} x {width} in {n_groups:,} groups, nearest two", grouped, "with no groups", plain
+            execution,
+            f"{n_rows:,} x {width} in {n_groups:,} groups, nearest two",
+            grouped,
+            "with no groups",
+            plain,
         )
 
 
@@ -53,7 +61,9 @@ def crowds(execution: Execution) -> Iterator[list[object]]:
         partial(count_within, rows, rows, 1.5, "l2", execution, query_labels=labels, row_labels=labels)
         for rows, labels in ((X[: 10**5], y[: 10**5]), (X, y))
     )
-    yield _line("100,000 rows on 27 points, count of other labels", tenth, "10 times the rows", whole)
+    yield _line(
+        execution, "100,000 rows on 27 points, count of other labels", tenth, "10 times the rows", whole
+    )
 
 
 def million(execution: Execution) -> Iterator[list[object]]:
@@ -62,7 +72,12 @@ def million(execution: Execution) -> Iterator[list[object]]:
     for metric, radius in (("l2", 0.4), ("cosine", 0.08)):
         ours = partial(nearest_two, queries, rows, labels, metric, execution, within=radius)
         yield _line(
-            f"10,000 against 10^6 x 384, {metric}, nearest two within {radius}", ours, "faiss ~", exact, 20
+            execution,
+            f"10,000 against 10^6 x 384, {metric}, nearest two within {radius}",
+            ours,
+            "faiss ~",
+            exact,
+            20,
         )
 
 

@@ -5,11 +5,10 @@
 Test rows are the queries. "other" is the nearest row of another label; the other scans ignore labels.
 Times include building the index, but not a peer's conversion to its own type or to unit rows.
 Every peer is first tried on a few queries. The promising ones then get as many as fit `--seconds`, and a time
-that was scaled up from part of the queries is marked with ~.
+that was scaled up from part of the queries is marked with ~. With one thread, times are processor seconds.
 """
 
 import argparse
-import time
 import tracemalloc
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ from certify_kernels.execution import usable_cores
 
 from .kernel_data import tables
 from .kernel_shapes import HEADER, SHAPES
-from .measuring import hardware, print_table, timed
+from .measuring import clock_for, hardware, print_table, timed
 from .peers import BY_PRODUCTS, PEERS, Array, Index
 
 NORMS, SCANS = ("linf", "l2", "l1"), ("other", "nearest", "count", "pairs")
@@ -85,24 +84,25 @@ class Contender:
 
     def __init__(self, peer: type[Index], work: Work, *, by_class: bool) -> None:
         self._name, self._work, self._queries = peer.name, work, work.queries.astype(peer.dtype)
-        rows, started = work.rows.astype(peer.dtype), time.perf_counter()
+        self._clock = clock_for(work.n_threads)
+        rows, started = work.rows.astype(peer.dtype), self._clock()
         ignored = work.query_labels if work.scan == "other" else np.full(len(work.queries), -1)
         parts = (
             (rows[(work.row_labels == label) == by_class], (ignored == label) != by_class)
             for label in np.unique(work.row_labels if by_class else ignored)
         )
         self._indices = [(peer(own, work.norm, work.n_threads), asks) for own, asks in parts]
-        self._building = time.perf_counter() - started
+        self._building = self._clock() - started
 
     def timing(self, budget: float) -> Timing:
         """Answers ever more queries, until it has all or the next round would pass the budget."""
-        total, count = len(self._queries), 32
+        total, count = len(self._queries), 64
         while True:
-            seconds, answers = timed(partial(self._answer, count))
+            seconds, answers = timed(partial(self._answer, count), 1, self._clock)
             affordable = min(total, int(count * budget / seconds))
             if count == total or (affordable < 2 * count and affordable < total):
                 if seconds < budget / 5:
-                    seconds = min(seconds, timed(partial(self._answer, count), 2)[0])
+                    seconds = min(seconds, timed(partial(self._answer, count), 2, self._clock)[0])
                 return Timing(self._name, self._building + seconds * total / count, answers)
             count = affordable
 
@@ -135,7 +135,7 @@ def time_peers(work: Work, budget: float) -> list[Timing]:
     finals = [
         start().timing(budget)
         for trial, start in trials
-        if trial.seconds < 1.3 * trials[0][0].seconds
+        if trial.seconds < 2 * trials[0][0].seconds
         or (work.norm == "l2" and trial.peer in BY_PRODUCTS and trial.seconds < 10 * trials[0][0].seconds)
     ]
     best: dict[str, Timing] = {}
@@ -165,8 +165,7 @@ def compare(name: str, options: argparse.Namespace) -> Iterator[list[object]]:
     for table, norm, scan in product(tables(name), options.norm or norms, options.scan or scans):
         radius = float(np.median(Work(*table, norm, options.threads).ours())) if scan in SCANS[2:] else 0
         work = Work(*table, norm, options.threads, scan, radius)
-        work.ours()  # Compiles.
-        seconds, answers = timed(work.ours, 5)
+        seconds, answers = timed(work.ours, 3, clock_for(options.threads))
         tracemalloc.start()
         work.ours()
         _, peak = tracemalloc.get_traced_memory()

@@ -28,9 +28,11 @@ from certify_kernels.rule import Rule
 
 from .kernel_data import tables
 from .kernels import NORMS, Work
-from .measuring import hardware, print_table, timed
+from .measuring import clock_for, hardware, print_table
+from .measuring import timed as timed_by
 
 _BYTES = 1024 if register_bytes() == 64 else 256  # Half of the registers.
+timed = partial(timed_by, clock=clock_for(1))
 _ROUNDS = 10**7
 # Each norm's word, the values in one, and its step. A step feeds on its own result, so none can be skipped.
 _STEPS: dict[Norm, tuple[Any, int, Any]] = {
@@ -66,7 +68,7 @@ def seconds_to_prepare(work: Work) -> float:
     ).blocks("")
     with Workers(1) as workers:
         collector = new_collector(NEAREST, block.query_labels, 1e300, workers.stop)
-        return timed(partial(prepare, block, collector, workers), 5)[0]
+        return timed(partial(prepare, block, collector, workers), 2)[0]
 
 
 def lines() -> Iterator[list[object]]:
@@ -76,7 +78,7 @@ def lines() -> Iterator[list[object]]:
         copying = timed(lambda: [array.copy() for array in table], 5)[0]  # noqa: B023
         for norm in NORMS if name == "gaussian_384" else ["l2"]:
             work = Work(*table, norm, 1)
-            seconds = timed(work.ours, 4)[0]
+            seconds = timed(work.ours, 3)[0]
             at_peak = work.queries.size * len(work.rows) / rates[norm]
             yield [
                 name,
@@ -86,7 +88,7 @@ def lines() -> Iterator[list[object]]:
 
 
 if __name__ == "__main__":
-    print(f"{hardware()}; one thread, seconds\n")
+    print(f"{hardware()}; one thread, processor seconds\n")
     print_table(
         ["Data", "Norm", "Scan", "Every value at the peak rate", "Preparing", "Copying the input"], lines()
     )

@@ -13,14 +13,21 @@ from certify_kernels.execution import usable_cores
 Result = TypeVar("Result")
 
 
-def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
-    """The least wall-clock seconds of `repeats` runs, and the last result."""
+def timed(
+    work: Callable[[], Result], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Result]:
+    """The least seconds of `repeats` runs, and the last result."""
     seconds = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clock()
         result = work()
-        seconds.append(time.perf_counter() - started)
+        seconds.append(clock() - started)
     return min(seconds), result
+
+
+def clock_for(n_threads: int) -> Callable[[], float]:
+    """One thread is timed in processor seconds, which other work on the machine disturbs less."""
+    return time.process_time if n_threads == 1 else time.perf_counter
 
 
 def peak_memory(work: Callable[[], Result]) -> tuple[int, Result]:
