@@ -8,14 +8,14 @@ from bench.measuring import hardware, print_table, timed
 
 CASES = {
     ("letter", "linf"): (0.5, 1),
-    ("letter", "l2"): (1.5, 2, 2.25),
-    ("cifar10n_features", "l2"): (0.35, 0.4, 0.45, 0.475, 0.5),
+    ("letter", "l2"): (1.5, 2, 2.4),
+    ("cifar10n_features", "l2"): (0.4, 0.45, 0.5),
 }
 
 
 def bracket(name: str, norm: str, radius: float) -> list[str]:
     data = load(name)
-    certify.conflict_bound(data["X"][:2000], data["y"][:2000], 1.5 * radius, norm=norm)  # Loads the kernels.
+    certify.conflict_bound(data["X"][:2000], data["y"][:2000], 1.3 * radius, norm=norm)  # Loads the kernels.
     seconds, bound = timed(lambda: certify.conflict_bound(data["X"], data["y"], radius, norm=norm))
     ends = (len(bound.pairs) / bound.n_rows, bound.lower_bound, bound.upper_bound)
     row = [f"{name}, {norm} {radius}", f"{bound.n_conflicts:,}", *(f"{end:.1%}" for end in ends)]

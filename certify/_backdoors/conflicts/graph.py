@@ -30,6 +30,8 @@ Mask = NDArray[np.bool_]
 
 MOST_EDGES = 1_000_000
 """A graph with more is only sampled."""
+_WIDE_ROWS, _WIDE_FACTOR = 32, 4
+"""No tree shortens a scan of so many columns, so with many classes a longer list beats rounds of samples."""
 EDGES_PER_SAMPLE = 150_000
 MOST_COUNTING_WORK = 2 * 10**10
 """Edges times their cost, past which the edges are not even counted."""
@@ -98,8 +100,9 @@ class ConflictGraph:
 
     def all_edges(self, among: Indices) -> Indices | None:
         """Each edge between these vertices once, or None if there are too many."""
+        is_wide = self.rows.shape[1] >= _WIDE_ROWS and self.labels.max() > 1
         try:
-            edges = self.listed(among, among, 2 * MOST_EDGES)
+            edges = self.listed(among, among, 2 * MOST_EDGES * (_WIDE_FACTOR if is_wide else 1))
         except TooManyPairsError:
             return None
         return edges[edges[:, 0] < edges[:, 1]]
