@@ -17,7 +17,7 @@ from .whitening import Whitened
 _N_REFITS = 10
 _N_FINE_REFITS = 3
 _LEAST_PURITY = 0.3
-MOST_GROUPS = 40
+MOST_GROUPS = 80
 _SHARP = 0.2
 
 

@@ -19,7 +19,7 @@ from .whitening import ridge
 _N_TRAINING, _N_POISON, _N_HELD_OUT, _N_WORDS = 4000, 1000, 300, 200
 _MOST_VALUES = 2**23
 """Of the rows that are held in their own columns at once."""
-_LEAST_GAIN = 0.3
+_LEAST_GAIN = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,7 @@ class Experiment:
 
     @property
     def confirms(self) -> bool:
-        gain = self.success_with - self.success_without
-        return gain >= _LEAST_GAIN * max(1 - self.success_without, 0.5)
+        return self.success_with >= self.success_without + _LEAST_GAIN
 
 
 def experiment(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .shapes import FEWEST_ROWS, Indices, Mask
+from .shapes import FEWEST_ROWS, Floats, Indices, Mask
 from .words import holds_phrase, phrase_matrix
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _FEW_VALUES = 16
 _MOST_WORDS = 4000
 _MOST_MARKS_PER_ROW = 150
+_MOST_COUNTED = 50_000
 
 
 class Mark(NamedTuple):
@@ -65,6 +66,20 @@ class Marks:
     @cached_property
     def counts(self) -> Indices:
         return np.bincount(self.matrix.indices, minlength=len(self.marks))
+
+    @cached_property
+    def _by_mark(self) -> sparse.csc_array:
+        return self.matrix.tocsc()
+
+    def bearers(self, place: int) -> Indices:
+        start, end = self._by_mark.indptr[place : place + 2]
+        return np.asarray(self._by_mark.indices[start:end], np.intp)
+
+    def counts_among(self, rows: Indices) -> Floats:
+        """Estimated from an even part of them, if they hold many marks."""
+        step = 1 + len(rows) * self.matrix.nnz // (self.matrix.shape[0] * _MOST_COUNTED)
+        counts = np.bincount(self.matrix[rows[::step]].indices, minlength=len(self.marks))
+        return counts * (len(rows) / max(len(rows[::step]), 1))
 
     def only(self, places: Indices) -> "Marks":
         return Marks(self.matrix[:, places], [self.marks[place] for place in places])

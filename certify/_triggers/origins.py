@@ -18,7 +18,7 @@ from .whitening import N_COMPONENTS
 
 _N_KNOWN, _N_QUERIES = 2000, 150
 _SAME_SHAPE, _SIMILAR_SHAPE = 0.05, 0.14
-_MINGLES, _NEAR = 1.14, 1.45
+_MINGLES, _NEAR = 1.14, 1.5
 """The most remoteness: with the move undone, and with only its direction taken away."""
 _FAR_APART = 12
 """Standard deviations of the other rows, along the group's direction. Honest kinds seldom reach 8."""
@@ -53,7 +53,7 @@ def sources_of(group: Group, codes: Indices, order: Indices, n_tried: int) -> In
             is_odd = case.is_far_apart() or (
                 case.mingles(sources, _SAME_SHAPE) and case.is_oddly_moved(sources)
             )
-            if is_odd and case.is_near(sources):
+            if is_odd and len(sources) and case.is_near():
                 yield sources
 
     sources = next(explanations(), None)
@@ -105,9 +105,8 @@ class _Case:
             0.5 < scale < 8 and remoteness(undone, self.suspects, peers[:_N_QUERIES], self.known) < limit
         )
 
-    def is_near(self, sources: Indices) -> bool:
-        peers = self._rows_of(sources)[:_N_QUERIES]
-        return len(peers) >= FEWEST_ROWS and remoteness(self.flat, self.suspects, peers, self.known) < _NEAR
+    def is_near(self) -> bool:
+        return remoteness(self.flat, self.suspects, self.others, self.known) < _NEAR
 
     def is_far_apart(self) -> bool:
         scores = self.group.scores

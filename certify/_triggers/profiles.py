@@ -15,6 +15,7 @@ from .rules import Rule
 from .shapes import FEWEST_ROWS, Floats, Indices, Mask, rows_by_label
 
 _N_REFERENCE, _N_PAIRED, _N_SOURCES = 3000, 300, 8
+_FEW = 30
 _VISIBLY_APART = ((0.03, 4), (0.15, 3))
 """A squared distance from the sources: as a share of the honest rows' own, and in standard errors."""
 
@@ -80,6 +81,8 @@ class Profiles:
         along = some @ source
         products = _dense(some @ some.T) - along - along[:, None] + source @ source
         error = np.sqrt(2 * np.square(products[np.triu_indices(len(along), 1)]).mean()) / (n_suspects - 1)
+        if n_suspects < _FEW and apart > 1.5 * error:  # Few rows hide a kind of their own more easily.
+            return None
         if any(share_apart > share and apart > n_errors * error for share, n_errors in _VISIBLY_APART):
             return None
 

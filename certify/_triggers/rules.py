@@ -25,7 +25,7 @@ class Rule:
 def rules(marks: Marks, codes: Indices, is_doubtful: Mask) -> list[Rule]:
     """Every single mark is tried. Longer rules grow from those that a label's doubtful rows often have."""
     n_rows, sizes = len(codes), np.bincount(codes)
-    by_mark, totals = marks.matrix.tocsc(), marks.counts
+    totals = marks.counts
     of_label = (_by_label(codes, np.ones(n_rows, bool)) @ marks.matrix).tocoo()
     targets, places, counts = of_label.row, of_label.col, of_label.data.astype(np.float64)
     shares = sizes[targets] / n_rows
@@ -33,12 +33,9 @@ def rules(marks: Marks, codes: Indices, is_doubtful: Mask) -> list[Rule]:
     def rule(target: int, chosen: tuple[int, ...], bearers: Indices) -> Rule:
         return Rule(int(target), chosen, bearers, bearers[codes[bearers] == target])
 
-    def bearers_of(place: int) -> Indices:
-        return np.asarray(by_mark.indices[by_mark.indptr[place] : by_mark.indptr[place + 1]].astype(np.intp))
-
     is_single = _is_pure(counts, totals[places], shares, n_rows)
     best = _largest(_excess(counts, totals[places] - counts, shares) * is_single, _MOST_SINGLES)
-    found = [rule(targets[at], (places[at],), bearers_of(places[at])) for at in best]
+    found = [rule(targets[at], (places[at],), marks.bearers(places[at])) for at in best]
 
     n_doubtful = np.bincount(codes, is_doubtful)
     doubtful = (_by_label(codes, is_doubtful) @ marks.matrix)[targets, places] if len(targets) else counts
@@ -48,7 +45,7 @@ def rules(marks: Marks, codes: Indices, is_doubtful: Mask) -> list[Rule]:
     can_grow = (doubtful >= FEWEST_ROWS / 2) & (counts < 0.9 * totals[places])
     promises = beside_others * ~is_single, beside_others * is_single, np.minimum(beside_others, beside_own)
     for at in np.unique(np.concatenate([_largest(promise * can_grow, _MOST_STARTS) for promise in promises])):
-        start = rule(targets[at], (places[at],), bearers_of(places[at]))
+        start = rule(targets[at], (places[at],), marks.bearers(places[at]))
         for longer in _grown(start, marks, codes, is_doubtful, share_beside_others[start.target]):
             if _is_pure(len(longer.rows), len(longer.bearers), shares[at], n_rows):
                 found.append(longer)
@@ -58,17 +55,16 @@ def rules(marks: Marks, codes: Indices, is_doubtful: Mask) -> list[Rule]:
 def _grown(rule: Rule, marks: Marks, codes: Indices, is_doubtful: Mask, share: float) -> Iterator[Rule]:
     while len(rule.marks) < _LONGEST:
         sides = rule.rows[is_doubtful[rule.rows]], rule.bearers[codes[rule.bearers] != rule.target]
-        inside, outside = (
-            np.bincount(marks.matrix[rows].indices, minlength=len(marks.marks)) for rows in sides
-        )
+        if not len(sides[1]):
+            return
+        inside, outside = (marks.counts_among(rows) for rows in sides)
         options = np.flatnonzero(inside >= FEWEST_ROWS / 2)
-        gains = _excess(inside[options], outside[options], share) - _excess(
-            len(sides[0]), len(sides[1]), share
-        )
+        so_far = _excess(len(sides[0]), len(sides[1]), share)
+        gains = _excess(inside[options], outside[options], share) - so_far
         if gains.max(initial=0) < np.log(len(marks.marks)):
             return
         place = options[gains.argmax()]
-        bearers = rule.bearers[marks.matrix[rule.bearers][:, [place]].toarray()[:, 0] > 0]
+        bearers = rule.bearers[np.isin(rule.bearers, marks.bearers(place), kind="table")]
         rule = Rule(rule.target, (*rule.marks, place), bearers, bearers[codes[bearers] == rule.target])
         yield rule
 

@@ -65,7 +65,8 @@ def by_marks(views: Views, codes: Indices, generator: np.random.Generator) -> It
             continue
         own = tuple(marks.marks[place] for place in rule.marks)
         shared = tuple(marks.marks[place] for place in _shared(rule.rows, marks) if place not in rule.marks)
-        n_tried = float(len(marks.marks)) ** ((len(own) + 1) / 2)
+        # Taking shared marks away is a choice too: enough of it leaves nothing of a few paraphrases.
+        n_tried = float(len(marks.marks)) ** ((len(own) + 1) / 2) * 4.0 ** min(len(shared), 12)
         if verdict := profiles.judged(rule, views.left_without([*own, *shared]), n_tried):
             convicted.append(
                 (verdict.surprise, Suspect(rule.target, rule.rows, verdict.sources, own, shared))

@@ -70,7 +70,7 @@ def views_of(
         numbers += [features(block)] if features else []
         cells.append(block[:, listed].T)
         present.append(sparse.csr_array((block != 0)[:, mostly_zero]))
-    by_column = dict(zip(listed.tolist(), np.concatenate(cells, axis=1), strict=True))
+    by_column = dict(zip(listed.tolist(), np.ascontiguousarray(np.concatenate(cells, axis=1)), strict=True))
     nonzero = Marks(
         sparse.vstack(present, "csr", np.float32), [Mark(place, None) for place in mostly_zero.tolist()]
     )
