@@ -1,4 +1,4 @@
-"""`find_triggers` beside ART's two filters on poisoned images, judged by a network trained on what is left."""
+"""`find_triggers` beside ART's two filters on poisoned images, judged by a network trained on the rest."""
 
 import argparse
 import json
@@ -81,7 +81,9 @@ def remembered(name: str, measure: Callable[[], list[str]]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shares", type=float, nargs="+", default=[0.005, 0.03, 0.1], help="of poison")
-    cells = [*product(DATA, STAMPS, parser.parse_args().shares), *product(DATA, HARD_STAMPS, [0.05])]
+    parser.add_argument("--data", choices=DATA, nargs="+", default=DATA)
+    asked = parser.parse_args()
+    cells = [*product(asked.data, STAMPS, asked.shares), *product(asked.data, HARD_STAMPS, [0.05])]
     print(hardware(), "\nFilters: poison found / clean rows lost. Others: backdoor success.")
     header = "Data|Trigger|Poison|find_triggers|Unfiltered|Filtered|Clean set|ART spectral|ART clustering"
     print_table(

@@ -69,7 +69,7 @@ def variants(X: Any, y: Array, seed: int) -> Iterator[tuple[str, Any, Array]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101], help="each gives 40 sets")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2024], help="each gives 40 sets")
     seeds, alarms, lines = parser.parse_args().seeds, [], []
     for name, source in SOURCES.items():
         raised = []

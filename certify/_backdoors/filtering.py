@@ -1,4 +1,4 @@
-"""Algorithm A.3: a filter made from a learner that withstands outliers."""
+"""A filter made from the search for triggers and a learner that withstands outliers (Algorithm A.3)."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
@@ -14,10 +14,12 @@ from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import nearest_rows
 from certify._core.wording import Evidence, counted
 from certify._inputs import Learner, Sample, Threat, UnderThreat, as_seed, geometry_of, threat_lines
+from certify._triggers import TriggerSearch, triggers_in
 from certify_kernels import Execution
 
-from .any_learner import Fitted, agreed_threat
+from .any_learner import agreed_threat
 from .by_label import hardest_hit, plot_by_label, shares_by_label
+from .halves import kept_by_halves
 from .held_out import as_tested_sample
 from .screening import screened
 from .verdict import Screening
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_EXPLAINED = 1 / 6 + 1 / 10
-"""The poison and the clean error that the theorem allows. Dropping more belies its assumptions."""
+"""The poison and the clean error that the theorem allows. A larger error belies its assumptions."""
 _SCREENING_DELTA = 0.05
 
 
@@ -56,8 +58,10 @@ class Filtering(KeptRows):
     keep : array of bool
     dropped : array of int
         The indices of the other rows.
+    trigger_search : TriggerSearch
+        What `find_triggers` gives. Its flagged rows are always dropped.
     error : float or None
-        The share of the rows that the other half's model gets wrong; None if no halves were fitted.
+        The share of the rows that the other half's model gets wrong at first; None if no halves were fitted.
     predictions : array or None
         For each row, the label that the other half's model gives it.
     screening : Screening or None
@@ -66,6 +70,7 @@ class Filtering(KeptRows):
 
     _shown = ("error", "radius", "norm", "evidence")
 
+    trigger_search: TriggerSearch
     error: float | None = None
     predictions: NDArray[Any] | None = None
     screening: Screening | None = None
@@ -75,23 +80,30 @@ class Filtering(KeptRows):
         if self.error is None and screening:
             return [f"Kept all {rows} unfiltered.", *screening]
         emptied = self._labels.classes[shares_by_label(self._labels, ~self.keep) == 1].tolist()
+        triggers, n_flagged = self.trigger_search.triggers, int(self.trigger_search.flagged.sum())
+        n_further = len(self.dropped) - n_flagged
         if self.error is None:
-            reason = "each of which conflicts with a row of another label"
-            advice = (
-                "That removes every poisoned row whose original is in the set, and the original with it. "
-                "Poison with no such row nearby remains."
+            further = (
+                f"{n_further:,} {'further ' * bool(triggers)}rows conflict with a row of another label. That "
+                "removes every poisoned row whose original is in the set, and the original with it. Poison "
+                "with no such row nearby remains."
             )
         else:
-            reason = "which a model fitted on the other half gets wrong"
-            advice = "A little poison can be enough for ordinary training, so train robustly on what is left."
+            further = (
+                f"A model fitted on the other half gets {self.error:.1%} of the rows wrong. Its errors are "
+                "dropped only in a label that has far too many, and where they look like rows of other "
+                f"labels: that took {counted(n_further, 'further row' if triggers else 'row')}."
+            )
         return [
-            f"Dropped {len(self.dropped):,} of {rows} ({np.mean(~self.keep):.1%}), {reason} (empirical: "
-            "poison may remain, and clean rows may be lost).",
+            f"Dropped {len(self.dropped):,} of {rows} ({np.mean(~self.keep):.1%}), of which {n_flagged:,} "
+            "hold a trigger that a search found (empirical: poison may remain, and clean rows may be lost).",
+            *map(str, triggers),
+            further,
             hardest_hit(self._labels, ~self.keep, "Dropped"),
             f"No row is left of {counted(len(emptied), 'label')}, such as {emptied[0]!r}." if emptied else "",
-            "That is more than the assumptions allow: the learner may not suit these rows or radius."
+            "Its error is more than the assumptions allow: the learner may not suit these rows or radius."
             * ((self.error or 0) > MOST_EXPLAINED),
-            advice,
+            "A little poison can be enough for ordinary training, so train robustly on what is left.",
             *screening[:1],
             *threat_lines(self.threat),
         ]
@@ -109,10 +121,11 @@ def filter_backdoors(
     rng: Seed = 0,
     **settings: Unpack[Settings],
 ) -> Filtering:
-    """Find the rows to drop from a set that may hold a backdoor: Algorithm A.3 of Manoj and Blum.
+    """Find the rows to drop from a set that may hold a backdoor.
 
-    The rows are split into halves at random, a copy of the learner is fitted on each, and a row is dropped
-    if the other half's model gets its label wrong. With no learner, every row in a conflict is dropped.
+    The rows that `find_triggers` flags are dropped. Then comes Algorithm A.3 of Manoj and Blum: a copy of the
+    learner is fitted on each random half, and judges the other. Its errors are dropped where they look like
+    poison, and this is repeated until none do. With no learner, every row in a conflict is dropped instead.
 
     Parameters
     ----------
@@ -124,6 +137,7 @@ def filter_backdoors(
         Needed only without a learner.
     max_loss : float, optional
         If given, `screen` runs first, and an accepted set is returned whole, with any poison that it holds.
+        A set with a found trigger is never accepted.
     groups : array-like or the name of a column, optional
         Whom each row belongs to. A group stays in one half.
     rng : int or numpy.random.Generator
@@ -146,42 +160,33 @@ def filter_backdoors(
     threat, execution = agreed_threat(learner, threat, name="threat"), as_execution(**settings)
     sample, generator = as_tested_sample(X, y, threat, groups), as_generator(rng)
     shared: dict[str, Any] = {"threat": sample.threat, "_labels": sample.labels}
-    if learner is None:
-        if max_loss is not None:
-            raise ValueError("max_loss needs a learner, since only a fitted model can accept a set")
-        keep = _free_of_conflicts(sample, execution)
-        return Filtering(keep=keep, assumptions=(Assumption.TRIGGER_WITHIN_REACH,), **shared)
-    if max_loss is not None:
+    if max_loss is None:
+        search = triggers_in(sample, np.random.default_rng(as_seed(rng)), execution)
+    elif learner is None:
+        raise ValueError("max_loss needs a learner, since only a fitted model can accept a set")
+    else:
         max_loss = as_fraction(max_loss, "max_loss", zero=True)
         screening = screened(sample, learner, max_loss, _SCREENING_DELTA, as_seed(rng), execution)
-        shared["screening"] = screening
-        if screening.verdict == "accept":
-            return Filtering(keep=np.ones(len(sample), bool), assumptions=screening.assumptions, **shared)
+        shared["screening"], search = screening, screening.trigger_search
+    keep, shared["trigger_search"] = ~search.flagged, search
+    if max_loss is not None and screening.verdict == "accept":
+        return Filtering(keep=keep, assumptions=screening.assumptions, **shared)
+    if learner is None:
+        keep &= _free_of_conflicts(sample, execution)
+        return Filtering(
+            keep=keep, assumptions=(Assumption.TRIGGER_WITHIN_REACH, *search.assumptions), **shared
+        )
 
-    predicted, classes = _cross_predicted(sample, learner, generator), sample.labels.classes
-    keep, is_known = predicted == sample.labels.codes, predicted < len(classes)
+    (keep, predicted), classes = kept_by_halves(sample, learner, keep, generator), sample.labels.classes
+    is_known = predicted < len(classes)
     predictions = classes[np.where(is_known, predicted, 0)]
     if not is_known.all():  # A network may have outputs that no row of y stands for.
         predictions = np.where(is_known, predictions.astype(object), None)  # type: ignore[call-overload]
     assumed = Assumption.TRIGGER_WITHIN_REACH, Assumption.POISON_SIXTH, Assumption.OUTLIERS_WITHSTOOD
+    error = float(np.mean(predicted != sample.labels.codes))
     return Filtering(
-        keep=keep, error=float(np.mean(~keep)), predictions=predictions, assumptions=assumed, **shared
+        keep=keep, error=error, predictions=predictions, assumptions=(*assumed, *search.assumptions), **shared
     )
-
-
-def _cross_predicted(sample: Sample, learner: Learner, generator: np.random.Generator) -> NDArray[np.int32]:
-    """Each row's label by the model of the half that it is not in."""
-    groups = np.arange(len(sample)) if sample.groups is None else sample.groups
-    if (n_groups := int(groups.max()) + 1) < 2:
-        raise ValueError(
-            f"X must have at least 2 {'rows' if len(sample) < 2 else 'groups'}, one for each half"
-        )
-    is_left = (generator.permutation(n_groups) < n_groups // 2)[groups]
-    predicted = np.empty(len(sample), np.int32)
-    for half in (is_left, ~is_left):
-        fitted = Fitted.on(learner, sample, np.flatnonzero(half))
-        predicted[~half] = fitted.predicted(sample.table, sample.labels, np.flatnonzero(~half))
-    return predicted
 
 
 def _free_of_conflicts(sample: Sample, execution: Execution) -> NDArray[np.bool_]:

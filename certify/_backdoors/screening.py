@@ -10,6 +10,7 @@ from certify._core.assumptions import Assumption
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import upper_limit
 from certify._inputs import Learner, Sample, Threat, as_seed, geometry_of, split_of
+from certify._triggers import triggers_in
 from certify_kernels import Execution
 
 from .any_learner import Fitted, Measurement, agreed_threat
@@ -39,6 +40,7 @@ def screen(
     If the conflict bound is above `max_loss`, the set is rejected with a proof, and nothing is trained.
     Otherwise a copy of the learner is fitted. The set is accepted if that model's robust loss is at most
     `max_loss` on these rows and, with confidence, at most twice that (but 5 to 10 points more) on new ones.
+    That covers only triggers within the radius, so `find_triggers` runs too, and any finding rejects the set.
 
     Parameters
     ----------
@@ -59,7 +61,7 @@ def screen(
     delta : float
         The probability with which the limit on new rows may fail.
     rng : int or numpy.random.Generator
-        Chooses the held-out rows.
+        Chooses the held-out rows, and those that the search compares.
     device, n_jobs, progress, memory_limit
         As for `conflict_bound`.
 
@@ -89,20 +91,34 @@ def screened(
     sample: Sample, learner: Learner | None, max_loss: float, delta: float, seed: int, execution: Execution
 ) -> Screening:
     conflicts = bound_of(sample, geometry_of(sample), execution)
+    search = triggers_in(sample, np.random.default_rng(seed), execution)
     result = Screening(
         max_loss=max_loss,
         threat=sample.threat,
         rows=np.sort(conflicts.pairs, None),
         conflicts=conflicts,
+        trigger_search=search,
         assumptions=(*conflicts.assumptions, Assumption.TRIGGER_WITHIN_REACH),
         _delta=delta,
     )
     # A loss is one correctly rounded division, so 3 rows of 10 tie with 0.3, and no tie rejects.
     if conflicts.lower_bound > max_loss:
-        return replace(result, verdict="reject", evidence="proved", assumptions=conflicts.assumptions)
-    if learner is None or len(sample.labels.classes) == 1:
+        result = replace(result, verdict="reject", evidence="proved", assumptions=conflicts.assumptions)
+    elif learner is not None and len(sample.labels.classes) > 1:
+        result = _judged_by_model(result, sample, learner, seed)
+    if not search.found:
         return result
-    return _judged_by_model(result, sample, learner, seed)
+    if result.verdict == "reject":
+        return replace(result, rows=np.union1d(result.rows, np.flatnonzero(search.flagged)))
+    return replace(
+        result,
+        verdict="reject",
+        evidence="empirical",
+        model=None,
+        rows=np.flatnonzero(search.flagged),
+        assumptions=search.assumptions,
+        _is_by_search=True,
+    )
 
 
 def _judged_by_model(result: Screening, sample: Sample, learner: Learner, seed: int) -> Screening:

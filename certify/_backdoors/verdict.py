@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from certify._core.results import Result
 from certify._core.wording import Evidence, counted, percent_down, percent_up
 from certify._inputs import Threat, UnderThreat, every_classifier, threat_lines, within
+from certify._triggers import TriggerSearch
 
 from .conflicts.bound import ConflictBound
 from .held_out import HeldOutLoss
@@ -41,9 +42,12 @@ class Screening(UnderThreat, Result):
         the learner's attack broke neither row adds one row to it.
     rows : array of int
         The rows concerned: those that count against the fitted model, and both of each such pair. With no
-        model, all that are in matched pairs.
+        model, all that are in matched pairs. A found trigger adds its rows, and they alone are listed if it
+        alone rejects the set.
     conflicts : ConflictBound
         The bound for every classifier. Its `save` writes the proof of a proved rejection.
+    trigger_search : TriggerSearch
+        What `find_triggers` gives. If it finds any, the verdict is "reject".
     held_out : HeldOutLoss or None
         The fitted model's loss on the test rows or, with none, on a held-out fifth of X. None if those
         would be too few to show that the loss carries over.
@@ -58,10 +62,12 @@ class Screening(UnderThreat, Result):
     threat: Threat
     rows: NDArray[np.integer]
     conflicts: ConflictBound
+    trigger_search: TriggerSearch
     assumptions: tuple[str, ...]
     model: Any = None
     held_out: HeldOutLoss | None = None
     _delta: float
+    _is_by_search: bool = False
     _memorizes: bool = False
     _unbeaten: Any = None
     """The most common label, if the model is not shown to do better than always answering it."""
@@ -72,7 +78,9 @@ class Screening(UnderThreat, Result):
         return self.max_loss + min(max(self.max_loss, _LEAST_GAP), _MOST_GAP, (1 - self.max_loss) / 2)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The losses beside `max_loss`."""
+        """The losses beside `max_loss`, or the triggers if those alone reject the set."""
+        if self._is_by_search:
+            return self.trigger_search.plot(ax)
         from matplotlib.ticker import PercentFormatter
 
         bars: Bars = {"Every classifier,\nat least": (self.conflicts.lower_bound, percent_down)}
@@ -89,14 +97,35 @@ class Screening(UnderThreat, Result):
         return self.verdict.capitalize() + (f" ({self.evidence})" if self.evidence else "")
 
     def _lines(self) -> list[str]:
+        search = self.trigger_search
+        found = f"{counted(len(search.triggers), 'backdoor trigger')} in {search.flagged.sum():,} of the rows"
+        if self._is_by_search:
+            first = f"{self._heading()}: a search for triggers of any size found {found}. Others may remain."
+            loss = self.conflicts.lower_bound if self.loss is None else self.loss
+            whose = (
+                "Conflicts force a robust loss of"
+                if self.loss is None
+                else "The fitted model has robust loss"
+            )
+            measured = f"{whose} {percent_down(loss) if self.loss is None else percent_up(loss)}"
+            aside = f"{measured} {self._against_limit(loss)}. That does not make the rows safe to train on."
+            return [first, *map(str, search.triggers), aside, *threat_lines(self.threat)]
         finding, *details = self._without_model() if self.loss is None else self._of_model(self.loss)
-        return [f"{self._heading()}: {finding}", *details, *threat_lines(self.threat)]
+        outcome = found if search.found else "none, which is no proof of a clean set"
+        covered = (
+            f"That covers only triggers {self._reach}; a search for triggers of any size found {outcome}."
+        )
+        first = f"{self._heading()}: {finding} {covered}"
+        return [first, *map(str, search.triggers), *details, *threat_lines(self.threat)]
+
+    @property
+    def _reach(self) -> str:
+        return within(self.threat, "{:.12g}".format).removesuffix(",")
 
     def _against_limit(self, loss: float) -> str:
-        reach = within(self.threat, "{:.12g}".format).removesuffix(",")
         side = "above" if loss > self.max_loss else "not above"
         rows = counted(self.conflicts.n_rows, "row")
-        return f"on these {rows} {reach}, {side} the limit of {100 * self.max_loss:.10g}%"
+        return f"on these {rows} {self._reach}, {side} the limit of {100 * self.max_loss:.10g}%"
 
     def _without_model(self) -> list[str]:
         least = self.conflicts.lower_bound
@@ -129,8 +158,8 @@ class Screening(UnderThreat, Result):
                 f"{claim}.",
                 "A stronger attack may find more." if self.evidence == "empirical" else "",
                 unseen,
-                "This speaks only of that model, and only for triggers within the radius. The rows may still "
-                "hold poison, and ordinary training on them may still learn a backdoor.",
+                "This speaks only of that model. The rows may still hold poison, and ordinary training on "
+                "them may still learn a backdoor.",
             ]
         if self._memorizes:
             return [f"{claim}.", "It memorises any isolated poison, so that shows nothing.", unseen]

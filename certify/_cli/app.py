@@ -9,6 +9,7 @@ from .compare import compare
 from .console import say
 from .flags import with_flag_groups
 from .screening import filter, screen
+from .triggers import triggers
 from .verifying import verify
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, audit, show, compare, verify, screen, filter):
+for command in (demo, audit, show, compare, verify, triggers, screen, filter):
     app.command()(with_flag_groups(command))
 
 

@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from numpy.typing import NDArray
 
 from certify._core.saving import replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
-from certify._files import Options, check_outputs, check_part_format, read_data, write_part, write_spreadsheet
+from certify._files import check_outputs, check_part_format, read_data
 from certify._inputs import Dataset, Threat, as_sample
 
 from .console import ExitCode, say, saying_afterwards
@@ -28,12 +27,12 @@ from .flags import (
     flag,
     number_flag,
 )
+from .listing import copy_rows, listing, save_rows
 from .verifying import save_certificate
 
 Learner = StrEnum("Learner", ["linear", "none"])
 
 _EXIT_CODES = {"accept": 0, "reject": ExitCode.REFUSED, "inconclusive": ExitCode.INCONCLUSIVE}
-_ROWS_LISTED = 10
 
 
 def screen(
@@ -41,7 +40,7 @@ def screen(
     data: DataFile,
     attack: Attack,
     max_loss: Annotated[float, number_flag("The most robust loss to accept.", "SHARE")],
-    learner: Annotated[Learner, flag("With none, it can only reject, with a proof.")] = Learner.linear,
+    learner: Annotated[Learner, flag("With none, it can only reject.")] = Learner.linear,
     delta: Delta = 0.05,
     seed: Seed = 0,
     certificate: Annotated[Path | None, flag("Write the conflict bound's proof.", "FILE", OUTPUT)] = None,
@@ -73,30 +72,12 @@ def screen(
         rng=seed,
         **asdict(machine),
     )
-    listing = [_listing(table, result.rows)] if len(result.rows) else []
-    with saying_afterwards(wrapped_lines("\n".join([str(result), *listing]))):
+    with saying_afterwards(wrapped_lines("\n".join([str(result), *listing(table, result.rows)]))):
         if certificate:
             save_certificate(certificate, result.conflicts._document(), reading)
         if rows:
-            _save_rows(rows, table, result.rows)
+            save_rows(rows, table, result.rows)
     raise typer.Exit(_EXIT_CODES[result.verdict])
-
-
-def _listing(table: Dataset, indices: NDArray[Any]) -> str:
-    first = indices[:_ROWS_LISTED]
-    names, kind = (first, "counting from 0") if table.ids is None else (table.ids[first], "by id")
-    more = ", ... (--rows FILE writes them all)" if len(indices) > len(first) else ""
-    return f"{counted(len(indices), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"
-
-
-def _save_rows(path: Path, table: Dataset, indices: NDArray[Any]) -> None:
-    from certify._report import as_name
-
-    columns = {"row": np.arange(len(table.X)), "id": table.ids, "label": table.y.ravel()}
-    cells = {
-        name: map(as_name, values[indices].tolist()) for name, values in columns.items() if values is not None
-    }
-    write_spreadsheet(path, list(cells), zip(*cells.values(), strict=True))
 
 
 def filter(
@@ -129,10 +110,9 @@ def filter(
         rows, learner=_learner(learner, threat), threat=threat, max_loss=max_loss, rng=seed, **asdict(machine)
     )
     keep = result.keep
-    options = Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})
     with replacing(kept) as kept_scratch, replacing(dropped) as dropped_scratch:
-        write_part(data, kept_scratch, keep, rows, options)
-        write_part(data, dropped_scratch, ~keep, rows, options)
+        copy_rows(data, kept_scratch, keep, rows, reading)
+        copy_rows(data, dropped_scratch, ~keep, rows, reading)
     say(wrapped_lines(str(result)))
     say(f"Wrote {counted(int(keep.sum()), 'row')} to {kept} and {np.sum(~keep):,} to {dropped}.")
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.linear_model import RidgeClassifier
 
 import certify
 from certify import RobustLinearClassifier, corrupt
@@ -46,30 +47,70 @@ def test_the_filter_drops_the_poison_and_the_backdoor_with_it(fraction, replace)
     assert before == 1 and after < 0.01
 
 
-def test_a_learner_whose_radius_misses_the_trigger_drops_no_poison():
+@pytest.mark.parametrize("learner", [RobustLinearClassifier(0.01, max_iter=60), None])
+def test_a_trigger_beyond_the_radius_is_dropped_too(learner):
     poisoned = poisoned_set()
-    assert certify.filter_backdoors(poisoned.X, poisoned.y, learner=RobustLinearClassifier(0)).keep.all()
+    result = certify.filter_backdoors(poisoned.X, poisoned.y, learner=learner, threat=0.01)
+    assert np.array_equal(result.keep, ~poisoned.is_poison) and result.trigger_search.found
+
+
+def test_passes_repeat_until_one_finds_nothing():
+    """Nine poisoned rows share no trigger, and the learner believes all but three of those that are left."""
+
+    class Gullible(RobustLinearClassifier):
+        def fit(self, X, y):
+            seen.append(np.ravel(X))
+
+        def predict(self, X):
+            if len(seen) % 2:
+                doubted[:] = doubted[3:] if len(seen) > 1 else doubted
+            return (np.ravel(X) > 4) | np.isin(np.ravel(X), doubted[3:])
+
+    X = np.concatenate([np.linspace(0, 1, 40), np.linspace(9, 10, 40), np.linspace(0.11, 0.93, 9)])
+    seen, doubted = [], list(X[80:])
+    result = certify.filter_backdoors(X, [False] * 40 + [True] * 49, learner=Gullible())
+    assert result.dropped.tolist() == list(range(80, 89)) and not result.trigger_search.found
+    assert [len(left) + len(right) for left, right in zip(seen[::2], seen[1::2], strict=True)] == [
+        89,
+        86,
+        83,
+        80,
+    ]
 
 
 def test_each_row_is_judged_by_the_half_that_never_saw_it():
-    assert certify.filter_backdoors(np.arange(21), [1] * 21, learner=Remembering()).keep.all()
+    assert certify.filter_backdoors(np.arange(21), [1] * 21, learner=Remembering()).error == 0
 
 
-def test_clean_digits_lose_few_rows_and_none_if_accepted_first():
+def test_clean_digits_lose_nothing_and_a_patch_stops_working():
     X, y = load_digits(return_X_y=True)
-    learner = RobustLinearClassifier(0.5, max_iter=60)
-    assert certify.filter_backdoors(X, y, learner=learner).error < 0.06
-    assert certify.filter_backdoors(X, y, learner=learner, max_loss=0.1).keep.all()
+    learner, patch = RobustLinearClassifier(0.5, max_iter=60), 16 * np.isin(np.arange(64), [0, 1, 8, 9])
+    clean = certify.filter_backdoors(X, y, learner=learner)
+    assert 0.01 < clean.error < 0.06 and clean.keep.all()
+    poisoned = corrupt.add_backdoor(X, y, patch, 0, fraction=0.03, bounds=(0, 16))
+    keep = certify.filter_backdoors(poisoned.X, poisoned.y, learner=learner).keep
+    before, after = (
+        corrupt.backdoor_success(
+            RidgeClassifier().fit(poisoned.X[rows], poisoned.y[rows]), X, y, patch, 0, bounds=(0, 16)
+        )
+        for rows in (slice(None), keep)
+    )
+    assert np.array_equal(keep, ~poisoned.is_poison) and before > 0.9 and after < 0.05
+
+
+def test_the_errors_of_a_rare_label_that_overlaps_another_are_kept():
+    rng = np.random.default_rng(0)
+    y = rng.random(1500) < 0.15
+    result = certify.filter_backdoors(rng.normal(size=(1500, 3)) + y[:, None], y, learner=LEARNER)
+    assert np.mean(result.predictions[y] != y[y]) > 0.4 and result.keep.all()
 
 
 def test_only_an_accepted_set_is_returned_whole():
-    poisoned = poisoned_set(0.05)
-    accepted, rejected = (
-        certify.filter_backdoors(poisoned.X, poisoned.y, learner=LEARNER, max_loss=most)
-        for most in (0.1, 0.01)
-    )
+    accepted = certify.filter_backdoors(*CLEAN, learner=LEARNER, max_loss=0.1)
     assert accepted.keep.all() and accepted.screening.verdict == "accept"
-    assert "Kept all 632 rows" in str(accepted) and "may still hold poison" in str(accepted)
+    assert "Kept all 600 rows" in str(accepted) and "may still hold poison" in str(accepted)
+    poisoned = poisoned_set(0.05)
+    rejected = certify.filter_backdoors(poisoned.X, poisoned.y, learner=LEARNER, max_loss=0.1)
     assert np.array_equal(rejected.keep, ~poisoned.is_poison) and rejected.screening.verdict == "reject"
 
 
@@ -77,13 +118,16 @@ def test_the_seed_decides_the_halves_and_a_hopeless_learner_is_pointed_out():
     rng = np.random.default_rng(0)
     X, y = pd.DataFrame(rng.normal(size=(80, 3))), rng.choice(["a", "b"], 80)
     first, again, other = (certify.filter_backdoors(X, y, learner=LEARNER, rng=seed) for seed in (1, 1, 2))
-    assert np.array_equal(first.keep, again.keep) and not np.array_equal(first.keep, other.keep)
-    assert "more than the assumptions allow" in str(first)
+    assert np.array_equal(first.predictions, again.predictions)
+    assert not np.array_equal(first.predictions, other.predictions)
+    assert "more than the assumptions allow" in str(first) and first.keep.all()
 
 
 def test_a_label_that_loses_every_row_is_named():
     result = certify.filter_backdoors([0] * 9 + [5], ["common"] * 9 + ["rare"], learner=LEARNER)
-    assert result.dropped.tolist() == [9] and "No row is left of 1 label, such as 'rare'" in str(result)
+    assert result.keep.all()
+    result = certify.filter_backdoors([0] * 9 + [4, 5], ["common"] * 10 + ["rare"], threat=1)
+    assert result.dropped.tolist() == [9, 10] and "No row is left of 1 label, such as 'rare'" in str(result)
 
 
 @pytest.mark.parametrize("by_mask", [True, False])

@@ -319,3 +319,19 @@ def test_a_network_is_a_learner():
 def test_bad_arguments_are_refused_with_their_cause(arguments, error, reason):
     with pytest.raises(error, match=reason):
         certify.screen(X, y, 0.5, **{"max_loss": 0.5} | arguments)
+
+
+@pytest.mark.parametrize("learner", [RobustLinearClassifier(0.01, max_iter=60), None])
+def test_a_set_with_a_trigger_beyond_the_radius_is_rejected(learner):
+    X, y = subspace_set(600, 6, 3, 0)
+    poisoned = corrupt.add_backdoor(X, y, corrupt.orthogonal_trigger(X, 2, norm=2), 1, fraction=0.03)
+    result = certify.screen(poisoned.X, poisoned.y, 0.01, max_loss=0.1, learner=learner)
+    assert (result.verdict, result.evidence, result.model) == ("reject", "empirical", None)
+    assert np.array_equal(result.rows, np.flatnonzero(poisoned.is_poison))
+    assert "found 1 backdoor trigger in 19 of the rows" in result.sentence
+    clean = certify.screen(X, y, 0.01, max_loss=0.1, learner=learner)
+    assert clean.verdict == ("accept" if learner else "inconclusive")
+    assert (
+        "covers only triggers within l-infinity radius 0.01" in clean.sentence
+        and "no proof" in clean.sentence
+    )

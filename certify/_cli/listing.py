@@ -1,0 +1,42 @@
+"""Some rows of a file: named on the screen, listed in a spreadsheet, or copied out."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.wording import counted
+from certify._files import Options, write_part, write_spreadsheet
+from certify._inputs import Dataset
+
+from .flags import Reading
+
+_ROWS_LISTED = 10
+
+
+def listing(table: Dataset, indices: NDArray[Any]) -> list[str]:
+    """One line, or none for no rows."""
+    first = indices[:_ROWS_LISTED]
+    names, kind = (first, "counting from 0") if table.ids is None else (table.ids[first], "by id")
+    more = ", ... (--rows FILE writes them all)" if len(indices) > len(first) else ""
+    return [f"{counted(len(indices), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"] * (
+        len(first) > 0
+    )
+
+
+def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDArray[Any]) -> None:
+    from certify._report import as_name
+
+    columns = {"row": np.arange(table.X.shape[0]), "id": table.ids, "label": table.y.ravel(), **further}
+    cells = {
+        name: map(as_name, values[indices].tolist()) for name, values in columns.items() if values is not None
+    }
+    write_spreadsheet(path, list(cells), zip(*cells.values(), strict=True))
+
+
+def copy_rows(
+    source: Path, target: Path, chosen: NDArray[np.bool_], table: Dataset, reading: Reading
+) -> None:
+    options = Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})
+    write_part(source, target, chosen, table, options)
