@@ -1,11 +1,12 @@
-"""What Algorithm A.3 removes in one pass and in two, and what ordinary training learns from the rest."""
+"""What plain Algorithm A.3 removes in one pass and in two, and what training learns from the rest."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-import certify
 from bench.measuring import hardware, print_table
+from certify._backdoors.halves import cross_predicted
+from certify._inputs import Threat, as_sample
 from certify.corrupt import PoisonedSet
 
 from .common import FILTERED_SETS, RADIUS, Array, Experiment, percents, removed_shares, set_columns
@@ -17,9 +18,13 @@ EPOCHS = (2, 10)
 def kept_by_passes(experiment: Experiment, poisoned: PoisonedSet, n_passes: int) -> Array:
     keep, learner = np.ones(len(poisoned.y), bool), experiment.learner(RADIUS)
     for seed in range(n_passes):
-        keep[keep] = certify.filter_backdoors(
-            poisoned.X[keep], poisoned.y[keep], learner=learner, rng=seed
-        ).keep
+        sample, every = (
+            as_sample(poisoned.X[keep], poisoned.y[keep], Threat(RADIUS)),
+            np.ones(keep.sum(), bool),
+        )
+        keep[keep] = (
+            cross_predicted(sample, learner, every, np.random.default_rng(seed)) == sample.labels.codes
+        )
     return keep
 
 

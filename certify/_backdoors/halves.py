@@ -26,7 +26,7 @@ def kept_by_halves(
     more errors than the others have, and they are ordinary rows of other labels.
     """
     codes, keep, targets = sample.labels.codes, keep.copy(), set[int]()
-    first = predicted = _cross_predicted(sample, learner, keep, generator)
+    first = predicted = cross_predicted(sample, learner, keep, generator)
     for n_left in reversed(range(_MOST_PASSES)):
         is_wrong = keep & (predicted != codes)
         targets = {
@@ -44,7 +44,7 @@ def kept_by_halves(
         keep &= ~(is_wrong & np.isin(codes, list(targets)))
         if not (targets and n_left):
             break
-        predicted = _cross_predicted(sample, learner, keep, generator)
+        predicted = cross_predicted(sample, learner, keep, generator)
     return keep, first
 
 
@@ -55,7 +55,7 @@ def _failing_labels(codes: Codes, is_wrong: Mask) -> set[int]:
     return set(np.flatnonzero(is_unlikely & (errors > _TIMES_THE_USUAL * usual * sizes)).tolist())
 
 
-def _cross_predicted(sample: Sample, learner: Learner, keep: Mask, generator: np.random.Generator) -> Codes:
+def cross_predicted(sample: Sample, learner: Learner, keep: Mask, generator: np.random.Generator) -> Codes:
     """Each row's label by a model of the kept rows in the half that it is not in."""
     groups = np.arange(len(sample)) if sample.groups is None else sample.groups
     if (n_groups := int(groups.max()) + 1) < 2:

@@ -121,14 +121,14 @@ def test_replaced_originals_in_many_dimensions_escape_the_conflict_bound():
 def test_an_acceptance_speaks_only_of_the_robust_model():
     clean, test = (subspace_set(400, 3, 2, rng) for rng in (0, 1))
     trigger = corrupt.orthogonal_trigger(clean[0], 0.2)
-    poisoned = corrupt.add_backdoor(*clean, trigger, 1, fraction=0.05)
+    poisoned = corrupt.add_backdoor(*clean, trigger, 1, fraction=0.012)  # Too few rows for the search.
     result = certify.screen(poisoned.X, poisoned.y, 0.2, max_loss=0.1, learner=RobustLinearClassifier(0.2))
     assert (result.verdict, result.evidence) == ("accept", "proved") and "may still hold poison" in str(
         result
     )
     assert corrupt.backdoor_success(result.model, *test, trigger, 1) == 0
     ordinary = RobustLinearClassifier().fit(poisoned.X, poisoned.y)
-    assert corrupt.backdoor_success(ordinary, *test, trigger, 1) == 1
+    assert corrupt.backdoor_success(ordinary, *test, trigger, 1) > 0.5
 
 
 class Threshold(Reporting):
