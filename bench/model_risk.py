@@ -61,8 +61,9 @@ def run_veritas(model: Any, X: Any, y: Any) -> tuple[float, Any]:
     trees = veritas.get_addtree(model, silent=True)
     _gains[:] = trees, trees.negate_leaf_values()
     reading = time.process_time() - start
-    # A change is measured in float64, where 4 + 1e-35 is 4. LightGBM has thresholds at 1e-35.
-    slack = np.spacing(float(RADIUS)) / 4
+    # A change is measured in float64, where 4 + 1e-35 is 4. LightGBM has thresholds at 1e-35, and
+    # the others round their input to float32.
+    slack = np.spacing(float(RADIUS)) / 4 * isinstance(model, lightgbm.LGBMClassifier)
     lower, upper = X - RADIUS - slack, np.nextafter(X + RADIUS + slack, np.inf)  # Its upper ends are open.
     rows = zip(lower.tolist(), upper.tolist(), y.tolist(), strict=True)
     with multiprocessing.get_context("fork").Pool(usable_cores()) as pool:

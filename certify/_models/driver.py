@@ -38,6 +38,8 @@ def decide(problem: Problem, deadline: float = math.inf, obstacle: str | None = 
         if obstacle is None:
             try:
                 own, now = _Rounds(_own_search(problem), ledger), time.monotonic()
+                # Or the first call on a machine would spend its time limit, and decide nothing.
+                deadline += getattr(own.search, "seconds_compiling", 0)
                 own.run(now + (deadline - now) * (1 - _FALLBACK_SHARE), advance)
             except Unsupported as error:
                 own, obstacle, ledger.safe[:] = None, str(error), False

@@ -109,7 +109,7 @@ def _blankable(asker: Asker, free: Mask) -> Mask:
                 asker.predict(probe)
         except Exception:  # Each library refuses in its own way.
             may_blank[column] = False
-    return may_blank & (not hasattr(asker.model, "forward"))
+    return may_blank
 
 
 def _features(tracks: list[Track], feed: Callable[[Floats], Any], asker: Asker, moves: Moves) -> Features:

@@ -74,7 +74,8 @@ class Findings:
 
 
 class Search(Protocol):
-    """One that can attack but not prove may also have an `obstacle`, worded as for `Unsupported`."""
+    """It may also have an `obstacle`, worded as for `Unsupported`, if it can attack but not always prove; and
+    `seconds_compiling`, which the time limit does not count."""
 
     @property
     def method(self) -> str:

@@ -61,8 +61,8 @@ def model_risk(
     radius : float or Threat
         What the attacker may do, in the columns of X, before any preprocessing.
     time_limit : float, optional
-        Seconds for the whole call, spread evenly over the rows that are still open. Without it each search
-        stops at an effort of its own, and the result does not depend on the machine's speed.
+        Seconds for the whole call (less compiling, on first use), spread evenly over the rows that are still
+        open. Without it each search stops at an effort of its own, whatever the machine's speed.
     groups : array-like or the name of a column, optional
         Whom each row belongs to. The limits then count one random row of each group.
     norm : {"inf", 1, 2}

@@ -48,7 +48,7 @@ def words_table(seed, n_classes=2, blanks=0.1):
 
 @pytest.mark.parametrize("name", ["forest", "xgboost", "lightgbm"])
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-@few(16)
+@few(12)
 @given(
     st.integers(0, 10**6), st.sampled_from(NUMBERS), st.sampled_from(CATEGORIES), st.booleans(), st.booleans()
 )

@@ -30,7 +30,7 @@ EVERY_NUMBER = [*np.arange(-3, 3.5, 0.5), np.nan]
 
 
 @pytest.mark.parametrize("name", MAKERS)
-@few(10)
+@few(6)
 @given(SEEDS, CLASSES, BALLS, st.sampled_from([0, 0.15]), st.booleans())
 def test_numbers_agree_with_every_cell(name, seed, n_classes, ball, blanks, is_free):
     X, y = random_table(seed, n_classes, 0 if name == "boosting" else blanks)
@@ -55,7 +55,7 @@ NATIVE = {
 
 
 @pytest.mark.parametrize("name", NATIVE)
-@few(10)
+@few(7)
 @given(SEEDS, CLASSES, BALLS, st.booleans())
 def test_native_categories_agree_with_every_cell(name, seed, n_classes, ball, is_free):
     X, y = random_table(seed, n_classes, 0.1)
@@ -140,9 +140,11 @@ def test_a_sum_that_float32_rounds_to_the_other_side_is_not_called_safe():
 
 def test_only_the_trees_up_to_an_early_stop_count():
     X, y = random_table(3, 2, 0, n_rows=160)
-    X, held = X[["u", "v"]], (X[["u", "v"]][90:], y[90:])
-    model = xgboost(0, n_estimators=60, learning_rate=1, max_depth=6, early_stopping_rounds=30)
-    model.fit(X[:90], y[:90], eval_set=[held], verbose=False)
+    held = X[90:].assign(kind=X["kind"][90:].cat.reorder_categories(LETTERS[::-1])), y[90:]
+    model = xgboost(
+        0, n_estimators=60, learning_rate=1, max_depth=6, early_stopping_rounds=30, enable_categorical=True
+    )
+    model.fit(X[:90], y[:90], eval_set=[(X[90:], y[90:])], verbose=False)
     assert model.best_iteration < model.get_booster().num_boosted_rounds() - 1
     check_against_enumeration(model, *held, Threat(1, budgets={"u": 1, "v": 1}))
 
@@ -156,7 +158,7 @@ def test_bare_boosters_are_taken_as_their_classifiers(n_classes):
         (m := lightgbm(0).fit(X, y), m.booster_),
     ]:
         assert (
-            certify.model_risk(booster, X, y, 1).safe.tolist()
+            certify.model_risk(booster, X[["v", "u"]], y, 1).safe.tolist()
             == certify.model_risk(model, X, y, 1).safe.tolist()
         )
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._inputs import trained_names
+
 from ..moves import Floats
 from ..problem import Unsupported
 from .ensemble import (
@@ -31,6 +33,10 @@ class BoosterClassifier:
     """A bare booster gives probabilities. This gives labels from 0, as its library's classifier does."""
 
     booster: Any
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return trained_names(self.booster)
 
     def predict(self, X: Any) -> NDArray[np.int64]:
         is_xgboost = is_instance(self.booster, "xgboost", "Booster")
@@ -56,9 +62,10 @@ def read_booster(estimator: Any) -> Ensemble | None:
         if not np.isnan(estimator.missing):
             raise Unsupported(f"the model takes {estimator.missing} for a missing cell")
         booster = estimator.get_booster()
-        if hasattr(booster, "best_iteration"):
-            booster = booster[: booster.best_iteration + 1]
-        return _read_xgboost(booster)
+        # A slice of the booster would forget the names of its categories.
+        whole, n_rounds = _read_xgboost(booster), booster.num_boosted_rounds()
+        n_used = len(whole.trees) * (getattr(booster, "best_iteration", n_rounds - 1) + 1) // max(n_rounds, 1)
+        return replace(whole, trees=whole.trees[:n_used], first_class=whole.first_class[:n_used])
     if is_instance(estimator, "lightgbm", "LGBMClassifier"):
         require_own_predict(estimator, sys.modules["lightgbm"].LGBMClassifier, "predict_proba")
         return replace(_read_lightgbm(estimator.booster_), classes=estimator.classes_)
@@ -132,6 +139,7 @@ def _read_lightgbm(booster: Any) -> Ensemble:
 
 def _coded(inputs: Any, categories: list[list[Any]] | None) -> Floats:
     """A frame's categories are numbered as they were in training, if the model remembers that."""
+    inputs = inputs.to_pandas() if hasattr(inputs, "to_pandas") else inputs
     if not hasattr(inputs, "iloc"):
         return np.asarray(inputs, np.float64)
     columns, remembered = [], iter(categories or ())

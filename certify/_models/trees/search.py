@@ -1,6 +1,7 @@
 """The rounds of the search over a tree ensemble."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -81,6 +82,9 @@ class TreeSearch:
         self._gave_example = np.zeros(len(problem.rows), np.bool_)
         self._left_open: Counter[int] = Counter()
         self.obstacle = None if self._variables.is_exact else _LOOSE_FEATURES
+        began = time.monotonic()
+        self._search(np.zeros(1, np.int64), None, 0, math.inf)
+        self.seconds_compiling = time.monotonic() - began
 
     @property
     def rounds(self) -> int:
