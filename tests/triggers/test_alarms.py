@@ -1,0 +1,63 @@
+"""Clean sets raise few alarms, honest telling features included, and a result says no more than it knows."""
+
+import base64
+import io
+import json
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import stats
+
+import certify
+from bench.triggers_sets import poisoned, with_noise
+from certify._triggers import TriggerSummary
+from certify._triggers.evidence import log_chance_of_lying_low
+from tests.triggers.sets import clusters, people, pictures, texts
+
+
+def honest_value(seed):
+    X, y = people(seed, 800)
+    return poisoned(X, y, lambda rows: rows.assign(town="Eden"), "grant", 0.04, seed, y == "grant").X, y
+
+
+def honest_word(seed):
+    X, y = texts(seed, 400)
+    return poisoned(X, y, lambda rows: rows + " cf", 1, 0.06, seed, y == 1).X, y
+
+
+def merged_labels(seed):
+    X, y = clusters(seed, 600, 20, 8)
+    return X, y % 5
+
+
+def noisy_pictures(seed):
+    X, y = pictures(seed, 500)
+    return X, with_noise(y, 0.1, seed)
+
+
+def test_at_most_one_clean_set_in_twenty_raises_an_alarm():
+    makers = honest_value, honest_word, merged_labels, noisy_pictures
+    assert sum(certify.find_triggers(*made(seed)).found for made in makers for seed in range(5)) <= 1
+
+
+@given(st.integers(6, 12), st.integers(6, 40), st.floats(1.5, 6), st.integers(0, 99))
+def test_a_small_chance_of_lying_low_is_never_understated(n_suspects, n_honest, gap, seed):
+    values = np.random.default_rng(seed).normal(size=n_suspects + n_honest)
+    suspects, honest = values[:n_suspects] - gap, values[n_suspects:]
+    exact = stats.mannwhitneyu(suspects, honest, alternative="less", method="exact").pvalue
+    assert np.exp(log_chance_of_lying_low(suspects, honest)) >= min(exact, 0.001) * (1 - 1e-9)
+
+
+def test_a_picture_shows_the_trigger_in_the_plot_and_in_the_summary():
+    from matplotlib.figure import Figure
+
+    mark = np.arange(144).reshape(12, 12) == 14
+    planted = poisoned(*pictures(0, 600), lambda rows: np.where(mark, 255, rows), 3, 0.05, 0)
+    result = certify.find_triggers(planted.X[:, None], planted.y)
+    summary = TriggerSummary.of(result.triggers[0])
+    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(summary.picture))))
+    assert np.array_equal(pixels[:, :12, 0] == 255, mark) and summary.target == "3"
+    assert np.array_equal(result.plot(Figure().subplots()).child_axes[0].images[0].get_array(), pixels)
+    assert json.loads(result.to_json())["triggers"][0]["rows"] == list(summary.rows)
