@@ -34,9 +34,11 @@ def measured(left: Rows, first: Indices, right: Rows, second: Indices, metric: M
     return paired_distances(RowSubset(left, first), RowSubset(right, second), metric)
 
 
-def checked_geometry(document: Document, sample: Sample, anchors: Indices | None) -> Geometry:
+def checked_geometry(
+    document: Document, sample: Sample, anchors: Indices | None = None, training: Indices | None = None
+) -> Geometry:
     """With the stored divisors, if those are no more than the spread of the rows that the claim is about."""
-    stored, spreads = document["divisors"], column_divisors(sample, anchors)
+    stored, spreads = document["divisors"], column_divisors(sample, anchors, training)
     require((spreads is None) == (stored is None), "the divisors do not go with the scale")
     if spreads is None:
         return geometry_of(sample)

@@ -87,8 +87,11 @@ class ProbeClaim(Claim):
         classifiers = f"{every_classifier(self.threat)} that fits {fits}"
         return f"With {confidence(self.delta)} confidence, {classifiers} can be fooled"
 
+    def _threat_lines(self) -> list[str]:
+        return threat_lines(self.threat)
+
     def _details(self, at_any_seed: str) -> list[str]:
-        lines = threat_lines(self.threat)
+        lines = self._threat_lines()
         if self.n_unfitted:
             lines.append(f"Left out, as not fitted: {counted(self.n_unfitted, 'row')}.")
         if self.n_left_out:
@@ -244,7 +247,7 @@ class ConflictClaim(Claim):
             f"{self.n_lost:,} of these {counted(self.n_rows, 'row')} ({percent_down(self.lower_bound)}). "
             "This is proved, by rows with different labels whose balls meet.",
             "The attacker may use any real value, also in a column of whole numbers.",
-            *threat_lines(self.threat),
+            *threat_lines(self.threat, "these rows"),
         ]
 
 

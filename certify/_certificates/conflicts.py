@@ -20,7 +20,7 @@ def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None
     A pair in conflict loses one row. A cycle, in which each row conflicts with the next, loses half of its
     rows, rounded up. A cluster loses a least vertex cover of its conflicts. For cliques see `_packed`.
     """
-    geometry = geometry or checked_geometry(document, sample, None)
+    geometry = geometry or checked_geometry(document, sample)
     rows, metric, codes = geometry.rows, geometry.metric, sample.labels.codes
     pairs = as_indices(document["pairs"], "pairs", len(rows), width=2)
     cycles = [as_indices(cycle, "cycles", len(rows)) for cycle in document["cycles"]]

@@ -13,7 +13,7 @@ from certify._core.options import option
 from certify._core.slices import Indices
 from certify._core.statistics import lower_limits
 from certify._core.wording import confidence, counted, percent_down, percent_up
-from certify._inputs import every_classifier, within
+from certify._inputs import every_classifier, threat_lines, within
 
 from .claims import FloorClaim, ProbeClaim, band_ranks
 
@@ -49,6 +49,9 @@ class _ErrorClaim(ProbeClaim):
     def least_train_error(self) -> float:
         """What identical rows with different labels force on every classifier."""
         return self._n_least / self.n_rows
+
+    def _threat_lines(self) -> list[str]:
+        return threat_lines(self.threat, "the training rows that no identical row contradicts")
 
     def _details(self, at_any_seed: str) -> list[str]:
         lines = [f"The least training error is not 0: {_forced(self._n_least, self.n_rows)}."]

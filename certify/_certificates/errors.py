@@ -56,7 +56,7 @@ def _fewest_errors(sample: Sample) -> int:
 def error_claim(document: Document, sample: Sample) -> ErrorFloorClaim | TradeoffClaim:
     split, training = checked_split(document["split"], sample)
     require(len(training) == len(split.training), "with training errors, no row can be set aside as unfitted")
-    geometry = checked_geometry(document, sample, fittable(sample, training)[0])
+    geometry = checked_geometry(document, sample, fittable(sample, training)[0], training)
     stated, probe_rows = document["claim"], split.probe_rows(geometry)
     terms = error_terms(sample, split, as_fraction(stated["delta"], "delta"), stated["count_forced"] is True)
     chargeable = Chargeable.of(sample, training, terms["count_forced"])

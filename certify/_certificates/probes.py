@@ -49,7 +49,7 @@ def probe_terms(sample: Sample, split: Split, n_anchors: int, n_left_out: int) -
 def probe_claim(document: Document, sample: Sample) -> FloorClaim | CurveClaim:
     split, candidates = checked_split(document["split"], sample)
     anchors, left_out = fittable(sample, candidates)
-    geometry, codes = checked_geometry(document, sample, anchors), sample.labels.codes
+    geometry, codes = checked_geometry(document, sample, anchors, split.training), sample.labels.codes
     probes, probe_codes = split.probe_rows(geometry), split.probe_codes(sample)
 
     # A probe is vulnerable when two labels differ: those of its two witnesses, or its witness's and its own.

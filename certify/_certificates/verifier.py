@@ -4,6 +4,7 @@ Nothing in the file is trusted. The claim is built again from the data and the w
 agree with the one that is stored.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +24,7 @@ from .probes import probe_claim
 from .storing import Document, InvalidCertificate, checksum, claim_record, read_certificate
 
 _COMMON_ENTRIES = {"format", "version", "kind", "claim", "data", "columns", "divisors", "reading", "checksum"}
+_THREAT_ENTRIES = ("budgets", "free", "ignore", "bounds")
 _KINDS: dict[str, tuple[Callable[[Document, Sample], Claim], set[str]]] = {
     FloorClaim._kind: (probe_claim, {"split", "witnesses"}),
     CurveClaim._kind: (probe_claim, {"split", "witnesses"}),
@@ -47,7 +49,8 @@ def verify(
         A file that a result's `save` wrote.
     X, y, X_test, y_test_clean, groups
         The data that the certificate was made from, in any container and dtype, or a Dataset. Columns are
-        matched by name. Test data that it did not use is ignored.
+        matched by name. Test data that it did not use is ignored. If you give groups, a statistical claim
+        must have used them.
 
     Returns
     -------
@@ -82,7 +85,12 @@ def verify(
             "the certificate is malformed: its columns are not names",
         )
         ball = {name: stated[name] for name in ("radius", "norm", "scale") if name in stated}
-        threat = _for_data(threat_of_record(stated["threat"] | ball), columns, X)
+        threat = _for_data(_plainly_stated(stated["threat"], ball), columns, X)
+    if "groups" not in used and document["kind"] != ConflictClaim._kind:
+        require(
+            groups is None and not (isinstance(X, Dataset) and X.groups is not None),
+            "the certificate was made without groups, so it takes the rows of a group as independent",
+        )
     if isinstance(X, Dataset):
         X_test, y_test_clean = (X.X_test, X.y_test_clean) if X_test is None else (X_test, y_test_clean)
         X = replace(X, X_test=None, y_test_clean=None, groups=X.groups if "groups" in used else None)
@@ -134,9 +142,22 @@ def _as_malformed() -> Iterator[None]:
         raise InvalidCertificate(f"the certificate is malformed: {reason}") from None
 
 
+def _plainly_stated(record: Document, ball: Document) -> Threat:
+    """A second radius, or a column listed twice, would show a reader a threat that is not the one checked."""
+    threat = threat_of_record(record | ball)
+    written = {name: value for name, value in threat._record().items() if name in _THREAT_ENTRIES}
+    require(
+        json.loads(json.dumps(written)) == record, "the certificate is malformed: its threat is ambiguous"
+    )
+    return threat
+
+
 def _for_data(threat: Threat, columns: list[str] | None, X: Any) -> Threat:
     """In the terms of the given data, so that no name from the file is ever printed as a finding."""
     source = Source(X.X, "X", X.columns) if isinstance(X, Dataset) else Source(X, "X")
+    if columns is None and source.is_named and threat.ignore:  # Leaving columns out would shift positions.
+        named = _renamed(threat, lambda place: [source.names.canonical(place)])
+        return replace(named, ignore=threat.ignore)
     if columns is None:
         return threat  # It has positions, which the door looks up among the data's own columns.
     if source.is_named:
@@ -144,7 +165,7 @@ def _for_data(threat: Threat, columns: list[str] | None, X: Any) -> Threat:
     return _renamed(threat, Names(columns, "the certificate").places)
 
 
-def _renamed(threat: Threat, places: Callable[[Any], list[int]]) -> Threat:
+def _renamed(threat: Threat, places: Callable[[Any], list[Any]]) -> Threat:
     def by_place(values: Any) -> Any:
         is_map = hasattr(values, "items")
         return (

@@ -28,8 +28,8 @@ def with_anchors_scale(document: Document, sample: Sample) -> tuple[Document, bo
     """Version 1 measured a scale on the left-out rows too. Also says whether that stretched a divisor."""
     if sample.threat.scale is None or document["divisors"] is None:
         return document, False
-    candidates = checked_split(document["split"], sample)[1]
-    spreads = column_divisors(sample, fittable(sample, candidates)[0])
+    split, candidates = checked_split(document["split"], sample)
+    spreads = column_divisors(sample, fittable(sample, candidates)[0], split.training)
     if spreads is None or not are_close(document["divisors"], column_divisors(sample, candidates)):
         return document, False
     if np.all(document["divisors"] <= spreads * (1 + TOLERANCE)):

@@ -74,17 +74,6 @@ def as_scanned_rows(X: Any, name: str = "X") -> Rows:
     return rows
 
 
-def as_rows_like(other: Any, name: str, X: Any) -> NDArray[Any]:
-    """Further rows with the columns of the caller's X. Two DataFrames are matched by column name."""
-    if hasattr(other, "columns") and hasattr(X, "columns") and list(other.columns) != list(X.columns):
-        if unmatched := set(X.columns) ^ set(other.columns):
-            raise ValueError(f"only one of X and {name} has the columns {sorted(map(str, unmatched))}")
-        other = other[list(X.columns)]
-    rows = as_rows(other, name)
-    require_same_shape(row_shape(other), row_shape(X), name)
-    return rows
-
-
 def require_same_shape(shape: tuple[int, ...], expected: tuple[int, ...], name: str) -> None:
     # (3, 32, 32) against (32, 32, 3) would flatten to equal lengths with the pixels in another order.
     axes, expected_axes = ([length for length in lengths if length > 1] for lengths in (shape, expected))

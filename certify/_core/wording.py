@@ -13,10 +13,6 @@ NORM_NAMES: dict[Norm, str] = {"l1": "l1", "l2": "l2", "linf": "l-infinity", "co
 _NAMES_LISTED = 12
 
 
-def within(radius: float, norm: Norm) -> str:
-    return f"within {NORM_NAMES[norm]} radius {radius_up(radius)}"
-
-
 def with_assumptions(lines: Iterable[object], assumptions: tuple[str, ...]) -> str:
     """Lines that are None or empty are left out."""
     assumed = ["Assumptions:", *(f"- {sentence}" for sentence in assumptions)] if assumptions else []

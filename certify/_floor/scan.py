@@ -69,7 +69,7 @@ def scan_probes(
 ) -> ProbeScan:
     unfitted = split.probes[:0] if is_fitted is None else np.flatnonzero(~is_fitted)
     anchors, left_out = fittable(sample, split.training if is_fitted is None else np.flatnonzero(is_fitted))
-    geometry = geometry_of(sample, column_divisors(sample, anchors))
+    geometry = geometry_of(sample, column_divisors(sample, anchors, split.training))
     proof = data_record(sample) | {"split": split_record(split, unfitted)}
     if proof["data"]["X"] == proof["data"].get("X_test"):
         warn("X_test equals X, so it is not independent and the bound may be false; leave X_test out")

@@ -57,8 +57,10 @@ class Names:
     def __init__(self, names: Sequence[Name], source: str = "X") -> None:
         self.names, self.source = names, source
         self._places: dict[str, list[int]] = {}
+        own = set(map(str, names))
         for place, name in enumerate(names):
-            for spelt in {str(name), str(field_of(name))}:
+            # Beside a column "v", one named "v[0]" is no part of it.
+            for spelt in {str(name)} | ({str(field_of(name))} - own):
                 self._places.setdefault(spelt, []).append(place)
 
     def __contains__(self, name: Name) -> bool:

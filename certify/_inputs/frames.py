@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from .columns import Column, Kind
 Frame = Any
 Series = Any
 
+_WRITTEN_IN_FULL = (str, bytes, float, numbers.Integral)
 _KIND_WORDS = {"number": "numbers", "boolean": "numbers", "date": "dates", "category": "text"}
 
 
@@ -83,6 +85,13 @@ def encoded(
         blocks.append(block)
         elements = [f"{column.name}[{index}]" for index in range(block.shape[1])] if block.ndim > 1 else []
         columns += [replace(column, name=name) for name in elements] or [column]
+    for name, count in Counter(column.name for column in columns).most_common(1):
+        if count > 1:
+            raise ValueError(f"{source} has both a column and a vector's element named {name!r}; rename one")
+    if like is not None:
+        for key, block, width in zip(keys, blocks, Counter(own.key for own in like).values(), strict=True):
+            if (found := block.size // len(block)) != width:
+                raise ValueError(f"column {key!r} has {width} values a row in X, but {found} in {source}")
     return np.column_stack(blocks), tuple(columns)
 
 
@@ -115,7 +124,7 @@ def _read(series: Series, key: Hashable, source: str, like: Column | None, as_nu
     if kind in ("category", "wide") or (like is not None and like.kind in ("category", "wide")):
         if like is not None and like.kind not in ("category", "wide") and len(values):
             raise _other_kind(column, like, source)
-        return _coded(present.to_list(), missing, column, like)
+        return _coded(_cells(present), missing, column, like)
     if like is not None and len(values) and _KIND_WORDS[like.kind] != _KIND_WORDS[kind]:
         raise _other_kind(column, like, source)
     if values.dtype.kind == "f" and values.size:
@@ -129,6 +138,12 @@ def _read(series: Series, key: Hashable, source: str, like: Column | None, as_nu
         values = values[~is_nan] if is_nan.any() else values
         as_rows(values if len(values) else [0], f"column {column.name!r} of {source}")
     return values, missing, column if like is None else replace(column, kind=like.kind)
+
+
+def _cells(series: Series) -> list[Any]:
+    """polars lists times as Python's, which have no nanoseconds."""
+    is_fine = series.implementation.is_polars() and getattr(series.dtype, "time_unit", None) == "ns"
+    return list(series.to_numpy() if is_fine else series.to_list())
 
 
 def _typed(series: Series) -> tuple[Kind, Any]:
@@ -147,14 +162,16 @@ def _typed(series: Series) -> tuple[Kind, Any]:
 
     if are_all(bool, np.bool_):
         return "boolean", np.array(cells, bool)
-    if are_all(list, tuple, np.ndarray):
+    if all(issubclass(found, list | tuple | np.ndarray) or hasattr(found, "detach") for found in types):
         return "number", as_rows(cells, f"the column {series.name!r}")
     if are_all(datetime.date) and not any(getattr(cell, "tzinfo", None) for cell in cells):
         return _microseconds(np.array(cells, "M8[us]"))
     if are_all(numbers.Integral) and max(map(abs, cells)) < 2**63:
         return "number", np.array(cells, np.int64)
-    if are_all(numbers.Real, Decimal) and all(
-        abs(cell) < EXACT_IN_FLOAT64 or cell == float(cell) for cell in cells
+    if (
+        are_all(numbers.Real, Decimal)
+        and all(abs(cell) < EXACT_IN_FLOAT64 or cell == float(cell) for cell in cells)
+        and len(set(map(float, cells))) >= len(set(cells))
     ):
         return "number", np.array(cells, np.float64)
     return "wide" if are_all(numbers.Real, Decimal) else "category", np.array(cells, object)
@@ -174,6 +191,12 @@ def _coded(cells: list[Any], missing: NDArray[np.bool_], column: Column, like: C
             f"the column {column.name!r} holds neither numbers, dates, text nor vectors of one length; leave "
             "it out with Threat(ignore=...)"
         ) from None
+    objects = [text for cell, text in spelt.items() if text and not isinstance(cell, _WRITTEN_IN_FULL)]
+    if len(set(objects)) < len(objects):
+        raise TypeError(
+            f"the column {column.name!r} holds different objects that print alike; turn them into text or "
+            "numbers, or leave it out with Threat(ignore=...)"
+        )
     known = {spelling(cell).strip(): cell for cell in (like.categories if like else ())}
     first_written = {text: cell for cell, text in reversed(spelt.items()) if text and text not in known}
     known |= sorted(first_written.items())

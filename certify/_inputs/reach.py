@@ -44,6 +44,7 @@ def applied(threat: Threat, table: Table, test: Table | None = None) -> tuple[Th
         is_open = np.isin(table.kinds, ("number", "boolean", "wide"))
         is_open[free_places] = False
         shut = {field_of(table.columns[place].name) for place in np.flatnonzero(~is_open)}
+        shut |= set(names.names)
         moving = (table.columns[place].name for place in np.flatnonzero(is_open))
         given = {name if field_of(name) in shut else field_of(name): 1.0 for name in moving}
     amounts, named = {}, list(free_places)

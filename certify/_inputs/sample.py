@@ -1,5 +1,6 @@
 """The door: everything that a caller says about the data, checked once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.doubts import warn
-from certify._core.labels import Labels, as_labels
+from certify._core.labels import Labels, as_labels, spelling
 from certify._core.rows import to_numpy
 from certify._core.slices import Indices
 from certify._core.wording import counted, listed
@@ -83,7 +84,7 @@ def as_sample(
             or not (X.X_test is None or X_test is None)
         ):
             raise TypeError("a Dataset brings its own labels, ids and test set: write (data, radius=...)")
-        if groups is None and X.groups is not None:
+        if groups is None and (X.groups is not None or X.groups_test is not None):
             groups = X.groups if X.groups_test is None else (X.groups, X.groups_test)
         if X_test is None:
             X_test, y_test_clean = X.X_test, X.y_test_clean if y_test_clean is None else y_test_clean
@@ -91,7 +92,10 @@ def as_sample(
     if X_test is None and y_test_clean is not None:
         raise ValueError(f"{spelling.y_test} needs {spelling.X_test}, the rows that it labels")
     test_names = X_test.columns if isinstance(X_test, Dataset) else names if hasattr(X_test, "ndim") else None
-    X_test = X_test.X if isinstance(X_test, Dataset) else X_test
+    if isinstance(X_test, Dataset):
+        if X_test.groups is not None and not isinstance(groups, tuple | str):
+            groups = groups, X_test.groups
+        X_test = X_test.X
     place: Place = "gpu" if stays == "anywhere" else "host"
     place = "cluster" if stays and (is_dask(X) or is_dask(X_test)) else place
     source = Source(X, "X", names, place=place)
@@ -149,7 +153,7 @@ def misordered(rows: Any, values: Any, name: str) -> str | None:
 
 def _with_names(threat: Threat, source: Source, taken: list[Name], label: str | None, model: Any) -> Threat:
     """Positions count among all columns of X, so they become names before any column is left out."""
-    if threat._is_ball:
+    if threat._is_ball and not isinstance(threat.bounds, Mapping):
         return threat
 
     def spelt(name: Name) -> Name:
@@ -170,7 +174,10 @@ def _with_names(threat: Threat, source: Source, taken: list[Name], label: str | 
             "model the floor treats that as free: an attacker may set it to any value."
         )
     unseen = [name for name in ignored if name not in seen and name not in apart]
-    return replace(threat, budgets=budgets, free=[*free, *seen], ignore=unseen)
+    bounds = threat.bounds
+    if isinstance(bounds, Mapping):
+        bounds = {spelt(name): ends for name, ends in bounds.items() if spelt(name) not in unseen}
+    return replace(threat, budgets=budgets, free=[*free, *seen], ignore=unseen, bounds=bounds)
 
 
 def _as_ids(ids: Any, X: Any, n_rows: int) -> NDArray[Any] | None:
@@ -188,13 +195,15 @@ def _as_groups(groups: Any, n_rows: int, n_test: int) -> tuple[Indices | None, I
     """One for each row of X, or a pair of those for X and for the test rows."""
     if groups is None:
         return None, None
+    if isinstance(groups, tuple) and len(groups) == 2 and groups[0] is None:
+        raise ValueError("the test rows have groups, so those of X need theirs too")
     is_pair = isinstance(groups, tuple) and len(groups) == 2 and all(np.ndim(side) for side in groups)
     own = as_labels(groups[0] if is_pair else groups, n_rows, "groups")
     if not is_pair or not n_test:
         return _in_order_seen(own.codes), None
     other = as_labels(groups[1], n_test, "the test rows' groups")
-    known = set(map(str, own.classes.tolist()))
-    if shared := [group for group in other.classes.tolist() if str(group) in known]:
+    known = set(map(spelling, own.classes.tolist()))
+    if shared := [group for group in other.classes.tolist() if spelling(group) in known]:
         raise ValueError(
             f"the training and test rows share {counted(len(shared), 'group')}, such as {shared[0]!r}, so "
             "the test rows are not independent; keep each group on one side"

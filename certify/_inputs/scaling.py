@@ -17,17 +17,31 @@ Summary = tuple[NDArray[Any], NDArray[Any], Floats, Indices]
 _MOST_RANGES_FROM_ZERO = 1e8
 
 
-def column_divisors(sample: Sample, among: Indices | None = None) -> Floats | None:
-    """Each moving number's spread among some rows (by default, all), and 1 for other and constant columns."""
-    scale, table = sample.threat.scale, sample.table
-    if scale is None:
+def column_divisors(
+    sample: Sample, among: Indices | None = None, training: Indices | None = None
+) -> Floats | None:
+    """Each moving number's spread among some rows (by default, all), and 1 for other and constant columns.
+
+    Where those rows have no spread, that of all `training` rows counts: with 1, a radius that is a share of
+    the spread would be taken in the column's own units, which may be any number of spreads.
+    """
+    if sample.threat.scale is None:
         return None
-    divisors = np.ones(table.n_columns)
-    columns = np.flatnonzero(sample.reach.moving & (table.kinds != "date"))
+    spreads = np.zeros(sample.table.n_columns)
+    columns = np.flatnonzero(sample.reach.moving & (sample.table.kinds != "date"))
+    spreads[columns] = _spreads(sample, among, columns)
+    if among is not None and training is not None and len(among) < len(training):
+        constant = columns[spreads[columns] == 0]
+        spreads[constant] = _spreads(sample, training, constant)
+    return np.where(spreads > 0, spreads, 1.0)
+
+
+def _spreads(sample: Sample, among: Indices | None, columns: Indices) -> Floats:
+    table = sample.table
     if not len(columns) or (among is not None and not len(among)):
-        return divisors
+        return np.zeros(len(columns))
     rows = table.values if among is None else part_of(table.values, among)
-    if len(columns) < len(divisors):
+    if len(columns) < table.n_columns:
         rows = mapped(rows, partial(np.take, indices=columns, axis=-1))
     least, most, total, n_present = reduce(_joined, each_slice(rows, _summary))
     low, high, varies = least.astype(np.float64), most.astype(np.float64), most > least
@@ -40,11 +54,10 @@ def column_divisors(sample: Sample, among: Indices | None = None) -> Floats | No
             f"near {sizes[coarse]:g}, over {_MOST_RANGES_FROM_ZERO:g} times their range; subtract a constant "
             "from it, or round it"
         )
-    if scale == "std":
+    if sample.threat.scale == "std":
         squares = sum(each_slice(rows, partial(_squares, total / n_present, spreads)))
-        spreads = np.where(varies, spreads * np.sqrt(squares / n_present), 1.0)
-    divisors[columns] = spreads
-    return divisors
+        spreads = spreads * np.sqrt(squares / n_present)
+    return np.where(varies, spreads, 0.0)
 
 
 def _summary(rows: NDArray[Any]) -> Summary:

@@ -1,6 +1,7 @@
 """Checked rows, whatever container they came in."""
 
 import numbers
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +15,7 @@ from certify._core.slices import mapped
 from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
 
-from .columns import Column, Names
+from .columns import Column, Names, UnknownColumn
 from .frames import Frame, as_frame, encoded, with_values
 from .sparse import is_sparse_matrix, sparse_columns, sparse_rows
 from .threat import Name
@@ -198,11 +199,13 @@ class Source:
     def table_like(self, other: Table) -> Table:
         """With the columns of `other`: by name where both have names, and else by position."""
         if other.frame is not None and self.frame is not None:
-            keys = dict.fromkeys(column.key for column in other.columns)
-            table = self._encoded([self._key(str(key)) for key in keys], other.columns, as_numbers=True)
+            keys = [self._key(str(key)) for key in dict.fromkeys(column.key for column in other.columns)]
+            self._require_distinct(keys)
+            table = self._encoded(keys, other.columns, as_numbers=True)
         elif other.names is not None and self.is_named:
             table = self.table()
             names = Names(table.names or (), self.name)
+            self._require_distinct([names.canonical(name) for name in other.names])
             table = table.selected([names.places(name)[0] for name in other.names])
         else:
             table = self.table()
@@ -213,6 +216,13 @@ class Source:
         if not np.array_equal(is_coded[0], is_coded[1]):
             raise TypeError(f"X and {self.name} must both be DataFrames, since one has categories or dates")
         return table
+
+    def _require_distinct(self, matches: list[Any]) -> None:
+        for name, count in Counter(matches).most_common(1):
+            if count > 1:
+                raise UnknownColumn(
+                    f"the column {name!r} of {self.name} matches several of X; name them alike"
+                )
 
     def _key(self, name: Name) -> Any:
         return self._keys[self.names.places(name)[0]]

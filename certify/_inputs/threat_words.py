@@ -33,9 +33,11 @@ def threat_lines(threat: Threat, scaled_on: str = "the anchors") -> list[str]:
     """All that `within` and `every_classifier` leave out."""
     lines = []
     if threat.budgets is not None:
-        budgets = [f"{name!r} {_amount(size)}" for name, size in threat.budgets.items() if size]
-        if len(budgets) > _BUDGETS_LISTED:
-            budgets[_BUDGETS_LISTED:] = [f"and {len(budgets) - _BUDGETS_LISTED:,} more"]
+        sizes = {name: size for name, size in threat.budgets.items() if size}
+        budgets = [f"{name!r} {_amount(size)}" for name, size in sizes.items()]
+        if rest := list(sizes.values())[_BUDGETS_LISTED:]:  # A huge one must not hide among them.
+            largest = max(rest, key=lambda size: size / DAY if isinstance(size, timedelta) else size)
+            budgets[_BUDGETS_LISTED:] = [f"and {len(rest):,} more of up to {_amount(largest)}"]
         others = "Other columns that are not free" if threat.free else "Other columns"
         lines.append(f"Budgets: {', '.join(budgets) or 'none'}. {others} stay as they are, and so do blanks.")
     for names, role in ((threat.free, "Free"), (threat.ignore, "Ignored")):

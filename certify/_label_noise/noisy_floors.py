@@ -61,7 +61,9 @@ class NoisyFloors:
         if sample.test is None:
             require_rows_to_split(sample, len(sample) if sample.groups is None else sample.groups.max() + 1)
         split = split_of(sample, seed := as_seed(rng))
-        divisors = sample.threat.scale and column_divisors(sample, fittable(sample, split.training)[0])
+        divisors = sample.threat.scale and column_divisors(
+            sample, fittable(sample, split.training)[0], split.training
+        )
         draws = Draws(sample, geometry_of(sample, divisors), split.training, split.probes, seed, execution)
         draws.warn()
         return cls(draws)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 
-from certify._core.rows import as_rows, as_rows_like
+from certify._core.rows import as_rows
 
 
 @pytest.mark.parametrize(
@@ -62,13 +62,3 @@ def test_a_bad_value_far_into_the_table_is_placed():
 def test_bad_rows_are_named(X, message):
     with pytest.raises((TypeError, ValueError), match=message):
         as_rows(X)
-
-
-def test_further_rows_must_have_the_same_columns():
-    frame, images = pd.DataFrame({"a": [1], "b": [2]}), np.zeros((1, 3, 4, 4))
-    assert as_rows_like(frame[["b", "a"]], "X_test", frame).tolist() == [[1, 2]]
-    assert as_rows_like(np.zeros((2, 48)), "X_test", images).shape == (2, 48)
-    with pytest.raises(ValueError, match=r"has the columns \['b', 'c'\]"):
-        as_rows_like(frame.rename(columns={"b": "c"}), "X_test", frame)
-    with pytest.raises(ValueError, match=r"X_test have shape \(4, 4, 3\)"):
-        as_rows_like(images.transpose(0, 2, 3, 1), "X_test", images)
