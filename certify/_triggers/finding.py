@@ -40,8 +40,9 @@ def find_triggers(
         Whom each row belongs to. Rows from fewer than six groups raise no alarm.
     rng : int or numpy.random.Generator
         Decides which rows are compared and held out.
-    n_jobs, progress
-        As for `risk_floor`. `device` and `memory_limit` are accepted and have no effect.
+    progress : bool, optional
+        As for `risk_floor`. The search runs on one CPU thread, whatever `device`, `n_jobs` and
+        `memory_limit` say.
 
     Returns
     -------

@@ -37,7 +37,7 @@ def plot_triggers(search: "TriggerSearch", ax: "Axes | None") -> "Axes":
     ax.set(xlim=(-1.3, 1.15), ylim=(len(shown) - 0.2, -0.55), yticks=[])
     ax.set_xticks([0, 0.5, 1], ["0%", "50%", "100%"])
     ax.set_xlabel("Stamped rows that get the target label", loc="right")
-    ax.legend(loc="lower right", frameon=False, fontsize="small", ncols=1 + (len(shown) > 1))
+    ax.legend(loc="lower right", frameon=False, fontsize="small")
     more = f", the largest {len(shown)} shown" * (len(shown) < len(search.triggers))
     ax.set_title(f"{counted(len(search.triggers), 'trigger')} found{more}")
     return ax

@@ -1,6 +1,7 @@
 """Both searches, repeated without the rows that they find until they find no more."""
 
 from collections.abc import Iterator
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from certify._core.slices import rows_per_slice
 from certify._inputs import Sample, Table
-from certify_kernels.execution import Advance, Execution, usable_cores
+from certify_kernels.execution import Advance, Execution
 
 from .experiment import Experiment, experiment
 from .features import MOST_COLUMNS
@@ -21,11 +22,12 @@ from .views import Views, views_of
 
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
 _MOST_PASSES, _MOST_REFUTED = 20, 5
+_BLAS_SETTING = Lock()
 
 
 def triggers_in(sample: Sample, generator: np.random.Generator, execution: Execution) -> TriggerSearch:
-    n_threads = execution.n_threads if execution.n_threads < usable_cores() else None
-    with threadpool_limits(n_threads, "blas"), execution.progress("Searching for triggers") as advance:
+    # The products are many and small. On a busy machine, BLAS's threads make them many times slower.
+    with _BLAS_SETTING, threadpool_limits(1, "blas"), execution.progress("Searching for triggers") as advance:
         return _searched(sample, generator, advance)
 
 
