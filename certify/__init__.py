@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import datasets as datasets
     from ._backdoors import *  # noqa: F403
     from ._certificates import *  # noqa: F403
+    from ._embedding import embed as embed
     from ._files import *  # noqa: F403
     from ._floor import *  # noqa: F403
     from ._inputs import Dataset as Dataset
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _PUBLIC_NAMES = {
     "_report": "audit load_report DataWarning Report",
     "_files": "read_data",
+    "_embedding": "embed",
     "_inputs": "Dataset Threat",
     "_floor": """
         blame nearest_other_label risk_curve risk_floor risk_tradeoff witness_attack NearestOtherLabel

@@ -24,7 +24,7 @@ LAYERS = [
     ["certify._models"],
     ["certify._floor", "certify._backdoors"],
     ["certify._networks", "certify._triggers", "certify._certificates"],
-    ["certify._noise_models"],
+    ["certify._noise_models", "certify._embedding"],
     ["certify._inputs"],
     ["certify._core"],
     ["certify_kernels"],
@@ -78,11 +78,16 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 @pytest.mark.parametrize(
-    ("library", "home"),
-    [("torch", "certify._networks"), ("cupy", "certify_kernels"), ("numba", "certify_kernels")],
+    ("library", "homes"),
+    [
+        ("torch", {"certify._networks", "certify._embedding"}),
+        ("transformers", {"certify._embedding"}),
+        ("cupy", {"certify_kernels"}),
+        ("numba", {"certify_kernels"}),
+    ],
 )
-def test_a_library_stays_in_its_package(library, home):
-    assert {package_of(module) for module, name in imports() if package_of(name) == library} == {home}
+def test_a_library_stays_in_its_package(library, homes):
+    assert {package_of(module) for module, name in imports() if package_of(name) == library} == homes
 
 
 def test_heavy_libraries_load_only_when_used():

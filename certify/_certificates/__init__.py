@@ -5,6 +5,7 @@ from .claims import ConflictClaim, CurveClaim, FloorClaim, ProbeClaim, left_out_
 from .conflicts import conflict_claim
 from .error_claims import ErrorFloorClaim, TradeoffClaim, errors_allowed, reachable_errors
 from .errors import MOST_CHARGE_SETS, Chargeable, charges_record, error_terms
+from .features import EncoderRecord, features_path, write_features
 from .probes import probe_terms, split_record
 from .storing import Document, InvalidCertificate, Provable, data_record, read_certificate, write_certificate
 from .verifier import verify
@@ -18,6 +19,7 @@ __all__ = [
     "CurveClaim",
     "Distinct",
     "Document",
+    "EncoderRecord",
     "ErrorFloorClaim",
     "FloorClaim",
     "InvalidCertificate",
@@ -29,6 +31,7 @@ __all__ = [
     "data_record",
     "error_terms",
     "errors_allowed",
+    "features_path",
     "fewest_vulnerable",
     "left_out_line",
     "probe_terms",
@@ -37,4 +40,5 @@ __all__ = [
     "split_record",
     "verify",
     "write_certificate",
+    "write_features",
 ]

@@ -34,10 +34,12 @@ class Claim(UnderThreat, Result):
     """The attributes that a certificate states, beside the threat and the assumptions."""
 
     threat: Threat
+    _about_features: tuple[str, ...] = ()
+    """What the verifier must take on trust, where the rows stand for texts or images."""
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return attack_assumptions(self.threat)
+        return (*attack_assumptions(self.threat), *self._about_features)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

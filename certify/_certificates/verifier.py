@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from certify._core.saving import PathLike
+from certify._embedding import as_raw, holds_items
 from certify._inputs import Dataset, Names, Sample, Source, Threat, UnknownColumn, as_sample, threat_of_record
 
 from . import version1
@@ -20,15 +21,16 @@ from .conflicts import conflict_claim
 from .digests import sample_digests
 from .error_claims import ErrorFloorClaim, TradeoffClaim
 from .errors import error_claim
+from .features import EncoderRecord, with_saved_features
 from .probes import probe_claim
 from .storing import Document, InvalidCertificate, checksum, claim_record, read_certificate
 
 _COMMON_ENTRIES = {"format", "version", "kind", "claim", "data", "columns", "divisors", "reading", "checksum"}
 _THREAT_ENTRIES = ("budgets", "free", "ignore", "bounds")
 _KINDS: dict[str, tuple[Callable[[Document, Sample], Claim], set[str]]] = {
-    FloorClaim._kind: (probe_claim, {"split", "witnesses"}),
-    CurveClaim._kind: (probe_claim, {"split", "witnesses"}),
-    ErrorFloorClaim._kind: (error_claim, {"split", "charges"}),
+    FloorClaim._kind: (probe_claim, {"split", "witnesses", "encoder"}),
+    CurveClaim._kind: (probe_claim, {"split", "witnesses", "encoder"}),
+    ErrorFloorClaim._kind: (error_claim, {"split", "charges", "encoder"}),
     TradeoffClaim._kind: (error_claim, {"split", "charges"}),
     ConflictClaim._kind: (conflict_claim, {"pairs", "cycles", "clusters", "cliques", "charges"}),
 }
@@ -36,7 +38,14 @@ _KINDS: dict[str, tuple[Callable[[Document, Sample], Claim], set[str]]] = {
 
 
 def verify(
-    path: PathLike, X: Any, y: Any = None, *, X_test: Any = None, y_test_clean: Any = None, groups: Any = None
+    path: PathLike,
+    X: Any,
+    y: Any = None,
+    *,
+    X_test: Any = None,
+    y_test_clean: Any = None,
+    groups: Any = None,
+    encoder: PathLike | None = None,
 ) -> Any:
     """Check a saved floor, curve, trade-off or conflict bound against the data, with no search.
 
@@ -50,7 +59,10 @@ def verify(
     X, y, X_test, y_test_clean, groups
         The data that the certificate was made from, in any container and dtype, or a Dataset. Columns are
         matched by name. Test data that it did not use is ignored. If you give groups, a statistical claim
-        must have used them.
+        must have used them. For texts or images, the features beside the certificate are read too.
+    encoder : str or path, optional
+        Encode the texts or images again with this one, as `embed` does, and require the saved features.
+        Without it, nothing shows that the features belong to them.
 
     Returns
     -------
@@ -76,6 +88,17 @@ def verify(
     """
     stored = read_certificate(path)
     is_old, is_rescaled = stored["version"] == 1, False
+    about_features: tuple[str, ...] = ()
+    if record := EncoderRecord.stored_in(stored):
+        rows = X.X if isinstance(X, Dataset) else X
+        is_table = not holds_items(rows) and Source(rows, "X").frame is not None
+        text = record.column if is_table else None
+        raw = as_raw(X, y, text, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+        data, about_features = with_saved_features(path, record, raw, encoder)
+        if data is not None:
+            X, y, X_test, y_test_clean, groups = data, None, None, None, None
+    elif encoder is not None:
+        raise ValueError("the certificate is not about texts or images, so there is nothing to encode")
     with _as_malformed():
         require(stored["kind"] in _KINDS, f"the kind {stored['kind']!r:.40} is unknown")
         document = version1.migrated(stored) if is_old else stored
@@ -126,7 +149,7 @@ def verify(
         )
         _require_same_claim(stated, claim_record(claim) | {"threat": stated["threat"]})
         require(stored["checksum"] == checksum(stored), "the file was changed after it was written")
-    return claim
+    return replace(claim, _about_features=about_features) if about_features else claim
 
 
 @contextmanager

@@ -1,16 +1,18 @@
 """`certify audit`, `certify show` and `certify demo`."""
 
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from certify._certificates import features_path
 from certify._core.arguments import as_count, as_fraction
+from certify._core.doubts import collected_warnings
 from certify._core.terminal import wrapped
 from certify._core.wording import percent_down, percent_up
-from certify._files import check_outputs, read_data
+from certify._files import check_outputs, is_image_folder, read_data
 
 from .console import ExitCode, complain, say, saying_afterwards
 from .flags import (
@@ -18,6 +20,7 @@ from .flags import (
     Attack,
     DataFile,
     Delta,
+    Encoding,
     Machine,
     Reading,
     RowsFile,
@@ -27,7 +30,7 @@ from .flags import (
     number_flag,
     switch,
 )
-from .verifying import save_certificate
+from .verifying import remembered_settings
 
 if TYPE_CHECKING:
     from certify._report import Report
@@ -62,6 +65,7 @@ def audit(
         number_flag("Exit with 1 if the floor, or a model's upper end, is higher.", "SHARE", OUTPUT),
     ] = None,
     reading: Reading,
+    items: Encoding,
     test_set: TestSet,
     noise_rate: Annotated[
         float | None,
@@ -78,8 +82,9 @@ def audit(
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check."""
     from certify import _report
 
+    is_embedded = items.text is not None or items.encoder is not None or is_image_folder(data)
     check_outputs(
-        [html, rows, certificate],
+        [html, rows, certificate, features_path(certificate) if certificate and is_embedded else None],
         [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat],
     )
     if fail_above is not None:
@@ -90,11 +95,14 @@ def audit(
             )
     if attack.free and not attack.is_given:
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
-    threat = attack.as_threat()
+    threat, reading = attack.as_threat("cosine" if is_embedded else "inf"), reading.with_text(items.text)
     if not json:
         warnings.simplefilter("ignore", _report.DataWarning)  # The summary has them.
+    with collected_warnings() as notes:
+        dataset = read_data(data, **reading.given(), **asdict(test_set))
     report = _report.audit(
-        read_data(data, **reading.given(), **asdict(test_set)),
+        dataset,
+        **asdict(items),
         radius=threat if attack.is_given else None,
         norm=threat.norm,
         scale=threat.scale,
@@ -106,12 +114,13 @@ def audit(
         rng=seed,
         **asdict(machine),
     )
+    report = replace(report, warnings=(*notes, *report.warnings))
     with saying_afterwards(
         report.to_json().removesuffix("\n") if json else _summary(report, html, rows, explain)
     ):
         _save(report, html, rows)
-        if certificate and report._certificate:
-            save_certificate(certificate, report._certificate, reading)
+        if certificate:
+            report._save_certificate(certificate, remembered_settings(reading))
     if fail_above is not None:
         _gate(report, fail_above)
 

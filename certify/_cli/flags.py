@@ -43,7 +43,11 @@ LabelCase = StrEnum("LabelCase", ["merge", "keep"])
 OUTPUT = "Output"
 RADIUS_HELP = "The attack's radius, in the units of the data, such as 4 or 8/255."
 DataFile = Annotated[
-    Path, typer.Argument(metavar="DATA", help="The training set: CSV, TSV, Parquet, .npz, .npy or IDX.")
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="The training set: CSV, TSV, Parquet, .npz, .npy or IDX; for audit, also a folder of images.",
+    ),
 ]
 Norm = Annotated[str, flag("The norm of the attack's ball: inf, 2, 1 or cosine.", "NORM")]
 RowsFile = Annotated[Path | None, flag("Write the rows to re-check as CSV.", "FILE", OUTPUT)]
@@ -62,7 +66,10 @@ class Attack:
     radius: Annotated[
         float | None, number_flag(f"{RADIUS_HELP} It multiplies any budgets.", "R", _THREAT)
     ] = None
-    norm: Annotated[str, flag("The norm of the attack's ball: inf, 2, 1 or cosine.", "NORM", _THREAT)] = "inf"
+    norm: Annotated[
+        str | None,
+        flag("The norm: 2, 1, cosine or inf. By default inf, but cosine with an encoder.", "NORM", _THREAT),
+    ] = None
     budget: Annotated[
         list[str] | None,
         flag(
@@ -86,8 +93,8 @@ class Attack:
         """Whether it says how far anything moves."""
         return self.radius is not None or bool(self.budget or self.threat)
 
-    def as_threat(self) -> Threat:
-        base = Threat() if self.threat is None else read_threat(self.threat)
+    def as_threat(self, usual_norm: str = "inf") -> Threat:
+        base = Threat(norm=usual_norm) if self.threat is None else read_threat(self.threat)
         budgets, free = dict(map(_budget, self.budget or ())), self.free or []
         if len(budgets) < len(self.budget or ()):
             raise ValueError("--budget names one column twice")
@@ -95,7 +102,7 @@ class Attack:
         return replace(
             base,
             radius=base.radius if self.radius is None else self.radius,
-            norm=base.norm if self.norm == "inf" else self.norm,
+            norm=self.norm or base.norm,
             budgets=None if base.budgets is None and not budgets else kept | budgets,
             free=[*(name for name in base.free if name not in budgets), *free],
             scale=cast(Any, self.scale and self.scale.value) or base.scale,
@@ -116,6 +123,7 @@ def _budget(text: str) -> tuple[str, float]:
     return column.strip(), number(amount)
 
 
+_ITEMS = "Text and images"
 _COLUMNS, _TEST, _TEXT, _MACHINE = "Columns", "Test set", "Text files", "Machine"
 
 
@@ -144,6 +152,10 @@ class Reading:
     no_header: Annotated[bool, switch("--no-header", "Name the columns column1, column2, ...", _TEXT)] = False
     names: Annotated[str | None, flag("The columns' names, for a file that has none.", "A,B,C", _TEXT)] = None
 
+    def with_text(self, column: str | None) -> "Reading":
+        """A text that looks like a number or a date stays as it was written."""
+        return self if column is None else replace(self, categories=[*(self.categories or ()), column])
+
     def given(self) -> dict[str, Any]:
         settings = asdict(self) | ({"delimiter": "\t"} if self.delimiter == r"\t" else {})
         return {name: value for name, value in settings.items() if value is not None and value is not False}
@@ -156,6 +168,16 @@ class TestSet:
     trust_test_labels: Annotated[
         bool, switch("--trust-test-labels", "Use the test labels. Wrong ones make the bounds false.", _TEST)
     ] = False
+
+
+@dataclass(frozen=True)
+class Encoding:
+    text: Annotated[str | None, flag("The column of text to audit, through an encoder.", "NAME", _ITEMS)] = (
+        None
+    )
+    encoder: Annotated[
+        str | None, flag("A model on the Hugging Face hub, or a folder with one.", "NAME", _ITEMS)
+    ] = None
 
 
 @dataclass(frozen=True)

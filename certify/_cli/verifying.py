@@ -7,13 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
-from certify._certificates import Document, InvalidCertificate, read_certificate, write_certificate
+from certify._certificates import (
+    Document,
+    EncoderRecord,
+    InvalidCertificate,
+    features_path,
+    read_certificate,
+    write_certificate,
+)
 from certify._core.options import option
 from certify._core.terminal import printable, wrapped, wrapped_lines
 from certify._files import Options, read_data
 
 from .console import ExitCode, complain, say
-from .flags import DataFile, Reading, TestSet
+from .flags import DataFile, Reading, TestSet, flag
 
 
 def verify(
@@ -22,6 +29,9 @@ def verify(
     data: DataFile,
     reading: Reading,
     test_set: TestSet,
+    encoder: Annotated[
+        str | None, flag("Encode the texts or images again with this one, to check their features.", "NAME")
+    ] = None,
 ) -> None:
     """Check a certificate against the data. Exit with 0 if it holds, and with 1 if not.
 
@@ -37,11 +47,13 @@ def verify(
         if "y_test_clean" not in used:
             files["test_labels_file"] = None
         settings = _remembered(document) | reading.given()
+        if (record := EncoderRecord.stored_in(document)) and record.column is not None:
+            settings["categories"] = [record.column]
         # Version 1 measured the unnamed column in which pandas saves its index.
         rows = read_data(data, **{"keep_index": document["version"] == 1} | settings, **files)
         if "X_test" in used and rows.X_test is None:
             raise ValueError("the certificate was made with a test set; give it with --test FILE")
-        claim = _certificates.verify(certificate, rows)
+        claim = _certificates.verify(certificate, rows, encoder=encoder)
     except InvalidCertificate as error:
         complain(printable(f"invalid: {error}"))
         raise typer.Exit(ExitCode.REFUSED) from None
@@ -54,19 +66,34 @@ def verify(
     )
     source = f"{data}, read with {flags}" if flags else data
     # Line breaks in a setting are escaped with the rest, so none can start a line that looks like a finding.
-    say(
-        wrapped(f"Verified against the {rows.X.shape[0]:,} rows of {source}.")
-        + "\n\n"
-        + wrapped_lines(str(claim))
+    verified = f"Verified against the {rows.X.shape[0]:,} rows of {source}."
+    if record is not None:
+        verified += _about_features(certificate, record, is_encoded=encoder is not None)
+    say(wrapped(verified) + "\n\n" + wrapped_lines(str(claim)))
+
+
+def _about_features(certificate: Path, record: EncoderRecord, *, is_encoded: bool) -> str:
+    items = "rows" if record.column is None else f"texts in {record.column!r}"
+    checked = (
+        f" The {items} and the labels are those that the certificate names, and its claim holds for the "
+        f"features in {features_path(certificate)}."
+    )
+    if is_encoded:
+        return f"{checked} Encoding them again gave those features."
+    return (
+        f"{checked} It was NOT checked that the features belong to them. To check that, add "
+        f"{option('encoder', 'NAME')}; the certificate says that it used {record.name!r:.100}."
     )
 
 
 def save_certificate(path: Path, document: Document, reading: Reading) -> None:
-    """It names no file, so that checking a stranger's certificate opens only the files that were given."""
+    write_certificate(path, document, reading=remembered_settings(reading))
+
+
+def remembered_settings(reading: Reading) -> Document:
+    """They name no file, so that checking a stranger's certificate opens only the files that were given."""
     names = {field.name for field in fields(Options)}
-    write_certificate(
-        path, document, reading={key: value for key, value in reading.given().items() if key in names}
-    )
+    return {key: value for key, value in reading.given().items() if key in names}
 
 
 def _remembered(document: Document) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Assumption(StrEnum):
     BLIND_RADIUS = "The radius and the norm were chosen before looking at the test or held-out rows."
     BLIND_NORM = "The norm was chosen before looking at the test or held-out rows."
     BLIND_COLUMNS = "What may happen to each column was chosen before looking at the test or held-out rows."
+    BLIND_ENCODER = "The encoder was neither trained nor chosen on the test or held-out rows."
 
     # A given model
     UNSEEN_TEST_ROWS = "The model was neither trained nor chosen on the test rows."

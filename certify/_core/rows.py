@@ -52,6 +52,10 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
     if len(array) > MOST_ROWS:
         raise ValueError(f"{name} has {len(array):,} rows, and the limit is {MOST_ROWS:,}")
+    if hasattr(array.flat[0], "__fspath__"):
+        raise TypeError(
+            f"{name} holds files. Only an audit reads images; for all else, use their features from embed"
+        )
     require_memory(len(array), name)
     rows = array.reshape(len(array), -1)
     columns = getattr(X, "columns", range(rows.shape[1]))

@@ -1,5 +1,6 @@
 """Reading data as people keep it, and writing rows back."""
 
+from .folders import is_image_folder
 from .labels import usual_spellings
 from .options import Options
 from .parts import check_part_format, write_part
@@ -10,6 +11,7 @@ __all__ = [
     "Options",
     "check_outputs",
     "check_part_format",
+    "is_image_folder",
     "read_data",
     "usual_spellings",
     "write_part",

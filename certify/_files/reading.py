@@ -16,6 +16,7 @@ from .arff import read_arff
 from .arrays import read_idx, read_libsvm, read_npy, read_npz, read_npz_test
 from .columns import Table, Wanted
 from .delimited import read_delimited
+from .folders import is_image_folder, read_folder
 from .formats import format_of
 from .frames import read_arrow, read_jsonl
 from .labels import tidy_labels
@@ -53,7 +54,8 @@ def read_data(
     Parameters
     ----------
     path : path
-        The training set. An .npz file's own ``X_test`` is the test set unless `test` is given.
+        The training set. An .npz file's own ``X_test`` is the test set unless `test` is given. A folder
+        of images, with one subfolder for each class, gives their paths as X, for `audit` or `embed`.
     label, id, group : str, optional
         The column, or the array of an .npz, with the labels, with the rows' ids, and with whom each row
         belongs to. By default the labels are in the one column named label, labels, class, target or y.
@@ -126,6 +128,8 @@ def read_data(
 
 
 def _read(path: Path, options: Options, wanted: Wanted) -> Table:
+    if is_image_folder(path):
+        return read_folder(path, options, wanted)
     format = format_of(path)
     if options.names and format not in ("text", "xlsx") and wanted.features is None:
         raise ValueError(f"{option('names', ','.join(options.names))} is for text or a sheet, not for {path}")
@@ -153,7 +157,9 @@ def _read_test(path: Path, test: PathLike | None, options: Options, wanted: Want
         return read_npz_test(source, options.group, labels=wanted.labels, own=test is None)
     if test is None:
         return None
-    if format in ("npy", "idx", "libsvm"):
+    if is_image_folder(path) != is_image_folder(source):
+        raise ValueError(f"{path} and {source} must both be folders of images, or neither")
+    if format in ("npy", "idx", "libsvm") or is_image_folder(source):
         return _read(source, Options(encoding=options.encoding, skip_lines=options.skip_lines), wanted)
     if wanted.features is None:
         raise ValueError(f"{path} has no column names to match those of {test}; save both in one format")

@@ -1,6 +1,7 @@
 """Every bound that applies, from one split and one share-out of delta."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,7 +9,10 @@ import numpy as np
 from certify._backdoors import bound_of
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.doubts import collected_warnings, note
+from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
+from certify._embedding import as_raw
+from certify._files import is_image_folder, read_data
 from certify._floor import (
     RiskCurve,
     RiskFloor,
@@ -18,11 +22,11 @@ from certify._floor import (
     scan_probes,
     tradeoff_of,
 )
-from certify._inputs import Scale, Threat, as_sample, as_seed, as_threat, misordered, split_of
+from certify._inputs import Sample, Scale, Threat, as_sample, as_seed, as_threat, misordered, split_of
 from certify._triggers import TriggerSummary, triggers_in
 
 from .checks import warn_about
-from .guess import guessed_threat
+from .embedded import default_threat, embedded_rows
 from .model import ModelRequest, as_model_request, model_part
 from .neighbors import Neighbors, measure_neighbors
 from .noise import NoiseRequest, as_noise_request, noise_bounds
@@ -42,6 +46,9 @@ def audit(
     y: Any = None,
     radius: float | Threat | None = None,
     *,
+    text: str | None = None,
+    encoder: PathLike | None = None,
+    harmless: Any = None,
     model: Any = None,
     bounds: Any = None,
     classes: Any = None,
@@ -71,11 +78,21 @@ def audit(
     ----------
     X : array-like, tensor, DataFrame or Dataset
         The training inputs. A `Dataset` from `read_data` brings its own labels, ids and test set.
+        Texts or images, as `embed` takes them, or a folder with a subfolder of images for each class, are
+        audited through an encoder, by default in the cosine norm.
     y : array-like or str
         Their labels, which may be noisy; or the name of a DataFrame's column.
     radius : float or Threat, optional
         The attack's radius, in the units of X. Without it, the audit guesses that each number may move by a
-        tenth of its spread, and reads the floor from the curve.
+        tenth of its spread, and reads the floor from the curve. For texts or images it takes the distance
+        that harmless changes move them.
+    text : str, optional
+        The column of a DataFrame that holds the text to audit. Its other columns are left out.
+    encoder : str or path, optional
+        As in `embed`.
+    harmless : callable or dict of callables, optional
+        Changes that should never alter a label, in place of the usual ones. Each takes a string or a Pillow
+        image, and returns one.
     model : optional
         Anything that `model_risk` takes. Its risk has a lower confidence limit only with `X_test`, and an
         upper one only with `y_test_clean` too.
@@ -138,15 +155,26 @@ def audit(
         if trouble := misordered(frame, values, name):
             raise ValueError(trouble)
     with collected_warnings() as doubts:
-        sample = as_sample(
-            X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, ids=ids, model=model
-        )
+        if isinstance(X, str | Path) and is_image_folder(Path(X)):
+            X, X_test = read_data(X, test=X_test), None
+        others = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups, "ids": ids}
+        embedded = None
+        if raw := as_raw(X, y, text, is_wanted=encoder is not None or harmless is not None, **others):
+            is_cosine = norm is DEFAULT_NORM and not isinstance(radius, Threat)
+            threat = replace(threat, norm="cosine" if is_cosine else threat.norm, ignore=())
+            embedded = embedded_rows(raw, threat, encoder, harmless, model, execution)
+            X, y, others = embedded.data, None, {}
+        sample = as_sample(X, y, threat, model=model, **others)
         split = split_of(sample, seed)
+        embedding = embedded.measured(sample, split.training) if embedded else None
         if radius is None:
-            sample = sample.under(guessed_threat(sample, split.training))
+            sample = sample.under(default_threat(sample, split.training, embedding))
         warn_about(sample, radius_given=radius is not None)
         setting = Setting(scan_probes(sample, split, execution), seed, radius is not None, execution)
-        report = _audited(setting, delta, train_error, request, attacked)
+        searched = embedded.for_triggers(sample) if embedded else sample
+        report = _audited(setting, delta, train_error, request, attacked, searched)
+        if embedded and embedding:
+            report = embedded.in_own_terms(report, embedding)
         for fault in report.faults:
             note(FAULTS[fault])
     return replace(report, warnings=tuple(doubts))
@@ -158,6 +186,7 @@ def _audited(
     train_error: float | None,
     request: NoiseRequest | None,
     attacked: ModelRequest | None,
+    searched: Sample,
 ) -> Report:
     scan, sample, execution = setting.scan, setting.sample, setting.execution
     radius, neighbors = sample.threat.radius, measure_neighbors(setting)
@@ -183,7 +212,7 @@ def _audited(
     scores = blame_scores(scan.geometry, setting.codes, radius, execution)
     rows = rows_to_recheck(setting, scores)
     conflicts = bound_of(sample, scan.geometry, execution)
-    search = triggers_in(sample, np.random.default_rng(setting.seed), execution)
+    search = triggers_in(searched, np.random.default_rng(setting.seed), execution)
     faults: dict[Fault, bool] = {
         "one_class": len(sample.labels.classes) == 1,
         "shuffled_labels": neighbors.agree_by_chance,

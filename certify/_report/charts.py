@@ -39,6 +39,7 @@ class Chart:
     band: str
     mark: Tick
     mark_height: float
+    notes: Sequence[Tick] = ()
 
 
 def floor_chart(report: Contents) -> Chart:
@@ -61,6 +62,7 @@ def floor_chart(report: Contents) -> Chart:
         _path(measured + bound[::-1]),
         Tick(100 * report.radius / end, mark),
         100 - 100 * report.floor.lower_bound,
+        [Tick(100 * radius / end, text) for radius, text in _harmless(report)],
     )
 
 
@@ -127,19 +129,29 @@ def plot_floor(report: Contents, ax: "Axes | None") -> "Axes":
     ax.fill_between(radii, bounds, estimates, color=BOUND_COLOR, alpha=0.15, linewidth=0)
     label = f"At least {percent_down(report.floor.lower_bound)} at radius {radius_up(report.radius)}"
     ax.plot(report.radius, report.floor.lower_bound, "o", color=BOUND_COLOR, label=label, clip_on=False)
+    for place, (radius, text) in enumerate(_harmless(report)):
+        ax.axvline(radius, color=MUTED_COLOR, linewidth=1, linestyle=":")
+        at = radius, 0.95 - 0.06 * place
+        ax.annotate(text, at, (3, 0), textcoords="offset points", fontsize="small", parse_math=False)
     ax.set(
         xlim=(0, end), ylim=(0, 1.02), xlabel=f"Radius ({NORM_NAMES[report.norm]})", ylabel="Adversarial risk"
     )
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower right" if report.embedding else "best")
     return ax
+
+
+def _harmless(report: Contents) -> list[tuple[float, str]]:
+    """How far each harmless change moves a typical row."""
+    changes = report.embedding.harmless if report.embedding else ()
+    return sorted((change.median, f"{change.name} {change.median:g}") for change in changes)
 
 
 def _last_radius(report: Contents) -> float:
     """Past the report's radius and nearly all of the curve, so that outliers do not squash the view."""
     highest = max(report.curve.estimates, default=0)
     in_view = report.curve.radii[: bisect_left(report.curve.estimates, _SHARE_IN_VIEW * highest) + 1]
-    return 1.15 * max(report.radius, *in_view, 0) or 1.0
+    return 1.15 * max(report.radius, *in_view, *(radius for radius, _ in _harmless(report)), 0) or 1.0
 
 
 def _staircase(starts: Sequence[float], heights: Sequence[float], first: float, last: float) -> Points:

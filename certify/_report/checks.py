@@ -67,6 +67,11 @@ def _lonely_columns(sample: Sample) -> Iterator[str]:
                 f"{_name(table, place)} is fixed, and nearly every row has a value of its own, so hardly any "
                 f"rows are compared. If no model gets it, use {option('ignore', name)}; if an attacker can "
                 f"set it, make it free."
+                + (
+                    f" To audit it as text, use {option('text', name)}."
+                    if table.kinds[place] == "category"
+                    else ""
+                )
             )
 
 

@@ -18,6 +18,8 @@ class Comparison:
         """Why the two floors answer different questions, if they do."""
         old, new = self.old, self.new
         differences = {
+            "encoders": (old.embedding and old.embedding.revision)
+            != (new.embedding and new.embedding.revision),
             "threats": old.threat != new.threat,
             "training errors": old.floor.train_error != new.floor.train_error,
             "confidence levels": old.delta != new.delta,

@@ -11,6 +11,7 @@ from .parts import (
     Conflicts,
     Curve,
     Data,
+    Embedding,
     Fault,
     Floor,
     ModelRisk,
@@ -33,6 +34,7 @@ class Contents:
     delta_shares: dict[str, float]
     seed: int
     data: Data
+    embedding: Embedding | None = None
     warnings: tuple[str, ...]
     faults: tuple[Fault, ...] = ()
     floor: Floor

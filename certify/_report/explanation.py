@@ -2,7 +2,7 @@
 
 from certify._core.terminal import WIDTH, printable, table, wrapped
 
-from . import sentences
+from . import item_words, sentences
 from .contents import Contents
 from .findings import assumptions, delta_line, findings
 from .parts import Name
@@ -20,7 +20,7 @@ def explanation(report: Contents) -> str:
         wrapped(sentences.advice(report)),
         wrapped(f"Data: {sentences.data_line(report)}. {sentences.distances_line(report)}"),
         _rows(report),
-        *_pairs(report),
+        *(item_words.text_pairs(report) if report.embedding else _pairs(report)),
         _classes(report),
         _curve(report),
         _bounds(report),

@@ -6,7 +6,7 @@ from certify._core.assumptions import Assumption
 from certify._core.wording import confidence, counted, percent_down, percent_up
 
 from .contents import Contents
-from .parts import Bound, Conflicts, ModelRisk, Noise, NoiseBound
+from .parts import Bound, Conflicts, Embedding, ModelRisk, Noise, NoiseBound
 from .sentences import fits, headline, model_line, tradeoff_line
 
 _CLAIM_PHRASES = {
@@ -52,7 +52,7 @@ def findings(report: Contents) -> list[Finding]:
             f"Every classifier that {fits(report)}, on new inputs.",
             headline(report),
         ),
-        Finding("Conflict bound", report.conflicts, _about_conflicts(report.conflicts)),
+        Finding("Conflict bound", report.conflicts, _about_conflicts(report.conflicts, report.embedding)),
     ]
     if report.tradeoff is not None:
         line = tradeoff_line(report.tradeoff)
@@ -91,13 +91,18 @@ def delta_line(report: Contents) -> str:
     )
 
 
-def _about_conflicts(conflicts: Conflicts) -> str:
+def _about_conflicts(conflicts: Conflicts, embedding: Embedding | None) -> str:
     if conflicts.upper_bound == 0:
         best = "No two rows with different labels lie within twice the radius."
     elif conflicts.upper_bound == conflicts.lower_bound:
         best = "The best possible one does exactly that well."
     else:
         best = f"The best possible one is fooled on at most {percent_up(conflicts.upper_bound)} of them."
+    if embedding is not None:
+        return (
+            "Only classifiers of the encoder's features, attacked among the features, where a point need not "
+            f"be that of any {embedding.kind}; on the training rows as labelled. {best}"
+        )
     return f"Every classifier of any kind, on the training rows as labelled. {best}"
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from certify._core.wording import confidence, counted, percent_down, radius_up
 from certify._triggers import NO_PROOF
 
-from . import findings, sentences
+from . import findings, item_words, sentences
 from .charts import floor_chart, frontier_chart, tradeoff_chart
 from .contents import Contents
 
@@ -28,6 +28,7 @@ def page(report: Contents) -> str:
     return _template().render(
         report=report,
         say=sentences,
+        harmless=item_words.harmless_line(report),
         bounds=findings,
         norm=_NORM_SYMBOLS[report.norm],
         floor_chart=floor_chart(report),

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from certify._core.arguments import as_fraction, as_radius
 from certify._core.results import Result
 from certify._core.wording import Evidence
+from certify._embedding import HarmlessChange, Kind
 
 Name = bool | int | float | str
 """A label or an id."""
@@ -40,6 +41,17 @@ class Data:
     neighbor_distance: float | None
     rival_distance: float | None
     n_groups: int | None = None
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """What measures nearness, where the rows are texts or images."""
+
+    kind: Kind
+    encoder: str
+    revision: str
+    column: str | None
+    harmless: tuple[HarmlessChange, ...]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from certify._certificates import Document, write_certificate
+from certify._certificates import Document, write_certificate, write_features
 from certify._core.saving import PathLike, write_text
 from certify._core.wording import Evidence
 from certify._files import write_spreadsheet
@@ -39,6 +39,8 @@ class Report(Contents):
         The part of `delta` that each claim uses.
     data
         The sizes, the split and the typical distances.
+    embedding
+        For texts or images: the `encoder`, and how far `harmless` changes move a row. Else None.
     floor, conflicts
         Each has `lower_bound`, `evidence` and `assumptions`.
     curve
@@ -53,6 +55,7 @@ class Report(Contents):
     """
 
     _certificate: Document | None = field(default=None, compare=False)
+    _features: dict[str, Any] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for finding in findings(self):
@@ -110,10 +113,18 @@ class Report(Contents):
         savers[suffix](path)
 
     def save_certificate(self, path: PathLike) -> None:
-        """Write the proof of the floor (of the curve, if no radius was given) for `certify.verify`."""
+        """Write the proof of the floor (of the curve, if no radius was given) for `certify.verify`.
+
+        The features of texts or images go beside it: for floor.json, in floor.features.npz.
+        """
+        self._save_certificate(path)
+
+    def _save_certificate(self, path: PathLike, reading: Document | None = None) -> None:
         if self._certificate is None:
             raise ValueError("a loaded report holds no witnesses; run audit again to write a certificate")
-        write_certificate(path, self._certificate)
+        if self._features is not None:
+            write_features(path, self._features)
+        write_certificate(path, self._certificate, reading=reading)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The floor against the radius, with this report's radius marked."""
@@ -132,7 +143,11 @@ class Report(Contents):
         has_ids = any(row.id is not None for row in self.rows)
         names = [column.name for column in fields(Row) if has_ids or column.name not in ("id", "witness_id")]
         header = [name.replace("index", "row") for name in names]  # A DataFrame has an `index` of its own.
-        return header, [[getattr(row, name) for name in names] for row in self.rows]
+        lines = [[getattr(row, name) for name in names] for row in self.rows]
+        if self.embedding is None or self.embedding.kind != "text":
+            return header, lines
+        pairs = zip(lines, self.pairs, strict=True)
+        return [*header, "text", "witness_text"], [[*line, *pair.row, *pair.witness] for line, pair in pairs]
 
 
 def load_report(path: PathLike) -> Report:

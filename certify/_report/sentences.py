@@ -8,6 +8,7 @@ from certify._certificates import left_out_line
 from certify._core.wording import confidence, counted, listed, percent_down, percent_up, radius_up
 from certify._inputs import every_classifier, threat_lines, within
 
+from . import item_words
 from .contents import Contents
 from .parts import Fault, ModelRisk, Tradeoff
 
@@ -44,17 +45,20 @@ def headline(report: Contents) -> str:
     if report.floor.lower_bound == 0:
         reach = within(report.threat).removesuffix(",")
         reach += "" if report.floor.train_error is None else f" on a classifier that {fits(report)}"
+        reach += item_words.measured_by(report)
         return (
             f"These labels force no provable risk {reach}: the floor is 0. That is no evidence of robustness."
         )
     return (
         f"With {confidence(report.delta)} confidence, {every_classifier(report.threat)} that {fits(report)} "
         f"can be fooled {within(report.threat)} on at least {percent_down(report.floor.lower_bound)} of "
-        "inputs."
+        f"inputs{item_words.measured_by(report)}."
     )
 
 
 def threat_line(report: Contents) -> str:
+    if report.embedding:
+        return item_words.threat_line(report, report.embedding)
     threat = report.threat
     if threat.budgets is None:
         change = _CHANGES[report.norm].format(radius_up(report.radius))
@@ -78,7 +82,9 @@ def explanation(report: Contents) -> list[str]:
     ]
     if data.n_left_out and report.floor.train_error is None:
         paragraphs.append(left_out_line(data.n_left_out, held_out=data.held_out))
-    if not report.radius_given:
+    if report.embedding:
+        paragraphs.append(item_words.meaning(report.embedding))
+    elif not report.radius_given:
         paragraphs.append(
             "No threat was given, so this one is a guess from the inputs alone. Give as budgets, or as the "
             "radius, the largest changes that should never alter a label."
@@ -183,6 +189,8 @@ def advice(report: Contents) -> str:
 def data_line(report: Contents) -> str:
     data, shape = report.data, report.data.row_shape
     values = counted((*shape, 1)[0], "column") if len(shape) < 2 else " x ".join(map(str, shape)) + " values"
+    if report.embedding:
+        values = f"{report.embedding.kind}{'' if report.embedding.kind == 'text' else 's'}"
     n_classes = sum(share.n_rows > 0 for share in report.classes)
     source = "" if data.label_name is None else f" (labels from {data.label_name!r})"
     groups = "" if data.n_groups is None else f" in {counted(data.n_groups, 'group')}"

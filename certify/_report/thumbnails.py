@@ -2,6 +2,9 @@
 
 import base64
 import io
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +15,7 @@ from .parts import Row, Thumbnails
 
 _ROWS_PICTURED = 12
 _SHORTEST_SIDE, _LONGEST_SIDE = 8, 72
+_LONGEST_SIDE_OF_A_PHOTO = 128
 _CHANNELS = (1, 3, 4)
 
 
@@ -32,11 +36,22 @@ def thumbnails(table: Table, rows: tuple[Row, ...]) -> tuple[Thumbnails, ...]:
     )
 
 
+def picture_thumbnails(pairs: Iterable[Iterable[Any]]) -> tuple[Thumbnails, ...]:
+    """From pairs of Pillow images."""
+    return tuple(
+        Thumbnails(*(_encoded(picture, _LONGEST_SIDE_OF_A_PHOTO) for picture in pair))
+        for pair in islice(pairs, _ROWS_PICTURED)
+    )
+
+
 def _png(pixels: NDArray[np.float64]) -> str:
     from PIL import Image
 
-    image = Image.fromarray(pixels.astype(np.uint8).squeeze())
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return _encoded(Image.fromarray(pixels.astype(np.uint8).squeeze()), _LONGEST_SIDE)
+
+
+def _encoded(image: Any, longest_side: int) -> str:
+    image.thumbnail((longest_side, longest_side))
     file = io.BytesIO()
     image.save(file, "PNG")
     return base64.b64encode(file.getvalue()).decode()

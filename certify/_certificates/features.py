@@ -1,0 +1,130 @@
+"""A certificate about texts or images. Its claim is about their features, which lie in a file beside it."""
+
+import re
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from certify._core.assumptions import Assumption
+from certify._core.saving import PathLike, replacing
+from certify._core.settings import as_execution
+from certify._embedding import Encoder, Features, Items, Raw, told_apart
+from certify._inputs import Dataset
+
+from .checking import require
+from .storing import Document, InvalidCertificate
+
+_MOST_DRIFT = 0.005
+"""In l2. It allows for a GPU's shorter products, and is a thirtieth of what a typo does."""
+
+
+@dataclass(frozen=True)
+class EncoderRecord:
+    """A certificate's entry "encoder"."""
+
+    name: str
+    revision: str
+    column: str | None
+    X: str
+    """The digest of the items, as is `X_test`."""
+    X_test: str | None
+
+    @classmethod
+    def of(cls, encoder: Encoder, raw: Raw) -> "EncoderRecord":
+        test_digest = None if raw.test_items is None else raw.test_items.digest
+        return cls(encoder.files.name, encoder.files.revision, raw.column, raw.items.digest, test_digest)
+
+    @classmethod
+    def stored_in(cls, document: Document) -> "EncoderRecord | None":
+        if "encoder" not in document:
+            return None
+        try:
+            record = cls(**document["encoder"])
+            if re.fullmatch(r"(sha256:)?[0-9a-f]{40,64}", record.revision) and all(
+                isinstance(value, str | None) for value in asdict(record).values()
+            ):
+                return record
+        except TypeError:
+            pass
+        raise InvalidCertificate('the certificate is malformed: its "encoder" is not valid')
+
+
+def features_path(certificate: PathLike) -> Path:
+    """The certificate names no file, so that checking one opens nothing of its maker's choice."""
+    return Path(certificate).with_suffix(".features.npz")
+
+
+def write_features(certificate: PathLike, features: dict[str, Any]) -> None:
+    with replacing(features_path(certificate)) as scratch:
+        np.savez(scratch, **features)
+
+
+def with_saved_features(
+    certificate: PathLike, record: EncoderRecord, raw: Raw | None, encoder: PathLike | None
+) -> tuple[Dataset | None, tuple[str, ...]]:
+    """The data with the saved features as its rows, and what remains to be assumed about those."""
+    named = f"{record.name!r:.100} at revision {record.revision}"
+    if raw is None:
+        require(encoder is None, "to check the features with an encoder, give the texts or images as X")
+        return None, (
+            f"Not checked: that these features come from the encoder {named}.",
+            Assumption.BLIND_ENCODER,
+        )
+    sides = {"X": raw.items} | ({"X_test": raw.test_items} if record.X_test and raw.test_items else {})
+    for name, items in sides.items():
+        require(
+            items.digest == getattr(record, name),
+            f"the {items.kind}s of {name} are not those that the certificate was made from",
+        )
+    saved = _read_features(features_path(certificate), sides)
+    last_row = {key: row for row, key in enumerate(raw.items.keys)}
+    require(
+        np.array_equal(
+            told_apart(saved["X"], raw.items), saved["X"][[last_row[key] for key in raw.items.keys]]
+        ),
+        f"the saved features are not equal exactly where the {raw.items.kind}s are",
+    )
+    if encoder is None:
+        link = (
+            f"Not checked: that the saved features are what the encoder {named} gives for these "
+            f"{raw.items.kind}s. Made-up features can prove any floor."
+        )
+    else:
+        own = Encoder(encoder, raw.items.kind, as_execution())
+        drift = max(_drift(saved[name], own, items) for name, items in sides.items())
+        link = (
+            f"Nearness is that of the saved features. The encoder {own.files.name!r} at revision "
+            f"{own.files.revision} gave the same here, to within {drift + 1e-6:.6f} in l2."
+        )
+    return raw.dataset(saved["X"], saved.get("X_test")), (link, Assumption.BLIND_ENCODER)
+
+
+def _read_features(path: Path, sides: dict[str, Items]) -> dict[str, Features]:
+    if not path.is_file():
+        raise FileNotFoundError(f"the certificate needs its features beside it, as {path}")
+    try:
+        with path.open("rb") as file:
+            stored = np.load(file, allow_pickle=False)
+            saved = {name: stored[name] for name in sides}
+    except (ValueError, LookupError, EOFError, BadZipFile, zlib.error):
+        raise InvalidCertificate(f"{path} does not hold the certificate's features") from None
+    for name, rows in saved.items():
+        is_table = getattr(rows, "dtype", None) == np.float32 and rows.ndim == 2
+        require(
+            is_table and len(rows) == len(sides[name]), f"{path} does not hold the certificate's features"
+        )
+    return saved
+
+
+def _drift(saved: Features, encoder: Encoder, items: Items) -> float:
+    fresh = encoder.features(items)
+    gaps = np.linalg.norm(saved - fresh, axis=1) if saved.shape == fresh.shape else np.full(1, np.inf)
+    require(
+        bool(gaps.max() <= _MOST_DRIFT),
+        f"the saved features are not what {encoder.files.name!r} gives for {items.name(int(gaps.argmax()))}",
+    )
+    return float(gaps.max())

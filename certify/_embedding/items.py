@@ -1,0 +1,102 @@
+"""Texts or images, checked, and each with a key that depends on its content alone."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from .images import UnreadableImage, has_image_suffix, picture_of
+
+Kind = Literal["text", "image"]
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    kind: Kind
+    values: list[Any]
+    """Strings; or paths, Pillow images and arrays of bytes."""
+    source: str = "items"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def name(self, index: int) -> str:
+        value = self.values[index]
+        return repr(str(value)) if isinstance(value, Path) else f"row {index} of {self.source}"
+
+    @cached_property
+    def keys(self) -> list[bytes]:
+        return [self._key(index) for index in range(len(self))]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.keys)).hexdigest()
+
+    def _key(self, index: int) -> bytes:
+        value = self.values[index]
+        if isinstance(value, str):
+            return hashlib.sha256(value.encode()).digest()
+        if isinstance(value, Path):
+            with value.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        try:
+            picture = picture_of(value)
+        except UnreadableImage as error:
+            raise ValueError(f"cannot read the image in {self.name(index)}: {error}") from None
+        return hashlib.sha256(f"{picture.size}".encode() + picture.tobytes()).digest()
+
+
+def as_items(given: Any, source: str, kind: Kind | None = None) -> Items:
+    """Unless `kind` says otherwise, strings that all end as image files do are paths."""
+    if (
+        isinstance(given, str | bytes | Mapping)
+        or hasattr(given, "columns")
+        or not isinstance(given, Iterable)
+    ):
+        raise TypeError(f"{source} must be a sequence of texts or of images, not {given!r:.60}")
+    values = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+    if not values:
+        raise ValueError(f"{source} is empty")
+    if kind is None:
+        kind = "text" if any(isinstance(v, str) and not has_image_suffix(v) for v in values) else "image"
+    checked = _as_text if kind == "text" else _as_image
+    return Items(kind, [checked(value, f"row {row} of {source}") for row, value in enumerate(values)], source)
+
+
+def holds_items(X: Any) -> bool:
+    """Whether X is a flat sequence of texts, paths or Pillow images."""
+    if hasattr(X, "to_pylist") and not hasattr(X, "columns"):
+        X = X[:1].to_pylist()
+    is_flat = (
+        len(getattr(X, "shape", (0,))) == 1 and hasattr(X, "__len__") and not isinstance(X, str | Mapping)
+    )
+    if not is_flat or hasattr(X, "__dask_graph__") or hasattr(X, "columns"):
+        return False
+    first = next(iter(X), None)
+    return isinstance(first, str | os.PathLike) or hasattr(first, "getpixel")
+
+
+def _as_text(value: Any, place: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{place} must be text, as the others are, not {value!r:.40}")
+    return value.strip().encode(errors="replace").decode()  # A tokenizer refuses half of a surrogate pair.
+
+
+def _as_image(value: Any, place: str) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return Path(value)
+    if hasattr(value, "getpixel"):
+        return value
+    pixels = np.asarray(value)
+    if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        found = f"{pixels.dtype} of shape {pixels.shape}" if pixels.ndim else f"{value!r:.40}"
+        raise TypeError(
+            f"{place} must be text, a path, a Pillow image or a uint8 array of height x width (x 3), not "
+            f"{found}"
+        )
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels

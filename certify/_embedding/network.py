@@ -1,0 +1,106 @@
+"""A pretrained network, run on one batch at a time. Only this module loads torch and transformers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from .hub import EncoderFiles
+from .items import Kind
+from .recipe import recipe_of
+
+_NO_CODE: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+_USUAL_MOST_TOKENS = 512
+
+
+class Network:
+    def __init__(self, files: EncoderFiles, kind: Kind, device: str) -> None:
+        if device.startswith("cuda") and not torch.cuda.is_available():
+            raise ValueError(
+                f"device must be auto or cpu, not {device!r}: torch finds no GPU for the encoder"
+            )
+        self._device = device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+        self._recipe = recipe_of(files)
+        reader: Any = transformers.AutoTokenizer if kind == "text" else transformers.AutoImageProcessor
+        # Pillow resizes alike whether or not torchvision is installed.
+        options = {} if kind == "text" else {"backend": "pil"}
+        try:
+            with _quietly():
+                self._reader = reader.from_pretrained(files.folder, **options, **_NO_CODE)
+                model, loading = transformers.AutoModel.from_pretrained(
+                    files.folder,
+                    use_safetensors=True,
+                    dtype=torch.float32,
+                    output_loading_info=True,
+                    **_NO_CODE,
+                )
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+            reason = str(error).strip().partition("\n")[0][:300]
+            raise ValueError(f"cannot load {files.name!r} as an encoder of {kind}s: {reason}") from error
+        # transformers fills in missing weights at random, and makes up an empty vocabulary.
+        missing = sorted(loading["missing_keys"])
+        if needed := [key for key in missing if "pooler" not in key and "mask_token" not in key]:
+            raise ValueError(f"the encoder {files.name!r} lacks weights, such as {needed[0]!r}")
+        if kind == "text" and len(self._reader) <= len(self._reader.all_special_tokens):
+            raise ValueError(f"the encoder {files.name!r} lacks its tokenizer's files")
+        self._has_pooler = not any("pooler" in key for key in missing)
+        self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(self._device)
+
+    def of_texts(self, texts: Sequence[str]) -> tuple[NDArray[np.float32], list[bool]]:
+        """With whether each text was too long to be read to its end."""
+        recipe, tokenizer = self._recipe, self._reader
+        positions = getattr(self._model.config, "max_position_embeddings", _USUAL_MOST_TOKENS)
+        limit = recipe.most_tokens or min(tokenizer.model_max_length, positions)
+        texts = [recipe.prompt + (text.lower() if recipe.lower_case else text) for text in texts]
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        is_cut = [len(ids) > limit for ids in tokenizer(texts, verbose=False)["input_ids"]]
+        batch = tokenizer(
+            texts, padding=True, padding_side="right", truncation=True, max_length=limit, return_tensors="pt"
+        ).to(self._device)
+        with torch.inference_mode():
+            states, is_token = self._model(**batch).last_hidden_state, batch["attention_mask"].bool()
+            if recipe.pooling == "mean":
+                pooled = states.masked_fill(~is_token[..., None], 0).sum(1)
+            elif recipe.pooling == "max":
+                pooled = states.masked_fill(~is_token[..., None], -torch.inf).amax(1)
+            else:
+                pooled = states[range(len(texts)), 0 if recipe.pooling == "cls" else is_token.sum(1) - 1]
+            return _unit_rows(pooled), is_cut
+
+    def pixels(self, picture: Any) -> torch.Tensor:
+        """Resized, cropped and normalised as the model's preprocessor_config.json says."""
+        prepared = self._reader(picture, input_data_format="channels_first", return_tensors="pt")
+        pixels: torch.Tensor = prepared["pixel_values"]
+        return pixels
+
+    def of_pixels(self, images: list[torch.Tensor]) -> NDArray[np.float32]:
+        """The model's own pooled output or, if its pooler has no weights, its first token."""
+        run = getattr(self._model, "get_image_features", self._model)
+        with torch.inference_mode():
+            output = run(pixel_values=torch.cat(images).to(self._device))
+            pooled = getattr(output, "pooler_output", None) if self._has_pooler else None
+            return _unit_rows(output.last_hidden_state[:, 0] if pooled is None else pooled)
+
+
+def _unit_rows(features: torch.Tensor) -> NDArray[np.float32]:
+    return torch.nn.functional.normalize(features.flatten(1)).cpu().numpy()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """transformers would draw a bar, and list each weight of a classifier's head that goes unused."""
+    logging: Any = transformers.utils.logging
+    level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if has_bars:
+            logging.enable_progress_bar()
