@@ -24,6 +24,8 @@ class Features:
     slope: Floats
     offset: Floats
     """Where the source is a present number x, the feature is slope * x + offset, up to float64 rounding."""
+    shifts: Floats
+    """The sizes of the terms that add up to the offset. They may cancel, and their rounding does not."""
     if_missing: Floats
     """The feature where its source is missing: what an imputer fills in, or NaN."""
     levels: dict[int, Floats]
@@ -41,6 +43,7 @@ class Features:
             source=np.where(moves.budgets > 0, columns, -1),
             slope=is_number.astype(np.float64),
             offset=np.zeros(len(columns)),
+            shifts=np.zeros(len(columns)),
             if_missing=np.full(len(columns), np.nan),
             levels={
                 int(column): np.arange(moves.n_categories[column], dtype=np.float64)

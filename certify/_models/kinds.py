@@ -7,13 +7,19 @@ from typing import Any
 from certify._core.labels import Labels
 from certify._inputs import Table
 
-from . import networks, trees
+from . import linear, neighbours, networks, trees
+from .black_box import BlackBox
 from .problem import Problem, Search
 
-KINDS: list[Callable[[Problem], Search | None]] = [trees.search_for, networks.search_for]
+KINDS: list[Callable[[Problem], Search | None]] = [
+    trees.search_for,
+    networks.search_for,
+    linear.search_for,
+    neighbours.search_for,
+]
 """Asked in turn, until one knows the model."""
 
-FALLBACKS: list[Callable[[Problem], Search]] = []
+FALLBACKS: list[Callable[[Problem], Search]] = [BlackBox]
 """Attacks that need only `predict`. They get the rows that the model's own kind leaves undecided."""
 
 

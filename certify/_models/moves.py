@@ -11,6 +11,8 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 
+ORDERS: dict[str, float] = {"l1": 1, "l2": 2, "linf": np.inf}
+
 _LARGEST = float(np.finfo(np.float64).max)
 
 

@@ -30,6 +30,14 @@ class Track:
             values = (values - centre) / divisor * factor + shift
         return values
 
+    @property
+    def shift(self) -> float:
+        """Its value at 0, if no two terms cancelled."""
+        size = 0.0
+        for centre, divisor, factor, shift in self.scalings:
+            size = (size + abs(centre)) * abs(factor / divisor) + abs(shift)
+        return size
+
     def scaled(self, centre: float = 0, divisor: float = 1, factor: float = 1, shift: float = 0) -> "Track":
         if self.is_sparse:  # scikit-learn multiplies a sparse column by the reciprocal.
             divisor, factor = 1, factor / divisor

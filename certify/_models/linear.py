@@ -1,0 +1,202 @@
+"""Linear classifiers. The worst move against each rival class has a closed form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from certify import _backdoors
+from certify._core.slices import row_slices
+
+from .affine import EPS, STEPS_OF_SCALERS, Affine, FreeColumn, coarsest_type, rooms, steepest
+from .moves import Floats, Indices, Mask
+from .pipelines import is_sklearn
+from .problem import Findings, Problem, Unsupported
+
+_CHECKED_ROWS = 64
+_SCIKIT_LEARN = {
+    "linear_model": (
+        "LogisticRegression",
+        "LogisticRegressionCV",
+        "PassiveAggressiveClassifier",
+        "Perceptron",
+        "RidgeClassifier",
+        "RidgeClassifierCV",
+        "SGDClassifier",
+    ),
+    "svm": ("LinearSVC",),
+    "discriminant_analysis": ("LinearDiscriminantAnalysis",),
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scores:
+    """The class with the greatest `weights @ inputs + intercepts` wins."""
+
+    affine: Affine
+    weights: Floats
+    intercepts: Floats
+    sizes: Floats
+    """For each weight, the sum of the sizes of the terms in which the model computes with it."""
+    n_terms: int
+    dtype: np.dtype[Any]
+
+
+def scores_of(coef: Any, intercept: Any, affine: Affine, problem: Problem) -> Scores:
+    """From scikit-learn's form, in which two classes share one row."""
+    coef = coef.toarray() if issparse(coef) else np.asarray(coef)
+    weights = np.array(coef, np.float64, ndmin=2)
+    intercepts = np.broadcast_to(np.asarray(intercept, np.float64), len(weights))
+    if len(weights) == 1:
+        weights, intercepts = np.vstack([np.zeros_like(weights), weights]), np.append(0.0, intercepts)
+    return Scores(
+        affine=affine,
+        weights=weights,
+        intercepts=intercepts,
+        sizes=np.abs(weights),
+        n_terms=weights.shape[1],
+        dtype=coarsest_type(coef.dtype, problem),
+    )
+
+
+def _read_scikit_learn(problem: Problem) -> Scores | None:
+    model = problem.estimator
+    if any(is_sklearn(model, module, *names) for module, names in _SCIKIT_LEARN.items()):
+        return scores_of(model.coef_, model.intercept_, Affine.of(problem), problem)
+    if not is_sklearn(model, "svm", "SVC", "NuSVC") or model.kernel != "linear":
+        return None
+    if len(model.classes_) > 2:
+        raise Unsupported("an SVC of several classes decides by votes between pairs; LinearSVC does not")
+    # It predicts from its support vectors, whose terms may be far larger than their sum.
+    scores = scores_of(model.coef_, model.intercept_, Affine.of(problem), problem)
+    sizes = abs(model.dual_coef_) @ abs(model.support_vectors_)
+    sizes = np.vstack([scores.sizes[0], sizes.toarray() if issparse(sizes) else sizes])
+    return replace(scores, sizes=sizes, n_terms=scores.n_terms + 2 * len(model.support_))
+
+
+def _read_ours(problem: Problem) -> Scores | None:
+    model, features = problem.estimator, problem.features
+    if (
+        type(model).__name__ != "RobustLinearClassifier"
+        or type(model) is not _backdoors.RobustLinearClassifier
+    ):
+        return None
+    coding, rows = model._features, problem.rows[:_CHECKED_ROWS]
+    if coding is None:
+        raise Unsupported("the model was not fitted")
+    if coding.by_direction:
+        raise Unsupported("the model brings each row to length 1, and is not linear in the row")
+
+    def inputs_of(rows: Floats) -> Floats:
+        inputs = coding.joined(model._queries(features.feed(rows)).table.values[:])
+        return np.asarray(inputs.toarray() if issparse(inputs) else inputs)
+
+    # Its inputs are the numbers among the columns that it does not ignore, and then indicators.
+    table, numbers = model._queries(features.feed(rows)).table, np.flatnonzero(coding.is_number)
+    has_all = table.n_columns == len(features.source)
+    fed = numbers if has_all else np.array([column.key for column in table.columns])[numbers]
+    if fed.dtype.kind != "i" or not np.array_equal(
+        table.values[:][:, numbers], features.transform(rows)[:, fed], equal_nan=True
+    ):
+        raise Unsupported("the model was trained on other columns, or in another order")
+    source, slope, shifts = np.full(model.coef_.shape[1], -1), *np.zeros((2, model.coef_.shape[1]))
+    source[numbers], slope[numbers] = features.source[fed], features.slope[fed]
+    shifts[numbers] = features.shifts[fed]
+    affine = Affine(problem, inputs_of, source, slope, shifts)
+    return scores_of(model.coef_, model.intercept_, affine, problem)
+
+
+READERS: list[Callable[[Problem], Scores | None]] = [_read_scikit_learn, _read_ours]
+
+
+def search_for(problem: Problem) -> "LinearSearch | None":
+    scores = next((scores for read in READERS if (scores := read(problem)) is not None), None)
+    return None if scores is None else LinearSearch(scores, problem)
+
+
+class LinearSearch:
+    rounds = 1
+
+    def __init__(self, scores: Scores, problem: Problem) -> None:
+        if len(scores.weights) != len(problem.estimator.classes_):
+            raise Unsupported("the model does not choose one of several classes")
+        self._scores, self._problem = scores, problem
+        self._outputs = problem.outputs_of_labels(problem.estimator.classes_)
+        # A sum of n terms in any order, each step rounded by a share u, errs by at most n u / (1 - n u) times
+        # the sum of their sizes. The second part is for the scalers, and for the sums that are made here.
+        theirs = (scores.n_terms + 4) * float(np.finfo(scores.dtype).eps) / 2
+        if theirs > 1 / 4:
+            raise Unsupported(f"a sum of {scores.n_terms:,} terms in {scores.dtype} has no useful bound")
+        self._rounding = theirs / (1 - theirs) + 4 * (scores.n_terms + STEPS_OF_SCALERS) * EPS
+        self.method = (
+            "the closed form of the worst move against a linear model, with a margin for the worst rounding "
+            f"of {scores.dtype} sums"
+        )
+
+    def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+        rows, safe = self._problem.rows[indices], np.zeros(len(indices), bool)
+        examples = rows.copy()
+        for part in row_slices(np.broadcast_to(False, (len(rows), max(self._scores.weights.shape)))):
+            examples[part], safe[part] = self._worst(rows[part], self._outputs[indices[part]])
+        examples = self._problem.moves.pulled_in(rows, examples)
+        return Findings(examples=examples, found=~safe, safe=safe, spent=np.ones_like(safe))
+
+    def _worst(self, rows: Floats, own: Indices) -> tuple[Floats, Mask]:
+        scores, affine, moves = self._scores, self._scores.affine, self._problem.moves
+        inputs, (down, up) = affine.inputs_of(rows), rooms(rows, moves)
+        inputs, at = inputs.copy(), np.arange(len(rows))
+        given = inputs @ scores.weights.T + scores.intercepts
+        all_sizes = (np.abs(inputs) + affine.shifts) @ scores.sizes.T + np.abs(scores.intercepts)
+        if (own < 0).any() or not (
+            given.max(axis=1) - given[at, own] <= 2 * self._rounding * all_sizes.max(axis=1)
+        ).all():
+            raise Unsupported("the weights, as they were read, do not give the model's own predictions")
+        for free in affine.free:
+            inputs[:, free.inputs] = 0
+        values = inputs @ scores.weights.T + scores.intercepts
+        largest = np.abs(inputs) + affine.shifts + np.maximum(down, up) @ abs(affine.slopes).T
+        sizes = largest @ scores.sizes.T + np.abs(scores.intercepts)
+        slopes = scores.weights @ affine.slopes
+        examples, least, safe = rows.copy(), np.full(len(rows), np.inf), np.ones(len(rows), bool)
+        for rival in range(len(scores.weights)):
+            step, fall = steepest(slopes[own] - slopes[rival], down, up, moves)
+            lead, doubt = values[at, own] - values[:, rival] - fall, sizes[at, own] + sizes[:, rival]
+            moved, sure = rows + step, lead - self._rounding * doubt
+            for free in affine.free:
+                moved[:, free.column], added, surely_added = self._worst_state(free, own, rival)
+                lead, sure = lead + added, sure + surely_added
+            for free in (free for free in affine.free if free.endless):
+                sure[self._run_away(free, own, rival, moved[:, free.column], lead, doubt)] = -np.inf
+            safe &= (sure > 0) | (own == rival)
+            is_worst = (lead < least) & (own != rival)
+            examples[is_worst], least[is_worst] = moved[is_worst], lead[is_worst]
+        return examples, safe
+
+    def _worst_state(self, free: FreeColumn, own: Indices, rival: int) -> tuple[Floats, Floats, Floats]:
+        """The state, what it adds to the lead, and the least that any state adds after rounding."""
+        values = self._scores.weights[:, free.inputs] @ free.values.T
+        sizes = self._scores.sizes[:, free.inputs] @ np.abs(free.values.T)
+        leads = values - values[rival]
+        sure = leads - self._rounding * (sizes + sizes[rival])
+        return free.states[leads.argmin(axis=1)][own], leads.min(axis=1)[own], sure.min(axis=1)[own]
+
+    def _run_away(
+        self, free: FreeColumn, own: Indices, rival: int, cells: Floats, lead: Floats, doubt: Floats
+    ) -> Mask:
+        """The rows whose lead this number can wear down without end. Their `cells` are sent far enough."""
+        weights, sizes = self._scores.weights[:, free.inputs], self._scores.sizes[:, free.inputs]
+        slopes = ((weights - weights[rival]) @ free.slopes)[own]
+        slope_doubt = self._rounding * ((sizes + sizes[rival]) @ np.abs(free.slopes))[own]
+        unsure = np.zeros(len(own), bool)
+        for direction in free.endless:
+            unsure |= direction * slopes < slope_doubt
+            sent = (direction * slopes < 0) & (lead > -self._rounding * doubt)
+            # The worst state may have been the blank, so the way starts from the number's own end.
+            end = int(direction > 0)
+            at_end = ((weights - weights[rival]) @ free.values.T)[own[sent]]
+            to_lose = lead[sent] + at_end[:, end] - at_end.min(axis=1)
+            beyond = np.abs(to_lose) + np.sqrt(self._rounding) * (doubt[sent] + np.abs(at_end[:, end]) + 1)
+            cells[sent], lead[sent] = free.states[end] - (to_lose + beyond) / slopes[sent], -beyond
+        return unsure
