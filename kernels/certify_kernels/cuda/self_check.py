@@ -62,5 +62,6 @@ def _awkward_rows(rng: np.random.Generator, n_rows: int, storage: str) -> NDArra
     if storage != "uint8":
         rows[:8] *= np.finfo(storage).smallest_subnormal
         rows[8:] /= 255
+        rows[8:40] = np.linspace(0, 1, _N_COLUMNS) + rows[8:40] / 2**16  # Float32 squares cannot rank these.
     rows[-n_rows // 4 :] = rows[rng.integers(n_rows, size=-(-n_rows // 4))]
     return rows
