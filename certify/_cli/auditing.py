@@ -30,6 +30,7 @@ from .flags import (
     number_flag,
     switch,
 )
+from .models import ModelFlags, model_and_data
 from .verifying import remembered_settings
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def audit(
     reading: Reading,
     items: Encoding,
     test_set: TestSet,
+    model_flags: ModelFlags,
     noise_rate: Annotated[
         float | None,
         number_flag("Add the bounds for a fresh set with this share of wrong labels.", "SHARE", _NOISE),
@@ -85,7 +87,14 @@ def audit(
     is_embedded = items.text is not None or items.encoder is not None or is_image_folder(data)
     check_outputs(
         [html, rows, certificate, features_path(certificate) if certificate and is_embedded else None],
-        [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat],
+        [
+            data,
+            reading.labels_file,
+            test_set.test,
+            test_set.test_labels_file,
+            attack.threat,
+            model_flags.model,
+        ],
     )
     if fail_above is not None:
         as_fraction(fail_above, "--fail-above", zero=True)
@@ -93,17 +102,32 @@ def audit(
             raise ValueError(
                 "--fail-above needs --radius, --budget or --threat: where the floor must stay low"
             )
+        if model_flags.model and not test_set.trust_test_labels:
+            raise ValueError(
+                "with --model, --fail-above judges the upper end of the model's risk, which needs test rows "
+                "with correct labels: give --test FILE and --trust-test-labels"
+            )
+    if model_flags.model and is_embedded:
+        raise ValueError("--model takes a table or an array, and not text or images that are embedded here")
     if attack.free and not attack.is_given:
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
     threat, reading = attack.as_threat("cosine" if is_embedded else "inf"), reading.with_text(items.text)
     if not json:
         warnings.simplefilter("ignore", _report.DataWarning)  # The summary has them.
     with collected_warnings() as notes:
-        dataset = read_data(data, **reading.given(), **asdict(test_set))
+        ignored = reading.ignore or []
+        model, dataset, reading = model_and_data(
+            model_flags, reading, lambda reading: read_data(data, **reading.given(), **asdict(test_set))
+        )
+    if needed := [name for name in ignored if name not in (reading.ignore or [])]:
+        threat = replace(threat, ignore=[*threat.ignore, *needed])
     report = _report.audit(
         dataset,
         **asdict(items),
         radius=threat if attack.is_given else None,
+        model=model,
+        time_limit=model_flags.time_limit,
+        ignore=threat.ignore,
         norm=threat.norm,
         scale=threat.scale,
         train_error=train_error,

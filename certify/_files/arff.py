@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+from certify._core.extras import library
+
 from .columns import Table, Wanted
-from .formats import library
 from .frames import table_of_frame
 from .options import Options
 from .text import Span, TextFile

@@ -1,9 +1,8 @@
-"""Which format a file is in, and the library that reads it."""
+"""Which format a file is in."""
 
 import re
-from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 Format = Literal["text", "jsonl", "arff", "libsvm", "xlsx", "parquet", "feather", "npz", "npy", "idx"]
 
@@ -37,10 +36,3 @@ def format_of(path: Path) -> Format:
 
 def suffix_of(format: Format) -> str:
     return _SUFFIXES[format].split()[0]
-
-
-def library(module: str, extra: str, path: Path) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise ImportError(f"reading {path} needs {module}, from certify's extra named {extra}") from None

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from certify._core.extras import library
 from certify._core.wording import counted
 
 from .columns import Table, Wanted, assign_roles, leave_out
-from .formats import format_of, library
+from .formats import format_of
 from .options import Options
 from .text import TextFile
 

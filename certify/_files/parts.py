@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.extras import library
 from certify._inputs import Dataset
 
 from .arff import arff_position, arff_rows
 from .arrays import TEST_LABELS, TEST_ROWS, member, opened_npz
 from .columns import Wanted
 from .delimited import cell_span, delimited_grid
-from .formats import Format, format_of, library, suffix_of
+from .formats import Format, format_of, suffix_of
 from .frames import arrow_table, json_span
 from .options import Options
 from .text import Span, TextFile

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.extras import library
+
 from .columns import Table, Wanted
-from .formats import library
 from .grids import Grid, grid_of
 from .options import Options
 

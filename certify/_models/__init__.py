@@ -1,8 +1,19 @@
 """The adversarial risk of one model, from both sides. `problem.py` says how a kind of model plugs in."""
 
+from .files import read_model
 from .kinds import as_classifier
 from .networks import as_estimator
 from .result import ModelRisk
 from .risk import deadline_after, model_risk, risk_on_sample
+from .stored import StoredModel
 
-__all__ = ["ModelRisk", "as_classifier", "as_estimator", "deadline_after", "model_risk", "risk_on_sample"]
+__all__ = [
+    "ModelRisk",
+    "StoredModel",
+    "as_classifier",
+    "as_estimator",
+    "deadline_after",
+    "model_risk",
+    "read_model",
+    "risk_on_sample",
+]

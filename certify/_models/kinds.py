@@ -7,7 +7,7 @@ from typing import Any
 from certify._core.labels import Labels
 from certify._inputs import Table
 
-from . import linear, neighbours, networks, trees
+from . import files, linear, neighbours, networks, trees
 from .black_box import BlackBox
 from .problem import Problem, Search
 
@@ -16,6 +16,7 @@ KINDS: list[Callable[[Problem], Search | None]] = [
     networks.search_for,
     linear.search_for,
     neighbours.search_for,
+    files.search_for,
 ]
 """Asked in turn, until one knows the model."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .moves import Floats
+from .stored import StoredModel
 
 Scaling = tuple[float, float, float, float]
 """(x - a) / b * c + d. Each scaler leaves out some of these steps, and none takes them in another order."""
@@ -56,7 +57,7 @@ def taken_apart(model: Any) -> tuple[list[Any], Any]:
     """The steps of preprocessing, and the estimator at their end."""
     if is_sklearn(model, "model_selection", "GridSearchCV", "RandomizedSearchCV"):
         return taken_apart(getattr(model, "best_estimator_", None))
-    if is_sklearn(model, "frozen", "FrozenEstimator"):
+    if is_sklearn(model, "frozen", "FrozenEstimator") or isinstance(model, StoredModel):
         return taken_apart(model.estimator)
     if not is_sklearn(model, "pipeline", "Pipeline"):
         return [], model

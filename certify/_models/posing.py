@@ -18,6 +18,7 @@ from .features import Features
 from .moves import Floats, Mask, Moves
 from .pipelines import Track, Tracker, UnknownStep, taken_apart
 from .problem import Problem, Unsupported
+from .stored import StoredModel
 from .trees import native_categories
 
 _CHECKED_ROWS = 64
@@ -74,7 +75,7 @@ def pose(
         labels=asker.labels,
         moves=moves,
         predict=asker.predict,
-        codes_of=asker.codes_of,
+        codes_of=lambda own: asker.codes_of(model.labels_of(own) if isinstance(model, StoredModel) else own),
         restore=asker.restore,
         execution=execution,
         rng=rng,

@@ -64,6 +64,8 @@ def native_categories(estimator: Any, named: list[int]) -> dict[int, list[Any]]:
 
 
 def _read(estimator: Any) -> Ensemble | None:
+    if isinstance(estimator, Ensemble):
+        return estimator
     return next((ensemble for read in READERS if (ensemble := read(estimator)) is not None), None)
 
 
