@@ -40,6 +40,7 @@ CALLS = {
     "nearest_other_label": ((X, Y), {}),
     "noise_bound": ((X, RADIUS), {"n_train": 200, **NOISE}),
     "proxy_risk": ((X, Y != TRUTH, 0.03), {"X_test": X_TEST}),
+    "rank_labels": ((X, Y, RADIUS), {}),
     "risk_curve": ((X, Y), {}),
     "risk_floor": ((X, Y, RADIUS), {"train_error": 0.08}),
     "risk_tradeoff": ((X, Y, RADIUS), {}),

@@ -20,7 +20,7 @@ LAYERS = [
     ["certify._cli"],
     ["certify._report"],
     ["certify._label_noise", "certify.datasets", "certify.torch", "certify._files"],
-    ["certify.corrupt"],
+    ["certify.corrupt", "certify._repair"],
     ["certify._models"],
     ["certify._floor", "certify._backdoors"],
     ["certify._networks", "certify._triggers", "certify._certificates"],

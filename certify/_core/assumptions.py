@@ -122,6 +122,12 @@ class Assumption(StrEnum):
     HALFSPACES = "The true classifier and every learnt one are halfspaces through the origin."
     UNIFORM_LINE = "Inputs are uniform on [0, 1]."
 
+    # Wrong labels
+    NOISE_BY_CLASS = (
+        "A label's chance of being wrong depends on its true class alone, and most labels of similar rows "
+        "are right. A mistake that is made throughout a region looks like the truth."
+    )
+
     # Training errors
     BLIND_TRAIN_ERROR = "The training error was chosen before looking at the test or held-out rows."
 

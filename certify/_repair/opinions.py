@@ -1,0 +1,97 @@
+"""What several predictors say of each row's label. None has seen the row, or another of its group."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from certify._core.slices import Codes, Indices
+
+from .points import MOST_TABLE_COLUMNS, Floats
+
+Opinion = Callable[[Indices], Floats]
+"""For some rows, a score for each label, on the scale of a log-probability."""
+
+N_FOLDS = 5
+_SHRINKAGE = 0.1
+_N_TREES, _ROWS_PER_TREE = 24, 30_000
+_LEAST_PROBABILITY = 0.01
+
+
+def of_probabilities(probabilities: Floats) -> Opinion:
+    """A zero from a forest or a rounded model is no certainty."""
+    return lambda rows: np.log(probabilities[rows] + _LEAST_PROBABILITY / probabilities.shape[1])
+
+
+def of_neighbours(neighbours: Indices, codes: Codes, n_labels: int, decay: float) -> Opinion:
+    """Each neighbour's vote counts `decay` times as much as the one before it."""
+    weights, voted = decay ** np.arange(neighbours.shape[1]), np.append(codes, n_labels)
+
+    def opinion(rows: Indices) -> Floats:
+        cells = voted[neighbours[rows]] + (n_labels + 1) * np.arange(len(rows))[:, None]
+        votes = np.bincount(cells.ravel(), np.tile(weights, len(rows)), len(rows) * (n_labels + 1))
+        return np.log(votes.reshape(len(rows), -1)[:, :-1] + 0.3 / np.sqrt(n_labels))
+
+    return opinion
+
+
+def of_discriminant(points: Floats, codes: Codes, n_labels: int, folds: Indices) -> Opinion:
+    """Linear discriminant analysis with a shrunk covariance, fitted without the row's fold."""
+    points = points - points.mean(axis=0, dtype=np.float64)
+    cells, n_cells = folds * n_labels + codes, N_FOLDS * n_labels
+    counts = np.bincount(cells, minlength=n_cells).reshape(N_FOLDS, n_labels, 1)
+    sums = np.stack([np.bincount(cells, column, n_cells) for column in points.T], axis=1)
+    squares = np.array([points[folds == fold].T @ points[folds == fold] for fold in range(N_FOLDS)])
+    counts, sums, squares = (
+        part.sum(axis=0) - part for part in (counts, sums.reshape(N_FOLDS, n_labels, -1), squares)
+    )
+    means = sums / (counts + 1)
+    spreads = (squares - means.transpose(0, 2, 1) @ sums) / (counts.sum(axis=1, keepdims=True) + 1)
+    ridges = _SHRINKAGE * np.trace(spreads, axis1=1, axis2=2) / points.shape[1] + 1e-12
+    slopes = np.linalg.solve(
+        spreads + ridges[:, None, None] * np.eye(points.shape[1]), means.transpose(0, 2, 1)
+    )
+    offsets = np.log(counts[..., 0] + 1) - np.einsum("fkd,fdk->fk", means, slopes) / 2
+
+    def opinion(rows: Indices) -> Floats:
+        scores = np.empty((len(rows), n_labels))
+        for fold in range(N_FOLDS):
+            own = folds[rows] == fold
+            scores[own] = points[rows[own]] @ slopes[fold] + offsets[fold]
+        return np.asarray(np.maximum(scores - scores.max(axis=1, keepdims=True), -30))
+
+    return opinion
+
+
+def cross_validated(features: Any, codes: Codes, n_labels: int, folds: Indices, seed: int) -> Floats:
+    """Probabilities from randomised trees for a narrow table, and else from a logistic regression."""
+    from sklearn.ensemble import ExtraTreesClassifier
+    from sklearn.linear_model import LogisticRegression
+
+    is_dense = isinstance(features, np.ndarray)
+    if is_dense:
+        features = features - features.mean(axis=0)
+        features /= np.sqrt(np.square(features).sum(axis=1).mean()) or 1
+    probabilities = np.full((len(codes), n_labels), 1 / n_labels, np.float32)
+    for fold in np.unique(folds):
+        known, asked = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        if len(np.unique(codes[known])) < 2:
+            continue
+        model = (
+            ExtraTreesClassifier(
+                _N_TREES,
+                min_samples_split=8,
+                max_features=0.5,
+                bootstrap=len(known) > _ROWS_PER_TREE,
+                max_samples=_ROWS_PER_TREE if len(known) > _ROWS_PER_TREE else None,
+                random_state=seed,
+            )
+            if is_dense and (features.shape[1] <= MOST_TABLE_COLUMNS or len(np.unique(features[:, -1])) < 3)
+            else LogisticRegression(C=5, max_iter=60)
+        )
+        with warnings.catch_warnings(action="ignore"):  # The pool makes up for a fit that stopped early.
+            model.fit(features[known], codes[known])
+        probabilities[asked] = 0
+        probabilities[np.ix_(asked, model.classes_)] = model.predict_proba(features[asked])
+    return probabilities

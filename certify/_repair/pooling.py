@@ -1,0 +1,102 @@
+"""From opinions and the given labels to the chance of each true label.
+
+The true label follows softmax(sum of weight x opinion), and the given label follows from the true one by a
+matrix of noise rates. The weights and the rates are fitted together, to the given labels alone. So an opinion
+counts as far as it predicts, and a label is doubted only as far as the set shows noise.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from certify._core.slices import Codes, Indices
+
+from .opinions import Opinion
+from .points import Floats
+
+_CELLS_FITTED, _FEWEST_FITTED, _CELLS_PER_STEP = 100_000, 2000, 2**20
+_N_ROUNDS, _PLAINLY_BETTER = 25, 3
+_ROWS_OF_PRIOR = 30
+"""Each class's rates are drawn towards uniform noise, as if it had so many more rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    doubts: Floats
+    """The chance that the label is wrong."""
+    rivals: Codes
+    """The likeliest other label."""
+    rival_chances: Floats
+
+
+def pooled(
+    opinions: Sequence[Opinion], codes: Codes, n_labels: int, generator: np.random.Generator
+) -> Beliefs:
+    # Each opinion counts the labels' frequencies again, and a weight on these takes that out.
+    frequencies = np.log(np.bincount(codes, minlength=n_labels) + 1.0)[:, None]
+
+    def heard(rows: Indices) -> Floats:
+        scores = [*(opinion(rows).T for opinion in opinions), frequencies]
+        return np.stack(np.broadcast_arrays(*scores), dtype=np.float32)
+
+    some = generator.permutation(len(codes))[: max(_FEWEST_FITTED, _CELLS_FITTED // n_labels)]
+    weights, rates = _best_fit(heard(some), codes[some])
+    beliefs = Beliefs(np.empty(len(codes)), np.empty_like(codes), np.empty(len(codes)))
+    for rows in np.array_split(np.arange(len(codes)), -(-len(codes) * n_labels // _CELLS_PER_STEP)):
+        chances = _shares(_softmax(np.tensordot(weights, heard(rows), 1)) * rates[:, codes[rows]])
+        chances[codes[rows], np.arange(len(rows))] = 0
+        beliefs.doubts[rows], beliefs.rival_chances[rows] = chances.sum(axis=0), chances.max(axis=0)
+        beliefs.rivals[rows] = chances.argmax(axis=0)
+    return beliefs
+
+
+def _best_fit(scores: Floats, codes: Codes) -> tuple[Floats, Floats]:
+    """Labels that two classes swap can be read as overlap or as noise. Noise must fit plainly better."""
+    (soft_fit, *soft), (sharp_fit, *sharp) = (_fitted(scores, codes, sharpness) for sharpness in (1, 3))
+    weights, rates = sharp if sharp_fit > soft_fit + _PLAINLY_BETTER else soft
+    return weights, rates
+
+
+def _fitted(scores: Floats, codes: Codes, sharpness: float) -> tuple[float, Floats, Floats]:
+    """`scores` is opinions x labels x rows. EM steps on the rates alternate with steps on the weights."""
+    n_opinions, n_labels, n_rows = scores.shape
+    usual = np.append(np.full(n_opinions - 1, 2 / n_opinions), 0)
+    weights, rates = sharpness * usual, _uniform(0.1, n_labels)
+
+    def priors_under(weights: Floats) -> Floats:
+        return _softmax(np.tensordot(weights.astype(np.float32), scores, 1))
+
+    def fit_of(weights: Floats, priors: Floats) -> float:
+        return float(np.log((priors * given).sum(axis=0)).sum() - np.square(weights - usual).sum() / 4)
+
+    priors, given = priors_under(weights), rates[:, codes]
+    for turn in range(_N_ROUNDS):
+        joint = np.array([np.bincount(codes, chances, n_labels) for chances in _shares(priors * given)])
+        # The rows of the prior count as right, so that a handful of rows shows no noise.
+        noise = (n_rows - np.trace(joint) + 0.01) / (n_rows + _ROWS_OF_PRIOR)
+        rates = _shares((joint + max(_ROWS_OF_PRIOR, 2 * n_labels) * _uniform(noise, n_labels)).T).T
+        given = rates[:, codes]
+        if turn < sharpness - 1:
+            continue
+        pulls, fit = (_shares(priors * given) - priors).astype(np.float32), fit_of(weights, priors)
+        slopes = np.einsum("jkn,kn->jn", scores, pulls).astype(np.float64)
+        curvature = slopes @ slopes.T + np.eye(n_opinions) / 2
+        step = np.linalg.solve(curvature, slopes.sum(axis=1) - (weights - usual) / 2)
+        for tried in (weights + size * step for size in (1, 0.3, 0.03)):
+            if fit_of(tried, found := priors_under(tried)) > fit:
+                weights, priors = tried, found
+                break
+    return fit_of(weights, priors), weights, rates
+
+
+def _uniform(noise: float, n_labels: int) -> Floats:
+    return np.where(np.eye(n_labels, dtype=bool), 1 - noise, noise / (n_labels - 1))
+
+
+def _softmax(scores: Floats) -> Floats:
+    return _shares(np.exp(np.maximum(scores - scores.max(axis=0), -60)))
+
+
+def _shares(amounts: Floats) -> Floats:
+    return np.asarray(amounts / amounts.sum(axis=0))

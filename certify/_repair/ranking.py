@@ -1,0 +1,178 @@
+"""The labels in the order in which to re-check them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed
+from certify._core.assumptions import Assumption
+from certify._core.labels import Labels
+from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
+from certify._core.results import Result
+from certify._core.rows import to_numpy
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import Indices
+from certify._core.wording import Evidence, counted, listed
+from certify._floor import blame_scores
+from certify._inputs import Threat, as_sample, as_seed, as_threat, geometry_of
+
+from .beliefs import beliefs_about
+from .points import Floats
+from .pooling import Beliefs
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LIKELY = 0.5
+_ROWS_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LabelRanking(Result):
+    """The rows by how likely their labels are wrong. It is advice, and certifies nothing.
+
+    Attributes
+    ----------
+    order : array of int
+        Every row's position, the most suspect first. Of equal scores, the larger floor drop comes first.
+    scores : array of float
+        For each row of X, the estimated chance that its label is wrong, to two significant digits.
+    suggested : array
+        For each row, its likeliest true label. That is the given one unless another is likelier.
+    floor_drops : array of float, or None without a radius
+        For each row, about how much the floor falls if its label is wrong and is fixed: its blame, as a share
+        of the rows. Wrong labels that lie together share a drop, which needs all of them fixed.
+    n_suspect : int
+        How many labels are more likely wrong than right.
+    """
+
+    order: Indices
+    scores: Floats
+    suggested: NDArray[Any]
+    floor_drops: Floats | None
+
+    evidence: ClassVar[Evidence] = "empirical"
+    assumptions: ClassVar[tuple[str, ...]] = (Assumption.NOISE_BY_CLASS,)
+    _shown = ("n_suspect",)
+
+    @property
+    def n_suspect(self) -> int:
+        return int(np.sum(self.scores > LIKELY))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """What re-checking the first rows is expected to bring."""
+        from matplotlib.ticker import PercentFormatter
+
+        ax, checked = axes_or_new(ax), np.arange(len(self.order) + 1)
+        gains = [("Wrong labels found", self.scores, MEASURED_COLOR)]
+        if self.floor_drops is not None:
+            gains.append(("Their share of the floor", self.scores * self.floor_drops, BOUND_COLOR))
+        for name, gain, color in gains:
+            ax.plot(
+                checked, np.append(0, gain[self.order].cumsum()) / (gain.sum() or 1), color=color, label=name
+            )
+        ax.set(xlim=(0, min(len(self.order), max(10, 3 * self.scores.sum()))), ylim=(0, 1.02))
+        ax.set(xlabel="Rows re-checked", ylabel="Expected share")
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.legend(frameon=False, loc="lower right")
+        return ax
+
+    def _lines(self) -> list[str]:
+        first = self.order[: min(_ROWS_NAMED, self.n_suspect)]
+        return [
+            f"{self.n_suspect:,} of {counted(len(self.order), 'label')} are more likely wrong than right "
+            "(empirical). Mistakes on rows that look ambiguous are mostly not among them.",
+            f"Re-check first the rows {', '.join(map(str, first))}, counting from 0." * bool(len(first)),
+        ]
+
+
+@takes_settings
+def rank_labels(
+    X: Any,
+    y: Any = None,
+    radius: float | Threat | None = None,
+    *,
+    pred_probs: Any = None,
+    groups: Any = None,
+    norm: NormLike = DEFAULT_NORM,
+    rng: Seed = 0,
+    **settings: Unpack[Settings],
+) -> LabelRanking:
+    """Rank the rows by how likely their labels are wrong, and suggest the right ones.
+
+    It joins the labels of each row's neighbours with the probabilities of models that have not seen the row.
+    Each counts as far as it predicts the labels of this set.
+
+    Parameters
+    ----------
+    X : array-like of shape (rows, ...), sparse matrix, DataFrame or Dataset
+        Images, embeddings, or a table with categories and empty cells. For texts, pass `embed(texts)`.
+    y : array-like of shape (rows,), or the name of a column
+    radius : float or Threat, optional
+        Adds how much each fix lowers the floor, which orders the rows that are equally suspect.
+    pred_probs : array-like of shape (rows, classes), optional
+        Out-of-sample probabilities, as from `cross_val_predict`, in place of those of the default model. The
+        columns are the labels in sorted order or, in a DataFrame, are named by them. Probabilities from a
+        model that was trained on these rows hide the wrong labels that it learnt.
+    groups : array-like or the name of a column, optional
+        Whom each row belongs to. No row is judged by another of its group.
+    norm, rng, device, n_jobs, progress, memory_limit
+        As in `risk_floor`. The last four concern only the scan for `floor_drops`.
+
+    Returns
+    -------
+    LabelRanking
+
+    Examples
+    --------
+    >>> import numpy as np, certify
+    >>> X = np.random.default_rng(0).random((500, 2))
+    >>> y = np.where(X[:, 0] > 0.5, "right", "left")
+    >>> wrong = np.flatnonzero(X[:, 0] > 0.7)[:5]
+    >>> y[wrong] = "left"
+    >>> ranking = certify.rank_labels(X, y)
+    >>> set(ranking.order[:5]) == set(wrong), ranking.suggested[wrong[0]].item()
+    (True, 'right')
+    """
+    threat = as_threat(1 if radius is None else radius, norm)
+    seed, execution = as_seed(rng), as_execution(**settings)
+    sample = as_sample(X, y, threat, groups=groups)
+    given, codes = as_probabilities(pred_probs, sample.labels), sample.labels.codes
+    blame = None if radius is None else blame_scores(geometry_of(sample), codes, threat.radius, execution)
+    return ranking_of(sample.labels, beliefs_about(sample, seed, execution, given=given), blame)
+
+
+def ranking_of(labels: Labels, beliefs: Beliefs, blame: Floats | None) -> LabelRanking:
+    # Further digits mean nothing, and would keep blame from ever deciding between two sure rows.
+    units = 10 ** (1 - np.floor(np.log10(np.clip(beliefs.doubts, 1e-20, 0.5))))
+    scores = np.round(beliefs.doubts * units) / units
+    order = np.lexsort((-beliefs.doubts, np.zeros(len(scores)) if blame is None else -blame, -scores))
+    suggested = np.where(beliefs.rival_chances > 1 - beliefs.doubts, beliefs.rivals, labels.codes)
+    return LabelRanking(
+        order, scores, labels.classes[suggested], None if blame is None else blame / len(blame)
+    )
+
+
+def as_probabilities(pred_probs: Any, labels: Labels) -> Floats | None:
+    if pred_probs is None:
+        return None
+    classes, values = labels.classes.tolist(), to_numpy(pred_probs)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"pred_probs must hold numbers, not {values.dtype}")
+    names = [str(name) for name in getattr(pred_probs, "columns", ())]
+    if set(map(str, classes)) <= set(names):
+        values = values[:, [names.index(str(label)) for label in classes]]
+    if values.shape != (len(labels.codes), len(classes)):
+        raise ValueError(
+            f"pred_probs has shape {values.shape}, but needs {(len(labels.codes), len(classes))}: a line for "
+            f"each row, and a column for each of the labels {listed(classes)}"
+        )
+    is_valid = (values >= 0).all(axis=1) & (np.abs(values.sum(axis=1, dtype=np.float64) - 1) <= 0.05)
+    for row in np.flatnonzero(~is_valid):
+        raise ValueError(
+            f"row {row} of pred_probs is not probabilities, which are at least 0 and sum to 1; for logits, "
+            "apply a softmax"
+        )
+    return values.astype(np.float32)
