@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from ._models import ModelRisk as ModelRisk
     from ._models import model_risk as model_risk
     from ._repair import LabelRanking as LabelRanking
+    from ._repair import Repair as Repair
+    from ._repair import RepairOutcome as RepairOutcome
     from ._repair import rank_labels as rank_labels
+    from ._repair import repair as repair
     from ._report import *  # noqa: F403
     from ._triggers import Trigger as Trigger
     from ._triggers import TriggerSearch as TriggerSearch
@@ -38,7 +41,7 @@ _PUBLIC_NAMES = {
         blame nearest_other_label risk_curve risk_floor risk_tradeoff witness_attack NearestOtherLabel
         RiskCurve RiskFloor RiskTradeoff WitnessAttack
     """,
-    "_repair": "rank_labels LabelRanking",
+    "_repair": "rank_labels repair LabelRanking Repair RepairOutcome",
     "_models": "model_risk ModelRisk",
     "_certificates": "verify InvalidCertificate",
     "_label_noise": """

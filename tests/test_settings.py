@@ -41,6 +41,7 @@ CALLS = {
     "noise_bound": ((X, RADIUS), {"n_train": 200, **NOISE}),
     "proxy_risk": ((X, Y != TRUTH, 0.03), {"X_test": X_TEST}),
     "rank_labels": ((X, Y, RADIUS), {}),
+    "repair": ((X[:300], Y[:300], 0.05), {"X_test": X_TEST[:40], "y_test_clean": Y_TEST[:40]}),
     "risk_curve": ((X, Y), {}),
     "risk_floor": ((X, Y, RADIUS), {"train_error": 0.08}),
     "risk_tradeoff": ((X, Y, RADIUS), {}),

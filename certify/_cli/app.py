@@ -8,6 +8,7 @@ from .auditing import audit, demo, show
 from .compare import compare
 from .console import say
 from .flags import with_flag_groups
+from .repair import repair
 from .screening import filter, screen
 from .triggers import triggers
 from .verifying import verify
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, audit, show, compare, verify, triggers, screen, filter):
+for command in (demo, audit, show, compare, verify, triggers, repair, screen, filter):
     app.command()(with_flag_groups(command))
 
 

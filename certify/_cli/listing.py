@@ -36,7 +36,12 @@ def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDAr
 
 
 def copy_rows(
-    source: Path, target: Path, chosen: NDArray[np.bool_], table: Dataset, reading: Reading
+    source: Path,
+    target: Path,
+    chosen: NDArray[np.bool_],
+    table: Dataset,
+    reading: Reading,
+    labels: Any = None,
 ) -> None:
     options = Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})
-    write_part(source, target, chosen, table, options)
+    write_part(source, target, chosen, table, options, labels)

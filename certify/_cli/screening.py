@@ -62,7 +62,7 @@ def screen(
     if test_set.trust_test_labels and learner == Learner.none:
         raise ValueError("test rows measure a fitted model, so they need --learner linear")
     threat = attack.required()
-    table = _read(data, threat, reading, test_set)
+    table = read_warily(data, threat, reading, test_set)
     result = _backdoors.screen(
         table,
         radius=threat,
@@ -105,7 +105,7 @@ def filter(
     if learner == Learner.none and max_loss is not None:
         raise ValueError("--max-loss needs a learner, since only a fitted model can accept a set")
     threat = attack.required()
-    rows = _read(data, threat, reading, TestSet())
+    rows = read_warily(data, threat, reading, TestSet())
     result = _backdoors.filter_backdoors(
         rows, learner=_learner(learner, threat), threat=threat, max_loss=max_loss, rng=seed, **asdict(machine)
     )
@@ -123,7 +123,7 @@ def _learner(kind: Learner, threat: Threat) -> Any:
     return _backdoors.RobustLinearClassifier(threat) if kind == Learner.linear else None
 
 
-def _read(data: Path, threat: Threat, reading: Reading, test_set: TestSet) -> Dataset:
+def read_warily(data: Path, threat: Threat, reading: Reading, test_set: TestSet) -> Dataset:
     """An id left among the columns would hide every conflict, so the audit's warnings apply here too."""
     from certify._report import warn_about
 

@@ -1,6 +1,18 @@
 """Finding wrong labels, and repairing a training set."""
 
 from .beliefs import beliefs_about
+from .outcomes import RepairOutcome
 from .ranking import LIKELY, LabelRanking, rank_labels, ranking_of
+from .repairing import repair
+from .results import Repair
 
-__all__ = ["LIKELY", "LabelRanking", "beliefs_about", "rank_labels", "ranking_of"]
+__all__ = [
+    "LIKELY",
+    "LabelRanking",
+    "Repair",
+    "RepairOutcome",
+    "beliefs_about",
+    "rank_labels",
+    "ranking_of",
+    "repair",
+]

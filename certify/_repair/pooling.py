@@ -16,7 +16,9 @@ from .opinions import Opinion
 from .points import Floats
 
 _CELLS_FITTED, _FEWEST_FITTED, _CELLS_PER_STEP = 100_000, 2000, 2**20
-_N_ROUNDS, _PLAINLY_BETTER = 25, 3
+_MOST_ROUNDS = 40
+_SETTLED, _PLAINLY_BETTER = 0.02, 3
+"""Differences in log-likelihood."""
 _ROWS_OF_PRIOR = 30
 """Each class's rates are drawn towards uniform noise, as if it had so many more rows."""
 
@@ -52,17 +54,22 @@ def pooled(
 
 
 def _best_fit(scores: Floats, codes: Codes) -> tuple[Floats, Floats]:
-    """Labels that two classes swap can be read as overlap or as noise. Noise must fit plainly better."""
-    (soft_fit, *soft), (sharp_fit, *sharp) = (_fitted(scores, codes, sharpness) for sharpness in (1, 3))
-    weights, rates = sharp if sharp_fit > soft_fit + _PLAINLY_BETTER else soft
-    return weights, rates
+    """Mixed labels can be read as overlap or as noise. A reading with more noise must fit plainly better."""
+    fits = [
+        _fitted(scores, codes, 1, noisy=False),
+        *(_fitted(scores, codes, sharpness) for sharpness in (1, 3)),
+    ]
+    best = np.argmax([fit - _PLAINLY_BETTER * place for place, (fit, _, _) in enumerate(fits)])
+    return fits[best][1:]
 
 
-def _fitted(scores: Floats, codes: Codes, sharpness: float) -> tuple[float, Floats, Floats]:
+def _fitted(
+    scores: Floats, codes: Codes, sharpness: int, *, noisy: bool = True
+) -> tuple[float, Floats, Floats]:
     """`scores` is opinions x labels x rows. EM steps on the rates alternate with steps on the weights."""
     n_opinions, n_labels, n_rows = scores.shape
     usual = np.append(np.full(n_opinions - 1, 2 / n_opinions), 0)
-    weights, rates = sharpness * usual, _uniform(0.1, n_labels)
+    weights, rates = sharpness * usual, _uniform(0.1 if noisy else 1 / (n_rows + 1000), n_labels)
 
     def priors_under(weights: Floats) -> Floats:
         return _softmax(np.tensordot(weights.astype(np.float32), scores, 1))
@@ -70,17 +77,17 @@ def _fitted(scores: Floats, codes: Codes, sharpness: float) -> tuple[float, Floa
     def fit_of(weights: Floats, priors: Floats) -> float:
         return float(np.log((priors * given).sum(axis=0)).sum() - np.square(weights - usual).sum() / 4)
 
-    priors, given = priors_under(weights), rates[:, codes]
-    for turn in range(_N_ROUNDS):
-        joint = np.array([np.bincount(codes, chances, n_labels) for chances in _shares(priors * given)])
-        # The rows of the prior count as right, so that a handful of rows shows no noise.
-        noise = (n_rows - np.trace(joint) + 0.01) / (n_rows + _ROWS_OF_PRIOR)
-        rates = _shares((joint + max(_ROWS_OF_PRIOR, 2 * n_labels) * _uniform(noise, n_labels)).T).T
-        given = rates[:, codes]
+    priors, given, last_fit = priors_under(weights), rates[:, codes], -np.inf
+    for turn in range(_MOST_ROUNDS):
+        if noisy:
+            rates = _rates(_shares(priors * given), codes)
+            given = rates[:, codes]
         if turn < sharpness - 1:
             continue
         pulls, fit = (_shares(priors * given) - priors).astype(np.float32), fit_of(weights, priors)
-        slopes = np.einsum("jkn,kn->jn", scores, pulls).astype(np.float64)
+        if abs(fit - last_fit) < _SETTLED:
+            break
+        slopes, last_fit = np.einsum("jkn,kn->jn", scores, pulls).astype(np.float64), fit
         curvature = slopes @ slopes.T + np.eye(n_opinions) / 2
         step = np.linalg.solve(curvature, slopes.sum(axis=1) - (weights - usual) / 2)
         for tried in (weights + size * step for size in (1, 0.3, 0.03)):
@@ -88,6 +95,14 @@ def _fitted(scores: Floats, codes: Codes, sharpness: float) -> tuple[float, Floa
                 weights, priors = tried, found
                 break
     return fit_of(weights, priors), weights, rates
+
+
+def _rates(posteriors: Floats, codes: Codes) -> Floats:
+    """True labels down, and given labels across."""
+    n_labels, n_rows = posteriors.shape
+    joint = np.array([np.bincount(codes, chances, n_labels) for chances in posteriors])
+    noise = (n_rows - np.trace(joint) + 0.01) / (n_rows + _ROWS_OF_PRIOR)
+    return _shares((joint + max(_ROWS_OF_PRIOR, 2 * n_labels) * _uniform(noise, n_labels)).T).T
 
 
 def _uniform(noise: float, n_labels: int) -> Floats:

@@ -54,14 +54,19 @@ def _rows(report: Contents) -> str:
     if not report.rows:
         return "Rows to re-check: none, as no two labels meet within this radius."
     rows, has_ids = report.rows[:_ROWS_LISTED], report.rows[0].id is not None
-    lines = [["row", "id", "label", "blame", "nearest other label", "at", "distance"]]
+    is_scored = rows[0].score is not None
+    judged = ["wrong", "suggested"] * is_scored
+    lines = [["row", "id", "label", *judged, "blame", "other label", "at", "distance"]]
     for row in rows:
-        own = [str(row.index), _short(row.id), _short(row.label), f"{row.blame:.1f}"]
+        judged = [f"{row.score:.0%}", _short(row.suggested)] if is_scored else []
+        own = [str(row.index), _short(row.id), _short(row.label), *judged, f"{row.blame:.1f}"]
         witness = _short(row.witness_id) if has_ids else f"row {row.witness_index}"
         lines.append([*own, _short(row.witness_label), witness, f"{row.witness_distance:.4g}"])
     extent = f", the first {len(rows)} of {len(report.rows):,}" if len(rows) < len(report.rows) else ""
     title = (
-        f"Rows to re-check{extent}. Blame is roughly the number of "
+        f"Rows to re-check{extent}, each with the nearest other label. "
+        + "Wrong is the estimated chance that the label is. " * is_scored
+        + "Blame is roughly the number of "
         "rows that a label makes vulnerable. Rows count from 0."
     )
     return f"{wrapped(title)}\n{table([line if has_ids else [line[0], *line[2:]] for line in lines])}"

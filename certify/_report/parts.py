@@ -169,6 +169,8 @@ class Row:
     witness_id: Name | None
     witness_label: Name
     witness_distance: float
+    score: float | None = None
+    suggested: Name | None = None
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Report(Contents):
     noise, model
         The bounds for a given noise rate, and a given model's measured risk; else None.
     classes, rows : tuple
-        Each class's share, and every row with any blame, the most first.
+        Each class's share, and the rows with any blame or a likely wrong label, the most suspect first.
     warnings : tuple of str
     faults : tuple of str
         "one_class", "shuffled_labels" or "constant_model": what makes a low risk meaningless.
@@ -140,8 +140,9 @@ class Report(Contents):
         write_spreadsheet(path, *self._table())
 
     def _table(self) -> tuple[list[str], list[list[Any]]]:
-        has_ids = any(row.id is not None for row in self.rows)
-        names = [column.name for column in fields(Row) if has_ids or column.name not in ("id", "witness_id")]
+        absent = () if any(row.id is not None for row in self.rows) else ("id", "witness_id")
+        unscored = ("score", "suggested") if self.rows and self.rows[0].score is None else ()
+        names = [column.name for column in fields(Row) if column.name not in (*absent, *unscored)]
         header = [name.replace("index", "row") for name in names]  # A DataFrame has an `index` of its own.
         lines = [[getattr(row, name) for name in names] for row in self.rows]
         if self.embedding is None or self.embedding.kind != "text":

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._inputs import Table
+from certify._repair import LIKELY, beliefs_about, ranking_of
 from certify_kernels import RowSubset, nearest_other
 
 from .parts import ClassShare, Name, Pair, Row, as_name
@@ -12,21 +13,25 @@ from .setting import Setting
 _ROWS_PAIRED, _MOST_COLUMNS_PAIRED = 200, 40
 
 
-def rows_to_recheck(setting: Setting, scores: NDArray[np.float64]) -> tuple[Row, ...]:
-    """Every row with any blame, the most first. Its witness is the nearest row of another label."""
+def rows_to_recheck(setting: Setting, blame: NDArray[np.float64]) -> tuple[Row, ...]:
+    """The rows with any blame or a likely wrong label, in the ranking's order, each with its witness."""
     ids, labels = setting.sample.ids, setting.sample.labels
-    blamed = np.flatnonzero(scores)
-    if not len(blamed):
+    beliefs = beliefs_about(setting.sample, setting.seed, setting.execution, quick=True)
+    ranking = ranking_of(labels, beliefs, blame)
+    chosen = np.flatnonzero((blame > 0) | (ranking.scores > LIKELY))
+    if not len(chosen):
         return ()
     distances, witnesses = nearest_other(
-        RowSubset(setting.rows, blamed),
+        RowSubset(setting.rows, chosen),
         setting.rows,
         setting.metric,
         setting.execution,
-        query_labels=labels.codes[blamed],
+        query_labels=labels.codes[chosen],
         row_labels=labels.codes,
     )
-    classes = [as_name(label) for label in labels.classes.tolist()]
+    order = np.argsort(np.argsort(ranking.order)[chosen])
+    order = order[witnesses[order] >= 0]  # Fixed columns can keep a row from all other labels.
+    chosen, classes = chosen[order], [as_name(label) for label in labels.classes.tolist()]
 
     def described(indices: NDArray[np.int64]) -> list[tuple[int, Name | None, Name]]:
         names = [None] * len(indices) if ids is None else map(as_name, ids[indices].tolist())
@@ -34,10 +39,18 @@ def rows_to_recheck(setting: Setting, scores: NDArray[np.float64]) -> tuple[Row,
         return list(zip(indices.tolist(), names, row_labels, strict=True))
 
     entries = zip(
-        described(blamed), scores[blamed].tolist(), described(witnesses), distances.tolist(), strict=True
+        described(chosen),
+        blame[chosen].tolist(),
+        described(witnesses[order]),
+        distances[order].tolist(),
+        ranking.scores[chosen].tolist(),
+        map(as_name, ranking.suggested[chosen].tolist()),
+        strict=True,
     )
-    rows = [Row(*row, float(f"{score:.6g}"), *witness, distance) for row, score, witness, distance in entries]
-    return tuple(sorted(rows, key=lambda row: (-row.blame, row.witness_distance)))
+    return tuple(
+        Row(*row, float(f"{blamed:.6g}"), *witness, distance, score, suggested)
+        for row, blamed, witness, distance, score, suggested in entries
+    )
 
 
 def pairs_of(table: Table, rows: tuple[Row, ...]) -> tuple[Pair, ...]:

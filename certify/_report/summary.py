@@ -4,6 +4,7 @@ from certify._core.options import option
 from certify._core.terminal import wrapped
 from certify._core.wording import counted
 from certify._inputs import threat_file
+from certify._repair import LIKELY
 
 from . import item_words, sentences
 from .contents import Contents
@@ -47,4 +48,6 @@ def _rows(report: Contents) -> str:
         return "No row to re-check: no two labels meet within this threat."
     first = report.rows[:_ROWS_NAMED]
     names = ", ".join(str(row.index) if row.id is None else f"{row.id!r:.26}" for row in first)
-    return f"{counted(len(report.rows), 'row')} to re-check, first {names}."
+    n_likely = sum((row.score or 0) > LIKELY for row in report.rows)
+    likely = f" ({n_likely:,} likely wrong)" if n_likely else ""
+    return f"{counted(len(report.rows), 'row')} to re-check{likely}, first {names}."

@@ -57,7 +57,10 @@ def test_each_part_is_what_its_own_function_gives_at_its_share():
     assert report.curve.lower_bounds == tuple(certify.risk_curve(X, Y, delta=0.0025, rng=3).lower_bounds)
     assert report.conflicts.lower_bound == certify.conflict_bound(X, Y, 15).lower_bound
     scores = certify.blame(X, Y, 15)
-    assert [row.blame for row in report.rows] == pytest.approx(sorted(scores[scores > 0])[::-1], rel=1e-5)
+    blamed = {row.index: row.blame for row in report.rows if row.blame or row.score <= 0.5}
+    assert blamed == pytest.approx({index: scores[index] for index in np.flatnonzero(scores)}, rel=1e-5)
+    assert report.rows == tuple(sorted(report.rows, key=lambda row: (-row.score, -row.blame)))
+    assert all(row.suggested == TRUTH[row.index] for row in report.rows[:10])
     assert all(Y[row.index] != TRUTH[row.index] for row in report.rows[:10])
 
 

@@ -1,0 +1,119 @@
+"""What a training set leads to, on test rows that it has not touched."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from certify._core.labels import Labels
+from certify._floor import scan_probes
+from certify._inputs import Column, Sample, Table, column_divisors, split_of, split_rows
+from certify._models import deadline_after, risk_on_sample
+from certify_kernels import Execution
+from certify_kernels.sparse import SparseRows
+
+from .changes import part_of_table, rows_of
+
+N_TREES, ROWS_ATTACKED = 20, 1000
+_ROWS_PER_TREE = 100_000
+
+
+@dataclass(frozen=True)
+class RepairOutcome:
+    """A training set's floor, and what a random forest of 20 trees that is trained on it achieves.
+
+    Attributes
+    ----------
+    floor : float
+        As from `risk_floor`.
+    accuracy : float or None
+        The forest's, on the test rows. None if they have no labels.
+    risk : (float, float) or None
+        The two ends of the forest's adversarial risk, as from `model_risk` on at most 1,000 test rows. None
+        for sparse rows and under the cosine distance.
+    """
+
+    floor: float
+    accuracy: float | None
+    risk: tuple[float, float] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Training rows with independent test rows, and one threat for the sets before and after."""
+
+    sample: Sample
+    answers: Labels | None
+    """The test rows' labels, which are trusted only if the sample has them too."""
+
+    @classmethod
+    def of(cls, sample: Sample, seed: int) -> "Trial":
+        split = split_of(sample, seed)
+        table, labels = (
+            (sample.table, sample.labels) if sample.test is None else (sample.test, sample.test_labels)
+        )
+        answers = labels and Labels(labels.codes[split.probes], labels.classes)
+        own = replace(
+            rows_of(sample, split.training),
+            test=part_of_table(table, split.probes),
+            test_labels=None if split.held_out else answers,
+            test_groups=None,
+        )
+        # A scale that was measured again without the dropped rows would be another threat.
+        if own.threat.norm != "cosine" and (divisors := column_divisors(own)) is not None:
+            reach = replace(own.reach, budgets=own.reach.budgets * divisors)
+            own = replace(own, threat=replace(own.threat, scale=None), reach=reach)
+        return cls(own, answers)
+
+    def outcome(
+        self, sample: Sample, delta: float, seed: int, execution: Execution, time_limit: float | None
+    ) -> RepairOutcome:
+        """The floor and the forest's interval each take `delta`."""
+        from sklearn.ensemble import RandomForestClassifier
+
+        assert sample.test is not None
+        floor = scan_probes(sample, split_of(sample, seed), execution).floor(delta).lower_bound
+        forest = RandomForestClassifier(
+            N_TREES,
+            max_samples=_ROWS_PER_TREE if len(sample) > _ROWS_PER_TREE else None,
+            n_jobs=execution.n_threads,
+            random_state=seed % 2**32,
+        )
+        # Threads would add the trees' votes in any order.
+        forest.fit(_numbers(sample.table), sample.labels.codes).set_params(n_jobs=None)
+        answers, tested = self.answers, _numbers(sample.test)
+        accuracy = None if answers is None else float(np.mean(forest.predict(tested) == answers.codes))
+        if sample.threat.norm == "cosine" or not isinstance(tested, np.ndarray):
+            return RepairOutcome(floor, accuracy, None)
+
+        some = split_rows(len(tested), seed, min(len(tested), ROWS_ATTACKED))[1]
+        classes = np.arange(len((answers or sample.labels).classes))
+        coded = replace(
+            sample,
+            labels=Labels(sample.labels.codes, classes),
+            test=_coded(sample.test, tested[some]),
+            test_labels=answers and Labels(answers.codes[some], classes),
+        )
+        risk = risk_on_sample(
+            forest, coded, execution, delta=delta, seed=seed, deadline=deadline_after(time_limit)
+        )
+        return RepairOutcome(floor, accuracy, (risk.lower_bound, risk.upper_bound))
+
+
+def _numbers(table: Table) -> Any:
+    if not isinstance(table.values, SparseRows):
+        return np.asarray(table.values[:])
+    matrix = table.values.matrix  # scikit-learn's trees take only indices of 32 bits.
+    return type(matrix)(
+        (matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape
+    )
+
+
+def _coded(table: Table, values: Any) -> Table:
+    """As the forest sees it: an array, in which each category is its code."""
+    columns = tuple(
+        Column(at, at, "category" if n else "number", tuple(range(n)), column.has_missing)
+        for at, column in enumerate(table.columns)
+        for n in [len(column.categories)]
+    )
+    return Table(values, values.shape[1:], values, None, columns)
