@@ -31,7 +31,7 @@ def of_neighbours(neighbours: Indices, codes: Codes, n_labels: int, decay: float
     def opinion(rows: Indices) -> Floats:
         cells = voted[neighbours[rows]] + (n_labels + 1) * np.arange(len(rows))[:, None]
         votes = np.bincount(cells.ravel(), np.tile(weights, len(rows)), len(rows) * (n_labels + 1))
-        return np.log(votes.reshape(len(rows), -1)[:, :-1] + 0.3 / np.sqrt(n_labels))
+        return np.asarray(np.log(votes.reshape(len(rows), -1)[:, :-1] + 0.3 / np.sqrt(n_labels)))
 
     return opinion
 

@@ -90,7 +90,7 @@ class Repair(Result, UnderThreat):
                 [np.isnan(scores), scores > 0.5], ["trigger", "wrong label"], "doubtful label"
             ),
             "label": self._given.values[rows],
-            "new_label": np.where(is_kept, self.labels[rows].astype(object), None),
+            "new_label": np.where(is_kept, self.labels[rows].astype(object), np.array(None)),
             "score": scores.round(3),
         }
         return pandas.DataFrame(columns)

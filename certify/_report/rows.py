@@ -38,18 +38,20 @@ def rows_to_recheck(setting: Setting, blame: NDArray[np.float64]) -> tuple[Row, 
         row_labels = (classes[code] for code in labels.codes[indices].tolist())
         return list(zip(indices.tolist(), names, row_labels, strict=True))
 
+    judged = zip(
+        ranking.scores[chosen].tolist(), map(as_name, ranking.suggested[chosen].tolist()), strict=True
+    )
     entries = zip(
         described(chosen),
         blame[chosen].tolist(),
         described(witnesses[order]),
         distances[order].tolist(),
-        ranking.scores[chosen].tolist(),
-        map(as_name, ranking.suggested[chosen].tolist()),
+        judged,
         strict=True,
     )
     return tuple(
         Row(*row, float(f"{blamed:.6g}"), *witness, distance, score, suggested)
-        for row, blamed, witness, distance, score, suggested in entries
+        for row, blamed, witness, distance, (score, suggested) in entries
     )
 
 
