@@ -19,7 +19,7 @@ from .checking import require
 from .storing import Document, InvalidCertificate
 
 _MOST_DRIFT = 0.005
-"""In l2. It allows for a GPU's shorter products, and is a thirtieth of what a typo does."""
+"""In l2. Far more than float32 rounding, since a GPU may multiply with fewer bits."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def with_saved_features(
     last_row = {key: row for row, key in enumerate(raw.items.keys)}
     require(
         np.array_equal(
-            told_apart(saved["X"], raw.items), saved["X"][[last_row[key] for key in raw.items.keys]]
+            told_apart([saved["X"]], [raw.items])[0], saved["X"][[last_row[key] for key in raw.items.keys]]
         ),
         f"the saved features are not equal exactly where the {raw.items.kind}s are",
     )

@@ -12,6 +12,10 @@ class Assumption(StrEnum):
         "An attack may also change a row's length. Rows with one direction count as different inputs: if "
         "their labels differ, a model that ignores length cannot fit both."
     )
+    ANY_ITEM = (
+        "An attack may swap an input for any text or image within the radius. All that differ at all count "
+        "as different inputs: if the labels of two differ, a model that cannot tell them apart cannot fit both."
+    )
 
     # The rows
     INDEPENDENT_ROWS = (

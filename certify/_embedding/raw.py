@@ -22,7 +22,7 @@ class Raw:
     column: str | None
     _rest: Dataset
 
-    def dataset(self, features: Any, test_features: Any) -> Dataset:
+    def dataset(self, features: Any, test_features: Any = None) -> Dataset:
         return replace(self._rest, X=features, X_test=test_features)
 
     def stand_in(self) -> Dataset:
@@ -51,23 +51,23 @@ def as_raw(X: Any, y: Any, text: str | None, *, is_wanted: bool = False, **other
     return Raw(items, test_items, column, replace(data, columns=None, ignored=()))
 
 
-def told_apart(features: Features, items: Items) -> Features:
+def told_apart(features: list[Features], sides: list[Items]) -> list[Features]:
     """With one last bit changed where different items, such as "Hi" and "hi", got the very same features.
 
     The bounds take equal rows for one input, but a classifier of the items can tell these apart.
     """
+    apart, values = np.concatenate(features), [value for items in sides for value in items.values]
     sharing: dict[bytes, dict[bytes, list[int]]] = {}
-    for row, key in enumerate(items.keys):
-        sharing.setdefault(features[row].tobytes(), {}).setdefault(key, []).append(row)
-    apart = features.copy()
+    for row, key in enumerate(key for items in sides for key in items.keys):
+        sharing.setdefault(apart[row].tobytes(), {}).setdefault(key, []).append(row)
     for by_key in (by_key for by_key in sharing.values() if len(by_key) > 1):
         ranks: dict[bytes, int] = {}
         for key, rows in sorted(by_key.items()):
             # Two files may hold one picture.
-            content = key if items.kind == "text" else picture_of(items.values[rows[0]]).tobytes()
+            content = key if sides[0].kind == "text" else picture_of(values[rows[0]]).tobytes()
             steps = ranks.setdefault(content, len(ranks))
-            apart.view(np.int32)[rows, np.abs(features[rows[0]]).argmax()] += steps
-    return apart
+            apart.view(np.int32)[rows, np.abs(apart[rows[0]]).argmax()] += steps
+    return np.split(apart, np.cumsum([len(items) for items in sides[:-1]], dtype=int))
 
 
 def _from_columns(data: Dataset, text: str) -> tuple[Dataset, str]:

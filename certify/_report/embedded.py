@@ -46,7 +46,7 @@ class Embedded:
         values, is_text = self.raw.items.values, embedding.kind == "text"
         pairs = [(values[row.index], values[row.witness_index]) for row in report.rows]
         statistical: dict[str, Any] = {
-            name: replace(bound, assumptions=(*bound.assumptions, Assumption.BLIND_ENCODER))
+            name: replace(bound, assumptions=_about_items(bound.assumptions))
             for name in ("floor", "tradeoff")
             if (bound := getattr(report, name)) is not None
         }
@@ -79,10 +79,9 @@ def embedded_rows(
     changes = as_changes(harmless, kind)
     as_sample(raw.stand_in(), None)
     network = Encoder(encoder, kind, execution)
-    features = told_apart(network.features(raw.items), raw.items)
-    return Embedded(
-        raw, network, changes, raw.dataset(features, raw.test_items and network.features(raw.test_items))
-    )
+    sides = [raw.items] if raw.test_items is None else [raw.items, raw.test_items]
+    features = told_apart([network.features(items) for items in sides], sides)
+    return Embedded(raw, network, changes, raw.dataset(*features))
 
 
 def default_threat(sample: Sample, training: Indices, embedding: Embedding | None) -> Threat:
@@ -90,3 +89,9 @@ def default_threat(sample: Sample, training: Indices, embedding: Embedding | Non
     if embedding is None or not (radius := max((change.median for change in embedding.harmless), default=0)):
         return guessed_threat(sample, training)
     return replace(sample.threat, radius=radius)
+
+
+def _about_items(assumptions: tuple[str, ...]) -> tuple[str, ...]:
+    """For a bound whose attacks end at real rows, and so need no other point among the features."""
+    kept = (line for line in assumptions if line not in (Assumption.ANY_POINT, Assumption.LENGTH_IGNORED))
+    return (*kept, Assumption.ANY_ITEM, Assumption.BLIND_ENCODER)

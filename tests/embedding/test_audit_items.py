@@ -82,7 +82,9 @@ def test_a_given_norm_is_kept(audited):
 @given(st.lists(st.sampled_from(["a", "A", "á", "b", "B"]), min_size=1))
 def test_features_are_equal_exactly_where_the_texts_are(texts):
     blind = np.array([[0.6, -0.8] if text in "bB" else [1, 0] for text in texts], np.float32)
-    apart = told_apart(blind, Items("text", texts))
+    apart = np.vstack(
+        told_apart([blind[:2], blind[2:]], [Items("text", texts[:2]), Items("text", texts[2:])])
+    )
     np.testing.assert_array_equal((apart[:, None] == apart).all(axis=2), np.equal.outer(texts, texts))
     np.testing.assert_allclose(apart, blind, atol=1e-6)
 
