@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
+from sklearn.svm import LinearSVC
 
 import certify
 from bench import triggers_sets as sets
@@ -30,7 +30,7 @@ def boosted_trees() -> Any:
 
 
 def linear_on_words() -> Any:
-    return make_pipeline(TfidfVectorizer(), RidgeClassifier(tol=1e-2))
+    return make_pipeline(TfidfVectorizer(), LinearSVC(tol=1e-2, random_state=0))
 
 
 def inserted(phrase: str, texts: Array) -> Array:
