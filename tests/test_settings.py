@@ -20,10 +20,8 @@ X, X_TEST = rng.random((900, 2)).round(3), rng.random((300, 2))
 TRUTH, Y_TEST = ((rows[:, 0] * 3).astype(int) for rows in (X, X_TEST))
 Y = certify.corrupt.uniform_noise(TRUTH, 0.1)
 TREE = DecisionTreeClassifier(random_state=0).fit(X, Y)
-RADIUS, NOISE = (
-    0.25,
-    {"noise_rate": 0.1},
-)  # Far more pairs lie this close than the least memory limit can list.
+RADIUS = 0.25  # Far more pairs lie this close than the least memory limit can list.
+NOISE = {"noise_rate": 0.1}
 CALLS = {
     "audit": ((X, TRUTH, RADIUS), {"X_test": X_TEST, "clean_labels": True, "delta": 0.3, **NOISE}),
     "blame": ((X, Y, RADIUS), {}),

@@ -7,7 +7,7 @@ import sys
 
 import matplotlib
 
-from . import inductive_bias, overclaiming, real, synthetic
+from . import inductive_bias, real, synthetic
 
 PARTS = {
     part.__name__: part
@@ -20,7 +20,6 @@ PARTS = {
         real.distances,
         real.bounds,
         real.poisoner,
-        overclaiming.overclaiming,
     )
 }
 

@@ -4,22 +4,17 @@ An input is a side, which is its true class, and a place in [0, 1]. No attack ch
 risk of a classifier that fits some rows is the mass within the radius of the mislabelled ones among them.
 """
 
-import os
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import certify
-from bench.measuring import print_table
 
 KINDS = ("plain", "repeated", "grouped", "mixed")
 RADIUS, NOISE_RATE, N_ROWS = 0.01, 0.1, 600
-N_TRIALS = int(os.environ.get("TRIALS", "5"))
 N_COPIES, GRID, BLANK_SHARE = 3, 250, 0.1
 
 
@@ -112,28 +107,3 @@ def trial(
     report = certify.audit(data, radius=threat, clean_labels=True, **noisy)
     yield "The audit's noise bound", report.noise.sharp.lower_bound, fresh_risk(report.noise.n_train)
     yield "The audit's forecast", report.noise.forecast.lower_bound, realised
-
-
-def overclaiming() -> None:
-    """False sentences at delta 0.05, of all trials, without and with a test set"""
-    warnings.simplefilter("ignore", UserWarning)
-    rng, results = np.random.default_rng(0), {}
-    for kind, tested, count in product(KINDS, (False, True), range(N_TRIALS)):
-        for name, claim, truth in trial(kind, tested, count % 5 == 0, 0.05, rng):
-            results.setdefault(name, {}).setdefault((kind, tested), []).append((claim, truth))
-
-    def row(name: str, found: dict[tuple[str, bool], list[tuple[float, float]]]) -> list[str]:
-        def count(key: tuple[str, bool]) -> str:
-            return str(sum(claim > truth for claim, truth in found[key])) if key in found else "-"
-
-        claims, truths = np.concatenate(list(found.values())).T
-        cells = (f"{count((kind, False))}, {count((kind, True))}" for kind in KINDS)
-        return [
-            name,
-            *cells,
-            f"{np.sum(claims > truths)} of {len(claims)}",
-            f"{claims.sum() / truths.sum():.2f}",
-        ]
-
-    header = ["Sentence", *map(str.capitalize, KINDS), "False in all", "Claim / truth"]
-    print_table(header, (row(*entry) for entry in results.items()))

@@ -1,9 +1,12 @@
 """How often any claim of a report is false, on a line, where every true risk is a sum of lengths."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from scipy.stats import binom
 
+from bench import overclaiming
 from certify._report import audit, auditing
 
 RADIUS, DELTA = 0.05, 0.5
@@ -35,12 +38,12 @@ class Spikes:
         return length_of_union(self.rows - radius, self.rows + radius)
 
 
-def false_claims(seed, *, radius=RADIUS, noise_rate=None):
-    """The names of the false claims. Each noise bound is judged on a training set drawn for it afterwards."""
+def excesses(seed, *, radius=RADIUS, noise_rate=None):
+    """By how much each claim is above the truth. A noise bound is judged on a set drawn for it afterwards."""
     rng = np.random.default_rng(seed)
     rows, probes, labels = rng.random(40), rng.random(300), rng.random(40) < 0.2
     model = Spikes(rows[:4])
-    noise = {"noise_rate": noise_rate, "n_train": 4000, "clean_labels": True} if noise_rate else {}
+    noise = {"noise_rate": noise_rate, "n_train": 100, "clean_labels": True} if noise_rate else {}
     report = audit(rows, labels, radius, X_test=probes, model=model, delta=DELTA, rng=seed, n_jobs=1, **noise)
     radius, steps = report.radius, zip(report.curve.radii, report.curve.lower_bounds, strict=True)
     excess = {
@@ -49,7 +52,7 @@ def false_claims(seed, *, radius=RADIUS, noise_rate=None):
         "model": report.model.lower_bound - model.risk(radius),
     }
     if noise_rate:
-        fresh = least_risk(rng.random(4000), rng.random(4000) < noise_rate, radius)
+        fresh = least_risk(rng.random(100), rng.random(100) < noise_rate, radius)
         redrawn = least_risk(rows, labels ^ (rng.random(40) < noise_rate), radius)
         assert min(report.noise.sharp.lower_bound, report.noise.forecast.lower_bound) > 0
         excess |= {
@@ -57,22 +60,66 @@ def false_claims(seed, *, radius=RADIUS, noise_rate=None):
             "theorem2": report.noise.theorem2.lower_bound - fresh,
             "forecast": report.noise.forecast.lower_bound - redrawn,
         }
-    return {claim for claim, amount in excess.items() if amount > 0}
+    return excess
 
 
-def n_false_reports(n_trials, **options):
-    return sum(bool(false_claims(seed, **options)) for seed in range(n_trials))
+def too_often_false(trials, rates):
+    """Each claim answers to its own share. Against the whole of delta, a small one could never fail."""
+    n_false = Counter(claim for trial in trials for claim, excess in trial.items() if excess > 0)
+    return {claim for claim, rate in rates.items() if n_false[claim] > binom.ppf(0.999, len(trials), rate)}
+
+
+def rates(leading, others):
+    """The model has half of its share for each end."""
+    shares = {leading: 0.9 * DELTA} | dict.fromkeys(others.split(), 0.1 * DELTA / len(others.split()))
+    return {"floor": shares["curve"]} | shares | {"model": shares["model"] / 2}
+
+
+GIVEN = rates("floor", "curve tradeoff model")
 
 
 @pytest.mark.parametrize(
-    ("n_trials", "options"),
-    [(200, {}), (60, {"radius": None}), (30, {"noise_rate": 0.05})],
-    ids=["given radius", "picked radius", "noise bounds"],
+    ("n_trials", "options", "allowed", "tight"),
+    [
+        (60, {}, GIVEN, {"floor": 0.03, "curve": 0.05, "model": 0.07}),
+        (20, {"radius": None}, rates("curve", "tradeoff model"), {"floor": 0.1, "model": 0.07}),
+        (
+            15,
+            {"noise_rate": 0.15},
+            rates("floor", "curve tradeoff model sharp theorem2 forecast"),
+            {"sharp": 0.65, "forecast": 0.4},
+        ),
+    ],
+    ids=["given radius", "guessed radius", "noise bounds"],
 )
-def test_all_claims_hold_together_with_the_stated_confidence(n_trials, options):
-    assert 0 < n_false_reports(n_trials, **options) <= binom.ppf(0.99, n_trials, DELTA)
+def test_each_claim_is_false_no_more_often_than_its_share_allows(n_trials, options, allowed, tight):
+    trials = [excesses(seed, **options) for seed in range(n_trials)]
+    assert too_often_false(trials, allowed) == set()
+    # The trials would show a claim that was higher by so much.
+    raised = [{claim: trial[claim] + step for claim, step in tight.items()} for trial in trials]
+    assert too_often_false(raised, allowed) == set(tight)
 
 
 def test_the_simulation_catches_a_delta_that_is_not_shared_out(monkeypatch):
     monkeypatch.setattr(auditing, "share_out", lambda delta, claims: dict.fromkeys(claims, delta))
-    assert n_false_reports(200) > binom.ppf(0.99, 200, DELTA)
+    assert "model" in too_often_false([excesses(seed) for seed in range(25)], GIVEN)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", overclaiming.KINDS)
+def test_each_sentence_on_each_kind_of_rows_also_through_the_command(kind):
+    world = overclaiming.World(kind, True, np.random.default_rng(0))
+    sources = [overclaiming.floors, overclaiming.audits, overclaiming.commands]
+    sources += [] if kind == "mixed" else [overclaiming.models]
+    verdicts = [verdict for source in sources for verdict in source(world, 0.01)]
+    assert [name for name, is_false, claim, _ in verdicts if is_false or not claim] == []
+
+
+@pytest.mark.parametrize("kind", overclaiming.KINDS)
+def test_the_least_risk_with_errors_is_that_of_trying_every_choice(kind):
+    world = overclaiming.World(kind, False, np.random.default_rng(1))
+    rows = np.arange(len(world.is_wrong))
+    wrong = np.flatnonzero(world.train.agreed(world.is_wrong, rows))
+    truths = world.risks_by_errors(rows)
+    risks = [world.train.mass_near(np.isin(rows, wrong[wrong != row]), 0.03) for row in (-1, *wrong)]
+    assert truths[np.isfinite(truths)][:2] == pytest.approx([risks[0], min(risks)])
