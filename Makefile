@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The release of PyTorch that the tests and the figures in the docs use. The library accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-oldest lint docs bench
 
 demo: .venv/base
 	$(BIN)/certify demo
@@ -22,6 +22,9 @@ lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: .venv/dev
+	$(BIN)/mkdocs build
 
 bench: .venv/bench
 	$(BIN)/python -m bench.kernels

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from . import corrupt as corrupt
     from . import datasets as datasets
     from ._backdoors import *  # noqa: F403
+    from ._backdoors import PrunedNearestNeighbor as PrunedNearestNeighbor
+    from ._backdoors import RobustLinearClassifier as RobustLinearClassifier
     from ._certificates import *  # noqa: F403
     from ._embedding import embed as embed
     from ._files import *  # noqa: F403

@@ -107,8 +107,8 @@ def test_type_checkers_see_the_names_that_programs_see(subpackage):
 
 @pytest.mark.parametrize("module", ["certify", "certify.corrupt", "certify.datasets", "certify.torch"])
 def test_every_public_name_is_documented(module):
-    package, listed = import_module(module), re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text())
-    assert [name for name in package.__all__ if name not in listed] == []
+    package, listed = import_module(module), (ROOT / "docs" / "api.md").read_text()
+    assert set(re.findall(rf"^::: {module}\.(\w+)$", listed, re.M)) == set(package.__all__)
     # A dataclass that has no docstring gets its signature as one.
     docstrings = {name: getattr(package, name).__doc__ or "" for name in package.__all__}
     assert [name for name, text in docstrings.items() if not text or text.startswith(f"{name}(")] == []

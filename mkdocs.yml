@@ -1,0 +1,69 @@
+site_name: certify
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [., kernels]
+          options:
+            extensions: [.ci/signatures.py]
+            docstring_style: numpy
+            docstring_options: {warn_missing_types: false}
+            docstring_section_style: list
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            merge_init_into_class: true
+            inherited_members: true
+            members_order: source
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Guides:
+      - guides/noisy-table.md
+      - guides/text-set.md
+      - guides/suspect-training-set.md
+      - guides/pytorch-model.md
+  - Concepts:
+      - glossary.md
+      - guarantees.md
+      - threats.md
+      - risk-floor.md
+      - tradeoff.md
+      - text-and-images.md
+      - model-risk.md
+      - networks.md
+      - pgd.md
+      - label-noise.md
+      - triggers.md
+      - backdoors.md
+      - repair.md
+  - Reference:
+      - api.md
+      - command.md
+      - input-files.md
+      - report.md
+      - certificates.md
+  - Speed and size:
+      - performance.md
+      - large-data.md
+      - gpu.md
+  - The papers:
+      - experiments.md
+  - Contributing:
+      - architecture.md
+      - development.md
