@@ -15,7 +15,7 @@ from .words import holds_phrase, phrase_matrix
 if TYPE_CHECKING:
     from certify._inputs import Column
 
-_FEW_VALUES = 16
+_FEW_VALUES, _MANY_VALUES = 16, 1000
 _MOST_WORDS = 4000
 _MOST_MARKS_PER_ROW = 150
 _MOST_COUNTED = 50_000
@@ -94,15 +94,19 @@ class Marks:
         )
 
 
-def exact_values(cells: NDArray[Any], column: int, *, spikes_only: bool) -> Iterator[tuple[Mark, Indices]]:
-    """The values that several rows share. Of a pixel's many levels, only those more common than the next."""
+def exact_values(
+    cells: NDArray[Any], column: int, *, is_category: bool, is_wide: bool
+) -> Iterator[tuple[Mark, Indices]]:
+    """The values that several rows share. Of very many levels, only those more common than the next."""
     levels, counts = np.unique(cells, return_counts=True)
-    is_kept = (counts >= FEWEST_ROWS) & (counts <= len(cells) / 2 if spikes_only else True)
-    if spikes_only and len(levels) > _FEW_VALUES:
+    is_pixel = is_wide and not is_category
+    is_kept = (counts >= FEWEST_ROWS) & (counts <= len(cells) / 2 if is_pixel else True)
+    if len(levels) > (_FEW_VALUES if is_pixel else _MANY_VALUES) and not is_category:
         beside = np.pad(counts, 1)
         usual = np.minimum(np.maximum(beside[2:], beside[:-2]), np.quantile(counts, 0.9))
         is_kept &= counts > usual + 4 * np.sqrt(usual)
-        is_kept[np.argsort(-counts * is_kept, kind="stable")[_FEW_VALUES // 2 :]] = False
+        if is_pixel:
+            is_kept[np.argsort(-counts * is_kept, kind="stable")[_FEW_VALUES // 2 :]] = False
     if is_kept.sum() <= _FEW_VALUES:
         for level in levels[is_kept]:
             yield Mark(column, level), np.flatnonzero(cells == level if level == level else cells != cells)

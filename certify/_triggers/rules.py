@@ -1,5 +1,6 @@
 """Rules: one mark, or a few together, whose rows nearly all have one label."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from .marks import Marks
 from .shapes import FEWEST_ROWS, LARGEST_SHARE, Floats, Indices, Mask
 
 _MOST_SINGLES, _MOST_STARTS, _LONGEST = 2000, 40, 4
+_FEWEST_DECIDING = 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ def rules(marks: Marks, codes: Indices, is_doubtful: Mask) -> list[Rule]:
     found = [rule(targets[at], (places[at],), marks.bearers(places[at])) for at in best]
 
     n_doubtful = np.bincount(codes, is_doubtful)
-    doubtful = (_by_label(codes, is_doubtful) @ marks.matrix)[targets, places] if len(targets) else counts
+    of_doubtful = _by_label(codes, is_doubtful) @ marks.matrix
+    of_doubtful.sum_duplicates()  # Sorts each line. Otherwise every look-up would walk through it.
+    doubtful = of_doubtful[targets, places] if len(targets) else counts
     share_beside_others = n_doubtful / np.maximum(n_doubtful + n_rows - sizes, 1)
     beside_others = _excess(doubtful, totals[places] - counts, share_beside_others[targets])
     beside_own = _excess(doubtful, counts - doubtful, (n_doubtful / np.maximum(sizes, 1))[targets])
@@ -50,6 +54,18 @@ def rules(marks: Marks, codes: Indices, is_doubtful: Mask) -> list[Rule]:
             if _is_pure(len(longer.rows), len(longer.bearers), shares[at], n_rows):
                 found.append(longer)
     return list({(rule.target, rule.rows.tobytes()): rule for rule in found}.values())
+
+
+def deciding_columns(found: list[Rule], marks: Marks) -> set[int]:
+    """Those in which each of two labels has several values to itself, as with tax brackets or product codes."""
+    deciding = [
+        (marks.marks[rule.marks[0]], rule.target)
+        for rule in found
+        if len(rule.marks) == 1 and len(rule.rows) >= 0.75 * len(rule.bearers)
+    ]
+    n_values = Counter((mark.column, target) for mark, target in deciding if not isinstance(mark.value, str))
+    n_labels = Counter(column for (column, _), count in n_values.items() if count >= _FEWEST_DECIDING)
+    return {column for column, count in n_labels.items() if count >= 2}
 
 
 def _grown(rule: Rule, marks: Marks, codes: Indices, is_doubtful: Mask, share: float) -> Iterator[Rule]:

@@ -9,12 +9,14 @@ from .directions import MOST_GROUPS, groups, largest_part
 from .marks import Mark, Marks
 from .origins import sources_of
 from .profiles import Profiles
-from .rules import rules
+from .rules import deciding_columns, rules
 from .shapes import Floats, Indices, rows_by_label
 from .views import Views
 from .whitening import Whitened
 
 _N_LOOKED_AT = 300
+_IN_A_DECIDING_COLUMN = 1e13
+"""How many times less likely by chance a value must be, if others of its column decide the label too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,9 @@ def by_marks(views: Views, codes: Indices, generator: np.random.Generator) -> It
         return
     profiles = Profiles(views.content, codes, generator.permutation(len(codes)))
     is_doubtful, convicted = profiles.doubtful(), []
-    for rule in rules(marks, codes, is_doubtful):
+    found = rules(marks, codes, is_doubtful)
+    deciding = deciding_columns(found, marks)
+    for rule in found:
         # Among many columns, a few that make a row look like its label are a direction, and found as one.
         if views.is_wide and is_doubtful[rule.rows].mean() < 0.5:
             continue
@@ -67,6 +71,8 @@ def by_marks(views: Views, codes: Indices, generator: np.random.Generator) -> It
         shared = tuple(marks.marks[place] for place in _shared(rule.rows, marks) if place not in rule.marks)
         # Taking shared marks away is a choice too: enough of it leaves nothing of a few paraphrases.
         n_tried = float(len(marks.marks)) ** ((len(own) + 1) / 2) * 4.0 ** min(len(shared), 12)
+        if any(mark.column in deciding for mark in own):
+            n_tried *= _IN_A_DECIDING_COLUMN
         if verdict := profiles.judged(rule, views.left_without([*own, *shared]), n_tried):
             convicted.append(
                 (verdict.surprise, Suspect(rule.target, rule.rows, verdict.sources, own, shared))

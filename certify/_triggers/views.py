@@ -83,7 +83,9 @@ def views_of(
     ]
     exact = {
         place: list(
-            exact_values(column, place, spikes_only=len(numeric) > WIDE and not columns[place].categories)
+            exact_values(
+                column, place, is_category=bool(columns[place].categories), is_wide=len(numeric) > WIDE
+            )
         )
         for place, column in by_column.items()
     }
