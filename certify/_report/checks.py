@@ -21,6 +21,7 @@ _ROWS_SAMPLED = 2000
 _DOMINANCE = 5
 _MOST_COLUMNS, _MOST_FIXED_COLUMNS = 10_000, 200
 _LONELY_SHARE = 0.8
+_FEW_REPEATS = 0.005
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|index|row|key)|unnamed: \d+")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
@@ -136,7 +137,9 @@ def _repeated_test_rows(sample: Sample) -> Iterator[str]:
         row_hashes(mapped(table.comparable, partial(np.asarray, dtype=dtype)))
         for table in (sample.table, sample.test)
     )
-    if n_repeats := int(np.isin(tested, own).sum()):
+    n_repeats, copies = int(np.isin(tested, own).sum()), np.unique(own, return_counts=True)[1]
+    # Independent test rows repeat a training row about as often as training rows repeat each other.
+    if n_repeats > len(tested) * min(2 * copies[copies > 1].sum() / len(own), _FEW_REPEATS):
         yield (
             f"Test rows repeat training rows: {n_repeats:,} of {len(tested):,}. That is natural "
             "where inputs take few values. If they were copied, the test set is not independent and the "

@@ -48,6 +48,15 @@ def test_ordinary_data_is_not(rows, scaling):
     assert doubts(Threat(0.1, scale="std" if scaling == "used" else None), rows, Y) == []
 
 
+def test_a_few_repeated_test_rows_pass_only_where_training_rows_repeat_as_often():
+    tested = np.vstack([X[:2], RNG.random((998, 2))])
+    assert doubts(Threat(0.1), np.vstack([X[:-1], X[5]]), Y, tested) == []
+    with pytest.warns(DataWarning, match="repeat training rows: 2 of 1,000"):
+        doubts(Threat(0.1), X, Y, tested)
+    with pytest.warns(DataWarning, match="repeat training rows: 200 of 200"):
+        doubts(Threat(0.1), np.vstack([X[:200], X[:200]]), Y, X[:200])
+
+
 def test_the_report_keeps_its_warnings():
     with pytest.warns(DataWarning) as caught:
         report = audit(X * [1, 50], Y, 5)
