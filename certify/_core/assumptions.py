@@ -14,7 +14,7 @@ class Assumption(StrEnum):
     )
     ANY_ITEM = (
         "An attack may swap an input for any text or image within the radius. All that differ at all count "
-        "as different inputs: if the labels of two differ, a model that cannot tell them apart cannot fit both."
+        "as different inputs: if two labels differ, a model that cannot tell those apart cannot fit both."
     )
 
     # The rows

@@ -74,6 +74,11 @@ def delimited_grid(file: TextFile, options: Options, wanted: Wanted) -> tuple[Gr
     delimiter = options.delimiter or _sniffed(second if is_savetxt else first)
     is_libsvm = re.match(r"\S+ +(qid|\d+):[-\d.e]+( \d+:|\s*$)", first) and options.has_header
     is_spaced = len(first.split()) > 1 and "|" not in first and not is_libsvm
+    is_one_name = first.strip().strip('"') in (wanted.features or ()) or re.fullmatch(
+        r"[^\s|]+", first.strip()
+    )
+    if delimiter is None and is_one_name and not wanted.labels:  # Rows with no label may have one column.
+        delimiter = ","
     if delimiter is None and not (is_spaced or is_savetxt):
         raise ValueError(
             f"{file.source}, line {number}: no comma, semicolon or tab divides this line; "

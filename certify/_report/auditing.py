@@ -70,9 +70,8 @@ def audit(
 ) -> Report:
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check.
 
-    The report has the floor at the radius, at all radii and at all training errors, blame,
-    the conflict bound and each class's
-    share. Its claims hold together with probability at least `1 - delta`.
+    The report has the floor at the radius, at all radii and at all training errors, blame, the conflict bound
+    and each class's share. Its claims hold together with probability at least `1 - delta`.
 
     Parameters
     ----------
@@ -206,8 +205,9 @@ def _audited(
     noise = None if request is None else noise_bounds(setting, request, shares)
     has_risk = len(scan.left_out) or (scan.probe_distances <= radius).any()
     tradeoff = tradeoff_of(scan, shares["tradeoff"], execution, count_forced=True) if has_risk else None
+    headline = _floor(floor, radius, train_error)
     measured, is_constant = (
-        model_part(setting, attacked, shares.get("model"), tradeoff) if attacked else (None, False)
+        model_part(setting, attacked, shares.get("model"), headline, tradeoff) if attacked else (None, False)
     )
     scores = blame_scores(scan.geometry, setting.codes, radius, execution)
     rows = rows_to_recheck(setting, scores)
@@ -231,7 +231,7 @@ def _audited(
         faults=tuple(fault for fault, holds in faults.items() if holds),
         pairs=pairs_of(sample.table, rows),
         warnings=(),
-        floor=_floor(floor, radius, train_error),
+        floor=headline,
         tradeoff=None if tradeoff is None else _tradeoff(tradeoff),
         curve=_curve(curve),
         conflicts=Conflicts(

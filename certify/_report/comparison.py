@@ -7,6 +7,8 @@ from certify._core.wording import counted, percent_down, percent_up
 
 from .contents import Contents
 
+_TRAIN_ERROR = 0.01
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -72,8 +74,8 @@ def _figures(report: Contents) -> dict[str, str]:
         "conflict bound": percent_down(report.conflicts.lower_bound),
         "rows to re-check": f"{len(report.rows):,}",
     }
-    if tradeoff is not None and tradeoff.error_needed is not None:
-        figures[f"to give up for {tradeoff.target_risk:.0%} risk"] = percent_down(tradeoff.error_needed)
+    if tradeoff is not None:
+        figures[f"floor at {_TRAIN_ERROR:.0%} training error"] = percent_down(tradeoff.at(_TRAIN_ERROR))
     if model is not None and model.lower_bound is not None:
         figures["model's risk"] = f"{percent_down(model.lower_bound)} to {percent_up(model.upper_bound or 1)}"
     return figures | ({} if report.triggers is None else {"triggers": str(len(report.triggers))})

@@ -17,6 +17,7 @@ def explanation(report: Contents) -> str:
     blocks = [
         summary(report),
         *map(wrapped, sentences.explanation(report)),
+        wrapped(item_words.harmless_line(report)),
         wrapped(sentences.advice(report)),
         wrapped(f"Data: {sentences.data_line(report)}. {sentences.distances_line(report)}"),
         _rows(report),

@@ -13,7 +13,7 @@ from certify._floor import RiskTradeoff
 from certify._inputs import Sample, as_threat, predicted_codes
 from certify._models import as_classifier, as_estimator, deadline_after, risk_on_sample
 
-from .parts import ModelRisk
+from .parts import Floor, ModelRisk
 from .setting import Setting
 
 _MOST_NETWORK_ROWS = 1000
@@ -36,7 +36,7 @@ def as_model_request(model: Any, bounds: Any, classes: Any, time_limit: float | 
 
 
 def model_part(
-    setting: Setting, request: ModelRequest, delta: float | None, tradeoff: RiskTradeoff | None
+    setting: Setting, request: ModelRequest, delta: float | None, floor: Floor, tradeoff: RiskTradeoff | None
 ) -> tuple[ModelRisk, bool]:
     """And whether the model is constant. With no delta there are no limits: it may have seen the probes."""
     sample, scan = setting.sample, setting.scan
@@ -72,6 +72,8 @@ def model_part(
     n_unsafe = n_rows if found is None else int(np.sum(attacked | ~found.safe))
     has_labels, is_wrong = tested.test_labels is not None, row_codes != labels.codes
     assumptions = (*scan.floor(0.5).assumptions, Assumption.UNSEEN_TEST_ROWS, Assumption.STEADY_MODEL)
+    error = float(is_wrong.mean())
+    is_bound = not is_wrong[scan.anchors].any() if floor.train_error is None else error <= floor.train_error
     used = {} if found is None else dict(list(found.columns_used.items())[:_COLUMNS_KEPT])
     part = ModelRisk(
         risk=n_attacked / n_rows,
@@ -88,8 +90,8 @@ def model_part(
         fitted_share=float(np.mean(~is_wrong[scan.anchors])) if len(scan.anchors) else 1.0,
         most_risk=n_unsafe / n_rows,
         upper_bound=upper_limit(n_unsafe, n_rows, delta / 2) if delta is not None and has_labels else None,
-        train_error=float(is_wrong.mean()),
-        floor=0.0 if tradeoff is None else tradeoff.at(float(is_wrong.mean())),
+        train_error=error,
+        floor=max(floor.lower_bound if is_bound else 0.0, tradeoff.at(error) if tradeoff else 0.0),
         columns_used={str(name): count for name, count in used.items()},
         obstacle="there is no search under the cosine distance" if found is None else found.obstacle,
     )

@@ -173,13 +173,9 @@ def model_line(model: ModelRisk) -> str:
 def advice(report: Contents) -> str:
     if not (report.floor.lower_bound and report.rows):
         return ""
-    totals = list(accumulate(row.blame for row in report.rows))
+    totals = list(accumulate(sorted((row.blame for row in report.rows), reverse=True)))
     n_first = bisect_left(totals, totals[-1] / 2) + 1
-    rows = (
-        "the first row to re-check carries"
-        if n_first == 1
-        else f"the first {n_first:,} rows to re-check carry"
-    )
+    rows = f"{n_first:,} of the rows to re-check {'carries' if n_first == 1 else 'carry'}"
     return (
         f"To lower the risk, correct wrong labels ({rows} half of the blame), or train a model that does "
         "not fit every label."
@@ -206,6 +202,17 @@ def distances_line(report: Contents) -> str:
     if neighbor is None or rival is None:
         return ""
     return f"A typical row has a neighbour at distance {neighbor:.4g}, and two labels within {rival:.4g}."
+
+
+def curve_line(report: Contents) -> str:
+    """A guessed threat may be far too small, so the floor further out is part of the answer."""
+    further = [step for step in landmarks(report) if float(step[0]) > report.radius][:5][::2]
+    if report.radius_given or not further:
+        return ""
+    at = "at radius {}" if report.threat.budgets is None else "at {} times the budgets"
+    first, *others = further
+    steps = [f"{first[1]} {at.format(first[0])}", *(f"{floor} at {radius}" for radius, floor in others)]
+    return f"The floor is {', '.join(steps)}."
 
 
 def landmarks(report: Contents) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from certify._core.wording import counted
 from certify._inputs import threat_file
 from certify._repair import LIKELY
 
-from . import item_words, sentences
+from . import sentences
 from .contents import Contents
 
 _INDENT = 10
@@ -17,7 +17,7 @@ _MOST_COLUMNS_IN_A_FILE = 40
 def summary(report: Contents) -> str:
     entries = [
         ("Threat", sentences.threat_line(report)),
-        ("Harmless", item_words.harmless_line(report)),
+        ("Further", sentences.curve_line(report)),
         ("Give up", report.tradeoff and report.tradeoff.target_risk and report.tradeoff.sentence),
         ("Why", "" if report.floor.lower_bound else sentences.cause(report)),
         ("Noise", report.noise and (report.noise.sharp or report.noise.theorem2).sentence),

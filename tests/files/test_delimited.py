@@ -244,3 +244,12 @@ def test_any_written_table_reads_back_exactly(tmp_path_factory, rows, delimiter,
     path.write_text(text.getvalue(), newline="")
     data = read_data(path, id="id")
     assert (data.X.tolist(), data.ids.tolist()) == ([list(row) for row in rows], [id] * len(rows))
+
+
+@pytest.mark.parametrize("name", ["body", "what was said"])
+def test_rows_with_no_label_may_have_one_column(tmp_path, name):
+    table = pd.DataFrame({name: ["Hi there", "No, thanks; bye", "ok"], "label": ["a", "b", "a"]})
+    table.to_csv(tmp_path / "train.csv", index=False)
+    table[[name]].to_csv(tmp_path / "test.csv", index=False)
+    data = read_data(tmp_path / "train.csv", test=tmp_path / "test.csv")
+    assert data.X_test[name].tolist() == table[name].tolist()

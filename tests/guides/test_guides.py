@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from certify import load_report
 from certify._cli import main
+from tests.real_data import real_file
 
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
 NUMBER = re.compile(r"(\d+\.?\d*)(%?)")
@@ -41,12 +43,15 @@ def follow(tmp_path, monkeypatch, capsys):
             elif kind == "text approximate":
                 assert NUMBER.sub("", printed).split() == NUMBER.sub("", body).split()
                 assert shares(printed) == pytest.approx(shares(body), abs=0.07)
-            else:
-                for command in body.split("$ certify ")[1:]:
+            elif kind == "console":
+                for command in body.replace("\\\n", "").split("$ certify ")[1:]:
                     line, _, shown = command.partition("\n")
+                    line, _, file = line.partition(" > ")
                     with pytest.raises(SystemExit) as exit:
                         main(shlex.split(line))
                     codes.append(exit.value.code)
+                    if file:
+                        Path(file).write_text(capsys.readouterr().out)
                     assert_shown(shown, capsys.readouterr().out)
         return variables, codes
 
@@ -54,7 +59,21 @@ def follow(tmp_path, monkeypatch, capsys):
 
 
 def test_a_noisy_table(follow):
-    assert follow("noisy-table.md")[1] == [0] * 5
+    assert follow("noisy-table.md")[1] == [0] * 9
+    before, after = (load_report(f"{name}.json").model for name in ("before", "after"))
+    assert [before.risk, after.risk] == pytest.approx([0.71, 0.14], abs=0.05)
+    assert before.most_risk == before.risk
+
+
+def test_the_opening_of_the_readme(follow):
+    Path("data").mkdir()
+    for name in ("adult-train.csv", "adult-test.csv"):
+        Path("data", name).symlink_to(real_file(name))
+    assert follow("../../README.md")[1] == [0]
+
+
+def test_a_text_set(follow):
+    assert follow("text-set.md")[1] == [0, 0]
 
 
 def test_a_pytorch_model(follow):
@@ -64,4 +83,4 @@ def test_a_pytorch_model(follow):
 
 
 def test_a_suspect_training_set(follow):
-    assert follow("suspect-training-set.md")[1] == [1, 0, 0]
+    assert follow("suspect-training-set.md")[1] == [1, 0]

@@ -133,6 +133,7 @@ def test_a_model_that_fits_the_labels_is_fooled_at_least_as_often_as_the_floor_s
     assert report.model.fitted_share == 1
     assert report.model.risk >= report.floor.estimate > 0
     assert 0 < report.model.lower_bound < report.model.risk
+    assert report.model.floor >= report.floor.lower_bound
 
 
 def test_a_smooth_model_is_placed_on_the_trade_off_and_has_no_limit_without_a_test_set():
