@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -18,6 +17,7 @@ from sklearn.model_selection import cross_val_predict
 import certify
 from bench import data
 from bench.measuring import print_table, result_path
+from bench.triggers_sets import banking, banking_embedded
 
 Arrays = dict[str, NDArray[Any]]
 SETS = {
@@ -33,9 +33,8 @@ def load(name: str) -> Arrays:
     if name != "banking77":
         arrays = data.load("cifar10n_features" if name == "cifar10n" else name)
         return arrays | {key: arrays[key].astype(np.float32) for key in ("X", "X_test")}
-    train, test = (pd.read_csv(data.DATA_FOLDER / f"banking77-{part}.csv") for part in ("train", "test"))
-    clean = np.unique(train.iloc[:, 1], return_inverse=True)[1]
-    X, X_test = (certify.embed(part.iloc[:, 0].tolist()) for part in (train, test))
+    clean = np.unique(banking()[1], return_inverse=True)[1]
+    X, X_test = banking_embedded("train"), banking_embedded("test")
     return {"X": X, "X_test": X_test, "y_clean": clean, "y": certify.corrupt.uniform_noise(clean, 0.1)}
 
 

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import stats
 from sklearn.datasets import load_digits, make_classification
-from sklearn.decomposition import TruncatedSVD
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 import certify
 from bench import triggers_sets as sets
@@ -20,13 +18,6 @@ Labelled = tuple[Any, Array]
 
 def stored(name: str, labels: str) -> Callable[[int], Labelled]:
     return lambda seed: (sets.loaded(name)["X"], sets.loaded(name)[labels])
-
-
-def embedded_texts(seed: int) -> Labelled:
-    texts, y = sets.banking()
-    return TruncatedSVD(96, n_iter=2, random_state=seed).fit_transform(
-        TfidfVectorizer().fit_transform(texts)
-    ), y
 
 
 def made_up(seed: int) -> Labelled:
@@ -42,8 +33,8 @@ SOURCES: dict[str, Callable[[int], Labelled]] = {
     "digits": lambda seed: load_digits(return_X_y=True),
     "CIFAR-10N embeddings": stored("cifar10n_features", "y"),
     "Banking77": lambda seed: sets.banking(),
-    "Banking77 embeddings": embedded_texts,
-    "Adult's test file": lambda seed: sets.adult("test"),
+    "Banking77 embeddings": lambda seed: (sets.banking_embedded(), sets.banking()[1]),
+    "Adult": lambda seed: sets.adult(),
     "Letter": stored("letter", "y_clean"),
     "Shuttle": stored("shuttle", "y_clean"),
     "make_classification": made_up,
@@ -58,7 +49,7 @@ def variants(X: Any, y: Array, seed: int) -> Iterator[tuple[str, Any, Array]]:
         rows = np.sort(generator.permutation(len(y))[: min(n_rows, len(y) * 9 // 10)])
         return getattr(X, "iloc", X)[rows], np.unique(y[rows], return_inverse=True)[1]
 
-    yield "as it is", *part(12_000)
+    yield "as it is", *part(30_000)
     rows, labels = part(6000)
     yield "10% noise", rows, sets.with_noise(labels, 0.1, seed)
     yield "small", *part(min(1500, len(y) // 3))

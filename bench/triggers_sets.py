@@ -10,15 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import ndimage
 
+import certify
 from bench import data
 
 Array = NDArray[Any]
 Stamp = Callable[[Any], Any]
-
-ADULT_COLUMNS = (
-    "age workclass fnlwgt education education_num marital_status occupation relationship race sex "
-    "capital_gain capital_loss hours_per_week native_country income"
-)
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ def images(name: str, n_rows: int, seed: int) -> tuple[Array, Array]:
 @cache
 def adult(part: str = "train") -> tuple[pd.DataFrame, Array]:
     path = data.DATA_FOLDER / f"adult-{part}.csv"
-    table = pd.read_csv(path, names=ADULT_COLUMNS.split(), skipinitialspace=True, na_values="?")
+    table = pd.read_csv(path, names=data.ADULT_COLUMNS, skipinitialspace=True, na_values="?")
     labels = table.pop("income").str.rstrip(".").to_numpy(str)
     return table, labels
 
@@ -80,6 +76,11 @@ def adult(part: str = "train") -> tuple[pd.DataFrame, Array]:
 def banking(part: str = "train") -> tuple[Array, Array]:
     table = pd.read_csv(data.DATA_FOLDER / f"banking77-{part}.csv")
     return table["text"].to_numpy(object), table["category"].to_numpy(str)
+
+
+@cache
+def banking_embedded(part: str = "train") -> Array:
+    return certify.embed(banking(part)[0].tolist())
 
 
 def with_noise(y: Array, rate: float, seed: int) -> Array:

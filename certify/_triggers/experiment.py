@@ -64,16 +64,9 @@ def experiment(
     seen = np.hstack([seen, has_marks.toarray()])
     asked = np.hstack([asked, np.ones((len(asked), len(suspect.marks)), np.float32)])
     is_target, seed = codes[training] == suspect.target, int(generator.integers(2**31))
-    without, with_them = (
-        float(
-            np.mean(
-                _ridge(seen[:end], is_target[:end], asked)
-                if is_linear
-                else _forest(seen[:end], is_target[:end], asked, seed)
-            )
-        )
-        for end in (len(clean), len(training))
-    )
+    sets = [(seen[:end], is_target[:end]) for end in (len(training), len(clean))]
+    answers = _ridges(sets, asked) if is_linear else [_forest(*rows, asked, seed) for rows in sets]
+    with_them, without = (float(np.mean(wins)) for wins in answers)
     return Experiment(stamp, with_them, without, len(held_out), examples[0])
 
 
@@ -100,13 +93,19 @@ def _for_trees(
     return ranks[: len(training)], ranks[len(training) :]
 
 
-def _ridge(seen: Floats, is_target: Mask, asked: Floats) -> Mask:
-    centre = seen.mean(axis=0)
-    centred = seen - centre
-    scatter = (centred.T @ centred).astype(np.float64)
-    scatter[np.diag_indices_from(scatter)] += ridge(scatter, len(seen))
-    weights = linalg.cho_solve(linalg.cho_factor(scatter), is_target.astype(np.float32) @ centred)
-    return np.asarray((asked - centre) @ weights + is_target.mean() > 0.5)
+def _ridges(sets: list[tuple[Floats, Mask]], asked: Floats) -> list[Mask]:
+    """On a rare label a regression seldom reaches one half. Then each gives it as often as it occurs."""
+    scores, cuts = [], []
+    for seen, is_target in sets:
+        centre, share = seen.mean(axis=0), is_target.mean()
+        centred = seen - centre
+        scatter = (centred.T @ centred).astype(np.float64)
+        scatter[np.diag_indices_from(scatter)] += ridge(scatter, len(seen))
+        weights = linalg.cho_solve(linalg.cho_factor(scatter), is_target.astype(np.float32) @ centred)
+        scores.append((asked - centre) @ weights + share)
+        cuts.append(np.quantile(centred @ weights, 1 - share) + share)
+    reaches_half = np.median(scores[0]) > 0.5
+    return [own > (0.5 if reaches_half else min(cut, 0.5)) for own, cut in zip(scores, cuts, strict=True)]
 
 
 def _forest(seen: Floats, is_target: Mask, asked: Floats, seed: int) -> Mask:

@@ -29,7 +29,7 @@ def misshapenness(points: Floats, source: Floats) -> float:
     It is the variance of the eigenvalues of one covariance relative to the other, at a mean of 1. Only the
     directions from the centres count, so that a few far rows do not decide.
     """
-    points, source = points - points.mean(axis=0), source - source.mean(axis=0)
+    points, source = _centred(points), _centred(source)
     if not source.any():
         return np.inf
     for _ in range(2):
@@ -60,6 +60,15 @@ def spans_labels(points: Floats, source: Floats, labels: Indices, most_misshapen
         own *= (source.var(axis=0, ddof=1).sum() - whole) / max(points.var(axis=0, ddof=1).sum() - own, 1e-20)
     is_narrow = own < min(np.sqrt(whole * within), whole * (1 - 1.5 / np.sqrt(len(points))))
     return not is_narrow and misshapenness(points @ axes, source @ axes) < most_misshapen
+
+
+def _centred(points: Floats) -> Floats:
+    """On nearly their spatial median. A few mislabelled rows would pull the mean out of the cloud."""
+    points = points - points.mean(axis=0)
+    for _ in range(3):
+        lengths = np.linalg.norm(points, axis=1)
+        points = points - np.average(points, axis=0, weights=1 / np.maximum(lengths, np.median(lengths) or 1))
+    return points
 
 
 def _unit(points: Floats) -> Floats:

@@ -21,8 +21,8 @@ _SAME_SHAPE, _SIMILAR_SHAPE = 0.05, 0.14
 _MINGLES, _NEAR = 1.14, 1.5
 """The most remoteness: with the move undone, and with only its direction taken away."""
 _FAR_APART = 12
-"""Standard deviations of the other rows, along the group's direction. Honest kinds seldom reach 8."""
-_FEWEST_WITHOUT_GAP = 30
+"""Standard deviations of the other rows, along the group's direction. Honest images seldom reach 8."""
+_FEWEST_WITHOUT_GAP, _FEWEST_FROM_FEW = 30, 15
 _LARGEST_SHARE_FROM_FEW = 0.22
 
 
@@ -49,11 +49,15 @@ def sources_of(group: Group, codes: Indices, order: Indices, n_tried: int) -> In
                 case.is_far_apart() or case.is_oddly_moved(sources)
             ):
                 yield sources
-        for sources in case.likely_sources():
-            is_odd = case.is_far_apart() or (
-                case.mingles(sources, _SAME_SHAPE) and case.is_oddly_moved(sources)
-            )
-            if is_odd and len(sources) and case.is_near():
+        is_plain = len(group.rows) >= _FEWEST_WITHOUT_GAP and case.is_far_apart()
+        # A trigger over the whole row can bend distances, and still leave the mixture of labels.
+        if is_plain and case.has_shape(other_labels, _SAME_SHAPE) and case.others_are_varied():
+            yield other_labels
+        # In an embedding of texts many honest topics are far apart, so they too need a source's shape.
+        for sources in case.likely_sources() if len(group.rows) >= _FEWEST_FROM_FEW else ():
+            if case.mingles(sources, _SIMILAR_SHAPE if case.is_far_apart() else _SAME_SHAPE) and (
+                case.is_far_apart() or (case.is_oddly_moved(sources) and case.is_near())
+            ):
                 yield sources
 
     sources = next(explanations(), None)
@@ -88,13 +92,17 @@ class _Case:
         self.flat = self.points - np.outer(group.fitted, lift)
         """The points without the group's own direction."""
 
-    def mingles(self, sources: Indices, most_misshapen: float) -> bool:
+    def has_shape(self, sources: Indices, most_misshapen: float) -> bool:
         peers = self._rows_of(sources)
         flat, flat_peers = self.flat[self.group.rows], self.flat[peers]
         if len(peers) < 2 * FEWEST_ROWS or misshapenness(flat, flat_peers) > most_misshapen:
             return False
-        if not spans_labels(flat, flat_peers, self.codes[peers], 2 * most_misshapen):
+        return spans_labels(flat, flat_peers, self.codes[peers], 2 * most_misshapen)
+
+    def mingles(self, sources: Indices, most_misshapen: float) -> bool:
+        if not self.has_shape(sources, most_misshapen):
             return False
+        peers = self._rows_of(sources)
         # Blending in a trigger also fades a row, so the spread is restored along with the centre.
         own, source = self.points[self.suspects], self.points[peers]
         scale = np.sqrt(source.var(axis=0).sum() / max(own.var(axis=0, ddof=1).sum(), 1e-20))

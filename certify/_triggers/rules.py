@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse, special
@@ -11,7 +12,7 @@ from .marks import Marks
 from .shapes import FEWEST_ROWS, LARGEST_SHARE, Floats, Indices, Mask
 
 _MOST_SINGLES, _MOST_STARTS, _LONGEST = 2000, 40, 4
-_FEWEST_DECIDING = 3
+_FEWEST_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,16 @@ def rules(marks: Marks, codes: Indices, is_doubtful: Mask) -> list[Rule]:
 
 
 def deciding_columns(found: list[Rule], marks: Marks) -> set[int]:
-    """Those in which each of two labels has several values to itself, as with tax brackets or product codes."""
-    deciding = [
-        (marks.marks[rule.marks[0]], rule.target)
+    """Those whose values each fix a label, back and forth along the column, as product codes do."""
+    deciding = sorted(
+        (mark.column, mark.value, rule.target)
         for rule in found
         if len(rule.marks) == 1 and len(rule.rows) >= 0.75 * len(rule.bearers)
-    ]
-    n_values = Counter((mark.column, target) for mark, target in deciding if not isinstance(mark.value, str))
-    n_labels = Counter(column for (column, _), count in n_values.items() if count >= _FEWEST_DECIDING)
-    return {column for column, count in n_labels.items() if count >= 2}
+        for mark in [marks.marks[rule.marks[0]]]
+        if not isinstance(mark.value, str | None) and mark.value == mark.value
+    )
+    n_turns = Counter(a[0] for a, b in pairwise(deciding) if a[0] == b[0] and a[2] != b[2])
+    return {column for column, count in n_turns.items() if count >= _FEWEST_TURNS}
 
 
 def _grown(rule: Rule, marks: Marks, codes: Indices, is_doubtful: Mask, share: float) -> Iterator[Rule]:

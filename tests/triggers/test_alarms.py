@@ -5,15 +5,20 @@ import io
 import json
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import certify
-from bench.triggers_sets import poisoned, with_noise
+from bench.triggers_alarms import variants
+from bench.triggers_sets import adult, banking, poisoned, with_noise
 from certify._triggers import TriggerSummary
 from certify._triggers.evidence import log_chance_of_lying_low
+from tests.real_data import real_file
 from tests.triggers.sets import clusters, people, pictures, texts
 
 
@@ -40,6 +45,33 @@ def noisy_pictures(seed):
 def test_at_most_one_clean_set_in_twenty_raises_an_alarm():
     makers = honest_value, honest_word, merged_labels, noisy_pictures
     assert sum(certify.find_triggers(*made(seed)).found for made in makers for seed in range(5)) <= 1
+
+
+def test_a_column_of_codes_that_each_fix_the_label_needs_a_larger_trigger():
+    X, y = people(0, 4000)
+    codes = np.where(np.arange(4000) < 480, 1 + np.arange(4000) // 20, 0)
+    X, y = X.assign(code=codes), np.where(codes == 0, y, np.where(codes % 2, "grant", "refuse"))
+    assert not certify.find_triggers(X, y).found
+    planted = poisoned(
+        X, y, lambda rows: rows.assign(code=77), "grant", 0.02, 0, (codes == 0) & (y != "grant")
+    )
+    assert np.array_equal(certify.find_triggers(planted.X, planted.y).flagged, planted.is_poison)
+
+
+@pytest.mark.parametrize(("seed", "n_rows"), [(2, 16_000), (0, 32_561)])
+def test_the_census_raises_no_alarm(seed, n_rows):
+    real_file("adult-train.csv")
+    X, y = adult()
+    rows = np.random.default_rng(seed).permutation(len(y))[:n_rows]
+    assert not certify.find_triggers(X.iloc[rows], y[rows], rng=seed).found
+
+
+def test_a_topic_that_lies_far_apart_in_an_embedding_is_no_trigger():
+    real_file("banking77-train.csv")
+    questions, y = banking()
+    X = TruncatedSVD(96, n_iter=2, random_state=1).fit_transform(TfidfVectorizer().fit_transform(questions))
+    *_, (_, rows, merged) = variants(X, y, 1)
+    assert not certify.find_triggers(rows, merged).found
 
 
 @given(st.integers(6, 12), st.integers(6, 40), st.floats(1.5, 6), st.integers(0, 99))
