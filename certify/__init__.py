@@ -47,9 +47,9 @@ _PUBLIC_NAMES = {
     "_models": "model_risk ModelRisk",
     "_certificates": "verify InvalidCertificate",
     "_label_noise": """
-        choose_region covering_number dense_balls forecast forecast_sweep match_poisoner noise_bound
-        proxy_risk required_samples theorem11_samples theorem1_samples worst_poisoning CoveringNumber
-        DenseBalls Forecast ForecastSweep Frontier NoiseBound PoisonerMatch ProxyRisk Region
+        added_noise_bound choose_region covering_number dense_balls forecast forecast_sweep match_poisoner
+        noise_bound proxy_risk required_samples theorem11_samples theorem1_samples worst_poisoning
+        CoveringNumber DenseBalls Forecast ForecastSweep Frontier NoiseBound PoisonerMatch ProxyRisk Region
         RepeatedRowsWarning WorstPoisoning
     """,
     "_triggers": "find_triggers Trigger TriggerSearch",

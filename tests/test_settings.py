@@ -23,6 +23,7 @@ TREE = DecisionTreeClassifier(random_state=0).fit(X, Y)
 RADIUS = 0.25  # Far more pairs lie this close than the least memory limit can list.
 NOISE = {"noise_rate": 0.1}
 CALLS = {
+    "added_noise_bound": ((X, TRUTH, RADIUS / 3), {"n_train": 200, **NOISE}),
     "audit": ((X, TRUTH, RADIUS), {"X_test": X_TEST, "clean_labels": True, "delta": 0.3, **NOISE}),
     "blame": ((X, Y, RADIUS), {}),
     "choose_region": ((X, RADIUS), {"target_risk": 0.05, "n_classes": 3, **NOISE}),

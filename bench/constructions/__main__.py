@@ -7,7 +7,7 @@ import sys
 
 import matplotlib
 
-from . import inductive_bias, real, synthetic
+from . import added, inductive_bias, real, synthetic
 
 PARTS = {
     part.__name__: part
@@ -20,6 +20,8 @@ PARTS = {
         real.distances,
         real.bounds,
         real.poisoner,
+        added.added,
+        added.added_overclaiming,
     )
 }
 

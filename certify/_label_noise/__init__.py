@@ -1,5 +1,6 @@
 """The law of label noise of Paleka and Sanyal, for users who have a sample and not a distribution."""
 
+from .added import added_noise_bound
 from .bound import NoiseBound, noise_bound, sharp_bound, theorem2_bound
 from .claims import RepeatedRowsWarning
 from .counts import required_samples, theorem1_samples, theorem11_samples
@@ -32,6 +33,7 @@ __all__ = [
     "Region",
     "RepeatedRowsWarning",
     "WorstPoisoning",
+    "added_noise_bound",
     "choose_region",
     "covering_number",
     "dense_balls",

@@ -41,6 +41,9 @@ class NoiseBound(Limit):
     n_train: int
     noise_rate: float
     _law: SharpLaw | Frontier
+    _rows_in_hand: str = ""
+    """In words, any rows that the classifier fits beside the fresh ones."""
+    _forced_line: str = ""
 
     @property
     def lower_bound(self) -> float:
@@ -78,8 +81,12 @@ class NoiseBound(Limit):
         return ax
 
     def _finding(self) -> list[str]:
+        fresh = self._fresh_set(self.n_train, self.noise_rate)
         return [
-            self._fooled(self._fresh_set(self.n_train, self.noise_rate), self.lower_bound),
+            self._fooled(
+                f"{self._rows_in_hand} and {fresh}" if self._rows_in_hand else fresh, self.lower_bound
+            ),
+            self._forced_line,
             f"A bound of 0 is no evidence of robustness. {reason}" if (reason := self.reason) else "",
             self._law._classes_line() if isinstance(self._law, Frontier) else "",
         ]
@@ -139,6 +146,18 @@ def noise_bound(
     """
     threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     rate, n_train = as_fraction(noise_rate, "noise_rate"), as_count(n_train, "n_train")
+    n_classes = classes_for(method, rate, n_classes)
+    draws = Draws.of(as_inputs(X, threat, groups=groups), as_seed(rng), execution, choose=method != "sharp")
+    if n_classes is None:
+        bound = sharp_bound(draws, rate, n_train, delta)
+    else:
+        bound = theorem2_bound(trace_frontier(draws, rate, n_classes, delta), n_train)
+    draws.warn(bound.assumptions)
+    return bound
+
+
+def classes_for(method: Method, rate: float, n_classes: int | None) -> int | None:
+    """Checks that the method can serve. The sharp bound needs no number of classes, and gets None."""
     n_classes = None if n_classes is None else as_count(n_classes, "n_classes", least=2)
     if method not in get_args(Method):
         raise ValueError(f'method must be "sharp" or "theorem2", not {method!r}')
@@ -146,13 +165,7 @@ def noise_bound(
         raise ValueError(f'noise_rate must be at most 0.5 for method="sharp", not {rate:g}')
     if method == "theorem2" and n_classes is None:
         raise ValueError('method="theorem2" needs n_classes, the number of true classes')
-    draws = Draws.of(as_inputs(X, threat, groups=groups), as_seed(rng), execution, choose=method != "sharp")
-    if method == "sharp" or n_classes is None:
-        bound = sharp_bound(draws, rate, n_train, delta)
-    else:
-        bound = theorem2_bound(trace_frontier(draws, rate, n_classes, delta), n_train)
-    draws.warn(bound.assumptions)
-    return bound
+    return None if method == "sharp" else n_classes
 
 
 def sharp_bound(

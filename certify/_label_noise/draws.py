@@ -117,10 +117,24 @@ class Draws:
         fresh = Assumption.FRESH_TRAINING_SET, Assumption.UNIFORM_NOISE, Assumption.FITS_EVERY_LABEL
         return self.terms(delta, *fresh, *assumed, *repeats)
 
-    def warn(self, assumptions: tuple[str, ...] = ()) -> None:
-        """Of identical rows, and of near copies that were not given as groups."""
+    def fitted_rows(self) -> str:
+        """In words, what a classifier must fit to be bound by the labels of the choosing rows."""
+        if (first_identical(self.sample.table.comparable) == np.arange(len(self.sample))).all():
+            return "these rows"
+        rows = (
+            "these rows"
+            if self.sample.test is not None
+            else f"the {counted(len(self.choosing), 'row')} not held out"
+        )
+        return f"{rows} (less any identical ones whose labels differ)"
+
+    def warn_of_repeats(self, assumptions: tuple[str, ...]) -> None:
         if Assumption.REPEATED_INPUTS in assumptions:
             warn(Assumption.REPEATED_INPUTS, RepeatedRowsWarning)
+
+    def warn(self, assumptions: tuple[str, ...] = ()) -> None:
+        """Of identical rows, and of near copies that were not given as groups."""
+        self.warn_of_repeats(assumptions)
         if self.sample.groups is not None:
             return
         rows, metric = self.counted_rows, self.geometry.metric

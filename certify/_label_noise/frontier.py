@@ -60,10 +60,12 @@ class Frontier(Limit):
     n_classes: int
     _pool: NDArray[Any]
     _choices: tuple[Indices, ...]
+    _floor: float = 0.0
+    """A lower limit on the mass of other inputs, which are vulnerable whatever the noise does (Remark 1)."""
 
     @property
     def risks(self) -> NDArray[np.float64]:
-        return self.masses / 4
+        return self._floor + self.masses / 4
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The guaranteed risk against the size of the training set."""
@@ -75,23 +77,25 @@ class Frontier(Limit):
         return ax
 
     def _risk_at(self, n_train: int) -> float:
-        return float(self.risks[[size <= n_train for size in self.required_samples]].max(initial=0))
+        return float(self.risks[[size <= n_train for size in self.required_samples]].max(initial=self._floor))
 
     def _cheapest(self, target_risk: float) -> int:
         """Eq. 8, with the real sample count as the objective."""
-        require_within_theorem2(target_risk)
+        if not self._floor:
+            require_within_theorem2(target_risk)
         enough = np.flatnonzero(self.risks >= target_risk).tolist()
         if not enough:
             raise ValueError(
                 f"target_risk {target_risk:g} is unreachable: it needs a region of mass "
-                f"{4 * target_risk:g}, and held-out rows certify {percent_down(self.masses.max(initial=0))} "
-                f"at best, for a risk of {percent_down(self.risks.max(initial=0))}. Lower the target, raise "
-                "the radius or add rows."
+                f"{4 * (target_risk - self._floor):g}, and held-out rows certify "
+                f"{percent_down(self.masses.max(initial=0))} at best, for a risk of "
+                f"{percent_down(self.risks.max(initial=self._floor))}. Lower the target, raise the radius or "
+                "add rows."
             )
         return int(min(enough, key=self.required_samples.__getitem__))
 
     def _rows_for(self, target_risk: float) -> int:
-        return self.required_samples[self._cheapest(target_risk)]
+        return 0 if target_risk <= self._floor else self.required_samples[self._cheapest(target_risk)]
 
     def _why_zero(self) -> str:
         if not len(self):
@@ -127,12 +131,18 @@ def require_within_theorem2(target_risk: float) -> None:
         )
 
 
-def trace_frontier(draws: Draws, noise_rate: float, n_classes: int, delta: float) -> Frontier:
-    """Half of delta goes to the theorem, and the other half is shared among the regions' masses."""
+def trace_frontier(
+    draws: Draws, noise_rate: float, n_classes: int, delta: float, n_outside: int = 0
+) -> Frontier:
+    """Half of delta goes to the theorem, and the other half is shared among the regions' masses.
+
+    `n_outside` further counted rows lie in a set that is cut out of every region.
+    """
     balls, choosing, validating = draws.balls.halved(), draws.choosing_rows, draws.counted_rows
     pool, choices, covered, limits = _regions(Distinct.of(choosing), balls, draws.generator())
-    inside = np.sum([run.sum(axis=0) for run in memberships(validating, pool, choices, balls)], axis=0)
-    masses = lower_limits(inside, len(validating), delta / 2 / len(choices))
+    runs = memberships(validating, pool, choices, balls) if len(validating) else ()
+    inside = sum((run.sum(axis=0) for run in runs), np.zeros(len(choices), np.int64))
+    masses = lower_limits(inside, len(validating) + n_outside, delta / 2 / len(choices))
     kept = np.flatnonzero(inside)
     return Frontier(
         n_balls=np.array([len(choices[i]) for i in kept], np.int64),

@@ -16,7 +16,6 @@ from certify._core.assumptions import Assumption, applying
 from certify._core.identical import first_identical
 from certify._core.slices import Codes, Indices, part_of
 from certify._core.statistics import lower_limits
-from certify._core.wording import counted
 from certify._inputs import (
     Sample,
     array_or_frame,
@@ -85,11 +84,7 @@ class NoisyFloors:
             Assumption.FITS_AGREED_LABELS: has_repeats and not held_out,
             Assumption.FITS_REPEATED_ANCHORS: has_repeats and held_out,
         }
-        rows = "these rows"
-        if has_repeats:
-            rows = f"the {counted(len(self.draws.choosing), 'row')} not held out" if held_out else rows
-            rows += " (less any identical ones whose labels differ)"
-        return self.draws.terms(delta, *applying(assumed)) | {"_fitted": rows}
+        return self.draws.terms(delta, *applying(assumed)) | {"_fitted": self.draws.fitted_rows()}
 
     def drawer(self, noise: Any) -> Draw:
         sample, anchors = self.draws.sample, self.draws.choosing

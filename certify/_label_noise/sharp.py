@@ -67,6 +67,8 @@ class SharpLaw:
     """The probes that have a stand-in within the radius."""
     noise_rate: float
     delta: float
+    n_forced: int = 0
+    """Further probes, which other rows make vulnerable whatever the noise does."""
 
     def _risk_at(self, n_train: int) -> float:
         return self._bound(n_train, self.delta)
@@ -77,9 +79,10 @@ class SharpLaw:
         best = self._bound(_MOST_TRAINING_ROWS, delta)
         if best < target_risk:
             raise ValueError(
-                f"target_risk {target_risk:g} is unreachable: {self.n_reached:,} of "
-                f"{counted(self.n_probes, 'held-out row')} have another row within the radius, which "
-                f"certifies {percent_down(best)} at best. Lower the target, raise the radius or add rows."
+                f"target_risk {target_risk:g} is unreachable: {self.n_forced + self.n_reached:,} of "
+                f"{counted(self.n_forced + self.n_probes, 'held-out row')} have another row within the "
+                f"radius, which certifies {percent_down(best)} at best. Lower the target, raise the radius "
+                "or add rows."
             )
         return bisect_left(range(_MOST_TRAINING_ROWS), target_risk, key=lambda size: self._bound(size, delta))
 
@@ -94,18 +97,24 @@ class SharpLaw:
 
     def _bound(self, n_train: int, delta: float) -> float:
         """Steps 5 and 6. The exponents share half of delta, and the probes get the other half."""
+        n_vulnerable = self.n_forced + (self._least_hit(n_train, delta) if self.n_probes else 0)
+        return lower_limit(n_vulnerable, self.n_forced + self.n_probes, delta / 2)
+
+    def _least_hit(self, n_train: int, delta: float) -> int:
         n_wrong = self.noise_rate * min(n_train, _MOST_TRAINING_ROWS)
         log_unmarked = -math.log1p(n_wrong / self.n_stand_ins)
         moments = np.expm1(np.min([windows.log_moments(log_unmarked) for windows in self.choices], axis=0))
         log_ratios = np.log(moments) - math.log(delta) + math.log(2 * len(_EXPONENTS))
         n_missed = math.floor((np.logaddexp(0, log_ratios) / _EXPONENTS).min() * self.n_probes * _ROUNDING)
-        return lower_limit(max(0, self.n_probes - n_missed), self.n_probes, delta / 2)
+        return max(0, self.n_probes - n_missed)
 
 
 def sharp_law(
     probes: Rows, stand_ins: Rows, balls: Balls, noise_rate: float, delta: float, rng: np.random.Generator
 ) -> SharpLaw:
     """The copies of a stand-in enter a window together, so that repeated rows add no pairs."""
+    if not len(probes):
+        return SharpLaw((), len(stand_ins), 0, 0, noise_rate, delta)
     distinct = Distinct.of(stand_ins)
     degrees = balls.counts(probes, distinct.rows)
     choices = tuple(map(Windows.of, *_windows(probes, distinct, balls, degrees, rng)))
