@@ -1,6 +1,7 @@
 """The real data sets of the tests and benchmarks. docs/development.md says where they come from."""
 
 import gzip
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 DATA_FOLDER = Path(os.environ.get("CERTIFY_DATA", Path(__file__).parents[2] / "shared" / "data"))
-FASHION_MNIST_FOLDER = Path(os.environ.get("CERTIFY_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 ADULT_COLUMNS = """
     age workclass fnlwgt education education_num marital_status occupation relationship race sex capital_gain
     capital_loss hours_per_week native_country income
@@ -30,6 +31,20 @@ def load(name: str) -> dict[str, NDArray[Any]]:
         return dict(arrays)
 
 
+def fashion_mnist_folder() -> Path:
+    usual = DEBIAN_FASHION_MNIST if DEBIAN_FASHION_MNIST.is_dir() else DATA_FOLDER / "fashion_mnist"
+    return Path(os.environ.get("CERTIFY_FASHION_MNIST", usual))
+
+
+def digest(arrays: dict[str, NDArray[Any]]) -> str:
+    """Of the values and not the file, whose bytes depend on who zipped it and when."""
+    found = hashlib.sha256()
+    for name, values in sorted(arrays.items()):
+        found.update(f"{name} {values.dtype.str} {values.shape}".encode())
+        found.update(np.ascontiguousarray(values))
+    return found.hexdigest()[:16]
+
+
 def _idx(stem: str, header_bytes: int) -> NDArray[np.uint8]:
-    content = gzip.decompress((FASHION_MNIST_FOLDER / f"{stem}-ubyte.gz").read_bytes())
+    content = gzip.decompress((fashion_mnist_folder() / f"{stem}-ubyte.gz").read_bytes())
     return np.frombuffer(content, np.uint8, offset=header_bytes).copy()

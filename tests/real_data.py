@@ -5,16 +5,28 @@ import pytest
 
 from bench import data
 
+SHUFFLES = {
+    "shuttle": "0fae67998f5254b6",
+    "letter": "5ec2047a17be4a19",
+    "skin": "8cecfcba52a26654",
+    "cifar10n_features": "dbf960a55baa3067",
+}
+"""The digests of the copies on which the tests' counts and limits were found."""
+
 
 @cache
 def real_data(name):
-    """A real data set, read-only. Where it is missing the test skips, except in CI."""
+    """Read-only arrays. The test skips on another shuffle and, except in CI, where they are missing."""
     try:
         arrays = data.load(name)
     except FileNotFoundError as error:
         if os.environ.get("CI") == "true":
             raise
         pytest.skip(f"{error.filename} is missing; docs/development.md says how to get it")
+    if name in SHUFFLES and (found := data.digest(arrays)) != SHUFFLES[name]:
+        pytest.skip(
+            f"this {name} is another shuffle ({found}) than the one that was counted ({SHUFFLES[name]})"
+        )
     for array in arrays.values():
         array.flags.writeable = False
     return arrays
