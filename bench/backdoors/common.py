@@ -27,6 +27,18 @@ FILTERED_SETS = ((0.0, False), (0.05, False), (0.05, True), (0.15, False), (0.15
 """Alpha, and whether the originals are replaced."""
 
 
+def shared_arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--protocol",
+        choices=("reduced", "paper"),
+        default="paper" if torch.cuda.is_available() else "reduced",
+        help="by default the paper's where there is a GPU",
+    )
+    parser.add_argument("--n-rows", type=int, default=60_000, help="use the first rows only, for a trial")
+    return parser
+
+
 @dataclass(frozen=True)
 class Experiment:
     protocol: str
@@ -35,12 +47,8 @@ class Experiment:
 
     @classmethod
     def from_command_line(cls, description: str | None) -> Self:
-        parser = argparse.ArgumentParser(description=description)
-        parser.add_argument(
-            "--protocol", choices=("small", "paper"), default="small", help="the paper's own needs a GPU"
-        )
+        parser = shared_arguments(description)
         parser.add_argument("--target", type=int, choices=range(10), default=0, help="the backdoor's label")
-        parser.add_argument("--n-rows", type=int, default=60_000, help="use the first rows only, for a trial")
         return cls(**vars(parser.parse_args()))
 
     @cached_property

@@ -18,12 +18,22 @@ NOISE_RATE, TARGET = 0.1, 0.1
 
 
 def distances() -> None:
-    """Appendix F: distances within and between the classes of Fashion-MNIST's test images"""
-    data = load("fashion_mnist")
+    """Figure 6: distances within and between the classes of the test images, in pixels from 0 to 255"""
+    try:
+        data, title = load("cifar10"), "CIFAR-10"
+    except FileNotFoundError:
+        data, title = load("fashion_mnist"), "Fashion-MNIST, standing in for CIFAR-10"
+        print("Fashion-MNIST stands in: CIFAR-10's images are missing (python -m bench.fetch cifar10).")
+    rows = []
     with figure("distances", 1, 2) as axes:
         for ax, norm in zip(axes, ("l2", "linf"), strict=True):
-            print(found := certify.datasets.class_distances(data["X_test"], data["y_test"], norm=norm))
-            found.plot(ax)
+            found = certify.datasets.class_distances(data["X_test"], data["y_test"], norm=norm)
+            found.plot(ax).figure.suptitle(title)
+            within = np.eye(len(found.classes), dtype=bool)
+            least = found.least[within].min(), found.least[~within].min()
+            mean = found.mean[within].mean(), found.mean[~within].mean()
+            rows.append([title, norm, *(f"{distance:,.0f}" for distance in (*least, *mean))])
+        print_table(["Images", "Norm", "Least within", "Least between", "Mean within", "Mean between"], rows)
 
 
 def bounds() -> None:

@@ -3,82 +3,121 @@
 python -m bench.experiments.human_noise
 """
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 import certify
-from bench import data
-from bench.experiments.common import Array, interpolator, predictions, save
+from bench.experiments.common import (
+    Array,
+    Task,
+    chosen_tasks,
+    cifar_features,
+    cifar_images,
+    predictions,
+    save,
+)
+from bench.experiments.image_networks import resnet34
 from bench.measuring import print_table
-from bench.networks import trained_once
+from bench.networks import perceptron
 from certify._core.plotting import MUTED_COLOR, axes_or_new
-from certify._core.wording import percent_down
-from certify.torch import AdversarialTrainer, pgd
+from certify._core.wording import NORM_NAMES, percent_down
 
 LABELS = {"Clean": "y_clean", "Human": "y", "Uniform": "y_uniform"}
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
-RADII = (0, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.8)
-TABLED_RADII = (0, 0.05, 0.1, 0.2, 0.6)
-N_TEST_ROWS = 2000
-N_SUBSAMPLES, SUBSAMPLES_PER_ROW = 10, 7
+TABLED = (0, 2, 3, 5, 8)
+"""The places, among a task's radii, of those in its table."""
+N_SUBSAMPLES, SUBSAMPLES_PER_ROW, SUBSAMPLE_EPOCHS_SHARE = 10, 7, 0.4
+
+FEATURES = Task(
+    "CIFAR-10-features",
+    cifar_features,
+    partial(perceptron, 64, 512, 256, 10),
+    n_rows=40_000,
+    n_test_rows=2000,
+    epochs=30,
+    batch_size=256,
+    norm="l2",
+    radii=(0, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.8),
+    bounds=None,
+)
+PAPER_TASKS = {
+    Task(
+        f"CIFAR-{n_classes}",
+        partial(cifar_images, f"cifar{n_classes}"),
+        partial(resnet34, n_classes),
+        n_rows=50_000,
+        n_test_rows=10_000,
+        epochs=100,
+        batch_size=128,
+        norm="linf",
+        radii=(0, 0.00025, 0.0005, 0.001, 0.0015, 0.002, 0.003, 0.004, 0.006, 0.008),
+    ): f"cifar{n_classes}"
+    for n_classes in (10, 100)
+}
 
 
-def learner_for(X: Array, epochs: int) -> AdversarialTrainer:
-    return interpolator(X, (512, 256, len(CLASSES)), epochs=epochs, batch_size=256)
-
-
-def compare_labels(ax: Axes, arrays: dict[str, Array]) -> Iterator[list[str]]:
+def compare_labels(ax: Axes, task: Task) -> Iterator[list[str]]:
     """Draws each labelling's curves, and yields its line of the table."""
-    X, X_test, y_test = arrays["X"], arrays["X_test"][:N_TEST_ROWS], arrays["y_test"][:N_TEST_ROWS]
+    arrays, radii = task.arrays, task.radii
+    probes = {"X_test": arrays["X_test"], "y_test_clean": arrays["y_test"], "norm": task.norm}
     for index, (name, key) in enumerate(LABELS.items()):
-        y = arrays[key]
-        model = trained_once(f"human-noise-{key}", learner_for(X, epochs=30), X, y)
-        fitted = predictions(model, X) == y
-        risks = pgd(model, X_test, y_test, RADII, norm=2, steps=20, restarts=3).risk
-        curve = certify.risk_curve(X, y, X_test=X_test, y_test_clean=y_test, fitted=fitted, norm=2)
-        ax.plot(RADII, risks, "o-", color=f"C{index}", markersize=4, label=f"{name} labels", clip_on=False)
+        model = task.network("human-noise", y := arrays[key])
+        fitted, risks = predictions(model, arrays["X"]) == y, task.risks(model, radii)
+        curve = certify.risk_curve(arrays["X"], y, fitted=fitted, **probes)
+        ax.plot(radii, risks, "o-", color=f"C{index}", markersize=4, label=f"{name} labels", clip_on=False)
         ax.step(curve.radii, curve.lower_bounds, "--", where="post", color=f"C{index}")
-        tabled = [risks[RADII.index(radius)] for radius in TABLED_RADII]
-        shares = [np.mean(y != arrays["y_clean"]), fitted.mean(), *tabled, curve.at(TABLED_RADII[-1])]
+        shares = [
+            np.mean(y != arrays["y_clean"]),
+            fitted.mean(),
+            *risks[list(TABLED)],
+            curve.at(radii[TABLED[-1]]),
+        ]
         yield [name, *map(percent_down, shares)]
     ax.plot([], "--", color=MUTED_COLOR, label="Their floors")
-    ax.set(xlim=(0, RADII[-1]), ylim=(0, 1), xlabel="Radius (l2)", ylabel="Adversarial risk")
-    ax.set_title("Networks that fit their labels, under PGD", pad=12)
+    ax.set(
+        xlim=(0, radii[-1]),
+        ylim=(0, 1),
+        xlabel=f"Radius ({NORM_NAMES[task.norm]})",
+        ylabel="Adversarial risk",
+    )
+    ax.set_title(f"{task.name}: networks under PGD", pad=12)
     ax.legend(frameon=False, loc="center", bbox_to_anchor=(0.55, 0.55))
 
 
-def memorization_scores(X: Array, y: Array) -> Array:
+def memorization_scores(task: Task, y: Array) -> Array:
     """Per row, how much more often it is classified rightly by networks that trained on it than by others.
 
     Every row is in the same number of subsamples, so that both rates exist for each.
     """
     pattern = np.arange(N_SUBSAMPLES) < SUBSAMPLES_PER_ROW
-    seen = np.random.default_rng(0).permuted(np.tile(pattern, (len(X), 1)), axis=1).T
-    right = np.empty_like(seen)
+    seen = np.random.default_rng(0).permuted(np.tile(pattern, (len(y), 1)), axis=1).T
+    right, epochs = np.empty_like(seen), math.ceil(SUBSAMPLE_EPOCHS_SHARE * task.epochs)
     for index, rows in enumerate(seen):
-        learner = learner_for(X, epochs=12).set_params(rng=index)
-        model = trained_once(f"human-noise-subsample-{index}", learner, X[rows], y[rows])
-        right[index] = predictions(model, X) == y
+        model = task.network(f"human-noise-subsample-{index}", y, rows, epochs=epochs, rng=index)
+        right[index] = predictions(model, task.arrays["X"]) == y
     return right.mean(0, where=seen) - right.mean(0, where=~seen)
 
 
-def compare_scores(ax: Axes, arrays: dict[str, Array]) -> Iterator[list[str]]:
+def compare_scores(ax: Axes, task: Task) -> Iterator[list[str]]:
     """Scores come from the clean labels: under its wrong label, a row would score high by construction."""
-    y = arrays["y_clean"]
-    scores = memorization_scores(arrays["X"], y)
+    y = task.arrays["y_clean"]
+    scores = memorization_scores(task, y)
     groups = {
         "All rows": np.ones(len(y), bool),
-        "Mislabelled by people": arrays["y"] != y,
-        "Mislabelled uniformly": arrays["y_uniform"] != y,
+        "Mislabelled by people": task.arrays["y"] != y,
+        "Mislabelled uniformly": task.arrays["y_uniform"] != y,
     }
     for index, (name, rows) in enumerate(groups.items()):
-        by_class = [scores[rows & (y == label)] for label in range(len(CLASSES))]
-        means, errors = np.transpose([(part.mean(), standard_error(part)) for part in by_class])
+        means, errors = np.transpose(
+            [mean_and_error(scores[rows & (y == label)]) for label in range(len(CLASSES))]
+        )
         ax.bar(np.arange(len(CLASSES)) + 0.28 * (index - 1), means, 0.28, yerr=errors, label=name)
-        yield [name, f"{rows.sum():,}", f"{scores[rows].mean():.3f} ± {standard_error(scores[rows]):.3f}"]
+        yield [name, f"{rows.sum():,}", "{:.3f} ± {:.3f}".format(*mean_and_error(scores[rows]))]
     ax.axhline(scores.mean(), color=MUTED_COLOR, linestyle=":")
     ax.set_xticks(range(len(CLASSES)), CLASSES, rotation=45, ha="right")
     ax.set_ylabel("Mean memorisation score")
@@ -87,19 +126,28 @@ def compare_scores(ax: Axes, arrays: dict[str, Array]) -> Iterator[list[str]]:
     ax.legend(frameon=False)
 
 
-def standard_error(values: Array) -> float:
-    return float(values.std(ddof=1) / np.sqrt(len(values)))
+def mean_and_error(values: Array) -> tuple[float, float]:
+    if len(values) < 2:
+        return np.nan, np.nan
+    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def main() -> None:
-    arrays = data.load("cifar10n_features")
-    arrays |= {name: arrays[name].astype(np.float32) for name in ("X", "X_test")}
-    figure, (left, right) = pyplot.subplots(1, 2, figsize=(10, 4.2), layout="constrained")
-    risks = [f"Risk at {radius:g}" for radius in TABLED_RADII]
-    header = ["Labels", "Wrong", "Fitted", *risks, f"Floor at {TABLED_RADII[-1]:g}"]
-    print_table(header, compare_labels(axes_or_new(left), arrays))
-    print()
-    print_table(["Rows", "Count", "Mean memorisation score"], compare_scores(axes_or_new(right), arrays))
+    tasks = chosen_tasks(__doc__, [FEATURES], PAPER_TASKS)
+    scored = [task for task in tasks if task.name != "CIFAR-100"]
+    n_panels = len(tasks) + len(scored)
+    figure, axes = pyplot.subplots(
+        1, n_panels, figsize=(5 * n_panels, 4.2), layout="constrained", squeeze=False
+    )
+    panels = map(axes_or_new, axes[0])
+    for task in tasks:
+        print(f"\n{task.name}\n")
+        risks = [f"Risk at {task.radii[place]:g}" for place in TABLED]
+        header = ["Labels", "Wrong", "Fitted", *risks, f"Floor at {task.radii[TABLED[-1]]:g}"]
+        print_table(header, compare_labels(next(panels), task))
+    for task in scored:
+        print(f"\n{task.name}\n")
+        print_table(["Rows", "Count", "Mean memorisation score"], compare_scores(next(panels), task))
     save(figure, "human-noise")
 
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
+from bench.backdoors import margins
 from certify import corrupt
 from tests.backdoors.truth import subspace_set
 
@@ -64,3 +65,11 @@ def test_the_narrowest_two_classes_decide_and_a_tie_does_not_reject():
 def test_bad_input_is_refused_with_its_cause(X, y, reason):
     with pytest.raises(ValueError, match=reason):
         certify.margin_test(X, y, 1)
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(0.5, "reject"), (1.6, "reject"), (1.74, "inconclusive")])
+def test_past_the_size_that_geometry_gives_the_margin_holds_and_the_backdoor_works(size, verdict):
+    found = margins.attacked(size, 1000, np.random.default_rng(0))
+    assert found.test.verdict == verdict
+    assert margins.best_margin(size) <= found.test.lower_bound <= 1.1 * margins.best_margin(size)
+    assert (found.clean_error, found.backdoor_success) == (0, 1)
