@@ -1,6 +1,6 @@
 import os
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 os.environ.setdefault("MPLBACKEND", "agg")
 
@@ -13,3 +13,5 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# For bench/mutation.py, which needs to know only whether a test fails.
+settings.register_profile("unshrunk", phases=[Phase.explicit, Phase.generate])
