@@ -1,8 +1,13 @@
 import os
 
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 os.environ.setdefault("MPLBACKEND", "agg")
+
+# Hypothesis also draws constants from whichever of our modules are loaded, which would make the examples
+# depend on the order of the tests.
+providers._get_local_constants = lambda: providers._local_constants
 
 settings.register_profile(
     "seeded",

@@ -44,10 +44,11 @@ def warn_of_near_copies(
     thin, is_compared = thinner.min(axis=0), np.isfinite(thinner).all(axis=0)
     if is_compared.sum() < _LEAST_PROBES or not (usual := np.quantile(thin[is_compared], 0.75)):
         return
-    # The last term allows for the error of a small sample.
-    rate = math.log(np.quantile(thinner[:, is_compared], 0.75) / usual, _FURTHER) + n_thin**-0.5
+    # Half a step allows for distances that a grid has rounded, and the last term for a small sample.
+    step = _coarsest_step(queries, metric)
+    rate = math.log((np.quantile(thinner[:, is_compared], 0.75) + step / 2) / usual, _FURTHER) + n_thin**-0.5
     ratio = max(_LEAST_RATIO, math.exp(min(100, rate * math.log(_RARITY * len(anchors) / n_thin))))
-    nearest = np.where(nearest > 0, nearest, _coarsest_step(queries, metric))
+    nearest = np.where(nearest > 0, nearest, step)
     n_copied = int(np.sum(is_compared & (ratio * nearest < thin)))
     if n_copied >= max(_SHARE_THAT_WARNS * len(asked), _LEAST_PROBES / 3):
         warn(

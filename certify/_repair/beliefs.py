@@ -10,7 +10,7 @@ from certify_kernels.sparse import SparseRows
 
 from . import opinions
 from .neighbours import near_rows
-from .points import Floats, points_of, weighted_terms
+from .points import Floats, points_of, terms_of
 from .pooling import Beliefs, pooled
 
 _MOST_ROWS, _MOST_CELLS, _MOST_LABELS = 200_000, 5 * 10**7, 1000
@@ -66,8 +66,7 @@ def _of_part(
         opinions.of_discriminant(points, codes, n_labels, folds),
     ]
     if given is None and not quick:
-        values = table.values
-        features = weighted_terms(values.matrix[rows]) if isinstance(values, SparseRows) else points
+        features = points if (terms := terms_of(table, rows)) is None else terms
         given = opinions.cross_validated(features, codes, n_labels, folds, int(generator.integers(2**31)))
     if given is not None:
         heard.append(opinions.of_probabilities(given))

@@ -21,8 +21,7 @@ def points_of(
     table: Table, rows: Indices, codes: Codes, generator: np.random.Generator, *, by_direction: bool
 ) -> Floats:
     """`codes` are the labels of these rows. `by_direction` disregards a row's length."""
-    if isinstance(table.values, SparseRows):
-        matrix = weighted_terms(table.values.matrix[rows])
+    if (matrix := terms_of(table, rows)) is not None:
         return unit_rows(matrix @ _main_axes(matrix, generator))
     n_some = min(len(rows), _ROWS_FOR_AXES, max(2, _VALUES_FOR_AXES // table.n_columns))
     some = np.asarray(table.values[np.sort(generator.choice(rows, n_some, replace=False))], np.float64)
@@ -42,9 +41,11 @@ def has_one_unit(table: Table, some: Floats) -> bool:
     return len(table.shape) > 1 or not spans.any() or bool(spans.max() <= 10 * np.median(spans[spans > 0]))
 
 
-def weighted_terms(matrix: Any) -> Any:
-    """Sparse rows of length 1, in which rare columns count for more."""
-    matrix = matrix.astype(np.float64)
+def terms_of(table: Table, rows: Indices) -> Any:
+    """Wide sparse rows at length 1, with rare columns counting for more. None for any other table."""
+    if not isinstance(table.values, SparseRows) or table.n_columns <= MOST_TABLE_COLUMNS:
+        return None
+    matrix = table.values.matrix[rows].astype(np.float64)
     used, places, counts = np.unique(matrix.indices, return_inverse=True, return_counts=True)
     largest = np.zeros(len(used))
     np.maximum.at(largest, places, np.abs(matrix.data))

@@ -157,7 +157,7 @@ def test_verify_refuses_other_data_and_a_changed_claim(certify):
         ("audit absent.csv", "absent.csv: No such file"),
         ("audit .", "directory"),
         ("audit train.csv", "such as --label key"),
-        ("audit train.csv --label kind", "line 2, column 'note'.*--ignore note"),
+        ("audit train.csv --label kind --budget note=1", "'note'"),
         ("audit TABLE --radius 1/0", "not a number"),
         ("audit TABLE --radius -1", "--radius must be"),
         ("audit TABLE --norm 3", "norm must be"),

@@ -19,7 +19,7 @@ def mapped(tmp_path_factory):
 @pytest.mark.parametrize("scale", [None, "range"])
 def test_a_mapped_file_is_scanned_and_verified_without_being_loaded(mapped, scale, tmp_path, monkeypatch):
     X, y, X_test = mapped
-    monkeypatch.setattr("certify._core.rows._VALUES_PER_SLICE", 2**17)
+    monkeypatch.setattr("certify._core.slices._VALUES_PER_SLICE", 2**17)
     expected = certify.risk_curve(np.array(X), y, X_test=X_test, scale=scale)
     tracemalloc.start()
     curve = certify.risk_curve(X, y, X_test=X_test, scale=scale, memory_limit="8MB")

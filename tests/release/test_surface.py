@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from certify._cli.flags import Attack
 from tests.release import surface
 
 RELEASE = json.loads(Path(__file__).with_name("surface.json").read_text())
@@ -94,6 +95,8 @@ def test_command(command):
         assert now.get("takes") == then.get("takes"), name
         assert set(now.get("choices", then.get("choices", ()))) >= set(then.get("choices", ())), name
         assert "choices" in then or "choices" not in now, name
-        assert then.get("required") or now.get("default") == then.get("default"), name
+        # A threat file may now set the norm, so that flag's default is looked up later.
+        default = Attack().as_threat().norm.removeprefix("l") if name == "--norm" else now.get("default")
+        assert then.get("required") or default == then.get("default"), name
     required = {name for name, flag in flags.items() if flag.get("required")}
     assert required <= {name for name, flag in released.items() if flag.get("required")}

@@ -64,7 +64,8 @@ def test_any_form_of_the_labels_comes_back_as_the_callers_own(labels, expected):
 
 
 def test_a_class_of_one_row_and_a_test_label_unseen_in_training_have_their_shares():
-    report = audit([[0], [1], [9]], ["a", "a", "b"], 1, X_test=[[0.5], [8.5]], y_test_clean=["a", "new"])
+    with pytest.warns(UserWarning, match="1 of 2 rows never occur in y"):
+        report = audit([[0], [1], [9]], ["a", "a", "b"], 1, X_test=[[0.5], [8.5]], y_test_clean=["a", "new"])
     shares = [(share.label, share.n_rows, share.n_probes, share.n_vulnerable) for share in report.classes]
     assert shares == [("new", 0, 1, 1), ("a", 2, 1, 0), ("b", 1, 0, 0)]
 
