@@ -9,10 +9,10 @@ from certify._inputs import Column, Sample, Table
 
 from .experiment import Experiment
 from .pictures import as_image
-from .results import Trigger
 from .shapes import Floats, Indices
 from .stamps import Stamp
 from .suspects import Suspect
+from .trigger import Trigger
 from .words import words_of
 
 _MOST_NAMED = 8

@@ -8,21 +8,21 @@ import numpy as np
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.wording import counted
 
+from .trigger import Trigger
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from .results import Trigger, TriggerSearch
 
 _MOST_SHOWN = 4
 
 
-def plot_triggers(search: "TriggerSearch", ax: "Axes | None") -> "Axes":
+def plot_triggers(triggers: tuple[Trigger, ...], n_rows: int, ax: "Axes | None") -> "Axes":
     ax = axes_or_new(ax)
-    shown = search.triggers[:_MOST_SHOWN]
+    shown = triggers[:_MOST_SHOWN]
     if not shown:
         ax.set_axis_off()
         ax.text(0.5, 0.5, "Finding none is no proof of a clean set.", ha="center", transform=ax.transAxes)
-        ax.set_title(f"No trigger found in {counted(search.n_rows, 'row')}")
+        ax.set_title(f"No trigger found in {counted(n_rows, 'row')}")
         return ax
     # The triggers stand left of 0, and their bars right of it.
     places = np.arange(len(shown))
@@ -38,12 +38,12 @@ def plot_triggers(search: "TriggerSearch", ax: "Axes | None") -> "Axes":
     ax.set_xticks([0, 0.5, 1], ["0%", "50%", "100%"])
     ax.set_xlabel("Stamped rows that get the target label", loc="right")
     ax.legend(loc="lower right", frameon=False, fontsize="small")
-    more = f", the largest {len(shown)} shown" * (len(shown) < len(search.triggers))
-    ax.set_title(f"{counted(len(search.triggers), 'trigger')} found{more}")
+    more = f", the largest {len(shown)} shown" * (len(shown) < len(triggers))
+    ax.set_title(f"{counted(len(triggers), 'trigger')} found{more}")
     return ax
 
 
-def _show(trigger: "Trigger", place: int, ax: "Axes") -> None:
+def _show(trigger: Trigger, place: int, ax: "Axes") -> None:
     heading = textwrap.shorten(f"{counted(len(trigger.rows), 'row')} labelled {trigger.target!r}", 44)
     ax.text(-1.28, place - 0.33, heading, va="bottom", weight="bold", fontsize="small", parse_math=False)
     pixels = trigger._pixels()

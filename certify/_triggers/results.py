@@ -1,7 +1,7 @@
 """What a search for triggers returns."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,9 @@ from certify._core.assumptions import Assumption
 from certify._core.results import Result
 from certify._core.wording import Evidence, counted
 
-from .pictures import as_png, side_by_side
+from .pictures import as_png
 from .plots import plot_triggers
-from .shapes import Floats, Indices
+from .trigger import Trigger
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,51 +21,6 @@ NO_PROOF = (
     "That is no proof of a clean set: poison that keeps its true label, a trigger that differs from row to "
     "row, and one in fewer than about ten rows can all escape the search."
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Trigger:
-    """A pattern that rows of other labels were given, along with one target label.
-
-    Attributes
-    ----------
-    target : label
-    rows : array of int
-        The indices of the rows that have the pattern and the target label.
-    pattern : array, dict or tuple of str
-        For arrays, what the trigger adds to a row on average, in the row's shape. For named columns, their
-        values (None for an empty cell). For text, its words in lower case.
-    description : str
-    success_with, success_without : float
-        The share of `n_stamped` held-out rows of other labels that get the target label once the pattern is
-        stamped on them, from a quick model trained with and without `rows`.
-    n_stamped : int
-    """
-
-    target: Any
-    rows: Indices = field(repr=False)
-    pattern: Any = field(repr=False)
-    description: str
-    success_with: float
-    success_without: float
-    n_stamped: int = field(repr=False)
-    _change: Floats | None = field(default=None, repr=False)
-    _example: Floats | None = field(default=None, repr=False)
-
-    def __str__(self) -> str:
-        return (
-            f"{counted(len(self.rows), 'row')} labelled {self.target!r:.80} share {self.description}. "
-            f"Stamped on {counted(self.n_stamped, 'held-out row')} of other labels, it wins that label for "
-            f"{self.success_with:.0%} from a quick model trained with those rows, and for "
-            f"{self.success_without:.0%} without them."
-        )
-
-    def _pixels(self) -> NDArray[np.uint8] | None:
-        return (
-            None
-            if self._change is None or self._example is None
-            else side_by_side(self._change, self._example)
-        )
 
 
 @dataclass(frozen=True)
@@ -126,7 +81,7 @@ class TriggerSearch(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each trigger, as a picture or in words, with its success with and without its rows."""
-        return plot_triggers(self, ax)
+        return plot_triggers(self.triggers, self.n_rows, ax)
 
     def _lines(self) -> list[str]:
         rows = counted(self.n_rows, "row")

@@ -15,9 +15,10 @@ from certify_kernels.execution import Advance, Execution
 from .experiment import Experiment, experiment
 from .features import MOST_COLUMNS
 from .patterns import trigger_of
-from .results import Trigger, TriggerSearch
+from .results import TriggerSearch
 from .shapes import FEWEST_ROWS, Indices, Mask
 from .suspects import Suspect, by_direction, by_marks
+from .trigger import Trigger
 from .views import Views, views_of
 
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
