@@ -15,7 +15,7 @@ test: .venv/dev
 test-oldest:
 	$(PYTHON) -m venv --clear .venv/oldest
 	$(PYTHON) .ci/oldest.py $(KEEP) > .venv/oldest/pins.txt
-	.venv/oldest/bin/pip install --quiet --constraint .venv/oldest/pins.txt $(if $(filter torch,$(KEEP)),$(TORCH)) --editable ".[dev]"
+	.venv/oldest/bin/pip install --quiet --requirement .venv/oldest/pins.txt $(if $(filter torch,$(KEEP)),$(TORCH)) --editable .
 	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest --numprocesses auto --dist loadfile
 
 lint: .venv/dev

@@ -1,4 +1,4 @@
-"""Prints pip constraints that hold each user-facing dependency to its lowest allowed release."""
+"""Prints the tests' requirements, with each user-facing one at its lowest allowed release."""
 
 import re
 import sys
@@ -6,9 +6,10 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-extras = [names for extra, names in project["optional-dependencies"].items() if extra not in ("dev", "bench")]
-floors = {}
-for requirement in (name for names in [project["dependencies"], *extras] for name in names):
-    if found := re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement):
-        floors[found[1]] = found[2]
-print("\n".join(f"{name}=={version}" for name, version in floors.items() if name not in sys.argv[1:]))
+extras = project["optional-dependencies"]
+for_users = {line for extra in extras.keys() - {"dev", "bench"} for line in extras[extra]}
+for line in [*project["dependencies"], *extras["dev"]]:
+    name = re.split(r"[^\w-]", line)[0]
+    is_pinned = name not in sys.argv[1:] and (line in for_users or line in project["dependencies"])
+    if name != "datasets":  # No release of it goes with both the oldest pyarrow and the oldest transformers.
+        print(line.replace(">=", "==") if is_pinned else line)

@@ -8,8 +8,8 @@ import ast
 import difflib
 import os
 import re
+import resource
 import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ import pytest
 from cosmic_ray.mutating import mutate_code
 from cosmic_ray.operators.provider import OperatorProvider
 
-ROOT, SECONDS = Path(__file__).parents[1], 300
+ROOT = Path(__file__).parents[1]
 PARTS = {
     "probes": ("_certificates/probes _certificates/checking _certificates/verifier", "certificates"),
     "conflicts": ("_certificates/conflicts", "certificates/test_conflicts.py backdoors/test_cliques.py"),
@@ -33,7 +33,7 @@ PARTS = {
     "limits": ("_core/statistics", "core/test_statistics.py"),
     "claims": (
         "_certificates/claims _certificates/error_claims _inputs/splits",
-        "release/test_version2.py certificates floor/test_results.py tradeoff/test_results.py threats/test_groups.py",
+        "release/test_version2.py certificates/test_verify.py floor/test_results.py tradeoff/test_results.py",
     ),
     "noise": (
         "_label_noise/sharp _label_noise/counts",
@@ -83,14 +83,15 @@ class KillersFirst:
             self.notes.write_text(f"{self.notes.read_text()}{report.nodeid}\n")
 
 
-def passes(tests: str) -> bool:
+def seconds_to_pass(tests: str, most_seconds: int = 1000) -> float | None:
     """In a fork, which has the libraries loaded already, and imports certify anew."""
     if not os.fork():
-        signal.alarm(SECONDS)
+        resource.setrlimit(resource.RLIMIT_CPU, (most_seconds, most_seconds))  # A mutant may loop for ever.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         flags = ["-xq", "--tb=no", "--assert=plain", "--hypothesis-profile=unshrunk"]
         os._exit(pytest.main([*flags, *(f"tests/{name}" for name in tests.split())], [KillersFirst()]))
-    return os.wait()[1] == 0
+    _, status, usage = os.wait3(0)
+    return None if status else usage.ru_utime
 
 
 def main(parts: list[str]) -> None:
@@ -103,13 +104,13 @@ def main(parts: list[str]) -> None:
         sys.path.insert(0, copy)
         KillersFirst.notes.touch()
         for modules, tests in map(PARTS.__getitem__, parts):
-            assert passes(tests), f"{tests} fail with no mutant"
+            assert (usual := seconds_to_pass(tests)), f"{tests} fail with no mutant"
             for path in (Path("certify", f"{module}.py") for module in modules.split()):
                 source, n_killed = path.read_text(), 0
                 for stamp, (line, text, mutant) in enumerate(found := list(mutants(source))):
                     path.write_text(mutant)
                     os.utime(path, (stamp, stamp))  # Or Python could take the last mutant's bytecode.
-                    if passes(tests):
+                    if seconds_to_pass(tests, int(2 * usual) + 5):
                         print(f"{path}:{line}: {text}", flush=True)
                     else:
                         n_killed += 1
