@@ -11,6 +11,8 @@ from certify_kernels import Rows, RowSubset
 
 from .slices import Indices, per_row, row_slices
 
+_WORDS_IN_CACHE = 2**15
+
 
 @singledispatch
 def first_identical(rows: Rows) -> Indices:
@@ -69,7 +71,11 @@ def row_hashes(rows: Rows) -> NDArray[np.uint64]:
 def _hashes(values: NDArray[Any]) -> Any:
     n_words = -(-values.shape[1] * values.dtype.itemsize // 8)
     multipliers = np.random.default_rng(0).integers(2**64, size=n_words, dtype=np.uint64) | np.uint64(1)
-    words = _as_words(values, n_words)
+    parts = np.array_split(values, 1 + len(values) * n_words // _WORDS_IN_CACHE)
+    return np.concatenate([_mixed(_as_words(part, n_words), multipliers) for part in parts])
+
+
+def _mixed(words: NDArray[np.uint64], multipliers: NDArray[np.uint64]) -> Any:
     # A product carries bits upwards only, and round floats differ in their top bits alone.
     for _ in range(2):
         words ^= words >> 32

@@ -31,6 +31,8 @@ class Block:
     """Takes fractions of this block's work."""
     query_keys: NDArray[np.int64] | None = None
     row_keys: NDArray[np.int64] | None = None
+    known_limits: NDArray[np.float64] | None = None
+    """Per query, the distance beyond which earlier blocks have made a nearest row needless."""
 
 
 class Backend(Protocol):

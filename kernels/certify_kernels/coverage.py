@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .cpu.compiling import inner, kernel
+from .cpu.compiling import inner, lean_kernel
 from .results import Pairs
 
 Integers = NDArray[np.int64]
@@ -37,7 +37,7 @@ def greedy_coverage(graph: Pairs, weights: Integers, most: int, goal: int) -> Se
     return Selection(chosen[:n_chosen], owners)
 
 
-@kernel
+@lean_kernel
 def _take_some(
     offsets: Integers,
     indices: NDArray[np.int32],
@@ -79,7 +79,7 @@ def _replace_top(heap: Integers, key: int) -> None:
     heap[place] = key
 
 
-@kernel
+@lean_kernel
 def add_window_loads(
     offsets: Integers, indices: NDArray[np.int32], starts: Integers, length: int, loads: NDArray[np.int32]
 ) -> None:
@@ -91,7 +91,7 @@ def add_window_loads(
             entry = entry + 1 if entry + 1 < end else first
 
 
-@kernel
+@lean_kernel
 def raise_to_window_loads(
     offsets: Integers,
     indices: NDArray[np.int32],
@@ -109,7 +109,7 @@ def raise_to_window_loads(
         highest[query] = top
 
 
-@kernel
+@lean_kernel
 def count_disagreeing(
     offsets: Integers,
     indices: NDArray[np.int32],

@@ -165,9 +165,10 @@ def _nearest(scan: Scan, within: float, *, rival: bool) -> Nearest:
     backend, placed = place(scan)
     best = Nearest.nothing(len(scan.queries))
     for query_part, row_part, block in placed.blocks("Nearest rows"):
-        found = backend.nearest(block, min(float(within), sys.float_info.max), rival=rival)
+        so_far = Nearest(best.distances[query_part], best.indices[query_part])
+        limited = replace(block, known_limits=so_far.distances[:, int(rival)]) if row_part.start else block
+        found = backend.nearest(limited, min(float(within), sys.float_info.max), rival=rival)
         if row_part.start > 0:
-            so_far = Nearest(best.distances[query_part], best.indices[query_part])
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
         if len(found.indices) == len(scan.queries):
             best = found

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import kernel
+from ..cpu.compiling import lean_kernel
 from ..results import Pairs
 from .sides import Codes, Floats, Integers
 
@@ -23,7 +23,7 @@ def cheapest_first(
     return sets[:n_sets], taken[:n_taken]
 
 
-@kernel
+@lean_kernel
 def _take_all(
     offsets: Integers,
     members: Codes,

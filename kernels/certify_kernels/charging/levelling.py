@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import inner, kernel
+from ..cpu.compiling import inner, lean_kernel
 from .sides import Codes, Floats, Integers, Sides, short_spans
 
 
@@ -48,7 +48,7 @@ class Levels:
         return whole
 
 
-@kernel
+@lean_kernel
 def _sweep(
     probes: Integers,
     price: float,
@@ -122,7 +122,7 @@ def _most_on_one_label(side: Codes, charges: NDArray[np.number], labels: Codes, 
     return float(most)
 
 
-@kernel
+@lean_kernel
 def _round(
     offsets: Integers,
     anchors: Codes,

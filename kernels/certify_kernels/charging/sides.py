@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import inner, kernel
+from ..cpu.compiling import inner, lean_kernel
 from ..results import Pairs
 
 Integers = NDArray[np.int64]
@@ -48,7 +48,7 @@ def split_balls(
     return Sides(found.offsets, found.anchors[: found.offsets[-1]].copy())
 
 
-@kernel
+@lean_kernel
 def _split(
     offsets: Integers,
     indices: Codes,
@@ -103,7 +103,7 @@ def freed_at(balls: Pairs, probe_labels: Codes, labels: Codes, times: Integers) 
     return freed
 
 
-@kernel
+@lean_kernel
 def _freed_at(
     offsets: Integers,
     indices: Codes,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.compiling import inner, kernel
+from ..cpu.compiling import inner, lean_kernel
 from .sides import Codes, Integers, Sides, short_spans
 
 _PARENT, _ENTRY, _SEEN = range(3)
@@ -24,7 +24,7 @@ def sparsified(sides: Sides, labels: Codes, charges: Integers) -> Integers:
     return charges
 
 
-@kernel
+@lean_kernel
 def _add_probes(
     offsets: Integers,
     anchors: Codes,

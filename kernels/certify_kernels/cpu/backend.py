@@ -26,6 +26,8 @@ class _Part(NamedTuple):
 def nearest(block: Block, within: float, *, rival: bool) -> Nearest:
     with Workers(block.execution.n_threads) as workers:
         collector = new_collector(NEAREST_TWO if rival else NEAREST, block.query_labels, within, workers.stop)
+        if block.known_limits is not None:
+            np.minimum(collector.limits, block.known_limits[:, None], out=collector.limits)
         _collect(block, collector, workers)
     found, is_missing = Nearest(collector.limits, collector.ties), collector.ties == NO_ROW
     found.distances[is_missing], found.indices[is_missing] = np.inf, -1

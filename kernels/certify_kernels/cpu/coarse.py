@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .codes import in_whole_lines
-from .compiling import LINE, inner, kernel, read_only
+from .compiling import LINE, inner, lean_kernel, read_only
 from .vectors import convert, in_lanes, larger, load, smaller, splat, store, sum_of_lanes
 from .workers import Workers
 
@@ -57,7 +57,7 @@ def signed_words(points: NDArray[np.uint8]) -> tuple[NDArray[np.uint32], NDArray
     return words, np.einsum("ij,ij->i", signed, signed, dtype=np.int32)
 
 
-@kernel
+@lean_kernel
 def _coarsen(
     points: NDArray[np.uint8],
     centre: NDArray[np.float32],

@@ -16,6 +16,8 @@ from numba.core.registry import cpu_target
 from numba.extending import overload
 from numpy.typing import DTypeLike, NDArray
 
+from .pipeline import InnerCompiler, KernelCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Place = int | np.integer
@@ -24,18 +26,25 @@ Place = int | np.integer
 LINE = 64
 """The bytes of a cache line, and of the widest register."""
 
+_KERNEL_OPTIONS = {
+    "error_model": "numpy",
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": KernelCompiler,
+}
 _INNER_OPTIONS = {
     "error_model": "numpy",
     "_nrt": False,
     "forceinline": True,
     "no_cfunc_wrapper": True,
     "no_cpython_wrapper": True,
+    "pipeline_class": InnerCompiler,
 }
 
 
 def kernel(function: Function, **options: bool) -> Function:
     """Compile an entry point on first use, release the GIL while it runs, and cache it on disk."""
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    dispatcher = numba.njit(function, **_KERNEL_OPTIONS, **options)
     try:
         dispatcher._cache = _PackageCache(function)
     except RuntimeError:  # No folder is writable.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import coordinates
-from .compiling import kernel
+from .compiling import lean_kernel
 from .vectors import larger, largest_lane, load, size_of, splat
 from .workers import Workers, spans
 
@@ -30,7 +30,7 @@ def unit_rows(n_threads: int, rows: NDArray[Any]) -> NDArray[np.float64]:
     return units
 
 
-@kernel
+@lean_kernel
 def _normalise(rows: NDArray[np.float64]) -> bool:
     """False at a row of zeros."""
     whole = rows.shape[1] - rows.shape[1] % _LANES

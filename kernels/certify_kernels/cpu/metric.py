@@ -34,6 +34,8 @@ class LInf(NamedTuple):
     is_cosine: bool = False
 
 
+_WIDER = 1 + 2.0**-50
+
 NormTag = L1 | L2 | LInf
 TAGS: dict[VectorNorm, NormTag] = {"l1": L1(), "l2": L2(), "linf": LInf()}
 
@@ -148,4 +150,4 @@ def measure_bound(norm: NormTag, distance: float) -> float:
     if is_l2(norm) and norm.is_cosine:
         return 2 * distance + 5e-324  # Halving rounds among the smallest floats.
     # The root and the square each round by at most 2**-53 of their size.
-    return distance * distance * (1 + 2.0**-50) if is_l2(norm) and distance > 0 else distance
+    return distance * distance * _WIDER if is_l2(norm) and distance > 0 else distance

@@ -3,15 +3,16 @@
 The tree is implicit. A node is a range of leaves, and its children are the two halves of that range.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import aligned_zeros, inner, kernel
+from .compiling import aligned_zeros, inner, lean_kernel
 from .groups import Grouping
-from .vectors import larger, smaller
+from .vectors import larger, size_of, smaller
 from .workers import Span, Workers
 
 MOST_DEPTH = 32
@@ -50,7 +51,12 @@ def spatial_order(
     """An order within each group that puts a node's points close together. Any order would be correct."""
     keys = grouping.order.copy()
     budgets = np.ones(points.shape[1]) if budgets is None else budgets
-    split = partial(_split, points, budgets, grouping.edges, keys, leaf_size)
+
+    def split(descend: bool, first_leaf: int, end_leaf: int) -> None:
+        sums = np.empty(points.shape[1], np.float32)
+        pending = np.full((MOST_DEPTH + 1, 2), (first_leaf, end_leaf), np.int64)
+        _split(points, budgets, grouping.edges, keys, leaf_size, descend, pending, sums)
+
     nodes: list[Span] = [(0, -(-len(points) // leaf_size))]
     # The top levels go one at a time, until every thread has subtrees, and none takes long.
     while (most := nodes[-1][1] - nodes[-1][0]) > 1 and most * leaf_size > 4096:
@@ -74,8 +80,11 @@ def build_tree(
     low, high = aligned_zeros((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
     node_labels, least_rows = np.empty((2, 2 * n_leaves - 1), np.int32)
     tree = Tree(order, labels[order].reshape(n_leaves, -1), len(points), low, high, node_labels, least_rows)
-    workers.share(partial(_describe_leaves, tree, points), n_leaves, leaf_size * points.shape[1])
-    _describe_branches(tree)
+    node_labels[::2], least_rows[::2] = tree.labels[:, 0], order.reshape(n_leaves, -1).min(axis=1)
+    node_labels[::2][(tree.labels != tree.labels[:, :1]).any(axis=1)] = MIXED
+    box = partial(_box_leaves, order.reshape(n_leaves, -1), points, low, high)
+    workers.share(box, n_leaves, leaf_size * points.shape[1])
+    _describe_branches(low, high, node_labels, least_rows, np.full((len(low), 2), (0, n_leaves), np.int64))
     return tree
 
 
@@ -87,7 +96,7 @@ def leaves_by_column(tree: Tree, points: NDArray[Any], n_columns: int, workers: 
     return tiles.reshape(-1, leaf_size)
 
 
-@kernel
+@lean_kernel
 def _split(
     points: NDArray[Any],
     budgets: NDArray[np.float64],
@@ -95,13 +104,11 @@ def _split(
     keys: NDArray[np.int64],
     leaf_size: int,
     descend: bool,
-    first_leaf: int,
-    end_leaf: int,
+    pending: NDArray[np.int64],
+    sums: NDArray[np.float32],
 ) -> None:
     """A key holds a row in its low half, under the row's value in the column being split."""
-    sums, squares = np.empty(points.shape[1], np.float32), np.empty(points.shape[1], np.float32)
-    pending, depth = np.empty((MOST_DEPTH + 1, 2), np.int64), 1
-    pending[0, 0], pending[0, 1] = first_leaf, end_leaf
+    depth = 1
     while depth > 0:
         depth -= 1
         first, end = pending[depth, 0], pending[depth, 1]
@@ -109,9 +116,9 @@ def _split(
             continue
         middle = (first + end) // 2
         group = _group_at(group_edges, middle * leaf_size)  # Only the group astride the middle is divided.
-        start = max(first * leaf_size, group_edges[group])
-        own = keys[start : min(end * leaf_size, group_edges[group + 1])]
-        column = _most_spread_column(points, budgets, own, sums, squares)
+        start = larger(first * leaf_size, np.int64(group_edges[group]))
+        own = keys[start : smaller(end * leaf_size, np.int64(group_edges[group + 1]))]
+        column = _most_spread_column(points, budgets, own, sums)
         origin = np.float64(points[own[0] & _LOW_HALF, column])
         for place in range(len(own)):
             row = own[place] & _LOW_HALF
@@ -135,27 +142,23 @@ def _group_at(edges: NDArray[np.int32], position: int) -> int:
 
 @inner
 def _most_spread_column(
-    points: NDArray[Any],
-    budgets: NDArray[np.float64],
-    keys: NDArray[np.int64],
-    sums: NDArray[np.float32],
-    squares: NDArray[np.float32],
+    points: NDArray[Any], budgets: NDArray[np.float64], keys: NDArray[np.int64], sums: NDArray[np.float32]
 ) -> int:
+    """By the roots of some gaps. Squares would favour a few outliers, which no median parts."""
     for column in range(len(sums)):
-        sums[column] = squares[column] = 0
-    origin, count = points[keys[0] & _LOW_HALF], min(len(keys), _ROWS_THAT_PICK_A_COLUMN)
+        sums[column] = 0
+    previous, count = points[keys[0] & _LOW_HALF], smaller(len(keys) // 8 + 4, _ROWS_THAT_PICK_A_COLUMN)
     for sample in range(1, count):
         point = points[keys[sample * len(keys) // count] & _LOW_HALF]
         for column in range(len(sums)):
-            offset = np.float32(point[column]) - np.float32(origin[column])
-            sums[column] += offset
-            squares[column] += offset * offset
+            sums[column] += math.sqrt(size_of(np.float32(point[column]) - np.float32(previous[column])))
+        previous = point
     best, widest = (keys[0] & _LOW_HALF) % len(sums), 0.0
     for column in range(len(sums)):
-        spread = (squares[column] * count - sums[column] * sums[column]) / (budgets[column] * budgets[column])
+        spread = sums[column] * sums[column] / budgets[column]
         if spread > widest:
             best, widest = column, spread
-    return int(best)
+    return best  # type: ignore[no-any-return]
 
 
 @inner
@@ -172,60 +175,57 @@ def _select(keys: NDArray[np.int64], rank: int) -> None:
             keys[place], keys[below] = keys[below], key
             below += np.uint64(key < pivot)
         keys[stop - 1], keys[below] = keys[below], pivot
-        if int(np.int64(below)) < rank:
-            start = int(np.int64(below)) + 1
-        else:
-            stop = int(np.int64(below))
+        end: Any = np.int64(below)
+        start, stop = (end + 1, stop) if end < rank else (start, end)
 
 
-@kernel
-def _describe_leaves(tree: Tree, points: NDArray[Any], first_leaf: int, end_leaf: int) -> None:
-    leaf_size = tree.labels.shape[1]
-    for leaf in range(first_leaf, end_leaf):
-        low, high = tree.low[2 * leaf], tree.high[2 * leaf]
-        label, least_row = tree.labels[leaf, 0], tree.order[leaf * leaf_size]
-        for column in range(len(low)):
-            low[column] = high[column] = points[least_row, column]
-        for lane in range(1, leaf_size):
-            row = tree.order[leaf * leaf_size + lane]
-            _widen(low, high, points[row])
-            least_row = min(least_row, row)
-            label = label if tree.labels[leaf, lane] == label else MIXED
-        tree.node_labels[2 * leaf], tree.least_rows[2 * leaf] = label, least_row
+@lean_kernel
+def _box_leaves(
+    leaves: NDArray[np.int32],
+    points: NDArray[Any],
+    low: NDArray[Any],
+    high: NDArray[Any],
+    first: int,
+    end: int,
+) -> None:
+    for leaf in range(first, end):
+        least, greatest = low[2 * leaf], high[2 * leaf]
+        for lane in range(leaves.shape[1]):
+            point = points[leaves[leaf, lane]]
+            for column in range(len(point)):
+                value = point[column]
+                least[column] = smaller(least[column], value) if lane else value
+                greatest[column] = larger(greatest[column], value) if lane else value
 
 
-@kernel
-def _describe_branches(tree: Tree) -> None:
-    n_leaves = len(tree.labels)
-    ranges, count = np.empty((2 * n_leaves - 1, 2), np.int64), 1
-    ranges[0, 0], ranges[0, 1] = 0, n_leaves
+@lean_kernel
+def _describe_branches(
+    low: NDArray[Any],
+    high: NDArray[Any],
+    labels: NDArray[np.int32],
+    least_rows: NDArray[np.int32],
+    ranges: NDArray[np.int64],
+) -> None:
+    """`ranges` starts with the root's leaves, and has room for those of every node."""
+    count = 1
     for parent in range(len(ranges)):
         first, end = ranges[parent, 0], ranges[parent, 1]
         if end - first > 1:
             ranges[count, 0], ranges[count + 1, 1] = first, end
             ranges[count, 1] = ranges[count + 1, 0] = (first + end) // 2
             count += 2
-    for parent in range(len(ranges) - 1, -1, -1):
-        first, end = ranges[parent, 0], ranges[parent, 1]
-        if end - first > 1:
-            middle = (first + end) // 2
-            node, left, right = node_of(first, end), node_of(first, middle), node_of(middle, end)
-            for column in range(tree.low.shape[1]):
-                tree.low[node, column] = smaller(tree.low[left, column], tree.low[right, column])
-                tree.high[node, column] = larger(tree.high[left, column], tree.high[right, column])
-            label = tree.node_labels[left]
-            tree.node_labels[node] = label if tree.node_labels[right] == label else MIXED
-            tree.least_rows[node] = min(tree.least_rows[left], tree.least_rows[right])
+    while count > 1:
+        count -= 2
+        first, middle, end = ranges[count, 0], ranges[count, 1], ranges[count + 1, 1]
+        node, left, right = node_of(first, end), node_of(first, middle), node_of(middle, end)
+        for column in range(low.shape[1]):
+            low[node, column] = smaller(low[left, column], low[right, column])
+            high[node, column] = larger(high[left, column], high[right, column])
+        labels[node] = labels[left] if labels[left] == labels[right] else MIXED
+        least_rows[node] = smaller(least_rows[left], least_rows[right])
 
 
-@inner
-def _widen(low: NDArray[Any], high: NDArray[Any], point: NDArray[Any]) -> None:
-    for column in range(len(low)):
-        low[column] = smaller(low[column], point[column])
-        high[column] = larger(high[column], point[column])
-
-
-@kernel
+@lean_kernel
 def _transpose(
     tiles: NDArray[Any], order: NDArray[np.int32], points: NDArray[Any], first_leaf: int, end_leaf: int
 ) -> None:
@@ -235,5 +235,5 @@ def _transpose(
         for start in range(0, n_columns, 128):  # Keeps the part being written in the nearest cache.
             for lane in range(leaf_size):
                 point = points[order[leaf * leaf_size + lane]]
-                for column in range(np.uint64(start), np.uint64(min(start + 128, n_columns))):
+                for column in range(np.uint64(start), np.uint64(smaller(start + 128, n_columns))):
                     tile[column, lane] = point[column]

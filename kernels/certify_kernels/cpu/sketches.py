@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..rule import VectorNorm
 from .coarse import centre_and_gain, coarsened
 from .codes import Codes, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
-from .compiling import has_narrow_products, kernel, multiplies_bytes, read_only, register_bytes
+from .compiling import has_narrow_products, lean_kernel, multiplies_bytes, read_only, register_bytes
 from .groups import Grouping
 from .metric import TAGS, NormTag
 from .partition import spatial_order
@@ -178,7 +178,7 @@ def _sample_distances(
     return np.sqrt(measures) if norm == "l2" else measures
 
 
-@kernel
+@lean_kernel
 def _all_measures(
     norm: NormTag, queries: NDArray[np.uint8], rows: NDArray[np.uint8], measures: NDArray[np.float64]
 ) -> None:
@@ -187,7 +187,7 @@ def _all_measures(
             measures[query, row] = box_measure(norm, queries, query, rows, rows, row, _NO_CEILING)
 
 
-@kernel
+@lean_kernel
 def _sum_runs(
     table: NDArray[np.uint8],
     columns: NDArray[np.uint32],

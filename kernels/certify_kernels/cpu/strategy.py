@@ -48,7 +48,7 @@ def _tree_pays(block: Block, groups: Groups) -> bool:
     ):
         return True
     affordable_leaves = _COLUMN_READS_WORTH_A_FILTER / width
-    return affordable_leaves > 1 and _local_dimension(block) <= math.log2(affordable_leaves)
+    return affordable_leaves > 2 and _local_dimension(block) <= math.log2(affordable_leaves)
 
 
 def _local_dimension(block: Block) -> float:
@@ -56,8 +56,8 @@ def _local_dimension(block: Block) -> float:
     sample = evenly_spaced(block.rows, _SAMPLED_ROWS).astype(np.float64)
     if block.rule.budgets is not None:
         sample *= block.rule.budgets.min() / block.rule.budgets
-    offsets = evenly_spaced(sample, _SAMPLED_QUERIES)[:, None] - sample
-    squares = np.einsum("ijk,ijk->ij", offsets, offsets)
+    gaps = (sample - query for query in evenly_spaced(sample, _SAMPLED_QUERIES))
+    squares = np.array([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
     logs = (
         np.sort(np.log(squares, out=np.full(squares.shape, np.inf), where=squares > 0))[:, :_NEIGHBOURS] / 2
     )

@@ -28,6 +28,7 @@ from .partition import MIXED
 from .vectors import lanes_at_most, lanes_equal, load, splat
 
 _MOST_LABELS_SUMMED = 256
+_WHOLE_LEAF = np.uint64(2**LEAF - 1)
 
 
 class Sums(NamedTuple):
@@ -84,7 +85,7 @@ def search_balls(
                     pending[np.uint64(n_pending)] = branch[FORK]
                     n_pending += 1
                     continue
-                leaf, rows = np.uint64(branch[START] // LEAF), np.uint64(2**LEAF - 1)
+                leaf, rows = np.uint64(branch[START] // LEAF), _WHOLE_LEAF
                 if not is_inside:
                     rows = lanes_at_most(to_rows(norm, forks.tiles, leaf, point, row_bound), row_bound)
                 if rows:

@@ -11,7 +11,7 @@ from ..rule import Rule
 from .collector import COUNT, OTHER, PAIRS, Collector
 from .compiling import read_only
 from .forks import BRANCHES, LEAF, build_forks
-from .groups import Groups
+from .groups import Grouping, Groups
 from .metric import tag_of
 from .partition import MOST_DEPTH, build_tree, leaves_by_column, spatial_order
 from .tree_balls import running_sums, search_balls
@@ -28,7 +28,8 @@ class TreeSearch:
         self._norm, self._queries = tag_of(block.rule), read_only(block.queries)
         rows, budgets = read_only(block.rows), block.rule.budgets
         has_radius, ignores_labels = collector.mode in (COUNT, PAIRS), bool(block.query_labels.max() >= 0)
-        order = spatial_order(rows, groups.rows, budgets, LEAF, workers)
+        grouping = _commonest_label_apart(block) if ignores_labels and block.row_keys is None else groups.rows
+        order = spatial_order(rows, grouping, budgets, LEAF, workers)
         tree = build_tree(rows, block.row_labels, order, LEAF, workers)
         self._forks = build_forks(tree, leaves_by_column(tree, rows, rows.shape[1], workers), groups.runs)
         meets_itself = block.queries is block.rows
@@ -55,6 +56,18 @@ class TreeSearch:
         else:
             path, measures = np.empty((MOST_DEPTH, 2), np.uint64), np.zeros((MOST_DEPTH, LEAF), self._type)
             find_nearest(self._norm, self._forks, self._queries, collector, queries, path, measures)
+
+
+def _commonest_label_apart(block: Block) -> Grouping:
+    """Queries of that label then skip its rows at one test, and meet no leaf that they mostly fill."""
+    labels, counts = np.unique(block.query_labels[:: -(-len(block.queries) // 256)], return_counts=True)
+    if 3 * counts.max() < counts.sum():
+        return Grouping.of(None, len(block.rows))
+    is_common = block.row_labels == labels[counts.argmax()]
+    parts = np.flatnonzero(~is_common), np.flatnonzero(is_common)
+    return Grouping(
+        np.concatenate(parts), np.arange(2), np.array([0, len(parts[0]), len(is_common)], np.int32)
+    )
 
 
 def _type_of_measures(block: Block) -> Any:

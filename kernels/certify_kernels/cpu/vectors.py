@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -211,11 +211,11 @@ def _lanes_where(relation: str) -> Callable[..., Any]:
 
 
 def _define_operator(symbol: Any, operation: Callable[..., Any]) -> None:
-    apply = _lane_by_lane(operation)
-    overload(symbol, jit_options={"forceinline": True})(
-        lambda first, second: (
-            (lambda first, second: apply(first, second)) if isinstance(first, Vector) else None
-        )
+    type_callable(symbol)(
+        lambda _: lambda first, second: first if isinstance(first, Vector) and first == second else None
+    )
+    lower_builtin(symbol, Vector, Vector)(
+        lambda _, builder, signature, values: operation(builder, signature.return_type.dtype, *values)
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import inner, kernel
+from ..cpu.compiling import inner, lean_kernel
 from ..results import Pairs
 
 Integers = NDArray[np.int64]
@@ -29,7 +29,7 @@ def heavier_set(graph: Pairs, weights: Integers, start: Mask) -> Mask:
     return is_in
 
 
-@kernel
+@lean_kernel
 def _sweep(
     offsets: Integers,
     indices: NDArray[np.int32],

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import kernel
+from ..cpu.compiling import lean_kernel
 from ..results import Pairs
 
 Integers = NDArray[np.int64]
@@ -29,7 +29,7 @@ def charged_cliques(graph: Pairs, weights: Integers, most_members: int) -> tuple
     sizes, members, charges = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
     shares = np.ones(n)
     for temperature in _TEMPERATURES:
-        new_sizes, new_members = _overfilled(*graph, shares, shares * rng.uniform(0.5, 1, n), most_members)
+        new_sizes, new_members = _overfilled(graph, shares, shares * rng.uniform(0.5, 1, n), most_members)
         sizes, members = np.concatenate([sizes, new_sizes]), np.concatenate([members, new_members])
         charges = np.pad(charges, (0, len(new_sizes)))
         uncovered = weights - np.bincount(members, np.repeat(charges, sizes), n)
@@ -40,41 +40,54 @@ def charged_cliques(graph: Pairs, weights: Integers, most_members: int) -> tuple
     return Pairs(np.concatenate([[0], sizes.cumsum()]), members), charges
 
 
-@kernel
-def _overfilled(
-    offsets: Integers, indices: Members, shares: Floats, appeal: Floats, most_members: int
-) -> tuple[Integers, Members]:
+def _overfilled(graph: Pairs, shares: Floats, appeal: Floats, most_members: int) -> tuple[Integers, Members]:
     """From each vertex a clique is grown by the most appealing neighbour, and kept if its shares pass 1."""
     n = len(shares)
-    sizes, members = np.empty(n, np.int64), np.empty(min(n * most_members, n + len(indices)), np.int32)
+    sizes, members = np.empty(n, np.int64), np.empty(min(n * most_members, n + len(graph.indices)), np.int32)
     candidates, marks = np.empty(n, np.int32), np.full(n, -1, np.int32)
+    n_cliques, end = _grow(*graph, shares, appeal, most_members, sizes, members, candidates, marks)
+    return sizes[:n_cliques], members[:end]
+
+
+@lean_kernel
+def _grow(
+    offsets: Integers,
+    indices: Members,
+    shares: Floats,
+    appeal: Floats,
+    most_members: int,
+    sizes: Integers,
+    members: Members,
+    candidates: Members,
+    marks: Members,
+) -> tuple[int, int]:
     n_cliques = end = 0
-    for start in range(n):
+    for start in range(len(shares)):
         n_candidates = offsets[start + 1] - offsets[start]
         for place in range(n_candidates):
             candidates[place] = indices[offsets[start] + place]
         members[end], size, total = start, 1, shares[start]
         while n_candidates and size < most_members:
             best = candidates[0]
-            for candidate in candidates[1:n_candidates]:
-                if appeal[candidate] > appeal[best]:
-                    best = candidate
+            for place in range(1, n_candidates):
+                if appeal[candidates[place]] > appeal[best]:
+                    best = candidates[place]
             members[end + size], size, total = best, size + 1, total + shares[best]
             if n_candidates == 1:
                 break
-            for neighbor in indices[offsets[best] : offsets[best + 1]]:
-                marks[neighbor] = best
+            for entry in range(offsets[best], offsets[best + 1]):
+                marks[indices[entry]] = best
             n_left = 0
-            for candidate in candidates[:n_candidates]:
-                candidates[n_left] = candidate
+            for place in range(n_candidates):
+                candidates[n_left] = candidate = candidates[place]
                 n_left += marks[candidate] == best
             n_candidates = n_left
         if size > 1 and total > 1.01:
             sizes[n_cliques], n_cliques, end = size, n_cliques + 1, end + size
-    return sizes[:n_cliques], members[:end]
+    return n_cliques, end
 
 
-@kernel
+@lean_kernel
 def _level(
     sizes: Integers, members: Members, charges: Floats, shares: Floats, temperature: float, n_sweeps: int
 ) -> None:
