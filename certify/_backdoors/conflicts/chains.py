@@ -29,7 +29,7 @@ def chains_of(graph: ConflictGraph, relaxation: Relaxation) -> Iterator[Chain]:
     tails, heads = (_copies(graph, ends) for ends in np.repeat(relaxation.arcs, relaxation.amounts, axis=0).T)
     successor = dict(zip(tails.tolist(), heads.tolist(), strict=True))
     # Paths come first, each from its start. The arcs that remain form cycles.
-    for start in np.concatenate([np.setdiff1d(tails, heads), tails]).tolist():
+    for start in np.concatenate([np.sort(tails[~np.isin(tails, heads)]), tails]).tolist():
         rows = [start]
         while rows[-1] in successor:
             rows.append(successor.pop(rows[-1]))

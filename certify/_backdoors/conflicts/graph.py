@@ -30,6 +30,8 @@ Mask = NDArray[np.bool_]
 
 MOST_EDGES = 1_000_000
 """A graph with more is only sampled."""
+_VERTICES_PER_ALLOWANCE = 100_000
+"""A larger graph may have as many edges for each vertex, since rounds of samples would gather as many."""
 _WIDE_ROWS, _WIDE_FACTOR = 32, 4
 """No tree shortens a scan of so many columns, so with many classes a longer list beats rounds of samples."""
 EDGES_PER_SAMPLE = 150_000
@@ -101,8 +103,9 @@ class ConflictGraph:
     def all_edges(self, among: Indices) -> Indices | None:
         """Each edge between these vertices once, or None if there are too many."""
         is_wide = self.rows.shape[1] >= _WIDE_ROWS and self.labels.max() > 1
+        factor = max(_WIDE_FACTOR if is_wide else 1, len(self.weights) / _VERTICES_PER_ALLOWANCE)
         try:
-            edges = self.listed(among, among, 2 * MOST_EDGES * (_WIDE_FACTOR if is_wide else 1))
+            edges = self.listed(among, among, int(2 * MOST_EDGES * factor))
         except TooManyPairsError:
             return None
         return edges[edges[:, 0] < edges[:, 1]]

@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify_kernels import Pairs
+
 from .graph import Indices, Mask
+
+_MOST_VERTICES_FOR_SCIPY = 20_000
+"""Its flow needs no compiling, but its time grows with the length of the augmenting paths."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,36 @@ class Relaxation:
 
 
 def relax(edges: Indices, weights: NDArray[np.int64]) -> Relaxation:
+    """Each edge is listed once."""
+    return (_by_paths if len(weights) <= _MOST_VERTICES_FOR_SCIPY else _by_pushing)(edges, weights)
+
+
+def _by_pushing(edges: Indices, weights: NDArray[np.int64]) -> Relaxation:
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    from certify_kernels.independent_sets import double_matching
+
+    # Numbered so that neighbours lie close in memory, which makes a large graph several times as fast.
+    n, ends = len(weights), edges.astype(np.int32)
+    order = reverse_cuthill_mckee(adjacency(ends.ravel(), ends[:, ::-1].ravel(), n), symmetric_mode=True)
+    numbers = np.empty(n, np.int32)
+    numbers[order] = np.arange(n)
+    ends = numbers[ends]
+    links = adjacency(ends.ravel(), ends[:, ::-1].ravel(), n, np.arange(ends.size, dtype=np.int32))
+    entries = np.empty(ends.size, np.int32)
+    entries[links.data] = np.arange(ends.size)
+    graph = Pairs(links.indptr.astype(np.int64), links.indices.astype(np.int32, copy=False))
+    amounts, could_send, could_receive = double_matching(graph, entries[links.data ^ 1], weights[order])
+    used = np.flatnonzero(amounts)
+    return Relaxation(
+        order[np.column_stack([graph.indices[used], graph.query_indices()[used]])],
+        amounts[used],
+        taken=(could_send & ~could_receive)[numbers],
+        undecided=(could_send == could_receive)[numbers],
+    )
+
+
+def _by_paths(edges: Indices, weights: NDArray[np.int64]) -> Relaxation:
     from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
     n = len(weights)

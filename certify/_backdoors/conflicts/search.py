@@ -55,8 +55,9 @@ def _telling_edges(graph: ConflictGraph) -> tuple[Indices, Mask, Mask]:
 
 def _united(edges: Indices, more: Indices) -> Indices:
     both = np.concatenate([edges, more], dtype=np.int64)
-    keys = np.unique(np.minimum(both[:, 0], both[:, 1]) << 32 | np.maximum(both[:, 0], both[:, 1]))
-    return np.column_stack(np.divmod(keys, 2**32))
+    keys = np.sort(np.minimum(both[:, 0], both[:, 1]) << 32 | np.maximum(both[:, 0], both[:, 1]))
+    # Among millions of distinct keys, the hash table of np.unique is many times slower than a sort.
+    return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], 2**32))
 
 
 def _heaviest_class(graph: ConflictGraph, among: Mask) -> Mask:
@@ -71,7 +72,7 @@ def _completed_cover(graph: ConflictGraph, starts: tuple[Mask, ...], n_lost: int
         best = max(best, spared, key=lambda vertices: graph.weights[vertices].sum())
         if graph.weights.sum() - graph.weights[best].sum() == n_lost:
             return ~np.isin(graph.vertices, best)
-    return ~np.isin(graph.vertices, _extended(graph, best, np.setdiff1d(graph.vertices, best)))
+    return ~np.isin(graph.vertices, _extended(graph, best, np.delete(graph.vertices, best)))
 
 
 def _without_conflicts(graph: ConflictGraph, vertices: Indices) -> Indices:

@@ -2,5 +2,6 @@
 
 from .annealing import heavier_set
 from .cliques import charged_cliques
+from .matching import double_matching
 
-__all__ = ["charged_cliques", "heavier_set"]
+__all__ = ["charged_cliques", "double_matching", "heavier_set"]
