@@ -104,7 +104,8 @@ def main(parts: list[str]) -> None:
         sys.path.insert(0, copy)
         KillersFirst.notes.touch()
         for modules, tests in map(PARTS.__getitem__, parts):
-            assert (usual := seconds_to_pass(tests)), f"{tests} fail with no mutant"
+            usual = seconds_to_pass(tests)
+            assert usual, f"{tests} fail with no mutant"
             for path in (Path("certify", f"{module}.py") for module in modules.split()):
                 source, n_killed = path.read_text(), 0
                 for stamp, (line, text, mutant) in enumerate(found := list(mutants(source))):

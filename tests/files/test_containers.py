@@ -81,7 +81,7 @@ def test_a_bad_value_of_a_sparse_matrix_is_named(value):
 
 
 def test_a_hugging_face_dataset_gives_the_results_of_its_rows():
-    import datasets
+    datasets = pytest.importorskip("datasets")
 
     frame = pd.DataFrame({"vector": list(X), "word": list("ab") * 75, "label": Y})
     order = rng.permutation(150)[:120]
