@@ -85,10 +85,25 @@ class MappedRows:
     def __len__(self) -> int:
         return len(self.source)
 
+    def _mapped(self, rows: Any) -> Any:
+        """A slice at a time, since the source's rows may be far wider than the function leaves them."""
+        step = rows_per_slice(self.source)
+        is_list = isinstance(rows, np.ndarray) and rows.ndim == 1 and rows.dtype.kind in "iu"
+        chosen = range(len(self))[rows] if isinstance(rows, slice) else rows if is_list else ()
+        if len(chosen) <= step:
+            return self.function(self.source[rows])
+        parts = (chosen[start : start + step] for start in range(0, len(chosen), step))
+        return np.concatenate([self.function(self.source[_as_index(part)]) for part in parts])
+
     def __getitem__(self, rows: Any, /) -> Any:
-        values = self.function(self.source[rows])
+        values = self._mapped(rows)
         if self.last_column is None:
             return values
         last = self.last_column[rows][..., None]
         # Beside uint64, a signed column would turn every value into a rounded float.
         return np.concatenate([values, last.astype(np.uint64) if values.dtype == np.uint64 else last], -1)
+
+
+def _as_index(rows: Any) -> Any:
+    """A slice reads an array with no copy."""
+    return slice(rows.start, rows.stop) if isinstance(rows, range) and rows.step == 1 else np.asarray(rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 from certify._core.extras import library
 
 from .columns import Table, Wanted
-from .frames import table_of_frame
+from .frames import table_of_columns
 from .options import Options
 from .text import Span, TextFile
 
@@ -26,7 +26,9 @@ def read_arff(file: TextFile, options: Options, wanted: Wanted) -> Table:
         raise ValueError(f"{file.source} is not a readable ARFF file ({error!s:.200})") from None
     frame = pandas.DataFrame(content["data"], None, [name for name, _ in content["attributes"]], object)
     nominal = {name: "category" for name, kind in content["attributes"] if isinstance(kind, list)}
-    return table_of_frame(frame.astype(nominal), options, wanted, file.source, [line for line, _ in spans])
+    return table_of_columns(
+        [*frame.astype(nominal).items()], options, wanted, file.source, [line for line, _ in spans]
+    )
 
 
 def arff_rows(file: TextFile) -> list[Span]:

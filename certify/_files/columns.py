@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.options import option
-from certify._core.wording import listed
+from certify._core.wording import counted, listed
 from certify._inputs import Names, UnknownColumn
 
 from .options import Options
@@ -140,6 +140,13 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
 def leave_out(name: str) -> str:
     """The advice for a column that cannot be measured."""
     return f"leave the column out with {option('ignore', name)}"
+
+
+def ragged_vector(place: str, name: str, length: int, expected: int) -> ValueError:
+    return ValueError(
+        f"{place}, column {name!r}: the vector has {counted(length, 'value')}, but the first has "
+        f"{expected:,}; correct it, or {leave_out(name)}"
+    )
 
 
 def _usual_label(lookup: Names) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 
 from certify._core.rows import EXACT_IN_FLOAT64
+from certify._core.spilling import column_stack
 
 from .cells import Cells, is_rounded, typed_together
 from .columns import Table
@@ -37,7 +38,7 @@ def _array(columns: list[Any], table: Table) -> Any:
     values = [column.to_numpy() for column in columns]
     if table.lines is None:
         is_float = np.result_type(*{column.dtype for column in values}).kind == "f"
-        return None if is_float and any(map(_would_round, columns)) else np.column_stack(values)
+        return None if is_float and any(map(_would_round, columns)) else column_stack(values)
     if any(map(_would_round, columns)):
         return None
     is_long = any(_long(column).size for column in values if column.dtype.kind in "iu")

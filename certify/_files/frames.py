@@ -3,17 +3,19 @@
 import json
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certify._core.extras import library
-from certify._core.wording import counted
+from certify._core.spilling import NoRoom
 
-from .columns import Table, Wanted, assign_roles, leave_out
+from .columns import Table, Wanted, assign_roles, ragged_vector
 from .formats import format_of
 from .options import Options
 from .text import TextFile
@@ -23,21 +25,48 @@ _JSON_SEPARATORS = re.compile(r"[\s,:]*")
 
 def read_arrow(path: Path, options: Options, wanted: Wanted) -> Table:
     """With no id column, an index other than 0, 1, 2, ... gives the ids."""
-    frame = arrow_table(path).to_pandas(integer_object_nulls=True)
+    import pandas
+
+    names: list[str] = []
+    spilled: dict[str, NDArray[Any]] = {}
+    with _reader_of(path) as reader:
+        if format_of(path) == "parquet" and (large := _large_parquet(path)).is_needed:
+            names, (held, spilled) = large.names, large.read(options)
+        else:
+            held = reader.read_table(path)
+    frame = held.to_pandas(integer_object_nulls=True)
     for name in {options.id, options.group}.intersection(frame.index.names).difference([None]):
         frame = frame.reset_index(name)
-    table = table_of_frame(frame.reset_index(drop=True), options, wanted, str(path))
+    columns: list[tuple[Any, Any]] = [*frame.reset_index(drop=True).items()]
+    columns += [(name, pandas.Series(v, copy=False) if v.ndim == 1 else v) for name, v in spilled.items()]
+    places = {name: place for place, name in enumerate(names)}
+    columns.sort(key=lambda column: places.get(str(column[0]), -1))
+    table = table_of_columns(columns, options, wanted, str(path))
     index = frame.index.to_numpy()
     is_position = index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
     return table if is_position or table.ids is not None else replace(table, ids=index)
 
 
 def arrow_table(path: Path) -> Any:
+    with _reader_of(path) as reader:
+        return reader.read_table(path)
+
+
+def _large_parquet(path: Path) -> Any:
+    from .large_parquet import LargeParquet  # It loads pyarrow.
+
+    return LargeParquet(path)
+
+
+@contextmanager
+def _reader_of(path: Path) -> Iterator[Any]:
     format = format_of(path)
     reader, pyarrow = (library(name, "parquet", path) for name in (f"pyarrow.{format}", "pyarrow"))
     path.stat()  # pyarrow's own error would not say that the file is missing.
     try:
-        return reader.read_table(path)
+        yield reader
+    except (MemoryError, NoRoom):
+        raise
     except (pyarrow.ArrowException, OSError) as error:
         kind = "directory of Parquet files" if path.is_dir() else f"{format.title()} file"
         raise ValueError(f"{path} is not a readable {kind} ({error})") from None
@@ -57,7 +86,7 @@ def read_jsonl(file: TextFile, options: Options, wanted: Wanted) -> Table:
         if not isinstance(rows[-1], dict):
             raise ValueError(f'{file.source}, line {line}: a row must be an object, such as {{"size": 5}}')
     frame = pandas.DataFrame(rows, dtype=object)
-    return table_of_frame(frame.where(frame.notna(), None), options, wanted, file.source, lines)
+    return table_of_columns([*frame.where(frame.notna(), None).items()], options, wanted, file.source, lines)
 
 
 def json_span(row: str, name: str) -> tuple[int, int]:
@@ -69,19 +98,33 @@ def json_span(row: str, name: str) -> tuple[int, int]:
     return {key.strip(): span for (key, _), (_, span) in zip(spans[::2], spans[1::2], strict=True)}[name]
 
 
-def table_of_frame(
-    frame: Any, options: Options, wanted: Wanted, source: str, lines: Sequence[int] | None = None
+def table_of_columns(
+    columns: Sequence[tuple[Any, Any]],
+    options: Options,
+    wanted: Wanted,
+    source: str,
+    lines: Sequence[int] | None = None,
 ) -> Table:
-    """A column "v" of equally long lists, which is how embeddings are kept, becomes v[0], v[1] and so on."""
+    """A column "v" of equally long lists, which is how embeddings are kept, becomes v[0], v[1] and so on.
+
+    Each column is a Series or, for vectors, may be an array with a row for each element.
+    """
     import pandas
 
-    if frame.empty:
+    if not columns or not columns[0][1].size:
         raise ValueError(f"{source} has no rows of data")
     names, cells, ragged = [], [], {}
-    for name, column in frame.items():
-        lengths = _vector_lengths(column)
-        if lengths is not None and (lengths == lengths[0]).all():
-            elements = pandas.DataFrame(np.stack(column.tolist()) if lines is None else column.tolist())
+    for name, column in columns:
+        lengths = None if column.ndim > 1 else _vector_lengths(column)
+        if column.ndim > 1 or (lengths is not None and (lengths == lengths[0]).all()):
+            vectors = (
+                column.T
+                if column.ndim > 1
+                else np.stack(column.tolist())
+                if lines is None
+                else column.tolist()
+            )
+            elements = pandas.DataFrame(vectors, copy=False)
             names += [f"{str(name).strip()}[{index}]" for index in elements]
             cells += [element for _, element in elements.items()]
             continue
@@ -93,10 +136,7 @@ def table_of_frame(
     table = roles.table(source, cells, lines)
     for at in set(ragged).intersection(roles.features):
         row = int((ragged[at] != ragged[at][0]).argmax())
-        raise ValueError(
-            f"{table.place(row)}, column {names[at]!r}: the vector has {counted(ragged[at][row], 'value')}, "
-            f"but the first has {ragged[at][0]:,}; correct it, or {leave_out(names[at])}"
-        )
+        raise ragged_vector(table.place(row), names[at], ragged[at][row], ragged[at][0])
     return table
 
 

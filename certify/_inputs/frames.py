@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from certify._core.labels import is_missing, spelling
 from certify._core.rows import EXACT_IN_FLOAT64, as_rows
+from certify._core.spilling import column_stack
 
 from .columns import Column, Kind
 
@@ -92,7 +93,7 @@ def encoded(
         for key, block, width in zip(keys, blocks, Counter(own.key for own in like).values(), strict=True):
             if (found := block.size // len(block)) != width:
                 raise ValueError(f"column {key!r} has {width} values a row in X, but {found} in {source}")
-    return np.column_stack(blocks), tuple(columns)
+    return column_stack(blocks), tuple(columns)
 
 
 def with_values(frame: Frame, columns: Sequence[Column], old: NDArray[Any], new: NDArray[Any]) -> Frame:
@@ -137,6 +138,7 @@ def _read(series: Series, key: Hashable, source: str, like: Column | None, as_nu
         missing[np.flatnonzero(~missing)[is_nan]] = True
         values = values[~is_nan] if is_nan.any() else values
         as_rows(values if len(values) else [0], f"column {column.name!r} of {source}")
+    missing = missing if missing.any() else np.broadcast_to(False, len(missing))  # It then takes no memory.
     return values, missing, column if like is None else replace(column, kind=like.kind)
 
 

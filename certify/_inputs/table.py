@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from certify._core.rows import as_rows, as_scanned_rows, require_same_shape, row_shape
 from certify._core.slices import mapped
+from certify._core.spilling import is_too_large
 from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
 
@@ -87,7 +88,7 @@ class Table:
         else:
             values = mapped(self.values, partial(np.take, indices=np.array(places), axis=-1))
         columns, whole = tuple(self.columns[place] for place in places), self._whole or self
-        in_memory = type(self.values) is np.ndarray
+        in_memory = isinstance(self.values, np.ndarray) and not is_too_large(self.values.nbytes)
         return replace(
             self,
             values=values[:] if in_memory else values,

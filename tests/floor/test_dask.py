@@ -43,6 +43,27 @@ def test_certificates_equal_those_of_one_machine(tmp_path, data, norm, block_row
     assert certificate(spread, tmp_path) == expected
 
 
+@pytest.mark.parametrize(
+    "threat",
+    [
+        certify.Threat(0.2, "cosine"),
+        certify.Threat(budgets={0: 1, 1: 0.5}, free=2),
+        certify.Threat(0.4, budgets={0: 1, 2: 2}, ignore=1, scale="range"),
+        certify.Threat(0.2, "cosine", budgets={0: 1, 1: 1, 2: 1}),
+    ],
+)
+@pytest.mark.parametrize("probes", ["held out", "groups", "test rows"])
+def test_every_kind_of_threat_runs_on_blocks(tmp_path, threat, probes):
+    rng = np.random.default_rng(0)
+    X, y = np.column_stack([rng.normal(size=(150, 3)), rng.integers(3, size=150)]), rng.integers(2, size=120)
+    options = {"groups": {"groups": np.arange(120) // 2}, "test rows": {"X_test": X[120:]}}.get(probes, {})
+    spread, local = (
+        certify.risk_floor(rows, y, threat, **options) for rows in (da.from_array(X[:120], (47, 3)), X[:120])
+    )
+    assert local.n_vulnerable > 0
+    assert certificate(spread, tmp_path) == certificate(local, tmp_path)
+
+
 def test_images_with_blocks_of_unknown_size():
     rng = np.random.default_rng(0)
     X, y = rng.integers(256, size=(60, 4, 5), dtype=np.uint8), rng.integers(3, size=60)
