@@ -12,11 +12,12 @@ test: .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
 
 # KEEP names packages to leave at any allowed release, as in `make test-oldest KEEP=torch`.
+# Old libraries call deprecated parts of the newer ones that they need, so those warnings pass.
 test-oldest:
 	$(PYTHON) -m venv --clear .venv/oldest
 	$(PYTHON) .ci/oldest.py $(KEEP) > .venv/oldest/pins.txt
 	.venv/oldest/bin/pip install --quiet --requirement .venv/oldest/pins.txt $(if $(filter torch,$(KEEP)),$(TORCH)) --editable .
-	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest --numprocesses auto --dist loadfile
+	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest --numprocesses auto --dist loadfile -W ignore::DeprecationWarning
 
 lint: .venv/dev
 	$(BIN)/ruff check

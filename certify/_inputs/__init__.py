@@ -2,6 +2,7 @@
 
 from .columns import Column, Names, UnknownColumn, field_of
 from .dataset import Dataset
+from .frames import as_frame
 from .geometry import Geometry, geometry_of
 from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
@@ -33,6 +34,7 @@ __all__ = [
     "UnderThreat",
     "UnknownColumn",
     "array_or_frame",
+    "as_frame",
     "as_names",
     "as_sample",
     "as_seed",

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from certify._core.labels import Labels
-from certify._inputs import Reach, Table, Threat, model_columns
+from certify._inputs import Reach, Table, Threat, as_frame, model_columns
 from certify_kernels import Execution
 
 from .asking import Asker
@@ -165,6 +165,12 @@ def _moving_source(track: Track, asker: Asker, moves: Moves) -> int:
 
 def _as_floats(data: Any) -> Floats:
     """Text, which only an estimator that has its own categories is fed, becomes NaN."""
+    frame = as_frame(data, "X")
+    if frame is not None and not frame.implementation.is_pandas_like():  # These mix no dates with numbers.
+        columns = [column.to_numpy() for column in frame.iter_columns()]
+        data = np.column_stack(
+            [cells.astype(object) if cells.dtype.kind in "mM" else cells for cells in columns]
+        )
     array = np.asarray(data.toarray() if issparse(data) else data)
     if array.dtype.kind not in "biuf":
         from pandas import to_numeric

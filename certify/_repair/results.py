@@ -149,7 +149,7 @@ class Repair(Result, UnderThreat):
             "labelled": "",
         }
         return [
-            f"On {counted(self.n_test, 'untouched test row')}, {within(self.threat)}, with "
+            f"On {counted(self.n_test, 'untouched test row')}, {within(self.threat).rstrip(',')}, with "
             f"{confidence(self.delta)} confidence in the bounds:",
             table(lines),
             f"The forest has {N_TREES} trees, and is trained on each set. {caveat[self._tested]}".strip(),

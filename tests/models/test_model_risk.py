@@ -1,7 +1,11 @@
 import json
 import time
+from datetime import datetime
 
 import numpy as np
+import pandas
+import polars
+import pyarrow
 import pytest
 from scipy.stats import binom, binomtest
 from sklearn.tree import DecisionTreeClassifier
@@ -77,6 +81,19 @@ def test_the_test_rows_may_lack_a_class_or_have_one_more():
 def test_bad_input_is_named(model, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         certify.model_risk(model, *uniform_rows(9), 0.1, **options)
+
+
+@pytest.mark.parametrize("frame_of", [pandas.DataFrame, polars.DataFrame, pyarrow.table])
+def test_a_function_is_attacked_on_any_frame_with_dates_and_text(frame_of):
+    days = [datetime(2020, 1, day) for day in (1, 2, 3)]
+    frame = frame_of({"x": [0.1, 0.45, 0.9], "day": days, "job": ["a", None, "b"]})
+    risk = certify.model_risk(
+        lambda rows: np.asarray(rows["x"]) > 0.5,
+        frame,
+        [False, False, True],
+        certify.Threat(budgets={"x": 0.1}),
+    )
+    assert risk.attacked.tolist() == [False, True, False]
 
 
 def test_a_result_is_plotted_and_stored():

@@ -77,6 +77,23 @@ def test_an_edited_file_is_refused_even_with_a_fresh_checksum(edit, reason, tmp_
         certify.verify(path, X, y)
 
 
+@pytest.mark.parametrize(
+    ("part", "change", "reason"),
+    [("split", {"unfitted": [0]}, "set aside"), ("claim", {"train_error": 0.0, "n_errors": 0}, "binds none")],
+)
+def test_a_claim_about_other_classifiers_than_it_names_is_refused(part, change, reason, tmp_path):
+    rows, labels, path = (
+        np.vstack([X, X[:1]]),
+        [*y, *(set(y) - {y[0]})][: len(X) + 1],
+        tmp_path / "floor.json",
+    )
+    certify.risk_floor(rows, labels, 0.1, X_test=X_test, train_error=0.02).save(path)
+    (document := json.loads(path.read_text()))[part].update(change)
+    path.write_text(json.dumps(document | {"checksum": checksum(document)}))
+    with pytest.raises(certify.InvalidCertificate, match=reason):
+        certify.verify(path, rows, labels, X_test=X_test)
+
+
 @pytest.mark.parametrize("name", ["floor_with_errors", "tradeoff"])
 def test_stored_files_still_verify(name):
     rows = np.arange(60)
