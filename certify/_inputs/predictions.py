@@ -73,8 +73,12 @@ def model_input(model: Any, table: Table, rows: Chosen = EVERY, values: NDArray[
 
         return pandas.DataFrame(array, columns=[table.names[place] for place in places])
     frame: Any = as_frame(table.original(rows, values), "X")
-    native = frame.to_native()
-    return native[keys] if frame.implementation.is_pandas_like() else frame.select(keys).to_native()
+    if frame.implementation.is_pandas_like():
+        return frame.to_native()[keys]
+    # Few libraries take Arrow tables, and LightGBM knows its categories only as pandas holds them.
+    has_pandas_categories = getattr(getattr(model, "booster_", model), "pandas_categorical", None)
+    wants_pandas = has_pandas_categories or (is_named and frame.implementation.is_pyarrow())
+    return frame.select(keys).to_pandas() if wants_pandas else frame.select(keys).to_native()
 
 
 def array_or_frame(table: Table, rows: Chosen, values: NDArray[Any] | None = None) -> Any:

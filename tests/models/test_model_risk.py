@@ -7,7 +7,9 @@ import pandas
 import polars
 import pyarrow
 import pytest
+from lightgbm import LGBMClassifier
 from scipy.stats import binom, binomtest
+from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import certify
@@ -16,6 +18,7 @@ from certify._core.wording import percent_down, percent_up
 from certify._models import driver
 from certify._models.problem import Findings
 from tests.models.problems import moves_for, problem_for
+from tests.models.tables import THREAT, encoded, people
 
 STUMP = DecisionTreeClassifier().fit([[0.25], [0.75]], ["low", "high"])
 
@@ -94,6 +97,17 @@ def test_a_function_is_attacked_on_any_frame_with_dates_and_text(frame_of):
         certify.Threat(budgets={"x": 0.1}),
     )
     assert risk.attacked.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("converted", [polars.from_pandas, pyarrow.table])
+@pytest.mark.parametrize("model", [encoded(LogisticRegression()), LGBMClassifier(n_estimators=5, verbose=-1)])
+def test_a_model_trained_on_pandas_has_the_same_risk_on_other_frames(model, converted):
+    frame, y = people(200, 2)
+    frame = frame.astype({"town": "category", "job": "category"})
+    expected, risk = (
+        certify.model_risk(model.fit(frame, y), rows, y, THREAT) for rows in (frame, converted(frame))
+    )
+    assert risk.attacked.tolist() == expected.attacked.tolist() == (~risk.safe).tolist()
 
 
 def test_a_result_is_plotted_and_stored():
