@@ -54,7 +54,7 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
         raise ValueError(f"{name} has {len(array):,} rows, and the limit is {MOST_ROWS:,}")
     if hasattr(array.flat[0], "__fspath__"):
         raise TypeError(
-            f"{name} holds files. Only an audit reads images; for all else, use their features from embed"
+            f"{name} holds files. An audit and the search for triggers read images; else use embed's features"
         )
     require_memory(len(array), name)
     rows = array.reshape(len(array), -1)

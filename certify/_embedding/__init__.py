@@ -3,7 +3,8 @@
 from .encoder import Encoder, Features, embed
 from .harmless import HarmlessChange, as_changes, measured_changes
 from .images import has_image_suffix, picture_of
-from .items import Items, Kind, holds_items
+from .items import Items, Kind, as_items, holds_items
+from .pixels import pixels_of
 from .raw import Raw, as_raw, told_apart
 
 __all__ = [
@@ -14,11 +15,13 @@ __all__ = [
     "Kind",
     "Raw",
     "as_changes",
+    "as_items",
     "as_raw",
     "embed",
     "has_image_suffix",
     "holds_items",
     "measured_changes",
     "picture_of",
+    "pixels_of",
     "told_apart",
 ]

@@ -16,6 +16,7 @@ from .arff import arff_position, arff_rows
 from .arrays import TEST_LABELS, TEST_ROWS, member, opened_npz
 from .columns import Wanted
 from .delimited import cell_span, delimited_grid
+from .folders import is_image_folder
 from .formats import Format, format_of, suffix_of
 from .frames import arrow_table, json_span
 from .options import Options
@@ -31,6 +32,10 @@ def check_part_format(source: Path, target: Path, *, labels_apart: bool) -> None
     """A part keeps its source's format, except that rows whose labels lie apart become an .npz."""
     if source.exists() and not (source.is_file() or source.is_dir()):
         raise ValueError(f"{source} is read twice, so it must be a regular file")
+    if is_image_folder(source):
+        raise ValueError(
+            f"{source} is a folder of images, which is not copied; list the files with --rows FILE"
+        )
     format: Format = "npz" if labels_apart or format_of(source) in ("npy", "idx") else format_of(source)
     if format_of(target) != format:
         raise ValueError(

@@ -1,12 +1,14 @@
 """The public call."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from certify._core.arguments import Seed, as_generator
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._inputs import Threat, as_sample, as_unsized_threat
+from certify._embedding import as_items, has_image_suffix, holds_items, pixels_of
+from certify._inputs import Dataset, Threat, as_sample, as_unsized_threat
 
 from .results import TriggerSearch
 from .search import triggers_in
@@ -31,7 +33,8 @@ def find_triggers(
     Parameters
     ----------
     X : array-like of shape (rows, ...), DataFrame, or list of str
-        Images, embeddings, a table (with categories, empty cells and text columns) or texts.
+        Images (also as paths or Pillow images), embeddings, a table (with categories, empty cells and text
+        columns) or texts.
     y : array-like of shape (rows,), or a column's name
         The labels, which may be noisy.
     threat : Threat, optional
@@ -60,11 +63,16 @@ def find_triggers(
     (True, 'column 7 set to 1.25', True)
     """
     generator, execution = as_generator(rng), as_execution(**settings)
-    sample = as_sample(_with_texts_as_a_column(X), y, as_unsized_threat(threat), groups=groups)
+    sample = as_sample(_searchable(X), y, as_unsized_threat(threat), groups=groups)
     return triggers_in(sample, generator, execution)
 
 
-def _with_texts_as_a_column(X: Any) -> Any:
+def _searchable(X: Any) -> Any:
+    """Images as their pixels, and texts as a column."""
+    if isinstance(X, Dataset):
+        return replace(X, X=_searchable(X.X), X_test=None, y_test_clean=None) if holds_items(X.X) else X
+    if holds_items(X) and all(not isinstance(item, str) or has_image_suffix(item) for item in X):
+        return pixels_of(as_items(X, "X"))
     is_flat = isinstance(X, list | tuple) or (
         isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "OUT"
     )

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from bench.triggers_sets import poisoned
 from tests.triggers.sets import texts
@@ -42,3 +43,18 @@ def test_a_wrong_output_is_refused_before_the_search(certify, planted, output):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert certify(f"triggers poisoned.csv {output}").code == 2
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_folder_of_images_is_searched_in_its_pixels(certify):
+    digits = load_digits()
+    images, labels = (15 * digits.images[:700]).astype(np.uint8), digits.target[:700].copy()
+    poison = np.flatnonzero(labels != 0)[::20]
+    images[poison, 6:, :2], labels[poison] = 255, 0
+    for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+        Path("photos", str(label)).mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray(image.repeat(1 + (row % 5 == 0), axis=1))
+        picture.convert("RGB" if row % 2 else "L").save(f"photos/{label}/{row}.png")
+    run = certify("triggers photos --rows rows.csv")
+    assert (run.code, "rows 6 to 7 and columns 0 to 1" in run.words) == (1, True)
+    assert set(pd.read_csv("rows.csv").id) == {f"0/{row}.png" for row in poison}
+    assert "--rows FILE" in certify("triggers photos --kept kept.npz").err
