@@ -140,6 +140,16 @@ def test_the_gate_does_not_pass_nonsense(command, labels, fault, words):  # noqa
     assert (run.code, words in run.words, fault.replace("_", " ") in run.err) == (3, True, True)
 
 
+@pytest.mark.parametrize(
+    ("noise_rate", "faults"), [(0.1, ["contradictory"]), (0.5, ["shuffled", "contradictory"])]
+)
+def test_the_gate_does_not_pass_a_floor_that_left_every_row_out(command, noise_rate, faults):  # noqa: F811
+    cells = np.arange(1200) % 6
+    np.savez("data.npz", X=cells, y=(cells % 2) ^ (np.random.default_rng(0).random(1200) < noise_rate))
+    run = command("audit data.npz --radius 1 --fail-above 0.5")
+    assert (run.code, [word for word in ("shuffled", "contradictory") if word in run.err]) == (3, faults)
+
+
 def test_a_constant_model_is_named_and_an_ordinary_audit_has_no_fault():
     report = certify.audit(X, Y, 10, model=DummyClassifier().fit(X, Y), X_test=X_TEST)
     assert (report.faults, "no robustness" in " ".join(str(report).split())) == (("constant_model",), True)

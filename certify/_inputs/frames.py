@@ -205,6 +205,7 @@ def _coded(cells: list[Any], missing: NDArray[np.bool_], column: Column, like: C
     code_of_text = {text: code for code, text in enumerate(known)}
     code_of = {cell: code_of_text.get(text, -1) for cell, text in spelt.items()}
     codes = np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells))
+    missing = missing.copy()
     missing[np.flatnonzero(~missing)[codes < 0]] = True
     column = replace(column, kind=like.kind if like else column.kind, categories=tuple(known.values()))
     return codes[codes >= 0], missing, column

@@ -216,6 +216,7 @@ def _audited(
     faults: dict[Fault, bool] = {
         "one_class": len(sample.labels.classes) == 1,
         "shuffled_labels": neighbors.agree_by_chance,
+        "contradictory_rows": headline.lower_bound == 0 and len(scan.left_out) > len(scan.anchors),
         "constant_model": is_constant,
     }
     return Report(

@@ -38,7 +38,7 @@ def warn_about(sample: Sample, *, radius_given: bool = True, can_scale: bool = T
         values = table.values[sampled][:, places].astype(np.float64)
         strays = [*_id_columns(table, values, places), *_label_columns(sample, values, places, sampled)]
         # A stray column often dominates too, and scaling it would be the wrong cure.
-        if not strays and in_own_units and radius_given and len(places) > 1:
+        if not strays and in_own_units and len(places) > 1:
             strays += _dominant_column(table, values, places, can_scale=can_scale)
         found += strays
     if in_own_units and radius_given:

@@ -39,8 +39,8 @@ class Finding(NamedTuple):
 
     @property
     def in_full(self) -> str:
-        share = f"at least {percent_down(self.share)}" if self.share else "0"
-        return f"{self.name}: {share} fooled ({self.bound.evidence}). {self.about}"
+        share = f"at least {percent_down(self.share)} fooled" if self.share else "no risk shown"
+        return f"{self.name}: {share} ({self.bound.evidence}). {self.about}"
 
 
 def findings(report: Contents) -> list[Finding]:

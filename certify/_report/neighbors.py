@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Codes, nearest_rows, part_of
+from certify._core.slices import Codes, Indices, nearest_rows, part_of
 from certify_kernels.execution import silent
 
 from .setting import Setting
@@ -27,19 +27,24 @@ class Neighbors:
 
 
 def measure_neighbors(setting: Setting) -> Neighbors:
-    anchors = np.random.default_rng(setting.seed).permutation(setting.scan.anchors)
-    if len(anchors) < 2:
-        return Neighbors(None, None, False)
-    sample, others = map(np.sort, np.split(anchors, [min(_ROWS_SAMPLED, max(1, len(anchors) // 3))]))
+    distances, agree_by_chance = _among(setting.scan.anchors, setting)
+    if len(setting.scan.left_out):  # Shuffling leaves most repeated rows out, and they show it best.
+        agree_by_chance = _among(setting.scan.split.training, setting)[1]
+    return Neighbors(_median(distances[:, 0]), _median(distances[:, 1]), agree_by_chance)
+
+
+def _among(indices: Indices, setting: Setting) -> tuple[NDArray[np.float64], bool]:
+    if len(indices) < 2:
+        return np.full((1, 2), np.inf), False
+    shuffled = np.random.default_rng(setting.seed).permutation(indices)
+    sample, others = map(np.sort, np.split(shuffled, [min(_ROWS_SAMPLED, max(1, len(indices) // 3))]))
     rows, codes, execution = setting.rows, setting.codes, replace(setting.execution, progress=silent)
     found = nearest_rows(
         part_of(rows, others), codes[others], part_of(rows, sample), None, setting.metric, execution
     )
     has_neighbor = found.indices[:, 0] >= 0
     own, theirs = codes[sample[has_neighbor]], codes[others[found.indices[has_neighbor, 0]]]
-    return Neighbors(
-        _median(found.distances[:, 0]), _median(found.distances[:, 1]), _agree_by_chance(own, theirs)
-    )
+    return found.distances, _agree_by_chance(own, theirs)
 
 
 def _agree_by_chance(own: Codes, theirs: Codes) -> bool:

@@ -15,7 +15,7 @@ from certify._embedding import HarmlessChange, Kind
 Name = bool | int | float | str
 """A label or an id."""
 Assumptions = Annotated[tuple[str, ...], "codes"]
-Fault = Literal["one_class", "shuffled_labels", "constant_model"]
+Fault = Literal["one_class", "shuffled_labels", "contradictory_rows", "constant_model"]
 """What makes a low risk meaningless."""
 
 

@@ -27,6 +27,8 @@ FAULTS: dict[Fault, str] = {
     "column.",
     "shuffled_labels": "Neighbouring rows share a label no more often than chance would have it. The labels "
     "may be shuffled or out of step with the rows; if so, a low floor means nothing.",
+    "contradictory_rows": "Most rows have an identical row with another label, so the floor leaves them out, "
+    "and its 0 means nothing. Ask for the floor at a training error.",
     "constant_model": "The model gives every row the same label, so no attack can change its answer. That is "
     "no robustness.",
 }
@@ -115,6 +117,8 @@ def cause(report: Contents) -> str:
             "learnt an answer there that is wrong for them. Wrong labels cause this, and so do classes that "
             "lie close together."
         )
+    if data.n_left_out and floor.train_error is None:
+        near += f" (leaving out {data.n_left_out:,} that identical rows contradict)"
     if floor.positive_from is None and report.threat.budgets is not None:
         return f"None of {probes} agrees on all fixed columns with {near}, so the floor is 0 at every radius."
     if floor.positive_from is None:

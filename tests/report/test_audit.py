@@ -195,8 +195,8 @@ def test_a_column_of_vectors_counts_as_its_values():
 
 def test_the_advice_counts_the_rows_with_half_of_the_blame():
     report = audit(X, Y, 15)
-    n_first = int(re.search(r"the first (\d+) rows to re-check", " ".join(report.explain().split()))[1])
-    blame = [row.blame for row in report.rows]
+    n_first = int(re.search(r"(\d+) of the rows to re-check carry", " ".join(report.explain().split()))[1])
+    blame = sorted((row.blame for row in report.rows), reverse=True)
     assert sum(blame[: n_first - 1]) < sum(blame) / 2 <= sum(blame[:n_first])
 
 
