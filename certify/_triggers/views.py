@@ -64,13 +64,13 @@ def views_of(
     mostly_zero = numeric[(some != 0).mean(axis=0)[numeric] < 0.3] if len(numeric) > WIDE else numeric[:0]
     listed = np.setdiff1d(np.arange(len(columns)), numeric) if is_huge else np.arange(len(columns))
 
-    numbers, cells, present = list[Floats](), [], []
+    numbers, cells, present = list[Floats](), np.empty((len(listed), len(rows)), some.dtype), []
     for start in range(0, len(rows), step):
         block = values[rows[start : start + step]]
         numbers += [features(block)] if features else []
-        cells.append(block[:, listed].T)
+        cells[:, start : start + step] = block[:, listed].T
         present.append(sparse.csr_array((block != 0)[:, mostly_zero]))
-    by_column = dict(zip(listed.tolist(), np.ascontiguousarray(np.concatenate(cells, axis=1)), strict=True))
+    by_column = dict(zip(listed.tolist(), cells, strict=True))
     nonzero = Marks(
         sparse.vstack(present, "csr", np.float32), [Mark(place, None) for place in mostly_zero.tolist()]
     )
