@@ -28,7 +28,7 @@ docs: .venv/dev
 	$(BIN)/mkdocs build
 
 bench: .venv/bench
-	$(BIN)/python -m bench.kernels
+	$(BIN)/python -m bench.speed
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

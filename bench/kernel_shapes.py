@@ -1,10 +1,11 @@
-"""Scans whose shape matters more than their data: a table against itself, groups, crowds, a million rows."""
+"""Scans whose shape matters more than their data: a table against itself, groups, a million rows."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+import certify
 from certify_kernels import Execution, Metric, count_within, nearest_other, nearest_two
 
 from .kernel_data import clusters, gaussian
@@ -15,11 +16,18 @@ HEADER = ["Scan", "Seconds", "Beside", "Seconds", "Ratio"]
 
 
 def _line(
-    execution: Execution, title: str, ours: partial, rival: str, theirs: partial, factor: float = 1
+    execution: Execution,
+    title: str,
+    ours: partial,
+    rival: str,
+    theirs: partial,
+    factor: float = 1,
+    n_rounds: int = 2,
 ) -> list[object]:
-    """In turns, so that a busy spell falls on both alike. Compiling falls in the first round."""
+    """In turns, so that a busy spell falls on both alike. Compiling falls in the first of several rounds."""
     rounds = [
-        [timed(work, 1, clock_for(execution.n_threads))[0] for work in (ours, theirs)] for _ in range(2)
+        [timed(work, 1, clock_for(execution.n_threads))[0] for work in (ours, theirs)]
+        for _ in range(n_rounds)
     ]
     own, other = np.min(rounds, axis=0) * [1, factor]
     return [title, f"{own:.3g}", rival, f"{other:.3g}", f"{other / own:.2f}"]
@@ -54,31 +62,16 @@ def groups(execution: Execution) -> Iterator[list[object]]:
         )
 
 
-def crowds(execution: Execution) -> Iterator[list[object]]:
-    rng = np.random.default_rng(0)
-    X, y = rng.integers(0, 3, (10**6, 3)).astype(np.float32), rng.integers(0, 10, 10**6)
-    tenth, whole = (
-        partial(count_within, rows, rows, 1.5, "l2", execution, query_labels=labels, row_labels=labels)
-        for rows, labels in ((X[: 10**5], y[: 10**5]), (X, y))
-    )
-    yield _line(
-        execution, "100,000 rows on 27 points, count of other labels", tenth, "10 times the rows", whole
-    )
-
-
 def million(execution: Execution) -> Iterator[list[object]]:
     queries, rows, _, labels = clusters(10**6, 10_000)
     exact = partial(FaissInner(rows, "l2", execution.n_threads).nearest, queries[:500])
-    for metric, radius in (("l2", 0.4), ("cosine", 0.08)):
-        ours = partial(nearest_two, queries, rows, labels, metric, execution, within=radius)
+    for norm, radius in ((2, 0.4), ("cosine", 0.08)):
+        options = {"X_test": queries, "norm": norm, "device": "cpu", "n_jobs": execution.n_threads}
+        certify.risk_floor(rows[:20_000], labels[:20_000], radius, **options)  # Loads the kernels.
+        ours = partial(certify.risk_floor, rows, labels, radius, **options)
         yield _line(
-            execution,
-            f"10,000 against 10^6 x 384, {metric}, nearest two within {radius}",
-            ours,
-            "faiss ~",
-            exact,
-            20,
+            execution, f"risk_floor, 10,000 against 10^6 x 384, norm {norm}", ours, "faiss ~", exact, 20, 1
         )
 
 
-SHAPES = {shape.__name__: shape for shape in (against_itself, groups, crowds, million)}
+SHAPES = {shape.__name__: shape for shape in (against_itself, groups, million)}

@@ -8,6 +8,7 @@ import pandas as pd
 
 import certify
 from bench.data import ADULT_BUDGETS, ADULT_COLUMNS, DATA_FOLDER
+from bench.scale_growth import on_one_thread, print_growth
 
 THREAT = certify.Threat(budgets={"age": 2, "income": 1000, "joined": 30}, free="channel")
 
@@ -38,17 +39,12 @@ def main():
     threat = certify.Threat(budgets=ADULT_BUDGETS, free="fnlwgt")
     for _ in range(2):  # The first time loads the kernels.
         adult, reading = timed(certify.read_data, **files, names=ADULT_COLUMNS, label="income")
-        report, auditing = timed(certify.audit, adult, radius=threat)
+        report, auditing = timed(certify.audit, adult, radius=threat, n_jobs=1)
     print(
         f"Adult: read in {reading:.2f} and audited in {auditing:.2f} CPU s; {report.floor.n_vulnerable:,} "
-        "vulnerable"
+        "vulnerable\n"
     )
-    for call in (certify.risk_floor, certify.audit):
-        seconds = [timed(call, *customers(n_rows), THREAT)[1] for n_rows in (10**4, 10**5, 10**6)]
-        print(
-            f"{call.__name__}: 100,000 rows {seconds[1]:.2f}, 1,000,000 rows {seconds[2]:.2f} CPU s: "
-            f"{seconds[2] / seconds[1]:.1f} times"
-        )
+    print_growth({name: (on_one_thread(name), customers, THREAT) for name in ("risk_floor", "audit")})
 
 
 if __name__ == "__main__":

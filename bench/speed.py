@@ -1,0 +1,33 @@
+"""Every table of docs/performance.md, on one thread: python -m bench.speed"""
+
+import os
+import platform
+import subprocess
+import sys
+
+# Our portable code and the peers, all held to the 128-bit vectors of SSE4.2, which are as wide as ARM's.
+PORTABLE = {
+    "NUMBA_CPU_NAME": "nehalem",
+    "NUMBA_CPU_FEATURES": "+sse2,+ssse3,+sse4.1,+sse4.2,+popcnt",
+    "OPENBLAS_CORETYPE": "Nehalem",
+    "FAISS_OPT_LEVEL": "generic",
+    "FAISS_SIMD_LEVEL": "NONE",
+    "ATEN_CPU_CAPABILITY": "default",
+    "MKL_ENABLE_INSTRUCTIONS": "SSE4_2",
+}
+_SCANS = "kernels --threads 1 --seconds 0.5"
+
+
+def run(command: str, **settings: str) -> None:
+    print(f"\npython -m bench.{command}\n", flush=True)
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | settings
+    subprocess.run([sys.executable, "-m", *f"bench.{command}".split()], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    for command in (_SCANS, "machine_limits", "scale_growth", "mixed", "startup"):
+        run(command)
+    if platform.machine() == "x86_64":
+        print("\nThe portable code:")
+        run(f"{_SCANS} --scan other --data fashion_mnist heavy_tails_10", **PORTABLE)
+        run(f"{_SCANS} --scan nearest --norm l2 --data minilm gaussian_384", **PORTABLE)
