@@ -83,3 +83,11 @@ def test_a_claim_that_took_grouped_rows_as_independent_is_refused(path):
             certify.verify(path, *arguments, **options)
     certify.conflict_bound(X, Y, 0.5).save(path)
     assert certify.verify(path, data).n_lost == 30
+
+
+def test_a_curves_witness_must_share_the_fixed_columns(path):
+    rows, threat = np.column_stack([X[:, 0], np.arange(60) // 30]), Threat(budgets={0: 1})
+    certify.risk_curve(rows, Y, threat=threat, X_test=[[0.5, 0]]).save(path)
+    rewrite(path, lambda document: document.update(witnesses=[[30, 31]]))
+    with pytest.raises(InvalidCertificate, match="differs from its probe in a fixed column"):
+        certify.verify(path, rows, Y, X_test=[[0.5, 0]])
