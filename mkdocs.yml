@@ -63,6 +63,7 @@ nav:
       - large-data.md
       - gpu.md
   - The papers:
+      - papers.md
       - experiments.md
   - Contributing:
       - architecture.md

@@ -7,7 +7,7 @@ Everything runs on one thread and is timed by the CPU's clock, after a small run
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import certify
 from bench.data import load
-from bench.measuring import hardware, peak_memory, print_table
+from bench.measuring import hardware, peak_memory, print_table, timed
 from certify._label_noise.balls import Balls, Distinct
 from certify._label_noise.greedy import select
 from certify_kernels import Execution, Metric, count_within
@@ -24,14 +24,7 @@ from certify_kernels.coverage import UNCOVERED
 ONE_THREAD = Execution("cpu", n_threads=1)
 N_ROWS, N_CENTERS = 20_000, 1000
 
-
-def cpu_seconds(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
-        started = time.process_time()
-        result = work()
-        seconds.append(time.process_time() - started)
-    return min(seconds), result
+cpu_seconds = partial(timed, clock=time.process_time)
 
 
 def rows_of(name: str) -> Any:
@@ -46,6 +39,8 @@ def region_row(name: str, norm: Any, radius: float) -> list[str]:
 
     X = rows_of(name)
     choose(X[:5000])
+    for scanned in (radius, radius / 2):
+        count_within(X[:2000], X, scanned, norm, ONE_THREAD)
     peak, (ours, _) = peak_memory(lambda: cpu_seconds(lambda: choose(X)))
     scans = [
         cpu_seconds(lambda r=r: count_within(X, X, r, norm, ONE_THREAD))[0] for r in (radius, radius / 2)

@@ -73,6 +73,8 @@ def draw(ax: Axes, sizes: list[int], lines: dict[str, list[Outcome]]) -> None:
         ends = np.transpose([(one.risk.lower_bound, one.risk.upper_bound) for one in found])
         ax.fill_between(sizes, *ends, color=color, alpha=0.15, linewidth=0)
     ax.set(xscale="log", ylim=(0, 1), xlabel="Training rows", ylabel="Adversarial risk")
+    ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    ax.minorticks_off()
 
 
 def main() -> None:
