@@ -172,7 +172,7 @@ class TestSet:
 
 @dataclass(frozen=True)
 class Encoding:
-    text: Annotated[str | None, flag("The column of text to audit, through an encoder.", "NAME", _ITEMS)] = (
+    text: Annotated[str | None, flag("The column of text to read, through an encoder.", "NAME", _ITEMS)] = (
         None
     )
     encoder: Annotated[

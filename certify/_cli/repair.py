@@ -9,10 +9,23 @@ import typer
 from certify._core.saving import replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
-from certify._files import check_outputs, check_part_format, write_spreadsheet
+from certify._files import check_outputs, check_part_format, read_data, write_spreadsheet
 
 from .console import say, saying_afterwards
-from .flags import OUTPUT, Attack, DataFile, Delta, Machine, Reading, Seed, TestSet, flag, number_flag, switch
+from .flags import (
+    OUTPUT,
+    Attack,
+    DataFile,
+    Delta,
+    Encoding,
+    Machine,
+    Reading,
+    Seed,
+    TestSet,
+    flag,
+    number_flag,
+    switch,
+)
 from .listing import copy_rows
 from .screening import read_warily
 
@@ -31,6 +44,7 @@ def repair(
     delta: Delta = 0.05,
     seed: Seed = 0,
     reading: Reading,
+    items: Encoding,
     test_set: TestSet,
     machine: Machine,
 ) -> None:
@@ -44,7 +58,11 @@ def repair(
     )
     check_part_format(data, out, labels_apart=reading.labels_file is not None)
     threat = attack.required()
-    table = read_warily(data, threat, reading, test_set)
+    if items.text is None:
+        table = read_warily(data, threat, reading, test_set)
+    else:
+        threat, reading = attack.as_threat("cosine"), reading.with_text(items.text)
+        table = read_data(data, **reading.given(), **asdict(test_set))
     result = _repair.repair(
         table,
         radius=threat,
@@ -53,6 +71,7 @@ def repair(
         time_limit=time_limit,
         delta=delta,
         rng=seed,
+        **asdict(items),
         **asdict(machine),
     )
     n_kept = int(result.keep.sum())

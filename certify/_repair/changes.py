@@ -36,10 +36,17 @@ class Changes:
 
 
 def changes_to(
-    sample: Sample, seed: int, execution: Execution, *, relabel: bool, given: Floats | None
+    sample: Sample,
+    texts: Table | None,
+    seed: int,
+    execution: Execution,
+    *,
+    relabel: bool,
+    given: Floats | None,
 ) -> Changes:
     """A trigger's rows go first, since they vouch for each other."""
-    search = triggers_in(sample, np.random.default_rng(seed), execution)
+    searched = sample if texts is None else replace(sample, table=texts, test=None)
+    search = triggers_in(searched, np.random.default_rng(seed), execution)
     keep, codes, doubts = ~search.flagged, sample.labels.codes.copy(), np.full(len(sample), np.nan)
     rows = np.flatnonzero(keep)
     beliefs = beliefs_about(

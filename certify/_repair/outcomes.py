@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from certify._core.labels import Labels
+from certify._core.slices import Indices
 from certify._floor import scan_probes
 from certify._inputs import Column, Sample, Table, column_divisors, split_of, split_rows
 from certify._models import deadline_after, risk_on_sample
@@ -45,6 +46,8 @@ class Trial:
     sample: Sample
     answers: Labels | None
     """The test rows' labels, which are trusted only if the sample has them too."""
+    training: Indices
+    """Which of the given rows it trains on."""
 
     @classmethod
     def of(cls, sample: Sample, seed: int) -> "Trial":
@@ -63,7 +66,7 @@ class Trial:
         if own.threat.norm != "cosine" and (divisors := column_divisors(own)) is not None:
             reach = replace(own.reach, budgets=own.reach.budgets * divisors)
             own = replace(own, threat=replace(own.threat, scale=None), reach=reach)
-        return cls(own, answers)
+        return cls(own, answers, split.training)
 
     def outcome(
         self, sample: Sample, delta: float, seed: int, execution: Execution, time_limit: float | None

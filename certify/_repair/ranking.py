@@ -12,13 +12,15 @@ from certify._core.labels import Labels
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.rows import to_numpy
+from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import Indices
 from certify._core.wording import Evidence, counted, listed
 from certify._floor import blame_scores
-from certify._inputs import Threat, as_sample, as_seed, as_threat, geometry_of
+from certify._inputs import Threat, as_seed, as_threat, geometry_of
 
 from .beliefs import beliefs_about
+from .encoding import sample_and_texts
 from .points import Floats
 from .pooling import Beliefs
 
@@ -96,6 +98,8 @@ def rank_labels(
     *,
     pred_probs: Any = None,
     groups: Any = None,
+    text: str | None = None,
+    encoder: PathLike | None = None,
     norm: NormLike = DEFAULT_NORM,
     rng: Seed = 0,
     **settings: Unpack[Settings],
@@ -108,7 +112,7 @@ def rank_labels(
     Parameters
     ----------
     X : array-like of shape (rows, ...), sparse matrix, DataFrame or Dataset
-        Images, embeddings, or a table with categories and empty cells. For texts, pass `embed(texts)`.
+        Images, embeddings, a table with categories and empty cells, or a list of texts.
     y : array-like of shape (rows,), or the name of a column
     radius : float or Threat, optional
         Adds how much each fix lowers the floor, which orders the rows that are equally suspect.
@@ -118,6 +122,9 @@ def rank_labels(
         model that was trained on these rows hide the wrong labels that it learnt.
     groups : array-like or the name of a column, optional
         Whom each row belongs to. No row is judged by another of its group.
+    text, encoder : optional
+        As in `audit`: the column of text to judge the rows by, and the model that embeds it. The norm is
+        then by default the cosine distance.
     norm, rng, device, n_jobs, progress, memory_limit
         As in `risk_floor`. The last four concern only the scan for `floor_drops`.
 
@@ -138,7 +145,10 @@ def rank_labels(
     """
     threat = as_threat(1 if radius is None else radius, norm)
     seed, execution = as_seed(rng), as_execution(**settings)
-    sample = as_sample(X, y, threat, groups=groups)
+    has_norm = norm is not DEFAULT_NORM or isinstance(radius, Threat)
+    sample, _ = sample_and_texts(
+        X, y, threat, execution, text=text, encoder=encoder, has_norm=has_norm, groups=groups
+    )
     given, codes = as_probabilities(pred_probs, sample.labels), sample.labels.codes
     blame = None if radius is None else blame_scores(geometry_of(sample), codes, threat.radius, execution)
     return ranking_of(sample.labels, beliefs_about(sample, seed, execution, given=given), blame)

@@ -3,11 +3,13 @@
 from typing import Any, Unpack
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
+from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._inputs import Scale, Threat, as_sample, as_seed, as_threat, split_assumptions
+from certify._inputs import Scale, Threat, as_seed, as_threat, split_assumptions
 from certify._models import deadline_after
 
 from .changes import changes_to
+from .encoding import sample_and_texts
 from .outcomes import Trial
 from .ranking import as_probabilities
 from .results import Repair
@@ -27,6 +29,8 @@ def repair(
     X_test: Any = None,
     y_test_clean: Any = None,
     groups: Any = None,
+    text: str | None = None,
+    encoder: PathLike | None = None,
     time_limit: float | None = None,
     scale: Scale | None = None,
     norm: NormLike = DEFAULT_NORM,
@@ -42,7 +46,7 @@ def repair(
 
     Parameters
     ----------
-    X, y, pred_probs, groups
+    X, y, pred_probs, groups, text, encoder
         As in `rank_labels`.
     radius : float or Threat
         What the attacker may do.
@@ -73,16 +77,21 @@ def repair(
     """
     threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
     delta, seed, _ = as_fraction(delta, "delta"), as_seed(rng), deadline_after(time_limit)
-    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+    has_norm = norm is not DEFAULT_NORM or isinstance(radius, Threat)
+    others = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
+    sample, texts = sample_and_texts(
+        X, y, threat, execution, text=text, encoder=encoder, has_norm=has_norm, **others
+    )
     given, held_out = as_probabilities(pred_probs, sample.labels), sample.test is None
-    changes = changes_to(sample, seed, execution, relabel=bool(relabel), given=given)
+    changes = changes_to(sample, texts, seed, execution, relabel=bool(relabel), given=given)
 
     before = after = trial = None
     n_draws = len(sample) if sample.groups is None else sample.groups.max() + 1
     if compare and (n_draws >= _FEWEST_COMPARED or not held_out):
         trial = Trial.of(sample, seed)
+        part = None if texts is None else texts.part(trial.training)
         tried = (
-            changes_to(trial.sample, seed, execution, relabel=bool(relabel), given=None)
+            changes_to(trial.sample, part, seed, execution, relabel=bool(relabel), given=None)
             if held_out
             else changes
         )

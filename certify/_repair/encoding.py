@@ -1,0 +1,41 @@
+"""The rows of a call, through an encoder if they are texts or pictures."""
+
+from dataclasses import replace
+from typing import Any
+
+from certify._core.saving import PathLike
+from certify._embedding import Encoder, as_raw, told_apart
+from certify._inputs import Sample, Source, Table, Threat, as_sample
+from certify_kernels import Execution
+
+
+def sample_and_texts(
+    X: Any,
+    y: Any,
+    threat: Threat,
+    execution: Execution,
+    *,
+    text: str | None,
+    encoder: PathLike | None,
+    has_norm: bool,
+    **others: Any,
+) -> tuple[Sample, Table | None]:
+    """The texts stay beside their features, since a trigger is plainer in the words."""
+    raw = as_raw(X, y, text, is_wanted=encoder is not None, **others)
+    if raw is None:
+        return as_sample(X, y, threat, **others), None
+    kind = raw.items.kind
+    if threat.budgets is not None or threat.free or threat.scale or threat.bounds is not None:
+        raise ValueError(
+            f"the encoder alone measures how near {kind}s are, so give a radius and nothing more"
+        )
+    as_sample(raw.stand_in(), None)
+    network = Encoder(encoder, kind, execution)
+    sides = [raw.items] if raw.test_items is None else [raw.items, raw.test_items]
+    data = raw.dataset(*told_apart([network.features(items) for items in sides], sides))
+    sample = as_sample(data, None, replace(threat, norm=threat.norm if has_norm else "cosine", ignore=()))
+    if kind != "text":
+        return sample, None
+    import pandas
+
+    return sample, Source(pandas.Series(raw.items.values, dtype=object, name="text"), "X").table()
