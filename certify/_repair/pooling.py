@@ -19,6 +19,7 @@ _CELLS_FITTED, _FEWEST_FITTED, _CELLS_PER_STEP = 100_000, 2000, 2**20
 _MOST_ROUNDS = 40
 _SETTLED, _PLAINLY_BETTER = 0.02, 3
 """Differences in log-likelihood."""
+_MUCH_NOISE, _CLEAR_LEAD = 0.03, 1.2
 _ROWS_OF_PRIOR = 30
 """Each class's rates are drawn towards uniform noise, as if it had so many more rows."""
 
@@ -54,13 +55,23 @@ def pooled(
 
 
 def _best_fit(scores: Floats, codes: Codes) -> tuple[Floats, Floats]:
-    """Mixed labels can be read as overlap or as noise. A reading with more noise must fit plainly better."""
+    """Mixed labels can be read as overlap or as noise. A reading with much noise must fit plainly better."""
     fits = [
         _fitted(scores, codes, 1, noisy=False),
         *(_fitted(scores, codes, sharpness) for sharpness in (1, 3)),
     ]
-    best = np.argmax([fit - _PLAINLY_BETTER * place for place, (fit, _, _) in enumerate(fits)])
-    return fits[best][1:]
+
+    def merit(fit: float, rates: Floats) -> float:
+        noise = np.mean(1 - rates.diagonal()[codes])
+        return fit - _PLAINLY_BETTER * min(1, noise / _MUCH_NOISE) if _keeps_meanings(rates) else -np.inf
+
+    return max(fits, key=lambda found: merit(found[0], found[2]))[1:]
+
+
+def _keeps_meanings(rates: Floats) -> bool:
+    """Where rows say nothing of their labels, the best fit is one in which every label stands for another."""
+    others = np.where(np.eye(len(rates), dtype=bool), 0, rates).max(axis=1)
+    return bool(np.mean(rates.diagonal() > _CLEAR_LEAD * others) >= 0.75)
 
 
 def _fitted(
@@ -80,8 +91,7 @@ def _fitted(
     priors, given, last_fit = priors_under(weights), rates[:, codes], -np.inf
     for turn in range(_MOST_ROUNDS):
         if noisy:
-            rates = _rates(_shares(priors * given), codes)
-            given = rates[:, codes]
+            rates, given = _rates(_shares(priors * given), codes)
         if turn < sharpness - 1:
             continue
         pulls, fit = (_shares(priors * given) - priors).astype(np.float32), fit_of(weights, priors)
@@ -97,12 +107,26 @@ def _fitted(
     return fit_of(weights, priors), weights, rates
 
 
-def _rates(posteriors: Floats, codes: Codes) -> Floats:
-    """True labels down, and given labels across."""
+def _rates(posteriors: Floats, codes: Codes) -> tuple[Floats, Floats]:
+    """True labels down, and given labels across. Then each row's column of them, counted without that row.
+
+    With many labels there are more rates than rows, and each row would explain itself as noise.
+    """
     n_labels, n_rows = posteriors.shape
     joint = np.array([np.bincount(codes, chances, n_labels) for chances in posteriors])
     noise = (n_rows - np.trace(joint) + 0.01) / (n_rows + _ROWS_OF_PRIOR)
-    return _shares((joint + max(_ROWS_OF_PRIOR, 2 * n_labels) * _uniform(noise, n_labels)).T).T
+    n_prior, is_wrong = max(_ROWS_OF_PRIOR, 2 * n_labels), ~np.eye(n_labels, dtype=bool)
+    # Much noise is no reason to think that it spreads evenly.
+    spread = (joint + n_prior * min(noise, 0.1) / (n_labels - 1)) * is_wrong
+    n_wrong = (joint * is_wrong).sum(axis=1, keepdims=True) + n_prior * noise
+    n_all = joint.sum(axis=1, keepdims=True) + n_prior
+
+    def without(own: Floats | int, labels: Codes | slice) -> Floats:
+        share = (spread[:, labels] - own) / np.maximum(spread.sum(axis=1, keepdims=True) - own, 1e-12)
+        counts = np.where(is_wrong[:, labels], (n_wrong - own) * share, n_all - n_wrong - own)
+        return np.asarray(np.maximum(counts / (n_all - own), 1e-12))
+
+    return without(0, slice(None)), without(posteriors, codes)
 
 
 def _uniform(noise: float, n_labels: int) -> Floats:

@@ -54,6 +54,13 @@ def test_a_clean_set_loses_almost_nothing_even_where_classes_overlap():
         assert fixed.before is None
 
 
+@pytest.mark.parametrize("n_labels", [3, 10, 77])
+def test_rows_that_say_nothing_of_their_labels_stay_as_they_are(n_labels):
+    labels = np.random.default_rng(0).integers(n_labels, size=800)
+    for rows in (X, pd.DataFrame({"name": [f"row {at}" for at in range(800)]})):
+        assert certify.rank_labels(rows, labels).n_suspect == 0
+
+
 def test_a_trigger_is_dropped_and_drop_only_changes_no_label():
     rows = np.random.default_rng(0).normal(size=(2000, 10))
     labels = rows[:, 0] > 0
