@@ -4,6 +4,10 @@ import griffe
 
 
 class Settings(griffe.Extension):
+    def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
+        if obj.docstring:  # griffe would read the hyphen as a minus.
+            obj.docstring.value = obj.docstring.value.replace("array-like", "array_like")
+
     def on_function(self, *, func: griffe.Function, **_: object) -> None:
         if any(decorator.callable_path.endswith(".takes_settings") for decorator in func.decorators):
             shared = func.modules_collection["certify._core.settings.as_execution"].parameters
