@@ -2,7 +2,7 @@
 
 from .columns import Column, Names, UnknownColumn, field_of
 from .dataset import Dataset
-from .frames import as_frame
+from .frames import as_frame, holds_objects
 from .geometry import Geometry, geometry_of
 from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
@@ -47,6 +47,7 @@ __all__ = [
     "field_of",
     "fittable",
     "geometry_of",
+    "holds_objects",
     "misordered",
     "model_columns",
     "model_input",

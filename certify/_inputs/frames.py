@@ -230,17 +230,25 @@ def _other_kind(column: Column, like: Column, source: str) -> ValueError:
     return ValueError(f"column {column.name!r} holds {_KIND_WORDS[like.kind]} in X, but {found} in {source}")
 
 
+def holds_objects(series: Series) -> bool:
+    """Such a column may write a blank as None, NaN or NA, and scikit-learn's encoders tell those apart."""
+    return series.implementation.is_pandas_like() and series.to_native().dtype == object
+
+
 def _written(series: Series, column: Column, old: NDArray[Any], new: NDArray[Any]) -> Series:
     cells: Any = new[:, 0]
     if column.name != str(column.key).strip():
         cells = list(new)
     elif column.categories:
         changes = zip(series.to_list(), old[:, 0], cells, strict=True)
+        blank = np.nan if holds_objects(series) else None
         cells = [
             cell if code == was or (code != code and was != was) else
-            None if code != code else column.categories[int(code)]
+            blank if code != code else column.categories[int(code)]
             for cell, was, code in changes
         ]  # fmt: skip
+        if holds_objects(series):
+            return nw.from_native(type(series.to_native())(cells, dtype=object), series_only=True)
     elif column.kind == "date":
         cells = [None if value != value else np.datetime64(int(value), "us").item() for value in cells]
     elif np.isnan(cells).any():

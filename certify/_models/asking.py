@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from certify._core.labels import Labels, as_labels, is_missing
 from certify._core.slices import row_slices
 from certify._core.wording import listed
-from certify._inputs import Table, model_columns, model_input
+from certify._inputs import Table, holds_objects, model_columns, model_input
 
 from .moves import Floats, Mask
 from .problem import Codes
@@ -119,8 +119,13 @@ def _in_float64(table: Table) -> Table:
     return replace(table, frame=table.frame.with_columns(nw.col(short).cast(nw.Float64))) if short else table
 
 
+def _key(cell: Any) -> Any:
+    """NaN does not equal itself."""
+    return type(cell) if is_missing(cell) else cell
+
+
 def _with_categories(table: Table, rows: Floats, free: Mask, known: dict[int, list[Any]]) -> Table:
-    """Adds what is known. Recodes `rows`, since a model tells apart spellings that the table does not."""
+    """Adds what is known. Recodes `rows`, since a model tells apart more spellings, also of a blank."""
     if table.frame is None or not any(column.categories for column in table.columns):
         return table
     import narwhals.stable.v2 as nw
@@ -132,11 +137,10 @@ def _with_categories(table: Table, rows: Floats, free: Mask, known: dict[int, li
         series = frame.get_column(column.key)
         cells, has_list = series.to_list(), series.dtype in (nw.Categorical, nw.Enum)
         more = known.get(place) or (series.cat.get_categories().to_list() if has_list and free[place] else [])
-        categories = tuple(
-            cell for cell in dict.fromkeys([*column.categories, *cells, *more]) if not is_missing(cell)
-        )
-        code_of = {cell: code for code, cell in enumerate(categories)}
-        rows[:, place] = [code_of.get(cell, np.nan) for cell in cells]
+        by_key = {_key(cell): cell for cell in [*column.categories, *cells, *more]}
+        categories = tuple(cell for cell in by_key.values() if holds_objects(series) or not is_missing(cell))
+        code_of = {_key(cell): code for code, cell in enumerate(categories)}
+        rows[:, place] = [code_of.get(_key(cell), np.nan) for cell in cells]
         columns[place] = replace(column, categories=categories)
         if has_list and frame.implementation.is_pandas_like():
             native = frame.to_native().copy(deep=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from certify._core.labels import Labels
+from certify._core.labels import Labels, is_missing
 from certify._inputs import Reach, Table, Threat, as_frame, model_columns
 from certify_kernels import Execution
 
@@ -102,6 +102,9 @@ def _moves(asker: Asker, threat: Threat, reach: Reach) -> Moves:
 def _blankable(asker: Asker, free: Mask) -> Mask:
     """A blank is an input only in a table, and only where the model answers for it."""
     may_blank: Mask = free & (asker.table.frame is not None or asker.table.has_missing.any())
+    may_blank &= [
+        not any(map(is_missing, column.categories)) for column in asker.table.columns
+    ]  # It has a code.
     for column in np.flatnonzero(may_blank & ~np.isnan(asker.rows).any(axis=0)):
         probe = asker.rows[:2].copy()
         probe[0, column] = np.nan

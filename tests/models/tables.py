@@ -4,6 +4,8 @@ import itertools
 
 import numpy as np
 import pandas
+import pytest
+import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -48,3 +50,8 @@ def every_state(frame, shares=(-1, 1)):
     for age, hours, town in itertools.product(shares, shares, [*TOWNS, None]):
         towns = pandas.Series([town] * len(frame), dtype=frame.town.dtype)
         yield frame.assign(age=frame.age + 2 * age, hours=frame.hours + hours, town=towns)
+
+
+reads_polars = pytest.mark.skipif(
+    sklearn.__version__.startswith("1.6."), reason="that ColumnTransformer cannot read a frame of polars 2"
+)

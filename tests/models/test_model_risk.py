@@ -18,7 +18,7 @@ from certify._core.wording import percent_down, percent_up
 from certify._models import driver
 from certify._models.problem import Findings
 from tests.models.problems import moves_for, problem_for
-from tests.models.tables import THREAT, encoded, people
+from tests.models.tables import THREAT, encoded, people, reads_polars
 
 STUMP = DecisionTreeClassifier().fit([[0.25], [0.75]], ["low", "high"])
 
@@ -99,7 +99,7 @@ def test_a_function_is_attacked_on_any_frame_with_dates_and_text(frame_of):
     assert risk.attacked.tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("converted", [polars.from_pandas, pyarrow.table])
+@pytest.mark.parametrize("converted", [pytest.param(polars.from_pandas, marks=reads_polars), pyarrow.table])
 @pytest.mark.parametrize("model", [encoded(LogisticRegression()), LGBMClassifier(n_estimators=5, verbose=-1)])
 def test_a_model_trained_on_pandas_has_the_same_risk_on_other_frames(model, converted):
     frame, y = people(200, 2)

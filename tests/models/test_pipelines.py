@@ -9,8 +9,10 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 
 import certify
 from certify import Threat
@@ -24,6 +26,7 @@ from tests.models.ensembles import (
     random_table,
     xgboost,
 )
+from tests.models.tables import reads_polars
 
 NUMBERS = [
     lambda: "passthrough",
@@ -64,6 +67,25 @@ def test_a_pipeline_agrees_with_every_cell(name, seed, numbers, categories, is_f
     check_against_enumeration(
         model, X.iloc[rows], y[rows], threat, {"kind": [*LETTERS, np.nan]} if is_free else {}
     )
+
+
+@pytest.mark.parametrize("blanks", [[None], [np.nan], [None, np.nan]])
+@pytest.mark.parametrize("last", [DecisionTreeClassifier(), LogisticRegression(C=1e4)])
+def test_a_blank_reaches_the_model_as_it_was_written(blanks, last):
+    """Each kind of blank has a border of its own, and every row lies within reach of its border."""
+    kinds = np.repeat(np.arange(1 + len(blanks)), 20)
+    y = np.arange(len(kinds)) % 2
+    X = pd.DataFrame(
+        {"kind": pd.Series([["a", *blanks][at] for at in kinds], dtype=object), "u": 3 * kinds + y}
+    )
+    steps = make_column_transformer(
+        (pre.OneHotEncoder(handle_unknown="ignore"), ["kind"]), remainder="passthrough"
+    )
+    model = make_pipeline(steps, last).fit(X, y)
+    risk = certify.model_risk(model, X, y, Threat(budgets={"u": 0.9}))
+    assert (risk.misclassified.any(), risk.attacked.all()) == (False, True)
+    assert list(map(type, risk.examples.kind)) == list(map(type, X.kind))
+    assert certify.model_risk(model, X, y, Threat(budgets={"u": 0.1})).safe.all()
 
 
 def test_to_xgboost_the_zeros_of_a_sparse_matrix_are_missing():
@@ -109,6 +131,7 @@ def test_columns_are_matched_by_name_and_examples_keep_the_form_of_X():
     assert (model.predict(risk.examples[X.columns]) != y).tolist() == risk.attacked.tolist()
 
 
+@reads_polars
 def test_polars_frames_give_the_same_verdicts():
     polars = pytest.importorskip("polars")
     X, y = random_table(4, 2, 0)
