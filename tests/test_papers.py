@@ -14,7 +14,9 @@ def results(paper):
 
 def numbers(paper, kinds):
     names = (
-        re.sub(r"\(.*?\)|CIFAR-10|A\.\d|, .*=.*", "", row[0]) for row in results(paper) if re.match(kinds, row[0])
+        re.sub(r"\(.*?\)|CIFAR-10|A\.\d|, .*=.*", "", row[0])
+        for row in results(paper)
+        if re.match(kinds, row[0])
     )
     return {int(number) for name in names for number in re.findall(r"\b\d+", name)}
 

@@ -53,6 +53,15 @@ def test_a_floor_of_zero_says_from_which_radius_it_is_positive():
         assert words in str(floor)
 
 
+@pytest.mark.parametrize("seed", [0, 3])
+def test_the_floor_paid_for_over_all_seeds_takes_that_seeds_share_of_delta(seed):
+    floor = certify.risk_floor(np.arange(500), np.arange(500) % 3 == 0, 1, rng=seed, delta=0.1)
+    share = 0.1 / (seed + 1) - 0.1 / (seed + 2)  # These telescope to delta.
+    limit = beta.ppf(share, floor.n_vulnerable, floor.n_probes - floor.n_vulnerable + 1)
+    assert f"in this order, the floor is {np.floor(1000 * limit) / 10}%" in str(floor)
+    assert floor.estimate == floor.n_vulnerable / 100
+
+
 def test_the_curve_is_a_step_function_that_shares_delta_among_its_ranks():
     curve = certify.risk_curve(X, y, X_test=X_TEST)
     ranks = band_ranks(200)
