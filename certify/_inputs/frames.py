@@ -104,7 +104,7 @@ def with_values(frame: Frame, columns: Sequence[Column], old: NDArray[Any], new:
         places = [place for place, column in enumerate(columns) if column.key == key]
         replaced[key] = _written(frame.get_column(key), columns[places[0]], old[:, places], new[:, places])
     if not frame.implementation.is_pandas_like():
-        return frame.with_columns(*replaced.values())
+        return frame.with_columns(series.alias(key) for key, series in replaced.items())
     native = frame.to_native().copy()
     for key, series in replaced.items():
         native[key] = series.to_native().set_axis(native.index)
@@ -260,6 +260,8 @@ def _written(series: Series, column: Column, old: NDArray[Any], new: NDArray[Any
     with suppress(Exception), np.errstate(all="ignore"):
         if series.implementation.is_pandas_like():
             cast = nw.from_native(wide.to_native().astype(series.to_native().dtype), series_only=True)
+        elif series.implementation.is_pyarrow():
+            cast = nw.from_native(wide.to_native().cast(series.to_native().type), series_only=True)
         else:
             cast = wide.cast(series.dtype)
         values, missing, _ = _read(cast, column.key, "X", column)

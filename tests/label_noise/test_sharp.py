@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
-from certify._label_noise.balls import Balls
-from certify._label_noise.sharp import SharpLaw, Windows, sharp_law
+from certify._label_noise.balls import Balls, Distinct
+from certify._label_noise.sharp import SharpLaw, Windows, _windows, sharp_law
 from certify_kernels import Execution, Metric
 from tests.label_noise.oracles import clopper_pearson, holds, norms, radii, tables
 
@@ -29,6 +29,24 @@ def test_step_4_is_above_the_moment_over_every_marking(X, radius, norm, unmarked
     exact = np.log(np.exp(np.outer(2.0 ** np.arange(1, 10), shares_missed)) @ chances)
     for windows in law.choices:
         assert (windows.log_moments(np.log(unmarked)) >= exact * (1 - 1e-9) - 1e-12).all()
+
+
+@given(tables(least=20, most=60), radii, norms)
+def test_each_window_has_the_size_and_the_load_that_listing_it_gives(X, radius, norm):
+    balls, probes, stand_ins = Balls(radius, Metric(norm), Execution()), X[:10], Distinct.of(X[10:])
+    degrees = balls.counts(probes, stand_ins.rows)
+    sizes, loads = _windows(probes, stand_ins, balls, degrees, np.random.default_rng(0))
+    [(_, graph)] = balls.strips(probes, stand_ins.rows, degrees)
+    skips = (np.random.default_rng(0).random(10) * degrees).astype(int)
+    rings = [
+        np.roll(ring, -skip)
+        for ring, skip in zip(np.split(graph.indices, graph.offsets[1:-1]), skips, strict=True)
+    ]
+    for power, (own_sizes, own_loads) in enumerate(zip(sizes, loads, strict=True)):
+        windows = [ring[: 2**power] for ring in rings]
+        shared = np.bincount(np.concatenate(windows), minlength=1)
+        assert own_sizes.tolist() == [stand_ins.weights[window].sum() for window in windows]
+        assert own_loads.tolist() == [shared[window].max(initial=1) for window in windows]
 
 
 @given(st.integers(5, 2000), st.integers(1, 9), st.integers(1, 10**6), st.floats(0.001, 0.5))
