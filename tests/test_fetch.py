@@ -188,6 +188,7 @@ def test_a_file_that_exists_is_kept_and_an_unknown_name_lists_the_known(capsys):
     data.DATA_FOLDER.mkdir(parents=True)
     (path := data.DATA_FOLDER / "cifar10n_features.npz").write_text("mine")
     assert (main(["cifar10n_features"]), path.read_text()) == (0, "mine")
+    assert main(["--help"]) == 0 and ", ".join(NAMES) in capsys.readouterr().out
     assert main(["iris"]) == 2 and ", ".join(NAMES) in capsys.readouterr().err
 
 

@@ -58,9 +58,12 @@ def fetch(name: str) -> None:
 
 
 def main(names: list[str]) -> int:
+    if {"-h", "--help"} & {*names}:
+        print(f"{__doc__}\nThey go to {data.DATA_FOLDER}; CERTIFY_DATA moves that. Names: {', '.join(NAMES)}")
+        return 0
     if unknown := [name for name in names if name not in NAMES]:
         print(
-            f"{__doc__}\nThere is no data set {unknown[0]!r}. Choose from: {', '.join(NAMES)}",
+            f"There is no data set {unknown[0]!r}. Choose from: {', '.join(NAMES)}",
             file=sys.stderr,
         )
         return 2
