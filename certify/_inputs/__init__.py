@@ -2,11 +2,12 @@
 
 from .columns import Column, Names, UnknownColumn, field_of
 from .dataset import Dataset
-from .frames import as_frame, holds_objects
+from .frames import as_frame
 from .geometry import Geometry, geometry_of
 from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
 from .reach import Box, Reach, box_of, require_inside
+from .rewriting import holds_objects
 from .sample import Sample, Spelling, as_sample, misordered
 from .scaling import column_divisors
 from .splits import Split, as_seed, fittable, one_of_each_group, split_assumptions, split_of, split_rows

@@ -17,7 +17,8 @@ from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
 
 from .columns import Column, Names, UnknownColumn
-from .frames import Frame, as_frame, encoded, with_values
+from .frames import Frame, as_frame, encoded
+from .rewriting import with_values
 from .sparse import is_sparse_matrix, sparse_columns, sparse_rows
 from .threat import Name
 
