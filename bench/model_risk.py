@@ -26,7 +26,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import certify
 from certify_kernels.execution import usable_cores
 
-from .data import DATA_FOLDER, load
+from .data import ADULT_BUDGETS, ADULT_COLUMNS, DATA_FOLDER, load
 from .measuring import hardware, print_table, timed
 
 MODELS = {
@@ -37,9 +37,6 @@ MODELS = {
 }
 RADIUS, COMMONEST_CLASS, TIME_LIMIT = 4, 6, 60
 VERITAS_SECONDS_A_ROW = 0.5
-ADULT_COLUMNS = """age workclass fnlwgt education education_num marital_status occupation relationship race
-sex capital_gain capital_loss hours_per_week native_country label""".split()  # noqa: SIM905
-ADULT_BUDGETS = {"age": 2, "hours_per_week": 5, "capital_gain": 1000, "capital_loss": 200}
 
 _gains: list[Any] = []
 """For each label, the trees whose sum is positive where the model prefers the other. Forks inherit them."""
@@ -123,7 +120,7 @@ def adult_rows(names: list[str], n_rows: int) -> Iterator[list[object]]:
         pandas.read_csv(DATA_FOLDER / f"adult-{part}.csv", names=ADULT_COLUMNS, skipinitialspace=True)
         for part in ("train", "test")
     )
-    y_train, y = (frame.pop("label").str.startswith(">").to_numpy(int) for frame in (train, test))
+    y_train, y = (frame.pop("income").str.startswith(">").to_numpy(int) for frame in (train, test))
     words = train.select_dtypes(exclude="number").columns.tolist()
     for name in names:
         steps = make_column_transformer(
