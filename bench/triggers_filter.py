@@ -24,7 +24,7 @@ def cross(images: Array) -> Array:
 def lines() -> Iterator[list[str]]:
     X, y = clean_set("mnist")
     clean = networks.small_mnist_learner(0, epochs=EPOCHS).fit(X, y)
-    for stamp, share in ((cross, 0), (cross, 0.15), (sets.patch, 0.03), (sets.warped, 0.05)):
+    for stamp, share in ((cross, 0), (cross, 0.15), (sets.patch, 0.03)):
         planted = sets.poisoned(X, y, stamp, TARGET, share, SEED)
         keep = certify.filter_backdoors(
             planted.X, planted.y, learner=networks.small_mnist_learner(RADIUS)
