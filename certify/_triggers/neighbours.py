@@ -68,7 +68,7 @@ def _centred(points: Floats) -> Floats:
     for _ in range(3):
         lengths = np.linalg.norm(points, axis=1)
         points = points - np.average(points, axis=0, weights=1 / np.maximum(lengths, np.median(lengths) or 1))
-    return points
+    return np.asarray(points)
 
 
 def _unit(points: Floats) -> Floats:
