@@ -47,15 +47,19 @@ def spatial_order(
     budgets: NDArray[np.float64] | None,
     leaf_size: int,
     workers: Workers,
+    by_roots: bool = False,
 ) -> NDArray[np.int32]:
-    """An order within each group that puts a node's points close together. Any order would be correct."""
+    """An order within each group that puts a node's points close together. Any order would be correct.
+
+    `by_roots` suits tables. The variance favours columns of a few outliers, which no median parts.
+    """
     keys = grouping.order.copy()
     budgets = np.ones(points.shape[1]) if budgets is None else budgets
 
     def split(descend: bool, first_leaf: int, end_leaf: int) -> None:
-        sums = np.empty(points.shape[1], np.float32)
+        sums = np.empty((2, points.shape[1]), np.float32)
         pending = np.full((MOST_DEPTH + 1, 2), (first_leaf, end_leaf), np.int64)
-        _split(points, budgets, grouping.edges, keys, leaf_size, descend, pending, sums)
+        _split(points, budgets, grouping.edges, keys, leaf_size, descend, pending, sums, by_roots)
 
     nodes: list[Span] = [(0, -(-len(points) // leaf_size))]
     # The top levels go one at a time, until every thread has subtrees, and none takes long.
@@ -106,6 +110,7 @@ def _split(
     descend: bool,
     pending: NDArray[np.int64],
     sums: NDArray[np.float32],
+    by_roots: bool,
 ) -> None:
     """A key holds a row in its low half, under the row's value in the column being split."""
     depth = 1
@@ -118,7 +123,7 @@ def _split(
         group = _group_at(group_edges, middle * leaf_size)  # Only the group astride the middle is divided.
         start = larger(first * leaf_size, np.int64(group_edges[group]))
         own = keys[start : smaller(end * leaf_size, np.int64(group_edges[group + 1]))]
-        column = _most_spread_column(points, budgets, own, sums)
+        column = _most_spread_column(points, budgets, own, sums, by_roots)
         origin = np.float64(points[own[0] & _LOW_HALF, column])
         for place in range(len(own)):
             row = own[place] & _LOW_HALF
@@ -142,20 +147,31 @@ def _group_at(edges: NDArray[np.int32], position: int) -> int:
 
 @inner
 def _most_spread_column(
-    points: NDArray[Any], budgets: NDArray[np.float64], keys: NDArray[np.int64], sums: NDArray[np.float32]
+    points: NDArray[Any],
+    budgets: NDArray[np.float64],
+    keys: NDArray[np.int64],
+    sums: NDArray[np.float32],
+    by_roots: bool,
 ) -> int:
-    """By the roots of some gaps. Squares would favour a few outliers, which no median parts."""
-    for column in range(len(sums)):
-        sums[column] = 0
-    previous, count = points[keys[0] & _LOW_HALF], smaller(len(keys) // 8 + 4, _ROWS_THAT_PICK_A_COLUMN)
+    """By the variance of some rows, or by the roots of their gaps."""
+    width = len(budgets)
+    for column in range(width):
+        sums[0, column] = sums[1, column] = 0
+    count = smaller(len(keys) // 8 + 4 if by_roots else len(keys), _ROWS_THAT_PICK_A_COLUMN)
+    origin = points[keys[0] & _LOW_HALF]
     for sample in range(1, count):
         point = points[keys[sample * len(keys) // count] & _LOW_HALF]
-        for column in range(len(sums)):
-            sums[column] += math.sqrt(size_of(np.float32(point[column]) - np.float32(previous[column])))
-        previous = point
-    best, widest = (keys[0] & _LOW_HALF) % len(sums), 0.0
-    for column in range(len(sums)):
-        spread = sums[column] * sums[column] / budgets[column]
+        for column in range(width):
+            gap = np.float32(point[column]) - np.float32(origin[column])
+            sums[0, column] += math.sqrt(size_of(gap)) if by_roots else gap
+            sums[1, column] += gap * gap
+        origin = point if by_roots else origin
+    best, widest = (keys[0] & _LOW_HALF) % width, 0.0
+    for column in range(width):
+        square = sums[0, column] * sums[0, column]
+        spread = (square if by_roots else (sums[1, column] * count - square) / budgets[column]) / budgets[
+            column
+        ]
         if spread > widest:
             best, widest = column, spread
     return best  # type: ignore[no-any-return]

@@ -29,12 +29,14 @@ class TreeSearch:
         rows, budgets = read_only(block.rows), block.rule.budgets
         has_radius, ignores_labels = collector.mode in (COUNT, PAIRS), bool(block.query_labels.max() >= 0)
         grouping = _commonest_label_apart(block) if ignores_labels and block.row_keys is None else groups.rows
-        order = spatial_order(rows, grouping, budgets, LEAF, workers)
+        order = spatial_order(rows, grouping, budgets, LEAF, workers, by_roots=True)
         tree = build_tree(rows, block.row_labels, order, LEAF, workers)
         self._forks = build_forks(tree, leaves_by_column(tree, rows, rows.shape[1], workers), groups.runs)
         meets_itself = block.queries is block.rows
         self.query_order = (
-            order if meets_itself else spatial_order(self._queries, groups.queries, budgets, 256, workers)
+            order
+            if meets_itself
+            else spatial_order(self._queries, groups.queries, budgets, 256, workers, by_roots=True)
         )
         self._type = _type_of_measures(block)
         if has_radius:
