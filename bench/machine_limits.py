@@ -73,7 +73,7 @@ def seconds_to_prepare(work: Work) -> float:
 
 def lines() -> Iterator[list[object]]:
     rates = {norm: values_per_second(norm) for norm in NORMS}
-    for name in ("gaussian_384", "gaussian_768", "minilm", "cifar10n_features"):
+    for name in ("gaussian_384", "minilm", "cifar10n_features"):
         table = next(tables(name))
         copying = timed(lambda: [array.copy() for array in table], 5)[0]  # noqa: B023
         for norm in NORMS if name == "gaussian_384" else ["l2"]:

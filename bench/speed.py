@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 # Our portable code and the peers, all held to the 128-bit vectors of SSE4.2, which are as wide as ARM's.
+# simsimd and usearch have no such setting, and PyTorch's BLAS may ignore its own on AMD processors.
 PORTABLE = {
     "NUMBA_CPU_NAME": "nehalem",
     "NUMBA_CPU_FEATURES": "+sse2,+ssse3,+sse4.1,+sse4.2,+popcnt",
@@ -29,5 +30,4 @@ if __name__ == "__main__":
         run(command)
     if platform.machine() == "x86_64":
         print("\nThe portable code:")
-        run(f"{_SCANS} --scan other --data fashion_mnist heavy_tails_10", **PORTABLE)
-        run(f"{_SCANS} --scan nearest --norm l2 --data minilm gaussian_384", **PORTABLE)
+        run(f"{_SCANS} --scan nearest --norm l2 --data minilm gaussian_384 heavy_tails_10", **PORTABLE)
