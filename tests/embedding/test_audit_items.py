@@ -195,7 +195,7 @@ def test_a_folder_is_audited_in_its_own_terms(command, image_encoder, pets):
         ("audit pets --test test.csv", "both be folders"),
         ("audit pets --scale std", "no budgets"),
         ("audit splits", "look like splits"),
-        ("screen pets --radius 1 --max-loss 0.1", "use their features from embed"),
+        ("screen pets --radius 1 --max-loss 0.1", "use embed's features"),
         ("audit TABLE --encoder any", "must be text, a path"),
         ("audit TABLE --text body", "body"),
     ],

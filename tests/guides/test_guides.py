@@ -52,6 +52,8 @@ def follow(tmp_path, monkeypatch, capsys):
                     codes.append(exit.value.code)
                     if file:
                         Path(file).write_text(capsys.readouterr().out)
+                    # The ranking sums in floats, so its near ties may fall otherwise on another processor.
+                    shown = re.sub(r"^Fix: .*?^(?=Next:)", "Fix: ...\n", shown, flags=re.M | re.S)
                     assert_shown(shown, capsys.readouterr().out)
         return variables, codes
 
