@@ -102,9 +102,8 @@ def _moves(asker: Asker, threat: Threat, reach: Reach) -> Moves:
 def _blankable(asker: Asker, free: Mask) -> Mask:
     """A blank is an input only in a table, and only where the model answers for it."""
     may_blank: Mask = free & (asker.table.frame is not None or asker.table.has_missing.any())
-    may_blank &= [
-        not any(map(is_missing, column.categories)) for column in asker.table.columns
-    ]  # It has a code.
+    # A blank that is among the categories is tried as one of those.
+    may_blank &= [not any(map(is_missing, column.categories)) for column in asker.table.columns]
     for column in np.flatnonzero(may_blank & ~np.isnan(asker.rows).any(axis=0)):
         probe = asker.rows[:2].copy()
         probe[0, column] = np.nan

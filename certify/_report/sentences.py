@@ -211,7 +211,8 @@ def distances_line(report: Contents) -> str:
 def curve_line(report: Contents) -> str:
     """A guessed threat may be far too small, so the floor further out is part of the answer."""
     further = [step for step in landmarks(report) if float(step[0]) > report.radius][:5][::2]
-    if report.radius_given or not further:
+    # The curve binds only classifiers that fit every anchor.
+    if report.radius_given or report.floor.train_error is not None or not further:
         return ""
     at = "at radius {}" if report.threat.budgets is None else "at {} times the budgets"
     first, *others = further

@@ -193,6 +193,13 @@ def test_a_column_of_vectors_counts_as_its_values():
         audit(frame, radius=10)
 
 
+def test_a_guessed_threat_comes_with_the_floor_further_out_for_the_same_classifiers():
+    report = audit(X, Y)
+    floor, radius = re.search(r"Further: +The floor is ([\d.]+)% at radius ([\d.]+)", str(report)).groups()
+    assert report.floor.lower_bound < float(floor) / 100 <= report.curve.at(float(radius))
+    assert "Further" not in f"{audit(X, Y, train_error=0.05)}{audit(X, Y, 1)}"
+
+
 def test_the_advice_counts_the_rows_with_half_of_the_blame():
     report = audit(X, Y, 15)
     n_first = int(re.search(r"(\d+) of the rows to re-check carry", " ".join(report.explain().split()))[1])
