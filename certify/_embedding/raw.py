@@ -7,10 +7,12 @@ import numpy as np
 
 from certify._core.doubts import warn
 from certify._core.labels import is_missing
+from certify._core.saving import PathLike
 from certify._core.wording import counted
-from certify._inputs import Dataset, Source
+from certify._inputs import Dataset, Source, as_sample
+from certify_kernels import Execution
 
-from .encoder import Features
+from .encoder import Encoder, Features
 from .images import picture_of
 from .items import Items, Kind, as_items, holds_items
 
@@ -25,9 +27,12 @@ class Raw:
     def dataset(self, features: Any, test_features: Any = None) -> Dataset:
         return replace(self._rest, X=features, X_test=test_features)
 
-    def stand_in(self) -> Dataset:
-        """With a blank for each item, so that the door can refuse bad labels before any encoding."""
-        return self.dataset(np.zeros(len(self.items)), self.test_items and np.zeros(len(self.test_items)))
+    def encoded(self, encoder: PathLike | None, execution: Execution) -> tuple[Encoder, Dataset]:
+        """The door first sees a blank for each item, so that it refuses bad labels before any encoding."""
+        sides = [self.items] if self.test_items is None else [self.items, self.test_items]
+        as_sample(self.dataset(*(np.zeros(len(items)) for items in sides)), None)
+        network = Encoder(encoder, self.items.kind, execution)
+        return network, self.dataset(*told_apart([network.features(items) for items in sides], sides))
 
 
 def as_raw(X: Any, y: Any, text: str | None, *, is_wanted: bool = False, **others: Any) -> Raw | None:

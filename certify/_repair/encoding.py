@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from certify._core.saving import PathLike
-from certify._embedding import Encoder, as_raw, told_apart
+from certify._embedding import as_raw
 from certify._inputs import Sample, Source, Table, Threat, as_sample
 from certify_kernels import Execution
 
@@ -29,10 +29,7 @@ def sample_and_texts(
         raise ValueError(
             f"the encoder alone measures how near {kind}s are, so give a radius and nothing more"
         )
-    as_sample(raw.stand_in(), None)
-    network = Encoder(encoder, kind, execution)
-    sides = [raw.items] if raw.test_items is None else [raw.items, raw.test_items]
-    data = raw.dataset(*told_apart([network.features(items) for items in sides], sides))
+    _, data = raw.encoded(encoder, execution)
     sample = as_sample(data, None, replace(threat, norm=threat.norm if has_norm else "cosine", ignore=()))
     if kind != "text":
         return sample, None

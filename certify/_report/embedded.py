@@ -8,8 +8,8 @@ from certify._core.assumptions import Assumption
 from certify._core.options import option
 from certify._core.saving import PathLike
 from certify._core.slices import Indices
-from certify._embedding import Encoder, Raw, as_changes, measured_changes, picture_of, told_apart
-from certify._inputs import Dataset, Sample, Source, Threat, as_sample
+from certify._embedding import Encoder, Raw, as_changes, measured_changes, picture_of
+from certify._inputs import Dataset, Sample, Source, Threat
 from certify_kernels import Execution
 
 from .guess import guessed_threat
@@ -77,11 +77,8 @@ def embedded_rows(
             f"no model of raw {kind}s can be attacked; audit embed(X) with a model of those features"
         )
     changes = as_changes(harmless, kind)
-    as_sample(raw.stand_in(), None)
-    network = Encoder(encoder, kind, execution)
-    sides = [raw.items] if raw.test_items is None else [raw.items, raw.test_items]
-    features = told_apart([network.features(items) for items in sides], sides)
-    return Embedded(raw, network, changes, raw.dataset(*features))
+    network, data = raw.encoded(encoder, execution)
+    return Embedded(raw, network, changes, data)
 
 
 def default_threat(sample: Sample, training: Indices, embedding: Embedding | None) -> Threat:
