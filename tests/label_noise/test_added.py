@@ -57,6 +57,13 @@ def test_theorem_2_adds_a_quarter_of_the_mass_outside_and_no_more():
         bound.required_samples(0.63)
 
 
+def test_theorem_2_leaves_a_quarter_of_delta_to_the_floor():
+    """One label forces nothing, and one ball holds every input."""
+    terms = {"X_test": TESTED, "method": "theorem2", "n_train": 10**6, "delta": 0.4, **NOISE}
+    bound = certify.added_noise_bound(LINE, np.zeros(3000, int), 10, **terms)
+    assert 0.24 < bound.lower_bound <= clopper_pearson(3000, 3000, 0.15) / 4
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_an_input_that_is_vulnerable_twice_counts_once(method):
     bound = certify.added_noise_bound(LINE, LINE > 0.5, 2, n_train=10**9, method=method, **NOISE)
