@@ -14,6 +14,7 @@ from .workers import Span, Workers, spans
 
 _TASKS_PER_THREAD = 8
 _LEAST_QUERIES_PER_TASK = 64
+_VALUES_OF_A_BRIEF_TASK = 2 * 10**9
 
 
 class _Part(NamedTuple):
@@ -30,7 +31,8 @@ def nearest(block: Block, within: float, *, rival: bool) -> Nearest:
             np.minimum(collector.limits, block.known_limits[:, None], out=collector.limits)
         _collect(block, collector, workers)
     found, is_missing = Nearest(collector.limits, collector.ties), collector.ties == NO_ROW
-    found.distances[is_missing], found.indices[is_missing] = np.inf, -1
+    np.putmask(found.distances, is_missing, np.inf)
+    np.putmask(found.indices, is_missing, -1)
     # Without a rival, OWN is the slot that stays empty.
     return found if rival else Nearest(found.distances[:, ::-1], found.indices[:, ::-1])
 
@@ -101,14 +103,18 @@ def _collect(block: Block, collector: Collector, workers: Workers) -> None:
     search = prepare(block, collector, workers)
     if isinstance(search, FilterSearch) and search.run_mirrored(block, collector, workers):
         return
+    tasks = _tasks(search, workers)
     workers.run(
-        lambda a, b: search.run(collector, search.query_order[a:b]), _tasks(search, workers), block.advance
+        lambda a, b: search.run(collector, search.query_order[a:b]),
+        tasks,
+        block.advance,
+        are_brief=tasks[0][1] * block.rows.size < _VALUES_OF_A_BRIEF_TASK,
     )
 
 
 def _tasks(search: Search, workers: Workers) -> list[Span]:
     n_queries = len(search.query_order)
-    even_share = -(-n_queries // (_TASKS_PER_THREAD * workers.n_threads))
+    even_share = -(-n_queries // (_TASKS_PER_THREAD * workers.n_threads if workers.n_threads > 1 else 1))
     # A power of two, so that a task is a whole number of the queries' own leaves.
     step = 1 << (max(even_share, _LEAST_QUERIES_PER_TASK).bit_length() - 1)
     return spans(n_queries, min(step, search.most_queries_per_task))

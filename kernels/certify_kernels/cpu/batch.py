@@ -17,7 +17,7 @@ from .collector import OTHER, OWN, Collector
 from .compiling import aligned_zeros, inner
 from .filter_index import FilterIndex
 from .metric import NormTag, is_l2, is_linf, length_at
-from .partition import MOST_DEPTH
+from .ordering import MOST_DEPTH
 from .sketches import is_coarse
 from .tiles import GROUP, LEAF
 

@@ -12,7 +12,8 @@ from .coarse import LARGEST
 from .codes import Codes, encode, evenly_spaced
 from .compiling import aligned_zeros, kernel, read_only
 from .groups import Groups
-from .partition import Tree, build_tree, leaves_by_column, spatial_order
+from .ordering import spatial_order
+from .partition import Tree, build_tree, leaves_by_column
 from .sketches import Sketch, choose_sketch, is_coarse
 from .tiles import LEAF
 from .workers import Workers, spans

@@ -3,15 +3,17 @@
 Boxes and leaves are measured by the distance rule itself, which is monotone, so no margin is needed.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import Place, inner
+from .compiling import Place, aligned_zeros, inner, lean_kernel
 from .metric import NormTag, in_budgets, rise, term_between, with_gap
-from .partition import Tree
-from .vectors import lanes_at_most, larger, load, smaller, splat
+from .ordering import MIXED
+from .vectors import lanes_at_most, larger, largest_lane, load, smaller, smallest_lane, splat
+from .workers import Workers
 
 LEAF = 32
 _LEVELS = 3
@@ -31,33 +33,88 @@ class Forks(NamedTuple):
     tiles: NDArray[Any]
     labels: NDArray[np.int32]
     order: NDArray[np.int32]
+    """By leaf, like the labels. The last leaf is filled up with copies of its last row."""
     runs: NDArray[np.int32]
     """Per query, where the positions of its group start and stop."""
 
 
-def build_forks(tree: Tree, tiles: NDArray[Any], runs: NDArray[np.int32]) -> Forks:
-    n_leaves = len(tree.labels)
-    edges, layers = np.array([[0, n_leaves]]), []
-    n_levels = (n_leaves - 1).bit_length() % _LEVELS or _LEVELS  # Only the root's fork is left part empty.
-    while len(edges):
-        edges = edges[:, [0] + [1] * BRANCHES]
-        for step in (2**level for level in reversed(range(n_levels))):
-            end = 2**n_levels
-            edges[:, step : end : 2 * step] = (
-                edges[:, : end - step : 2 * step] + edges[:, 2 * step : end + 1 : 2 * step]
-            ) // 2
-        layers.append(edges)
-        has_fork, n_levels = np.diff(edges) > 1, _LEVELS
-        edges = np.column_stack([edges[:, :-1][has_fork], edges[:, 1:][has_fork]])
-    edges = np.concatenate(layers)
-    first, end = edges[:, :-1], edges[:, 1:]
-    has_fork = end - first > 1
-    nodes = np.where(has_fork, (first + end) // 2 * 2 - 1, 2 * np.minimum(first, n_leaves - 1))
-    boxes = np.concatenate([tree.low[nodes], tree.high[nodes]], axis=1).transpose(0, 2, 1)
-    forks = has_fork.cumsum().reshape(first.shape) * has_fork
-    fields = [first * LEAF, end * LEAF, forks, tree.node_labels[nodes], tree.least_rows[nodes]]
-    branches = np.ascontiguousarray(np.hstack(fields), np.int32)
-    return Forks(boxes.copy().reshape(-1, 2 * BRANCHES), branches, tiles, tree.labels, tree.order, runs)
+def build_forks(
+    points: NDArray[Any],
+    labels: NDArray[np.int32],
+    order: NDArray[np.int32],
+    runs: NDArray[np.int32],
+    workers: Workers,
+) -> Forks:
+    (n_rows, width), n_leaves = points.shape, -(-len(points) // LEAF)
+    # Only the root has fewer levels, and only the last layer of forks has leaves.
+    n_lower_layers, n_root_levels = divmod(max(1, (n_leaves - 1).bit_length()) - 1, _LEVELS)
+    layers = [1, *(2 ** (n_root_levels + 1) * BRANCHES**layer for layer in range(n_lower_layers))]
+    n_upper = sum(layers[:-1])
+    forks = Forks(
+        aligned_zeros((sum(layers) * width, 2 * BRANCHES), points.dtype),
+        aligned_zeros((sum(layers), LEAST_ROW + BRANCHES), np.int32),
+        aligned_zeros((n_leaves * width, LEAF), points.dtype),
+        aligned_zeros((n_leaves, LEAF), np.int32),
+        np.append(order, order[-1:].repeat(-n_rows % LEAF)).reshape(n_leaves, LEAF),
+        runs,
+    )
+    _lay_out(forks.branches, n_leaves, n_root_levels + 1, n_upper)
+    fill = partial(_fill, forks, points, labels)
+    workers.share(lambda a, b: fill(n_upper + a, n_upper + b), layers[-1], 4 * BRANCHES * LEAF * width)
+    fill(0, n_upper)
+    return forks
+
+
+@lean_kernel
+def _lay_out(branches: NDArray[np.int32], n_leaves: int, n_root_levels: int, n_upper: int) -> None:
+    """Until its turn comes, a fork's first branch spans all of its positions."""
+    branches[0, STOP], n_forks = n_leaves * LEAF, 1
+    for fork in range(len(branches)):
+        n_levels = _LEVELS if fork else n_root_levels
+        whole = branches[fork, START] // LEAF, branches[fork, STOP] // LEAF
+        for lane in range(1 << n_levels):
+            first, end = whole
+            for level in range(n_levels - 1, -1, -1):
+                first, end = ((first + end) // 2, end) if lane >> level & 1 else (first, (first + end) // 2)
+            branches[fork, START + lane], branches[fork, STOP + lane] = first * LEAF, end * LEAF
+            if fork < n_upper:
+                branches[n_forks, START], branches[n_forks, STOP] = first * LEAF, end * LEAF
+                branches[fork, FORK + lane] = n_forks
+                n_forks += 1
+
+
+@lean_kernel
+def _fill(forks: Forks, points: NDArray[Any], labels: NDArray[np.int32], start: int, stop: int) -> None:
+    """From the last fork up. An empty branch repeats the leaf after it, which changes no box above."""
+    width, tiles, boxes, branches = np.uint64(points.shape[1]), forks.tiles, forks.boxes, forks.branches
+    for fork in range(stop - 1, start - 1, -1):
+        for lane in range(BRANCHES - 1, -1, -1):
+            below, first = np.uint64(branches[fork, FORK + lane]), np.uint64(branches[fork, START + lane])
+            leaf, own = first // np.uint64(LEAF), np.uint64(fork) * width
+            if below != NO_FORK:
+                for column in range(width):
+                    place = below * width + column
+                    boxes[own + column, lane] = smallest_lane(load(boxes, place, 0, BRANCHES))
+                    boxes[own + column, BRANCHES + lane] = largest_lane(load(boxes, place, BRANCHES, BRANCHES))
+                branches[fork, LABEL + lane] = _common_label(load(branches, below, LABEL, BRANCHES))
+                branches[fork, LEAST_ROW + lane] = smallest_lane(load(branches, below, LEAST_ROW, BRANCHES))
+                continue
+            for place in range(LEAF if branches[fork, STOP + lane] > first else 0):
+                row = np.uint64(forks.order[leaf, place])
+                forks.labels[leaf, place] = labels[row]
+                for column in range(width):
+                    tiles[leaf * width + column, place] = points[row, column]
+            for column in range(width):
+                values = load(tiles, leaf * width + column, 0, LEAF)
+                boxes[own + column, lane] = smallest_lane(values)
+                boxes[own + column, BRANCHES + lane] = largest_lane(values)
+            branches[fork, LABEL + lane] = _common_label(load(forks.labels, leaf, 0, LEAF))
+            branches[fork, LEAST_ROW + lane] = smallest_lane(load(forks.order, leaf, 0, LEAF))
+
+
+@inner
+def _common_label(labels: Any) -> Any:
+    return smallest_lane(labels) if smallest_lane(labels) == largest_lane(labels) else MIXED
 
 
 @inner
@@ -69,12 +126,15 @@ def branches_in_run(forks: Forks, fork: Place, start: int, stop: int) -> Any:
 
 
 @inner
-def to_branches(norm: NormTag, boxes: NDArray[Any], fork: Place, point: NDArray[Any], like: Any) -> Any:
-    """The measure to each box, in a vector of the type of `like`."""
+def to_boxes(
+    norm: NormTag, table: NDArray[Any], node: Place, lows: Place, highs: Place, point: NDArray[Any], like: Any
+) -> Any:
+    """The measures to eight boxes, in the type of `like`. A row is the box from itself to itself."""
     totals = splat(0, like)
-    for column in range(len(point)):
-        low = load(boxes, fork * len(point) + column, 0, BRANCHES)
-        high, value = load(boxes, fork * len(point) + column, BRANCHES, BRANCHES), splat(point[column], low)
+    for column in range(np.uint64(len(point))):
+        place = node * np.uint64(len(point)) + column
+        low, high = load(table, place, lows, BRANCHES), load(table, place, highs, BRANCHES)
+        value = splat(point[column], low)
         gaps = rise(larger(value, low), smaller(value, high), like)
         totals = with_gap(norm, totals, in_budgets(norm, gaps, column))
     return totals

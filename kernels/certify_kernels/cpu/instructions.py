@@ -27,6 +27,23 @@ def count_bits(typing: Any, bits: Any) -> Any:
 
 
 @instruction
+def permuted(typing: Any, vector: Any, order: Any) -> Any:
+    """Of eight 32-bit lanes, lane i gets lane `order[i]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = values[0]
+        if register_bytes():
+            kind = ir.FunctionType(result.type, [result.type] * 2)
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.permd"), values)
+        for lane in map(ir.IntType(32), range(8)):
+            value = builder.extract_element(values[0], builder.extract_element(values[1], lane))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return (vector(vector, order), emit) if vector == order else None
+
+
+@instruction
 def pair_products(typing: Any, first: Any, second: Any) -> Any:
     """Reads both vectors as int16, multiplies them, and adds each two neighbours into an int32."""
     result = Vector(types.int32, first.lanes * first.dtype.bitwidth // 32)

@@ -11,7 +11,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
 
-from .indexing import DirectLowering
+from .lowering import DirectLowering
 
 _DEFAULTS = Flags().values()
 

@@ -16,7 +16,7 @@ from .codes import Codes, evenly_spaced, in_whole_lines, padded, rows_worth_samp
 from .compiling import has_narrow_products, lean_kernel, multiplies_bytes, read_only, register_bytes
 from .groups import Grouping
 from .metric import TAGS, NormTag
-from .partition import spatial_order
+from .ordering import spatial_order
 from .projection import LONGEST_SKETCH, principal_axes, project
 from .row_distances import box_measure
 from .workers import Workers, one_blas_thread

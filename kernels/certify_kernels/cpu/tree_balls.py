@@ -17,14 +17,14 @@ from .forks import (
     STOP,
     Forks,
     branches_in_run,
-    to_branches,
+    to_boxes,
     to_far_corners,
     to_rows,
 )
 from .groups import lanes_between
 from .instructions import count_bits, lowest_bit
 from .metric import NormTag
-from .partition import MIXED
+from .ordering import MIXED
 from .vectors import lanes_at_most, lanes_equal, load, splat
 
 _MOST_LABELS_SUMMED = 256
@@ -42,7 +42,7 @@ class Sums(NamedTuple):
 
 
 def running_sums(forks: Forks, weights: NDArray[np.int64], *, by_label: bool) -> Sums:
-    ordered, labels = weights[forks.order[: len(weights)]], forks.labels.ravel()[: len(weights)]
+    ordered, labels = weights[forks.order.ravel()[: len(weights)]], forks.labels.ravel()[: len(weights)]
     n_labels = int(labels.max()) + 1 if by_label and labels.max() < _MOST_LABELS_SUMMED else 0
     table = np.zeros((len(forks.labels) + 1, n_labels), np.int64)
     if n_labels:
@@ -72,7 +72,7 @@ def search_balls(
             fork = pending[np.uint64(n_pending)]
             labels = load(forks.branches, fork, LABEL, BRANCHES)
             lanes = branches_in_run(forks, fork, start, stop) & ~lanes_equal(labels, splat(label, labels))
-            lanes &= lanes_at_most(to_branches(norm, forks.boxes, fork, point, bound), bound)
+            lanes &= lanes_at_most(to_boxes(norm, forks.boxes, fork, 0, BRANCHES, point, bound), bound)
             inside = lanes and lanes_at_most(to_far_corners(norm, forks.boxes, fork, point, bound), bound)
             while lanes:
                 lane = np.uint64(lowest_bit(lanes))
@@ -128,7 +128,7 @@ def _take_rows(forks: Forks, sums: Sums, collector: Collector, query: Place, lea
         lanes &= lanes - np.uint64(1)
         position = leaf * np.uint64(LEAF) + lane
         if collector.mode == PAIRS:
-            add_pair(collector, query, forks.order[position])
+            add_pair(collector, query, forks.order[leaf, lane])
         else:
             weight = sums.before[position + np.uint64(1)] - sums.before[position]
             add_weight(collector, query, forks.labels[leaf, lane], weight)

@@ -13,16 +13,17 @@ from .compiling import read_only
 from .forks import BRANCHES, LEAF, build_forks
 from .groups import Grouping, Groups
 from .metric import tag_of
-from .partition import MOST_DEPTH, build_tree, leaves_by_column, spatial_order
+from .ordering import MOST_DEPTH, spatial_order
+from .sieve import build_sieve
 from .tree_balls import running_sums, search_balls
-from .tree_nearest import find_nearest
+from .tree_nearest import find_nearest, new_party
 from .workers import Workers
 
 _EXACT_IN_FLOAT32 = 2**24
 
 
 class TreeSearch:
-    most_queries_per_task = 2048
+    most_queries_per_task = 8192
 
     def __init__(self, block: Block, groups: Groups, collector: Collector, workers: Workers) -> None:
         self._norm, self._queries = tag_of(block.rule), read_only(block.queries)
@@ -30,16 +31,17 @@ class TreeSearch:
         has_radius, ignores_labels = collector.mode in (COUNT, PAIRS), bool(block.query_labels.max() >= 0)
         grouping = _commonest_label_apart(block) if ignores_labels and block.row_keys is None else groups.rows
         order = spatial_order(rows, grouping, budgets, LEAF, workers, by_roots=True)
-        tree = build_tree(rows, block.row_labels, order, LEAF, workers)
-        self._forks = build_forks(tree, leaves_by_column(tree, rows, rows.shape[1], workers), groups.runs)
+        self._forks = build_forks(rows, block.row_labels, order, groups.runs, workers)
         meets_itself = block.queries is block.rows
         self.query_order = (
             order
             if meets_itself
             else spatial_order(self._queries, groups.queries, budgets, 256, workers, by_roots=True)
         )
-        self._type = _type_of_measures(block)
-        if has_radius:
+        if not has_radius:
+            self._sieve = build_sieve(self._forks, rows, budgets, workers)
+        else:
+            self._type = _type_of_measures(block)
             by_label = collector.mode == COUNT and (ignores_labels or collector.counts.shape[1] > 1)
             self._sums = running_sums(
                 self._forks, np.broadcast_to(collector.weights, len(rows)), by_label=by_label
@@ -56,16 +58,18 @@ class TreeSearch:
                 self._norm, self._forks, self._sums, self._queries, collector, queries, pending, bounds
             )
         else:
-            path, measures = np.empty((MOST_DEPTH, 2), np.uint64), np.zeros((MOST_DEPTH, LEAF), self._type)
-            find_nearest(self._norm, self._forks, self._queries, collector, queries, path, measures)
+            party = new_party(self._forks, self._queries.shape[1])
+            find_nearest(self._norm, self._forks, self._sieve, self._queries, collector, queries, party)
 
 
 def _commonest_label_apart(block: Block) -> Grouping:
     """Queries of that label then skip its rows at one test, and meet no leaf that they mostly fill."""
-    labels, counts = np.unique(block.query_labels[:: -(-len(block.queries) // 256)], return_counts=True)
-    if 3 * counts.max() < counts.sum():
+    sample = np.sort(block.query_labels[:: -(-len(block.queries) // 256)])
+    third = len(sample) // 3
+    common = sample[third:][sample[third:] == sample[: len(sample) - third]]
+    if not len(common):
         return Grouping.of(None, len(block.rows))
-    is_common = block.row_labels == labels[counts.argmax()]
+    is_common = block.row_labels == common[len(common) // 2]
     parts = np.flatnonzero(~is_common), np.flatnonzero(is_common)
     return Grouping(
         np.concatenate(parts), np.arange(2), np.array([0, len(parts[0]), len(is_common)], np.int32)

@@ -102,8 +102,10 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if old == new:
             return values[0]
-        if isinstance(old, types.Float):
-            change = builder.fpext if isinstance(new, types.Float) else builder.fptosi
+        if isinstance(old, types.Float) and isinstance(new, types.Float):
+            change = builder.fpext if new.bitwidth > old.bitwidth else builder.fptrunc
+        elif isinstance(old, types.Float):
+            change = builder.fptosi
         elif isinstance(new, types.Float):
             change = builder.sitofp if old.signed else builder.uitofp
         elif new.bitwidth < old.bitwidth:
@@ -127,6 +129,16 @@ def size_of(typing: Any, value: Any) -> Any:
         )
 
     return value(value), emit
+
+
+@instruction
+def multiply_add(typing: Any, first: Any, second: Any, third: Any) -> Any:
+    """`first * second + third`, rounded once or twice, whichever is faster. The rule never uses it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fadd(builder.fmul(*values[:2], flags=["contract"]), values[2], flags=["contract"])
+
+    return (first(first, second, third), emit) if first == second == third else None
 
 
 @instruction
@@ -223,6 +235,7 @@ _define_operator(operator.add, _add)
 _define_operator(operator.sub, _subtract)
 _define_operator(operator.mul, _multiply)
 _define_operator(operator.truediv, _divide)
+_define_operator(operator.and_, lambda builder, _, first, second: builder.and_(first, second))
 larger, smaller = _lane_by_lane(_larger), _lane_by_lane(_smaller)
 sum_of_lanes, largest_lane, smallest_lane = (_across_lanes(step) for step in (_add, _larger, _smaller))
 lanes_at_most, lanes_equal = _lanes_where("<="), _lanes_where("==")

@@ -6,7 +6,7 @@ Numba's own threads abort the process under fork and under concurrent callers, a
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from threading import Lock
 from types import TracebackType
 from typing import Any, TypeVar
@@ -58,11 +58,19 @@ class Workers:
         self._pool.shutdown(wait=error is None, cancel_futures=True)
 
     def run(
-        self, task: Callable[[int, int], Result], parts: Sequence[Span], advance: Advance | None = None
+        self,
+        task: Callable[[int, int], Result],
+        parts: Sequence[Span],
+        advance: Advance | None = None,
+        *,
+        are_brief: bool = False,
     ) -> list[Result]:
+        """Brief tasks need no other thread to keep Ctrl-C working, so alone they run on the caller's."""
         total, results = sum(stop - start for start, stop in parts), []
-        for (start, stop), future in [(part, self._pool.submit(task, *part)) for part in parts]:
-            results.append(future.result())
+        is_alone = are_brief and min(self.n_threads, len(parts)) == 1
+        ends = [partial(task, *part) if is_alone else self._pool.submit(task, *part).result for part in parts]
+        for (start, stop), end in zip(parts, ends, strict=True):
+            results.append(end())
             if advance is not None:
                 advance((stop - start) / total)
         return results
@@ -70,4 +78,4 @@ class Workers:
     def share(self, task: Callable[[int, int], Result], length: int, cost_each: int) -> list[Result]:
         """Spread `length` items of equal cost, in simple operations, over tasks of a few milliseconds."""
         step = max(2**18 // cost_each, min(2**24 // cost_each, -(-length // (2 * self.n_threads))), 1)
-        return [task(0, length)] if length <= step else self.run(task, spans(length, step))
+        return self.run(task, spans(length, step) or [(0, 0)], are_brief=True)

@@ -1,10 +1,12 @@
-"""Reading or writing one number of an array in a few instructions, where Numba emits dozens.
+"""Less code for LLVM to work on than Numba would give it, which is much of the time to compile.
 
-LLVM would reduce those to the same machine code, but making and removing them is much of the time to compile.
+One number of an array is read or written in a few instructions, where Numba emits dozens. And a loop of
+unknown length is not unrolled: ours are short or already fill the registers, so that only slows them.
 """
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
@@ -12,6 +14,21 @@ from numba.core.typed_passes import NativeLowering
 
 
 class _Lower(Lower):  # type: ignore[misc]
+    def init(self) -> None:
+        super().init()
+        self._offsets = {id(block): offset for offset, block in self.blocks.items()}
+        self._loops: dict[int, Any] = {}
+
+    def post_block(self, block: Any) -> None:
+        super().post_block(block)
+        for start in block.terminator.get_targets():
+            if start <= self._offsets[id(block)]:
+                if start not in self._loops:
+                    hint = self.module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+                    node = self._loops[start] = ir.MDValue(self.module, [], str(len(self.module.metadata)))
+                    node.operands = node, hint  # LLVM knows a loop by a node that starts with itself.
+                self.builder.block.terminator.set_metadata("llvm.loop", self._loops[start])
+
     def lower_getitem(self, result_type: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
         if (address := self._address(array, index)) is None:
             return super().lower_getitem(result_type, expression, array, index, signature)
