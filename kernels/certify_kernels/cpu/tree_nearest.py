@@ -19,7 +19,7 @@ from .metric import NormTag, distance_of, measure_bound
 from .sieve import Sieve, copy_query, doubtful_range, pair_to_branches, pair_to_rows
 from .vectors import in_lanes, lanes_at_most, lanes_equal, larger, load, smaller, smallest_lane, splat, store
 
-PARTY = 256
+PARTY = 512
 _QUERY, _LABEL, _START, _STOP, _LAST_LEAF = range(5)
 _CEILINGS, _FLOORS, _SLACK = 0, 2, 4
 _MASKS_AT_ONCE = 64

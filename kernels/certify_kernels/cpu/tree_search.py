@@ -16,7 +16,7 @@ from .metric import tag_of
 from .ordering import MOST_DEPTH, spatial_order
 from .sieve import build_sieve
 from .tree_balls import running_sums, search_balls
-from .tree_nearest import find_nearest, new_party
+from .tree_nearest import PARTY, find_nearest, new_party
 from .workers import Workers
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -36,7 +36,7 @@ class TreeSearch:
         self.query_order = (
             order
             if meets_itself
-            else spatial_order(self._queries, groups.queries, budgets, 256, workers, by_roots=True)
+            else spatial_order(self._queries, groups.queries, budgets, PARTY, workers, by_roots=True)
         )
         if not has_radius:
             self._sieve = build_sieve(self._forks, rows, budgets, workers)
