@@ -11,19 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..rule import VectorNorm
-from .coarse import LARGEST, signed_words
+from .coarse import signed_words
 from .codes import code_reach
 from .collector import OTHER, OWN, Collector
 from .compiling import aligned_zeros, inner
-from .filter_index import FilterIndex
+from .filter_index import SIGNED_FROM, FilterIndex
 from .metric import NormTag, is_l2, is_linf, length_at
 from .ordering import MOST_DEPTH
 from .sketches import is_coarse
 from .tiles import GROUP, LEAF
 
-LABEL, SQUARE, _TIES, _SKETCH_CEILINGS = 0, 1, 2, 4
+LABEL, _TIES, _SKETCH_CEILINGS = 0, 2, 4
+VISITORS_AT_ONCE = 64
 LARGEST_INT32 = 2**31 - 1
-_MOST_SURVIVORS = 1024
 
 
 class Batch(NamedTuple):
@@ -33,7 +33,8 @@ class Batch(NamedTuple):
     words: NDArray[Any]
     telling: NDArray[np.uint16]
     state: NDArray[np.int32]
-    """Per place: the label, the sketch's squared length, both slots' ties and the four sketch ceilings."""
+    """Per place: the label, both slots' ties and the four sketch ceilings."""
+    terms: NDArray[np.int32]
     code_ceilings: NDArray[np.int64]
     row_ceilings: NDArray[np.int32]
     """By leaf, where the places are the rows' positions: each one's widest sketch ceiling. Else empty."""
@@ -45,31 +46,31 @@ class Batch(NamedTuple):
     """Per depth of the walk, the places that reached its node."""
     n_active: NDArray[np.int64]
     pending: NDArray[np.int64]
-    measures: NDArray[np.int32]
-    survivors: NDArray[np.uint32]
-    """The place, the lane and the sketch measure of each pair that waits to be refined."""
+    sums: NDArray[np.int32]
+    """From some of a leaf's visitors to its rows."""
+    sifted: NDArray[np.uint32]
+    """The places that are still being sifted, and their slots among the sums."""
+    survivors: NDArray[np.int64]
+    """The place, the position and the code measure of each pair that waits to be refined."""
 
 
 def new_batch(
     norm: VectorNorm, index: FilterIndex, runs: NDArray[np.int32], queries: NDArray[np.int32]
 ) -> Batch:
-    points = index.sketch.queries[queries]
-    state = np.zeros((len(queries), 8), np.int32)
+    words = index.sketch.queries[queries]
     if is_coarse(norm, index.sketch):
-        words, squares = signed_words(points)
-        state[:, SQUARE] = squares + LARGEST**2 * points.shape[1]  # What the rows' squares lack.
-    else:
-        words = (points ^ np.uint8(128) if index.tiles.dtype == np.uint32 else points).view(index.tiles.dtype)
-        if norm == "l2":
-            state[:, SQUARE] = np.einsum("ij,ij->i", points, points, dtype=np.int32)
+        words = signed_words(words)
+    elif norm == "l2":  # Negated, so that a nearer row has a smaller sum in every norm.
+        words = np.uint8(SIGNED_FROM) - words if words.dtype == np.uint8 else -words
     ceilings = np.empty((len(queries), 4), np.int64), np.empty((0, LEAF), np.int32)
     return Batch(
         queries,
         runs[queries],
-        points,
-        words,
+        index.query_points[queries],
+        words.view(index.tiles.dtype),
         index.telling[queries],
-        state,
+        np.zeros((len(queries), 8), np.int32),
+        index.query_terms[queries],
         *ceilings,
         False,
         **room_for(0, len(queries)),
@@ -85,8 +86,9 @@ def room_for(start: int, stop: int) -> dict[str, Any]:
         "active": active,
         "n_active": np.full(MOST_DEPTH + 2, stop - start, np.int64),
         "pending": np.empty((MOST_DEPTH + 1, 3), np.int64),
-        "measures": aligned_zeros((GROUP, LEAF), np.int32),
-        "survivors": np.empty((_MOST_SURVIVORS, 3), np.uint32),
+        "sums": aligned_zeros((VISITORS_AT_ONCE + 1, LEAF), np.int32),
+        "sifted": np.empty((2, VISITORS_AT_ONCE + GROUP), np.uint32),
+        "survivors": np.empty((VISITORS_AT_ONCE * LEAF, 3), np.int64),
     }
 
 
@@ -100,6 +102,11 @@ def sketch_ceiling(batch: Batch, place: int, slot: int, row: int) -> int:
     """It also holds for every later row."""
     ties_lose = row >= batch.state[place, _TIES + slot]
     return int(batch.state[place, np.uint64(_SKETCH_CEILINGS + 2 * slot + ties_lose)])
+
+
+@inner
+def widest_ceiling(batch: Batch, place: int) -> int:
+    return int(batch.state[place, _SKETCH_CEILINGS + 2 * OTHER])
 
 
 @inner
@@ -129,7 +136,7 @@ def refresh(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batc
         batch.code_ceilings[place, case] = _whole_measure(norm, reach, 2.0**62)
         batch.state[place, _SKETCH_CEILINGS + case] = _whole_measure(norm, sketch_reach, LARGEST_INT32)
     if len(batch.row_ceilings):
-        batch.row_ceilings[place // LEAF, place % LEAF] = batch.state[place, _SKETCH_CEILINGS + 2 * OTHER]
+        batch.row_ceilings[place // LEAF, place % LEAF] = max(0, widest_ceiling(batch, place))
 
 
 @inner

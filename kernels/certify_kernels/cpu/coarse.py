@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .codes import in_whole_lines
-from .compiling import LINE, inner, lean_kernel, read_only
+from .compiling import LINE, inner, kernel, lean_kernel, read_only
 from .vectors import convert, in_lanes, larger, load, smaller, splat, store, sum_of_lanes
 from .workers import Workers
 
@@ -48,13 +48,21 @@ def coarsened(
     return read_only(coarse), math.sqrt(max(squares)) * (1 + 1e-5) + 1e-3 * math.sqrt(len(centre))
 
 
-def signed_words(points: NDArray[np.uint8]) -> tuple[NDArray[np.uint32], NDArray[np.int32]]:
-    """Queries as signed bytes and then what each line's two sums start from; and their squared lengths."""
-    signed = (points - np.uint8(LARGEST)).view(np.int8)
-    sums = signed.reshape(len(points), -1, LINE // 4, 4).sum(axis=2, dtype=np.int16)
-    starts = (sums[:, :, ::2] + sums[:, :, 1::2]) * np.int16(-LARGEST)  # Wraps, as the sums do.
-    words = np.hstack([signed.view(np.uint32), starts.reshape(len(points), -1).view(np.uint32)])
-    return words, np.einsum("ij,ij->i", signed, signed, dtype=np.int32)
+@kernel
+def signed_words(points: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    """Queries, negated, as signed bytes; and then what each line's two sums start from."""
+    width = points.shape[1]
+    words = np.empty((len(points), width // 4 + width // LINE), np.uint32)
+    signed, starts = words.view(np.int8), words.view(np.int16)
+    for row in range(len(points)):
+        for first in range(0, width, LINE):
+            values = convert(load(points, row, first, LINE), np.int16)
+            values = splat(LARGEST, values) - values
+            store(signed, row, first, convert(values, np.int8))
+            even, place = sum_of_lanes(in_lanes(_FIRST_STRAND, values, splat(0, values))), width // 2 + 2 * first // LINE
+            starts[row, place] = -LARGEST * even  # It wraps, as the sums do.
+            starts[row, place + 1] = -LARGEST * (sum_of_lanes(values) - even)
+    return words
 
 
 @lean_kernel

@@ -25,7 +25,7 @@ from .vectors import convert, larger, largest_lane, load, smaller, splat, store
 from .workers import Workers
 
 _LANES = 8
-_ROWS_THAT_SET_THE_RANGE = 512
+_ROWS_THAT_SET_THE_RANGE, _PARTS = 512, 7
 
 
 class Codes(NamedTuple):
@@ -106,14 +106,14 @@ def surely_within(codes: Codes, query: int, row: int, code_length: float, length
 
 def _range_of(sample: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
     """Each column's offset and the common scale. Any choice is correct; a good one makes the slack small."""
-    ordered = np.sort(sample.T, axis=1)
-    low, high, inner_low, inner_high = ordered[
-        :, [0, -1, len(sample) // 200, -1 - len(sample) // 200]
-    ].T.astype(float)
+    parts = [sample[start::_PARTS] for start in range(min(_PARTS, len(sample)))]
+    lows = np.sort([part.min(axis=0) for part in parts], axis=0).astype(float)
+    highs = np.sort([part.max(axis=0) for part in parts], axis=0).astype(float)
+    low, high, inner_low, inner_high = lows[0], highs[-1], lows[len(parts) // 2], highs[(len(parts) - 1) // 2]
     if 0 < 4 * (inner_high - inner_low).max() < (high - low).max():  # Let outliers be clipped.
         low, high = inner_low, inner_high
     span = (high - low).max()
-    is_whole = span <= 255 and np.array_equal(sample, sample.round())
+    is_whole = span <= 255 and not (sample[0] % 1).any() and np.array_equal(sample, sample.round())
     scale = 1.0 if is_whole or span < 1e-100 else 255 / span
 
     def centred(bottom: Any, top: Any) -> Any:

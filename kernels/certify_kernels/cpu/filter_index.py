@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from .coarse import LARGEST
 from .codes import Codes, encode, evenly_spaced
-from .compiling import aligned_zeros, kernel, read_only
+from .compiling import LINE, aligned_zeros, kernel, lean_kernel, read_only
 from .groups import Groups
 from .ordering import spatial_order
 from .partition import Tree, build_tree, leaves_by_column
@@ -18,6 +18,7 @@ from .sketches import Sketch, choose_sketch, is_coarse
 from .tiles import LEAF
 from .workers import Workers, spans
 
+SIGNED_FROM = 127
 _MOST_TELLING_COLUMNS = 192
 _LEVELS_OF_TELLING = 64
 
@@ -30,8 +31,14 @@ class FilterIndex(NamedTuple):
     tree: Tree
     tiles: NDArray[Any]
     n_words: int
-    row_squares: NDArray[np.int32]
-    """For l2, by leaf: with a query's squared length, less twice their product, this gives the measure."""
+    levels: NDArray[np.int64]
+    """The word at which each level of the sketch starts, and the number of words."""
+    row_terms: NDArray[np.int32]
+    """Per leaf and level, what the rows add to their sums. For l2 that is half of their squared lengths."""
+    query_terms: NDArray[np.int32]
+    """Per query and level. For l2 its squared length, which with twice a sum is the measure, or 1 less."""
+    query_points: NDArray[Any]
+    """The columns of the sketches that the tree is built on."""
     telling: NDArray[np.uint16]
     """For l-infinity: each query's columns, those most likely to rule a row out first."""
 
@@ -44,53 +51,58 @@ def build_index(
     length = math.sqrt(2 * radius) if radius and block.rule.is_cosine else radius
     reach = None if length is None else length * codes.scale
     sketch = choose_sketch(codes, block.rows.shape[1], block.rule.norm, reach, workers)
-    order = spatial_order(sketch.rows, groups.rows, None, LEAF, workers)
-    tree = build_tree(sketch.rows, block.row_labels, order, LEAF, workers)
+    n_boxed = sketch.levels[0] + -sketch.levels[0] % (LINE // sketch.rows.itemsize)
+    points = read_only(np.ascontiguousarray(sketch.rows[:, :n_boxed]))
+    query_order = order = spatial_order(points, groups.rows, None, LEAF, workers)
+    tree, query_points = build_tree(points, block.row_labels, order, LEAF, workers), points
+    if block.queries is not block.rows:
+        query_points = read_only(np.ascontiguousarray(sketch.queries[:, :n_boxed]))
+        query_order = spatial_order(query_points, groups.queries, None, LEAF, workers)
 
-    has_bytes = sketch.rows.dtype == np.uint8
-    word = np.dtype(
-        {"l1": np.int64, "l2": np.uint32 if has_bytes else np.int32, "linf": np.uint8}[block.rule.norm]
-    )
-    n_words = -(-sketch.n_columns * sketch.rows.itemsize // word.itemsize)
-    if block.rule.norm == "linf":
-        n_words = min(n_words, 2**16)
+    norm, has_bytes = block.rule.norm, sketch.rows.dtype == np.uint8
+    word = np.dtype({"l1": np.int64, "l2": np.uint32 if has_bytes else np.int32, "linf": np.uint8}[norm])
+    levels = -(-np.array([0, *sketch.levels]) * sketch.rows.itemsize // word.itemsize)
+    n_words = min(int(levels[-1]), 2**16) if norm == "linf" else int(levels[-1])
     tiles = leaves_by_column(tree, sketch.rows.view(word), n_words, workers)
-    telling, row_squares = (
-        np.zeros((len(block.queries), 0), np.uint16),
-        aligned_zeros(tree.labels.shape, np.int32),
-    )
-    if block.rule.norm == "l2":
-        squares = np.empty(len(block.rows), np.int32)
-        shift = 2 * LARGEST if is_coarse(block.rule.norm, sketch) else 256 * has_bytes
-        workers.share(partial(_square, sketch.rows, shift, squares), len(squares), sketch.n_columns)
-        row_squares.ravel()[:] = squares[tree.order]
-    elif block.rule.norm == "linf":
-        telling = _telling_columns(codes, n_words, workers)
-
-    index = FilterIndex(
-        read_only(block.queries),
-        read_only(block.rows),
-        codes,
-        sketch,
-        tree,
-        tiles,
-        n_words,
-        row_squares,
-        telling,
-    )
-    if block.queries is block.rows:
-        return index, order
-    return index, spatial_order(sketch.queries, groups.queries, None, LEAF, workers)
+    row_terms = aligned_zeros((len(tree.labels), len(sketch.levels), LEAF), np.int32)
+    query_terms = np.zeros((len(block.queries), len(sketch.levels)), np.int32)
+    if norm == "l2":
+        # To be signed, a query's bytes are taken from a number. The rows' terms make up for that.
+        centre, shift = (LARGEST, 0) if is_coarse(norm, sketch) else (0, 2 * SIGNED_FROM * has_bytes)
+        query_terms = _squares(sketch.queries, sketch.levels, centre, 0, workers)
+        halves = _squares(sketch.rows, sketch.levels, centre, shift, workers) >> 1
+        row_terms[:] = halves[tree.order].reshape(len(row_terms), LEAF, -1).transpose(0, 2, 1)
+    telling = _telling_columns(codes, n_words, workers) if norm == "linf" else np.zeros((len(block.queries), 0), np.uint16)
+    tables = read_only(block.queries), read_only(block.rows)
+    terms = row_terms.reshape(-1, LEAF), query_terms
+    return FilterIndex(*tables, codes, sketch._replace(levels=()), tree, tiles, n_words, levels, *terms, query_points, telling), query_order
 
 
-@kernel
-def _square(rows: NDArray[Any], shift: int, squares: NDArray[np.int32], start: int, stop: int) -> None:
-    """A query's bytes are lowered to make them signed, and a `shift` of twice as much makes up for that."""
+def _squares(
+    rows: NDArray[Any], levels: tuple[int, ...], centre: int, shift: int, workers: Workers
+) -> NDArray[np.int32]:
+    squares = np.empty((len(rows), len(levels)), np.int32)
+    workers.share(partial(_square, rows, np.array(levels), centre, shift, squares), len(rows), levels[-1])
+    return squares
+
+
+@lean_kernel
+def _square(
+    rows: NDArray[Any],
+    levels: NDArray[np.int64],
+    centre: int,
+    shift: int,
+    squares: NDArray[np.int32],
+    start: int,
+    stop: int,
+) -> None:
     for row in range(start, stop):
-        values, total = rows[row], np.int32(0)
-        for column in range(len(values)):
-            total = np.int32(total + values[column] * (values[column] - np.int32(shift)))
-        squares[row] = total
+        values, total, first = rows[row], np.int32(0), np.uint64(0)
+        for level in range(len(levels)):
+            for column in range(first, np.uint64(levels[level])):
+                value = np.int16(values[column] - centre)
+                total = np.int32(total + np.int32(value) * np.int32(np.int16(value - shift)))
+            squares[row, level], first = total, np.uint64(levels[level])
 
 
 def _telling_columns(codes: Codes, n_columns: int, workers: Workers) -> NDArray[np.uint16]:

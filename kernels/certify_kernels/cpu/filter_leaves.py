@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from .batch import LABEL, SQUARE, Batch, code_ceiling, refresh, sketch_ceiling, slot_at
+from .batch import LABEL, LARGEST_INT32, VISITORS_AT_ONCE, Batch, code_ceiling, refresh, sketch_ceiling, slot_at, widest_ceiling
 from .codes import surely_within
 from .collector import COUNT, OTHER, OWN, PAIRS, Collector, add_pair, add_weight, qualifies, take_nearer
 from .compiling import LINE, by_type, has_narrow_products, inner
@@ -16,7 +16,7 @@ from .instructions import lowest_bit
 from .metric import LInf, NormTag, distance_of, gap, in_budgets, is_l2, is_linf, length_at, length_of
 from .row_distances import box_measure, column_with_gap, exact_distance, rough_distance
 from .tiles import GROUP, LEAF, sum_over_lines, sum_over_words, survivors_of_columns
-from .vectors import lanes_at_most, lanes_equal, load, prefetch, splat, store
+from .vectors import in_lanes, lanes_at_most, lanes_equal, load, prefetch, smallest_lane, splat
 
 _MOST_BYTES_PREFETCHED = 1024
 
@@ -29,59 +29,105 @@ def scan_leaf(
     batch: Batch,
     leaf: int,
     visitors: NDArray[np.uint32],
+    is_seed: bool,
 ) -> None:
-    """Survivors queue up, so that their codes arrive from memory while the sifting goes on."""
-    requested = ~np.uint64(0) if index.sketch.is_whole and not is_linf(norm) else np.uint64(0)
-    last, n_survivors, queue = len(visitors) - 1, 0, batch.survivors
-    for start in range(0, len(visitors), GROUP):
-        _measure_group(norm, index, batch, leaf, visitors, start)
-        for member in range(min(GROUP, len(visitors) - start)):
-            place = visitors[np.uint64(start + member)]
-            lanes = _surviving_lanes(norm, index, batch, leaf, place, member)
-            if lanes:
-                run = batch.runs[place]
-                lanes &= lanes_between(run[START] - leaf * LEAF, run[STOP] - leaf * LEAF)
-                _request_codes(index, leaf, lanes & ~requested)
-                requested |= lanes
+    """Each step has a loop of its own, whose turns do not wait for each other. A seed tries one row."""
+    requested, queue, codes = np.uint64(0), batch.survivors, index.codes
+    for first in range(0, len(visitors), VISITORS_AT_ONCE):
+        n_survivors = np.uint64(0)
+        for at in range(_sift(norm, index, batch, leaf, visitors[first : first + VISITORS_AT_ONCE])):
+            place = batch.sifted[0, at]
+            lanes = lanes_between(batch.runs[place, START] - leaf * LEAF, batch.runs[place, STOP] - leaf * LEAF)
+            lanes = _surviving_lanes(norm, index, batch, leaf, place, batch.sifted[1, at], lanes, is_seed)
+            _request_codes(index, leaf, lanes & ~requested)
+            requested |= lanes
             while lanes:
-                lane, entry = np.uint64(lowest_bit(lanes)), np.uint64(n_survivors)
-                queue[entry, 0], queue[entry, 1], queue[entry, 2] = place, lane, batch.measures[member, lane]
+                queue[n_survivors, 0], queue[n_survivors, 1] = place, leaf * LEAF + lowest_bit(lanes)
                 lanes &= lanes - np.uint64(1)
-                n_survivors += 1
-        if start + GROUP > last or n_survivors + GROUP * LEAF > len(queue):
-            for at in range(n_survivors):
-                one, other = np.uint64(queue[at, 0]), np.uint64(leaf * LEAF + queue[at, 1])
-                for _ in range(1 + batch.is_mirrored):
-                    _refine(norm, index, collector, batch, one, other, queue[at, 2])
-                    one, other = other, one
-            n_survivors = 0
+                n_survivors += np.uint64(1)
+        n_close = np.uint64(0)
+        for at in range(n_survivors):
+            one, other = np.uint64(queue[at, 0]), np.uint64(queue[at, 1])
+            ceiling = batch.code_ceilings[one, 2 * OTHER]
+            if batch.is_mirrored:
+                ceiling = max(ceiling, batch.code_ceilings[other, 2 * OTHER])
+            query, row = np.uint32(batch.queries[one]), np.uint32(index.tree.order[other])
+            measure = box_measure(norm, codes.queries, query, codes.rows, codes.rows, row, ceiling)
+            queue[n_close, 0], queue[n_close, 1], queue[n_close, 2] = one, other, measure
+            n_close += np.uint64(measure <= ceiling)
+        for at in range(n_close):
+            one, other = np.uint64(queue[at, 0]), np.uint64(queue[at, 1])
+            for _ in range(1 + batch.is_mirrored):
+                _refine(norm, index, collector, batch, one, other, queue[at, 2])
+                one, other = other, one
 
 
 @by_type
-def _measure_group(norm: Any, index: Any, batch: Any, leaf: Any, visitors: Any, start: Any) -> Any:
+def _sift(norm: Any, index: Any, batch: Any, leaf: Any, visitors: Any) -> Any:
+    """Keep the visitors to which some row may be near enough, level by level, and give their number."""
     is_coarse = index[index.fields.index("tiles")].dtype == types.uint32 and has_narrow_products()
     add_up = sum_over_lines if is_coarse else sum_over_words
 
-    def measure(norm, index, batch, leaf, visitors, start):  # type: ignore[no-untyped-def]
-        last = len(visitors) - 1
-        group = (
-            visitors[np.uint64(start)],
-            visitors[np.uint64(min(start + 1, last))],
-            visitors[np.uint64(min(start + 2, last))],
-            visitors[np.uint64(min(start + 3, last))],
-        )
-        add_up(index.tiles, leaf, index.n_words, batch.words, group, batch.measures)
+    def by_levels(norm, index, batch, leaf, visitors):  # type: ignore[no-untyped-def]
+        places, slots, count = batch.sifted[0], batch.sifted[1], _take_all(batch, visitors)
+        n_levels, one, two, three = len(index.levels) - 1, np.uint64(1), np.uint64(2), np.uint64(3)
+        for level in range(np.uint64(n_levels)):
+            for at in range(GROUP - 1):
+                places[count + np.uint64(at)], slots[count + np.uint64(at)] = places[0], VISITORS_AT_ONCE
+            for at in range(np.uint64(0), count, np.uint64(GROUP)):
+                add_up(
+                    index.tiles,
+                    leaf * index.n_words,
+                    index.levels[level],
+                    index.levels[level + one],
+                    batch.words,
+                    (places[at], places[at + one], places[at + two], places[at + three]),
+                    batch.sums,
+                    (slots[at], slots[at + one], slots[at + two], slots[at + three]),
+                )
+            row_terms, n_kept = load(index.row_terms, leaf * n_levels + np.int64(level), 0, LEAF), np.uint64(0)
+            for at in range(count):
+                place, slot = places[at], slots[at]
+                totals, term = load(batch.sums, slot, 0, LEAF) + row_terms, batch.terms[place, level]
+                is_near = smallest_lane(totals) <= _largest_sum(norm, widest_ceiling(batch, place), term)
+                if batch.is_mirrored:
+                    is_near |= smallest_lane(_excesses(norm, batch, leaf, totals, term)) <= 0
+                places[n_kept], slots[n_kept] = place, slot
+                n_kept += np.uint64(is_near)
+            count = n_kept
+        return count
 
     if norm.instance_class is LInf:
-        return lambda norm, index, batch, leaf, visitors, start: None
-    return measure
+        return lambda norm, index, batch, leaf, visitors: _take_all(batch, visitors)
+    return by_levels
+
+
+@inner
+def _take_all(batch: Batch, visitors: NDArray[np.uint32]) -> np.uint64:
+    for at in range(np.uint64(len(visitors))):
+        batch.sifted[0, at], batch.sifted[1, at] = visitors[at], at
+    return np.uint64(len(visitors))
+
+
+@inner
+def _largest_sum(norm: NormTag, ceiling: int, term: int) -> int:
+    return (ceiling - term) >> 1 if is_l2(norm) else ceiling
+
+
+@inner
+def _excesses(norm: NormTag, batch: Batch, leaf: int, totals: Any, term: int) -> Any:
+    """Of the measures over the rows' own ceilings."""
+    measures = totals + totals + splat(term, totals) if is_l2(norm) else totals
+    return measures - load(batch.row_ceilings, leaf, 0, LEAF)
 
 
 @by_type
-def _surviving_lanes(norm: Any, index: Any, batch: Any, leaf: Any, place: Any, member: Any) -> Any:
-    def by_columns(norm, index, batch, leaf, place, member):  # type: ignore[no-untyped-def]
+def _surviving_lanes(
+    norm: Any, index: Any, batch: Any, leaf: Any, place: Any, slot: Any, lanes: Any, is_seed: Any
+) -> Any:
+    def by_columns(norm, index, batch, leaf, place, slot, lanes, is_seed):  # type: ignore[no-untyped-def]
         least_row = index.tree.least_rows[np.uint64(2 * leaf)]
-        return survivors_of_columns(
+        return lanes & survivors_of_columns(
             index.tiles,
             leaf * index.n_words,
             batch.points[place],
@@ -91,22 +137,22 @@ def _surviving_lanes(norm: Any, index: Any, batch: Any, leaf: Any, place: Any, m
             sketch_ceiling(batch, place, OTHER, least_row),
         )
 
-    def by_measures(norm, index, batch, leaf, place, member):  # type: ignore[no-untyped-def]
-        least_row, totals = index.tree.least_rows[np.uint64(2 * leaf)], load(batch.measures, member, 0, LEAF)
-        if is_l2(norm):
-            squares = load(index.row_squares, leaf, 0, LEAF) + splat(batch.state[place, SQUARE], totals)
-            totals = squares - totals - totals
-        near = lanes_at_most(totals, splat(sketch_ceiling(batch, place, OTHER, least_row), totals))
-        if near:
-            near_own = lanes_at_most(totals, splat(sketch_ceiling(batch, place, OWN, least_row), totals))
-            near &= near_own | ~_own_lanes(index, batch, leaf, place)
+    def by_sums(norm, index, batch, leaf, place, slot, lanes, is_seed):  # type: ignore[no-untyped-def]
+        least_row, n_levels = index.tree.least_rows[np.uint64(2 * leaf)], len(index.levels) - 1
+        totals = load(batch.sums, slot, 0, LEAF) + load(index.row_terms, (leaf + 1) * n_levels - 1, 0, LEAF)
+        term, own = batch.terms[place, np.uint64(n_levels - 1)], _own_lanes(index, batch, leaf, place)
+        for_own = splat(_largest_sum(norm, sketch_ceiling(batch, place, OWN, least_row), term), totals)
+        for_other = splat(_largest_sum(norm, sketch_ceiling(batch, place, OTHER, least_row), term), totals)
+        near = lanes_at_most(totals, in_lanes(own, for_own, for_other))
         if batch.is_mirrored:
-            near |= lanes_at_most(totals, load(batch.row_ceilings, leaf, 0, LEAF))
-        if near:
-            store(batch.measures, member, 0, totals)
-        return near
+            near |= lanes_at_most(_excesses(norm, batch, leaf, totals, term), splat(0, totals))
+        if is_seed:
+            near &= lanes & ~own
+            least = smallest_lane(in_lanes(near, totals, splat(LARGEST_INT32, totals)))
+            near &= lanes_equal(totals, splat(least, totals))
+        return lanes & near
 
-    return by_columns if norm.instance_class is LInf else by_measures
+    return by_columns if norm.instance_class is LInf else by_sums
 
 
 @inner
@@ -132,20 +178,15 @@ def _refine(
     batch: Batch,
     place: Any,
     position: Any,
-    sketch_measure: int,
+    measure: int,
 ) -> None:
-    codes, query, measure = index.codes, int(np.int64(batch.queries[place])), int(np.int64(sketch_measure))
+    codes, query = index.codes, int(np.int64(batch.queries[place]))
     row, label = (
         index.tree.order[position],
         index.tree.labels[position // np.uint64(LEAF), position % np.uint64(LEAF)],
     )
     slot = slot_at(batch, place, label)
-    if not is_linf(norm) and measure > sketch_ceiling(batch, place, slot, row):
-        return
-    ceiling = code_ceiling(batch, place, slot, row)
-    if is_linf(norm) or not index.sketch.is_whole:
-        measure = box_measure(norm, codes.queries, query, codes.rows, codes.rows, row, ceiling)
-    if measure > ceiling:
+    if measure > code_ceiling(batch, place, slot, row) or row == collector.ties[query, slot]:
         return
     has_radius, limit = collector.mode in (COUNT, PAIRS), collector.limits[query, slot]
     distance = distance_of(norm, float(measure))

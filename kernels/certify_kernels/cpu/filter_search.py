@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from .batch import LARGEST_INT32, Batch, new_batch, refresh, room_for, sketch_ceiling, slot_at
-from .collector import COUNT, OTHER, PAIRS, Collector
+from .collector import COUNT, NEAREST_TWO, OTHER, PAIRS, Collector
 from .compiling import inner, lean_kernel
 from .filter_index import FilterIndex, build_index
 from .filter_leaves import scan_leaf
 from .groups import START, STOP, Groups
-from .metric import NormTag, tag_of
+from .metric import NormTag, is_linf, tag_of
 from .mirroring import play, teams_of
 from .partition import node_of
 from .row_distances import box_measure
@@ -22,6 +22,7 @@ from .tiles import LEAF
 from .workers import Span, Workers
 
 _QUERIES_THAT_TRY_A_BOX = 8
+_WORDS_PER_BOX_TEST = 4
 _QUERIES_THAT_TRY_THE_TREE = 16
 _DENSE_SHARE = 0.75
 """Of the leaves. Where a query visits more, sifting each pair once saves more than the boxes do."""
@@ -47,7 +48,7 @@ class FilterSearch:
             return False
         norm, index = tag_of(self._rule), self._index
         batch = new_batch(self._rule.norm, index, self._runs, self.query_order)
-        batch = batch._replace(row_ceilings=np.full(index.tree.labels.shape, -1, np.int32))
+        batch = batch._replace(row_ceilings=np.zeros(index.tree.labels.shape, np.int32))
 
         def meet(queries: Span, rows: Span) -> None:
             batch.runs[slice(*queries)] = rows
@@ -73,11 +74,14 @@ def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch)
         refresh(norm, index, collector, batch, int(np.int64(place)))
     # A nearest-row search first visits one likely leaf per query, so that the walk starts with good limits.
     n_seeds = 0 if collector.mode in (COUNT, PAIRS) or batch.is_mirrored else n_queries
+    n_seeds *= 1 + (collector.mode == NEAREST_TWO) * (not is_linf(norm))
     pending[0, 0], pending[0, 1], pending[0, 2], n_pending = 0, len(index.tree.labels), 0, 1
     while n_pending > 0 and not collector.stop[0]:
-        if n_seeds > 0:
+        is_seed = n_seeds > 0
+        if is_seed:
             n_seeds -= 1
-            visitors = batch.active[0, n_seeds : n_seeds + 1]
+            at = n_seeds % n_queries
+            visitors = batch.active[0, at : at + 1]
             leaf = _likely_leaf(norm, index, batch, visitors[0])
         else:
             n_pending -= 1
@@ -93,21 +97,23 @@ def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch)
                 n_pending += 2
                 continue
         batch.n_visits[0] += len(visitors)
-        scan_leaf(norm, index, collector, batch, leaf, visitors)
+        scan_leaf(norm, index, collector, batch, leaf, visitors, is_seed)
 
 
 @inner
 def _admit(norm: NormTag, index: FilterIndex, batch: Batch, first: int, end: int, depth: int) -> int:
     """Hand down the places that reach the node's box; or all, if a few show that testing would not pay."""
     arrived, admitted = batch.active[depth, : batch.n_active[depth]], batch.active[depth + 1]
-    stride, count = len(arrived) // _QUERIES_THAT_TRY_A_BOX + 1, 0
-    at = stride // 2
-    while at < len(arrived) and _reaches(norm, index, batch, arrived[at], first, end):
-        at += stride
-    if at >= len(arrived):
+    stride, n_tried, n_missed = len(arrived) // _QUERIES_THAT_TRY_A_BOX + 1, 0, 0
+    for at in range(stride // 2, len(arrived) if stride > 1 else 0, stride):
+        n_tried += 1
+        n_missed += not _reaches(norm, index, batch, arrived[at], first, end)
+    # A test takes as long as about this many words of a leaf.
+    if stride > 1 and n_missed * (end - first) * index.levels[1] < n_tried * _WORDS_PER_BOX_TEST:
         for at in range(len(arrived)):
             admitted[at] = arrived[at]
         return len(arrived)
+    count = 0
     for place in arrived:
         admitted[np.uint64(count)] = place
         count += _reaches(norm, index, batch, place, first, end)

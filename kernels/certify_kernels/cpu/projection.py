@@ -9,6 +9,7 @@ neither the accuracy of the components nor the BLAS in use can affect an answer.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,47 +17,57 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .codes import in_whole_lines
-from .compiling import aligned_zeros, kernel, read_only
+from .compiling import LINE, aligned_zeros, kernel, read_only
+from .instructions import square_sums
 from .tiles import GROUP, LEAF, sum_over_words
+from .vectors import convert, load, splat, store, sum_of_lanes
 from .workers import Workers, one_blas_thread
 
 LONGEST_SKETCH = 16_000
 """Twice this fits an int16, and the square of that fits an int32, with room for rounding."""
+_LANES = 16
 
 
 @one_blas_thread()
-def principal_axes(sample: NDArray[np.uint8], n_axes: int) -> tuple[NDArray[np.int16], NDArray[np.float32]]:
+def principal_axes(
+    sample: NDArray[np.uint8], n_axes: int, n_rounds: int
+) -> tuple[NDArray[np.int16], NDArray[np.float32]]:
     """A whole-numbered centre, and roughly the leading axes as rows, by subspace iteration."""
-    centre = sample.mean(axis=0, dtype=np.float32).round().astype(np.int16)
-    centred = (sample - centre).astype(np.float32)
-    axes = np.random.default_rng(0).standard_normal((n_axes, sample.shape[1]), np.float32)
-    for _ in range(3):
+    centred = sample.astype(np.float32)
+    centre = centred.mean(axis=0).round()
+    centred -= centre
+    axes = np.resize(centred[:: -(-len(sample) // n_axes)], (n_axes, len(centre)))
+    for _ in range(n_rounds):
         spanning = ((axes @ centred.T) @ centred).astype(np.float64)
         strengths, mixtures = np.linalg.eigh(spanning @ spanning.T)
         # Directions that the sample does not span come out shorter than 1, which is allowed.
         lengths = np.sqrt(np.maximum(strengths, 1e-12 * strengths[-1] + 1e-30))
         axes = ((mixtures / lengths).T @ spanning)[::-1].astype(np.float32)
-    return centre, axes
+    return centre.astype(np.int16), axes
 
 
-def project(
-    codes: NDArray[np.uint8], centre: NDArray[np.int16], axes: NDArray[Any], gain: float, workers: Workers
-) -> NDArray[np.int16]:
-    """The sketches times `gain`, rounded. The caller's gain keeps them within LONGEST_SKETCH."""
-    width = codes.shape[1]
+def projector(
+    centre: NDArray[np.int16], axes: NDArray[Any], gain: float, workers: Workers
+) -> Callable[[NDArray[np.uint8]], NDArray[np.int16]]:
+    """It gives the sketches times `gain`, rounded. The caller's gain keeps them within LONGEST_SKETCH."""
+    width = len(centre)
     # Entries must fit an int16, and a product with any centred row an int32.
     longest_axis = min(32_000, 2**30 / (255 * math.sqrt(width)))
-    matrix = np.zeros((len(axes) + -len(axes) % LEAF, width))
-    matrix[: len(axes)] = np.trunc(axes * (longest_axis / max(1.0, np.linalg.norm(axes, axis=1).max())))
+    matrix = np.zeros((len(axes) + 1 + ~len(axes) % LEAF, width))  # The first column is for what is left out.
+    matrix[1 : len(axes) + 1] = np.trunc(axes * (longest_axis / max(1.0, np.linalg.norm(axes, axis=1).max())))
     with one_blas_thread():
         stretch = math.sqrt(np.linalg.eigvalsh(matrix @ matrix.T)[-1]) * (1 + 1e-9) + 1e-9
     words = matrix.astype(np.int16).view(np.int32).reshape(-1, LEAF, width // 2)
     tiles = aligned_zeros((words.size // LEAF, LEAF), np.int32)
     tiles[:] = words.transpose(0, 2, 1).reshape(-1, LEAF)
-    sketches = in_whole_lines(len(codes), len(axes) + 1, np.int16)
-    task = partial(_project, codes, centre, tiles, len(axes), stretch, gain, sketches)
-    workers.share(task, len(codes), width * len(matrix) // 16)
-    return read_only(sketches)
+
+    def project(codes: NDArray[np.uint8]) -> NDArray[np.int16]:
+        sketches = in_whole_lines(len(codes), len(axes) + 1, np.int16)
+        task = partial(_project, codes, centre[None], tiles, stretch, gain, sketches)
+        workers.share(task, len(codes), width * len(matrix) // 16)
+        return read_only(sketches)
+
+    return project
 
 
 @kernel
@@ -64,35 +75,33 @@ def _project(
     codes: NDArray[np.uint8],
     centre: NDArray[np.int16],
     tiles: NDArray[np.int32],
-    n_axes: int,
     stretch: float,
     gain: float,
     sketches: NDArray[np.int16],
     start: int,
     stop: int,
 ) -> None:
-    width = codes.shape[1]
+    width, group = codes.shape[1], (np.uint32(0), np.uint32(1), np.uint32(2), np.uint32(3))
     words, products = np.zeros((GROUP, width // 2), np.int32), np.empty((GROUP, LEAF), np.int32)
     centred, left_out = words.view(np.int16), np.empty(GROUP)
     for first in range(start, stop, GROUP):
         count = min(GROUP, stop - first)
         for member in range(count):
-            source, target, square = codes[first + member], centred[member], 0
-            for column in range(width):
-                offset = np.int16(source[column] - centre[column])
-                target[column] = offset
-                square += int(np.int32(offset * offset))
+            square = 0
+            for column in range(0, width, LINE):
+                offsets = convert(load(codes, first + member, column, LINE), np.int16) - load(centre, 0, column, LINE)
+                store(centred, member, column, offsets)
+                square += sum_of_lanes(square_sums(offsets))
             left_out[member] = square
-        for tile in range(-(-n_axes // LEAF)):
-            sum_over_words(tiles, tile, width // 2, words, (0, 1, 2, 3), products)
+        for done in range(0, sketches.shape[1], LEAF):
+            sum_over_words(tiles, done // LEAF * (width // 2), 0, width // 2, words, group, products, group)
             for member in range(count):
-                sketch = sketches[first + member, tile * LEAF : n_axes]
-                kept = 0.0
-                for lane in range(min(LEAF, len(sketch))):
-                    along = products[member, lane] * (1 / stretch)
-                    kept += along * along
-                    sketch[lane] = np.rint(along * gain)
-                left_out[member] -= kept
+                for lane in range(0, min(LEAF, sketches.shape[1] - done), _LANES):
+                    along = convert(load(products, member, lane, _LANES), np.float64)
+                    along = along * splat(1 / stretch, along)
+                    left_out[member] -= sum_of_lanes(along * along)
+                    raised = convert(along * splat(gain, along) + splat(2**15 + 0.5, along), np.int32)
+                    store(sketches, first + member, done + lane, convert(raised - splat(2**15, raised), np.int16))
         for member in range(count):
             # Cancellation moves this root by under 3e-7 of the row's length: 0.005 after the gain.
-            sketches[first + member, n_axes] = np.rint(math.sqrt(max(left_out[member], 0.0)) * gain)
+            sketches[first + member, 0] = math.sqrt(max(left_out[member], 0.0)) * gain + 0.5

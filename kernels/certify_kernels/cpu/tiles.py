@@ -15,7 +15,7 @@ GROUP = 4
 """Queries that share each load of a leaf. Their accumulators take half of the registers."""
 
 _BYTES_PER_STEP = 256 if register_bytes() == 64 else 64
-_WORDS_PER_LINE = LINE // 4
+WORDS_PER_LINE = LINE // 4
 _COLUMNS_BETWEEN_EXITS = 8
 _FEW_SURVIVORS = 1
 
@@ -36,61 +36,76 @@ def _plus(sums: Any, words: Any, word: Any) -> Any:
 
 @inner
 def sum_over_words(
-    tiles: NDArray[Any], leaf: int, n_words: int, queries: NDArray[Any], group: Any, sums: NDArray[np.int32]
+    tiles: NDArray[Any],
+    tile: int,
+    first: int,
+    end: int,
+    queries: NDArray[Any],
+    group: Any,
+    sums: NDArray[np.int32],
+    slots: Any,
 ) -> None:
-    """For the four queries in `group`. The type of a word says what it holds, and what is summed.
+    """Carry the sums of the four queries in `group` from word `first` on to `end`.
 
-    int32: two int16, and their products. uint32: four bytes, signed in a query, and their products.
-    int64: eight uint8, and their gaps.
+    The type of a word says what it holds, and what is summed. int32: two int16, and their products.
+    uint32: four bytes, signed in a query, and their products. int64: eight uint8, and their gaps.
     """
-    first, second, third, fourth = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
+    one, two, three, four = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
     for lane in range(0, LEAF, _BYTES_PER_STEP // tiles.itemsize):
         a = b = c = d = splat(0, _load_words(tiles, 0, 0))
-        for word in range(n_words):
-            words = _load_words(tiles, leaf * n_words + word, lane)
-            a = _plus(a, words, first[word])
-            b = _plus(b, words, second[word])
-            c = _plus(c, words, third[word])
-            d = _plus(d, words, fourth[word])
-        store(sums, 0, lane, convert(a, np.int32))
-        store(sums, 1, lane, convert(b, np.int32))
-        store(sums, 2, lane, convert(c, np.int32))
-        store(sums, 3, lane, convert(d, np.int32))
+        for word in range(np.uint64(first), np.uint64(end)):
+            words = _load_words(tiles, np.uint64(tile) + word, lane)
+            a = _plus(a, words, one[word])
+            b = _plus(b, words, two[word])
+            c = _plus(c, words, three[word])
+            d = _plus(d, words, four[word])
+        _keep(sums, slots[0], lane, convert(a, np.int32), first)
+        _keep(sums, slots[1], lane, convert(b, np.int32), first)
+        _keep(sums, slots[2], lane, convert(c, np.int32), first)
+        _keep(sums, slots[3], lane, convert(d, np.int32), first)
 
 
 @inner
 def sum_over_lines(
     tiles: NDArray[np.uint32],
-    leaf: int,
-    n_words: int,
+    tile: int,
+    first: int,
+    end: int,
     queries: NDArray[Any],
     group: Any,
     sums: NDArray[np.int32],
+    slots: Any,
 ) -> None:
-    """The products of coarse sketches, for the four queries in `group`, given as `coarse.signed_words`."""
-    first, second, third, fourth = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
+    """The same for coarse sketches, whose queries are `coarse.signed_words`."""
+    one, two, three, four = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
     like = _load_words(tiles, 0, 0)
-    for line in range(n_words // _WORDS_PER_LINE):
-        start, words_before = np.uint64(n_words + line), np.uint64(line * _WORDS_PER_LINE)
+    ones = splat(0x10001, like)
+    for done in range(np.uint64(first), np.uint64(end), np.uint64(WORDS_PER_LINE)):
+        start = np.uint64(end) + done // np.uint64(WORDS_PER_LINE)
         for lane in range(0, LEAF, _BYTES_PER_STEP // 4):
-            a, b = splat(first[start], like), splat(second[start], like)
-            c, d = splat(third[start], like), splat(fourth[start], like)
-            for word in range(words_before, words_before + np.uint64(_WORDS_PER_LINE)):
-                words = _load_words(tiles, np.uint64(leaf * n_words) + word, lane)
-                a = add_narrow_products(a, words, splat(first[word], like))
-                b = add_narrow_products(b, words, splat(second[word], like))
-                c = add_narrow_products(c, words, splat(third[word], like))
-                d = add_narrow_products(d, words, splat(fourth[word], like))
-            _add_halves(sums, line, 0, lane, a)
-            _add_halves(sums, line, 1, lane, b)
-            _add_halves(sums, line, 2, lane, c)
-            _add_halves(sums, line, 3, lane, d)
+            a, b = splat(one[start], like), splat(two[start], like)
+            c, d = splat(three[start], like), splat(four[start], like)
+            for word in range(done, done + np.uint64(WORDS_PER_LINE)):
+                words = _load_words(tiles, np.uint64(tile) + word, lane)
+                a = add_narrow_products(a, words, splat(one[word], like))
+                b = add_narrow_products(b, words, splat(two[word], like))
+                c = add_narrow_products(c, words, splat(three[word], like))
+                d = add_narrow_products(d, words, splat(four[word], like))
+            _keep(sums, slots[0], lane, pair_products(a, ones), done)
+            _keep(sums, slots[1], lane, pair_products(b, ones), done)
+            _keep(sums, slots[2], lane, pair_products(c, ones), done)
+            _keep(sums, slots[3], lane, pair_products(d, ones), done)
 
 
 @inner
-def _add_halves(sums: NDArray[np.int32], line: int, member: int, lane: int, halves: Any) -> None:
-    whole = pair_products(halves, splat(0x10001, halves))
-    store(sums, member, lane, whole + _load_words(sums, member, lane) if line else whole)
+def _keep(sums: NDArray[np.int32], slot: Any, lane: int, part: Any, n_words_before: Any) -> None:
+    store(sums, slot, lane, part + _load_like(sums, slot, lane, part) if n_words_before else part)
+
+
+@by_type
+def _load_like(table: Any, row: Any, column: Any, like: Any) -> Any:
+    lanes = like.lanes
+    return lambda table, row, column, like: load(table, row, column, lanes)
 
 
 @inner
