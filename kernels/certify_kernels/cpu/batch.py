@@ -136,7 +136,7 @@ def refresh(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batc
         batch.code_ceilings[place, case] = _whole_measure(norm, reach, 2.0**62)
         batch.state[place, _SKETCH_CEILINGS + case] = _whole_measure(norm, sketch_reach, LARGEST_INT32)
     if len(batch.row_ceilings):
-        batch.row_ceilings[place // LEAF, place % LEAF] = max(0, widest_ceiling(batch, place))
+        batch.row_ceilings[place // LEAF, place % LEAF] = widest_ceiling(batch, place)
 
 
 @inner

@@ -59,7 +59,10 @@ def signed_words(points: NDArray[np.uint8]) -> NDArray[np.uint32]:
             values = convert(load(points, row, first, LINE), np.int16)
             values = splat(LARGEST, values) - values
             store(signed, row, first, convert(values, np.int8))
-            even, place = sum_of_lanes(in_lanes(_FIRST_STRAND, values, splat(0, values))), width // 2 + 2 * first // LINE
+            even, place = (
+                sum_of_lanes(in_lanes(_FIRST_STRAND, values, splat(0, values))),
+                width // 2 + 2 * first // LINE,
+            )
             starts[row, place] = -LARGEST * even  # It wraps, as the sums do.
             starts[row, place + 1] = -LARGEST * (sum_of_lanes(values) - even)
     return words

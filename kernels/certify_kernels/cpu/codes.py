@@ -20,12 +20,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..blocks import Block
 from .compiling import LINE, aligned_zeros, inner, kernel, read_only
-from .metric import TAGS, NormTag, across_lanes, as_float64, gap, is_linf, length_of, with_gap
+from .metric import TAGS, NormTag, across_lanes, as_float64, gap, is_linf, length_of, with_rough_gaps
 from .vectors import convert, larger, largest_lane, load, smaller, splat, store
 from .workers import Workers
 
 _LANES = 8
-_ROWS_THAT_SET_THE_RANGE, _PARTS = 512, 7
+_ROUNDER = 2.0**52
+"""A sum with this has no bits left for a fraction."""
+_ROWS_THAT_SET_THE_RANGE, _PARTS = 256, 5
 
 
 class Codes(NamedTuple):
@@ -110,10 +112,14 @@ def _range_of(sample: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
     lows = np.sort([part.min(axis=0) for part in parts], axis=0).astype(float)
     highs = np.sort([part.max(axis=0) for part in parts], axis=0).astype(float)
     low, high, inner_low, inner_high = lows[0], highs[-1], lows[len(parts) // 2], highs[(len(parts) - 1) // 2]
-    if 0 < 4 * (inner_high - inner_low).max() < (high - low).max():  # Let outliers be clipped.
+    is_whole = (
+        (high - low).max() <= 255
+        and np.array_equal(sample[:8], sample[:8].round())
+        and np.array_equal(sample, sample.round())
+    )
+    if not is_whole and (inner_high > inner_low).any():  # Clipping the rare values makes the rest finer.
         low, high = inner_low, inner_high
     span = (high - low).max()
-    is_whole = span <= 255 and not (sample[0] % 1).any() and np.array_equal(sample, sample.round())
     scale = 1.0 if is_whole or span < 1e-100 else 255 / span
 
     def centred(bottom: Any, top: Any) -> Any:
@@ -137,8 +143,7 @@ def _encode(
     stop: int,
 ) -> tuple[float, float, NDArray[np.float64], NDArray[np.float64]]:
     """Gives the largest residual and error, and per column the top value of code 0 and the bottom of 255."""
-    width = table.shape[1]
-    padded_width = codes.shape[1]
+    width, padded_width = table.shape[1], codes.shape[1]
     values, origins, factors = (
         np.zeros((1, padded_width)),
         np.zeros((1, padded_width)),
@@ -148,21 +153,26 @@ def _encode(
     for column in range(width):
         origins[0, column], factors[0, column] = offsets[0, column], scales[column]
     zero = splat(0.0, load(values, 0, 0, _LANES))
-    worst_residual, errors = 0.0, zero
+    worst_residual, errors, whole = 0.0, zero, 0 if is_linf(norm) else width - width % _LANES
     for row in range(start, stop):
-        source = table[row]
-        for column in range(width):
-            values[0, column] = source[column]
+        for column in range(np.uint64(whole), np.uint64(width)):
+            values[0, column] = table[row, column]
         residuals = excesses = zero
-        for column in range(0, padded_width, _LANES):
-            value, origin = load(values, 0, column, _LANES), load(origins, 0, column, _LANES)
+        for column in range(0, width, _LANES):
+            value = (
+                as_float64(load(table, row, column, _LANES))
+                if column < whole
+                else load(values, 0, column, _LANES)
+            )
+            origin = load(origins, 0, column, _LANES)
             unclipped = (value - origin) * load(factors, 0, column, _LANES)
             clipped = smaller(larger(unclipped, zero), splat(255.0, zero))
-            code = convert(clipped + splat(0.5, zero), np.int32)
-            store(codes, row, column, convert(code, np.uint8))
-            residuals = with_gap(norm, residuals, gap(clipped, as_float64(code)))
-            excesses = with_gap(norm, excesses, gap(unclipped, as_float64(code)))
-            errors = larger(errors, gap(value, origin + as_float64(code)))
+            code = clipped + splat(_ROUNDER, zero) - splat(_ROUNDER, zero)
+            store(codes, row, column, convert(convert(code, np.int32), np.uint8))
+            residuals = with_rough_gaps(norm, residuals, clipped - code)
+            excesses = with_rough_gaps(norm, excesses, unclipped - code)
+            if scales[0] == 1:
+                errors = larger(errors, gap(value, origin + code))
         worst_residual = max(worst_residual, length_of(norm, across_lanes(norm, residuals)))
         excess[row] = length_of(norm, across_lanes(norm, excesses))
         if is_linf(norm):

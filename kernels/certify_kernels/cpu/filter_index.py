@@ -72,10 +72,25 @@ def build_index(
         query_terms = _squares(sketch.queries, sketch.levels, centre, 0, workers)
         halves = _squares(sketch.rows, sketch.levels, centre, shift, workers) >> 1
         row_terms[:] = halves[tree.order].reshape(len(row_terms), LEAF, -1).transpose(0, 2, 1)
-    telling = _telling_columns(codes, n_words, workers) if norm == "linf" else np.zeros((len(block.queries), 0), np.uint16)
+    telling = (
+        _telling_columns(codes, n_words, workers)
+        if norm == "linf"
+        else np.zeros((len(block.queries), 0), np.uint16)
+    )
     tables = read_only(block.queries), read_only(block.rows)
     terms = row_terms.reshape(-1, LEAF), query_terms
-    return FilterIndex(*tables, codes, sketch._replace(levels=()), tree, tiles, n_words, levels, *terms, query_points, telling), query_order
+    return FilterIndex(
+        *tables,
+        codes,
+        sketch._replace(levels=()),
+        tree,
+        tiles,
+        n_words,
+        levels,
+        *terms,
+        query_points,
+        telling,
+    ), query_order
 
 
 def _squares(

@@ -6,7 +6,17 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from .batch import LABEL, LARGEST_INT32, VISITORS_AT_ONCE, Batch, code_ceiling, refresh, sketch_ceiling, slot_at, widest_ceiling
+from .batch import (
+    LABEL,
+    LARGEST_INT32,
+    VISITORS_AT_ONCE,
+    Batch,
+    code_ceiling,
+    refresh,
+    sketch_ceiling,
+    slot_at,
+    widest_ceiling,
+)
 from .codes import surely_within
 from .collector import COUNT, OTHER, OWN, PAIRS, Collector, add_pair, add_weight, qualifies, take_nearer
 from .compiling import LINE, by_type, has_narrow_products, inner
@@ -16,7 +26,18 @@ from .instructions import lowest_bit
 from .metric import LInf, NormTag, distance_of, gap, in_budgets, is_l2, is_linf, length_at, length_of
 from .row_distances import box_measure, column_with_gap, exact_distance, rough_distance
 from .tiles import GROUP, LEAF, sum_over_lines, sum_over_words, survivors_of_columns
-from .vectors import in_lanes, lanes_at_most, lanes_equal, load, prefetch, smallest_lane, splat
+from .vectors import (
+    any_at_most,
+    in_lanes,
+    lanes_at_most,
+    lanes_equal,
+    larger,
+    load,
+    prefetch,
+    smaller,
+    smallest_lane,
+    splat,
+)
 
 _MOST_BYTES_PREFETCHED = 1024
 
@@ -37,7 +58,9 @@ def scan_leaf(
         n_survivors = np.uint64(0)
         for at in range(_sift(norm, index, batch, leaf, visitors[first : first + VISITORS_AT_ONCE])):
             place = batch.sifted[0, at]
-            lanes = lanes_between(batch.runs[place, START] - leaf * LEAF, batch.runs[place, STOP] - leaf * LEAF)
+            lanes = lanes_between(
+                batch.runs[place, START] - leaf * LEAF, batch.runs[place, STOP] - leaf * LEAF
+            )
             lanes = _surviving_lanes(norm, index, batch, leaf, place, batch.sifted[1, at], lanes, is_seed)
             _request_codes(index, leaf, lanes & ~requested)
             requested |= lanes
@@ -85,13 +108,16 @@ def _sift(norm: Any, index: Any, batch: Any, leaf: Any, visitors: Any) -> Any:
                     batch.sums,
                     (slots[at], slots[at + one], slots[at + two], slots[at + three]),
                 )
-            row_terms, n_kept = load(index.row_terms, leaf * n_levels + np.int64(level), 0, LEAF), np.uint64(0)
+            n_kept, row_terms = (
+                np.uint64(0),
+                load(index.row_terms, leaf * n_levels + np.int64(level), 0, LEAF),
+            )
             for at in range(count):
                 place, slot = places[at], slots[at]
                 totals, term = load(batch.sums, slot, 0, LEAF) + row_terms, batch.terms[place, level]
-                is_near = smallest_lane(totals) <= _largest_sum(norm, widest_ceiling(batch, place), term)
+                is_near = any_at_most(totals, _largest_sum(norm, widest_ceiling(batch, place), term))
                 if batch.is_mirrored:
-                    is_near |= smallest_lane(_excesses(norm, batch, leaf, totals, term)) <= 0
+                    is_near |= any_at_most(totals - _largest_for_rows(norm, batch, leaf, term), 0)
                 places[n_kept], slots[n_kept] = place, slot
                 n_kept += np.uint64(is_near)
             count = n_kept
@@ -115,10 +141,10 @@ def _largest_sum(norm: NormTag, ceiling: int, term: int) -> int:
 
 
 @inner
-def _excesses(norm: NormTag, batch: Batch, leaf: int, totals: Any, term: int) -> Any:
-    """Of the measures over the rows' own ceilings."""
-    measures = totals + totals + splat(term, totals) if is_l2(norm) else totals
-    return measures - load(batch.row_ceilings, leaf, 0, LEAF)
+def _largest_for_rows(norm: NormTag, batch: Batch, leaf: int, term: int) -> Any:
+    """The largest sums at which the rows, as queries, may still want the visitor."""
+    ceilings = load(batch.row_ceilings, leaf, 0, LEAF)
+    return (ceilings - splat(term, ceilings)) >> splat(1, ceilings) if is_l2(norm) else ceilings
 
 
 @by_type
@@ -143,14 +169,14 @@ def _surviving_lanes(
         term, own = batch.terms[place, np.uint64(n_levels - 1)], _own_lanes(index, batch, leaf, place)
         for_own = splat(_largest_sum(norm, sketch_ceiling(batch, place, OWN, least_row), term), totals)
         for_other = splat(_largest_sum(norm, sketch_ceiling(batch, place, OTHER, least_row), term), totals)
-        near = lanes_at_most(totals, in_lanes(own, for_own, for_other))
+        largest = in_lanes(own, splat(-LARGEST_INT32, totals) if is_seed else for_own, for_other)
         if batch.is_mirrored:
-            near |= lanes_at_most(_excesses(norm, batch, leaf, totals, term), splat(0, totals))
+            largest = larger(largest, _largest_for_rows(norm, batch, leaf, term))
         if is_seed:
-            near &= lanes & ~own
-            least = smallest_lane(in_lanes(near, totals, splat(LARGEST_INT32, totals)))
-            near &= lanes_equal(totals, splat(least, totals))
-        return lanes & near
+            is_near = lanes_at_most(totals, largest)
+            least = smallest_lane(in_lanes(is_near, totals, splat(LARGEST_INT32, totals)))
+            largest = smaller(largest, splat(least, totals))
+        return lanes & lanes_at_most(totals, largest)
 
     return by_columns if norm.instance_class is LInf else by_sums
 

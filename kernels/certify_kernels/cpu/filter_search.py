@@ -48,7 +48,7 @@ class FilterSearch:
             return False
         norm, index = tag_of(self._rule), self._index
         batch = new_batch(self._rule.norm, index, self._runs, self.query_order)
-        batch = batch._replace(row_ceilings=np.zeros(index.tree.labels.shape, np.int32))
+        batch = batch._replace(row_ceilings=np.full(index.tree.labels.shape, -1, np.int32))
 
         def meet(queries: Span, rows: Span) -> None:
             batch.runs[slice(*queries)] = rows

@@ -95,7 +95,9 @@ def _fill(forks: Forks, points: NDArray[Any], labels: NDArray[np.int32], start: 
                 for column in range(width):
                     place = below * width + column
                     boxes[own + column, lane] = smallest_lane(load(boxes, place, 0, BRANCHES))
-                    boxes[own + column, BRANCHES + lane] = largest_lane(load(boxes, place, BRANCHES, BRANCHES))
+                    boxes[own + column, BRANCHES + lane] = largest_lane(
+                        load(boxes, place, BRANCHES, BRANCHES)
+                    )
                 branches[fork, LABEL + lane] = _common_label(load(branches, below, LABEL, BRANCHES))
                 branches[fork, LEAST_ROW + lane] = smallest_lane(load(branches, below, LEAST_ROW, BRANCHES))
                 continue

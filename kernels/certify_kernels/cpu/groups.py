@@ -36,12 +36,12 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, block: Block) -> "Groups":
+        runs = np.zeros((len(block.queries), 2), np.int32)
+        if block.row_keys is None:
+            runs[:, STOP] = len(block.rows)
+            return cls(Grouping.of(None, len(runs)), _commonest_label_apart(block), runs)
         rows = Grouping.of(block.row_keys, len(block.rows))
         queries = rows if block.queries is block.rows else Grouping.of(block.query_keys, len(block.queries))
-        runs = np.empty((len(block.queries), 2), np.int32)
-        if block.row_keys is None:
-            runs[:, START], runs[:, STOP] = rows.edges
-            return cls(queries, rows, runs)
         for end, side in ((START, "left"), (STOP, "right")):
             edges = rows.edges[rows.keys.searchsorted(queries.keys, side)]  # type: ignore[call-overload]
             runs[queries.order, end] = edges.repeat(np.diff(queries.edges))
@@ -50,6 +50,20 @@ class Groups(NamedTuple):
     @property
     def n_pairs(self) -> int:
         return int((self.runs[:, STOP] - self.runs[:, START]).sum(dtype=np.int64))
+
+
+def _commonest_label_apart(block: Block) -> Grouping:
+    """Queries of that label then skip its rows at one test, and meet no leaf that they mostly fill."""
+    sample = np.sort(block.query_labels[:: -(-len(block.queries) // 256)])
+    third = len(sample) // 3
+    common = sample[third:][sample[third:] == sample[: len(sample) - third]]
+    if not len(common) or common[-1] < 0:
+        return Grouping.of(None, len(block.rows))
+    is_common = block.row_labels == common[-1]
+    parts = np.flatnonzero(~is_common), np.flatnonzero(is_common)
+    return Grouping(
+        np.concatenate(parts), np.arange(2), np.array([0, len(parts[0]), len(is_common)], np.int32)
+    )
 
 
 @inner

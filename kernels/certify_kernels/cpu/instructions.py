@@ -34,7 +34,9 @@ def permuted(typing: Any, vector: Any, order: Any) -> Any:
         result = values[0]
         if register_bytes():
             kind = ir.FunctionType(result.type, [result.type] * 2)
-            return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.permd"), values)
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.permd"), values
+            )
         for lane in map(ir.IntType(32), range(8)):
             value = builder.extract_element(values[0], builder.extract_element(values[1], lane))
             result = builder.insert_element(result, value, lane)

@@ -13,7 +13,18 @@ from numpy.typing import NDArray
 
 from ..rule import Rule, VectorNorm
 from .compiling import by_type, inner
-from .vectors import Vector, convert, larger, largest_lane, load, size_of, smaller, splat, sum_of_lanes
+from .vectors import (
+    Vector,
+    convert,
+    larger,
+    largest_lane,
+    load,
+    multiply_add,
+    size_of,
+    smaller,
+    splat,
+    sum_of_lanes,
+)
 
 
 class L1(NamedTuple):
@@ -119,6 +130,14 @@ def with_gap(norm: NormTag, measure: Any, next_gap: Any) -> Any:
     if is_linf(norm):
         return larger(measure, next_gap)
     return measure + (next_gap * next_gap if is_l2(norm) else next_gap)
+
+
+@by_type
+def with_rough_gaps(norm: Any, measures: Any, gaps: Any) -> Any:
+    """For vectors of any sign. It may round less often than the rule does."""
+    if norm.instance_class is L2:
+        return lambda norm, measures, gaps: multiply_add(gaps, gaps, measures)
+    return lambda norm, measures, gaps: with_gap(norm, measures, size_of(gaps))
 
 
 @inner

@@ -32,7 +32,9 @@ class _Room(NamedTuple):
     values: NDArray[Any]
     keys: NDArray[np.int16]
     sides: NDArray[np.uint32]
-    packings: NDArray[np.uint32] = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint32)
+    packings: NDArray[np.uint32] = np.argsort(
+        ~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable"
+    ).astype(np.uint32)
     """Per byte, the places of its set bits come first."""
 
 
@@ -180,7 +182,12 @@ def _move_least_to_front(
         for step in range(0, _LANES, 8):
             eight, lanes = load(sides, 1, start + step, 8), left >> np.uint64(step) & np.uint64(255)
             store(sides, 0, n_left, permuted(eight, load(room.packings, lanes, 0, 8)))
-            store(sides, 1, start + step - n_left, permuted(eight, load(room.packings, lanes ^ np.uint64(255), 0, 8)))
+            store(
+                sides,
+                1,
+                start + step - n_left,
+                permuted(eight, load(room.packings, lanes ^ np.uint64(255), 0, 8)),
+            )
             n_left += count_bits(lanes)
     for side in range(2):
         target = rows[rank:] if side else rows[:rank]

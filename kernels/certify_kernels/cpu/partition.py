@@ -12,7 +12,6 @@ from .vectors import larger, smaller
 from .workers import Workers
 
 
-
 class Tree(NamedTuple):
     order: NDArray[np.int32]
     """The row at each position. The last leaf is filled up with copies of its last row."""

@@ -21,7 +21,7 @@ from .compiling import LINE, aligned_zeros, kernel, read_only
 from .instructions import square_sums
 from .tiles import GROUP, LEAF, sum_over_words
 from .vectors import convert, load, splat, store, sum_of_lanes
-from .workers import Workers, one_blas_thread
+from .workers import Workers, one_blas_thread, spans
 
 LONGEST_SKETCH = 16_000
 """Twice this fits an int16, and the square of that fits an int32, with room for rounding."""
@@ -44,6 +44,24 @@ def principal_axes(
         lengths = np.sqrt(np.maximum(strengths, 1e-12 * strengths[-1] + 1e-30))
         axes = ((mixtures / lengths).T @ spanning)[::-1].astype(np.float32)
     return centre.astype(np.int16), axes
+
+
+@one_blas_thread()
+def projected_distances(
+    queries: NDArray[np.uint8], rows: NDArray[np.uint8], centre: NDArray[np.int16], axes: NDArray[Any]
+) -> list[tuple[int, NDArray[np.float32]]]:
+    """For every 16 axes more, about the distances between the sketches, which is all that a choice needs."""
+    centred = np.subtract(np.vstack([queries, rows]), centre, dtype=np.float32)
+    along, n = centred @ axes.T, len(queries)
+    left_out, measures, found = np.einsum("ij,ij->i", centred, centred), np.float32(0), []
+    for start, stop in spans(len(axes), 16):
+        part = along[:, start:stop]
+        lengths = np.einsum("ij,ij->i", part, part)
+        measures = measures + (lengths[:n, None] + lengths[n:] - 2 * part[:n] @ part[n:].T)
+        left_out = np.maximum(left_out - lengths, 0)
+        rest = np.sqrt(left_out)
+        found.append((stop, np.sqrt(np.maximum(measures, 0) + np.square(rest[:n, None] - rest[n:]))))
+    return found
 
 
 def projector(
@@ -89,7 +107,9 @@ def _project(
         for member in range(count):
             square = 0
             for column in range(0, width, LINE):
-                offsets = convert(load(codes, first + member, column, LINE), np.int16) - load(centre, 0, column, LINE)
+                offsets = convert(load(codes, first + member, column, LINE), np.int16) - load(
+                    centre, 0, column, LINE
+                )
                 store(centred, member, column, offsets)
                 square += sum_of_lanes(square_sums(offsets))
             left_out[member] = square
@@ -101,7 +121,12 @@ def _project(
                     along = along * splat(1 / stretch, along)
                     left_out[member] -= sum_of_lanes(along * along)
                     raised = convert(along * splat(gain, along) + splat(2**15 + 0.5, along), np.int32)
-                    store(sketches, first + member, done + lane, convert(raised - splat(2**15, raised), np.int16))
+                    store(
+                        sketches,
+                        first + member,
+                        done + lane,
+                        convert(raised - splat(2**15, raised), np.int16),
+                    )
         for member in range(count):
             # Cancellation moves this root by under 3e-7 of the row's length: 0.005 after the gain.
             sketches[first + member, 0] = math.sqrt(max(left_out[member], 0.0)) * gain + 0.5

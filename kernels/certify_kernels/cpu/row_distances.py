@@ -19,6 +19,7 @@ from .metric import (
     in_budgets,
     is_linf,
     with_gap,
+    with_rough_gaps,
 )
 from .vectors import lanes_equal, larger, load, smaller, splat
 
@@ -94,8 +95,9 @@ def rough_distance(norm: NormTag, queries: NDArray[Any], query: int, rows: NDArr
     if whole:
         shares = splat(0.0, as_float64(load(rows, row, 0, _FLOAT_LANES)))
         for column in range(0, whole, _FLOAT_LANES):
-            gaps = gap(load(queries, query, column, _FLOAT_LANES), load(rows, row, column, _FLOAT_LANES))
-            shares = with_gap(norm, shares, each_in_its_budget(norm, gaps, column))
+            gaps = as_float64(load(queries, query, column, _FLOAT_LANES))
+            gaps = gaps - as_float64(load(rows, row, column, _FLOAT_LANES))
+            shares = with_rough_gaps(norm, shares, each_in_its_budget(norm, gaps, column))
         measure = across_lanes(norm, shares)
     for column in range(whole, width):
         measure = with_gap(

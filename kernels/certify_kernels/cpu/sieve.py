@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import Place, aligned_zeros, by_type, inner, lean_kernel
+from .compiling import Place, aligned_zeros, inner, lean_kernel
 from .forks import BRANCHES, LEAF, Forks
-from .metric import L2, NormTag, as_float64, is_l2, length_at, with_gap
-from .vectors import convert, larger, load, multiply_add, size_of, smaller, splat, store
+from .metric import NormTag, as_float64, is_l2, length_at, with_rough_gaps
+from .vectors import convert, larger, load, size_of, smaller, splat, store
 from .workers import Workers
 
 _LARGEST = 1e38
@@ -68,7 +68,9 @@ def _copy(
 
 
 @inner
-def copy_query(sieve: Sieve, points: NDArray[Any], query: Place, copies: NDArray[np.float32], place: Place) -> float:
+def copy_query(
+    sieve: Sieve, points: NDArray[Any], query: Place, copies: NDArray[np.float32], place: Place
+) -> float:
     """Gives its slack."""
     size = 0.0
     for column in range(points.shape[1]):
@@ -86,16 +88,14 @@ def doubtful_range(norm: NormTag, sieve: Sieve, slack: float, distance: float) -
     return (floor * floor, ceiling * ceiling) if is_l2(norm) else (floor, ceiling)
 
 
-@by_type
-def _with_gaps(norm: Any, totals: Any, gaps: Any) -> Any:
-    if norm.instance_class is L2:
-        return lambda norm, totals, gaps: multiply_add(gaps, gaps, totals)
-    return lambda norm, totals, gaps: with_gap(norm, totals, size_of(gaps))
-
-
 @inner
 def pair_to_branches(
-    norm: NormTag, boxes: NDArray[np.float32], fork: Place, points: NDArray[np.float32], one: Place, two: Place
+    norm: NormTag,
+    boxes: NDArray[np.float32],
+    fork: Place,
+    points: NDArray[np.float32],
+    one: Place,
+    two: Place,
 ) -> tuple[Any, Any]:
     """Two queries at a time, since each sum must wait for its last term."""
     width = np.uint64(points.shape[1])
@@ -104,19 +104,24 @@ def pair_to_branches(
         low = load(boxes, fork * width + column, 0, BRANCHES)
         high = load(boxes, fork * width + column, BRANCHES, BRANCHES)
         a, b = splat(points[one, column], low), splat(points[two, column], low)
-        first = _with_gaps(norm, first, a - smaller(larger(a, low), high))
-        second = _with_gaps(norm, second, b - smaller(larger(b, low), high))
+        first = with_rough_gaps(norm, first, a - smaller(larger(a, low), high))
+        second = with_rough_gaps(norm, second, b - smaller(larger(b, low), high))
     return first, second
 
 
 @inner
 def pair_to_rows(
-    norm: NormTag, tiles: NDArray[np.float32], leaf: Place, points: NDArray[np.float32], one: Place, two: Place
+    norm: NormTag,
+    tiles: NDArray[np.float32],
+    leaf: Place,
+    points: NDArray[np.float32],
+    one: Place,
+    two: Place,
 ) -> tuple[Any, Any]:
     width = np.uint64(points.shape[1])
     first = second = splat(0, load(tiles, 0, 0, LEAF))
     for column in range(width):
         values = load(tiles, leaf * width + column, 0, LEAF)
-        first = _with_gaps(norm, first, values - splat(points[one, column], values))
-        second = _with_gaps(norm, second, values - splat(points[two, column], values))
+        first = with_rough_gaps(norm, first, values - splat(points[one, column], values))
+        second = with_rough_gaps(norm, second, values - splat(points[two, column], values))
     return first, second

@@ -4,7 +4,10 @@ For every pair of rows, |sketch - sketch'| <= gain * |codes - codes'| + slack.
 """
 
 import math
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +20,9 @@ from .compiling import has_narrow_products, lean_kernel, multiplies_bytes, read_
 from .groups import Grouping
 from .metric import TAGS, NormTag
 from .ordering import spatial_order
-from .projection import LONGEST_SKETCH, principal_axes, projector
+from .projection import LONGEST_SKETCH, principal_axes, projected_distances, projector
 from .row_distances import box_measure
-from .workers import Workers, one_blas_thread, spans
+from .workers import Workers, one_blas_thread
 
 _SAMPLED_ROWS, _SAMPLED_QUERIES = 1024, 32
 _MOST_AXES = 128
@@ -27,13 +30,20 @@ _MOST_AXES = 128
 _NEAREST_OVER_SAMPLED = 0.85
 _COLUMNS_NOT_WORTH_A_SKETCH = 32
 _CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 25, 0.1
-_SHARE_OF_COARSE = 0.6
+_COLUMNS_PER_LEVEL = 8
+"""The test that ends a level takes as long."""
+_VISITS_PER_SURVIVOR = 20
+"""The share of visits to a leaf that pass a level, over the share of pairs that do."""
+_LEVELS = [(16,), (16, 32), (16, 32, 64), (32,), (32, 64), (32, 64, 96), (32, 64, 128), (64,), (64, 128)]
+_SHARE_OF_COARSE = 0.55
 """The time of a coarse column, over that of an int16."""
 _PAIRS_PER_ROW_WORTH_COARSENING = 1000
-_PAIRS_PER_ROW_WORTH_MANY_AXES = 4000
-_LEVELS = [(16,), (16, 32), (16, 32, 64), (16, 32, 64, 128), (32,), (32, 64), (32, 64, 96), (32, 64, 128), (64,), (64, 128)]
-_SURVIVORS_PER_VISIT, _COLUMNS_PER_LEVEL = 6, 6
+_PAIRS_PER_ROW_OF_A_LARGE_SCAN = 4000
+"""A smaller scan gets half of the sample and of the axes."""
 _NO_CEILING = 2**62
+
+Option = tuple[float, Callable[[Workers], "Sketch"]]
+"""The estimated cycles per pair, and what makes the sketch."""
 
 
 class Sketch(NamedTuple):
@@ -45,6 +55,27 @@ class Sketch(NamedTuple):
     slack: float
 
 
+class _Trial:
+    """A sample of the pairs, on which the sketches are priced."""
+
+    def __init__(self, codes: Codes, width: int, norm: VectorNorm, reach: float | None) -> None:
+        self.codes, self.width, self.pairs_per_row = codes, width, _pairs_per_row(codes)
+        self.is_small = self.pairs_per_row < _PAIRS_PER_ROW_OF_A_LARGE_SCAN
+        self.queries = evenly_spaced(codes.queries, _SAMPLED_QUERIES)
+        self.rows = evenly_spaced(codes.rows, _SAMPLED_ROWS >> self.is_small)
+        self.distances = _sample_distances(norm, self.queries, self.rows)
+        nearest = np.where(self.distances > 0, self.distances, np.inf).min(axis=1, keepdims=True)
+        self.limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else np.float64(reach)
+        self._cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
+
+    def share_within(self, lower_bounds: NDArray[Any]) -> float:
+        return float(np.mean(lower_bounds <= self.limit))
+
+    def cost(self, n_columns: float, surviving_share: float) -> float:
+        survivor = _CYCLES_PER_SURVIVOR + self.width * _CYCLES_PER_SURVIVING_COLUMN
+        return (n_columns + _COLUMNS_PER_LEVEL) * self._cycles_per_column + survivor * surviving_share
+
+
 def is_coarse(norm: VectorNorm, sketch: Sketch) -> bool:
     return norm == "l2" and sketch.rows.dtype == np.uint8 and has_narrow_products()
 
@@ -53,57 +84,53 @@ def choose_sketch(
     codes: Codes, width: int, norm: VectorNorm, reach: float | None, workers: Workers
 ) -> Sketch:
     """The sketch that a sample shows to cost least. `reach` is the radius among the codes, if it is fixed."""
-    if norm == "linf":
-        return Sketch(codes.queries, codes.rows, (width,), 1.0, 0.0)
-    pairs_per_row = len(codes.queries) * len(codes.rows) / (len(codes.queries) + len(codes.rows))
-    can_be_whole = norm == "l1" or width * 255**2 < 2**31  # A sketch's measures must fit an int32.
+    can_be_whole = norm != "l2" or width * 255**2 < 2**31  # A sketch's measures must fit an int32.
     saving = 2 if norm == "l2" and multiplies_bytes() else 1
-    if can_be_whole and (width <= saving * _COLUMNS_NOT_WORTH_A_SKETCH or pairs_per_row < _MOST_AXES):
+    is_small = width <= saving * _COLUMNS_NOT_WORTH_A_SKETCH or _pairs_per_row(codes) < _MOST_AXES
+    if norm == "linf" or (can_be_whole and is_small):
         return _whole(codes, width, norm, workers)
-
-    queries, rows = evenly_spaced(codes.queries, _SAMPLED_QUERIES), evenly_spaced(codes.rows, _SAMPLED_ROWS)
-    distances = _sample_distances(norm, queries, rows)
-    if reach is None:
-        nearest = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
-    limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else np.float64(reach)
-    cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
-
-    def cost(n_columns: float, surviving_share: float) -> float:
-        survivor = _CYCLES_PER_SURVIVOR + width * _CYCLES_PER_SURVIVING_COLUMN
-        return float(n_columns * cycles_per_column + survivor * surviving_share)
-
-    costs = {width: cost(width / saving + _COLUMNS_PER_LEVEL, np.mean(distances <= limit))} if can_be_whole else {}
-    if norm == "l2":
-        is_large = pairs_per_row >= _PAIRS_PER_ROW_WORTH_MANY_AXES
-        n_axes = min(_MOST_AXES if is_large else _MOST_AXES // 2, rows_worth_sampling(4 * width), width)
-        centre, axes = principal_axes(rows, n_axes, 2 + is_large)
-        shares = _shares_within(queries, rows, centre, axes, limit)
-        makers = {width: partial(_whole, codes, width, norm)}
-        for levels in _LEVELS:
-            if levels[-1] < width and levels[-1] <= len(axes):
-                visits = np.minimum(1, _SURVIVORS_PER_VISIT * np.array([1, *(shares[k] for k in levels[:-1])]))
-                n_columns = visits @ (np.diff([0, *levels]) + _COLUMNS_PER_LEVEL) + levels[-1] * width / pairs_per_row
-                costs[levels] = cost(n_columns, shares[levels[-1]])
-                makers[levels] = partial(_projected, codes, centre, axes[: levels[-1] - 1], levels)
-        if can_be_whole and has_narrow_products() and pairs_per_row >= _PAIRS_PER_ROW_WORTH_COARSENING:
-            middle, gain = centre_and_gain(evenly_spaced(rows, _SAMPLED_ROWS // 4))
+    trial = _Trial(codes, width, norm, reach)
+    options = list(_projections(trial) if norm == "l2" else _sums(trial, workers))
+    if can_be_whole:
+        cost = trial.cost(width / saving, trial.share_within(trial.distances))
+        options.append((cost, partial(_whole, codes, width, norm)))
+        can_coarsen = has_narrow_products() and trial.pairs_per_row >= _PAIRS_PER_ROW_WORTH_COARSENING
+        n_columns = _SHARE_OF_COARSE * codes.rows.shape[1]
+        if norm == "l2" and can_coarsen and trial.cost(n_columns, 0) < min(cost for cost, _ in options):
+            centre, gain = centre_and_gain(evenly_spaced(trial.rows, _SAMPLED_ROWS // 4))
             slack = 2 * math.sqrt(width / 12) / gain  # Of errors that are uniform.
-            costs[0] = cost(_SHARE_OF_COARSE * rows.shape[1] + _COLUMNS_PER_LEVEL, np.mean(distances - slack <= limit))
-            makers[0] = partial(_coarse, codes, middle, gain)
-        import os
-        if os.environ.get("LV"): return makers[eval(os.environ["LV"])](workers)
-        if os.environ.get("SHOW"): print({k:round(v,2) for k,v in costs.items()})
-        return makers[min(costs, key=costs.__getitem__)](workers)
+            cost = trial.cost(n_columns, trial.share_within(trial.distances - slack))
+            options.append((cost, partial(_coarse, codes, centre, gain)))
+    return min(options, key=itemgetter(0))[1](workers)
 
-    columns = _similar_columns_together(rows[:, :width], workers)
-    runs = {-(-width // run): run for run in (16, 8, 4)}
-    for n_columns, run in runs.items():
-        means = [_run_means(table, columns, run, run, workers) for table in (queries, rows)]
-        costs[n_columns] = cost(n_columns, np.mean(run * (_sample_distances(norm, *means) - n_columns) <= limit))
-    best = min(costs, key=costs.__getitem__)
-    return (
-        _whole(codes, width, norm, workers) if best == width else _summed(codes, columns, runs[best], workers)
-    )
+
+def _pairs_per_row(codes: Codes) -> float:
+    return len(codes.queries) * len(codes.rows) / (len(codes.queries) + len(codes.rows))
+
+
+def _projections(trial: _Trial) -> Iterator[Option]:
+    n_axes = min(_MOST_AXES >> trial.is_small, rows_worth_sampling(4 * trial.width), trial.width)
+    centre, axes = principal_axes(trial.rows, n_axes, 3 - trial.is_small)
+    shares = {
+        n_columns: trial.share_within(bounds)
+        for n_columns, bounds in projected_distances(trial.queries, trial.rows, centre, axes)
+    }
+    for levels in _LEVELS:
+        if levels[-1] < trial.width and levels[-1] <= n_axes:
+            n_columns = levels[0] + levels[-1] * trial.width / trial.pairs_per_row
+            for done, level in pairwise(levels):
+                n_columns += min(1, _VISITS_PER_SURVIVOR * shares[done]) * (level - done + _COLUMNS_PER_LEVEL)
+            make = partial(_projected, trial.codes, centre, axes[: levels[-1] - 1], levels)
+            yield trial.cost(n_columns, shares[levels[-1]]), make
+
+
+def _sums(trial: _Trial, workers: Workers) -> Iterator[Option]:
+    columns = _similar_columns_together(trial.rows[:, : trial.width], workers)
+    for run in (16, 8, 4):
+        n_columns = -(-trial.width // run)
+        means = [_run_means(table, columns, run, run, workers) for table in (trial.queries, trial.rows)]
+        share = trial.share_within(run * (_sample_distances("l1", *means) - n_columns))
+        yield trial.cost(n_columns, share), partial(_summed, trial.codes, columns, run)
 
 
 def _of_both(codes: Codes, sketch_of: Any) -> tuple[Any, Any]:
@@ -112,7 +139,7 @@ def _of_both(codes: Codes, sketch_of: Any) -> tuple[Any, Any]:
 
 
 def _largest_code(codes: Codes) -> int:
-    return max(1, int(codes.queries.max()), int(codes.rows.max()))
+    return max(1, int(codes.queries.max()), int(codes.rows.max())) if codes.exact else 255
 
 
 def _whole(codes: Codes, width: int, norm: VectorNorm, workers: Workers) -> Sketch:
@@ -122,9 +149,11 @@ def _whole(codes: Codes, width: int, norm: VectorNorm, workers: Workers) -> Sket
     return Sketch(*tables, (width,), 1.0, 0.0)
 
 
-def _projected(codes: Codes, centre: NDArray[np.int16], axes: NDArray[Any], levels: tuple[int, ...], workers: Workers) -> Sketch:
+def _projected(
+    codes: Codes, centre: NDArray[np.int16], axes: NDArray[Any], levels: tuple[int, ...], workers: Workers
+) -> Sketch:
     """Rounding moves each of the coordinates by at most 0.51, in each of the two rows."""
-    gain = LONGEST_SKETCH / (255 * math.sqrt(len(centre))) if not codes.exact else LONGEST_SKETCH / (_largest_code(codes) * math.sqrt(len(centre)))
+    gain = LONGEST_SKETCH / (_largest_code(codes) * math.sqrt(len(centre)))
     tables = _of_both(codes, projector(centre, axes, gain, workers))
     return Sketch(*tables, levels, gain, 1.02 * math.sqrt(levels[-1]))
 
@@ -162,24 +191,6 @@ def _run_means(
     task = partial(_sum_runs, read_only(table), columns.astype(np.uint32), run, quotients, means)
     workers.share(task, len(table), len(columns))
     return read_only(means)
-
-
-@one_blas_thread()
-def _shares_within(
-    queries: NDArray[np.uint8], rows: NDArray[np.uint8], centre: NDArray[np.int16], axes: NDArray[Any], limit: Any
-) -> dict[int, float]:
-    """Per number of axes, about the share of a sample's pairs that `_projected` would let through."""
-    centred = (np.vstack([queries, rows]) - centre).astype(np.float32)
-    along, n = centred @ axes.T, len(queries)
-    left_out, measures, shares = np.einsum("ij,ij->i", centred, centred), np.float32(0), {}
-    for start, stop in spans(len(axes), 16):
-        part = along[:, start:stop]
-        lengths = np.einsum("ij,ij->i", part, part)
-        measures = measures + (lengths[:n, None] + lengths[n:] - 2 * part[:n] @ part[n:].T)
-        left_out = np.maximum(left_out - lengths, 0)
-        rest = np.sqrt(left_out)
-        shares[stop] = float(np.mean(measures + np.square(rest[:n, None] - rest[n:]) <= limit * limit))
-    return shares
 
 
 def _sample_distances(

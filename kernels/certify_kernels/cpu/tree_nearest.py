@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .collector import NEAREST_TWO, NO_ROW, OTHER, OWN, Collector, qualifies, slot_for, take_nearer
+from .collector import NEAREST_TWO, NO_ROW, OTHER, OWN, Collector, qualifies, take_nearer
 from .compiling import Place, aligned_zeros, inner, lean_kernel
 from .forks import BRANCHES, FORK, LABEL, LEAF, LEAST_ROW, NO_FORK, START, Forks, branches_in_run, to_boxes
 from .groups import lanes_between
@@ -117,7 +117,9 @@ def _walk(
             leaf = np.uint64(forks.branches[fork, np.uint64(START) + lane] // LEAF)
             fork = np.uint64(forks.branches[fork, np.uint64(FORK) + lane])
             if fork == NO_FORK:
-                _visit_leaf(norm, forks, sieve, points, collector, party, leaf, depth + _ONE, count, is_greedy)
+                _visit_leaf(
+                    norm, forks, sieve, points, collector, party, leaf, depth + _ONE, count, is_greedy
+                )
                 count = np.uint64(0)
         depth += _ONE
 
@@ -137,7 +139,9 @@ def _visit_fork(
     active, measures = party.active, party.measures
     active[depth, count] = active[depth, 0]
     for at in range(np.uint64(0), count, np.uint64(2)):
-        one, two = pair_to_branches(norm, sieve.boxes, fork, party.points, active[depth, at], active[depth, at + _ONE])
+        one, two = pair_to_branches(
+            norm, sieve.boxes, fork, party.points, active[depth, at], active[depth, at + _ONE]
+        )
         store(measures, depth, at * BRANCHES, one)
         store(measures, depth, (at + _ONE) * BRANCHES, two)
     labels, wanted = load(forks.branches, fork, LABEL, BRANCHES), np.uint64(0)
@@ -182,8 +186,12 @@ def _admit(
             if smaller(larger(measure, floor), ceiling) == measure:  # One branch, which is seldom taken.
                 query = np.uint64(party.state[place, _QUERY])
                 like = load(party.exact, 0, 0, BRANCHES)
-                totals = to_boxes(norm, forks.boxes, fork, np.uint64(0), np.uint64(BRANCHES), points[query], like)
-                distance = distance_of(norm, smallest_lane(in_lanes(_ONE << lane, totals, splat(math.inf, like))))
+                totals = to_boxes(
+                    norm, forks.boxes, fork, np.uint64(0), np.uint64(BRANCHES), points[query], like
+                )
+                distance = distance_of(
+                    norm, smallest_lane(in_lanes(_ONE << lane, totals, splat(math.inf, like)))
+                )
                 is_near = qualifies(collector, query, slot, distance, branch[LEAST_ROW])
             party.active[depth + _ONE, count] = place
             count += np.uint64(is_near & (party.state[place, _LAST_LEAF] != leaf))
@@ -207,7 +215,9 @@ def _visit_leaf(
     active, state, rough, hits = party.active, party.state, party.to_rows, party.hits
     active[depth, count], n_hits = active[depth, 0], np.uint64(0)
     for at in range(np.uint64(0), count, np.uint64(2)):
-        one, two = pair_to_rows(norm, sieve.tiles, leaf, party.points, active[depth, at], active[depth, at + _ONE])
+        one, two = pair_to_rows(
+            norm, sieve.tiles, leaf, party.points, active[depth, at], active[depth, at + _ONE]
+        )
         store(rough, at, 0, one)
         store(rough, at + _ONE, 0, two)
     labels, first = load(forks.labels, leaf, 0, LEAF), np.int64(leaf) * LEAF
@@ -235,7 +245,9 @@ def _visit_leaf(
         for hit in range(count):
             place, at, lanes = hits[hit, 0], hits[hit, 1], hits[hit, 2] & ~(_ALL << hits[hit, 3])
             _refresh(norm, sieve, collector, party, place)
-            lanes &= _near_lanes(party, place, load(forks.labels, leaf, 0, LEAF), load(rough, at, 0, LEAF), False)
+            lanes &= _near_lanes(
+                party, place, load(forks.labels, leaf, 0, LEAF), load(rough, at, 0, LEAF), False
+            )
             hits[n_hits, 0], hits[n_hits, 1], hits[n_hits, 2] = place, at, lanes
             n_hits += np.uint64(lanes != 0)
 

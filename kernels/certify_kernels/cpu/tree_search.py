@@ -11,7 +11,7 @@ from ..rule import Rule
 from .collector import COUNT, OTHER, PAIRS, Collector
 from .compiling import read_only
 from .forks import BRANCHES, LEAF, build_forks
-from .groups import Grouping, Groups
+from .groups import Groups
 from .metric import tag_of
 from .ordering import MOST_DEPTH, spatial_order
 from .sieve import build_sieve
@@ -29,8 +29,7 @@ class TreeSearch:
         self._norm, self._queries = tag_of(block.rule), read_only(block.queries)
         rows, budgets = read_only(block.rows), block.rule.budgets
         has_radius, ignores_labels = collector.mode in (COUNT, PAIRS), bool(block.query_labels.max() >= 0)
-        grouping = _commonest_label_apart(block) if ignores_labels and block.row_keys is None else groups.rows
-        order = spatial_order(rows, grouping, budgets, LEAF, workers, by_roots=True)
+        order = spatial_order(rows, groups.rows, budgets, LEAF, workers, by_roots=True)
         self._forks = build_forks(rows, block.row_labels, order, groups.runs, workers)
         meets_itself = block.queries is block.rows
         self.query_order = (
@@ -60,20 +59,6 @@ class TreeSearch:
         else:
             party = new_party(self._forks, self._queries.shape[1])
             find_nearest(self._norm, self._forks, self._sieve, self._queries, collector, queries, party)
-
-
-def _commonest_label_apart(block: Block) -> Grouping:
-    """Queries of that label then skip its rows at one test, and meet no leaf that they mostly fill."""
-    sample = np.sort(block.query_labels[:: -(-len(block.queries) // 256)])
-    third = len(sample) // 3
-    common = sample[third:][sample[third:] == sample[: len(sample) - third]]
-    if not len(common):
-        return Grouping.of(None, len(block.rows))
-    is_common = block.row_labels == common[len(common) // 2]
-    parts = np.flatnonzero(~is_common), np.flatnonzero(is_common)
-    return Grouping(
-        np.concatenate(parts), np.arange(2), np.array([0, len(parts[0]), len(is_common)], np.int32)
-    )
 
 
 def _type_of_measures(block: Block) -> Any:

@@ -195,14 +195,20 @@ def _lane_by_lane(operation: Callable[..., Any]) -> Callable[..., Any]:
     return instruction(define)
 
 
+def _folded(builder: Any, operation: Callable[..., Any], dtype: Any, vector: Any, lanes: int) -> Any:
+    while (half := vector.type.count // 2) >= lanes:
+        vector = operation(
+            builder, dtype, *(pick_lanes(builder, vector, range(at, at + half)) for at in (0, half))
+        )
+    return vector
+
+
 def _across_lanes(operation: Callable[..., Any]) -> Callable[..., Any]:
     def define(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            rest = values[0]
-            while (half := rest.type.count // 2) > 0:
-                halves = (pick_lanes(builder, rest, range(start, start + half)) for start in (0, half))
-                rest = operation(builder, vector.dtype, *halves)
-            return builder.extract_element(rest, ir.IntType(32)(0))
+            return builder.extract_element(
+                _folded(builder, operation, vector.dtype, values[0], 1), ir.IntType(32)(0)
+            )
 
         return vector.dtype(vector), emit
 
@@ -222,6 +228,19 @@ def _lanes_where(relation: str) -> Callable[..., Any]:
     return instruction(define)
 
 
+@instruction
+def any_at_most(typing: Any, vector: Any, limit: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        least = _folded(builder, _smaller, vector.dtype, values[0], 8)
+        first = builder.insert_element(
+            least, context.cast(builder, values[1], limit, vector.dtype), ir.IntType(32)(0)
+        )
+        holds = _compare(builder, vector.dtype, "<=", least, pick_lanes(builder, first, [0] * 8))
+        return builder.icmp_unsigned("!=", builder.bitcast(holds, ir.IntType(8)), ir.IntType(8)(0))
+
+    return types.boolean(vector, limit), emit
+
+
 def _define_operator(symbol: Any, operation: Callable[..., Any]) -> None:
     type_callable(symbol)(
         lambda _: lambda first, second: first if isinstance(first, Vector) and first == second else None
@@ -235,6 +254,7 @@ _define_operator(operator.add, _add)
 _define_operator(operator.sub, _subtract)
 _define_operator(operator.mul, _multiply)
 _define_operator(operator.truediv, _divide)
+_define_operator(operator.rshift, lambda builder, _, first, second: builder.ashr(first, second))
 _define_operator(operator.and_, lambda builder, _, first, second: builder.and_(first, second))
 larger, smaller = _lane_by_lane(_larger), _lane_by_lane(_smaller)
 sum_of_lanes, largest_lane, smallest_lane = (_across_lanes(step) for step in (_add, _larger, _smaller))
