@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
+from ..execution import Advance
 from ..results import Nearest, Pairs, TooManyPairsError
 from .collector import COUNT, NEAREST, NEAREST_TWO, NO_ROW, PAIRS, Collector, new_collector
-from .filter_search import FilterSearch
+from .filter_search import FilterSearch, Walk
 from .strategy import Search, prepare
 from .workers import Span, Workers, spans
 
@@ -78,8 +79,31 @@ def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
     with Workers(n_threads) as workers:
         collector = new_collector(PAIRS, block.query_labels, radius, workers.stop)
         search = prepare(block, collector, workers)
-        workers.run(list_pairs, _tasks(search, workers), block.advance)
+        advance: Advance | None = block.advance
+        if isinstance(search, FilterSearch) and search.can_mirror(block, collector, workers, capacity // 2):
+            if len(keys := _mirrored_keys(search, collector, capacity, workers, block.advance)) <= min(capacity, max_pairs):
+                return _part_of(keys, search.query_order).pairs
+            advance = None
+        workers.run(list_pairs, _tasks(search, workers), advance)
     return _joined(parts, len(block.queries))
+
+
+def _mirrored_keys(
+    search: FilterSearch, collector: Collector, capacity: int, workers: Workers, advance: Advance
+) -> NDArray[np.int64]:
+    """All of the pairs, or some that number more than `capacity`."""
+    found, n_kept = [], 0
+
+    def collect(walk: Walk) -> None:
+        nonlocal n_kept
+        if n_kept <= capacity:  # Threads can only make this count too low.
+            keys, n_found = np.empty(capacity + 1, np.int64), np.zeros(1, np.int64)
+            walk(collector._replace(pairs=keys, n_pairs=n_found))
+            found.append(keys := keys[: n_found[0]].copy())
+            n_kept += len(keys)
+
+    search.run_mirrored(collect, workers, advance)
+    return np.concatenate(found)
 
 
 def _part_of(keys: NDArray[np.int64], queries: NDArray[np.int32]) -> _Part:
@@ -101,7 +125,8 @@ def _joined(parts: list[_Part], n_queries: int) -> Pairs:
 
 def _collect(block: Block, collector: Collector, workers: Workers) -> None:
     search = prepare(block, collector, workers)
-    if isinstance(search, FilterSearch) and search.run_mirrored(block, collector, workers):
+    if isinstance(search, FilterSearch) and search.can_mirror(block, collector, workers):
+        search.run_mirrored(lambda walk: walk(collector), workers, block.advance)
         return
     tasks = _tasks(search, workers)
     workers.run(

@@ -19,6 +19,7 @@ from .filter_index import SIGNED_FROM, FilterIndex
 from .metric import NormTag, is_l2, is_linf, length_at
 from .ordering import MOST_DEPTH
 from .sketches import is_coarse
+from .telling import clues
 from .tiles import GROUP, LEAF
 
 LABEL, _TIES, _SKETCH_CEILINGS = 0, 2, 4
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
     runs: NDArray[np.int32]
     points: NDArray[Any]
     words: NDArray[Any]
-    telling: NDArray[np.uint16]
+    """The sketches, in the form that the inner loop reads."""
     state: NDArray[np.int32]
     """Per place: the label, both slots' ties and the four sketch ceilings."""
     terms: NDArray[np.int32]
@@ -57,24 +58,30 @@ class Batch(NamedTuple):
 def new_batch(
     norm: VectorNorm, index: FilterIndex, runs: NDArray[np.int32], queries: NDArray[np.int32]
 ) -> Batch:
-    words = index.sketch.queries[queries]
-    if is_coarse(norm, index.sketch):
-        words = signed_words(words)
-    elif norm == "l2":  # Negated, so that a nearer row has a smaller sum in every norm.
-        words = np.uint8(SIGNED_FROM) - words if words.dtype == np.uint8 else -words
+    points, words = index.query_points[queries], _words(norm, index, queries)
     ceilings = np.empty((len(queries), 4), np.int64), np.empty((0, LEAF), np.int32)
     return Batch(
         queries,
         runs[queries],
-        index.query_points[queries],
-        words.view(index.tiles.dtype),
-        index.telling[queries],
+        points,
+        words,
         np.zeros((len(queries), 8), np.int32),
         index.query_terms[queries],
         *ceilings,
         False,
         **room_for(0, len(queries)),
     )
+
+
+def _words(norm: VectorNorm, index: FilterIndex, queries: NDArray[np.int32]) -> NDArray[Any]:
+    if norm == "linf":
+        return clues(index.sketch.queries, index.telling, queries)
+    sketches = index.sketch.queries[queries]
+    if is_coarse(norm, index.sketch):
+        return signed_words(sketches)
+    if norm == "l2":  # Negated, so that a nearer row has a smaller sum in every norm.
+        sketches = np.uint8(SIGNED_FROM) - sketches if sketches.dtype == np.uint8 else -sketches
+    return sketches.view(index.tiles.dtype)
 
 
 def room_for(start: int, stop: int) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from .row_distances import box_measure, column_with_gap, exact_distance, rough_d
 from .tiles import GROUP, LEAF, sum_over_lines, sum_over_words, survivors_of_columns
 from .vectors import (
     any_at_most,
+    convert,
     in_lanes,
     lanes_at_most,
     lanes_equal,
@@ -153,15 +154,14 @@ def _surviving_lanes(
 ) -> Any:
     def by_columns(norm, index, batch, leaf, place, slot, lanes, is_seed):  # type: ignore[no-untyped-def]
         least_row = index.tree.least_rows[np.uint64(2 * leaf)]
-        return lanes & survivors_of_columns(
-            index.tiles,
-            leaf * index.n_words,
-            batch.points[place],
-            batch.telling[place],
-            _own_lanes(index, batch, leaf, place),
-            sketch_ceiling(batch, place, OWN, least_row),
-            sketch_ceiling(batch, place, OTHER, least_row),
-        )
+        labels = load(index.tree.labels, leaf, 0, LEAF)
+        for_own = splat(sketch_ceiling(batch, place, OWN, least_row), labels)
+        for_other = splat(sketch_ceiling(batch, place, OTHER, least_row), labels)
+        limits = in_lanes(_own_lanes(index, batch, leaf, place), for_own, for_other)
+        if batch.is_mirrored:
+            limits = larger(limits, load(batch.row_ceilings, leaf, 0, LEAF))
+        lanes &= lanes_at_most(splat(0, limits), limits)
+        return survivors_of_columns(index.tiles[leaf * index.n_words :], batch.words[place], lanes, convert(limits, np.uint8))
 
     def by_sums(norm, index, batch, leaf, place, slot, lanes, is_seed):  # type: ignore[no-untyped-def]
         least_row, n_levels = index.tree.least_rows[np.uint64(2 * leaf)], len(index.levels) - 1

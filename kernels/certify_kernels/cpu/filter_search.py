@@ -4,10 +4,13 @@ A pair meets ever dearer tests: its leaf's box, its sketch, its codes, a vectori
 last the distance rule. Each of the first four only discards a pair that the rule would discard.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
+from ..execution import Advance
 from .batch import LARGEST_INT32, Batch, new_batch, refresh, room_for, sketch_ceiling, slot_at
 from .collector import COUNT, NEAREST_TWO, OTHER, PAIRS, Collector
 from .compiling import inner, lean_kernel
@@ -20,6 +23,8 @@ from .partition import node_of
 from .row_distances import box_measure
 from .tiles import LEAF
 from .workers import Span, Workers
+
+Walk = Callable[[Collector], None]
 
 _QUERIES_THAT_TRY_A_BOX = 8
 _WORDS_PER_BOX_TEST = 4
@@ -40,31 +45,30 @@ class FilterSearch:
         batch = new_batch(self._rule.norm, self._index, self._runs, queries)
         _walk(tag_of(self._rule), self._index, collector, batch)
 
-    def run_mirrored(self, block: Block, collector: Collector, workers: Workers) -> bool:
-        """Do a whole scan for counts or nearest rows, if the table meets itself and the scan is dense."""
-        teams = teams_of(len(block.rows), workers.n_threads)
-        can_mirror = block.queries is block.rows and block.row_keys is None and self._rule.norm != "linf"
-        if not (can_mirror and teams and self._is_dense(collector)):
+    def can_mirror(self, block: Block, collector: Collector, workers: Workers, most_pairs: int = 0) -> bool:
+        """The table meets itself, and a few queries show a dense scan that lists few enough pairs."""
+        if block.queries is not block.rows or not teams_of(len(block.rows), workers.n_threads):
             return False
-        norm, index = tag_of(self._rule), self._index
+        queries = self.query_order[:: len(self.query_order) // _QUERIES_THAT_TRY_THE_TREE]
+        batch, n_pairs = new_batch(self._rule.norm, self._index, self._runs, queries), np.zeros(1, np.int64)
+        _walk(tag_of(self._rule), self._index, collector._replace(pairs=n_pairs[:0], n_pairs=n_pairs), batch)
+        if collector.mode == COUNT:  # What they found stays true, but must not be counted twice.
+            collector.counts[queries] = 0
+        is_dense = batch.n_visits[0] * LEAF >= _DENSE_SHARE * np.diff(batch.runs).sum()
+        return bool(is_dense and n_pairs[0] * len(block.rows) <= most_pairs * len(queries))
+
+    def run_mirrored(self, collect: Callable[[Walk], None], workers: Workers, advance: Advance) -> None:
+        """The whole scan. `collect` runs each part of it, with a collector."""
+        norm, index, runs = tag_of(self._rule), self._index, self._runs[self.query_order]
         batch = new_batch(self._rule.norm, index, self._runs, self.query_order)
         batch = batch._replace(row_ceilings=np.full(index.tree.labels.shape, -1, np.int32))
 
         def meet(queries: Span, rows: Span) -> None:
-            batch.runs[slice(*queries)] = rows
-            _walk(norm, index, collector, batch._replace(is_mirrored=queries != rows, **room_for(*queries)))
+            batch.runs[slice(*queries)] = runs[slice(*queries)].clip(*rows)
+            part = batch._replace(is_mirrored=queries != rows, **room_for(*queries))
+            collect(lambda collector: _walk(norm, index, collector, part))
 
-        play(teams, meet, workers, block.advance)
-        return True
-
-    def _is_dense(self, collector: Collector) -> bool:
-        """What these few queries find stays true, but they must not be counted twice."""
-        queries = self.query_order[:: len(self.query_order) // _QUERIES_THAT_TRY_THE_TREE]
-        batch = new_batch(self._rule.norm, self._index, self._runs, queries)
-        _walk(tag_of(self._rule), self._index, collector, batch)
-        if collector.mode == COUNT:
-            collector.counts[queries] = 0
-        return bool(batch.n_visits[0] >= _DENSE_SHARE * len(queries) * len(self._index.tree.labels))
+        play(teams_of(len(runs), workers.n_threads), meet, workers, advance)
 
 
 @lean_kernel

@@ -29,7 +29,7 @@ _MOST_AXES = 128
 # The nearest of all rows is nearer than the nearest of a sample; this is typical in many dimensions.
 _NEAREST_OVER_SAMPLED = 0.85
 _COLUMNS_NOT_WORTH_A_SKETCH = 32
-_CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 25, 0.1
+_CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 25, 0.25
 _COLUMNS_PER_LEVEL = 8
 """The test that ends a level takes as long."""
 _VISITS_PER_SURVIVOR = 20

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .compiling import LINE, by_type, inner, register_bytes
 from .instructions import add_byte_products, add_narrow_products, byte_gap_sums, count_bits, pair_products
-from .vectors import convert, lanes_at_most, larger, load, smaller, splat, store
+from .vectors import as_bytes, convert, lanes_at_most, larger, load, smaller, splat, store
 
 LEAF = 64
 GROUP = 4
@@ -110,29 +110,16 @@ def _load_like(table: Any, row: Any, column: Any, like: Any) -> Any:
 
 @inner
 def survivors_of_columns(
-    tiles: NDArray[np.uint8],
-    first_column: int,
-    point: NDArray[np.uint8],
-    telling: NDArray[np.uint16],
-    own: np.uint64,
-    own_ceiling: int,
-    other_ceiling: int,
-) -> np.uint64:
-    """The rows within their ceiling in the query's most telling columns, read until hardly a row is left."""
-    widest = splat(0, load(tiles, 0, 0, LEAF))
-    own_limit, other_limit = splat(own_ceiling, widest), splat(other_ceiling, widest)
-    own_rows = own if own_ceiling >= 0 else np.uint64(0)
-    other_rows = ~own if other_ceiling >= 0 else np.uint64(0)
-    alive: np.uint64 = own_rows | other_rows
-    for start in range(0, len(telling), _COLUMNS_BETWEEN_EXITS):
+    tile: NDArray[np.uint8], clues: NDArray[np.uint32], alive: Any, limits: Any
+) -> Any:
+    """The rows within their limit in the query's most telling columns, read until hardly a row is left."""
+    widest, words = splat(0, limits), convert(load(tile, 0, 0, WORDS_PER_LINE), np.uint32)
+    for start in range(np.uint64(0), np.uint64(len(clues)), np.uint64(2 * _COLUMNS_BETWEEN_EXITS)):
         if count_bits(alive) <= _FEW_SURVIVORS:
             break
-        for step in range(_COLUMNS_BETWEEN_EXITS):
-            column = telling[np.uint64(start + step)]
-            values = load(tiles, first_column + column, 0, LEAF)
-            value = splat(point[column], values)
+        for step in range(0, 2 * _COLUMNS_BETWEEN_EXITS, 2):
+            values = load(tile, 0, clues[start + np.uint64(step)], LEAF)
+            value = as_bytes(splat(clues[start + np.uint64(step + 1)], words))
             widest = larger(widest, larger(values, value) - smaller(values, value))
-        alive = (lanes_at_most(widest, own_limit) & own_rows) | (
-            lanes_at_most(widest, other_limit) & other_rows
-        )
+        alive &= lanes_at_most(widest, limits)
     return alive

@@ -118,6 +118,12 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 
 
 @instruction
+def as_bytes(typing: Any, vector: Any) -> Any:
+    result = Vector(types.uint8, vector.lanes * vector.dtype.bitwidth // 8)
+    return result(vector), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
+
+
+@instruction
 def size_of(typing: Any, value: Any) -> Any:
     """The absolute value of a float, or of each lane."""
 
