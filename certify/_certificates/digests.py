@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.labels import Labels, spelling
-from certify._core.slices import each_slice
+from certify._core.slices import each_slice, row_slices
 from certify._inputs import Sample, Table
 from certify_kernels import Rows
 
 _VALUES_PER_PIECE = 2**20
+_VALUES_IN_CACHE = 2**15
 _NARROWEST_FIRST = ("u1", "<f4", "<f8", "<i8", "<u8")
 
 
@@ -36,9 +37,12 @@ def rows_digest(rows: Rows) -> str:
 
 
 def labels_digest(labels: Labels) -> str:
-    _, first_rows, inverse = np.unique(labels.codes, return_index=True, return_inverse=True)
-    spellings = [_spelling(label) for label in labels.classes[labels.codes[np.sort(first_rows)]].tolist()]
-    return _joined_digest([json.dumps(spellings).encode(), first_rows[inverse].astype("<i8").tobytes()])
+    codes = labels.codes
+    first_rows = np.full(len(labels.classes), len(codes), "<i8")
+    np.minimum.at(first_rows, codes, np.arange(len(codes)))
+    seen = labels.classes[codes[np.sort(first_rows[first_rows < len(codes)])]]
+    spellings = [_spelling(label) for label in seen.tolist()]
+    return _joined_digest([json.dumps(spellings).encode(), first_rows[codes].tobytes()])
 
 
 def _table_digest(table: Table) -> str:
@@ -56,10 +60,10 @@ def _table_digest(table: Table) -> str:
 def _piece_digest(values: NDArray[Any]) -> bytes:
     """The hash of the values in the narrowest type that holds them all exactly."""
     dtype = next(dtype for dtype in _NARROWEST_FIRST if _holds(dtype, values[:1]) and _holds(dtype, values))
-    stored = np.array(values, dtype, order="C")
-    stored += 0  # Turns -0.0 into 0.0.
     digest = hashlib.sha256(f"{dtype} {values.shape[0]} {values.shape[1]} ".encode())
-    digest.update(stored.data)
+    for part in row_slices(values, max(1, _VALUES_IN_CACHE // values.shape[1])):
+        stored = np.ascontiguousarray(values[part], dtype) + 0  # Turns -0.0 into 0.0.
+        digest.update(stored.astype(dtype, copy=False).data)
     return digest.digest()
 
 

@@ -9,15 +9,29 @@ from numpy.typing import NDArray
 
 from certify_kernels import Rows, RowSubset
 
-from .slices import Indices, per_row, row_slices
+from .slices import Indices, part_of, per_row, row_slices
 
 _WORDS_IN_CACHE = 2**15
+_TELLING_COLUMNS = 8
 
 
 @singledispatch
 def first_identical(rows: Rows) -> Indices:
     """For each row, the index of the first row with the same values (its own, if none comes before)."""
-    return group_by_hash(row_hashes(rows), lambda a, b: are_equal(RowSubset(rows, a), RowSubset(rows, b)))
+    groups, alike = np.arange(len(rows)), _maybe_repeated(rows)
+    part = part_of(rows, alike)
+    firsts = group_by_hash(row_hashes(part), lambda a, b: are_equal(RowSubset(part, a), RowSubset(part, b)))
+    groups[alike] = alike[firsts]
+    return groups
+
+
+def _maybe_repeated(rows: Rows) -> Indices:
+    """A few columns tell most wide rows apart. They are from the middle, since images have blank edges."""
+    if rows.shape[1] < 8 * _TELLING_COLUMNS:
+        return np.arange(len(rows))
+    start = rows.shape[1] * 9 // 17
+    leaders = _leaders(per_row(rows, lambda values: _hashes(values[:, start : start + _TELLING_COLUMNS])))
+    return np.flatnonzero(np.bincount(leaders)[leaders] > 1)
 
 
 def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
@@ -54,13 +68,23 @@ def group_by_hash(
     groups = np.arange(len(hashes))
     waiting = groups.copy()
     while len(waiting):
-        _, first, inverse = np.unique(hashes[waiting], return_index=True, return_inverse=True)
-        leaders = waiting[first[inverse]]
+        leaders = waiting[_leaders(hashes[waiting])]
         waiting, leaders = waiting[waiting != leaders], leaders[waiting != leaders]
         confirmed = confirm(waiting, leaders) if len(waiting) else np.empty(0, bool)
         groups[waiting[confirmed]] = leaders[confirmed]
         waiting = waiting[~confirmed]
     return groups
+
+
+def _leaders(hashes: NDArray[np.uint64]) -> Indices:
+    """The first place with the same high bits. The low ones carry the place, which spares an argsort."""
+    bits = np.uint64(len(hashes).bit_length())
+    keys = np.sort(hashes >> bits << bits | np.arange(len(hashes), dtype=np.uint64))
+    high, leaders = keys >> bits, np.empty(len(keys), np.int64)
+    places, is_first = (keys ^ high << bits).view(np.int64), np.ones(len(keys), bool)
+    is_first[1:] = high[1:] != high[:-1]
+    leaders[places] = places[is_first][is_first.cumsum() - 1]
+    return leaders
 
 
 def row_hashes(rows: Rows) -> NDArray[np.uint64]:

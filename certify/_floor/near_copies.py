@@ -32,15 +32,13 @@ def warn_of_near_copies(
     asked = np.sort(rng.permutation(len(probes))[:_MOST_PROBES])
     n_thin = min(_MOST_THINNED, max(_LEAST_THINNED, len(anchors) // _THINNING))
     order, queries = rng.permutation(len(anchors)), part_of(probes, asked)
-    thinner = np.array(
-        [
-            _nearest(part_of(anchors, np.sort(part)), queries, metric, execution)
-            for part in np.array_split(order[:n_thin], _FURTHER)
-        ]
-    )
-    nearest = distances[asked]
-    if metric.norm == "cosine":  # It grows as the square of the angle.
-        nearest, thinner = np.sqrt(nearest), np.sqrt(thinner)
+    as_length = np.sqrt if metric.norm == "cosine" else np.asarray  # It grows as the square of the angle.
+    nearest, thinner = as_length(distances[asked]), np.full((_FURTHER, len(asked)), np.inf)
+    n_that_warn = max(_SHARE_THAT_WARNS * len(asked), _LEAST_PROBES / 3)
+    for place, part in enumerate(np.array_split(order[:n_thin], _FURTHER)):
+        thinner[place] = as_length(_nearest(part_of(anchors, np.sort(part)), queries, metric, execution))
+        if np.sum(_LEAST_RATIO * nearest < thinner.min(axis=0)) < n_that_warn:  # More parts only lower it.
+            return
     thin, is_compared = thinner.min(axis=0), np.isfinite(thinner).all(axis=0)
     if is_compared.sum() < _LEAST_PROBES or not (usual := np.quantile(thin[is_compared], 0.75)):
         return
@@ -50,7 +48,7 @@ def warn_of_near_copies(
     ratio = max(_LEAST_RATIO, math.exp(min(100, rate * math.log(_RARITY * len(anchors) / n_thin))))
     nearest = np.where(nearest > 0, nearest, step)
     n_copied = int(np.sum(is_compared & (ratio * nearest < thin)))
-    if n_copied >= max(_SHARE_THAT_WARNS * len(asked), _LEAST_PROBES / 3):
+    if n_copied >= n_that_warn:
         warn(
             f"At least {n_copied / len(asked):.0%} of the probes have a near copy among the training rows, "
             "far more than the spacing of the rows explains. If rows come in groups (one patient, one "

@@ -56,8 +56,10 @@ def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
     for (name, table), key in zip(tables.items(), keys, strict=True):
         require_inside(table, sample.reach.box, name)
         rows = table.values if is_whole and divisors is None else moved(table.values, None)
-        if divisors is not None or sample.threat.norm == "cosine":
-            _require_measurable(_row_sizes(rows), sample.threat.norm == "cosine", name)
+        if divisors is not None:
+            _require_measurable(rows, name)
+        if sample.threat.norm == "cosine":
+            _require_directions(rows, name)
         sides.append(rows if key is None else moved(table.values, key))
     units = None if (budgets[places] == 1).all() else tuple(budgets[places].tolist())
     metric = Metric(sample.threat._norm, units, keys[0] is not None)
@@ -91,18 +93,25 @@ def _fixed_cells(fixed: Indices, gappy: Indices, values: NDArray[Any]) -> NDArra
     return np.hstack([missing_as_infinite(values[:, fixed]), np.isnan(values[:, gappy])])
 
 
-def _row_sizes(rows: Rows) -> Floats:
-    return largest_sizes(rows) if isinstance(rows, SparseRows) else per_row(rows, _sizes)
-
-
 def _sizes(values: NDArray[Any]) -> Any:
     return np.maximum(values.max(axis=1).astype(np.float64), -values.min(axis=1).astype(np.float64))
 
 
-def _require_measurable(sizes: Floats, needs_direction: bool, name: str) -> None:
+def _are_zero(values: NDArray[Any]) -> Any:
+    are_zero = values[:, values.shape[1] // 2] == 0  # One column clears most rows.
+    are_zero[are_zero] = ~values[are_zero].any(axis=1)
+    return are_zero
+
+
+def _require_measurable(rows: Rows, name: str) -> None:
+    sizes = largest_sizes(rows) if isinstance(rows, SparseRows) else per_row(rows, _sizes)
     for row in np.flatnonzero(sizes > LARGEST_VALUE):
         raise ValueError(
             f"{name}, once scaled, has {sizes[row]:g} at row {row}; the limit is {LARGEST_VALUE:g}"
         )
-    for row in np.flatnonzero((sizes == 0) & needs_direction):
+
+
+def _require_directions(rows: Rows, name: str) -> None:
+    are_zero = largest_sizes(rows) == 0 if isinstance(rows, SparseRows) else per_row(rows, _are_zero)
+    for row in np.flatnonzero(are_zero):
         raise ValueError(f"row {row} of {name} is all zeros, so it has no direction for the cosine distance")

@@ -52,6 +52,15 @@ def test_rows_that_differ_in_signs_alone_do_not_collide(dtype):
     assert len(set(row_hashes(signs.astype(dtype)))) == len(signs)
 
 
+@given(st.integers(0, 2**32), dtypes)
+def test_wide_rows_that_differ_in_any_one_column_are_told_apart(seed, dtype):
+    rng = np.random.default_rng(seed)
+    values = rng.choice([0.0, -0.0, 1], (30, 70))[rng.integers(30, size=60)]
+    values[rng.integers(60, size=30), rng.integers(70, size=30)] = rng.choice([0.0, -0.0, 1], 30)
+    rows = values.astype(dtype)
+    assert np.array_equal(first_identical(rows), (rows[:, None] == rows).all(axis=2).argmax(axis=1))
+
+
 def test_identical_rows_in_different_slices():
     rows = np.random.default_rng(0).integers(256, size=(9, 2**20), dtype=np.uint8)
     rows[7] = rows[8] = rows[1]
