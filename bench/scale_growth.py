@@ -35,7 +35,7 @@ def spread(n_rows: int) -> Labelled:
 
 
 def crowded(n_rows: int) -> Labelled:
-    """All balls of radius 1 meet."""
+    """All balls of radius 1 meet, and 85% of the pairs at radius 0.4."""
     rng = np.random.default_rng(0)
     return rng.random((n_rows, 4)), rng.integers(2, size=n_rows)
 
@@ -67,6 +67,7 @@ CASES: dict[str, Case] = {
     "find_triggers": (lambda X, y, _: certify.find_triggers(X, y), spread, 1),
     "noise_bound": (noise_bound, spread, 1),
     "all_conflict": (on_one_thread("conflict_bound"), crowded, 1),
+    "most_conflict": (on_one_thread("conflict_bound"), crowded, 0.4),
     "repeated_noise_bound": (noise_bound, repeated, 0.5),
     "repeated_blame": (on_one_thread("blame"), repeated, 1),
     "many_classes_screen": (linear_screen, spread, 0.01),

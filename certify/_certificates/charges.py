@@ -31,8 +31,9 @@ class Distinct(NamedTuple):
         codes = np.full(len(rows), -1, np.int32) if codes is None else codes.astype(np.int32)
         keys = first_identical(rows) << 32 | codes + 1
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        firsts, places, copies = np.unique(first[inverse], return_inverse=True, return_counts=True)
-        return cls(firsts, codes[firsts], copies, places)
+        is_first = first[inverse] == np.arange(len(keys))
+        places = (is_first.cumsum() - 1)[first[inverse]]
+        return cls(np.flatnonzero(is_first), codes[is_first], np.bincount(places), places)
 
 
 class Charges(NamedTuple):

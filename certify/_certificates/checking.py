@@ -24,7 +24,8 @@ def as_indices(stored: Any, name: str, n_rows: int, *, least: int = 0, width: in
     """A stored list of row numbers or, given `width`, a list of such lists."""
     values = np.array(stored, object)
     shape = (len(values),) if width is None else (len(values), width)
-    are_rows = all(type(value) is int and least <= value < n_rows for value in values.ravel())
+    flat = values.ravel().tolist()
+    are_rows = not flat or (set(map(type, flat)) == {int} and least <= min(flat) and max(flat) < n_rows)
     require(are_rows and (values.shape == shape or not len(values)), f"the {name} are not rows of X")
     return values.astype(np.int64).reshape(shape)
 

@@ -92,6 +92,18 @@ def test_sampling_loses_little_beside_the_whole_graph(tmp_path, monkeypatch, n_c
     check_witnesses(part, X, y, 0.5, "linf", tmp_path)
 
 
+@pytest.mark.parametrize("radius", [0.2, 0.4, 0.5])
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.6, 0.3, 0.1]])
+def test_a_crowd_loses_all_but_its_majority_without_listing_its_pairs(tmp_path, monkeypatch, radius, shares):
+    rng = np.random.default_rng(0)
+    drawn = rng.integers(700, size=800)
+    X, y = rng.random((700, 2))[drawn], rng.choice(len(shares), 700, p=shares)[drawn]
+    list_few_edges(monkeypatch, 1500)
+    bound = certify.conflict_bound(X, y, radius)
+    assert bound.is_partial and bound.n_lost == len(bound.cover) == len(y) - np.bincount(y).max()
+    check_witnesses(bound, X, y, radius, "linf", tmp_path)
+
+
 def test_conflicts_too_many_to_count_are_given_as_at_least(monkeypatch):
     list_few_edges(monkeypatch, 100)
     monkeypatch.setattr(graph, "MOST_COUNTING_WORK", 100)

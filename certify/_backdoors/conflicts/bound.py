@@ -15,7 +15,6 @@ from certify._inputs import Geometry, Sample, Threat, as_sample, as_seed, as_thr
 from certify_kernels import Execution
 
 from ..by_label import hardest_hit, plot_by_label
-from .chains import pairs_of
 from .graph import ConflictGraph
 from .new_inputs import ConflictFloor, conflict_floor
 from .search import search
@@ -156,8 +155,8 @@ def bound_of(sample: Sample, geometry: Geometry, execution: Execution) -> Confli
     n_conflicts = graph.n_conflicts() if is_partial else found.n_conflicts
     document = data_record(replace(sample, test=None, test_labels=None, groups=None, test_groups=None)) | {
         "divisors": geometry.divisors,
-        "pairs": pairs_of([chain for chain in found.chains if not chain.is_odd]),
-        "cycles": [chain.rows for chain in found.chains if chain.is_odd],
+        "pairs": found.chains.chosen(~found.chains.is_odd).pairs(),
+        "cycles": found.chains.cycles(),
         "clusters": found.clusters,
         "cliques": found.packing.cliques,
         "charges": found.packing.charges,
@@ -168,7 +167,7 @@ def bound_of(sample: Sample, geometry: Geometry, execution: Execution) -> Confli
     return ConflictBound(
         **vars(claim),
         n_conflicts=found.n_conflicts if n_conflicts is None else n_conflicts,
-        pairs=pairs_of(found.matching),
+        pairs=found.matching.pairs(),
         cover=np.flatnonzero(found.cover[graph.vertex_of_row]),
         is_partial=is_partial,
         _is_counted=n_conflicts is not None,

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from certify._core.vertex_cover import MOST_VERTICES
 
-from .chains import Chain, chains_of
+from .chains import Chains, chains_of
 from .graph import ConflictGraph, Indices, Mask
 from .integer_program import solved_cover
 from .packing import NO_PACKING, Packing, tightened
-from .relaxation import adjacency, decided_further, relax
+from .relaxation import Relaxation, adjacency, decided_further
 
 MOST_EXACT_WORK = 40_000
 """The summed squares of the sizes of the components that go to the integer program: a few seconds."""
@@ -23,8 +23,8 @@ LEAST_GAP = 0.002
 class Bracket:
     cover: Mask
     """Vertices that hold an end of each listed edge."""
-    matching: list[Chain]
-    chains: list[Chain]
+    matching: Chains
+    chains: Chains
     """The part of `matching` that lies outside the clusters and the packing."""
     clusters: list[Indices]
     """The rows of components whose least cover is larger than their chains show."""
@@ -35,21 +35,20 @@ class Bracket:
     """The pairs of rows that the listed edges stand for."""
 
 
-def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
+def bracket(graph: ConflictGraph, edges: Indices, relaxation: Relaxation) -> Bracket:
     from scipy.sparse.csgraph import connected_components
 
     weights = graph.weights
-    relaxation = decided_further(relax(edges, weights), edges)
-    matching = list(chains_of(graph, relaxation))
-    open_edges = edges[~relaxation.taken[edges].any(axis=1)]
+    relaxation = decided_further(relaxation, edges)
+    matching = chains_of(graph, relaxation)
+    open_edges = edges[~(relaxation.taken[edges[:, 0]] | relaxation.taken[edges[:, 1]])]
     cover = relaxation.taken | greedy_cover(open_edges, weights)
 
     links = adjacency(open_edges[:, 0], open_edges[:, 1], len(weights))
     component = connected_components(links, directed=False)[1]
     sizes, row_component = np.bincount(component), component[graph.vertex_of_row]
     proved = np.zeros(len(sizes), np.int64)
-    for chain in matching:
-        proved[row_component[chain.rows[0]]] += chain.n_lost
+    np.add.at(proved, row_component[matching.rows[matching.starts]], matching.n_lost)
     has_gap = (sizes > 1) & (sizes <= MOST_VERTICES) & (np.bincount(component, weights * cover) > proved)
     smallest_first = np.flatnonzero(has_gap)[np.argsort(sizes[has_gap], kind="stable")]
 
@@ -69,10 +68,10 @@ def bracket(graph: ConflictGraph, edges: Indices) -> Bracket:
         unsolved = open_edges[gaps[component[open_edges[:, 0]]] > 0]
         cover, packing = tightened(graph, unsolved, cover, component, proved)
         is_claimed[packing.vertices] = True
-    claimed = set(np.flatnonzero(is_claimed[graph.vertex_of_row]).tolist())
-    chains = [chain for chain in matching if claimed.isdisjoint(chain.rows)]
-    n_lost += packing.n_lost + sum(chain.n_lost for chain in chains)
-    return Bracket(cover, matching, chains, clusters, packing, n_lost, int(weights[edges].prod(axis=1).sum()))
+    is_taken = np.logical_or.reduceat(is_claimed[graph.vertex_of_row[matching.rows]], matching.starts)
+    chains = matching.chosen(~is_taken)
+    n_lost += packing.n_lost + int(chains.n_lost.sum())
+    return Bracket(cover, matching, chains, clusters, packing, n_lost, int(np.dot(*weights[edges.T])))
 
 
 def greedy_cover(edges: Indices, weights: NDArray[np.int64]) -> Mask:

@@ -6,16 +6,18 @@ The limits here are fixed, so that no answer depends on the machine or on `memor
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.identical import first_identical
+from certify._certificates import Distinct
 from certify._core.slices import each_slice
 from certify_kernels import (
     Execution,
     Metric,
     Norm,
+    Pairs,
     Rows,
     RowSubset,
     TooManyPairsError,
@@ -30,8 +32,8 @@ Mask = NDArray[np.bool_]
 
 MOST_EDGES = 1_000_000
 """A graph with more is only sampled."""
-_VERTICES_PER_ALLOWANCE = 100_000
-"""A larger graph may have as many edges for each vertex, since rounds of samples would gather as many."""
+_VERTICES_PER_ALLOWANCE = 50_000
+"""A larger graph may have as many edges for each vertex, since rounds of samples would take longer."""
 _WIDE_ROWS, _WIDE_FACTOR = 32, 4
 """No tree shortens a scan of so many columns, so with many classes a longer list beats rounds of samples."""
 EDGES_PER_SAMPLE = 150_000
@@ -42,6 +44,9 @@ _LEAST_COST = 100
 _LEAST_EDGES_PER_VERTEX = 3
 _LEAST_GROUP = 128
 _QUERIES_PER_ESTIMATE = 256
+"""An estimate measures as many pairs as so many whole queries would."""
+_SURE_ERRORS = 6
+_MOST_VALUES_PER_TRIED_EDGE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,21 +70,8 @@ class ConflictGraph:
         cls, rows: Rows, codes: NDArray[np.int32], radius: float, metric: Metric | Norm, execution: Execution
     ) -> "ConflictGraph":
         metric = Metric.of(metric)
-        keys = first_identical(rows) * (int(codes.max()) + 1) + codes
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        first_rows, vertex_of_row, weights = np.unique(
-            first[inverse], return_inverse=True, return_counts=True
-        )
-        return cls(
-            rows,
-            vertex_of_row,
-            first_rows,
-            codes[first_rows],
-            weights,
-            metric.doubled(radius),
-            metric,
-            execution,
-        )
+        firsts, labels, weights, places = Distinct.of(rows, codes)
+        return cls(rows, places, firsts, labels, weights, metric.doubled(radius), metric, execution)
 
     @property
     def vertices(self) -> Indices:
@@ -89,31 +81,36 @@ class ConflictGraph:
         """Every edge from a source to a target. Raises TooManyPairsError past `max_pairs`."""
         if not len(sources) or not len(targets):
             return np.empty((0, 2), np.intp)
-        pairs = pairs_within(
-            *self._tables(sources, targets),
-            self.reach,
-            self.metric,
-            self.execution,
-            query_labels=self.labels[sources],
-            row_labels=self.labels[targets],
-            max_pairs=max_pairs,
-        )
+        pairs = self._pairs(sources, targets, max_pairs)
         return np.column_stack([sources[pairs.query_indices()], targets[pairs.indices]])
 
     def all_edges(self, among: Indices) -> Indices | None:
-        """Each edge between these vertices once, or None if there are too many."""
+        """Each edge between these vertices, which rise, once; or None if there are too many."""
+        if not len(among):
+            return np.empty((0, 2), np.intp)
         is_wide = self.rows.shape[1] >= _WIDE_ROWS and self.labels.max() > 1
         factor = max(_WIDE_FACTOR if is_wide else 1, len(self.weights) / _VERTICES_PER_ALLOWANCE)
+        most, rng = int(2 * MOST_EDGES * factor), np.random.default_rng(0)
+        if len(among) ** 2 > 32 * most:  # A list that fails near its end would be a scan thrown away.
+            estimate, error = self._estimate(among, among, rng)
+            if estimate - _SURE_ERRORS * error > most:
+                return None
         try:
-            edges = self.listed(among, among, int(2 * MOST_EDGES * factor))
+            pairs = self._pairs(among, among, most)
         except TooManyPairsError:
             return None
-        return edges[edges[:, 0] < edges[:, 1]]
+        kept = np.flatnonzero((queries := pairs.query_indices()) < pairs.indices)
+        ends = np.column_stack([queries[kept], pairs.indices[kept]])
+        return ends if len(among) == len(self.weights) else among[ends]
 
     def some_edges(self, sources: Indices, targets: Indices, rng: np.random.Generator) -> Indices:
         """Random edges from sources to targets, spread over the sources."""
-        n_groups = math.ceil(self._estimate(sources, targets, rng) / (8 * EDGES_PER_SAMPLE))
-        n_groups = max(1, min(n_groups, len(targets) // _LEAST_GROUP))
+        estimate, _ = self._estimate(sources, targets, rng)
+        n_groups, most_groups = math.ceil(estimate / (8 * EDGES_PER_SAMPLE)), len(targets) // _LEAST_GROUP
+        density = estimate / (len(sources) * len(targets))
+        if n_groups > most_groups > 0 and max(self.rows.shape[1], 16) < _MOST_VALUES_PER_TRIED_EDGE * density:
+            return self._tried_edges(sources, targets, rng)
+        n_groups = max(1, min(n_groups, most_groups))
         groups = (np.array_split(rng.permutation(side), n_groups) for side in (sources, targets))
         parts = [
             _thinned(edges, EDGES_PER_SAMPLE * n_sources // len(sources), rng)
@@ -132,20 +129,25 @@ class ConflictGraph:
             self.execution,
             query_labels=self.labels[sources],
             row_labels=self.labels[targets],
+            within=self.reach,
         )
         return distances <= self.reach
 
     def n_conflicts(self) -> int | None:
         """The number of conflicting pairs of rows, or None if counting them would take too long."""
         every, rng = self.vertices, np.random.default_rng(0)
-        if self._all_meet():
+        if self.all_meet:
             class_sizes = np.bincount(self.labels, self.weights).astype(np.int64)
             return int(class_sizes @ (class_sizes.sum() - class_sizes)) // 2
-        if self._estimate(every, every, rng) * max(self.rows.shape[1], _LEAST_COST) > 2 * MOST_COUNTING_WORK:
+        if (
+            self._estimate(every, every, rng)[0] * max(self.rows.shape[1], _LEAST_COST)
+            > 2 * MOST_COUNTING_WORK
+        ):
             return None
         return int(self._counts(every, every, self.weights) @ self.weights) // 2
 
-    def _all_meet(self) -> bool:
+    @cached_property
+    def all_meet(self) -> bool:
         """Under a norm, no two rows are farther apart than the corners of their bounding box."""
         if self.metric.norm == "cosine":
             return False
@@ -155,6 +157,34 @@ class ConflictGraph:
     def _tables(self, sources: Indices, targets: Indices) -> tuple[Rows, Rows]:
         table = RowSubset(self.rows, self.first_rows[targets])
         return table if sources is targets else RowSubset(self.rows, self.first_rows[sources]), table
+
+    def _pairs(self, sources: Indices, targets: Indices, max_pairs: int) -> Pairs:
+        return pairs_within(
+            *self._tables(sources, targets),
+            self.reach,
+            self.metric,
+            self.execution,
+            query_labels=self.labels[sources],
+            row_labels=self.labels[targets],
+            max_pairs=max_pairs,
+        )
+
+    def _tried_edges(self, sources: Indices, targets: Indices, rng: np.random.Generator) -> Indices:
+        """Each source tries random targets until it has enough. In a crowd even a small group lists more."""
+        wanted = np.full(len(sources), max(_LEAST_EDGES_PER_VERTEX, EDGES_PER_SAMPLE // len(sources)))
+        parts = []
+        for _ in range(_LEAST_GROUP):
+            tried = targets[rng.integers(len(targets), size=len(sources))]
+            hits = np.flatnonzero(self.labels[sources] != self.labels[tried])
+            hits = hits[
+                paired_distances(*self._tables(sources[hits], tried[hits]), self.metric) <= self.reach
+            ]
+            parts.append(np.column_stack([sources[hits], tried[hits]]))
+            wanted[hits] -= 1
+            sources, wanted = sources[wanted > 0], wanted[wanted > 0]
+            if not len(sources):
+                break
+        return np.concatenate(parts)
 
     def _in_pieces(self, sources: Indices, targets: Indices) -> Iterator[tuple[int, Indices]]:
         """All edges, a bounded number at a time: an estimate can miss the few sources that have most."""
@@ -175,9 +205,13 @@ class ConflictGraph:
             weights=weights,
         )
 
-    def _estimate(self, sources: Indices, targets: Indices, rng: np.random.Generator) -> float:
-        sample = rng.permutation(sources)[:_QUERIES_PER_ESTIMATE]
-        return float(self._counts(sample, targets).mean()) * len(sources)
+    def _estimate(self, sources: Indices, targets: Indices, rng: np.random.Generator) -> tuple[float, float]:
+        """The number of edges, from an equal share of both sides, and its standard error from the sources."""
+        share = min(1, math.sqrt(_QUERIES_PER_ESTIMATE / len(sources)))
+        queries = rng.permutation(sources)[: math.ceil(share * len(sources))]
+        rows = targets if share == 1 else rng.choice(targets, math.ceil(share * len(targets)), replace=False)
+        totals = self._counts(queries, rows) * (len(sources) * len(targets) / len(rows))
+        return float(totals.mean()), float(totals.std()) / math.sqrt(len(totals))
 
 
 def _thinned(edges: Indices, quota: int, rng: np.random.Generator) -> Indices:

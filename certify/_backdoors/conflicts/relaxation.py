@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify_kernels import Pairs
-
 from .graph import Indices, Mask
 
 _MOST_VERTICES_FOR_SCIPY = 20_000
@@ -28,6 +26,10 @@ class Relaxation:
     taken: Mask
     undecided: Mask
 
+    @property
+    def free(self) -> Mask:
+        return ~(self.taken | self.undecided)
+
 
 def relax(edges: Indices, weights: NDArray[np.int64]) -> Relaxation:
     """Each edge is listed once."""
@@ -35,28 +37,13 @@ def relax(edges: Indices, weights: NDArray[np.int64]) -> Relaxation:
 
 
 def _by_pushing(edges: Indices, weights: NDArray[np.int64]) -> Relaxation:
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
+    from certify_kernels.independent_sets import double_matching, renumbered
 
-    from certify_kernels.independent_sets import double_matching
-
-    # Numbered so that neighbours lie close in memory, which makes a large graph several times as fast.
-    n, ends = len(weights), edges.astype(np.int32)
-    order = reverse_cuthill_mckee(adjacency(ends.ravel(), ends[:, ::-1].ravel(), n), symmetric_mode=True)
-    numbers = np.empty(n, np.int32)
-    numbers[order] = np.arange(n)
-    ends = numbers[ends]
-    links = adjacency(ends.ravel(), ends[:, ::-1].ravel(), n, np.arange(ends.size, dtype=np.int32))
-    entries = np.empty(ends.size, np.int32)
-    entries[links.data] = np.arange(ends.size)
-    graph = Pairs(links.indptr.astype(np.int64), links.indices.astype(np.int32, copy=False))
-    amounts, could_send, could_receive = double_matching(graph, entries[links.data ^ 1], weights[order])
-    used = np.flatnonzero(amounts)
-    return Relaxation(
-        order[np.column_stack([graph.indices[used], graph.query_indices()[used]])],
-        amounts[used],
-        taken=(could_send & ~could_receive)[numbers],
-        undecided=(could_send == could_receive)[numbers],
-    )
+    order, graph = renumbered(edges, len(weights))
+    arcs, amounts, could_send, could_receive = double_matching(graph, weights[order])
+    taken, undecided = np.empty((2, len(weights)), bool)
+    taken[order], undecided[order] = could_send & ~could_receive, could_send == could_receive
+    return Relaxation(order[arcs], amounts, taken, undecided)
 
 
 def _by_paths(edges: Indices, weights: NDArray[np.int64]) -> Relaxation:
@@ -91,7 +78,7 @@ def decided_further(relaxation: Relaxation, edges: Indices) -> Relaxation:
     from scipy.sparse.csgraph import connected_components
 
     n, undecided = len(relaxation.taken), relaxation.undecided
-    inner, matched = (part[undecided[part].all(axis=1)] for part in (edges, relaxation.arcs))
+    inner, matched = (part[np.logical_and(*undecided[part.T])] for part in (edges, relaxation.arcs))
     tails = np.concatenate([inner[:, 0], inner[:, 1], matched[:, 1] + n])
     heads = np.concatenate([inner[:, 1] + n, inner[:, 0] + n, matched[:, 0]])
     # scipy numbers each strong component after those that it reaches. Any other order would loosen the

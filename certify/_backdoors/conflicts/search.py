@@ -10,8 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from .bracket import Bracket, bracket, greedy_cover
+from .chains import Chains
 from .graph import ConflictGraph, Indices, Mask
-from .relaxation import relax
+from .packing import NO_PACKING
+from .relaxation import Relaxation, relax
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 24
 MOST_SCANNING_WORK = 6 * 10**12
@@ -22,42 +24,49 @@ def search(graph: ConflictGraph) -> tuple[Bracket, bool]:
     """The bracket, and whether it comes from only a part of the edges."""
     edges = graph.all_edges(graph.vertices)
     if edges is not None:
-        return bracket(graph, edges), False
-    edges, free, undecided = _telling_edges(graph)
-    among_undecided = graph.all_edges(np.flatnonzero(undecided))
-    found = bracket(graph, edges if among_undecided is None else _united(edges, among_undecided))
+        return bracket(graph, edges, relax(edges, graph.weights)), False
+    heaviest = _heaviest_class(graph, np.ones(len(graph.weights), bool))
+    if 2 * (graph.weights @ heaviest) >= len(graph.vertex_of_row) and graph.all_meet:
+        return _paired_off(graph, heaviest), True
+    edges, relaxation = _telling_edges(graph)
+    free, undecided = relaxation.free, relaxation.undecided
+    if (more := graph.all_edges(np.flatnonzero(undecided))) is not None and len(more):
+        relaxation = relax(edges := _united(edges, more), graph.weights)
+    found = bracket(graph, edges, relaxation)
     # With two classes, either one's undecided vertices complete an optimal fractional cover.
-    starts = (
-        ~found.cover,
-        free | _heaviest_class(graph, undecided),
-        _heaviest_class(graph, np.ones_like(free)),
-    )
+    starts = ~found.cover, free | _heaviest_class(graph, undecided), heaviest
     return replace(found, cover=_completed_cover(graph, starts, found.n_lost)), True
 
 
-def _telling_edges(graph: ConflictGraph) -> tuple[Indices, Mask, Mask]:
-    """Some edges, and the vertices to which their relaxation gives 0 and 1/2."""
+def _paired_off(graph: ConflictGraph, majority: Mask) -> Bracket:
+    """Where all balls meet, each row outside the majority's class has a partner of its own inside it."""
+    inside, outside = (np.flatnonzero(side[graph.vertex_of_row]) for side in (majority, ~majority))
+    pairs = Chains(np.column_stack([inside[: len(outside)], outside]).ravel(), np.full(len(outside), 2))
+    return Bracket(~majority, pairs, pairs, [], NO_PACKING, len(outside), len(outside))
+
+
+def _telling_edges(graph: ConflictGraph) -> tuple[Indices, Relaxation]:
     n, rng = len(graph.weights), np.random.default_rng(0)
     n_rounds = MOST_SCANNING_WORK // (n * n * graph.rows.shape[1])
     edges: Indices = np.empty((0, 2), np.int64)
-    free, undecided = np.ones(n, bool), np.zeros(n, bool)
+    relaxation = Relaxation(edges, edges[:, 0], np.zeros(n, bool), np.zeros(n, bool))
     for _ in range(min(MOST_ROUNDS, max(FEWEST_ROUNDS, n_rounds))):
-        if not free.any():
+        if not (free := relaxation.free).any():
             break
-        missed = graph.some_edges(np.flatnonzero(free), np.flatnonzero(free | undecided), rng)
+        missed = graph.some_edges(np.flatnonzero(free), np.flatnonzero(~relaxation.taken), rng)
         if not len(missed):
             break
         edges = _united(edges, missed)
         relaxation = relax(edges, graph.weights)
-        free, undecided = ~(relaxation.taken | relaxation.undecided), relaxation.undecided
-    return edges, free, undecided
+    return edges, relaxation
 
 
 def _united(edges: Indices, more: Indices) -> Indices:
     both = np.concatenate([edges, more], dtype=np.int64)
     keys = np.sort(np.minimum(both[:, 0], both[:, 1]) << 32 | np.maximum(both[:, 0], both[:, 1]))
     # Among millions of distinct keys, the hash table of np.unique is many times slower than a sort.
-    return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], 2**32))
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    return np.column_stack([keys >> 32, keys & 2**32 - 1])
 
 
 def _heaviest_class(graph: ConflictGraph, among: Mask) -> Mask:

@@ -38,24 +38,26 @@ def orders_to_give_up(sampled: Sampled, loads: Floats, *, focus: int | None = No
     if not len(vulnerable):
         return _counted(sampled, [np.empty(0, np.int64)])
     needs, generator = _Needs.of(balls, vulnerable, sides, loads), np.random.default_rng(0)
-    by_load = needs.anchors[np.argsort(-loads[needs.anchors], kind="stable")]
-    found = Orders([by_load], np.zeros(len(balls.anchor_rows) + 1, np.int64), needs.counts(by_load))
-    curves = [found.counts]
-    promised = needs.worth.sum() - np.append(0, np.sort(loads[balls.anchors.places])[::-1].cumsum())
+    by_load, n_needed = np.argsort(-needs.loads, kind="stable"), int(needs.copies.sum())
+    found = Orders([by_load], np.zeros(n_needed + 1, np.int64), needs.counts(by_load))
+    curves, focus = [found.counts], None if focus is None else min(focus, n_needed)
+    promised = needs.worth.sum() - np.append(
+        0, np.sort(loads[balls.anchors.places])[::-1][:n_needed].cumsum()
+    )
     n_rounds = max(_LEAST_ROUNDS, min(_MOST_ROUNDS, len(needs.anchors), _VISITS // needs.matrix.nnz))
     for attempt in range(n_rounds):
         if (gaps := np.maximum(0, found.counts - np.maximum(promised, 0))).max() < 1:
             break
         n_rows = generator.choice(len(gaps), p=gaps / gaps.sum()) if focus is None else focus
         size = (0, np.inf)[attempt] if attempt < 2 else n_rows * generator.lognormal(0, 0.5)
-        start = _beginning(found.orders[found.best[n_rows]], balls.anchors.copies, size)
-        order = needs.order_through(start, loads, generator.random(4) * (attempt >= 2))
+        start = _beginning(found.orders[found.best[n_rows]], needs.copies, size)
+        order = needs.order_through(start, generator.random(4) * (attempt >= 2))
         curves.append(counts := needs.counts(order))
         found.best[counts < found.counts] = len(found.orders)
         found = Orders([*found.orders, order], found.best, np.minimum(counts, found.counts))
     if focus is not None:
         curves = [counts[[0, focus]] for counts in curves]
-    return _counted(sampled, _most_useful(found.orders, curves))
+    return _counted(sampled, [needs.anchors[order] for order in _most_useful(found.orders, curves)])
 
 
 def _counted(sampled: Sampled, orders: list[Integers]) -> Orders:
@@ -84,13 +86,15 @@ def _beginning(order: Integers, copies: Integers, n_rows: float) -> Integers:
 class _Needs:
     """Each vulnerable probe keeps one label, and needs the rest of its ball to go."""
 
-    balls: Balls
     matrix: csr_array
     transposed: csr_array
     staying: Codes
     worth: Integers
     anchors: Integers
-    """Those that some probe needs."""
+    """Those that some probe needs. The columns, the orders and all that follows count among these alone."""
+    codes: Codes
+    copies: Integers
+    loads: Floats
 
     @classmethod
     def of(cls, balls: Balls, vulnerable: Integers, sides: Sides, loads: Floats) -> "_Needs":
@@ -100,28 +104,28 @@ class _Needs:
             by_load = np.argsort(loads, kind="stable")
             staying = codes[by_load[np.minimum.reduceat(np.argsort(by_load)[sides.anchors], offsets[:-1])]]
         goes = codes[sides.anchors] != staying[probes]
-        entries = np.ones(goes.sum(), np.float64), (probes[goes], sides.anchors[goes])
-        matrix = csr_array(entries, shape=(len(vulnerable), len(codes)))
-        worth = balls.probes.copies[vulnerable]
-        return cls(balls, matrix, matrix.T.tocsr(), staying, worth, np.unique(sides.anchors[goes]))
+        anchors, columns = np.unique(sides.anchors[goes], return_inverse=True)
+        entries = np.ones(len(columns)), (probes[goes], columns.astype(np.int32))
+        matrix = csr_array(entries, shape=(len(vulnerable), len(anchors)))
+        of_anchors = codes[anchors], balls.anchors.copies[anchors], loads[anchors]
+        return cls(matrix, matrix.T.tocsr(), staying, balls.probes.copies[vulnerable], anchors, *of_anchors)
 
     def counts(self, order: Integers) -> Integers:
-        anchors = self.balls.anchors
-        freed = freed_at(_pairs(self.matrix), self.staying, anchors.codes, _times(order, anchors.copies))
-        return _staying(freed, self.worth, len(anchors.places))
+        freed = freed_at(_pairs(self.matrix), self.staying, self.codes, _times(order, self.copies))
+        return _staying(freed, self.worth, int(self.copies.sum()))
 
-    def order_through(self, start: Integers, loads: Floats, draws: Floats) -> Integers:
+    def order_through(self, start: Integers, draws: Floats) -> Integers:
         """Order `start` by taking back the anchors that free least. Go on with the probes that need least.
 
         Four draws from [0, 1) vary what counts as least, since no one rule is best everywhere.
         """
         needs, needed_by = _pairs(self.matrix), _pairs(self.transposed)
-        is_gone = np.zeros(len(loads), bool)
+        is_gone = np.zeros(len(self.loads), bool)
         is_gone[start] = True
         worth = self.worth * np.diff(needs.offsets) ** (-draws[0] / 2)
-        costs = self.balls.anchors.copies * np.maximum(1, self.transposed @ self.worth) ** (-draws[1] / 2)
+        costs = self.copies * np.maximum(1, self.transposed @ self.worth) ** (-draws[1] / 2)
         # Bands of like load go one after the other. Only within a band does the greedy rule decide.
-        bands = np.floor(np.log(loads + 1e-9) / (0.01 * 16 ** draws[2]) + draws[3])
+        bands = np.floor(np.log(self.loads + 1e-9) / (0.01 * 16 ** draws[2]) + draws[3])
         missing = self.matrix @ (costs * ~is_gone)
         gains = self.transposed @ (worth * (missing == 0)) + bands * worth.sum()
         back, _ = cheapest_first(needed_by, needs, worth, np.where(is_gone, gains, np.inf), missing > 0)

@@ -25,7 +25,7 @@ class Sides(NamedTuple):
 def short_spans(offsets: Integers) -> list[tuple[int, int]]:
     """Runs of lists that a kernel gets through quickly, so that Ctrl-C is heard."""
     cuts = np.searchsorted(offsets, np.arange(_PAIRS_PER_CALL, offsets[-1], _PAIRS_PER_CALL))
-    ends = np.unique([0, *cuts, len(offsets) - 1]).tolist()
+    ends = sorted({0, *cuts.tolist(), len(offsets) - 1})
     return list(zip(ends, ends[1:], strict=False))  # noqa: RUF007
 
 

@@ -3,5 +3,6 @@
 from .annealing import heavier_set
 from .cliques import charged_cliques
 from .matching import double_matching
+from .numbering import renumbered
 
-__all__ = ["charged_cliques", "double_matching", "heavier_set"]
+__all__ = ["charged_cliques", "double_matching", "heavier_set", "renumbered"]

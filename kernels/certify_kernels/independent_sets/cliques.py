@@ -20,7 +20,9 @@ Floats = NDArray[np.float64]
 
 _TEMPERATURES = np.concatenate([np.full(6, 0.2), np.geomspace(0.2, 0.01, 34)])
 _SWEEPS_EACH = 10
-_MOST_EXPONENT = 30.0
+_MOST_GROWTH = math.exp(30)
+_OUT_OF_REACH = 400.0
+"""An exponent that the sweeps' growth cannot add up to."""
 
 
 def charged_cliques(graph: Pairs, weights: Integers, most_members: int) -> tuple[Pairs, Floats]:
@@ -34,8 +36,10 @@ def charged_cliques(graph: Pairs, weights: Integers, most_members: int) -> tuple
         charges = np.pad(charges, (0, len(new_sizes)))
         uncovered = weights - np.bincount(members, np.repeat(charges, sizes), n)
         shares = np.exp(np.clip(uncovered / temperature, -600, 600))
-        _level(sizes, members, charges, shares, temperature, _SWEEPS_EACH)
-        is_used = charges > 0
+        factors, ceilings = np.ones(len(sizes)), np.exp(np.minimum(charges / temperature, _OUT_OF_REACH))
+        _level(sizes, members, factors, ceilings, shares)
+        charges = charges - temperature * np.log(factors)
+        is_used = (factors < ceilings) & (charges > 0)
         sizes, members, charges = sizes[is_used], members[np.repeat(is_used, sizes)], charges[is_used]
     return Pairs(np.concatenate([[0], sizes.cumsum()]), members), charges
 
@@ -88,22 +92,15 @@ def _grow(
 
 
 @lean_kernel
-def _level(
-    sizes: Integers, members: Members, charges: Floats, shares: Floats, temperature: float, n_sweeps: int
-) -> None:
-    """Moves each charge until its clique's shares sum to 1, or until it is 0."""
-    for _ in range(n_sweeps):
+def _level(sizes: Integers, members: Members, factors: Floats, ceilings: Floats, shares: Floats) -> None:
+    """Scales each clique's shares until they sum to 1, or until its charge is 0, at its factor's ceiling."""
+    for _ in range(_SWEEPS_EACH):
         end = 0
         for clique in range(len(sizes)):
-            end += sizes[clique]
-            own, total = members[end - sizes[clique] : end], 0.0
-            for vertex in own:
-                total += shares[vertex]
-            if total <= 1 and charges[clique] == 0:
-                continue
-            step = max(math.log(total), -_MOST_EXPONENT)
-            charge = max(0.0, charges[clique] + temperature * step)
-            factor = math.exp((charges[clique] - charge) / temperature)
-            charges[clique] = charge
-            for vertex in own:
-                shares[vertex] *= factor
+            start, end, total = end, end + sizes[clique], 0.0
+            for entry in range(start, end):
+                total += shares[members[entry]]
+            factor = min(factors[clique] / max(total, 1 / _MOST_GROWTH), ceilings[clique])
+            change, factors[clique] = factor / factors[clique], factor
+            for entry in range(start, end):
+                shares[members[entry]] *= change
