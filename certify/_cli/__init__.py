@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from certify._core.terminal import printable
 
-from .console import ExitCode, complain, stop_promptly_on_ctrl_c
+from .console import ExitCode, collect_less, complain, stop_promptly_on_ctrl_c
 
 # The library's own checks start with the keyword's name.
 _KEYWORD = re.compile(
@@ -21,6 +21,7 @@ _KEYWORD = re.compile(
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # The process is the command's own.
         stop_promptly_on_ctrl_c()
+        collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", newline="\n")
     try:

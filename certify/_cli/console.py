@@ -1,5 +1,7 @@
 """What a command leaves behind: text on two streams, and an exit code."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -35,6 +37,12 @@ def stop_promptly_on_ctrl_c() -> None:
     for number, default in ((signal.SIGINT, signal.default_int_handler), (signal.SIGTERM, signal.SIG_DFL)):
         if signal.getsignal(number) is default:
             signal.signal(number, interrupt)
+
+
+def collect_less() -> None:
+    """Full collections, and those at exit, walk all imported modules: a sixth of a small audit's time."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
 
 
 def say(text: str) -> None:

@@ -57,7 +57,7 @@ def bracket(graph: ConflictGraph, edges: Indices, relaxation: Relaxation) -> Bra
     for chosen in smallest_first[np.cumsum(sizes[smallest_first] ** 2) <= MOST_EXACT_WORK]:
         members = np.flatnonzero(component == chosen)
         # Listed afresh, since `edges` may be a sample and the verifier will solve the whole cluster.
-        inside = np.searchsorted(members, graph.listed(members, members, len(members) ** 2))
+        inside = graph.places_in_conflict(members)
         cover[members] = solved_cover(inside, weights[members])
         if (count := int(weights[members] @ cover[members])) > proved[chosen]:
             clusters.append(np.flatnonzero(row_component == chosen))

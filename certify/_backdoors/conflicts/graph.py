@@ -77,12 +77,10 @@ class ConflictGraph:
     def vertices(self) -> Indices:
         return np.arange(len(self.weights))
 
-    def listed(self, sources: Indices, targets: Indices, max_pairs: int) -> Indices:
-        """Every edge from a source to a target. Raises TooManyPairsError past `max_pairs`."""
-        if not len(sources) or not len(targets):
-            return np.empty((0, 2), np.intp)
-        pairs = self._pairs(sources, targets, max_pairs)
-        return np.column_stack([sources[pairs.query_indices()], targets[pairs.indices]])
+    def places_in_conflict(self, few: Indices) -> Indices:
+        """Each edge among them once. A scan of so few rows might compile kernels for a narrower type."""
+        rivals = np.argwhere(self.labels[few][:, None] < self.labels[few])
+        return rivals[self._meet(*few[rivals.T])]
 
     def all_edges(self, among: Indices) -> Indices | None:
         """Each edge between these vertices, which rise, once; or None if there are too many."""
@@ -158,6 +156,9 @@ class ConflictGraph:
         table = RowSubset(self.rows, self.first_rows[targets])
         return table if sources is targets else RowSubset(self.rows, self.first_rows[sources]), table
 
+    def _meet(self, first: Indices, second: Indices) -> Mask:
+        return paired_distances(*self._tables(first, second), self.metric) <= self.reach
+
     def _pairs(self, sources: Indices, targets: Indices, max_pairs: int) -> Pairs:
         return pairs_within(
             *self._tables(sources, targets),
@@ -176,9 +177,7 @@ class ConflictGraph:
         for _ in range(_LEAST_GROUP):
             tried = targets[rng.integers(len(targets), size=len(sources))]
             hits = np.flatnonzero(self.labels[sources] != self.labels[tried])
-            hits = hits[
-                paired_distances(*self._tables(sources[hits], tried[hits]), self.metric) <= self.reach
-            ]
+            hits = hits[self._meet(sources[hits], tried[hits])]
             parts.append(np.column_stack([sources[hits], tried[hits]]))
             wanted[hits] -= 1
             sources, wanted = sources[wanted > 0], wanted[wanted > 0]
@@ -188,8 +187,11 @@ class ConflictGraph:
 
     def _in_pieces(self, sources: Indices, targets: Indices) -> Iterator[tuple[int, Indices]]:
         """All edges, a bounded number at a time: an estimate can miss the few sources that have most."""
+        if not len(sources):
+            return
         try:
-            yield len(sources), self.listed(sources, targets, max(2 * MOST_EDGES, len(targets)))
+            pairs = self._pairs(sources, targets, max(2 * MOST_EDGES, len(targets)))
+            yield len(sources), np.column_stack([sources[pairs.query_indices()], targets[pairs.indices]])
         except TooManyPairsError:
             for half in np.array_split(sources, 2):
                 yield from self._in_pieces(half, targets)
