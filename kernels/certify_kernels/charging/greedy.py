@@ -48,11 +48,12 @@ def _take_all(
             node //= 2
             tournament[node] = min(tournament[2 * node], tournament[2 * node + 1])
         sets[n_sets], n_sets = chosen, n_sets + 1
-        for member in members[offsets[chosen] : offsets[chosen + 1]]:
+        for entry in range(offsets[chosen], offsets[chosen + 1]):
+            member = members[entry]
             if not is_taken[member]:
                 is_taken[member], taken[n_taken], n_taken = True, member, n_taken + 1
-                for owner in owners[owner_offsets[member] : owner_offsets[member + 1]]:
-                    node = size + owner
+                for place in range(owner_offsets[member], owner_offsets[member + 1]):
+                    node = size + owners[place]
                     cost = tournament[node] - weights[member]
                     while node > 0 and tournament[node] > cost:
                         tournament[node], node = cost, node // 2

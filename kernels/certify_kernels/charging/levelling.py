@@ -1,7 +1,6 @@
 """Water-filling: each probe in turn pours its charge onto the anchors that carry least."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..cpu.compiling import inner, lean_kernel
 from .sides import Codes, Floats, Integers, Sides, short_spans
@@ -40,12 +39,9 @@ class Levels:
 
     def whole_charges(self, unit: int) -> Integers:
         """In parts of `unit` for each probe, rounded so that no probe loses value."""
-        whole, tally = (
-            np.zeros(len(self._charges), np.int64),
-            np.zeros(self._labels.max(initial=0) + 1, np.int64),
-        )
-        _round(*self._sides, self._labels, self._charges, self.values, unit, tally, whole)
-        return whole
+        whole, tally = self._charges.copy(), np.zeros(self._labels.max(initial=0) + 1)
+        _round(*self._sides, self._labels, np.floor(self.values * unit), tally, whole)
+        return whole.astype(np.int64)
 
 
 @lean_kernel
@@ -64,17 +60,16 @@ def _sweep(
     tally: Floats,
     scratch: Floats,
 ) -> None:
-    for probe in probes:
+    for place in range(len(probes)):
+        probe = probes[place]
         first, middle, end = offsets[2 * probe], offsets[2 * probe + 1], offsets[2 * probe + 2]
-        minority, majority = anchors[first:middle], anchors[middle:end]
-        minor_charges, major_charges = charges[first:middle], charges[middle:end]
         for attempt in range(2):
             value = values[probe]
-            minor_level, minor_width = _pour(value, minority, minor_charges, copies, loads, scratch)
+            minor_level, minor_width = _pour(value, first, middle, anchors, charges, copies, loads, scratch)
             if middle == end:
                 break
-            most = _most_on_one_label(minority, minor_charges, labels, tally)
-            major_level, major_width = _pour(most, majority, major_charges, copies, loads, scratch)
+            most = _most_on_one_label(first, middle, anchors, charges, labels, tally)
+            major_level, major_width = _pour(most, middle, end, anchors, charges, copies, loads, scratch)
             lesser_levels[probe] = min(minor_level, major_level)
             if attempt == 0:
                 # A Newton step to where the two levels balance around the price.
@@ -88,13 +83,21 @@ def _sweep(
 
 @inner
 def _pour(
-    amount: float, side: Codes, charges: Floats, copies: Floats, loads: Floats, scratch: Floats
+    amount: float,
+    start: int,
+    stop: int,
+    anchors: Codes,
+    charges: Floats,
+    copies: Floats,
+    loads: Floats,
+    scratch: Floats,
 ) -> tuple[float, float]:
-    """Replace the side's charges. Returns the level that they reach, and the number of rows below it."""
-    size, volume, width = len(side), amount, 0.0
+    """Replace a side's charges. Returns the level that they reach, and the number of rows below it."""
+    size, volume, width = stop - start, amount, 0.0
     for place in range(size):
-        rows = copies[side[place]]
-        height = loads[side[place]] - charges[place] / rows
+        anchor = anchors[start + place]
+        rows = copies[anchor]
+        height = loads[anchor] - charges[start + place] / rows
         scratch[0, place], scratch[1, place] = height, rows
         volume, width = volume + height * rows, width + rows
     level = volume / width
@@ -107,45 +110,38 @@ def _pour(
             break
         level, width = volume / flooded, flooded
     for place in range(size):
-        height = max(level, scratch[0, place])
-        loads[side[place]], charges[place] = height, (height - scratch[0, place]) * scratch[1, place]
+        loads[anchors[start + place]] = height = max(level, scratch[0, place])
+        charges[start + place] = (height - scratch[0, place]) * scratch[1, place]
     return level, width
 
 
 @inner
-def _most_on_one_label(side: Codes, charges: NDArray[np.number], labels: Codes, tally: Floats) -> float:
-    most = tally[0]
-    for place in range(len(side)):
-        tally[labels[side[place]]] += charges[place]
-    for anchor in side:
-        most, tally[labels[anchor]] = max(most, tally[labels[anchor]]), 0
-    return float(most)
+def _most_on_one_label(
+    start: int, stop: int, anchors: Codes, charges: Floats, labels: Codes, tally: Floats
+) -> float:
+    most = 0.0
+    for entry in range(start, stop):
+        tally[labels[anchors[entry]]] += charges[entry]
+    for entry in range(start, stop):
+        label = labels[anchors[entry]]
+        most, tally[label] = max(most, tally[label]), 0
+    return most
 
 
 @lean_kernel
 def _round(
-    offsets: Integers,
-    anchors: Codes,
-    labels: Codes,
-    charges: Floats,
-    values: Floats,
-    unit: int,
-    tally: Floats,
-    whole: Integers,
+    offsets: Integers, anchors: Codes, labels: Codes, amounts: Floats, tally: Floats, charges: Floats
 ) -> None:
-    for probe in range(len(values)):
-        first, middle, end = offsets[2 * probe], offsets[2 * probe + 1], offsets[2 * probe + 2]
-        _share_out(int(values[probe] * unit), charges[first:middle], whole[first:middle])
-        most = _most_on_one_label(anchors[first:middle], whole[first:middle], labels, tally)
-        _share_out(int(most), charges[middle:end], whole[middle:end])
-
-
-@inner
-def _share_out(amount: int, shares: Floats, whole: Integers) -> None:
-    total, so_far, given = 0.0, 0.0, 0
-    for share in shares:
-        total += share
-    for place in range(len(shares) if total > 0 else 0):
-        so_far += shares[place]
-        whole[place] = int(so_far / total * amount + 0.5) - given
-        given += whole[place]
+    """Makes the charges whole, with a minority at its amount and its majority to match."""
+    for side in range(len(offsets) - 1):
+        start, stop = offsets[side], offsets[side + 1]
+        amount = amounts[side // 2]
+        if side % 2:
+            amount = _most_on_one_label(offsets[side - 1], start, anchors, charges, labels, tally)
+        total = so_far = given = 0.0
+        for entry in range(start, stop):
+            total += charges[entry]
+        for entry in range(start, stop if total > 0 else start):
+            so_far += charges[entry]
+            charges[entry] = int(so_far / total * amount + 0.5) - given
+            given += charges[entry]

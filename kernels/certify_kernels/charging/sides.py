@@ -65,17 +65,17 @@ def _split(
     stop: int,
 ) -> None:
     for probe in range(start, stop):
-        ball, majority = indices[offsets[probe] : offsets[probe + 1]], probe_labels[probe]
+        first, last, majority = offsets[probe], offsets[probe + 1], probe_labels[probe]
         if majority < 0:
-            majority = _majority(ball, labels, copies, tally)
+            majority = _majority(first, last, indices, labels, copies, tally)
         end, is_listed = side_offsets[2 * probe], True
         for which in range(2):
             size = 0
             if is_listed:
-                for anchor in ball:
-                    side[size] = anchor
+                for entry in range(first, last):
+                    side[size] = anchor = indices[entry]
                     size += (labels[anchor] == majority) == which
-            n_kept = min(size, limits[probe, which])
+            n_kept = size if size < limits[probe, which] else limits[probe, which]
             for place in range(n_kept):
                 anchors[end + place] = side[(place * size + int(starts[probe] * size)) // n_kept]
             end += n_kept
@@ -84,14 +84,15 @@ def _split(
 
 
 @inner
-def _majority(ball: Codes, labels: Codes, copies: Integers, tally: Integers) -> int:
+def _majority(start: int, stop: int, anchors: Codes, labels: Codes, copies: Integers, tally: Integers) -> int:
     best, most = 0, 0
-    for anchor in ball:
-        tally[labels[anchor]] += copies[anchor]
-    for anchor in ball:
-        if tally[labels[anchor]] > most:
-            best, most = labels[anchor], tally[labels[anchor]]
-        tally[labels[anchor]] = 0
+    for entry in range(start, stop):
+        tally[labels[anchors[entry]]] += copies[anchors[entry]]
+    for entry in range(start, stop):
+        label = labels[anchors[entry]]
+        if tally[label] > most:
+            best, most = label, tally[label]
+        tally[label] = 0
     return best
 
 
@@ -122,7 +123,7 @@ def _freed_at(
             time = times[indices[entry]]
             if time > rival:
                 if labels[indices[entry]] == staying:
-                    latest = max(latest, time)
+                    latest = time if time > latest else latest
                 elif time > latest:
                     staying, latest, rival = labels[indices[entry]], time, latest
                 else:

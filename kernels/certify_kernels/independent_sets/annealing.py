@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import inner, lean_kernel
+from ..cpu.compiling import lean_kernel
 from ..results import Pairs
 
 Integers = NDArray[np.int64]
@@ -48,15 +48,11 @@ def _sweep(
             loss = blocked[vertex] - weights[vertex]
             if is_in[vertex] or (loss >= 0 and max(loss, 0.15) > tolerances[sweep, vertex]):
                 continue
-            for neighbor in indices[offsets[vertex] : offsets[vertex + 1]]:
+            for entry in range(offsets[vertex], offsets[vertex + 1]):
+                neighbor = indices[entry]
                 blocked[neighbor] += weights[vertex]
                 if is_in[neighbor]:
                     is_in[neighbor] = False
-                    _add(blocked, indices[offsets[neighbor] : offsets[neighbor + 1]], -weights[neighbor])
+                    for further in range(offsets[neighbor], offsets[neighbor + 1]):
+                        blocked[indices[further]] -= weights[neighbor]
             is_in[vertex] = True
-
-
-@inner
-def _add(totals: Integers, places: NDArray[np.int32], amount: int) -> None:
-    for place in places:
-        totals[place] += amount
