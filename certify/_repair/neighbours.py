@@ -30,8 +30,10 @@ def _near_rows(points: Floats, groups: Indices, generator: np.random.Generator, 
     rows = keys & 0xFFFFFFFF
     # Two trees may measure one pair differently in the last bit, so repeats are found by row.
     by_row = np.sort(rows << 32 | np.arange(keys.shape[1]), axis=1)
-    is_repeat = np.diff(by_row >> 32, axis=1, prepend=-1) == 0
-    places = np.sort(np.where(is_repeat, keys.shape[1], by_row & 0xFFFFFFFF), axis=1)[:, :N_NEIGHBOURS]
+    places = by_row.astype(np.int32)
+    by_row >>= 32
+    places[:, 1:][by_row[:, 1:] == by_row[:, :-1]] = keys.shape[1]
+    places = np.sort(places, axis=1)[:, :N_NEIGHBOURS]
     rows[keys >> 32 == np.float32(np.inf).view(np.int32)] = -1
     return np.take_along_axis(np.pad(rows, [(0, 0), (0, 1)], constant_values=-1), places, axis=1)
 
@@ -43,9 +45,16 @@ def _leaves(points: Floats, depth: int, generator: np.random.Generator) -> Indic
     for _ in range(depth):
         ends = np.take_along_axis(nodes, generator.integers(nodes.shape[1], size=(len(nodes), 2)), axis=1)
         across = (points[ends[:, 0]] - points[ends[:, 1]])[:, :, None]
-        ranked = np.argsort((points.take(nodes, axis=0) @ across)[..., 0], axis=1, kind="stable")
+        ranked = _ranked((points.take(nodes, axis=0) @ across)[..., 0])
         nodes = np.take_along_axis(nodes, ranked, axis=1).reshape(2 * len(nodes), -1)
     return nodes
+
+
+def _ranked(heights: Floats) -> Indices:
+    """A stable argsort of each line, by a far quicker sort of integers that rise as the floats do."""
+    bits = (heights.astype(np.float32, copy=False) + np.float32(0)).view(np.int32)
+    keys = (bits ^ bits >> 31 & 0x7FFFFFFF).astype(np.int64) << 32 | np.arange(heights.shape[1])
+    return np.asarray(np.sort(keys, axis=1) & 0xFFFFFFFF)
 
 
 def _nearest_in_leaves(points: Floats, groups: Indices, leaves: Indices) -> Indices:

@@ -16,7 +16,7 @@ class Chains(NamedTuple):
 
     @property
     def starts(self) -> Indices:
-        return self.sizes.cumsum() - self.sizes
+        return np.asarray(self.sizes.cumsum() - self.sizes)
 
     @property
     def n_lost(self) -> Indices:
