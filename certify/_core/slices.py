@@ -52,14 +52,14 @@ def mapped(rows: Rows, function: OfSlice, last_column: NDArray[Any] | None = Non
 
 @singledispatch
 def nearest_rows(
-    rows: Rows, codes: Codes, queries: Rows, query_codes: Codes | None, metric: Metric, execution: Execution
+    rows: Rows, codes: Codes, queries: Rows, query_codes: Codes | None, metric: Metric, execution: Execution, within: float | NDArray[np.float64] = np.inf
 ) -> Nearest:
     """The nearest two rows of different labels or, given `query_codes`, the nearest of another label."""
     if query_codes is None:
-        return nearest_two(queries, rows, codes, metric, execution)
+        return nearest_two(queries, rows, codes, metric, execution, within=within)
     found = Nearest.nothing(len(queries))
     found.distances[:, 0], found.indices[:, 0] = nearest_other(
-        queries, rows, metric, execution, query_labels=query_codes, row_labels=codes
+        queries, rows, metric, execution, query_labels=query_codes, row_labels=codes, within=within
     )
     return found
 

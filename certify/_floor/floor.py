@@ -27,6 +27,7 @@ def risk_floor(
     fitted: Any = None,
     train_error: float | None = None,
     count_forced: bool = False,
+    stop_at_radius: bool = False,
     scale: Scale | None = None,
     norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
@@ -68,6 +69,10 @@ def risk_floor(
         With `train_error`: take those forced errors off the ones that a classifier may choose. It binds the
         same classifiers, and is far higher where many rows repeat. By default the count holds for every set
         of rows, also one that leaves contradictions.
+    stop_at_radius : bool
+        Look for no anchor beyond the radius, which on many embeddings is several times as fast. The floor,
+        its witnesses and its certificate are the same, but `probe_distances` is inf beyond the radius. It
+        does not go with `train_error`.
     scale : {"range", "std"}, optional
         Divide each column by its range or standard deviation among the anchors. The radius is then in
         those units.
@@ -103,7 +108,10 @@ def risk_floor(
     given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
     if train_error is None:
         sample = as_sample(X, y, threat, **given, stays="cluster")
-        return scan_probes(sample, split_of(sample, seed), execution, _as_mask(fitted, sample)).floor(delta)
+        split, is_fitted = split_of(sample, seed), _as_mask(fitted, sample)
+        return scan_probes(sample, split, execution, is_fitted, stop_at_radius=bool(stop_at_radius)).floor(delta)
+    if stop_at_radius:
+        raise ValueError("stop_at_radius speeds up the floor for classifiers that fit every label; leave it out with train_error")
     if fitted is not None:
         raise ValueError(
             "fitted names the rows that are wrong, and train_error allows any; give one or the other"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from certify._core.doubts import warn
 from certify._core.options import option
-from certify._core.slices import nearest_rows, part_of, per_row
+from certify._core.slices import Indices, nearest_rows, part_of, per_row
 from certify_kernels import Execution, Metric, Rows
 from certify_kernels.execution import silent
 
@@ -17,10 +17,19 @@ _THINNING, _LEAST_THINNED, _MOST_THINNED, _FURTHER = 32, 32, 2**15, 4
 _RARITY, _LEAST_RATIO, _SHARE_THAT_WARNS = 50, 3, 0.2
 
 
+def probes_asked(n_probes: int) -> Indices:
+    return _drawn(n_probes)[0]
+
+
+def _drawn(n_probes: int) -> tuple[Indices, np.random.Generator]:
+    rng = np.random.default_rng(0)
+    return np.sort(rng.permutation(n_probes)[:_MOST_PROBES]), rng
+
+
 def warn_of_near_copies(
     anchors: Rows, probes: Rows, distances: NDArray[np.float64], metric: Metric, execution: Execution
 ) -> None:
-    """`distances` lead from each probe to its nearest anchor.
+    """`distances` lead from the probes to their nearest anchors. Only those of `probes_asked` are read.
 
     Thinning the anchors pushes the nearest one away, at a rate that the data's dimension sets. That rate is
     measured between a thin sample and its parts, which hold few copies. Among independent rows about one
@@ -28,8 +37,7 @@ def warn_of_near_copies(
     """
     if len(anchors) < _LEAST_ANCHORS or len(probes) < _LEAST_PROBES:
         return
-    rng, execution = np.random.default_rng(0), replace(execution, progress=silent)
-    asked = np.sort(rng.permutation(len(probes))[:_MOST_PROBES])
+    (asked, rng), execution = _drawn(len(probes)), replace(execution, progress=silent)
     n_thin = min(_MOST_THINNED, max(_LEAST_THINNED, len(anchors) // _THINNING))
     order, queries = rng.permutation(len(anchors)), part_of(probes, asked)
     as_length = np.sqrt if metric.norm == "cosine" else np.asarray  # It grows as the square of the angle.

@@ -24,6 +24,7 @@ class _Witnessed(Provable, ProbeClaim):
     left_out: NDArray[np.int64]
     divisors: NDArray[np.float64] | None
     _proof: Document
+    _stops_at_radius: bool = False
 
     @property
     def positive_from(self) -> float:
@@ -33,6 +34,8 @@ class _Witnessed(Provable, ProbeClaim):
     def _why_zero(self) -> list[str]:
         if self.n_anchors == 0:
             reason = "It is 0 at every radius, because no row is left as an anchor."
+        elif self._stops_at_radius:
+            reason = "The search stopped at this radius. The risk curve shows where the floor turns positive."
         elif self.positive_from == np.inf and self.threat.budgets is not None:
             reason = (
                 "It is 0 at every radius, because no probe agrees with anchors of two labels on all fixed "
@@ -54,6 +57,8 @@ class _Witnessed(Provable, ProbeClaim):
     def _plot_probes(self, ax: "Axes | None", *, reach: float = 0) -> "Axes":
         ax = plot_shares(self.probe_distances, self.norm, "Vulnerable probes", MUTED_COLOR, ax, reach=reach)
         ax.set_ylabel("Adversarial risk")
+        if self._stops_at_radius and reach:  # Nothing is known beyond it.
+            ax.set_xlim(0, reach)
         return ax
 
 
@@ -70,7 +75,8 @@ class RiskFloor(_Witnessed, FloorClaim):
     probe_indices : ndarray
         Each probe's row in X if `held_out`, and else in X_test.
     probe_distances : ndarray
-        The radius at which each probe turns vulnerable; inf if it never does.
+        The radius at which each probe turns vulnerable; inf if it never does. With `stop_at_radius`, also inf
+        beyond the radius, and then `positive_from` can be too.
     witnesses : ndarray of shape (n_probes, 2), or (n_probes, 1) if `labelled`
         Rows of X within the radius of the probe, at least one of which carries a label other than the
         probe's true one. -1 where the probe is not vulnerable.

@@ -12,7 +12,7 @@ from certify._core.slices import Indices, nearest_rows, part_of
 from certify._inputs import Geometry, Sample, Split, column_divisors, fittable, geometry_of
 from certify_kernels import Execution, Nearest
 
-from .near_copies import warn_of_near_copies
+from .near_copies import probes_asked, warn_of_near_copies
 from .results import RiskCurve, RiskFloor
 
 
@@ -31,6 +31,8 @@ class ProbeScan:
     """Each probe's nearest anchor; -1 if none agrees with it on the fixed columns."""
     proof: Document
     """The data and the split, as a certificate stores them."""
+    stops_at_radius: bool = False
+    """Anchors beyond the threat's radius count as infinitely far, so only the floor there can be read."""
 
     def floor(self, delta: float, radius: float | None = None) -> RiskFloor:
         threat = self.sample.threat if radius is None else replace(self.sample.threat, radius=radius)
@@ -60,12 +62,13 @@ class ProbeScan:
             "probe_indices": self.split.probes,
             "probe_distances": self.probe_distances,
             **proved,
+            "_stops_at_radius": self.stops_at_radius,
             "_proof": self.proof | proved,
         }
 
 
 def scan_probes(
-    sample: Sample, split: Split, execution: Execution, is_fitted: NDArray[np.bool_] | None = None
+    sample: Sample, split: Split, execution: Execution, is_fitted: NDArray[np.bool_] | None = None, *, stop_at_radius: bool = False
 ) -> ProbeScan:
     unfitted = split.probes[:0] if is_fitted is None else np.flatnonzero(~is_fitted)
     anchors, left_out = fittable(sample, split.training if is_fitted is None else np.flatnonzero(is_fitted))
@@ -75,11 +78,15 @@ def scan_probes(
         warn("X_test equals X, so it is not independent and the bound may be false; leave X_test out")
 
     rows, probes, codes = part_of(geometry.rows, anchors), split.probe_rows(geometry), sample.labels.codes
-    found = nearest_rows(rows, codes[anchors], probes, None, geometry.metric, execution)
+    within: Any = np.inf
+    if stop_at_radius:
+        within = np.full(len(probes), sample.threat.radius, np.float64)
+        within[probes_asked(len(probes))] = np.inf
+    found = nearest_rows(rows, codes[anchors], probes, None, geometry.metric, execution, within)
     if sample.groups is None and proof["data"]["X"] != proof["data"].get("X_test"):
         warn_of_near_copies(rows, probes, found.distances[:, 0], geometry.metric, execution)
-    witnessed = _witnessed(found, sample, split, anchors)
-    return ProbeScan(sample, split, geometry, anchors, left_out, *witnessed, proof)
+    witnessed = _witnessed(found.within(sample.threat.radius) if stop_at_radius else found, sample, split, anchors)
+    return ProbeScan(sample, split, geometry, anchors, left_out, *witnessed, proof, stop_at_radius)
 
 
 def _witnessed(

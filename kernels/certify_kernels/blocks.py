@@ -32,7 +32,7 @@ class Block:
     query_keys: NDArray[np.int64] | None = None
     row_keys: NDArray[np.int64] | None = None
     known_limits: NDArray[np.float64] | None = None
-    """Per query, the distance beyond which earlier blocks have made a nearest row needless."""
+    """Per query, the distance beyond which a nearest row is needless, as earlier blocks can show."""
 
 
 class Backend(Protocol):

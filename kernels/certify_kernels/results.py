@@ -25,6 +25,10 @@ class Nearest(NamedTuple):
         """The same answer, for rows whose numbering starts at `offset`."""
         return Nearest(self.distances, np.where(self.indices < 0, -1, self.indices + offset))
 
+    def within(self, limits: float | NDArray[np.float64]) -> "Nearest":
+        is_beyond = self.distances > limits
+        return Nearest(np.where(is_beyond, np.inf, self.distances), np.where(is_beyond, -1, self.indices))
+
     def merged(self, other: "Nearest", row_labels: NDArray[np.integer]) -> "Nearest":
         """The answer for the rows of both: whatever label wins, each side holds its best rival."""
         distances = np.hstack([self.distances, other.distances])

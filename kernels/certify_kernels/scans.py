@@ -28,6 +28,8 @@ from .storage import Rows, RowSubset
 from .underflow import check_distances, least_trusted, may_underflow, refusal
 
 Codes = NDArray[np.integer]
+Within = float | NDArray[np.float64]
+"""One distance, or one for each query."""
 
 _QUERIES_SAMPLED_FOR_SIZE = 128
 
@@ -39,7 +41,7 @@ def nearest_two(
     metric: Metric | Norm,
     execution: Execution,
     *,
-    within: float = math.inf,
+    within: Within = math.inf,
 ) -> Nearest:
     """Per query, the nearest row, and the nearest row whose label differs from that one's."""
     return _nearest(_scan(queries, rows, None, row_labels, metric, execution), within, rival=True)
@@ -53,7 +55,7 @@ def nearest_other(
     *,
     query_labels: Codes | None = None,
     row_labels: Codes | None = None,
-    within: float = math.inf,
+    within: Within = math.inf,
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Per query, the distance and index of the nearest row of another label (with no labels, of any row)."""
     found = _nearest(_scan(queries, rows, query_labels, row_labels, metric, execution), within, rival=False)
@@ -161,19 +163,24 @@ def _checked_radius(scan: Scan, radius: float) -> float:
     return min(float(radius), sys.float_info.max)
 
 
-def _nearest(scan: Scan, within: float, *, rival: bool) -> Nearest:
+def _nearest(scan: Scan, within: Within, *, rival: bool) -> Nearest:
     backend, placed = place(scan)
+    limits = np.broadcast_to(within, len(scan.queries))
+    widest = min(float(np.max(within, initial=-1.0)), sys.float_info.max)
     best = Nearest.nothing(len(scan.queries))
     for query_part, row_part, block in placed.blocks("Nearest rows"):
         so_far = Nearest(best.distances[query_part], best.indices[query_part])
-        limited = replace(block, known_limits=so_far.distances[:, int(rival)]) if row_part.start else block
-        found = backend.nearest(limited, min(float(within), sys.float_info.max), rival=rival)
+        if row_part.start or np.ndim(within):
+            block = replace(block, known_limits=np.minimum(so_far.distances[:, int(rival)], limits[query_part]))
+        found = backend.nearest(block, widest, rival=rival)
         if row_part.start > 0:
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
         if len(found.indices) == len(scan.queries):
             best = found
         else:
             best.distances[query_part], best.indices[query_part] = found
+    if np.ndim(within):  # A device may ignore what is known.
+        best = best.within(limits[:, None])
     for column in range(1 + rival):
         check_distances(
             scan.rule, scan.queries, scan.rows, best.indices[:, column], best.distances[:, column]

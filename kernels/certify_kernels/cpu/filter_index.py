@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from .coarse import LARGEST
 from .codes import Codes, encode, evenly_spaced
+from .collector import COUNT, OTHER, PAIRS, Collector
 from .compiling import LINE, aligned_zeros, kernel, lean_kernel, read_only
 from .groups import Groups
 from .ordering import spatial_order
@@ -43,13 +44,15 @@ class FilterIndex(NamedTuple):
 
 
 def build_index(
-    block: Block, groups: Groups, radius: float | None, workers: Workers
+    block: Block, groups: Groups, collector: Collector, workers: Workers
 ) -> tuple[FilterIndex, NDArray[np.int32]]:
     """Also gives an order of the queries that keeps similar ones together."""
     codes = encode(block, workers)
-    length = math.sqrt(2 * radius) if radius and block.rule.is_cosine else radius
-    reach = None if length is None else length * codes.scale
-    sketch = choose_sketch(codes, block.rows.shape[1], block.rule.norm, reach, workers)
+    with np.errstate(over="ignore"):
+        limits = collector.limits[:, OTHER].clip(0, None)
+        reaches = (np.sqrt(2 * limits) if block.rule.is_cosine else limits) * codes.scale
+    has_radius = collector.mode in (COUNT, PAIRS)
+    sketch = choose_sketch(codes, block.rows.shape[1], block.rule.norm, reaches, has_radius, workers)
     n_boxed = sketch.levels[0] + -sketch.levels[0] % (LINE // sketch.rows.itemsize)
     points = read_only(np.ascontiguousarray(sketch.rows[:, :n_boxed]))
     query_order = order = spatial_order(points, groups.rows, None, LEAF, workers)

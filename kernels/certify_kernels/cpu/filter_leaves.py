@@ -63,8 +63,12 @@ def scan_leaf(
                 batch.runs[place, START] - leaf * LEAF, batch.runs[place, STOP] - leaf * LEAF
             )
             lanes = _surviving_lanes(norm, index, batch, leaf, place, batch.sifted[1, at], lanes, is_seed)
-            _request_codes(index, leaf, lanes & ~requested)
-            requested |= lanes
+            if lanes:
+                _request_codes(codes.queries, batch.queries[place])
+            fresh, requested = lanes & ~requested, requested | lanes
+            while fresh:
+                _request_codes(codes.rows, index.tree.order[np.uint64(leaf * LEAF + lowest_bit(fresh))])
+                fresh &= fresh - np.uint64(1)
             while lanes:
                 queue[n_survivors, 0], queue[n_survivors, 1] = place, leaf * LEAF + lowest_bit(lanes)
                 lanes &= lanes - np.uint64(1)
@@ -188,12 +192,9 @@ def _own_lanes(index: FilterIndex, batch: Batch, leaf: int, place: int) -> Any:
 
 
 @inner
-def _request_codes(index: FilterIndex, leaf: int, lanes: np.uint64) -> None:
-    while lanes:
-        row = index.tree.order[np.uint64(leaf * LEAF + lowest_bit(lanes))]
-        for column in range(0, min(index.codes.rows.shape[1], _MOST_BYTES_PREFETCHED), LINE):
-            prefetch(index.codes.rows, row, column)
-        lanes &= lanes - np.uint64(1)
+def _request_codes(codes: NDArray[np.uint8], row: int) -> None:
+    for column in range(0, min(codes.shape[1], _MOST_BYTES_PREFETCHED), LINE):
+        prefetch(codes, row, column)
 
 
 @inner

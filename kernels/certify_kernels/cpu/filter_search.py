@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..execution import Advance
 from .batch import LARGEST_INT32, Batch, new_batch, refresh, room_for, sketch_ceiling, slot_at
-from .collector import COUNT, NEAREST_TWO, OTHER, PAIRS, Collector
+from .collector import COUNT, NEAREST_TWO, PAIRS, Collector
 from .compiling import inner, lean_kernel
 from .filter_index import FilterIndex, build_index
 from .filter_leaves import scan_leaf
@@ -38,8 +38,7 @@ class FilterSearch:
 
     def __init__(self, block: Block, groups: Groups, collector: Collector, workers: Workers) -> None:
         self._rule, self._runs = block.rule, groups.runs
-        radius = float(collector.limits[0, OTHER]) if collector.mode in (COUNT, PAIRS) else None
-        self._index, self.query_order = build_index(block, groups, radius, workers)
+        self._index, self.query_order = build_index(block, groups, collector, workers)
 
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:
         batch = new_batch(self._rule.norm, self._index, self._runs, queries)

@@ -13,7 +13,7 @@ from ..execution import Advance
 from .tiles import LEAF
 from .workers import Span, Workers, spans
 
-_LEAST_TEAMS = 32
+_LEAST_TEAMS = 16
 """A team that meets itself still sifts each pair twice."""
 _LEAST_ROWS, _MOST_ROWS = 128, 2048
 

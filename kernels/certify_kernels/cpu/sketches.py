@@ -58,14 +58,16 @@ class Sketch(NamedTuple):
 class _Trial:
     """A sample of the pairs, on which the sketches are priced."""
 
-    def __init__(self, codes: Codes, width: int, norm: VectorNorm, reach: float | None) -> None:
+    def __init__(self, codes: Codes, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool) -> None:
         self.codes, self.width, self.pairs_per_row = codes, width, _pairs_per_row(codes)
         self.is_small = self.pairs_per_row < _PAIRS_PER_ROW_OF_A_LARGE_SCAN
         self.queries = evenly_spaced(codes.queries, _SAMPLED_QUERIES)
+        self.limit = evenly_spaced(reaches[:, None], len(self.queries))
         self.rows = evenly_spaced(codes.rows, _SAMPLED_ROWS >> self.is_small)
         self.distances = _sample_distances(norm, self.queries, self.rows)
-        nearest = np.where(self.distances > 0, self.distances, np.inf).min(axis=1, keepdims=True)
-        self.limit = _NEAREST_OVER_SAMPLED * nearest if reach is None else np.float64(reach)
+        if not has_radius:
+            nearest = np.where(self.distances > 0, self.distances, np.inf).min(axis=1, keepdims=True)
+            self.limit = np.minimum(self.limit, _NEAREST_OVER_SAMPLED * nearest)
         self._cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
 
     def share_within(self, lower_bounds: NDArray[Any]) -> float:
@@ -81,15 +83,15 @@ def is_coarse(norm: VectorNorm, sketch: Sketch) -> bool:
 
 
 def choose_sketch(
-    codes: Codes, width: int, norm: VectorNorm, reach: float | None, workers: Workers
+    codes: Codes, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool, workers: Workers
 ) -> Sketch:
-    """The sketch that a sample shows to cost least. `reach` is the radius among the codes, if it is fixed."""
+    """The sketch that a sample shows to cost least. No query needs a row beyond its reach, in codes."""
     can_be_whole = norm != "l2" or width * 255**2 < 2**31  # A sketch's measures must fit an int32.
     saving = 2 if norm == "l2" and multiplies_bytes() else 1
     is_small = width <= saving * _COLUMNS_NOT_WORTH_A_SKETCH or _pairs_per_row(codes) < _MOST_AXES
     if norm == "linf" or (can_be_whole and is_small):
         return _whole(codes, width, norm, workers)
-    trial = _Trial(codes, width, norm, reach)
+    trial = _Trial(codes, width, norm, reaches, has_radius)
     options = list(_projections(trial) if norm == "l2" else _sums(trial, workers))
     if can_be_whole:
         cost = trial.cost(width / saving, trial.share_within(trial.distances))
