@@ -27,7 +27,7 @@ from .metric import LInf, NormTag, distance_of, gap, in_budgets, is_l2, is_linf,
 from .row_distances import box_measure, column_with_gap, exact_distance, rough_distance
 from .tiles import GROUP, LEAF, sum_over_lines, sum_over_words, survivors_of_columns
 from .vectors import (
-    any_at_most,
+    smallest_eight,
     convert,
     in_lanes,
     lanes_at_most,
@@ -120,11 +120,12 @@ def _sift(norm: Any, index: Any, batch: Any, leaf: Any, visitors: Any) -> Any:
             for at in range(count):
                 place, slot = places[at], slots[at]
                 totals, term = load(batch.sums, slot, 0, LEAF) + row_terms, batch.terms[place, level]
-                is_near = any_at_most(totals, _largest_sum(norm, widest_ceiling(batch, place), term))
+                excess = smallest_eight(totals)
+                excess = excess - splat(_largest_sum(norm, widest_ceiling(batch, place), term), excess)
                 if batch.is_mirrored:
-                    is_near |= any_at_most(totals - _largest_for_rows(norm, batch, leaf, term), 0)
+                    excess = smaller(excess, smallest_eight(totals - _largest_for_rows(norm, batch, leaf, term)))
                 places[n_kept], slots[n_kept] = place, slot
-                n_kept += np.uint64(is_near)
+                n_kept += np.uint64(lanes_at_most(excess, splat(0, excess)) != 0)
             count = n_kept
         return count
 

@@ -27,7 +27,8 @@ from .workers import Span, Workers
 Walk = Callable[[Collector], None]
 
 _QUERIES_THAT_TRY_A_BOX = 8
-_WORDS_PER_BOX_TEST = 4
+_WORDS_PER_BOX_TEST = 5
+"""A box takes about as long as this many words of a leaf."""
 _QUERIES_THAT_TRY_THE_TREE = 16
 _DENSE_SHARE = 0.75
 """Of the leaves. Where a query visits more, sifting each pair once saves more than the boxes do."""
@@ -89,14 +90,15 @@ def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch)
         else:
             n_pending -= 1
             leaf, end, depth = pending[n_pending, 0], pending[n_pending, 1], pending[n_pending, 2]
-            count = _admit(norm, index, batch, leaf, end, depth)
-            batch.n_active[depth + 1], visitors = count, batch.active[depth + 1, :count]
+            depth = _admit(norm, index, batch, leaf, end, depth)
+            count = batch.n_active[depth]
+            visitors = batch.active[depth, :count]
             if count > 0 and end - leaf > 1:
                 middle = (leaf + end) // 2
                 left_first = _left_is_nearer(norm, index, batch, visitors[count // 2], leaf, end)
                 left, right = n_pending + left_first, n_pending + 1 - left_first
-                pending[left, 0], pending[left, 1], pending[left, 2] = leaf, middle, depth + 1
-                pending[right, 0], pending[right, 1], pending[right, 2] = middle, end, depth + 1
+                pending[left, 0], pending[left, 1], pending[left, 2] = leaf, middle, depth
+                pending[right, 0], pending[right, 1], pending[right, 2] = middle, end, depth
                 n_pending += 2
                 continue
         batch.n_visits[0] += len(visitors)
@@ -105,35 +107,28 @@ def _walk(norm: NormTag, index: FilterIndex, collector: Collector, batch: Batch)
 
 @inner
 def _admit(norm: NormTag, index: FilterIndex, batch: Batch, first: int, end: int, depth: int) -> int:
-    """Hand down the places that reach the node's box; or all, if a few show that testing would not pay."""
-    arrived, admitted = batch.active[depth, : batch.n_active[depth]], batch.active[depth + 1]
-    stride, n_tried, n_missed = len(arrived) // _QUERIES_THAT_TRY_A_BOX + 1, 0, 0
-    for at in range(stride // 2, len(arrived) if stride > 1 else 0, stride):
-        n_tried += 1
-        n_missed += not _reaches(norm, index, batch, arrived[at], first, end)
-    # A test takes as long as about this many words of a leaf.
-    if stride > 1 and n_missed * (end - first) * index.levels[1] < n_tried * _WORDS_PER_BOX_TEST:
-        for at in range(len(arrived)):
-            admitted[at] = arrived[at]
-        return len(arrived)
-    count = 0
-    for place in arrived:
-        admitted[np.uint64(count)] = place
-        count += _reaches(norm, index, batch, place, first, end)
-    return count
-
-
-@inner
-def _reaches(norm: NormTag, index: FilterIndex, batch: Batch, place: int, first: int, end: int) -> bool:
-    if max(batch.runs[place, START], first * LEAF) >= min(batch.runs[place, STOP], end * LEAF):
-        return False
-    if batch.is_mirrored:
-        return True
-    tree, node = index.tree, node_of(first, end)
-    ceiling = sketch_ceiling(
-        batch, place, slot_at(batch, place, tree.node_labels[node]), tree.least_rows[node]
-    )
-    return box_measure(norm, batch.points, place, tree.low, tree.high, node, ceiling) <= ceiling
+    """List the places that reach the node's box, one depth down. Gives the depth of the list to go on with,
+    which stays the same if a few places show that testing would not pay.
+    """
+    arrived, admitted, tree = batch.active[depth], batch.active[depth + 1], index.tree
+    count, node = np.uint64(batch.n_active[depth]), np.uint64(node_of(first, end))
+    label, least_row = tree.node_labels[node], tree.least_rows[node]
+    step = count // np.uint64(_QUERIES_THAT_TRY_A_BOX) + np.uint64(1)
+    while True:
+        at, n_tried, n_reached = step >> np.uint64(1), 0, np.uint64(0)
+        while at < count:
+            admitted[n_reached] = place = arrived[at]
+            at, n_tried = at + step, n_tried + 1
+            if max(batch.runs[place, START], first * LEAF) < min(batch.runs[place, STOP], end * LEAF):
+                ceiling = sketch_ceiling(batch, place, slot_at(batch, place, label), least_row)
+                measure = box_measure(norm, batch.points, place, tree.low, tree.high, node, ceiling)
+                n_reached += np.uint64((measure <= ceiling) | batch.is_mirrored)
+        if step == 1:
+            batch.n_active[depth + 1] = n_reached
+            return depth + 1
+        if (n_tried - np.int64(n_reached)) * (end - first) * index.levels[1] < n_tried * _WORDS_PER_BOX_TEST:
+            return depth
+        step = np.uint64(1)
 
 
 @inner

@@ -21,7 +21,7 @@ from .metric import (
     with_gap,
     with_rough_gaps,
 )
-from .vectors import lanes_equal, larger, load, smaller, splat
+from .vectors import lanes_equal, larger, load, n_lanes, smaller, splat
 
 _COLUMNS_BETWEEN_EXITS = 1024
 _FLOAT_LANES = 16
@@ -57,21 +57,23 @@ def box_measure(
 
     A row is the box from itself to itself.
     """
-    total, width = 0, points.shape[1]
+    total, column, width = 0, 0, points.shape[1]
     nothing = _load_line(points, point, 0)
-    for start in range(0, width, _COLUMNS_BETWEEN_EXITS):
-        shares = _terms(norm, nothing, nothing)
-        for column in range(start, min(start + _COLUMNS_BETWEEN_EXITS, width), LINE // points.itemsize):
+    while True:
+        shares, end = _terms(norm, nothing, nothing), smaller(column + _COLUMNS_BETWEEN_EXITS, width)
+        while True:
             values = _load_line(points, point, column)
             top = larger(values, _load_line(low, box, column))
             bottom = smaller(values, _load_line(high, box, column))
             terms = _terms(norm, top, bottom)
             shares = larger(shares, terms) if is_linf(norm) else shares + terms
+            column += n_lanes(values)
+            if column >= end:
+                break
         part = int(np.int64(across_lanes(norm, shares)))
-        total = max(total, part) if is_linf(norm) else total + part
-        if total > ceiling:
-            break
-    return total
+        total = larger(total, part) if is_linf(norm) else total + part
+        if (column >= width) | (total > ceiling):
+            return total
 
 
 @inner

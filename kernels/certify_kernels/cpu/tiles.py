@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .compiling import LINE, by_type, inner, register_bytes
 from .instructions import add_byte_products, add_narrow_products, byte_gap_sums, count_bits, pair_products
-from .vectors import as_bytes, convert, lanes_at_most, larger, load, smaller, splat, store
+from .vectors import as_bytes, convert, lanes_at_most, larger, load, n_lanes, smaller, splat, store
 
 LEAF = 64
 GROUP = 4
@@ -51,7 +51,7 @@ def sum_over_words(
     uint32: four bytes, signed in a query, and their products. int64: eight uint8, and their gaps.
     """
     one, two, three, four = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
-    for lane in range(0, LEAF, _BYTES_PER_STEP // tiles.itemsize):
+    for lane in range(0, LEAF, n_lanes(_load_words(tiles, 0, 0))):
         a = b = c = d = splat(0, _load_words(tiles, 0, 0))
         for word in range(np.uint64(first), np.uint64(end)):
             words = _load_words(tiles, np.uint64(tile) + word, lane)

@@ -118,6 +118,12 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 
 
 @instruction
+def n_lanes(typing: Any, vector: Any) -> Any:
+    """A constant, which an array's `itemsize` is not."""
+    return types.int64(vector), lambda context, *_: context.get_constant(types.int64, vector.lanes)
+
+
+@instruction
 def as_bytes(typing: Any, vector: Any) -> Any:
     result = Vector(types.uint8, vector.lanes * vector.dtype.bitwidth // 8)
     return result(vector), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
@@ -235,16 +241,9 @@ def _lanes_where(relation: str) -> Callable[..., Any]:
 
 
 @instruction
-def any_at_most(typing: Any, vector: Any, limit: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        least = _folded(builder, _smaller, vector.dtype, values[0], 8)
-        first = builder.insert_element(
-            least, context.cast(builder, values[1], limit, vector.dtype), ir.IntType(32)(0)
-        )
-        holds = _compare(builder, vector.dtype, "<=", least, pick_lanes(builder, first, [0] * 8))
-        return builder.icmp_unsigned("!=", builder.bitcast(holds, ir.IntType(8)), ir.IntType(8)(0))
-
-    return types.boolean(vector, limit), emit
+def smallest_eight(typing: Any, vector: Any) -> Any:
+    """The smallest of every eighth lane."""
+    return Vector(vector.dtype, 8)(vector), lambda _, builder, __, values: _folded(builder, _smaller, vector.dtype, values[0], 8)
 
 
 def _define_operator(symbol: Any, operation: Callable[..., Any]) -> None:
