@@ -52,7 +52,13 @@ def mapped(rows: Rows, function: OfSlice, last_column: NDArray[Any] | None = Non
 
 @singledispatch
 def nearest_rows(
-    rows: Rows, codes: Codes, queries: Rows, query_codes: Codes | None, metric: Metric, execution: Execution, within: float | NDArray[np.float64] = np.inf
+    rows: Rows,
+    codes: Codes,
+    queries: Rows,
+    query_codes: Codes | None,
+    metric: Metric,
+    execution: Execution,
+    within: float | NDArray[np.float64] = np.inf,
 ) -> Nearest:
     """The nearest two rows of different labels or, given `query_codes`, the nearest of another label."""
     if query_codes is None:

@@ -68,7 +68,12 @@ class ProbeScan:
 
 
 def scan_probes(
-    sample: Sample, split: Split, execution: Execution, is_fitted: NDArray[np.bool_] | None = None, *, stop_at_radius: bool = False
+    sample: Sample,
+    split: Split,
+    execution: Execution,
+    is_fitted: NDArray[np.bool_] | None = None,
+    *,
+    stop_at_radius: bool = False,
 ) -> ProbeScan:
     unfitted = split.probes[:0] if is_fitted is None else np.flatnonzero(~is_fitted)
     anchors, left_out = fittable(sample, split.training if is_fitted is None else np.flatnonzero(is_fitted))
@@ -85,7 +90,9 @@ def scan_probes(
     found = nearest_rows(rows, codes[anchors], probes, None, geometry.metric, execution, within)
     if sample.groups is None and proof["data"]["X"] != proof["data"].get("X_test"):
         warn_of_near_copies(rows, probes, found.distances[:, 0], geometry.metric, execution)
-    witnessed = _witnessed(found.within(sample.threat.radius) if stop_at_radius else found, sample, split, anchors)
+    witnessed = _witnessed(
+        found.within(sample.threat.radius) if stop_at_radius else found, sample, split, anchors
+    )
     return ProbeScan(sample, split, geometry, anchors, left_out, *witnessed, proof, stop_at_radius)
 
 

@@ -96,7 +96,13 @@ def _first_identical(array: Any) -> Indices:
 
 @nearest_rows.register(dask.array.Array)
 def _nearest_rows(
-    array: Any, codes: Codes, queries: Any, query_codes: Codes | None, metric: Metric, execution: Execution, within: float | NDArray[np.float64] = np.inf
+    array: Any,
+    codes: Codes,
+    queries: Any,
+    query_codes: Codes | None,
+    metric: Metric,
+    execution: Execution,
+    within: float | NDArray[np.float64] = np.inf,
 ) -> Nearest:
     """One task for each pair of blocks. Dask supplies the parallelism, so each takes one thread."""
     execution = replace(execution, n_threads=1, progress=silent)
@@ -115,7 +121,8 @@ def _nearest_rows(
         own_codes = None if query_codes is None else dask.delayed(query_codes[part])
         limits = dask.delayed(within[part]) if isinstance(within, np.ndarray) else within
         found = [
-            _task(_nearest, *rows, query_block, own_codes, metric, execution, limits) for rows in labelled_blocks
+            _task(_nearest, *rows, query_block, own_codes, metric, execution, limits)
+            for rows in labelled_blocks
         ]
         answers.append(_merged(found, all_codes))
     return Nearest(*map(np.concatenate, zip(*dask.compute(*answers), strict=True)))

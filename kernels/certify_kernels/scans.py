@@ -171,7 +171,9 @@ def _nearest(scan: Scan, within: Within, *, rival: bool) -> Nearest:
     for query_part, row_part, block in placed.blocks("Nearest rows"):
         so_far = Nearest(best.distances[query_part], best.indices[query_part])
         if row_part.start or np.ndim(within):
-            block = replace(block, known_limits=np.minimum(so_far.distances[:, int(rival)], limits[query_part]))
+            block = replace(
+                block, known_limits=np.minimum(so_far.distances[:, int(rival)], limits[query_part])
+            )
         found = backend.nearest(block, widest, rival=rival)
         if row_part.start > 0:
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)

@@ -130,7 +130,7 @@ def test_short_sketches_lose_no_row(norm, as_floats):
     rows, labels = smooth_pixels(900, 300), np.arange(900) % 3
     if as_floats:
         rows = (rows + np.random.default_rng(1).random(rows.shape)).astype(np.float32)
-    assert not prepared(rows, norm)._index.sketch.is_whole
+    assert prepared(rows, norm)._index.sketch.gain != 1
     distances = oracle.distance_matrix(rows, rows, norm)
     assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), oracle.nearest_two(distances, labels))
     radius = np.quantile(distances, 0.005, method="nearest")
@@ -142,7 +142,7 @@ def test_sketches_allow_for_their_rounding(norm):
     """Along one line a sketch loses nothing, so every tie rests on the allowance."""
     rows = np.repeat(np.arange(1000)[:, None] % 250, 300, axis=1).astype(np.uint8)
     rows[:, ::7] += 1
-    assert not prepared(rows, norm)._index.sketch.is_whole
+    assert prepared(rows, norm)._index.sketch.gain != 1
     distances = oracle.distance_matrix(rows[:250], rows, norm)
     radius = distances[0, 1]
     assert_array_equal(

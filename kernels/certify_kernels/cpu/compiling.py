@@ -68,6 +68,11 @@ def by_type(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
     return choose
 
 
+def is_loaded(entry_point: Any) -> bool:
+    """For any type of value."""
+    return bool(entry_point.overloads)
+
+
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Numba compiles apart for writable and read-only arrays, and a caller's may be either."""
     view = np.asarray(array).view()

@@ -1,6 +1,5 @@
 """What the search in many dimensions prepares: codes, sketches, and a tree of the sketches in tiles."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,16 +8,16 @@ from numpy.typing import NDArray
 
 from ..blocks import Block
 from .coarse import LARGEST
-from .codes import Codes, encode, evenly_spaced
+from .codes import Codes, encode
 from .collector import COUNT, OTHER, PAIRS, Collector
-from .compiling import LINE, aligned_zeros, kernel, lean_kernel, read_only
+from .compiling import LINE, aligned_zeros, lean_kernel, read_only
 from .groups import Groups
 from .ordering import spatial_order
 from .partition import Tree, build_tree, leaves_by_column
 from .sketches import Sketch, choose_sketch, is_coarse
 from .telling import telling_columns
 from .tiles import LEAF
-from .workers import Workers, spans
+from .workers import Workers
 
 SIGNED_FROM = 127
 

@@ -27,7 +27,6 @@ from .metric import LInf, NormTag, distance_of, gap, in_budgets, is_l2, is_linf,
 from .row_distances import box_measure, column_with_gap, exact_distance, rough_distance
 from .tiles import GROUP, LEAF, sum_over_lines, sum_over_words, survivors_of_columns
 from .vectors import (
-    smallest_eight,
     convert,
     in_lanes,
     lanes_at_most,
@@ -36,6 +35,7 @@ from .vectors import (
     load,
     prefetch,
     smaller,
+    smallest_eight,
     smallest_lane,
     splat,
 )
@@ -123,7 +123,9 @@ def _sift(norm: Any, index: Any, batch: Any, leaf: Any, visitors: Any) -> Any:
                 excess = smallest_eight(totals)
                 excess = excess - splat(_largest_sum(norm, widest_ceiling(batch, place), term), excess)
                 if batch.is_mirrored:
-                    excess = smaller(excess, smallest_eight(totals - _largest_for_rows(norm, batch, leaf, term)))
+                    excess = smaller(
+                        excess, smallest_eight(totals - _largest_for_rows(norm, batch, leaf, term))
+                    )
                 places[n_kept], slots[n_kept] = place, slot
                 n_kept += np.uint64(lanes_at_most(excess, splat(0, excess)) != 0)
             count = n_kept
@@ -166,7 +168,9 @@ def _surviving_lanes(
         if batch.is_mirrored:
             limits = larger(limits, load(batch.row_ceilings, leaf, 0, LEAF))
         lanes &= lanes_at_most(splat(0, limits), limits)
-        return survivors_of_columns(index.tiles[leaf * index.n_words :], batch.words[place], lanes, convert(limits, np.uint8))
+        return survivors_of_columns(
+            index.tiles[leaf * index.n_words :], batch.words[place], lanes, convert(limits, np.uint8)
+        )
 
     def by_sums(norm, index, batch, leaf, place, slot, lanes, is_seed):  # type: ignore[no-untyped-def]
         least_row, n_levels = index.tree.least_rows[np.uint64(2 * leaf)], len(index.levels) - 1

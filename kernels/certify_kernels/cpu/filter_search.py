@@ -13,7 +13,7 @@ from ..blocks import Block
 from ..execution import Advance
 from .batch import LARGEST_INT32, Batch, new_batch, refresh, room_for, sketch_ceiling, slot_at
 from .collector import COUNT, NEAREST_TWO, PAIRS, Collector
-from .compiling import inner, lean_kernel
+from .compiling import inner, is_loaded, lean_kernel
 from .filter_index import FilterIndex, build_index
 from .filter_leaves import scan_leaf
 from .groups import START, STOP, Groups
@@ -41,6 +41,10 @@ class FilterSearch:
         self._rule, self._runs = block.rule, groups.runs
         self._index, self.query_order = build_index(block, groups, collector, workers)
 
+    @staticmethod
+    def is_loaded() -> bool:
+        return is_loaded(_walk)
+
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:
         batch = new_batch(self._rule.norm, self._index, self._runs, queries)
         _walk(tag_of(self._rule), self._index, collector, batch)
@@ -49,7 +53,7 @@ class FilterSearch:
         """The table meets itself, and a few queries show a dense scan that lists few enough pairs."""
         if block.queries is not block.rows or not teams_of(len(block.rows), workers.n_threads):
             return False
-        queries = self.query_order[:: len(self.query_order) // _QUERIES_THAT_TRY_THE_TREE]
+        queries = self.query_order[:: len(self.query_order) // _QUERIES_THAT_TRY_THE_TREE].copy()
         batch, n_pairs = new_batch(self._rule.norm, self._index, self._runs, queries), np.zeros(1, np.int64)
         _walk(tag_of(self._rule), self._index, collector._replace(pairs=n_pairs[:0], n_pairs=n_pairs), batch)
         if collector.mode == COUNT:  # What they found stays true, but must not be counted twice.

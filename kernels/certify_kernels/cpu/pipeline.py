@@ -10,6 +10,7 @@ from typing import Any
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 from .lowering import DirectLowering
 
@@ -40,12 +41,12 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
     _library = _KernelLibrary
 
     def define_pipelines(self) -> Any:
-        """No kernel has an expression of whole arrays to rewrite."""
+        """No kernel has a closure, a comprehension or an expression of whole arrays to rewrite."""
         (manager,) = super().define_pipelines()
         manager.passes = [
             (DirectLowering if step is NativeLowering else step, title)
             for step, title in manager.passes
-            if step is not NopythonRewrites
+            if step not in (NopythonRewrites, InlineClosureLikes)
         ]
         return [manager]
 

@@ -29,7 +29,7 @@ _MOST_AXES = 128
 # The nearest of all rows is nearer than the nearest of a sample; this is typical in many dimensions.
 _NEAREST_OVER_SAMPLED = 0.85
 _COLUMNS_NOT_WORTH_A_SKETCH = 32
-_CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 25, 0.25
+_CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 25, 0.17
 _COLUMNS_PER_LEVEL = 8
 """The test that ends a level takes as long."""
 _VISITS_PER_SURVIVOR = 20
@@ -58,7 +58,9 @@ class Sketch(NamedTuple):
 class _Trial:
     """A sample of the pairs, on which the sketches are priced."""
 
-    def __init__(self, codes: Codes, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool) -> None:
+    def __init__(
+        self, codes: Codes, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool
+    ) -> None:
         self.codes, self.width, self.pairs_per_row = codes, width, _pairs_per_row(codes)
         self.is_small = self.pairs_per_row < _PAIRS_PER_ROW_OF_A_LARGE_SCAN
         self.queries = evenly_spaced(codes.queries, _SAMPLED_QUERIES)
@@ -83,7 +85,12 @@ def is_coarse(norm: VectorNorm, sketch: Sketch) -> bool:
 
 
 def choose_sketch(
-    codes: Codes, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool, workers: Workers
+    codes: Codes,
+    width: int,
+    norm: VectorNorm,
+    reaches: NDArray[np.float64],
+    has_radius: bool,
+    workers: Workers,
 ) -> Sketch:
     """The sketch that a sample shows to cost least. No query needs a row beyond its reach, in codes."""
     can_be_whole = norm != "l2" or width * 255**2 < 2**31  # A sketch's measures must fit an int32.

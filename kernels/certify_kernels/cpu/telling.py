@@ -60,7 +60,9 @@ def _sort_columns(
 
 
 @kernel
-def clues(codes: NDArray[np.uint8], telling: NDArray[np.uint16], queries: NDArray[np.int32]) -> NDArray[np.uint32]:
+def clues(
+    codes: NDArray[np.uint8], telling: NDArray[np.uint16], queries: NDArray[np.int32]
+) -> NDArray[np.uint32]:
     """For each telling column of these queries: where it lies in a leaf, and four copies of its code."""
     found = np.empty((len(queries), 2 * telling.shape[1]), np.uint32)
     for place in range(len(queries)):

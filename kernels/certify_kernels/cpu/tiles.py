@@ -109,9 +109,7 @@ def _load_like(table: Any, row: Any, column: Any, like: Any) -> Any:
 
 
 @inner
-def survivors_of_columns(
-    tile: NDArray[np.uint8], clues: NDArray[np.uint32], alive: Any, limits: Any
-) -> Any:
+def survivors_of_columns(tile: NDArray[np.uint8], clues: NDArray[np.uint32], alive: Any, limits: Any) -> Any:
     """The rows within their limit in the query's most telling columns, read until hardly a row is left."""
     widest, words = splat(0, limits), convert(load(tile, 0, 0, WORDS_PER_LINE), np.uint32)
     for start in range(np.uint64(0), np.uint64(len(clues)), np.uint64(2 * _COLUMNS_BETWEEN_EXITS)):

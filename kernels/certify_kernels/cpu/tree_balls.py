@@ -72,7 +72,9 @@ def search_balls(
             fork = pending[np.uint64(n_pending)]
             labels = load(forks.branches, fork, LABEL, BRANCHES)
             lanes = branches_in_run(forks, fork, start, stop) & ~lanes_equal(labels, splat(label, labels))
-            lanes &= lanes_at_most(to_boxes(norm, forks.boxes, fork, 0, BRANCHES, point, bound), bound)
+            lanes &= lanes_at_most(
+                to_boxes(norm, forks.boxes, fork, np.uint64(0), np.uint64(BRANCHES), point, bound), bound
+            )
             inside = lanes and lanes_at_most(to_far_corners(norm, forks.boxes, fork, point, bound), bound)
             while lanes:
                 lane = np.uint64(lowest_bit(lanes))

@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..rule import Rule
 from .collector import COUNT, OTHER, PAIRS, Collector
-from .compiling import read_only
+from .compiling import is_loaded, read_only
 from .forks import BRANCHES, LEAF, build_forks
 from .groups import Groups
 from .metric import tag_of
 from .ordering import MOST_DEPTH, spatial_order
+from .party import LARGEST_PARTY, new_party
 from .sieve import build_sieve
 from .tree_balls import running_sums, search_balls
-from .tree_nearest import PARTY, find_nearest, new_party
+from .tree_nearest import find_nearest
 from .workers import Workers
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -35,7 +36,7 @@ class TreeSearch:
         self.query_order = (
             order
             if meets_itself
-            else spatial_order(self._queries, groups.queries, budgets, PARTY, workers, by_roots=True)
+            else spatial_order(self._queries, groups.queries, budgets, LARGEST_PARTY, workers, by_roots=True)
         )
         if not has_radius:
             self._sieve = build_sieve(self._forks, rows, budgets, workers)
@@ -47,6 +48,10 @@ class TreeSearch:
             )
             self._bound = _largest_measure(block.rule, float(collector.limits[0, OTHER]), self._type)
 
+    @staticmethod
+    def is_loaded() -> bool:
+        return is_loaded(find_nearest) or is_loaded(search_balls)
+
     def run(self, collector: Collector, queries: NDArray[np.int32]) -> None:
         if collector.mode in (COUNT, PAIRS):
             pending, bounds = (
@@ -57,7 +62,7 @@ class TreeSearch:
                 self._norm, self._forks, self._sums, self._queries, collector, queries, pending, bounds
             )
         else:
-            party = new_party(self._forks, self._queries.shape[1])
+            party = new_party(self._forks, len(queries), self._queries.shape[1])
             find_nearest(self._norm, self._forks, self._sieve, self._queries, collector, queries, party)
 
 

@@ -126,7 +126,9 @@ def n_lanes(typing: Any, vector: Any) -> Any:
 @instruction
 def as_bytes(typing: Any, vector: Any) -> Any:
     result = Vector(types.uint8, vector.lanes * vector.dtype.bitwidth // 8)
-    return result(vector), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
+    return result(vector), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(result)
+    )
 
 
 @instruction
@@ -243,7 +245,9 @@ def _lanes_where(relation: str) -> Callable[..., Any]:
 @instruction
 def smallest_eight(typing: Any, vector: Any) -> Any:
     """The smallest of every eighth lane."""
-    return Vector(vector.dtype, 8)(vector), lambda _, builder, __, values: _folded(builder, _smaller, vector.dtype, values[0], 8)
+    return Vector(vector.dtype, 8)(vector), lambda _, builder, __, values: _folded(
+        builder, _smaller, vector.dtype, values[0], 8
+    )
 
 
 def _define_operator(symbol: Any, operation: Callable[..., Any]) -> None:
