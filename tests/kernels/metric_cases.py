@@ -44,6 +44,11 @@ def check_scans(rng, queries, rows, metric, execution):
     assert_array_equal(found, oracle.nearest_two(distances, row_labels))
     near = nearest_two(queries, rows, row_labels, metric, execution, within=radius)
     assert_array_equal(near, oracle.nearest_two(np.where(inside, distances, np.inf), row_labels))
+    reaches = rng.choice([0, radius, np.inf], len(queries))
+    near = nearest_two(queries, rows, row_labels, metric, execution, within=reaches)
+    assert_array_equal(
+        near, oracle.nearest_two(np.where(distances <= reaches[:, None], distances, np.inf), row_labels)
+    )
     other = nearest_other(queries, rows, metric, execution, **labels, within=radius)
     assert_array_equal(other, oracle.nearest_allowed(distances, differ & inside))
     partners = rng.integers(len(rows), size=len(queries))

@@ -1,10 +1,10 @@
-"""What only large, dense scans reach: coarse sketches, mirrored pairs and compiled unit rows."""
+"""What only large scans reach: coarse and projected sketches, mirrored pairs and compiled unit rows."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from certify_kernels import Execution, count_within
+from certify_kernels import Execution, TooManyPairsError, count_within, pairs_within
 from certify_kernels.cpu import coarse, directions, filter_search, mirroring, sketches
 from certify_kernels.cpu.compiling import has_narrow_products
 from certify_kernels.cpu.workers import Workers
@@ -52,15 +52,50 @@ def test_coarse_points_are_no_further_apart_than_their_bound():
     assert np.abs(strands).max() == coarse.LARGEST and np.square(strands).sum(axis=(2, 4)).max() < 2**15
 
 
-@pytest.mark.parametrize(("norm", "dtype"), [("l1", np.uint8), ("l2", np.uint8), ("cosine", np.float64)])
-@pytest.mark.parametrize("seed", range(4))
-def test_a_table_against_itself_counts_each_pair_for_both_rows(monkeypatch, norm, dtype, seed):
-    monkeypatch.setattr(mirroring, "_LEAST_TEAMS", 4 + 2 * seed)
+@pytest.fixture
+def mirrored_scans(monkeypatch):
+    monkeypatch.setattr(mirroring, "_LEAST_TEAMS", 8)
     monkeypatch.setattr(mirroring, "_LEAST_ROWS", 64)
     monkeypatch.setattr(filter_search, "_DENSE_SHARE", 0)
-    calls, rng = spy_on(monkeypatch, filter_search, "play"), np.random.default_rng(seed)
+    return spy_on(monkeypatch, filter_search, "play")
+
+
+@pytest.mark.parametrize(
+    ("norm", "dtype"), [("l1", np.uint8), ("l2", np.uint8), ("linf", np.uint8), ("cosine", np.float64)]
+)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_table_against_itself_counts_each_pair_for_both_rows(mirrored_scans, norm, dtype, seed):
+    rng = np.random.default_rng(seed)
     rows = rng.integers(1, [3, 256][seed % 2], (700, 12 + 10 * seed)).astype(dtype)
-    check_scans(rng, rows, rows, Metric(norm), FILTER)
+    rows[:, -1] %= 3
+    check_scans(rng, rows, rows, Metric(norm, keyed=seed > 1), FILTER)
+    assert len(mirrored_scans) == 7
+
+
+@pytest.mark.parametrize("n_copies", [0, 40])
+def test_mirrored_pairs_that_a_sample_did_not_foresee_are_all_listed(mirrored_scans, monkeypatch, n_copies):
+    monkeypatch.setattr(filter_search.FilterSearch, "can_mirror", lambda *_: True)
+    rows = np.random.default_rng(0).integers(0, 256, (700, 20), np.uint8)
+    rows[:n_copies] = 7
+    cramped = Execution("cpu", 2, memory_limit=128_000, block_rows=700, strategy="filter")
+    expected = (oracle.distance_matrix(rows, rows, "l1") == 0).nonzero()
+    found = pairs_within(rows, rows, 0, "l1", cramped, max_pairs=len(expected[0]))
+    assert_array_equal((found.query_indices(), found.indices), expected)
+    with pytest.raises(TooManyPairsError):
+        pairs_within(rows, rows, 0, "l1", cramped, max_pairs=len(expected[0]) - 1)
+    assert mirrored_scans
+
+
+@pytest.mark.parametrize("levels", sketches._LEVELS, ids=str)
+def test_no_level_of_a_sketch_loses_a_row(monkeypatch, levels):
+    """The rows span as many directions as the first level holds, so it is tight."""
+    monkeypatch.setattr(sketches, "_LEVELS", [levels])
+    monkeypatch.setattr(sketches, "_PAIRS_PER_ROW_OF_A_LARGE_SCAN", 0)
+    monkeypatch.setattr(sketches._Trial, "cost", lambda _, n_columns, share: n_columns)
+    calls, rng = spy_on(monkeypatch, sketches, "projector"), np.random.default_rng(sum(levels))
+    rows = rng.normal(size=(600, levels[0] - 1)) @ rng.normal(size=(levels[0] - 1, 700))
+    rows = (128 + 25 * rows / rows.std()).clip(0, 255).astype(np.uint8)
+    check_scans(rng, rows[:300], rows[300:], Metric("l2"), FILTER)
     assert calls
 
 

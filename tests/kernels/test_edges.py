@@ -166,7 +166,16 @@ def test_a_deep_tree_loses_no_row():
 
 
 @pytest.mark.parametrize(("n_directions", "method"), [(2, TreeSearch), (20, FilterSearch)])
-def test_tables_of_one_shape_get_the_method_that_suits_their_values(n_directions, method):
+def test_tables_of_one_shape_get_the_method_that_suits_their_values(monkeypatch, n_directions, method):
+    for search in (TreeSearch, FilterSearch):
+        monkeypatch.setattr(search, "is_loaded", lambda: True)
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(5000, n_directions)) @ rng.normal(size=(n_directions, 20))
     assert isinstance(prepared(rows, execution=Execution("cpu")), method)
+
+
+@pytest.mark.parametrize("method", [TreeSearch, FilterSearch])
+def test_a_small_scan_compiles_no_second_method(monkeypatch, method):
+    for search in (TreeSearch, FilterSearch):
+        monkeypatch.setattr(search, "is_loaded", lambda is_loaded=search is method: is_loaded)
+    assert isinstance(prepared(smooth_pixels(200, 20), execution=Execution("cpu")), method)

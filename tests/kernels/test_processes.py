@@ -24,13 +24,17 @@ ROWS = np.random.default_rng(0).integers(0, 256, (600, 40), np.uint8)
 # Every use of an instruction that depends on the processor, against NumPy.
 MEASURES = """
 import numpy as np
-from certify_kernels.cpu.compiling import kernel, register_bytes
+from certify_kernels.cpu.compiling import kernel, read_only, register_bytes
+from certify_kernels.cpu.groups import Grouping
+from certify_kernels.cpu.ordering import spatial_order
 from certify_kernels.cpu.sketches import _sample_distances
 from certify_kernels.cpu.tiles import sum_over_words
+from certify_kernels.cpu.workers import Workers
 
 @kernel
 def leaf_sums(tiles, words, sums):
-    sum_over_words(tiles, 0, len(tiles), words, (0, 1, 2, 3), sums)
+    for first, end in (0, 3), (3, len(tiles)):
+        sum_over_words(tiles, 0, first, end, words, (0, 1, 2, 3), sums, (0, 1, 2, 3))
 
 rng = np.random.default_rng(0)
 for dtype, word, combine in (np.uint8, np.int64, lambda a, b: abs(a - b)), (np.int16, np.int32, np.multiply):
@@ -41,6 +45,10 @@ rows = rng.integers(0, 256, (9, 128), np.uint8)
 for norm, order in [("l1", 1), ("l2", 2)]:
     expected = np.linalg.norm(rows[:, None].astype(float) - rows, order, axis=2)
     assert (_sample_distances(norm, rows, rows) == expected).all()
+line = read_only(rng.permutation(200)[:, None].astype(float))
+with Workers(1) as workers:
+    order = spatial_order(line, Grouping.of(None, 200), None, 8, workers)
+assert (line[order, 0] // 8 == np.arange(200) // 8).all()
 print(register_bytes())
 """
 ONE_DISTANCE = """
