@@ -3,7 +3,7 @@
 from .attack import WitnessAttack, witness_attack
 from .blame_scores import blame, blame_scores
 from .floor import risk_curve, risk_floor, risk_tradeoff
-from .near_copies import warn_of_near_copies
+from .near_copies import NearCopies
 from .nearest import NearestOtherLabel, nearest_other_label
 from .plots import mark_bound, plot_shares
 from .results import RiskCurve, RiskFloor
@@ -11,6 +11,7 @@ from .scan import ProbeScan, scan_probes
 from .tradeoff import RiskTradeoff, floor_with_errors, tradeoff_of
 
 __all__ = [
+    "NearCopies",
     "NearestOtherLabel",
     "ProbeScan",
     "RiskCurve",
@@ -28,6 +29,5 @@ __all__ = [
     "risk_tradeoff",
     "scan_probes",
     "tradeoff_of",
-    "warn_of_near_copies",
     "witness_attack",
 ]

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.doubts import warn
 from certify._core.options import option
-from certify._core.slices import Indices, nearest_rows, part_of, per_row
+from certify._core.slices import nearest_rows, part_of, per_row
 from certify_kernels import Execution, Metric, Rows
 from certify_kernels.execution import silent
 
@@ -17,52 +18,63 @@ _THINNING, _LEAST_THINNED, _MOST_THINNED, _FURTHER = 32, 32, 2**15, 4
 _RARITY, _LEAST_RATIO, _SHARE_THAT_WARNS = 50, 3, 0.2
 
 
-def probes_asked(n_probes: int) -> Indices:
-    return _drawn(n_probes)[0]
+class NearCopies:
+    """Thinning the anchors pushes the nearest one away, at a rate that the data's dimension sets.
 
-
-def _drawn(n_probes: int) -> tuple[Indices, np.random.Generator]:
-    rng = np.random.default_rng(0)
-    return np.sort(rng.permutation(n_probes)[:_MOST_PROBES]), rng
-
-
-def warn_of_near_copies(
-    anchors: Rows, probes: Rows, distances: NDArray[np.float64], metric: Metric, execution: Execution
-) -> None:
-    """`distances` lead from the probes to their nearest anchors. Only those of `probes_asked` are read.
-
-    Thinning the anchors pushes the nearest one away, at a rate that the data's dimension sets. That rate is
-    measured between a thin sample and its parts, which hold few copies. Among independent rows about one
-    probe in `_RARITY` has an anchor so much nearer than the rate explains.
+    That rate is measured between a thin sample and its parts, which hold few copies. Among independent rows
+    about one probe in `_RARITY` has an anchor so much nearer than the rate explains.
     """
-    if len(anchors) < _LEAST_ANCHORS or len(probes) < _LEAST_PROBES:
-        return
-    (asked, rng), execution = _drawn(len(probes)), replace(execution, progress=silent)
-    n_thin = min(_MOST_THINNED, max(_LEAST_THINNED, len(anchors) // _THINNING))
-    order, queries = rng.permutation(len(anchors)), part_of(probes, asked)
-    as_length = np.sqrt if metric.norm == "cosine" else np.asarray  # It grows as the square of the angle.
-    nearest, thinner = as_length(distances[asked]), np.full((_FURTHER, len(asked)), np.inf)
-    n_that_warn = max(_SHARE_THAT_WARNS * len(asked), _LEAST_PROBES / 3)
-    for place, part in enumerate(np.array_split(order[:n_thin], _FURTHER)):
-        thinner[place] = as_length(_nearest(part_of(anchors, np.sort(part)), queries, metric, execution))
-        if np.sum(_LEAST_RATIO * nearest < thinner.min(axis=0)) < n_that_warn:  # More parts only lower it.
-            return
-    thin, is_compared = thinner.min(axis=0), np.isfinite(thinner).all(axis=0)
-    if is_compared.sum() < _LEAST_PROBES or not (usual := np.quantile(thin[is_compared], 0.75)):
-        return
-    # Half a step allows for distances that a grid has rounded, and the last term for a small sample.
-    step = _coarsest_step(queries, metric)
-    rate = math.log((np.quantile(thinner[:, is_compared], 0.75) + step / 2) / usual, _FURTHER) + n_thin**-0.5
-    ratio = max(_LEAST_RATIO, math.exp(min(100, rate * math.log(_RARITY * len(anchors) / n_thin))))
-    nearest = np.where(nearest > 0, nearest, step)
-    n_copied = int(np.sum(is_compared & (ratio * nearest < thin)))
-    if n_copied >= n_that_warn:
-        warn(
-            f"At least {n_copied / len(asked):.0%} of the probes have a near copy among the training rows, "
-            "far more than the spacing of the rows explains. If rows come in groups (one patient, one "
-            "customer, augmented copies), a bound that treats them as independent can be false for new "
-            f"groups: give {option('groups', 'COLUMN', flag='group')}, or a test set of new groups."
+
+    def __init__(self, anchors: Rows, probes: Rows, metric: Metric, execution: Execution) -> None:
+        rng, self._metric, self._n_anchors = np.random.default_rng(0), metric, len(anchors)
+        self.asked = np.sort(rng.permutation(len(probes))[:_MOST_PROBES])
+        self._n_thin = min(_MOST_THINNED, max(_LEAST_THINNED, len(anchors) // _THINNING))
+        self._queries, execution = part_of(probes, self.asked), replace(execution, progress=silent)
+        parts = np.array_split(rng.permutation(len(anchors))[: self._n_thin], _FURTHER)
+        self._to_parts = (
+            _nearest(part_of(anchors, np.sort(part)), self._queries, metric, execution) for part in parts
         )
+        self._to_first_part = next(self._to_parts)
+
+    @staticmethod
+    def can_be_seen(anchors: Rows, probes: Rows) -> bool:
+        return len(anchors) >= _LEAST_ANCHORS and len(probes) >= _LEAST_PROBES
+
+    @property
+    def reaches(self) -> NDArray[np.float64]:
+        """No anchor further from an asked probe than this counts as its copy."""
+        return self._to_first_part / (0.99 * _LEAST_RATIO) ** (2 if self._metric.norm == "cosine" else 1)
+
+    def warn(self, distances: NDArray[np.float64]) -> None:
+        """`distances` lead from each probe to its nearest anchor."""
+        metric, n_thin, thinner = self._metric, self._n_thin, np.full((_FURTHER, len(self.asked)), np.inf)
+        as_length = np.sqrt if metric.norm == "cosine" else np.asarray  # It grows as the square of the angle.
+        nearest = as_length(distances[self.asked])
+        n_that_warn = max(_SHARE_THAT_WARNS * len(nearest), _LEAST_PROBES / 3)
+        for place, to_part in enumerate(chain([self._to_first_part], self._to_parts)):
+            thinner[place] = as_length(to_part)
+            if (
+                np.sum(_LEAST_RATIO * nearest < thinner.min(axis=0)) < n_that_warn
+            ):  # More parts only lower it.
+                return
+        thin, is_compared = thinner.min(axis=0), np.isfinite(thinner).all(axis=0)
+        if is_compared.sum() < _LEAST_PROBES or not (usual := np.quantile(thin[is_compared], 0.75)):
+            return
+        # Half a step allows for distances that a grid has rounded, and the last term for a small sample.
+        step = _coarsest_step(self._queries, metric)
+        rate = (
+            math.log((np.quantile(thinner[:, is_compared], 0.75) + step / 2) / usual, _FURTHER) + n_thin**-0.5
+        )
+        ratio = max(_LEAST_RATIO, math.exp(min(100, rate * math.log(_RARITY * self._n_anchors / n_thin))))
+        nearest = np.where(nearest > 0, nearest, step)
+        n_copied = int(np.sum(is_compared & (ratio * nearest < thin)))
+        if n_copied >= n_that_warn:
+            warn(
+                f"At least {n_copied / len(nearest):.0%} of the probes have a near copy among the training "
+                "rows, far more than the spacing of the rows explains. If rows come in groups (one patient, "
+                "one customer, augmented copies), a bound that treats them as independent can be false for "
+                f"new groups: give {option('groups', 'COLUMN', flag='group')}, or a test set of new groups."
+            )
 
 
 def _nearest(rows: Rows, queries: Rows, metric: Metric, execution: Execution) -> NDArray[np.float64]:

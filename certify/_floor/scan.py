@@ -12,7 +12,7 @@ from certify._core.slices import Indices, nearest_rows, part_of
 from certify._inputs import Geometry, Sample, Split, column_divisors, fittable, geometry_of
 from certify_kernels import Execution, Nearest
 
-from .near_copies import probes_asked, warn_of_near_copies
+from .near_copies import NearCopies
 from .results import RiskCurve, RiskFloor
 
 
@@ -83,16 +83,16 @@ def scan_probes(
         warn("X_test equals X, so it is not independent and the bound may be false; leave X_test out")
 
     rows, probes, codes = part_of(geometry.rows, anchors), split.probe_rows(geometry), sample.labels.codes
-    within: Any = np.inf
-    if stop_at_radius:
-        within = np.full(len(probes), sample.threat.radius, np.float64)
-        within[probes_asked(len(probes))] = np.inf
+    radius = sample.threat.radius if stop_at_radius else np.inf
+    within, copies = np.full(len(probes), radius, np.float64), None
+    is_independent = sample.groups is None and proof["data"]["X"] != proof["data"].get("X_test")
+    if is_independent and NearCopies.can_be_seen(rows, probes):
+        copies = NearCopies(rows, probes, geometry.metric, execution)
+        within[copies.asked] = np.maximum(radius, copies.reaches)
     found = nearest_rows(rows, codes[anchors], probes, None, geometry.metric, execution, within)
-    if sample.groups is None and proof["data"]["X"] != proof["data"].get("X_test"):
-        warn_of_near_copies(rows, probes, found.distances[:, 0], geometry.metric, execution)
-    witnessed = _witnessed(
-        found.within(sample.threat.radius) if stop_at_radius else found, sample, split, anchors
-    )
+    if copies is not None:
+        copies.warn(found.distances[:, 0])
+    witnessed = _witnessed(found.within(radius), sample, split, anchors)
     return ProbeScan(sample, split, geometry, anchors, left_out, *witnessed, proof, stop_at_radius)
 
 

@@ -11,7 +11,7 @@ from certify._core.doubts import warn
 from certify._core.identical import first_identical
 from certify._core.slices import Indices, part_of
 from certify._core.wording import counted
-from certify._floor import warn_of_near_copies
+from certify._floor import NearCopies
 from certify._inputs import (
     Dataset,
     Geometry,
@@ -141,9 +141,10 @@ class Draws:
         rest, asked = split_rows(len(rows), self.seed, min(_PROBES_FOR_COPIES, len(rows) // 5))
         others = self.choosing_rows if len(self.choosing) > len(rest) else part_of(rows, rest)
         probes, execution = part_of(rows, asked), replace(self.execution, progress=silent)
-        warn_of_near_copies(
-            others, probes, nearest_other(probes, others, metric, execution)[0], metric, execution
-        )
+        if NearCopies.can_be_seen(others, probes):
+            NearCopies(others, probes, metric, execution).warn(
+                nearest_other(probes, others, metric, execution)[0]
+            )
 
 
 def require_rows_to_split(sample: Sample, count: int) -> None:

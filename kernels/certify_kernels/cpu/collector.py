@@ -46,7 +46,7 @@ def slot_for(collector: Collector, query: Place, label: int) -> int:
 
 
 @inner
-def qualifies(collector: Collector, query: Place, slot: int, distance: float, row: int) -> bool:
+def qualifies(collector: Collector, query: Place, slot: Place, distance: float, row: int) -> bool:
     limit = collector.limits[query, slot]
     return bool(distance < limit or (distance == limit and row < collector.ties[query, slot]))
 

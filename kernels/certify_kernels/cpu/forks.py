@@ -101,11 +101,11 @@ def _fill(forks: Forks, points: NDArray[Any], labels: NDArray[np.int32], start: 
                 branches[fork, LABEL + lane] = _common_label(load(branches, below, LABEL, BRANCHES))
                 branches[fork, LEAST_ROW + lane] = smallest_lane(load(branches, below, LEAST_ROW, BRANCHES))
                 continue
-            for place in range(LEAF if branches[fork, STOP + lane] > first else 0):
-                row = np.uint64(forks.order[leaf, place])
-                forks.labels[leaf, place] = labels[row]
+            for seat in range(LEAF if branches[fork, STOP + lane] > first else 0):
+                row = np.uint64(forks.order[leaf, seat])
+                forks.labels[leaf, seat] = labels[row]
                 for column in range(width):
-                    tiles[leaf * width + column, place] = points[row, column]
+                    tiles[leaf * width + column, seat] = points[row, column]
             for column in range(width):
                 values = load(tiles, leaf * width + column, 0, LEAF)
                 boxes[own + column, lane] = smallest_lane(values)

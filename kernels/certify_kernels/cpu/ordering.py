@@ -203,7 +203,7 @@ def _key_of_rank(keys: NDArray[np.int16], length: int, rank: int) -> tuple[int, 
         limit, count = splat(key + (1 << bit) - 1, load(keys, 0, 0, _LANES)), 0
         for start in range(0, length, _LANES):
             count += count_bits(lanes_at_most(load(keys, 0, start, _LANES), limit))
-        is_low = np.int64(count <= rank)
+        is_low: Any = np.int64(count <= rank)
         key += is_low << bit
         n_below += is_low * (count - n_below)
         n_up_to = count + is_low * (n_up_to - count)

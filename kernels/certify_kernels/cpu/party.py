@@ -75,7 +75,7 @@ def refresh(norm: NormTag, sieve: Sieve, collector: Collector, party: Party, pla
 
 
 @inner
-def near_lanes(party: Party, place: Place, labels: Any, totals: Any, own: float) -> Any:
+def near_lanes(party: Party, place: Place, labels: Any, totals: Any, own: Any) -> Any:
     """`own` is the ceiling for the query's own label."""
     is_own = lanes_equal(labels, splat(party.state[place, OWN_LABEL], labels))
     ceilings = in_lanes(is_own, splat(own, totals), splat(party.bounds[place, OTHER], totals))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import LINE, by_type, inner
+from .compiling import LINE, Place, by_type, inner
 from .instructions import byte_gap_sums, lowest_bit, square_sums
 from .metric import (
     L1,
@@ -47,10 +47,10 @@ def _load_line(table: Any, row: Any, column: Any) -> Any:
 def box_measure(
     norm: NormTag,
     points: NDArray[Any],
-    point: int,
+    point: Place,
     low: NDArray[Any],
     high: NDArray[Any],
-    box: int,
+    box: Place,
     ceiling: int,
 ) -> int:
     """The exact measure from a point to a box, or any lower bound on it that is above `ceiling`.

@@ -77,7 +77,7 @@ def copy_query(
         value = (points[query, column] * 0.5 - sieve.scaling[0, column]) * sieve.scaling[1, column]
         copies[place, column] = value = smaller(larger(value, -_LARGEST), _LARGEST)
         size += size_of(value)
-    return size * 2.0**-21 + points.shape[1] * 1e-18
+    return float(size * 2.0**-21 + points.shape[1] * 1e-18)
 
 
 @inner
