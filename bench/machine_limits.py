@@ -31,7 +31,7 @@ from .kernels import NORMS, Work
 from .measuring import clock_for, hardware, print_table
 from .measuring import timed as timed_by
 
-_BYTES = 1024 if register_bytes() == 64 else 256  # Half of the registers.
+_BYTES = 512 if register_bytes() == 64 else 128  # A quarter of the registers.
 timed = partial(timed_by, clock=clock_for(1))
 _ROUNDS = 10**7
 # Each norm's word, the values in one, and its step. A step feeds on its own result, so none can be skipped.
@@ -52,13 +52,13 @@ def values_per_second(norm: Norm) -> float:
 
     @numba.njit
     def spin(table: Any) -> None:
-        sums = load(table, 0, 0, lanes)
-        words = splat(table[1, 0], sums)
+        a, b, c = load(table, 0, 0, lanes), load(table, 1, 0, lanes), load(table, 2, 0, lanes)
+        words = splat(table[1, 0], a)
         for _ in range(_ROUNDS):
-            sums = step(sums, words)
-        store(table, 0, 0, sums)
+            a, b, c = step(a, words), step(b, words), step(c, words)
+        store(table, 0, 0, a + b + c)
 
-    return _ROUNDS * lanes * values_per_word / timed(partial(spin, np.ones((2, lanes), dtype)), 6)[0]
+    return 3 * _ROUNDS * lanes * values_per_word / timed(partial(spin, np.ones((3, lanes), dtype)), 6)[0]
 
 
 def seconds_to_prepare(work: Work) -> float:
@@ -73,22 +73,32 @@ def seconds_to_prepare(work: Work) -> float:
 
 def lines() -> Iterator[list[object]]:
     rates = {norm: values_per_second(norm) for norm in NORMS}
-    for name in ("gaussian_384", "minilm", "cifar10n_features"):
+    for name in ("gaussian_384", "gaussian_768", "minilm", "mpnet", "cifar10n_features"):
         table = next(tables(name))
         copying = timed(lambda: [array.copy() for array in table], 5)[0]  # noqa: B023
         for norm in NORMS if name == "gaussian_384" else ["l2"]:
-            work = Work(*table, norm, 1)
+            work = Work(*table, norm, 1, "nearest")
             seconds = timed(work.ours, 3)[0]
             at_peak = work.queries.size * len(work.rows) / rates[norm]
             yield [
                 name,
                 norm,
                 *(f"{value:.3f}" for value in (seconds, at_peak, seconds_to_prepare(work), copying)),
+                f"{at_peak / seconds:.0%}",
             ]
 
 
 if __name__ == "__main__":
     print(f"{hardware()}; one thread, processor seconds\n")
     print_table(
-        ["Data", "Norm", "Scan", "Every value at the peak rate", "Preparing", "Copying the input"], lines()
+        [
+            "Data",
+            "Norm",
+            "Scan",
+            "Every value at the peak rate",
+            "Preparing",
+            "Copying the input",
+            "Share of the peak",
+        ],
+        lines(),
     )

@@ -16,7 +16,7 @@ PORTABLE = {
     "ATEN_CPU_CAPABILITY": "default",
     "MKL_ENABLE_INSTRUCTIONS": "SSE4_2",
 }
-_SCANS = "kernels --threads 1 --seconds 0.5"
+_SCANS = "kernels --threads 1 --seconds 2"
 
 
 def run(command: str, **settings: str) -> None:

@@ -175,6 +175,7 @@ def _nearest(scan: Scan, within: Within, *, rival: bool) -> Nearest:
                 block, known_limits=np.minimum(so_far.distances[:, int(rival)], limits[query_part])
             )
         found = backend.nearest(block, widest, rival=rival)
+        del block  # Before the next is read.
         if row_part.start > 0:
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
         if len(found.indices) == len(scan.queries):
@@ -197,6 +198,7 @@ def _count(scan: Scan, radius: float, weights: NDArray[np.int64], n_columns: int
     counts = np.zeros((len(scan.queries), n_columns), np.int64)
     for query_part, row_part, block in scan.blocks("Counts within the radius"):
         counts[query_part] += backend.count(block, radius, weights[row_part], n_columns)
+        del block  # Before the next is read.
     return counts
 
 
