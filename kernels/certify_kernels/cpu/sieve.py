@@ -34,10 +34,12 @@ class Sieve(NamedTuple):
     scaling: NDArray[np.float64]
     """Half of each column's centre, and twice its factor. Halves can be subtracted without overflow."""
     margin: float
+    is_exact: bool
+    """Its measures are the rule's own."""
 
 
 def build_sieve(
-    forks: Forks, rows: NDArray[Any], budgets: NDArray[np.float64] | None, workers: Workers
+    forks: Forks, rows: NDArray[Any], budgets: NDArray[np.float64] | None, is_exact: bool, workers: Workers
 ) -> Sieve:
     width = rows.shape[1]
     scaling = np.zeros((2, width))
@@ -49,7 +51,7 @@ def build_sieve(
     for exact in (forks.boxes, forks.tiles):
         tables.append(aligned_zeros(exact.shape, np.float32))
         workers.share(partial(_copy, exact, scaling, tables[-1]), len(exact) // width, width * LEAF)
-    return Sieve(tables[0], tables[1], scaling, math.exp((width + 8) * 2.0**-23))
+    return Sieve(tables[0], tables[1], scaling, math.exp((width + 8) * 2.0**-23), is_exact)
 
 
 @lean_kernel

@@ -11,7 +11,7 @@ from .compiling import Place, inner
 from .forks import BRANCHES, LEAF, Forks, to_boxes
 from .groups import lanes_between
 from .instructions import lowest_bit
-from .metric import NormTag, distance_of, measure_bound
+from .metric import NormTag, as_float64, distance_of, measure_bound
 from .party import LAST_LEAF, ONE, QUERY, RUN_START, RUN_STOP, Party, least_lane, near_lanes, refresh
 from .sieve import Sieve, pair_to_rows
 from .vectors import in_lanes, lanes_at_most, lanes_equal, load, smallest_lane, splat, store
@@ -61,8 +61,10 @@ def visit_leaf(
             )
         for hit in range(n_hits):
             point, eight = points[np.uint64(state[hits[hit, _PLACE], QUERY])], hits[hit, _EIGHT]
-            like = load(party.exact, 0, 0, BRANCHES)
-            store(party.exact, hit, 0, to_boxes(norm, forks.tiles, leaf, eight, eight, point, like))
+            totals = as_float64(load(rough, hits[hit, _AT], eight, BRANCHES))
+            if not sieve.is_exact:
+                totals = to_boxes(norm, forks.tiles, leaf, eight, eight, point, totals)
+            store(party.exact, hit, 0, totals)
         for hit in range(n_hits):
             query, eight = np.uint64(state[hits[hit, _PLACE], QUERY]), hits[hit, _EIGHT]
             totals = load(party.exact, hit, 0, BRANCHES)

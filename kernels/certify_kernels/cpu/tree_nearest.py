@@ -4,7 +4,6 @@ Each loop runs over queries that do not wait for each other, so the processor ov
 the values themselves, admits a row or breaks a tie.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ from .party import (
 )
 from .sieve import Sieve, copy_query, pair_to_branches
 from .tree_leaves import visit_leaf
-from .vectors import in_lanes, lanes_equal, larger, load, smaller, smallest_lane, splat, store
+from .vectors import lanes_equal, larger, load, smaller, splat, store
 
 
 @lean_kernel
@@ -90,7 +89,7 @@ def _walk(
                 continue
             lane = least_lane(lanes, load(party.to_branches, depth, 0, BRANCHES))
             party.path[depth, 1] = lanes ^ ONE << lane
-            count = _admit(norm, forks, points, collector, party, fork, lane, depth)
+            count = _admit(norm, forks, sieve, points, collector, party, fork, lane, depth)
             leaf = np.uint64(forks.branches[fork, np.uint64(START) + lane] // LEAF)
             fork = np.uint64(forks.branches[fork, np.uint64(FORK) + lane])
             if fork == NO_FORK:
@@ -139,6 +138,7 @@ def _visit_fork(
 def _admit(
     norm: NormTag,
     forks: Forks,
+    sieve: Sieve,
     points: NDArray[Any],
     collector: Collector,
     party: Party,
@@ -165,15 +165,14 @@ def _admit(
             is_near = measure <= ceiling
             # The rule breaks a tie, and prunes where float32 is too coarse for the values.
             if smaller(larger(measure, floor), ceiling) == measure:
-                query = np.uint64(party.state[place, QUERY])
-                like = load(party.exact, 0, 0, BRANCHES)
-                totals = to_boxes(
-                    norm, forks.boxes, fork, np.uint64(0), np.uint64(BRANCHES), points[query], like
-                )
-                distance = distance_of(
-                    norm, smallest_lane(in_lanes(ONE << lane, totals, splat(math.inf, like)))
-                )
-                is_near = qualifies(collector, query, slot, distance, branch[LEAST_ROW])
+                query, exact = np.uint64(party.state[place, QUERY]), np.float64(measure)
+                if not sieve.is_exact:
+                    lows, highs, like = np.uint64(0), np.uint64(BRANCHES), load(party.exact, 0, 0, BRANCHES)
+                    store(
+                        party.exact, 0, 0, to_boxes(norm, forks.boxes, fork, lows, highs, points[query], like)
+                    )
+                    exact = party.exact[0, lane]
+                is_near = qualifies(collector, query, slot, distance_of(norm, exact), branch[LEAST_ROW])
             party.active[depth + ONE, count] = place
             count += np.uint64(is_near & (party.state[place, LAST_LEAF] != leaf))
     return count

@@ -38,10 +38,10 @@ class TreeSearch:
             if meets_itself
             else spatial_order(self._queries, groups.queries, budgets, LARGEST_PARTY, workers, by_roots=True)
         )
+        self._type = _type_of_measures(block)
         if not has_radius:
-            self._sieve = build_sieve(self._forks, rows, budgets, workers)
+            self._sieve = build_sieve(self._forks, rows, budgets, self._type == np.float32, workers)
         else:
-            self._type = _type_of_measures(block)
             by_label = collector.mode == COUNT and (ignores_labels or collector.counts.shape[1] > 1)
             self._sums = running_sums(
                 self._forks, np.broadcast_to(collector.weights, len(rows)), by_label=by_label
