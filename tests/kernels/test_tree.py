@@ -12,6 +12,7 @@ from certify_kernels.cpu.groups import Grouping
 from certify_kernels.cpu.ordering import spatial_order
 from certify_kernels.cpu.workers import Workers
 from tests import oracle
+from tests.kernels.metric_cases import check_scans
 
 TREE = Execution("cpu", 2, strategy="tree")
 NORMS = ["l1", "l2", "linf"]
@@ -72,3 +73,12 @@ def test_each_leaf_of_a_line_holds_neighbours(far, seed):
         order = spatial_order(line, Grouping.of(None, len(line)), None, 30, workers)
     assert_array_equal(np.sort(order), np.arange(3000))
     assert np.median(np.ptp(ranks[order].reshape(-1, 30), axis=1)) < 35
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize(("largest", "step"), [(2**11, 1), (2**13, 1), (2**23, 1), (2**25, 2), (2**22, 0.5)])
+def test_float32_measures_only_whole_numbers_with_small_sums(norm, largest, step):
+    rng = np.random.default_rng(0)
+    rows = (largest - step * rng.integers(0, 9, (300, 3))).astype(np.float32)
+    queries = (step / 2 if step != 1 else 1) * rng.integers(0, 9, (60, 3)).astype(np.float32) ** 2
+    check_scans(rng, queries, rows, Metric(norm), TREE)

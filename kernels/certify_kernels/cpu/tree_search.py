@@ -1,4 +1,4 @@
-"""Search in few dimensions: each query walks a tree of the rows themselves."""
+"""Search in few dimensions: the queries walk a tree of the rows themselves."""
 
 import math
 from typing import Any
@@ -30,6 +30,7 @@ class TreeSearch:
         self._norm, self._queries = tag_of(block.rule), read_only(block.queries)
         rows, budgets = read_only(block.rows), block.rule.budgets
         has_radius, ignores_labels = collector.mode in (COUNT, PAIRS), bool(block.query_labels.max() >= 0)
+        self._type = _type_of_measures(block)
         order = spatial_order(rows, groups.rows, budgets, LEAF, workers, by_roots=True)
         self._forks = build_forks(rows, block.row_labels, order, groups.runs, workers)
         meets_itself = block.queries is block.rows
@@ -38,7 +39,6 @@ class TreeSearch:
             if meets_itself
             else spatial_order(self._queries, groups.queries, budgets, LARGEST_PARTY, workers, by_roots=True)
         )
-        self._type = _type_of_measures(block)
         if not has_radius:
             self._sieve = build_sieve(self._forks, rows, budgets, self._type == np.float32, workers)
         else:
@@ -67,12 +67,16 @@ class TreeSearch:
 
 
 def _type_of_measures(block: Block) -> Any:
-    """Float32, which is twice as fast, where it gives the rule's own results: bytes whose sums stay small."""
-    widest = {"linf": 255, "l1": 255 * block.rows.shape[1], "l2": 255**2 * block.rows.shape[1]}[
-        block.rule.norm
-    ]
-    is_exact = block.rows.dtype == np.uint8 and block.rule.budgets is None and widest < _EXACT_IN_FLOAT32
-    return np.float32 if is_exact else np.float64
+    """Float32, which is faster, where it gives the rule's own results: whole numbers with small sums."""
+    tables, width, span = (block.queries, block.rows), block.rows.shape[1], 255.0
+    if block.rule.budgets is not None or block.rows.dtype not in (np.uint8, np.float32):
+        return np.float64
+    if block.rows.dtype == np.float32:
+        if not all(np.array_equal(part, np.trunc(part)) for part in (block.rows[:9], *tables)):
+            return np.float64
+        span = max(float(table.max()) for table in tables) - min(float(table.min()) for table in tables)
+    widest = {"linf": span, "l1": span * width, "l2": span**2 * width}[block.rule.norm]
+    return np.float32 if widest < _EXACT_IN_FLOAT32 else np.float64
 
 
 def _largest_measure(rule: Rule, radius: float, dtype: Any) -> float:
