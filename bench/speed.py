@@ -26,7 +26,7 @@ def run(command: str, **settings: str) -> None:
 
 
 if __name__ == "__main__":
-    for command in (_SCANS, "machine_limits", "scale_growth", "mixed", "startup"):
+    for command in (_SCANS, "machine_limits", "scale_growth", "scale table", "mixed", "startup"):
         run(command)
     if platform.machine() == "x86_64":
         print("\nThe portable code:")

@@ -71,8 +71,8 @@ def risk_floor(
         of rows, also one that leaves contradictions.
     stop_at_radius : bool
         Look for no anchor beyond the radius, which on many embeddings is several times as fast. The floor,
-        its witnesses and its certificate are the same, but `probe_distances` is inf beyond the radius. It
-        does not go with `train_error`.
+        its witnesses and its certificate are the same, but `probe_distances` and `positive_from` are inf
+        beyond the radius. It does not go with `train_error`.
     scale : {"range", "std"}, optional
         Divide each column by its range or standard deviation among the anchors. The radius is then in
         those units.

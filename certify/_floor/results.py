@@ -24,7 +24,6 @@ class _Witnessed(Provable, ProbeClaim):
     left_out: NDArray[np.int64]
     divisors: NDArray[np.float64] | None
     _proof: Document
-    _stops_at_radius: bool = False
 
     @property
     def positive_from(self) -> float:
@@ -34,8 +33,6 @@ class _Witnessed(Provable, ProbeClaim):
     def _why_zero(self) -> list[str]:
         if self.n_anchors == 0:
             reason = "It is 0 at every radius, because no row is left as an anchor."
-        elif self._stops_at_radius:
-            reason = "The search stopped at this radius. The risk curve shows where the floor turns positive."
         elif self.positive_from == np.inf and self.threat.budgets is not None:
             reason = (
                 "It is 0 at every radius, because no probe agrees with anchors of two labels on all fixed "
@@ -57,8 +54,6 @@ class _Witnessed(Provable, ProbeClaim):
     def _plot_probes(self, ax: "Axes | None", *, reach: float = 0) -> "Axes":
         ax = plot_shares(self.probe_distances, self.norm, "Vulnerable probes", MUTED_COLOR, ax, reach=reach)
         ax.set_ylabel("Adversarial risk")
-        if self._stops_at_radius and reach:  # Nothing is known beyond it.
-            ax.set_xlim(0, reach)
         return ax
 
 
@@ -75,8 +70,7 @@ class RiskFloor(_Witnessed, FloorClaim):
     probe_indices : ndarray
         Each probe's row in X if `held_out`, and else in X_test.
     probe_distances : ndarray
-        The radius at which each probe turns vulnerable; inf if it never does. With `stop_at_radius`, also inf
-        beyond the radius, and then `positive_from` can be too.
+        The radius at which each probe turns vulnerable; inf if it never does.
     witnesses : ndarray of shape (n_probes, 2), or (n_probes, 1) if `labelled`
         Rows of X within the radius of the probe, at least one of which carries a label other than the
         probe's true one. -1 where the probe is not vulnerable.
@@ -92,6 +86,25 @@ class RiskFloor(_Witnessed, FloorClaim):
         """The share of vulnerable probes against the radius, with the floor marked."""
         ax = self._plot_probes(ax, reach=self.radius)
         return mark_bound(ax, self.radius, self.lower_bound, self.delta, "Floor")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StoppedRiskFloor(RiskFloor):
+    """Nothing is known beyond the radius, so `probe_distances` and `positive_from` are inf there."""
+
+    stop_at_radius: bool = True
+
+    def _why_zero(self) -> list[str]:
+        if self.n_anchors == 0:
+            return super()._why_zero()
+        reason = "The search stopped at this radius. The risk curve shows where the floor turns positive."
+        return [" ".join([*FloorClaim._why_zero(self), reason])]
+
+    def _plot_probes(self, ax: "Axes | None", *, reach: float = 0) -> "Axes":
+        ax = super()._plot_probes(ax, reach=reach)
+        radii, shares = np.array(ax.lines[-1].get_data())
+        ax.lines[-1].set_data(np.minimum(radii, self.radius), shares)
+        return ax
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

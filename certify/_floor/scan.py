@@ -13,7 +13,7 @@ from certify._inputs import Geometry, Sample, Split, column_divisors, fittable, 
 from certify_kernels import Execution, Nearest
 
 from .near_copies import NearCopies
-from .results import RiskCurve, RiskFloor
+from .results import RiskCurve, RiskFloor, StoppedRiskFloor
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,8 @@ class ProbeScan:
         vulnerable = self.probe_distances <= threat.radius
         fields = self._fields(delta, np.where(vulnerable[:, None], self.witnesses, -1))
         fields["threat"] = threat
-        return RiskFloor(**fields, n_vulnerable=int(vulnerable.sum()))
+        kind = StoppedRiskFloor if self.stops_at_radius else RiskFloor
+        return kind(**fields, n_vulnerable=int(vulnerable.sum()))
 
     def curve(self, delta: float) -> RiskCurve:
         return RiskCurve(**self._fields(delta, self.witnesses))
@@ -62,7 +63,6 @@ class ProbeScan:
             "probe_indices": self.split.probes,
             "probe_distances": self.probe_distances,
             **proved,
-            "_stops_at_radius": self.stops_at_radius,
             "_proof": self.proof | proved,
         }
 

@@ -1,5 +1,7 @@
 """`stop_at_radius` changes only what is known beyond the radius."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -39,11 +41,13 @@ def test_with_many_probes_and_blocks(tmp_path, on_dask):
     check_same(tmp_path, rows, Y, 0.02, memory_limit=10**6, X_test=np.random.default_rng(2).random((3000, 2)))
 
 
-def test_a_floor_of_zero_claims_nothing_about_larger_radii():
-    floor = certify.risk_floor(X, Y, 1e-6, stop_at_radius=True)
+@pytest.mark.parametrize("radius", [0, 1e-6])
+def test_a_floor_of_zero_claims_nothing_about_larger_radii(radius):
+    floor = certify.risk_floor(X, Y, radius, stop_at_radius=True)
     text = " ".join(str(floor).split())
     assert "stopped at this radius" in text and "every radius" not in text
-    assert floor.plot(Figure().subplots()).get_xlim() == (0, 1e-6)
+    assert max(np.max(line.get_xdata()) for line in floor.plot(Figure().subplots()).lines) == radius
+    assert json.loads(floor.to_json())["stop_at_radius"] is True
 
 
 def test_near_copies_beyond_the_radius_are_still_noticed():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from certify_kernels import Execution, TooManyPairsError, count_within, pairs_within
-from certify_kernels.cpu import coarse, directions, filter_search, mirroring, sketches
+from certify_kernels.cpu import coarse, directions, filter_search, mirroring, sketch_choice, sketches
 from certify_kernels.cpu.compiling import has_narrow_products
 from certify_kernels.cpu.workers import Workers
 from certify_kernels.metric import Metric
@@ -32,8 +32,8 @@ def awkward_bytes(rng, n_rows, width):
 @pytest.mark.skipif(not has_narrow_products(), reason="only AVX2 has coarse sketches")
 @pytest.mark.parametrize("seed", range(6))
 def test_coarse_sketches_lose_no_row(monkeypatch, seed):
-    monkeypatch.setattr(sketches, "_PAIRS_PER_ROW_WORTH_COARSENING", 0)
-    monkeypatch.setattr(sketches, "_SHARE_OF_COARSE", -1e9)
+    monkeypatch.setattr(sketch_choice, "_PAIRS_PER_ROW_WORTH_COARSENING", 0)
+    monkeypatch.setattr(sketch_choice, "_SHARE_OF_COARSE", -1e9)
     calls, rng = spy_on(monkeypatch, sketches, "coarsened"), np.random.default_rng(seed)
     rows = awkward_bytes(rng, 800, [40, 64, 150][seed % 3])
     check_scans(rng, rows[:400], rows[400:], Metric("l2"), FILTER)
@@ -86,12 +86,12 @@ def test_mirrored_pairs_that_a_sample_did_not_foresee_are_all_listed(mirrored_sc
     assert mirrored_scans
 
 
-@pytest.mark.parametrize("levels", sketches._LEVELS, ids=str)
+@pytest.mark.parametrize("levels", sketch_choice._LEVELS, ids=str)
 def test_no_level_of_a_sketch_loses_a_row(monkeypatch, levels):
     """The rows span as many directions as the first level holds, so it is tight."""
-    monkeypatch.setattr(sketches, "_LEVELS", [levels])
-    monkeypatch.setattr(sketches, "_PAIRS_PER_ROW_OF_A_LARGE_SCAN", 0)
-    monkeypatch.setattr(sketches._Trial, "cost", lambda _, n_columns, share: n_columns)
+    monkeypatch.setattr(sketch_choice, "_LEVELS", [levels])
+    monkeypatch.setattr(sketch_choice, "_PAIRS_PER_ROW_OF_A_LARGE_SCAN", 0)
+    monkeypatch.setattr(sketch_choice._Trial, "cost", lambda _, n_columns, share: n_columns)
     calls, rng = spy_on(monkeypatch, sketches, "projector"), np.random.default_rng(sum(levels))
     rows = rng.normal(size=(600, levels[0] - 1)) @ rng.normal(size=(levels[0] - 1, 700))
     rows = (128 + 25 * rows / rows.std()).clip(0, 255).astype(np.uint8)

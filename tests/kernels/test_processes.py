@@ -27,7 +27,7 @@ import numpy as np
 from certify_kernels.cpu.compiling import kernel, read_only, register_bytes
 from certify_kernels.cpu.groups import Grouping
 from certify_kernels.cpu.ordering import spatial_order
-from certify_kernels.cpu.sketches import _sample_distances
+from certify_kernels.cpu.sketch_choice import _sample_distances
 from certify_kernels.cpu.tiles import sum_over_words
 from certify_kernels.cpu.workers import Workers
 
@@ -53,7 +53,7 @@ print(register_bytes())
 """
 ONE_DISTANCE = """
 import numpy as np
-from certify_kernels.cpu.sketches import _sample_distances
+from certify_kernels.cpu.sketch_choice import _sample_distances
 print(_sample_distances("l1", np.zeros((1, 64), np.uint8), np.ones((1, 64), np.uint8)).item())
 """
 ONE_STEP = """

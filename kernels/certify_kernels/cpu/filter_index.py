@@ -14,7 +14,8 @@ from .compiling import LINE, aligned_zeros, lean_kernel, read_only
 from .groups import Groups
 from .ordering import spatial_order
 from .partition import Tree, build_tree, leaves_by_column
-from .sketches import Sketch, choose_sketch, is_coarse
+from .sketch_choice import choose_sketch
+from .sketches import Sketch, is_coarse
 from .telling import telling_columns
 from .tiles import LEAF
 from .workers import Workers
@@ -73,32 +74,22 @@ def build_index(
         query_terms = _squares(sketch.queries, sketch.levels, centre, 0, workers)
         halves = _squares(sketch.rows, sketch.levels, centre, shift, workers) >> 1
         row_terms[:] = halves[tree.order].reshape(len(row_terms), LEAF, -1).transpose(0, 2, 1)
-    telling = (
-        telling_columns(codes, n_words, workers)
-        if norm == "linf"
-        else np.zeros((len(block.queries), 0), np.uint16)
+    telling = np.zeros((len(block.queries), 0), np.uint16)
+    if norm == "linf":
+        telling = telling_columns(codes, n_words, workers)
+    tables, terms = (
+        (read_only(block.queries), read_only(block.rows)),
+        (row_terms.reshape(-1, LEAF), query_terms),
     )
-    tables = read_only(block.queries), read_only(block.rows)
-    terms = row_terms.reshape(-1, LEAF), query_terms
-    return FilterIndex(
-        *tables,
-        codes,
-        sketch._replace(levels=()),
-        tree,
-        tiles,
-        n_words,
-        levels,
-        *terms,
-        query_points,
-        telling,
-    ), query_order
+    index = FilterIndex(*tables, codes, sketch, tree, tiles, n_words, levels, *terms, query_points, telling)
+    return index, query_order
 
 
 def _squares(
-    rows: NDArray[Any], levels: tuple[int, ...], centre: int, shift: int, workers: Workers
+    rows: NDArray[Any], levels: NDArray[np.int64], centre: int, shift: int, workers: Workers
 ) -> NDArray[np.int32]:
     squares = np.empty((len(rows), len(levels)), np.int32)
-    workers.share(partial(_square, rows, np.array(levels), centre, shift, squares), len(rows), levels[-1])
+    workers.share(partial(_square, rows, levels, centre, shift, squares), len(rows), int(levels[-1]))
     return squares
 
 

@@ -1,145 +1,36 @@
-"""Short summaries of the codes whose distances are proved lower bounds, and the choice among them.
+"""Short summaries of the codes whose distances are proved lower bounds.
 
 For every pair of rows, |sketch - sketch'| <= gain * |codes - codes'| + slack.
 """
 
 import math
-from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..rule import VectorNorm
-from .coarse import centre_and_gain, coarsened
-from .codes import Codes, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
-from .compiling import has_narrow_products, lean_kernel, multiplies_bytes, read_only, register_bytes
+from .coarse import coarsened
+from .codes import Codes, in_whole_lines, padded
+from .compiling import has_narrow_products, lean_kernel, multiplies_bytes, read_only
 from .groups import Grouping
-from .metric import TAGS, NormTag
 from .ordering import spatial_order
-from .projection import LONGEST_SKETCH, principal_axes, projected_distances, projector
-from .row_distances import box_measure
+from .projection import LONGEST_SKETCH, principal_axes, projector
 from .workers import Workers, one_blas_thread
-
-_SAMPLED_ROWS, _SAMPLED_QUERIES = 1024, 32
-_MOST_AXES = 128
-# The nearest of all rows is nearer than the nearest of a sample; this is typical in many dimensions.
-_NEAREST_OVER_SAMPLED = 0.85
-_COLUMNS_NOT_WORTH_A_SKETCH = 32
-_CYCLES_PER_SURVIVOR, _CYCLES_PER_SURVIVING_COLUMN = 25, 0.17
-_COLUMNS_PER_LEVEL = 8
-"""The test that ends a level takes as long."""
-_VISITS_PER_SURVIVOR = 20
-"""The share of visits to a leaf that pass a level, over the share of pairs that do."""
-_LEVELS = [(16,), (16, 32), (16, 32, 64), (32,), (32, 64), (32, 64, 96), (32, 64, 128), (64,), (64, 128)]
-_SHARE_OF_COARSE = 0.55
-"""The time of a coarse column, over that of an int16."""
-_PAIRS_PER_ROW_WORTH_COARSENING = 1000
-_PAIRS_PER_ROW_OF_A_LARGE_SCAN = 4000
-"""A smaller scan gets half of the sample and of the axes."""
-_NO_CEILING = 2**62
-
-Option = tuple[float, Callable[[Workers], "Sketch"]]
-"""The estimated cycles per pair, and what makes the sketch."""
 
 
 class Sketch(NamedTuple):
     queries: NDArray[Any]
     rows: NDArray[Any]
-    levels: tuple[int, ...]
+    levels: NDArray[np.int64]
     """Rising numbers of leading columns, each a sketch in itself. The rest is padding."""
     gain: float
     slack: float
 
 
-class _Trial:
-    """A sample of the pairs, on which the sketches are priced."""
-
-    def __init__(
-        self, codes: Codes, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool
-    ) -> None:
-        self.codes, self.width, self.pairs_per_row = codes, width, _pairs_per_row(codes)
-        self.is_small = self.pairs_per_row < _PAIRS_PER_ROW_OF_A_LARGE_SCAN
-        self.queries = evenly_spaced(codes.queries, _SAMPLED_QUERIES)
-        self.limit = evenly_spaced(reaches[:, None], len(self.queries))
-        self.rows = evenly_spaced(codes.rows, _SAMPLED_ROWS >> self.is_small)
-        self.distances = _sample_distances(norm, self.queries, self.rows)
-        if not has_radius:
-            nearest = np.where(self.distances > 0, self.distances, np.inf).min(axis=1, keepdims=True)
-            self.limit = np.minimum(self.limit, _NEAREST_OVER_SAMPLED * nearest)
-        self._cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
-
-    def share_within(self, lower_bounds: NDArray[Any]) -> float:
-        return float(np.mean(lower_bounds <= self.limit))
-
-    def cost(self, n_columns: float, surviving_share: float) -> float:
-        survivor = _CYCLES_PER_SURVIVOR + self.width * _CYCLES_PER_SURVIVING_COLUMN
-        return (n_columns + _COLUMNS_PER_LEVEL) * self._cycles_per_column + survivor * surviving_share
-
-
 def is_coarse(norm: VectorNorm, sketch: Sketch) -> bool:
     return norm == "l2" and sketch.rows.dtype == np.uint8 and has_narrow_products()
-
-
-def choose_sketch(
-    codes: Codes,
-    width: int,
-    norm: VectorNorm,
-    reaches: NDArray[np.float64],
-    has_radius: bool,
-    workers: Workers,
-) -> Sketch:
-    """The sketch that a sample shows to cost least. No query needs a row beyond its reach, in codes."""
-    can_be_whole = norm != "l2" or width * 255**2 < 2**31  # A sketch's measures must fit an int32.
-    saving = 2 if norm == "l2" and multiplies_bytes() else 1
-    is_small = width <= saving * _COLUMNS_NOT_WORTH_A_SKETCH or _pairs_per_row(codes) < _MOST_AXES
-    if norm == "linf" or (can_be_whole and is_small):
-        return _whole(codes, width, norm, workers)
-    trial = _Trial(codes, width, norm, reaches, has_radius)
-    options = list(_projections(trial) if norm == "l2" else _sums(trial, workers))
-    if can_be_whole:
-        cost = trial.cost(width / saving, trial.share_within(trial.distances))
-        options.append((cost, partial(_whole, codes, width, norm)))
-        can_coarsen = has_narrow_products() and trial.pairs_per_row >= _PAIRS_PER_ROW_WORTH_COARSENING
-        n_columns = _SHARE_OF_COARSE * codes.rows.shape[1]
-        if norm == "l2" and can_coarsen and trial.cost(n_columns, 0) < min(cost for cost, _ in options):
-            centre, gain = centre_and_gain(evenly_spaced(trial.rows, _SAMPLED_ROWS // 4))
-            slack = 2 * math.sqrt(width / 12) / gain  # Of errors that are uniform.
-            cost = trial.cost(n_columns, trial.share_within(trial.distances - slack))
-            options.append((cost, partial(_coarse, codes, centre, gain)))
-    return min(options, key=itemgetter(0))[1](workers)
-
-
-def _pairs_per_row(codes: Codes) -> float:
-    return len(codes.queries) * len(codes.rows) / (len(codes.queries) + len(codes.rows))
-
-
-def _projections(trial: _Trial) -> Iterator[Option]:
-    n_axes = min(_MOST_AXES >> trial.is_small, rows_worth_sampling(4 * trial.width), trial.width)
-    centre, axes = principal_axes(trial.rows, n_axes, 3 - trial.is_small)
-    shares = {
-        n_columns: trial.share_within(bounds)
-        for n_columns, bounds in projected_distances(trial.queries, trial.rows, centre, axes)
-    }
-    for levels in _LEVELS:
-        if levels[-1] < trial.width and levels[-1] <= n_axes:
-            n_columns = levels[0] + levels[-1] * trial.width / trial.pairs_per_row
-            for done, level in pairwise(levels):
-                n_columns += min(1, _VISITS_PER_SURVIVOR * shares[done]) * (level - done + _COLUMNS_PER_LEVEL)
-            make = partial(_projected, trial.codes, centre, axes[: levels[-1] - 1], levels)
-            yield trial.cost(n_columns, shares[levels[-1]]), make
-
-
-def _sums(trial: _Trial, workers: Workers) -> Iterator[Option]:
-    columns = _similar_columns_together(trial.rows[:, : trial.width], workers)
-    for run in (16, 8, 4):
-        n_columns = -(-trial.width // run)
-        means = [_run_means(table, columns, run, run, workers) for table in (trial.queries, trial.rows)]
-        share = trial.share_within(run * (_sample_distances("l1", *means) - n_columns))
-        yield trial.cost(n_columns, share), partial(_summed, trial.codes, columns, run)
 
 
 def _of_both(codes: Codes, sketch_of: Any) -> tuple[Any, Any]:
@@ -151,37 +42,37 @@ def _largest_code(codes: Codes) -> int:
     return max(1, int(codes.queries.max()), int(codes.rows.max())) if codes.exact else 255
 
 
-def _whole(codes: Codes, width: int, norm: VectorNorm, workers: Workers) -> Sketch:
+def whole_sketch(codes: Codes, width: int, norm: VectorNorm, workers: Workers) -> Sketch:
     tables = codes.queries, codes.rows
     if norm == "l2" and not multiplies_bytes():
         tables = _of_both(codes, lambda table: padded(table[:, :width], np.int16, workers))
-    return Sketch(*tables, (width,), 1.0, 0.0)
+    return Sketch(*tables, np.array([width]), 1.0, 0.0)
 
 
-def _projected(
+def projected_sketch(
     codes: Codes, centre: NDArray[np.int16], axes: NDArray[Any], levels: tuple[int, ...], workers: Workers
 ) -> Sketch:
     """Rounding moves each of the coordinates by at most 0.51, in each of the two rows."""
     gain = LONGEST_SKETCH / (_largest_code(codes) * math.sqrt(len(centre)))
     tables = _of_both(codes, projector(centre, axes, gain, workers))
-    return Sketch(*tables, levels, gain, 1.02 * math.sqrt(levels[-1]))
+    return Sketch(*tables, np.array(levels), gain, 1.02 * math.sqrt(levels[-1]))
 
 
-def _coarse(codes: Codes, centre: NDArray[np.float32], gain: float, workers: Workers) -> Sketch:
+def coarse_sketch(codes: Codes, centre: NDArray[np.float32], gain: float, workers: Workers) -> Sketch:
     (queries, query_error), (rows, row_error) = _of_both(
         codes, lambda table: coarsened(table, centre, gain, workers)
     )
-    return Sketch(queries, rows, (rows.shape[1],), gain, query_error + row_error)
+    return Sketch(queries, rows, np.array([rows.shape[1]]), gain, query_error + row_error)
 
 
-def _summed(codes: Codes, columns: NDArray[np.int32], run: int, workers: Workers) -> Sketch:
+def summed_sketch(codes: Codes, columns: NDArray[np.int32], run: int, workers: Workers) -> Sketch:
     """The gap of two sums is at most the sum of the gaps. Dividing and rounding down adds under 1 to each."""
     divisor, n_columns = -(-run * _largest_code(codes) // 255), -(-len(columns) // run)
-    tables = _of_both(codes, lambda table: _run_means(table, columns, run, divisor, workers))
-    return Sketch(*tables, (n_columns,), 1 / divisor, n_columns * (1 - 1 / divisor))
+    tables = _of_both(codes, lambda table: run_means(table, columns, run, divisor, workers))
+    return Sketch(*tables, np.array([n_columns]), 1 / divisor, n_columns * (1 - 1 / divisor))
 
 
-def _similar_columns_together(sample: NDArray[np.uint8], workers: Workers) -> NDArray[np.int32]:
+def similar_columns_together(sample: NDArray[np.uint8], workers: Workers) -> NDArray[np.int32]:
     """Sums lose nothing over columns that rise and fall together."""
     centre, axes = principal_axes(sample, 32, 3)
     with one_blas_thread():
@@ -192,7 +83,7 @@ def _similar_columns_together(sample: NDArray[np.uint8], workers: Workers) -> ND
     return spatial_order(points, Grouping.of(None, len(points)), None, 4, workers)
 
 
-def _run_means(
+def run_means(
     table: NDArray[np.uint8], columns: NDArray[np.int32], run: int, divisor: int, workers: Workers
 ) -> NDArray[np.uint8]:
     means = in_whole_lines(len(table), -(-len(columns) // run), np.uint8)
@@ -200,23 +91,6 @@ def _run_means(
     task = partial(_sum_runs, read_only(table), columns.astype(np.uint32), run, quotients, means)
     workers.share(task, len(table), len(columns))
     return read_only(means)
-
-
-def _sample_distances(
-    norm: VectorNorm, queries: NDArray[np.uint8], rows: NDArray[np.uint8]
-) -> NDArray[np.float64]:
-    measures = np.empty((len(queries), len(rows)))
-    _all_measures(TAGS[norm], read_only(queries), read_only(rows), measures)
-    return np.sqrt(measures) if norm == "l2" else measures
-
-
-@lean_kernel
-def _all_measures(
-    norm: NormTag, queries: NDArray[np.uint8], rows: NDArray[np.uint8], measures: NDArray[np.float64]
-) -> None:
-    for row in range(len(rows)):
-        for query in range(len(queries)):
-            measures[query, row] = box_measure(norm, queries, query, rows, rows, row, _NO_CEILING)
 
 
 @lean_kernel
