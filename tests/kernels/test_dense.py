@@ -91,7 +91,8 @@ def test_no_level_of_a_sketch_loses_a_row(monkeypatch, levels):
     """The rows span as many directions as the first level holds, so it is tight."""
     monkeypatch.setattr(sketch_choice, "_LEVELS", [levels])
     monkeypatch.setattr(sketch_choice, "_PAIRS_PER_ROW_OF_A_LARGE_SCAN", 0)
-    monkeypatch.setattr(sketch_choice._Trial, "cost", lambda _, n_columns, share: n_columns)
+    priced = sketch_choice._projections
+    monkeypatch.setattr(sketch_choice, "_projections", lambda trial: [(0, make) for _, make in priced(trial)])
     calls, rng = spy_on(monkeypatch, sketches, "projector"), np.random.default_rng(sum(levels))
     rows = rng.normal(size=(600, levels[0] - 1)) @ rng.normal(size=(levels[0] - 1, 700))
     rows = (128 + 25 * rows / rows.std()).clip(0, 255).astype(np.uint8)
