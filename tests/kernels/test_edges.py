@@ -69,6 +69,12 @@ def test_a_row_at_the_very_radius_is_inside(execution, dtype):
     assert count_within(origin, corner, np.nextafter(np.sqrt(3), 0), "l2", execution) == 0
 
 
+@pytest.mark.parametrize("n_between", [0, 100])
+def test_the_first_row_wins_where_two_sums_have_one_root(execution, n_between):
+    rows = np.array([[1, 2.0**-26], *[[1, 1]] * n_between, [1, 0]])
+    assert_array_equal(nearest_other(np.zeros((1, 2)), rows, "l2", execution), [[1], [0]])
+
+
 @pytest.mark.parametrize(
     ("norm", "width"), [("l2", 33_025), ("l2", 33_026), ("l1", 70_000), ("linf", 70_000)]
 )

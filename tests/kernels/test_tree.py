@@ -38,12 +38,15 @@ def test_clusters_that_float32_blurs(norm, seed):
 
 
 @pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("width", [2, 500])
-def test_rows_whose_distances_only_float64_tells_apart(norm, width):
+@settings(max_examples=20)
+@given(seed=st.integers(0, 2**32))
+def test_rows_whose_distances_only_float64_tells_apart(norm, seed):
     """The query is the centre, which leaves the sieve no slack but its margin."""
-    rng = np.random.default_rng(0)
-    rows = rng.normal(size=(600, width))
-    rows *= (1 + 1e-10 * rng.random((600, 1))) / oracle.distance_matrix(rows, 0 * rows[:1], norm)
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(600, rng.choice([2, 500])))
+    rows *= (rng.uniform(1, 2) + 1e-10 * rng.random((600, 1))) / oracle.distance_matrix(
+        rows, 0 * rows[:1], norm
+    )
     rows[::40] = 0
     labels = (np.arange(600) % 40 > 0).astype(int)
     found = nearest_other(rows[:1], rows, norm, TREE, query_labels=labels[:1], row_labels=labels)

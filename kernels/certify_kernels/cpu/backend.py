@@ -81,11 +81,10 @@ def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
         search = prepare(block, collector, workers)
         advance: Advance | None = block.advance
         if isinstance(search, FilterSearch) and search.can_mirror(block, collector, workers, capacity // 2):
-            if len(keys := _mirrored_keys(search, collector, capacity, workers, block.advance)) <= min(
-                capacity, max_pairs
-            ):
+            keys = _mirrored_keys(search, collector, capacity, workers, block.advance)
+            if len(keys) <= min(capacity, max_pairs):
                 return _part_of(keys, search.query_order).pairs
-            advance = None
+            advance = None  # The sample misled, and the progress has been told.
         workers.run(list_pairs, _tasks(search, workers), advance)
     return _joined(parts, len(block.queries))
 
