@@ -185,3 +185,12 @@ def test_a_small_scan_compiles_no_second_method(monkeypatch, method):
     for search in (TreeSearch, FilterSearch):
         monkeypatch.setattr(search, "is_loaded", lambda is_loaded=search is method: is_loaded)
     assert isinstance(prepared(smooth_pixels(200, 20), execution=Execution("cpu")), method)
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+def test_codes_clip_heavy_tails_and_lose_no_row(norm):
+    rng = np.random.default_rng(0)
+    rows, labels = np.exp(rng.normal(size=(900, 8)) @ rng.normal(size=(8, 40))), np.arange(900) % 3
+    assert 255 / prepared(rows, norm)._index.codes.scale < np.quantile(rows, 0.995, axis=0).max() / 4
+    expected = oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), labels)
+    assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), expected)

@@ -38,6 +38,14 @@ def test_clusters_that_float32_blurs(norm, seed):
 
 
 @pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("size", [1e-44, 1e-22, 1e19, 1e39])
+def test_rows_far_smaller_or_larger_than_those_that_set_the_scale(norm, size):
+    values = size * np.random.default_rng(0).normal(size=(900, 2))
+    values[300::40] = np.arange(-7, 8)[:, None]
+    check_nearest(values[:300], values[300:], norm)
+
+
+@pytest.mark.parametrize("norm", NORMS)
 @settings(max_examples=20)
 @given(seed=st.integers(0, 2**32))
 def test_rows_whose_distances_only_float64_tells_apart(norm, seed):

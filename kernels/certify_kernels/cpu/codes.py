@@ -21,13 +21,14 @@ from numpy.typing import DTypeLike, NDArray
 from ..blocks import Block
 from .compiling import LINE, aligned_zeros, inner, kernel, read_only
 from .metric import TAGS, NormTag, across_lanes, as_float64, gap, is_linf, length_of, with_rough_gaps
+from .ranges import range_of
 from .vectors import convert, larger, largest_lane, load, smaller, splat, store
 from .workers import Workers
 
 _LANES = 8
 _ROUNDER = 2.0**52
 """A sum with this has no bits left for a fraction."""
-_ROWS_THAT_SET_THE_RANGE, _PARTS = 256, 5
+_ROWS_THAT_SET_THE_RANGE = 256
 
 
 class Codes(NamedTuple):
@@ -76,7 +77,7 @@ def encode(block: Block, workers: Workers) -> Codes:
 
     sample = np.vstack([evenly_spaced(table, _ROWS_THAT_SET_THE_RANGE) for table in tables])
     budgets = np.ones(width) if block.rule.budgets is None else block.rule.budgets
-    offsets, scale = _range_of(sample if block.rule.budgets is None else sample / budgets)
+    offsets, scale = range_of(sample if block.rule.budgets is None else sample / budgets, block.rule.norm)
     offsets, scales = offsets * budgets, scale / budgets
     codes, excesses, parts = [], [], []
     for table in tables:
@@ -104,31 +105,6 @@ def code_reach(codes: Codes, length: float) -> float:
 def surely_within(codes: Codes, query: int, row: int, code_length: float, length: float) -> bool:
     most = (code_length + codes.query_excess[query] + codes.row_excess[row]) * (1 + codes.margin)
     return bool(most <= length * codes.scale)
-
-
-def _range_of(sample: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
-    """Each column's offset and the common scale. Any choice is correct; a good one makes the slack small."""
-    parts = [sample[start::_PARTS] for start in range(min(_PARTS, len(sample)))]
-    lows = np.sort([part.min(axis=0) for part in parts], axis=0).astype(float)
-    highs = np.sort([part.max(axis=0) for part in parts], axis=0).astype(float)
-    low, high, inner_low, inner_high = lows[0], highs[-1], lows[len(parts) // 2], highs[(len(parts) - 1) // 2]
-    is_whole = (
-        (high - low).max() <= 255
-        and np.array_equal(sample[:8], sample[:8].round())
-        and np.array_equal(sample, sample.round())
-    )
-    if not is_whole and (inner_high > inner_low).any():  # Clipping the rare values makes the rest finer.
-        low, high = inner_low, inner_high
-    span = (high - low).max()
-    scale = 1.0 if is_whole or span < 1e-100 else 255 / span
-
-    def centred(bottom: Any, top: Any) -> Any:
-        """Whole steps of headroom keep values on a grid, such as pixels over 255, on the codes' grid."""
-        return bottom - np.floor(np.maximum(255.5 - (top - bottom) * scale, 0) / 2) / scale
-
-    # A column that the sample shows blank, such as an image's corner, tends to share the others' range.
-    lowest = centred(low.min(), high.max())
-    return np.clip(centred(low, high), lowest, max(lowest, high.max() - 255 / scale))[None], float(scale)
 
 
 @kernel

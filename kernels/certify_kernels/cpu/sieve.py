@@ -1,13 +1,15 @@
 """A float32 copy of the forks, whose measures rule out most boxes and rows at a quarter of the rule's cost.
 
-A value x stands for u = clip((x - centre) / budget), and clipping never widens a gap. Its copy lies within
-2**-23 * |u| + 1e-23 of u. A row's u is at most the query's and their gap, so between the copies
+A value x stands for u = clip(scale * (x - centre) / budget). The scale brings usual values near 1, and
+clipping never widens a gap. The copy lies within 2**-23 * |u| + 1e-23 of u. A row's u is at most the query's
+and their gap, so between the copies
 
-    |query - row| <= (1 + 2**-23) * distance + 2**-22 * |query| + 2e-23 * columns.
+    |query - row| <= (1 + 2**-23) * scale * distance + 2**-22 * |query| + 2e-23 * columns.
 
 Float32 measures that over d columns to within a factor of (1 + 2**-24)**(d + 2), or 1e-22 * sqrt(d) where
-squares underflow, and the rule's own rounding is far less. The margin and the slack exceed all of these. A
-measure that overflows has a ceiling that does too. A box is never further than a row inside it.
+squares underflow. The rule's own rounding is far less, and what underflow hides from it stays under
+1e-20 * sqrt(d) at any scale up to 1e140. The margin and the slack exceed all of these. A measure that
+overflows has a ceiling that does too. A box is never further than a row inside it.
 """
 
 import math
@@ -33,6 +35,7 @@ class Sieve(NamedTuple):
     tiles: NDArray[np.float32]
     scaling: NDArray[np.float64]
     """Half of each column's centre, and twice its factor. Halves can be subtracted without overflow."""
+    scale: float
     margin: float
     is_exact: bool
     """Its measures are the rule's own."""
@@ -42,16 +45,20 @@ def build_sieve(
     forks: Forks, rows: NDArray[Any], budgets: NDArray[np.float64] | None, is_exact: bool, workers: Workers
 ) -> Sieve:
     width = rows.shape[1]
-    scaling = np.zeros((2, width))
-    if rows.dtype != np.uint64:  # Float64 rounds those by a share of their own size.
-        sample = np.sort(rows[:: -(-len(rows) // _ROWS_THAT_SET_THE_CENTRE)], axis=0)
-        scaling[0] = sample[len(sample) // 2].astype(np.float64) / 2
-    scaling[1] = 2 if budgets is None else 2 / np.maximum(budgets, 1e-299)  # A smaller factor is safe.
+    sample = np.sort(rows[:: -(-len(rows) // _ROWS_THAT_SET_THE_CENTRE)], axis=0).astype(np.float64) / 2
+    # Float64 rounds a uint64 by a share of its own size, which a centre would magnify.
+    centre = sample[len(sample) // 2] * (rows.dtype != np.uint64)
+    with np.errstate(all="ignore"):
+        factors = np.full(width, 2.0) if budgets is None else 2 / np.maximum(budgets, 1e-300)
+        spread = float(((sample[-1] - sample[0]) * factors).max())
+        scale = 1.0 if is_exact or not spread else min(max(1 / spread, 1e-140), 1e140)
+        factors = np.minimum(factors * scale, 1e300)  # A smaller factor is safe.
+    scaling = np.array([centre, factors * (factors > 1e-300)])
     tables = []
     for exact in (forks.boxes, forks.tiles):
         tables.append(aligned_zeros(exact.shape, np.float32))
         workers.share(partial(_copy, exact, scaling, tables[-1]), len(exact) // width, width * LEAF)
-    return Sieve(tables[0], tables[1], scaling, math.exp((width + 8) * 2.0**-23), is_exact)
+    return Sieve(tables[0], tables[1], scaling, scale, math.exp((width + 8) * 2.0**-23), is_exact)
 
 
 @lean_kernel
@@ -85,7 +92,7 @@ def copy_query(
 @inner
 def doubtful_range(norm: NormTag, sieve: Sieve, slack: float, distance: float) -> tuple[float, float]:
     """A measure under the first is very likely nearer than `distance`. One over the second is further."""
-    length = length_at(norm, distance)
+    length = length_at(norm, distance) * sieve.scale
     floor, ceiling = larger(length * (2 - sieve.margin) - slack, 0.0), (length + slack) * sieve.margin
     return (floor * floor, ceiling * ceiling) if is_l2(norm) else (floor, ceiling)
 
