@@ -45,12 +45,13 @@ def build_sieve(
     forks: Forks, rows: NDArray[Any], budgets: NDArray[np.float64] | None, is_exact: bool, workers: Workers
 ) -> Sieve:
     width = rows.shape[1]
-    sample = np.sort(rows[:: -(-len(rows) // _ROWS_THAT_SET_THE_CENTRE)], axis=0).astype(np.float64) / 2
+    sample = np.sort(rows[:: -(-len(rows) // _ROWS_THAT_SET_THE_CENTRE)], axis=0)
+    least, centre, greatest = sample[[0, len(sample) // 2, -1]].astype(np.float64) / 2
     # Float64 rounds a uint64 by a share of its own size, which a centre would magnify.
-    centre = sample[len(sample) // 2] * (rows.dtype != np.uint64)
+    centre *= rows.dtype != np.uint64
     with np.errstate(all="ignore"):
         factors = np.full(width, 2.0) if budgets is None else 2 / np.maximum(budgets, 1e-300)
-        spread = float(((sample[-1] - sample[0]) * factors).max())
+        spread = float(((greatest - least) * factors).max())
         scale = 1.0 if is_exact or not spread else min(max(1 / spread, 1e-140), 1e140)
         factors = np.minimum(factors * scale, 1e300)  # A smaller factor is safe.
     scaling = np.array([centre, factors * (factors > 1e-300)])
