@@ -109,9 +109,8 @@ def risk_floor(
     if train_error is None:
         sample = as_sample(X, y, threat, **given, stays="cluster")
         split, is_fitted = split_of(sample, seed), _as_mask(fitted, sample)
-        return scan_probes(sample, split, execution, is_fitted, stop_at_radius=bool(stop_at_radius)).floor(
-            delta
-        )
+        scan = scan_probes(sample, split, execution, is_fitted, stop_at_radius=bool(stop_at_radius))
+        return scan.floor(delta)
     if stop_at_radius:
         raise ValueError(
             "stop_at_radius is for classifiers that fit every label; leave it out with train_error"

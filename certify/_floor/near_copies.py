@@ -53,10 +53,8 @@ class NearCopies:
         n_that_warn = max(_SHARE_THAT_WARNS * len(nearest), _LEAST_PROBES / 3)
         for place, to_part in enumerate(chain([self._to_first_part], self._to_parts)):
             thinner[place] = as_length(to_part)
-            if (
-                np.sum(_LEAST_RATIO * nearest < thinner.min(axis=0)) < n_that_warn
-            ):  # More parts only lower it.
-                return
+            if np.sum(_LEAST_RATIO * nearest < thinner.min(axis=0)) < n_that_warn:
+                return  # More parts would only lower the count.
         thin, is_compared = thinner.min(axis=0), np.isfinite(thinner).all(axis=0)
         if is_compared.sum() < _LEAST_PROBES or not (usual := np.quantile(thin[is_compared], 0.75)):
             return

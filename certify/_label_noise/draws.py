@@ -142,9 +142,8 @@ class Draws:
         others = self.choosing_rows if len(self.choosing) > len(rest) else part_of(rows, rest)
         probes, execution = part_of(rows, asked), replace(self.execution, progress=silent)
         if NearCopies.can_be_seen(others, probes):
-            NearCopies(others, probes, metric, execution).warn(
-                nearest_other(probes, others, metric, execution)[0]
-            )
+            distances, _ = nearest_other(probes, others, metric, execution)
+            NearCopies(others, probes, metric, execution).warn(distances)
 
 
 def require_rows_to_split(sample: Sample, count: int) -> None:
