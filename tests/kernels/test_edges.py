@@ -194,3 +194,12 @@ def test_codes_clip_heavy_tails_and_lose_no_row(norm):
     assert 255 / prepared(rows, norm)._index.codes.scale < np.quantile(rows, 0.995, axis=0).max() / 4
     expected = oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), labels)
     assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), expected)
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
+def test_rare_glitches_in_many_columns_leave_the_codes_fine(norm):
+    rng = np.random.default_rng(0)
+    rows, labels = rng.normal(size=(600, 200)) + 9999 * (rng.random((600, 200)) < 0.002), np.arange(600) % 3
+    assert 255 / prepared(rows, norm)._index.codes.scale < 10
+    expected = oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), labels)
+    assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), expected)

@@ -28,7 +28,7 @@ from .workers import Workers
 _LANES = 8
 _ROUNDER = 2.0**52
 """A sum with this has no bits left for a fraction."""
-_ROWS_THAT_SET_THE_RANGE = 256
+_ROWS_THAT_SET_THE_RANGE = 512
 
 
 class Codes(NamedTuple):
@@ -75,7 +75,7 @@ def encode(block: Block, workers: Workers) -> Codes:
         codes = [padded(table, np.uint8, workers) for table in tables]
         return Codes(codes[0], codes[-1], True, 1.0, 0.0, margin, unused, unused, 0.0)
 
-    sample = np.vstack([evenly_spaced(table, _ROWS_THAT_SET_THE_RANGE) for table in tables])
+    sample = np.vstack([evenly_spaced(table, _ROWS_THAT_SET_THE_RANGE // len(tables)) for table in tables])
     budgets = np.ones(width) if block.rule.budgets is None else block.rule.budgets
     offsets, scale = range_of(sample if block.rule.budgets is None else sample / budgets, block.rule.norm)
     offsets, scales = offsets * budgets, scale / budgets

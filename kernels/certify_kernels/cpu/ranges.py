@@ -10,6 +10,7 @@ from ..rule import VectorNorm
 from .workers import one_blas_thread
 
 _PARTS, _TRIED_QUERIES = 5, 64
+_VALUES_PER_OUTLIER, _OUTLYING = 64, 8
 _HARMLESS_SLACK = 0.03
 """As a share of the usual distance between rows."""
 _SHRINKINGS = (2, 4, 16, 64, 256)
@@ -28,7 +29,7 @@ def range_of(sample: NDArray[Any], norm: VectorNorm) -> tuple[NDArray[np.float64
         and np.array_equal(sample, sample.round())
     )
     if not is_whole and (inner_high > inner_low).any():  # Clipping the rare values makes the rest finer.
-        low, high = inner_low, inner_high
+        low, high = _without_outliers(sample, inner_low, inner_high)
         if norm != "linf":  # There the columns' rounding does not add up.
             low, high = _narrowed(sample, low, high)
     span = (high - low).max()
@@ -41,6 +42,17 @@ def range_of(sample: NDArray[Any], norm: VectorNorm) -> tuple[NDArray[np.float64
     # A column that the sample shows blank, such as an image's corner, tends to share the others' range.
     lowest = centred(low.min(), high.max())
     return np.clip(centred(low, high), lowest, max(lowest, high.max() - 255 / scale))[None], float(scale)
+
+
+def _without_outliers(sample: NDArray[Any], low: Any, high: Any) -> tuple[Any, Any]:
+    """Among many columns, one gets enough outliers into the sample to set the scale of all."""
+    cut = len(sample) // _VALUES_PER_OUTLIER
+    for columns in (sample[:, [np.argmax(high - low)]], sample):  # The widest alone mostly spares the sort.
+        bottom, top = np.sort(columns, axis=0)[[cut, -1 - cut]].astype(float)
+        if _OUTLYING * (top - bottom).max() > (high - low).max():
+            return low, high
+    is_sparse = np.mean(top > bottom) < 0.5  # Then the rare values are all that tells rows apart.
+    return (low, high) if is_sparse else (bottom, top)
 
 
 @np.errstate(all="ignore")
