@@ -148,9 +148,14 @@ def disagreements(work: Work, ours: Array, theirs: Array) -> int:
     """The peers round in float32, so an answer counts as equal if it is right for a radius within 0.1%."""
     count = len(theirs)
     if work.scan in ("other", "nearest"):
-        ours = np.sqrt(2 * ours) if work.norm == "cosine" else ours
-        tolerance = 1e-3 * float(np.ptp(work.for_peers().rows[:1000].astype(float)))
-        return int(np.sum(~np.isclose(ours[:count], theirs, rtol=1e-3, atol=tolerance)))
+        ours, given = (np.sqrt(2 * ours) if work.norm == "cosine" else ours)[:count], work.for_peers()
+        tolerance = 1e-3 * float(np.ptp(given.rows[:1000].astype(float)))
+        agrees = np.isclose(ours, theirs, rtol=1e-3, atol=tolerance)
+        if given.norm == "l2":
+            # A matrix product rounds in proportion to the rows' squared lengths, even where they are equal.
+            squared_lengths = np.square(given.queries[:count], dtype=float).sum(axis=1)
+            agrees |= np.abs(ours**2 - theirs**2) <= 2**-18 * squared_lengths
+        return int(np.sum(~agrees))
     fewest, most = (
         count_within(work.queries[:count], work.rows, work.radius * factor, work.norm, Execution("cpu"))
         for factor in (0.999, 1.001)
