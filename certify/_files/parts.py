@@ -1,8 +1,5 @@
 """Writing some of a file's rows in its own format, perhaps with other labels, and all else as it was."""
 
-import gzip
-from collections.abc import Callable
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +9,12 @@ from numpy.typing import NDArray
 from certify._core.extras import library
 from certify._inputs import Dataset
 
-from .arff import arff_position, arff_rows
 from .arrays import TEST_LABELS, TEST_ROWS, member, opened_npz
-from .columns import Wanted
-from .delimited import cell_span, delimited_grid
 from .folders import is_image_folder
 from .formats import Format, format_of, suffix_of
-from .frames import arrow_table, json_span
+from .frames import arrow_table
 from .options import Options
-from .text import Span, TextFile
+from .text_parts import write_text_part
 from .workbooks import write_workbook_part
 
 Mask = NDArray[np.bool_]
@@ -64,11 +58,7 @@ def write_part(
         writer = library(f"pyarrow.{format}", "parquet", source)
         (writer.write_table if format == "parquet" else writer.write_feather)(table, target)
     else:
-        text = TextFile.read(source, options)
-        content = _text_part(text, *_layout(text, format, data, options), chosen, donors).encode(
-            options.encoding
-        )
-        target.write_bytes(gzip.compress(content, mtime=0) if target.suffix.lower() == ".gz" else content)
+        write_text_part(source, target, chosen, donors, data, options)
 
 
 def _donors(old: NDArray[Any], labels: Any) -> Donors:
@@ -78,41 +68,6 @@ def _donors(old: NDArray[Any], labels: Any) -> Donors:
     first = {label: row for row, label in reversed(list(enumerate(before)))}
     pairs = enumerate(zip(before, after, strict=True))
     return np.array([row if was == new else first[new] for row, (was, new) in pairs])
-
-
-def _layout(
-    file: TextFile, format: Format, data: Dataset, options: Options
-) -> tuple[list[Span], Callable[[str], tuple[int, int]]]:
-    """The lines of each row, and a function that finds the label in a row as written."""
-    name = data.label_name or ""
-    if format == "jsonl":
-        return file.filled_lines(options.skip_lines), partial(json_span, name=name)
-    if format == "libsvm":
-        return file.filled_lines(options.skip_lines, "#"), partial(cell_span, position=0, delimiter=" ")
-    if format == "arff":
-        position = cache(partial(arff_position, file, name))
-        return arff_rows(file), lambda row: cell_span(row, position(), ",", "'\"")
-    grid, delimiter = delimited_grid(file, options, Wanted())
-    assert grid.roles.label is not None
-    return grid.spans, partial(cell_span, position=grid.roles.label, delimiter=delimiter)
-
-
-def _text_part(
-    file: TextFile,
-    spans: list[Span],
-    label_span: Callable[[str], tuple[int, int]],
-    chosen: Mask,
-    donors: Donors,
-) -> str:
-    texts = [file.mark, *file.lines[: spans[0][0] - 1]]
-    rows = [file.verbatim(span) for span, _ in zip(spans, chosen, strict=True)]
-    for row in np.flatnonzero(chosen).tolist():
-        text = rows[row]
-        if donors[row] != row:
-            (start, end), donor = label_span(text), rows[donors[row]]
-            text = text[:start] + donor[slice(*label_span(donor))] + text[end:]
-        texts.append(text)
-    return "".join(texts)
 
 
 def _array_part(source: Path, chosen: Mask, donors: Donors, data: Dataset) -> dict[str, Any]:
