@@ -54,6 +54,14 @@ class Assumption(StrEnum):
 
     # Networks
     WITHIN_BOUNDS = "The attack stays within the given bounds."
+    UNIT_IMAGES = (
+        "The rows are images, so attacks keep every pixel between 0 and 1. A threat with "
+        "bounds=(None, None) lifts that."
+    )
+    BYTE_IMAGES = (
+        "The rows are images, so attacks keep every pixel between 0 and 255. A threat with "
+        "bounds=(None, None) lifts that."
+    )
     PLAIN_ARITHMETIC = (
         "The network runs in its own dtype with plain sums of products: no autocast, TF32, or Winograd or "
         "FFT convolution."

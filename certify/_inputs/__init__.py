@@ -4,6 +4,7 @@ from .columns import Column, Names, UnknownColumn, field_of
 from .dataset import Dataset
 from .frames import as_frame
 from .geometry import Geometry, geometry_of
+from .images import within_image_range
 from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
 from .reach import Box, Reach, box_of, require_inside
@@ -65,4 +66,5 @@ __all__ = [
     "threat_of_record",
     "trained_names",
     "within",
+    "within_image_range",
 ]

@@ -45,7 +45,9 @@ def threat_lines(threat: Threat, scaled_on: str = "the anchors") -> list[str]:
             lines.append(f"{role}: {listed(names, len(names))}.")
     if threat.scale:
         lines.append(f"Each column is measured in units of its {_spread(threat)} among {scaled_on}.")
-    if threat.bounds is not None:
+    if isinstance(threat.bounds, tuple) and all(isinstance(end, float) for end in threat.bounds):
+        lines.append("Attacks keep every number between {:.15g} and {:.15g}.".format(*threat.bounds))
+    elif threat.bounds not in (None, (None, None)):
         lines.append("Attacks stay within the given bounds.")
     return lines
 

@@ -29,9 +29,8 @@ def allowance_of(sample: Sample) -> Allowance:
     if sample.threat.norm == "cosine":
         raise ValueError('a network cannot be attacked under norm="cosine"; use norm=2 on rows of length 1')
     divisors, budgets = column_divisors(sample), sample.reach.budgets
-    return Allowance(
-        sample.threat._norm, budgets if divisors is None else budgets * divisors, sample.reach.box
-    )
+    box = sample.reach.box if np.isfinite(sample.reach.box or np.inf).any() else None
+    return Allowance(sample.threat._norm, budgets if divisors is None else budgets * divisors, box)
 
 
 def require_in_box(table: Table, box: Box | None, name: str = "X") -> None:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,10 +21,11 @@ from certify._core.arguments import (
     as_generator,
     as_radius,
 )
+from certify._core.assumptions import Assumption, applying
 from certify._core.labels import Labels
 from certify._core.progress import progress_display
 from certify._core.wording import counted
-from certify._inputs import RobustLoss, Sample, Threat, as_threat, threat_of_learner
+from certify._inputs import RobustLoss, Sample, Threat, as_threat, threat_of_learner, within_image_range
 from certify_kernels.execution import Device
 
 from .arguments import allowance_of, network_rows, require_in_box
@@ -126,6 +128,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train a new model. X and y are as for `pgd`; of a `certify.Dataset`, the training rows are used."""
         sample = training_sample(X, y, as_threat(threat_of_learner(self), bounds=self.bounds))
+        sample, of_images = within_image_range(sample)
         rows, labels, recipe = network_rows(sample.table), sample.labels, self._recipe(sample)
         self._evaluation()  # A mistake there should not wait for the end of training.
         device, rng = _as_device(self.device), as_generator(self.rng)
@@ -145,6 +148,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             threat_of_learner(self),
             recipe.allowance,
         )
+        self._of_images = of_images
         self.n_features_in_ = self._columns.count
         self.__dict__.pop("feature_names_in_", None)
         if sample.table.names is not None:
@@ -165,19 +169,26 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         table, labels = self._columns.labelled(X, y)
-        require_in_box(table, self._allowance.box)
+        allowance, of_images = self._allowance, self._of_images
+        try:
+            require_in_box(table, allowance.box)
+        except ValueError:
+            if not of_images:
+                raise
+            allowance, of_images = replace(allowance, box=None), ()  # These rows have no such range.
+        of_box = of_images or applying({Assumption.WITHIN_BOUNDS: allowance.box is not None})
         failed, bound, notes = measured_loss(
             self._classifier,
             network_rows(table),
             output_numbers(labels, len(self.classes_), self.classes_)[0],
             self._threat.radius,
-            self._allowance,
+            allowance,
             *self._evaluation(),
             None if max_loss is None else as_fraction(max_loss, "max_loss", zero=True, one=True),
             as_generator(self.rng),
             self.progress,
         )
-        return RobustLoss(failed, self._threat, bound=bound, assumptions=notes)
+        return RobustLoss(failed, self._threat, bound=bound, assumptions=(*of_box, *notes))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

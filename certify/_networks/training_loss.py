@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.assumptions import Assumption, applying
+from certify._core.assumptions import Assumption
 
 from .allowance import Allowance, Mask
 from .arguments import as_batch_size
@@ -41,16 +41,13 @@ def measured_loss(
         search_and_warn(
             found, plan, np.array([radius]), as_batch_size(None, rows.shape[1]), generator, progress
         )
-    broken, notes = (
-        np.isfinite(found.broken_at),
-        applying({Assumption.WITHIN_BOUNDS: allowance.box is not None}),
-    )
+    broken = np.isfinite(found.broken_at)
     is_hopeless = max_loss is not None and int(broken.sum()) / len(rows) > max_loss
     if proof_time and not is_hopeless:
         examiner = Examiner(classifier, radius, allowance)
         if proof := _proved_failures(examiner, rows, labels, broken, max_loss, proof_time, rng):
-            return *proof, (*notes, Assumption.PLAIN_ARITHMETIC)
-    return broken, "lower", (*notes, *found.troubles())
+            return *proof, (Assumption.PLAIN_ARITHMETIC,)
+    return broken, "lower", found.troubles()
 
 
 def _proved_failures(

@@ -11,7 +11,16 @@ from certify._core.assumptions import Assumption, applying
 from certify._core.rows import row_shape, to_numpy
 from certify._core.statistics import lower_limits
 from certify._core.wording import counted
-from certify._inputs import Source, Table, Threat, as_sample, as_seed, as_threat, one_of_each_group
+from certify._inputs import (
+    Source,
+    Table,
+    Threat,
+    as_sample,
+    as_seed,
+    as_threat,
+    one_of_each_group,
+    within_image_range,
+)
 
 from ..arguments import allowance_of, as_batch_size, network_rows, require_in_box
 from ..classifier import Classifier, Outputs
@@ -64,6 +73,7 @@ def pgd(
     norm : {"inf", 2, 1}
     bounds : (low, high), optional
         The box that examples stay in. Each side is a number, None, or an array that broadcasts to a row.
+        Images in bytes or from 0 to 1 get that range by default, and ``(None, None)`` asks for no box.
     groups : array, or the name of a column, optional
         Whom each row belongs to. The limit then counts one random row of each group.
     steps : int
@@ -118,7 +128,7 @@ def pgd(
     model, delta = as_module(model), as_fraction(delta, "delta")
     batch_size = getattr(X, "batch_size", None) if batch_size is None else batch_size
     threat, radii = _as_sweep(radius, norm, bounds)
-    sample = as_sample(*gathered(X, y), threat, groups=groups, model=model)
+    sample, of_images = within_image_range(as_sample(*gathered(X, y), threat, groups=groups, model=model))
     table, labels, groups, name = sample.table, sample.labels, sample.groups, "X"
     if sample.test is not None:
         if sample.test_labels is None:
@@ -148,7 +158,7 @@ def pgd(
         Assumption.INDEPENDENT_TEST_GROUPS: groups is not None,
         Assumption.UNSEEN_TEST_ROWS: True,
         Assumption.TRUE_TEST_LABELS: True,
-        Assumption.WITHIN_BOUNDS: allowance.box is not None,
+        Assumption.WITHIN_BOUNDS: allowance.box is not None and not of_images,
     }
     return PGDResult(
         risk=risk,
@@ -160,7 +170,7 @@ def pgd(
         success=success,
         examples=found.examples.reshape(len(rows), *table.shape),
         warnings=found.troubles(),
-        assumptions=(*applying(conditions), *assumed),
+        assumptions=(*applying(conditions), *of_images, *assumed),
     )
 
 
