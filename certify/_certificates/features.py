@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from certify._core.assumptions import Assumption
-from certify._core.saving import PathLike, replacing
+from certify._core.saving import Output, PathLike, replacing, require_replaceable
 from certify._core.settings import as_execution
 from certify._embedding import Encoder, Features, Items, Raw, told_apart
 from certify._inputs import Dataset
@@ -59,7 +59,8 @@ def features_path(certificate: PathLike) -> Path:
 
 
 def write_features(certificate: PathLike, features: dict[str, Any]) -> None:
-    with replacing(features_path(certificate)) as scratch:
+    require_replaceable(Path(certificate), Output.CERTIFICATE)
+    with replacing(features_path(certificate), Output.FEATURES) as scratch:
         np.savez(scratch, **features)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from certify._core.assumptions import as_stored
 from certify._core.documents import read_document
-from certify._core.saving import PathLike, write_text
+from certify._core.saving import Output, PathLike, write_text
 from certify._inputs import Sample
 
 from .claims import Claim
@@ -65,7 +65,7 @@ def write_certificate(path: PathLike, document: Document, *, reading: Document |
         f"{json.dumps(key)}: {_as_json(value, indent=2 if key == 'claim' else None)}"
         for key, value in {**document, "checksum": checksum(document)}.items()
     ]
-    write_text(path, "{\n" + ",\n".join(entries) + "\n}\n")
+    write_text(path, "{\n" + ",\n".join(entries) + "\n}\n", Output.CERTIFICATE)
 
 
 def read_certificate(path: PathLike) -> Document:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from certify._core.saving import replacing
+from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
 from certify._files import check_outputs, check_part_format, read_data
@@ -56,7 +56,7 @@ def screen(
     from certify import _backdoors
 
     inputs = [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat]
-    check_outputs([certificate, rows], inputs)
+    check_outputs({Output.CERTIFICATE: certificate, Output.ROWS: rows}, inputs)
     if test_set.test and not test_set.trust_test_labels:
         raise ValueError("--test measures the model on correct labels; if they are, add --trust-test-labels")
     if test_set.trust_test_labels and learner == Learner.none:
@@ -99,7 +99,7 @@ def filter(
     """Split a set that may hold a backdoor into rows to keep and rows to drop. DATA is never changed."""
     from certify import _backdoors
 
-    check_outputs([kept, dropped], [data, reading.labels_file, attack.threat])
+    check_outputs({Output.KEPT: kept, Output.DROPPED: dropped}, [data, reading.labels_file, attack.threat])
     for target in (kept, dropped):
         check_part_format(data, target, labels_apart=reading.labels_file is not None)
     if learner == Learner.none and max_loss is not None:
@@ -110,7 +110,7 @@ def filter(
         rows, learner=_learner(learner, threat), threat=threat, max_loss=max_loss, rng=seed, **asdict(machine)
     )
     keep = result.keep
-    with replacing(kept) as kept_scratch, replacing(dropped) as dropped_scratch:
+    with replacing(kept, Output.KEPT) as kept_scratch, replacing(dropped, Output.DROPPED) as dropped_scratch:
         copy_rows(data, kept_scratch, keep, rows, reading)
         copy_rows(data, dropped_scratch, ~keep, rows, reading)
     say(wrapped_lines(str(result)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-from certify._core.saving import replacing
+from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
 from certify._files import check_outputs, check_part_format, read_data
 
@@ -38,7 +38,7 @@ def triggers(
     """
     from certify._triggers import find_triggers
 
-    check_outputs([rows, kept, plot], [data, reading.labels_file])
+    check_outputs({Output.ROWS: rows, Output.KEPT: kept, Output.PLOT: plot}, [data, reading.labels_file])
     if kept:
         check_part_format(data, kept, labels_apart=reading.labels_file is not None)
     if plot and plot.suffix.lower() not in _PLOT_FORMATS:
@@ -54,7 +54,7 @@ def triggers(
                 told[trigger.rows] = trigger.description
             save_rows(rows, table, flagged, trigger=told)
         if kept:
-            with replacing(kept) as scratch:
+            with replacing(kept, Output.KEPT) as scratch:
                 copy_rows(data, scratch, ~result.flagged, table, reading)
         if plot:
             _save_plot(plot, result)
@@ -66,5 +66,5 @@ def _save_plot(path: Path, result: "TriggerSearch") -> None:
 
     figure = Figure((6.4, 4), dpi=150, layout="constrained")
     result.plot(figure.subplots())
-    with replacing(path) as scratch:
+    with replacing(path, Output.PLOT) as scratch:
         figure.savefig(scratch, format=path.suffix[1:].lower())

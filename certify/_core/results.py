@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .assumptions import as_stored
-from .saving import PathLike, write_text
+from .saving import Output, PathLike, write_text
 from .wording import with_assumptions
 
 _UNSTORED = object()
@@ -37,7 +37,7 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Write `to_json`. It is a record, and no certificate: `verify` cannot check it."""
-        write_text(path, self.to_json() + "\n")
+        write_text(path, self.to_json() + "\n", Output.RESULT)
 
     def __str__(self) -> str:
         return with_assumptions(self._lines(), getattr(self, "assumptions", ()))

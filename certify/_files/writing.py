@@ -3,32 +3,39 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from certify._core.saving import PathLike, write_text
+from certify._core.saving import Output, PathLike, add_inputs, require_replaceable, write_text
 
 from .numbers import is_number
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_spreadsheet(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_spreadsheet(
+    path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], kind: Output = Output.ROWS
+) -> None:
     """CSV in which no text runs as a formula. The byte-order mark tells Excel that it is UTF-8."""
     text = io.StringIO()
     csv.writer(text).writerows([header, *([_inert(cell) for cell in row] for row in rows)])
-    write_text(path, "\ufeff" + text.getvalue())
+    write_text(path, "\ufeff" + text.getvalue(), kind)
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Before any long work: each output can be written, and takes the place of no other file in use."""
-    taken, targets = list(filter(None, inputs)), list(filter(None, outputs))
-    for path in (*taken, *targets):
+def check_outputs(outputs: Mapping[Output, Path | None], inputs: Iterable[Path | None]) -> None:
+    """Before any long work: each output can be written, and takes the place of no file but an earlier output.
+
+    From here on, the command's outputs get no wider permissions than these inputs.
+    """
+    kinds = outputs.items() if isinstance(outputs, Mapping) else [(None, path) for path in outputs]
+    taken, targets = list(filter(None, inputs)), [(kind, path) for kind, path in kinds if path]
+    add_inputs(taken)
+    for path in (*taken, *(path for _, path in targets)):
         with suppress(FileNotFoundError):
             path.stat()  # Names any other fault in the path, such as a loop of links.
-    for path in targets:
+    for kind, path in targets:
         if path == Path("-"):
             raise ValueError("cannot write -: name a file, since standard output carries the summary")
         if not path.resolve().parent.is_dir():
@@ -52,6 +59,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
                 raise ValueError(
                     f"cannot write {path}: this command also uses that file; choose another name"
                 )
+        require_replaceable(path, kind)
         taken.append(path)
 
 
