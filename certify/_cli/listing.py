@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.wording import counted
-from certify._files import Options, write_part, write_spreadsheet
+from certify._files import Options, check_part, write_part, write_spreadsheet
 from certify._inputs import Dataset
 
 from .flags import Reading
@@ -35,6 +35,10 @@ def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDAr
     write_spreadsheet(path, list(cells), zip(*cells.values(), strict=True))
 
 
+def check_copy(source: Path, table: Dataset, reading: Reading, *, relabel: bool = False) -> None:
+    check_part(source, table, _options(reading), relabel=relabel)
+
+
 def copy_rows(
     source: Path,
     target: Path,
@@ -43,5 +47,8 @@ def copy_rows(
     reading: Reading,
     labels: Any = None,
 ) -> None:
-    options = Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})
-    write_part(source, target, chosen, table, options, labels)
+    write_part(source, target, chosen, table, _options(reading), labels)
+
+
+def _options(reading: Reading) -> Options:
+    return Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})

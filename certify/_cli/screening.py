@@ -27,7 +27,7 @@ from .flags import (
     flag,
     number_flag,
 )
-from .listing import copy_rows, listing, save_rows
+from .listing import check_copy, copy_rows, listing, save_rows
 from .verifying import save_certificate
 
 Learner = StrEnum("Learner", ["linear", "none"])
@@ -106,6 +106,7 @@ def filter(
         raise ValueError("--max-loss needs a learner, since only a fitted model can accept a set")
     threat = attack.required()
     rows = read_warily(data, threat, reading, TestSet())
+    check_copy(data, rows, reading)
     result = _backdoors.filter_backdoors(
         rows, learner=_learner(learner, threat), threat=threat, max_loss=max_loss, rng=seed, **asdict(machine)
     )

@@ -13,7 +13,7 @@ from certify._files import check_outputs, check_part_format, read_data
 
 from .console import ExitCode, saying_afterwards
 from .flags import OUTPUT, DataFile, Machine, Reading, Seed, flag, switch
-from .listing import copy_rows, listing, save_rows
+from .listing import check_copy, copy_rows, listing, save_rows
 
 if TYPE_CHECKING:
     from certify._triggers import TriggerSearch
@@ -44,6 +44,8 @@ def triggers(
     if plot and plot.suffix.lower() not in _PLOT_FORMATS:
         raise ValueError(f"--plot must end in one of {', '.join(_PLOT_FORMATS)}, not {plot.name!r}")
     table = read_data(data, **reading.given())
+    if kept:
+        check_copy(data, table, reading)
     result = find_triggers(table, rng=seed, **asdict(machine))
     flagged = np.flatnonzero(result.flagged)
     lines = [str(result), *listing(table, flagged)]

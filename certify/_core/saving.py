@@ -99,9 +99,15 @@ def require_replaceable(path: Path, kind: Output | None) -> None:
         )
 
 
+def set_inputs(paths: Iterable[Path]) -> None:
+    """Name the files that the outputs of this context are made from. Until then, new outputs are private."""
+    _inputs.set(tuple(paths))
+
+
 def add_inputs(paths: Iterable[Path]) -> None:
-    """Name files that the outputs of this context are made from. Until then, new outputs are private."""
-    _inputs.set((*(_inputs.get() or ()), *paths))
+    """For files that an input names, such as the images in a table of paths."""
+    if (inputs := _inputs.get()) is not None:
+        _inputs.set((*inputs, *paths))
 
 
 def _stamp(path: Path, kind: Output) -> bytes:

@@ -15,7 +15,7 @@ from .formats import Format, format_of, suffix_of
 from .frames import arrow_table
 from .options import Options
 from .text_parts import write_text_part
-from .workbooks import write_workbook_part
+from .workbooks import check_workbook_part, write_workbook_part
 
 Mask = NDArray[np.bool_]
 Donors = NDArray[np.intp]
@@ -35,6 +35,12 @@ def check_part_format(source: Path, target: Path, *, labels_apart: bool) -> None
         raise ValueError(
             f"the rows of {source} keep their format, so {target} must end in {suffix_of(format)}"
         )
+
+
+def check_part(source: Path, data: Dataset, options: Options, *, relabel: bool) -> None:
+    """Before any long work: whichever rows go, and whichever labels change, all else can be kept."""
+    if format_of(source) == "xlsx":
+        check_workbook_part(source, options, relabel=relabel)
 
 
 def write_part(

@@ -26,6 +26,12 @@ def read_workbook(path: Path, options: Options, wanted: Wanted) -> Table:
     return grid.table(pandas.DataFrame([rows[line - 1] for line, _ in grid.spans], dtype=object), wanted)
 
 
+def check_workbook_part(source: Path, options: Options, *, relabel: bool) -> None:
+    with _first_sheet(source, read_only=False) as sheet:
+        if sheet._charts or sheet._images or sheet._pivots:
+            raise ValueError(f"{source} has charts, pictures or pivot tables, which cannot be kept")
+
+
 def write_workbook_part(
     source: Path, target: Path, chosen: NDArray[np.bool_], donors: NDArray[np.intp], options: Options
 ) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from certify._core.saving import Output, PathLike, add_inputs, require_replaceable, write_text
+from certify._core.saving import Output, PathLike, require_replaceable, set_inputs, write_text
 
 from .numbers import is_number
 
@@ -31,7 +31,7 @@ def check_outputs(outputs: Mapping[Output, Path | None], inputs: Iterable[Path |
     """
     kinds = outputs.items() if isinstance(outputs, Mapping) else [(None, path) for path in outputs]
     taken, targets = list(filter(None, inputs)), [(kind, path) for kind, path in kinds if path]
-    add_inputs(taken)
+    set_inputs(taken)
     for path in (*taken, *(path for _, path in targets)):
         with suppress(FileNotFoundError):
             path.stat()  # Names any other fault in the path, such as a loop of links.
