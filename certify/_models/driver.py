@@ -11,6 +11,7 @@ from certify_kernels.execution import Advance
 from .kinds import FALLBACKS, KINDS
 from .moves import Floats, Indices, Mask
 from .problem import Findings, Problem, Search, Unsupported
+from .timing import Deadline
 
 _FIRST_BATCH = 64
 _LARGEST_BATCH = 4096
@@ -29,11 +30,14 @@ class Verdicts:
     methods: tuple[str, ...]
     obstacle: str | None
     """Why nothing could be proved about this model, if so."""
+    out_of_time: bool
+    """The clock ended the search with rows still open, so another machine may decide other rows."""
 
 
-def decide(problem: Problem, deadline: float = math.inf, obstacle: str | None = None) -> Verdicts:
+def decide(problem: Problem, limit: Deadline | float = math.inf, obstacle: str | None = None) -> Verdicts:
     """Search until `time.monotonic()` reaches the deadline. With an `obstacle`, only the fallbacks run."""
     ledger, own = _Ledger(problem), None
+    deadline = limit if not isinstance(limit, Deadline) else limit.end if limit.is_spent_in_full else math.inf
     with problem.execution.progress("Attacking and proving") as advance:
         if obstacle is None:
             try:
@@ -57,6 +61,7 @@ def decide(problem: Problem, deadline: float = math.inf, obstacle: str | None = 
         examples=ledger.examples,
         methods=tuple(rounds.search.method for rounds in started),
         obstacle=getattr(own.search, "obstacle", None) if own else obstacle,
+        out_of_time=bool(ledger.open.any()) and time.monotonic() >= deadline,
     )
 
 

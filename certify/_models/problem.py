@@ -8,7 +8,8 @@ reason.
 The driver asks the model about the rows themselves first, so a search sees only rows that are classified
 correctly. It then works in rounds. In each it hands out all the open rows, a few at a time, at one effort.
 A search never decides that a row is attacked: the driver checks each example with `Moves.allows` and with the
-model's own `predict`. **Nothing checks `safe`**, so a search sets it only with a proof that covers rounding.
+model's own `predict`. A search sets `safe` only with a proof that covers rounding. The proof is about the
+model as it was read, so `crosscheck.py` tests that reading against the model before any row counts as safe.
 """
 
 from collections.abc import Callable
@@ -64,7 +65,8 @@ class Findings:
     """One entry for each row that was handed out."""
 
     examples: Floats
-    """In the user's own columns. Only those marked `found` are read."""
+    """In the user's own columns. For a `safe` row, the point at which the bound was tightest, or else the row.
+    Of the others, only those marked `found` are read."""
     found: Mask
     """The example is worth checking. If the check fails the row stays open, unless it is `spent`."""
     safe: Mask
@@ -73,9 +75,42 @@ class Findings:
     """More effort would not help, so this search is not given the row again."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Comparison:
+    """The model as a proof reads it, beside the model itself. Each array has a line for each point."""
+
+    read: Floats
+    """Raw scores, from what the proofs work on."""
+    own: Floats | None
+    """The same from the model's library, or None if it gives none."""
+    tolerance: Floats
+    """How far rounding can put the two apart. It is broadcast against them."""
+    labels: Codes
+    """As read, coded as `Problem.labels` is. -1 where rounding could change the label."""
+
+    @classmethod
+    def of_classes(cls, read: Floats, own: Any, tolerance: Any, classes: Codes) -> "Comparison":
+        """For a score of each class, of which the greatest wins. Of two classes, `own` may be the lead of
+        the second."""
+        tolerance, best = np.broadcast_to(tolerance, read.shape), read.argmax(axis=1)
+        least = np.take_along_axis(read - tolerance, best[:, None], 1)
+        labels = np.where((read + tolerance >= least).sum(axis=1) == 1, classes[best], -1)
+        if own is not None:
+            own = np.asarray(own, np.float64).reshape(len(read), -1)
+            if own.shape[1] == 1:
+                read, tolerance = read[:, 1:] - read[:, :1], tolerance.sum(axis=1, keepdims=True)
+        return cls(read=read, own=own, tolerance=tolerance, labels=labels)
+
+
 class Search(Protocol):
-    """It may also have an `obstacle`, worded as for `Unsupported`, if it can attack but not always prove; and
-    `seconds_compiling`, which the time limit does not count."""
+    """It may also have:
+
+    - `obstacle`, worded as for `Unsupported`, if it can attack but not always prove;
+    - `seconds_compiling`, which the time limit does not count;
+    - `compare(rows, points) -> Comparison`, which every search that proves must have. Each point lies in the
+      box of its row, though perhaps outside the ball. Both are in the user's own columns;
+    - `thresholds`, a dict from a column to the sorted values just above which the model's scores jump.
+    """
 
     @property
     def method(self) -> str:
