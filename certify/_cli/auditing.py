@@ -10,6 +10,7 @@ import typer
 from certify._certificates import features_path
 from certify._core.arguments import as_count, as_fraction
 from certify._core.doubts import collected_warnings
+from certify._core.saving import Output
 from certify._core.terminal import wrapped
 from certify._core.wording import percent_down, percent_up
 from certify._files import check_outputs, is_image_folder, read_data
@@ -86,7 +87,12 @@ def audit(
 
     is_embedded = items.text is not None or items.encoder is not None or is_image_folder(data)
     check_outputs(
-        [html, rows, certificate, features_path(certificate) if certificate and is_embedded else None],
+        {
+            Output.PAGE: html,
+            Output.ROWS: rows,
+            Output.CERTIFICATE: certificate,
+            Output.FEATURES: features_path(certificate) if certificate and is_embedded else None,
+        },
         [
             data,
             reading.labels_file,
@@ -176,7 +182,7 @@ def show(
     """Open a stored report: print its summary, or make its page or its list of rows."""
     from certify._report import load_report
 
-    check_outputs([html, rows], [report])
+    check_outputs({Output.PAGE: html, Output.ROWS: rows}, [report])
     stored = load_report(report)
     with saying_afterwards(_summary(stored, html, rows, explain)):
         _save(stored, html, rows)
@@ -210,7 +216,7 @@ def demo(html: Html = None) -> None:
     from certify import _report
     from certify.corrupt import uniform_noise
 
-    check_outputs([html], [])
+    check_outputs({Output.PAGE: html}, [])
     digits = load_digits()
     noisy_labels = uniform_noise(digits.target, _DEMO_NOISE_RATE)
     clean, noisy = (

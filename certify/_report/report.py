@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from certify._certificates import Document, write_certificate, write_features
-from certify._core.saving import PathLike, write_text
+from certify._core.saving import Output, PathLike, write_text
 from certify._core.wording import Evidence
 from certify._files import write_spreadsheet
 
@@ -131,13 +131,13 @@ class Report(Contents):
         return plot_floor(self, ax)
 
     def _save_json(self, path: PathLike) -> None:
-        write_text(path, self.to_json())
+        write_text(path, self.to_json(), Output.REPORT)
 
     def _save_page(self, path: PathLike) -> None:
-        write_text(path, self.to_html())
+        write_text(path, self.to_html(), Output.PAGE)
 
     def _save_rows(self, path: PathLike) -> None:
-        write_spreadsheet(path, *self._table())
+        write_spreadsheet(path, *self._table(), Output.ROWS)
 
     def _table(self) -> tuple[list[str], list[list[Any]]]:
         absent = () if any(row.id is not None for row in self.rows) else ("id", "witness_id")

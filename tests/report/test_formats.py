@@ -88,11 +88,12 @@ def test_users_text_stays_text_in_a_spreadsheet_and_a_terminal(report, tmp_path)
 
 
 def test_a_failed_save_leaves_the_old_file(report, tmp_path, monkeypatch):
-    (tmp_path / "page.html").write_text("old")
+    report.save(tmp_path / "page.html")
+    old = report.to_html()
     monkeypatch.setattr(type(report), "to_html", lambda self: "half" + "\ud800")
     with pytest.raises(UnicodeError):
         report.save(tmp_path / "page.html")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [old]
 
 
 def test_a_notebook_gets_the_page_in_a_frame(report):
