@@ -1,5 +1,6 @@
 """The adversarial risk of one model, from both sides. `problem.py` says how a kind of model plugs in."""
 
+from .breakdown import ClassRisk, class_risks, leading_columns, outstanding_class
 from .files import read_model
 from .kinds import as_classifier
 from .networks import as_estimator
@@ -8,12 +9,16 @@ from .risk import deadline_after, model_risk, risk_on_sample
 from .stored import StoredModel
 
 __all__ = [
+    "ClassRisk",
     "ModelRisk",
     "StoredModel",
     "as_classifier",
     "as_estimator",
+    "class_risks",
     "deadline_after",
+    "leading_columns",
     "model_risk",
+    "outstanding_class",
     "read_model",
     "risk_on_sample",
 ]

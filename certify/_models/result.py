@@ -13,10 +13,13 @@ from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
 from certify._inputs import Threat, UnderThreat, threat_lines, within
 
+from .breakdown import ClassRisk, leading_columns, outstanding_class
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLUMNS_NAMED = 5
+_CLASSES_NAMED, _CLASSES_DRAWN = 3, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -27,6 +30,10 @@ class ModelRisk(Result, UnderThreat):
     ----------
     lower_bound, upper_bound : float
         With probability `1 - delta`, the model's adversarial risk lies between them.
+    by_class : dict
+        For each label, the worst first, a `lower_bound` and an `upper_bound` of the risk on inputs with that
+        label, from `n_attacked` and `n_safe` of `n_rows`. They hold together with probability `1 - delta`,
+        and together with the interval of the whole with probability `1 - 2 * delta`.
     attacked, safe, undecided : boolean ndarray
         Each row is one of these. A row that the model gets wrong as it is counts as attacked.
     misclassified : boolean ndarray
@@ -47,6 +54,7 @@ class ModelRisk(Result, UnderThreat):
     attacked: NDArray[np.bool_]
     safe: NDArray[np.bool_]
     misclassified: NDArray[np.bool_]
+    by_class: dict[Any, ClassRisk]
     columns_used: dict[str | int, int]
     methods: tuple[str, ...]
     obstacle: str | None
@@ -56,6 +64,10 @@ class ModelRisk(Result, UnderThreat):
     _grouped: bool
     _labelled: bool
     _has_free_categories: bool
+    _n_movable: int
+    _is_table: bool
+    _image_range: tuple[str, ...]
+    """The assumption that names the range of images, if the attack kept to one."""
 
     @property
     def examples(self) -> Any:
@@ -78,7 +90,7 @@ class ModelRisk(Result, UnderThreat):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return applying(
+        return self._image_range + applying(
             {
                 Assumption.INDEPENDENT_TEST_ROWS: not self._grouped,
                 Assumption.INDEPENDENT_TEST_GROUPS: self._grouped,
@@ -93,7 +105,7 @@ class ModelRisk(Result, UnderThreat):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The rows by their verdict, the interval for new inputs, and the columns that attacks change."""
+        """The rows by their verdict, the intervals of the whole and by class, and any leading columns."""
         from matplotlib.ticker import PercentFormatter
 
         ax, start = axes_or_new(ax), 0.0
@@ -103,35 +115,68 @@ class ModelRisk(Result, UnderThreat):
             ("Undecided", self.undecided, "#d0d5dd"),
             ("Proved safe", self.safe, MEASURED_COLOR),
         ]:
-            ax.barh(1, rows.mean(), left=start, color=color, label=f"{name}: {rows.sum():,}")
+            ax.barh(0, rows.mean(), left=start, color=color, label=f"{name}: {rows.sum():,}")
             start += rows.mean()
-        ax.plot(
-            [self.lower_bound, self.upper_bound], [0, 0], "|-", color="black", markersize=12, clip_on=False
-        )
-        used = list(self.columns_used.items())[:_COLUMNS_NAMED]
-        ax.barh(
-            2.5 + np.arange(len(used)), [count / len(self.safe) for _, count in used], 0.6, color=MUTED_COLOR
-        )
-        names = [f"Risk, {confidence(self.delta)} confidence", "Test rows"]
-        names += [f"Attacked by changing {name!r:.24}" for name, _ in used]
-        ax.set_yticks([0, 1, *(2.5 + np.arange(len(used)))], names, parse_math=False)
-        ax.set(xlim=(0, 1), ylim=(len(used) + 2.2 if used else 1.8, -0.6))
+        names = ["Test rows"]
+        intervals = [(f"Risk, {confidence(self.delta)} confidence", self.lower_bound, self.upper_bound)]
+        if len(self.by_class) > 1:
+            intervals += [
+                (f"Risk of {risk.label!r:.24}", risk.lower_bound or 0, risk.upper_bound or 1)
+                for risk in list(self.by_class.values())[:_CLASSES_DRAWN]
+            ]
+        for name, *ends in intervals:
+            ax.plot(ends, [len(names)] * 2, "|-", color="black", markersize=12, clip_on=False)
+            names.append(name)
+        for column in self._leading_columns:
+            ax.barh(len(names), self.columns_used[column] / len(self.safe), 0.6, color=MUTED_COLOR)
+            names.append(f"Attacked by changing {column!r:.24}")
+        ax.set_yticks(range(len(names)), names, parse_math=False)
+        ax.set(xlim=(0, 1), ylim=(len(names) - 0.4, -0.6))
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         return ax
+
+    @property
+    def _leading_columns(self) -> list[str | int]:
+        return leading_columns(self.columns_used, self._n_movable, _COLUMNS_NAMED) if self._is_table else []
+
+    def _worst_class(self) -> str:
+        worst = outstanding_class(self.by_class.values(), float(self.attacked[self._independent].mean()))
+        if worst is None:
+            return ""
+        return (
+            f" Of those labelled {worst.label!r:.80}, it is at least {percent_down(worst.lower_bound or 0)} "
+            f"(a second claim, also with {confidence(self.delta)} confidence)."
+        )
+
+    def _classes_line(self) -> str:
+        if len(self.by_class) < 2:
+            return ""
+        intervals = [
+            f"{risk.label!r:.80} {percent_down(risk.lower_bound or 0)} to "
+            f"{percent_up(risk.upper_bound or 1)} ({risk.n_attacked:,} of {risk.n_rows:,} attacked)"
+            for risk in list(self.by_class.values())[:_CLASSES_NAMED]
+        ]
+        n_more = len(self.by_class) - len(intervals)
+        more = f"; and {n_more:,} more in by_class" if n_more else ""
+        return (
+            f"By class, the worst first, with {confidence(self.delta)} confidence for all of them together: "
+            f"{'; '.join(intervals)}{more}."
+        )
 
     def _lines(self) -> list[str]:
         n_rows, n_attacked, n_safe = len(self.safe), int(self.attacked.sum()), int(self.safe.sum())
         n_open, n_wrong = n_rows - n_attacked - n_safe, int(self.misclassified.sum())
         most = f" and at most {percent_up(self.upper_bound)}" if self.upper_bound < 1 else ""
         or_all = "" if most else ", and perhaps on all"
-        used = [f"{name!r} ({count:,})" for name, count in list(self.columns_used.items())[:_COLUMNS_NAMED]]
+        used = [f"{name!r} ({self.columns_used[name]:,})" for name in self._leading_columns]
         wrong = f" ({n_wrong:,} wrong with no change)" if self._labelled else ""
         return [
             f"With {confidence(self.delta)} confidence, this model can be fooled {within(self.threat)} on at "
-            f"least {percent_down(self.lower_bound)}{most} of inputs{or_all}.",
+            f"least {percent_down(self.lower_bound)}{most} of inputs{or_all}.{self._worst_class()}",
             f"Of {counted(n_rows, 'test row')}: {n_attacked:,} attacked{wrong}, {n_safe:,} proved safe, "
             f"{n_open:,} undecided.",
+            self._classes_line(),
             f"The limits count one row of each of {counted(len(self._independent), 'group')}."
             * self._grouped,
             "With no test labels, a safe row is one whose label cannot be changed. It may be a wrong one."

@@ -18,9 +18,11 @@ from certify._inputs import (
     column_divisors,
     one_of_each_group,
     require_inside,
+    within_image_range,
 )
 from certify_kernels import Execution
 
+from .breakdown import class_risks
 from .driver import decide
 from .kinds import as_classifier
 from .moves import Floats
@@ -59,7 +61,8 @@ def model_risk(
     y : array-like of shape (rows,), or the name of a column
         Their labels. A wrong one raises both ends.
     radius : float or Threat
-        What the attacker may do, in the columns of X, before any preprocessing.
+        What the attacker may do, in the columns of X, before any preprocessing. Images stay within their
+        range, unless the threat has `bounds=(None, None)`.
     time_limit : float, optional
         Seconds for the whole call (less compiling, on first use), spread evenly over the rows that are still
         open. Without it each search stops at an effort of its own, whatever the machine's speed.
@@ -67,7 +70,8 @@ def model_risk(
         Whom each row belongs to. The limits then count one random row of each group.
     norm : {"inf", 1, 2}
     delta : float
-        The interval misses the risk with probability at most this, half of it at each end.
+        The interval misses the risk with probability at most this, half of it at each end. The intervals of
+        `by_class` are a second claim: that any of them misses has probability at most this too.
     rng, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
 
@@ -113,6 +117,7 @@ def risk_on_sample(
     """
     if sample.threat.norm == "cosine":
         raise ValueError('a model cannot be attacked under norm="cosine"; use norm=2 on rows of length 1')
+    sample, of_images = within_image_range(sample)
     table, labels, groups = (
         (sample.table, sample.labels, sample.groups)
         if sample.test is None
@@ -128,20 +133,35 @@ def risk_on_sample(
     verdicts = decide(problem, deadline, obstacle)
     is_same = (verdicts.examples == problem.rows) | (np.isnan(verdicts.examples) & np.isnan(problem.rows))
     uses = (~is_same).sum(axis=0)
+    counted, by_class = one_of_each_group(groups, len(table), seed), {}
+    if labels is not None:
+        present, codes = np.unique(labels.codes, return_inverse=True)
+        by_class = class_risks(
+            labels.classes[present].tolist(),
+            codes[counted].astype(np.int32),
+            attacked=verdicts.attacked[counted],
+            misclassified=verdicts.misclassified[counted],
+            safe=verdicts.safe[counted],
+            delta=delta,
+        )
     return ModelRisk(
         threat=sample.threat,
         delta=delta,
         attacked=verdicts.attacked,
         safe=verdicts.safe,
         misclassified=verdicts.misclassified,
+        by_class=by_class,
         columns_used={
             table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]
         },
         methods=verdicts.methods,
         obstacle=verdicts.obstacle,
         _examples=asker.in_form_of_X(verdicts.examples),
-        _independent=one_of_each_group(groups, len(table), seed),
+        _independent=counted,
         _grouped=groups is not None,
         _labelled=labels is not None,
+        _n_movable=int(np.count_nonzero(reach.budgets)),
+        _is_table=len(table.shape) < 2,
+        _image_range=of_images,
         _has_free_categories=bool((problem.moves.free & (problem.moves.n_categories > 0)).any()),
     )
