@@ -2,12 +2,13 @@
 
 from .encoder import Encoder, Features, embed
 from .harmless import HarmlessChange, as_changes, measured_changes
-from .images import has_image_suffix, picture_of
+from .images import DECODING, has_image_suffix, picture_of
 from .items import Items, Kind, as_items, holds_items
 from .pixels import pixels_of
 from .raw import Raw, as_raw, told_apart
 
 __all__ = [
+    "DECODING",
     "Encoder",
     "Features",
     "HarmlessChange",

@@ -49,7 +49,7 @@ def measured_changes(
     changes: dict[str, Change], encoder: Encoder, items: Items, features: Features, rows: Indices, norm: Norm
 ) -> tuple[HarmlessChange, ...]:
     """Content decides which of the rows change and how, so that a second audit finds them in the cache."""
-    by_key = {items.keys[row]: row for row in rows.tolist()}
+    by_key = {items.keys[row]: row for row in rows.tolist() if items.keys[row] not in encoder.unread}
     chosen, step = (
         [by_key[key] for key in sorted(by_key)[: _ROWS_CHANGED[items.kind]]],
         _ROWS_AT_ONCE[items.kind],

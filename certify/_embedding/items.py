@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .images import UnreadableImage, has_image_suffix, picture_of
+from .images import DECODING, UnreadableImage, has_image_suffix, pixel_digest
 
 Kind = Literal["text", "image"]
 
@@ -21,6 +21,7 @@ class Items:
     values: list[Any]
     """Strings; or paths, Pillow images and arrays of bytes."""
     source: str = "items"
+    decoding: int = DECODING
 
     def __len__(self) -> int:
         return len(self.values)
@@ -37,6 +38,11 @@ class Items:
     def digest(self) -> str:
         return hashlib.sha256(b"".join(self.keys)).hexdigest()
 
+    def content(self, index: int) -> bytes:
+        """As its key, but equal for two files that hold one picture."""
+        value = self.values[index]
+        return pixel_digest(value, self.decoding) if isinstance(value, Path) else self.keys[index]
+
     def _key(self, index: int) -> bytes:
         value = self.values[index]
         if isinstance(value, str):
@@ -45,10 +51,9 @@ class Items:
             with value.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
         try:
-            picture = picture_of(value)
+            return pixel_digest(value, self.decoding)
         except UnreadableImage as error:
             raise ValueError(f"cannot read the image in {self.name(index)}: {error}") from None
-        return hashlib.sha256(f"{picture.size}".encode() + picture.tobytes()).digest()
 
 
 def as_items(given: Any, source: str, kind: Kind | None = None) -> Items:

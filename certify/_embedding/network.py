@@ -1,5 +1,6 @@
 """A pretrained network, run on one batch at a time. Only this module loads torch and transformers."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ import transformers
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from .cache import Entry
 from .hub import EncoderFiles
 from .items import Kind
 from .recipe import recipe_of
@@ -51,14 +53,13 @@ class Network:
         self._has_pooler = not any("pooler" in key for key in missing)
         self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(self._device)
 
-    def of_texts(self, texts: Sequence[str]) -> tuple[NDArray[np.float32], list[bool]]:
-        """With whether each text was too long to be read to its end."""
+    def of_texts(self, texts: Sequence[str]) -> list[Entry]:
         recipe, tokenizer = self._recipe, self._reader
         positions = getattr(self._model.config, "max_position_embeddings", _USUAL_MOST_TOKENS)
         limit = recipe.most_tokens or min(tokenizer.model_max_length, positions)
         texts = [recipe.prompt + (text.lower() if recipe.lower_case else text) for text in texts]
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        is_cut = [len(ids) > limit for ids in tokenizer(texts, verbose=False)["input_ids"]]
+        whole = tokenizer(texts, verbose=False)["input_ids"]
         batch = tokenizer(
             texts, padding=True, padding_side="right", truncation=True, max_length=limit, return_tensors="pt"
         ).to(self._device)
@@ -70,7 +71,14 @@ class Network:
                 pooled = states.masked_fill(~is_token[..., None], -torch.inf).amax(1)
             else:
                 pooled = states[range(len(texts)), 0 if recipe.pooling == "cls" else is_token.sum(1) - 1]
-            return _unit_rows(pooled), is_cut
+        entries, n_prompt = [], _n_signs(recipe.prompt)
+        for at, features in enumerate(_unit_rows(pooled)):
+            # The token for an unknown word is a special one, so only the known words come back.
+            n_known = _n_signs(tokenizer.decode(whole[at], skip_special_tokens=True)) - n_prompt
+            is_unknown = 2 * n_known < _n_signs(texts[at]) - n_prompt
+            digest = _digest(batch["input_ids"][at][is_token[at]])
+            entries.append(Entry(features, digest, len(whole[at]) > limit, is_unknown))
+        return entries
 
     def pixels(self, picture: Any) -> torch.Tensor:
         """Resized, cropped and normalised as the model's preprocessor_config.json says."""
@@ -78,13 +86,22 @@ class Network:
         pixels: torch.Tensor = prepared["pixel_values"]
         return pixels
 
-    def of_pixels(self, images: list[torch.Tensor]) -> NDArray[np.float32]:
+    def of_pixels(self, images: list[torch.Tensor]) -> list[Entry]:
         """The model's own pooled output or, if its pooler has no weights, its first token."""
         run = getattr(self._model, "get_image_features", self._model)
         with torch.inference_mode():
             output = run(pixel_values=torch.cat(images).to(self._device))
             pooled = getattr(output, "pooler_output", None) if self._has_pooler else None
-            return _unit_rows(output.last_hidden_state[:, 0] if pooled is None else pooled)
+            features = _unit_rows(output.last_hidden_state[:, 0] if pooled is None else pooled)
+        return [Entry(row, _digest(pixels)) for row, pixels in zip(features, images, strict=True)]
+
+
+def _n_signs(text: str) -> int:
+    return len("".join(text.split()))
+
+
+def _digest(values: torch.Tensor) -> bytes:
+    return hashlib.sha256(values.cpu().numpy().tobytes()).digest()
 
 
 def _unit_rows(features: torch.Tensor) -> NDArray[np.float32]:

@@ -13,7 +13,6 @@ from certify._inputs import Dataset, Source, as_sample
 from certify_kernels import Execution
 
 from .encoder import Encoder, Features
-from .images import picture_of
 from .items import Items, Kind, as_items, holds_items
 
 
@@ -27,12 +26,18 @@ class Raw:
     def dataset(self, features: Any, test_features: Any = None) -> Dataset:
         return replace(self._rest, X=features, X_test=test_features)
 
-    def encoded(self, encoder: PathLike | None, execution: Execution) -> tuple[Encoder, Dataset]:
+    def decoded_by(self, decoding: int) -> "Raw":
+        test_items = None if self.test_items is None else replace(self.test_items, decoding=decoding)
+        return replace(self, items=replace(self.items, decoding=decoding), test_items=test_items)
+
+    def encoded(
+        self, encoder: PathLike | None, execution: Execution, *, cache: bool = True
+    ) -> tuple[Encoder, Dataset]:
         """The door first sees a blank for each item, so that it refuses bad labels before any encoding."""
         sides = [self.items] if self.test_items is None else [self.items, self.test_items]
-        as_sample(self.dataset(*(np.zeros(len(items)) for items in sides)), None)
-        network = Encoder(encoder, self.items.kind, execution)
-        return network, self.dataset(*told_apart([network.features(items) for items in sides], sides))
+        blank = as_sample(self.dataset(*(np.zeros(len(items)) for items in sides)), None)
+        network = Encoder(encoder, self.items.kind, execution, cache=cache)
+        return network, self.dataset(*told_apart(network.encode(sides, blank.labels.codes), sides))
 
 
 def as_raw(X: Any, y: Any, text: str | None, *, is_wanted: bool = False, **others: Any) -> Raw | None:
@@ -61,16 +66,15 @@ def told_apart(features: list[Features], sides: list[Items]) -> list[Features]:
 
     The bounds take equal rows for one input, but a classifier of the items can tell these apart.
     """
-    apart, values = np.concatenate(features), [value for items in sides for value in items.values]
+    apart, places = np.concatenate(features), [(items, at) for items in sides for at in range(len(items))]
     sharing: dict[bytes, dict[bytes, list[int]]] = {}
     for row, key in enumerate(key for items in sides for key in items.keys):
         sharing.setdefault(apart[row].tobytes(), {}).setdefault(key, []).append(row)
     for by_key in (by_key for by_key in sharing.values() if len(by_key) > 1):
         ranks: dict[bytes, int] = {}
-        for key, rows in sorted(by_key.items()):
-            # Two files may hold one picture.
-            content = key if sides[0].kind == "text" else picture_of(values[rows[0]]).tobytes()
-            steps = ranks.setdefault(content, len(ranks))
+        for _, rows in sorted(by_key.items()):
+            items, at = places[rows[0]]
+            steps = ranks.setdefault(items.content(at), len(ranks))
             apart.view(np.int32)[rows, np.abs(apart[rows[0]]).argmax()] += steps
     return np.split(apart, np.cumsum([len(items) for items in sides[:-1]], dtype=int))
 

@@ -17,6 +17,7 @@ def sample_and_texts(
     *,
     text: str | None,
     encoder: PathLike | None,
+    cache: bool,
     has_norm: bool,
     **others: Any,
 ) -> tuple[Sample, Table | None]:
@@ -29,7 +30,7 @@ def sample_and_texts(
         raise ValueError(
             f"the encoder alone measures how near {kind}s are, so give a radius and nothing more"
         )
-    _, data = raw.encoded(encoder, execution)
+    _, data = raw.encoded(encoder, execution, cache=cache)
     sample = as_sample(data, None, replace(threat, norm=threat.norm if has_norm else "cosine", ignore=()))
     if kind != "text":
         return sample, None

@@ -100,6 +100,7 @@ def rank_labels(
     groups: Any = None,
     text: str | None = None,
     encoder: PathLike | None = None,
+    cache: bool = True,
     norm: NormLike = DEFAULT_NORM,
     rng: Seed = 0,
     **settings: Unpack[Settings],
@@ -122,9 +123,9 @@ def rank_labels(
         model that was trained on these rows hide the wrong labels that it learnt.
     groups : array-like or the name of a column, optional
         Whom each row belongs to. No row is judged by another of its group.
-    text, encoder : optional
-        As in `audit`: the column of text to judge the rows by, and the model that embeds it. The norm is
-        then by default the cosine distance.
+    text, encoder, cache : optional
+        As in `audit`: the column of text to judge the rows by, the model that embeds it, and whether its
+        features are kept on the disk. The norm is then by default the cosine distance.
     norm, rng, device, n_jobs, progress, memory_limit
         As in `risk_floor`. The last four concern only the scan for `floor_drops`.
 
@@ -147,7 +148,7 @@ def rank_labels(
     seed, execution = as_seed(rng), as_execution(**settings)
     has_norm = norm is not DEFAULT_NORM or isinstance(radius, Threat)
     sample, _ = sample_and_texts(
-        X, y, threat, execution, text=text, encoder=encoder, has_norm=has_norm, groups=groups
+        X, y, threat, execution, text=text, encoder=encoder, cache=cache, has_norm=has_norm, groups=groups
     )
     given, codes = as_probabilities(pred_probs, sample.labels), sample.labels.codes
     blame = None if radius is None else blame_scores(geometry_of(sample), codes, threat.radius, execution)

@@ -31,6 +31,7 @@ def repair(
     groups: Any = None,
     text: str | None = None,
     encoder: PathLike | None = None,
+    cache: bool = True,
     time_limit: float | None = None,
     scale: Scale | None = None,
     norm: NormLike = DEFAULT_NORM,
@@ -46,7 +47,7 @@ def repair(
 
     Parameters
     ----------
-    X, y, pred_probs, groups, text, encoder
+    X, y, pred_probs, groups, text, encoder, cache
         As in `rank_labels`.
     radius : float or Threat
         What the attacker may do.
@@ -80,7 +81,7 @@ def repair(
     has_norm = norm is not DEFAULT_NORM or isinstance(radius, Threat)
     others = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
     sample, texts = sample_and_texts(
-        X, y, threat, execution, text=text, encoder=encoder, has_norm=has_norm, **others
+        X, y, threat, execution, text=text, encoder=encoder, cache=cache, has_norm=has_norm, **others
     )
     given, held_out = as_probabilities(pred_probs, sample.labels), sample.test is None
     changes = changes_to(sample, texts, seed, execution, relabel=bool(relabel), given=given)

@@ -113,17 +113,58 @@ def test_the_cache_tells_encoders_and_edited_files_apart(text_encoder, image_enc
     assert not np.allclose(*rows, atol=0.01)
 
 
-def test_a_broken_cache_costs_only_time(text_encoder, cache):
+DAMAGE = {
+    "overwritten": lambda stored, _: b"broken" * 100,
+    "cut short": lambda stored, _: stored[: len(stored) // 2],
+    "pages lost": lambda stored, _: stored[:4096].ljust(len(stored), b"x"),
+    "a column renamed": lambda stored, _: stored.replace(b"checksum", b"checksun"),
+    "one feature changed": lambda stored, row: stored.replace(row.tobytes(), (-row).tobytes()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_rebuilt(text_encoder, cache, monkeypatch, damage):
     first = certify.embed(TEXTS, encoder=text_encoder)
-    next(cache.rglob("*.sqlite")).write_bytes(b"broken" * 100)
+    [path] = cache.rglob("*.sqlite")
+    stored = path.read_bytes()
+    path.write_bytes(DAMAGE[damage](stored, first[0]))
+    assert path.read_bytes() != stored
+    np.testing.assert_allclose(certify.embed(TEXTS, encoder=text_encoder), first, atol=1e-6)
+    monkeypatch.delattr(Network, "of_texts")
+    np.testing.assert_allclose(certify.embed(TEXTS, encoder=text_encoder), first, atol=1e-6)
+
+
+def test_a_cache_that_cannot_be_made_costs_only_time(text_encoder, cache):
+    cache.write_text("not a folder")
     with pytest.warns(UserWarning, match="not cached"):
-        np.testing.assert_array_equal(certify.embed(TEXTS, encoder=text_encoder), first)
+        assert len(certify.embed(TEXTS, encoder=text_encoder)) == len(TEXTS)
+
+
+@pytest.mark.parametrize("was_open", [False, True])
+def test_the_cache_is_private(text_encoder, cache, was_open):
+    if was_open:
+        (cache / "certify").mkdir(parents=True)
+        (cache / "certify").chmod(0o755)
+    certify.embed(TEXTS, encoder=text_encoder)
+    assert [path.stat().st_mode & 0o777 for path in sorted(cache.rglob("*"))] == [0o700, 0o600]
+
+
+def test_a_cache_that_is_off_is_neither_written_nor_read(text_encoder, cache, monkeypatch):
+    options = {"encoder": text_encoder, "cache": False}
+    certify.embed(TEXTS, **options)
+    certify.rank_labels(TEXTS, list("ababa"), **options)
+    certify.repair(TEXTS, list("ababa"), 0.1, compare=False, **options)
+    assert not cache.exists()
+    certify.embed(TEXTS, encoder=text_encoder)
+    monkeypatch.delattr(Network, "of_texts")
+    with pytest.raises(AttributeError, match="of_texts"):
+        certify.embed(TEXTS, **options)
 
 
 def test_cut_texts_are_counted_also_from_the_cache(text_encoder):
     for _ in range(2):
         with pytest.warns(certify.DataWarning, match="only the start of 1 long text"):
-            certify.embed(["a" * 60, "a" * 61], encoder=text_encoder)
+            certify.embed(["b" * 60, "a" * 61], encoder=text_encoder)
 
 
 def test_every_unreadable_image_is_named(image_encoder, pets):
