@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from certify._core.saving import replacing
+from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
 from certify._files import check_outputs, check_part_format, read_data, write_spreadsheet
@@ -26,7 +26,7 @@ from .flags import (
     number_flag,
     switch,
 )
-from .listing import copy_rows
+from .listing import check_copy, copy_rows
 from .screening import read_warily
 
 
@@ -54,7 +54,8 @@ def repair(
 
     changes = changes or out.with_name(f"{Path(out.name.removesuffix('.gz')).stem}.changes.csv")
     check_outputs(
-        [out, changes], [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat]
+        {Output.REPAIRED: out, Output.CHANGES: changes},
+        [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat],
     )
     check_part_format(data, out, labels_apart=reading.labels_file is not None)
     threat = attack.required()
@@ -63,6 +64,7 @@ def repair(
     else:
         threat, reading = attack.as_threat("cosine"), reading.with_text(items.text)
         table = read_data(data, **reading.given(), **asdict(test_set))
+    check_copy(data, table, reading, relabel=not drop_only)
     result = _repair.repair(
         table,
         radius=threat,
@@ -81,7 +83,7 @@ def repair(
         for line in listed.where(listed.notna(), None).to_numpy().tolist()
     ]
     # The list is written inside, so that no repaired file is left without it.
-    with saying_afterwards(wrapped_lines(str(result))), replacing(out) as scratch:
+    with saying_afterwards(wrapped_lines(str(result))), replacing(out, Output.REPAIRED) as scratch:
         copy_rows(data, scratch, result.keep, table, reading, result.labels)
-        write_spreadsheet(changes, list(listed), lines)
+        write_spreadsheet(changes, list(listed), lines, Output.CHANGES)
     say(f"Wrote {counted(n_kept, 'row')} to {out}, and {counted(len(lines), 'change')} to {changes}.")
