@@ -1,6 +1,7 @@
 """Inputs that an encoder cannot tell apart never pass for one input with two labels."""
 
 import struct
+import warnings
 import zlib
 from itertools import combinations, product
 
@@ -52,8 +53,9 @@ def test_unread_test_rows_are_refused_too(text_encoder):
 @pytest.mark.parametrize("kind", PAIRS)
 def test_a_few_such_texts_are_near_nothing(text_encoder, kind):
     texts, labels = pairs(kind, 5)
-    with pytest.warns(certify.DataWarning, match="cannot tell (10 of the 226|2 of the 218) texts"):
+    with pytest.warns(certify.DataWarning, match="cannot tell 10 of the 226 texts"):
         X = certify.embed(texts + STEMS, encoder=text_encoder)
+    with warnings.catch_warnings(action="ignore", category=certify.DataWarning):
         report = certify.audit(
             texts + STEMS, labels + ["good"] * 216, 0.05, X_test=texts[:2] + STEMS, encoder=text_encoder
         )
