@@ -12,7 +12,7 @@ import numpy as np
 from certify._core.assumptions import Assumption
 from certify._core.saving import Output, PathLike, replacing, require_replaceable
 from certify._core.settings import as_execution
-from certify._embedding import Encoder, Features, Items, Raw, told_apart
+from certify._embedding import DECODING, Encoder, Features, Items, Raw, told_apart
 from certify._inputs import Dataset
 
 from .checking import require
@@ -32,11 +32,15 @@ class EncoderRecord:
     X: str
     """The digest of the items, as is `X_test`."""
     X_test: str | None
+    decoding: int = 1
+    """How images became pixels. A certificate that does not say was made in the first way."""
 
     @classmethod
     def of(cls, encoder: Encoder, raw: Raw) -> "EncoderRecord":
         test_digest = None if raw.test_items is None else raw.test_items.digest
-        return cls(encoder.files.name, encoder.files.revision, raw.column, raw.items.digest, test_digest)
+        return cls(
+            encoder.files.name, encoder.files.revision, raw.column, raw.items.digest, test_digest, DECODING
+        )
 
     @classmethod
     def stored_in(cls, document: Document) -> "EncoderRecord | None":
@@ -44,8 +48,11 @@ class EncoderRecord:
             return None
         try:
             record = cls(**document["encoder"])
-            if re.fullmatch(r"(sha256:)?[0-9a-f]{40,64}", record.revision) and all(
-                isinstance(value, str | None) for value in asdict(record).values()
+            *names, decoding = asdict(record).values()
+            if (
+                re.fullmatch(r"(sha256:)?[0-9a-f]{40,64}", record.revision)
+                and all(isinstance(name, str | None) for name in names)
+                and decoding in (1, DECODING)
             ):
                 return record
         except TypeError:
@@ -75,6 +82,7 @@ def with_saved_features(
             f"Not checked: that these features come from the encoder {named}.",
             Assumption.BLIND_ENCODER,
         )
+    raw = raw.decoded_by(record.decoding)
     sides = {"X": raw.items} | ({"X_test": raw.test_items} if record.X_test and raw.test_items else {})
     for name, items in sides.items():
         require(
@@ -122,8 +130,7 @@ def _read_features(path: Path, sides: dict[str, Items]) -> dict[str, Features]:
 
 
 def _drift(saved: Features, encoder: Encoder, items: Items) -> float:
-    fresh = encoder.features(items)
-    gaps = np.linalg.norm(saved - fresh, axis=1) if saved.shape == fresh.shape else np.full(1, np.inf)
+    gaps = encoder.gaps(saved, items)
     require(
         bool(gaps.max() <= _MOST_DRIFT),
         f"the saved features are not what {encoder.files.name!r} gives for {items.name(int(gaps.argmax()))}",
