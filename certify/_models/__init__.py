@@ -5,8 +5,9 @@ from .files import read_model
 from .kinds import as_classifier
 from .networks import as_estimator
 from .result import ModelRisk
-from .risk import deadline_after, model_risk, risk_on_sample
+from .risk import model_risk, risk_on_sample
 from .stored import StoredModel
+from .timing import deadline_after
 
 __all__ = [
     "ClassRisk",

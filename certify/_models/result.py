@@ -44,6 +44,8 @@ class ModelRisk(Result, UnderThreat):
     methods : tuple of str
     obstacle : str or None
         What kept rows from being proved safe, other than time.
+    out_of_time : bool
+        Whether the time limit ended the search with rows still undecided.
     """
 
     evidence: ClassVar[Evidence] = "statistical"
@@ -58,6 +60,7 @@ class ModelRisk(Result, UnderThreat):
     columns_used: dict[str | int, int]
     methods: tuple[str, ...]
     obstacle: str | None
+    out_of_time: bool
     _examples: Any
     _independent: NDArray[np.int64]
     """The rows that the confidence limits count: all, or one of each group."""
@@ -182,7 +185,10 @@ class ModelRisk(Result, UnderThreat):
             "With no test labels, a safe row is one whose label cannot be changed. It may be a wrong one."
             * (not self._labelled),
             f"Proofs are missing, because {self.obstacle}." if self.obstacle and n_open else "",
-            "A longer time_limit may decide more rows." if n_open and not self.obstacle else "",
+            f"The time limit ran out with {counted(n_open, 'row')} undecided." if self.out_of_time else "",
+            "A longer time_limit may decide more rows."
+            if self.out_of_time or (n_open and not self.obstacle)
+            else "",
             f"The columns that most attacks change: {', '.join(used)}." if used else "",
             f"The rows were searched by {'; then by '.join(self.methods)}." if self.methods else "",
             *threat_lines(self.threat, "the rows of X"),

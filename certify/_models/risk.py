@@ -1,13 +1,11 @@
 """The public call, and the same on a sample that is already checked."""
 
-import math
-import time
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
-from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction, as_real
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._inputs import (
     Sample,
@@ -28,6 +26,7 @@ from .kinds import as_classifier
 from .moves import Floats
 from .posing import pose
 from .result import ModelRisk
+from .timing import Deadline, deadline_after
 
 
 @takes_settings
@@ -65,7 +64,8 @@ def model_risk(
         range, unless the threat has `bounds=(None, None)`.
     time_limit : float, optional
         Seconds for the whole call (less compiling, on first use), spread evenly over the rows that are still
-        open. Without it each search stops at an effort of its own, whatever the machine's speed.
+        open. Without it each search stops at an effort of its own, and the call within 60 seconds.
+        `math.inf` lifts that limit.
     groups : array-like or the name of a column, optional
         Whom each row belongs to. The limits then count one random row of each group.
     norm : {"inf", 1, 2}
@@ -95,12 +95,6 @@ def model_risk(
     return risk_on_sample(model, sample, execution, delta=delta, seed=seed, deadline=deadline)
 
 
-def deadline_after(time_limit: float | None) -> float:
-    if time_limit is not None and not as_real(time_limit, "time_limit") >= 0:
-        raise ValueError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}")
-    return math.inf if time_limit is None else time.monotonic() + time_limit
-
-
 def risk_on_sample(
     model: Any,
     sample: Sample,
@@ -108,7 +102,7 @@ def risk_on_sample(
     *,
     delta: float,
     seed: int,
-    deadline: float = math.inf,
+    deadline: Deadline,
     divisors: Floats | None = None,
 ) -> ModelRisk:
     """On the sample's test rows if it has any, with or without their labels, and else on its own rows.
@@ -156,6 +150,7 @@ def risk_on_sample(
         },
         methods=verdicts.methods,
         obstacle=verdicts.obstacle,
+        out_of_time=verdicts.out_of_time,
         _examples=asker.in_form_of_X(verdicts.examples),
         _independent=counted,
         _grouped=groups is not None,

@@ -48,6 +48,7 @@ def audit(
     *,
     text: str | None = None,
     encoder: PathLike | None = None,
+    cache: bool = True,
     harmless: Any = None,
     model: Any = None,
     bounds: Any = None,
@@ -89,6 +90,8 @@ def audit(
         The column of a DataFrame that holds the text to audit. Its other columns are left out.
     encoder : str or path, optional
         As in `embed`.
+    cache : bool
+        With False, no features of texts or images are read from the disk or kept on it.
     harmless : callable or dict of callables, optional
         Changes that should never alter a label, in place of the usual ones. Each takes a string or a Pillow
         image, and returns one.
@@ -96,7 +99,8 @@ def audit(
         Anything that `model_risk` takes. Its risk has a lower confidence limit only with `X_test`, and an
         upper one only with `y_test_clean` too.
     bounds : (low, high), optional
-        The box that attacks on the model stay in, such as (0, 1) for images.
+        The box that attacks on the model stay in, by default the range of images. (None, None) asks for
+        none.
     classes : sequence, optional
         The label of each of the module's outputs, if those are not 0, 1, ... or the labels in sorted order.
     X_test, y_test_clean, groups : optional
@@ -110,7 +114,7 @@ def audit(
     train_error : float, optional
         The floor is then for every classifier that gets at most this share of the labels wrong.
     time_limit : float, optional
-        Seconds for the search of the model.
+        Seconds for the search of the model, as in `model_risk`.
     noise_rate : float, optional
         Adds the bounds for a fresh training set in which each label is wrong with this probability.
     n_train : int, optional
@@ -161,7 +165,7 @@ def audit(
         if raw := as_raw(X, y, text, is_wanted=encoder is not None or harmless is not None, **others):
             is_cosine = norm is DEFAULT_NORM and not isinstance(radius, Threat)
             threat = replace(threat, norm="cosine" if is_cosine else threat.norm, ignore=())
-            embedded = embedded_rows(raw, threat, encoder, harmless, model, execution)
+            embedded = embedded_rows(raw, threat, encoder, harmless, model, execution, cache=cache)
             X, y, others = embedded.data, None, {}
         sample = as_sample(X, y, threat, model=model, **others)
         split = split_of(sample, seed)

@@ -43,6 +43,8 @@ class Embedded:
         return replace(sample, table=Source(texts, "X").table(), test=None)
 
     def in_own_terms(self, report: Report, embedding: Embedding) -> Report:
+        is_unread = self.encoder.is_unread(self.raw.items)  # Their features say nothing of their labels.
+        report = replace(report, rows=tuple(row for row in report.rows if not is_unread[row.index]))
         values, is_text = self.raw.items.values, embedding.kind == "text"
         pairs = [(values[row.index], values[row.witness_index]) for row in report.rows]
         statistical: dict[str, Any] = {
@@ -64,7 +66,14 @@ class Embedded:
 
 
 def embedded_rows(
-    raw: Raw, threat: Threat, encoder: PathLike | None, harmless: Any, model: Any, execution: Execution
+    raw: Raw,
+    threat: Threat,
+    encoder: PathLike | None,
+    harmless: Any,
+    model: Any,
+    execution: Execution,
+    *,
+    cache: bool,
 ) -> Embedded:
     kind = raw.items.kind
     if threat.budgets is not None or threat.free or threat.scale or threat.bounds is not None:
@@ -77,7 +86,7 @@ def embedded_rows(
             f"no model of raw {kind}s can be attacked; audit embed(X) with a model of those features"
         )
     changes = as_changes(harmless, kind)
-    network, data = raw.encoded(encoder, execution)
+    network, data = raw.encoded(encoder, execution, cache=cache)
     return Embedded(raw, network, changes, data)
 
 
