@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import data
-from certify._core.saving import replacing
+from certify._core.saving import replacing, set_inputs
 
 from . import layouts
 from .sources import SOURCES, content_of
@@ -68,6 +68,7 @@ def main(names: list[str]) -> int:
         )
         return 2
     failed = False
+    set_inputs([])  # The sets are public, so they get the usual permissions.
     for name in names or NAMES:
         try:
             fetch(name)

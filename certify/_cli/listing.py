@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.saving import Output
 from certify._core.wording import counted
 from certify._files import Options, check_part, write_part, write_spreadsheet
 from certify._inputs import Dataset
@@ -32,11 +33,13 @@ def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDAr
     cells = {
         name: map(as_name, values[indices].tolist()) for name, values in columns.items() if values is not None
     }
-    write_spreadsheet(path, list(cells), zip(*cells.values(), strict=True))
+    write_spreadsheet(path, list(cells), zip(*cells.values(), strict=True), Output.ROWS)
 
 
 def check_copy(source: Path, table: Dataset, reading: Reading, *, relabel: bool = False) -> None:
-    check_part(source, table, _options(reading), relabel=relabel)
+    check_part(
+        source, table, _options(reading), labels_apart=reading.labels_file is not None, relabel=relabel
+    )
 
 
 def copy_rows(

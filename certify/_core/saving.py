@@ -59,7 +59,10 @@ def write_text(path: PathLike, text: str, kind: Output | None = None) -> None:
 
 @contextmanager
 def replacing(path: PathLike, kind: Output | None = None) -> Iterator[Path]:
-    """An empty private file, with the same suffix, that takes the place of `path` if the block succeeds."""
+    """An empty private file, with the same suffix, that takes the place of `path` if the block succeeds.
+
+    With no `kind`, the file must be new.
+    """
     given, target = Path(path), Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {given.parent}")
@@ -70,7 +73,7 @@ def replacing(path: PathLike, kind: Output | None = None) -> Iterator[Path]:
         with _removed_on_sigterm(scratch):
             scratch.touch(_OWNER_ONLY, exist_ok=False)
             yield scratch
-            if kind:
+            if kind is not None:
                 _leave_stamp(scratch, target, kind)
             _set_permissions(scratch, target)
         scratch.replace(target)
@@ -90,7 +93,11 @@ def require_replaceable(path: Path, kind: Output | None) -> None:
         raise OSError(f"cannot write {path}: it is not a regular file")
     with path.open("rb") as file:
         start = file.read(_START_BYTES).decode(errors="replace")
-    if not start or not kind or (kind in _STARTS and re.match(_STARTS[kind], start, re.DOTALL)):
+    if not start:
+        return
+    if kind is None:
+        raise FileExistsError(f"cannot write {path}: it exists")
+    if kind in _STARTS and re.match(_STARTS[kind], start, re.DOTALL):
         return
     if (stamp := _stamp_left(path.resolve())) is None or stamp != _stamp(path, kind):
         raise FileExistsError(

@@ -1,85 +1,138 @@
 """Excel's .xlsx files. The table is on the first visible sheet, and a formula counts as its stored value."""
 
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress, repeat
+from operator import is_not
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from certify._core.extras import library
+from certify._core.limits import PastLimit, past_limit, require_count
+from certify._core.options import option
 
 from .columns import Table, Wanted
 from .grids import Grid, grid_of
 from .options import Options
+from .workbook_archive import Archive, Cell, cell_name, child, descendants, formula_cells, unreadable
+
+MAX_ROWS = 2**20
+"""Excel's own limit."""
+MAX_CELLS = 50_000_000
+FREE_BLANKS = 2_000_000
+MAX_BLANKS_PER_VALUE = 100
+
+_HAS_FORMULA = re.compile(rb"[<:]f[\s/>]")
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The sheet that holds the table."""
+
+    archive: Archive
+    title: str
+    rows: dict[int, list[Any]]
+    """The values of each row that has any, by its number."""
+    grid: Grid
 
 
 def read_workbook(path: Path, options: Options, wanted: Wanted) -> Table:
     import pandas
 
-    with _first_sheet(path, read_only=True) as sheet:
-        sheet.reset_dimensions()  # Some programs state them wrongly.
-        rows = _rows(sheet)
-    grid = _grid(sheet, rows, options, wanted, path)
-    return grid.table(pandas.DataFrame([rows[line - 1] for line, _ in grid.spans], dtype=object), wanted)
+    sheet = read_sheet(path, options, wanted)
+    rows = [sheet.rows[line] for line, _ in sheet.grid.spans]
+    return sheet.grid.table(pandas.DataFrame(rows, dtype=object), wanted)
 
 
-def check_workbook_part(source: Path, options: Options, *, relabel: bool) -> None:
-    with _first_sheet(source, read_only=False) as sheet:
-        if sheet._charts or sheet._images or sheet._pivots:
-            raise ValueError(f"{source} has charts, pictures or pivot tables, which cannot be kept")
-
-
-def write_workbook_part(
-    source: Path, target: Path, chosen: NDArray[np.bool_], donors: NDArray[np.intp], options: Options
-) -> None:
-    """Formulas become their values, since the rows that they refer to move."""
-    with _first_sheet(source, read_only=False) as sheet:
-        rows = _rows(sheet)
-    grid = _grid(sheet, rows, options, Wanted(), source)
-    lines, label = np.array([line for line, _ in grid.spans]), grid.roles.label
-    assert label is not None
-    for line, donor in zip(lines.tolist(), lines[donors].tolist(), strict=True):
-        if donor != line:
-            cell = sheet.cell(line, label + 1, rows[donor - 1][label])
-            cell.data_type = "s" if isinstance(cell.value, str) else cell.data_type  # Never a formula.
-    first, last_column = int(lines[0]), sheet.cell(1, sheet.max_column).coordinate.rstrip("1")
-    for new, old in enumerate(lines[chosen].tolist(), first):
-        sheet.move_range(f"A{old}:{last_column}{old}", rows=new - old)
-    sheet.delete_rows(first + int(chosen.sum()), len(rows))
-    sheet.parent.save(target)
-
-
-@contextmanager
-def _first_sheet(path: Path, *, read_only: bool) -> Iterator[Any]:
+def read_sheet(path: Path, options: Options, wanted: Wanted) -> Sheet:
     openpyxl = library("openpyxl", "excel", path)
+    archive = Archive(path)
     # openpyxl warns of styles and extensions, none of which holds a value.
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
         try:
-            sheets = openpyxl.load_workbook(file, read_only=read_only, data_only=True).worksheets
-            yield next(sheet for sheet in sheets if sheet.sheet_state == "visible")
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+            first = next(sheet for sheet in sheets if sheet.sheet_state == "visible")
+            rows = _rows(first, path)
+        except (PastLimit, MemoryError):
+            raise
         except Exception as error:  # A damaged file fails in zipfile, in an XML parser or in openpyxl.
-            raise ValueError(f"{path} is not a readable .xlsx file ({error})") from None
+            raise unreadable(path, error) from None
+    uncomputed = [cell for cell in _uncomputed(archive, first.title) if cell.row > options.skip_lines]
+    try:
+        grid = _grid(rows, options, wanted, path)
+    except ValueError as error:
+        if uncomputed:
+            raise _no_value(path, uncomputed[0]) from None
+        if len(sheets) == 1:
+            raise
+        raise ValueError(f"{error}. Only the first sheet, {first.title!r}, is read") from None
+    lines, used = {line for line, _ in grid.spans}, {*grid.roles.features, *grid.roles.naming}
+    for cell in uncomputed:
+        if cell.column - 1 in used or (cell.row < grid.spans[0][0] and options.has_header):
+            is_feature = cell.row in lines and cell.column - 1 in grid.roles.features
+            raise _no_value(path, cell, grid.roles.names[cell.column - 1] if is_feature else None)
+    return Sheet(archive, first.title, rows, grid)
 
 
-def _rows(sheet: Any) -> list[list[Any]]:
-    rows = list(sheet.iter_rows(values_only=True))
-    width = max(map(len, rows), default=0)
-    return [[*row, *[None] * (width - len(row))] for row in rows]
+def _rows(sheet: Any, path: Path) -> dict[int, list[Any]]:
+    """A few bytes can place a cell in the sheet's far corner, so sizes are checked before rows are padded."""
+    sheet.reset_dimensions()  # Some programs state them wrongly.
+    rows, n_cells, n_values = {}, 0, 0
+    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        if not row and line <= MAX_ROWS:
+            continue
+        require_count(line, MAX_ROWS, "rows in a sheet", path)
+        require_count(n_cells := n_cells + len(row), MAX_CELLS, "cells in a sheet", path, "save it as CSV")
+        if filled := len(row) - row.count(None):
+            ends = compress(range(len(row), 0, -1), map(is_not, reversed(row), repeat(None)))
+            rows[line], n_values = list(row[: next(ends)]), n_values + filled
+            _require_filled(len(rows) * len(rows[line]), n_values, path)
+    width = max(map(len, rows.values()), default=0)
+    _require_filled(len(rows) * width, n_values, path)
+    for row in rows.values():
+        row += [None] * (width - len(row))
+    return rows
 
 
-def _grid(sheet: Any, rows: list[list[Any]], options: Options, wanted: Wanted, path: Path) -> Grid:
-    texts = (["" if cell is None else str(cell) for cell in row] for row in rows)
+def _require_filled(n_cells: int, n_values: int, path: Path) -> None:
+    if n_cells - n_values > max(FREE_BLANKS, MAX_BLANKS_PER_VALUE * n_values):
+        limit = f"{FREE_BLANKS:,} blank cells, or {MAX_BLANKS_PER_VALUE} for each value"
+        raise past_limit(path, limit, "look for a stray cell far to the right, or save it as CSV")
+
+
+def _uncomputed(archive: Archive, title: str) -> list[Cell]:
+    """The formulas that were saved with no value. Libraries write none, or 0 with a request to compute."""
+    part = archive.sheets[title]
+    if not _HAS_FORMULA.search(archive.content(part)):
+        return []
+    cells = [cell for cell, _ in formula_cells(archive.xml(part))]
+    values = [child(cell.element, "v") for cell in cells]
+    settings = descendants(archive.xml(archive.book), "calcPr")
+    asks_to_compute = any(entry.get("fullCalcOnLoad") in ("1", "true") for entry in settings)
+    if asks_to_compute and all(value is not None and value.text == "0" for value in values):
+        return cells
+    return [
+        cell
+        for cell, value in zip(cells, values, strict=True)
+        if child(cell.element, "is") is None
+        and (value is None or not (value.text or cell.element.get("t") == "str"))
+    ]
+
+
+def _no_value(path: Path, cell: Cell, column: str | None = None) -> ValueError:
+    return ValueError(
+        f"{path}, cell {cell_name(cell.row, cell.column)}: the formula was saved without its value; open the "
+        "workbook in a spreadsheet program, recalculate it and save it"
+        + ("" if column is None else f", or leave the column out with {option('ignore', column)}")
+    )
+
+
+def _grid(rows: dict[int, list[Any]], options: Options, wanted: Wanted, path: Path) -> Grid:
+    texts = ((line, ["" if cell is None else str(cell) for cell in row]) for line, row in rows.items())
     records = (
         (cells, (line, line))
-        for line, cells in enumerate(texts, 1)
+        for line, cells in texts
         if line > options.skip_lines and any(map(str.strip, cells))
     )
-    try:
-        return grid_of(records, options, wanted, str(path))
-    except ValueError as error:
-        if len(sheet.parent.worksheets) == 1:
-            raise
-        raise ValueError(f"{error}. Only the first sheet, {sheet.title!r}, is read") from None
+    return grid_of(records, options, wanted, str(path))

@@ -16,7 +16,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_spreadsheet(
-    path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], kind: Output = Output.ROWS
+    path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], kind: Output
 ) -> None:
     """CSV in which no text runs as a formula. The byte-order mark tells Excel that it is UTF-8."""
     text = io.StringIO()
@@ -29,8 +29,7 @@ def check_outputs(outputs: Mapping[Output, Path | None], inputs: Iterable[Path |
 
     From here on, the command's outputs get no wider permissions than these inputs.
     """
-    kinds = outputs.items() if isinstance(outputs, Mapping) else [(None, path) for path in outputs]
-    taken, targets = list(filter(None, inputs)), [(kind, path) for kind, path in kinds if path]
+    taken, targets = list(filter(None, inputs)), [(kind, path) for kind, path in outputs.items() if path]
     set_inputs(taken)
     for path in (*taken, *(path for _, path in targets)):
         with suppress(FileNotFoundError):

@@ -6,13 +6,13 @@ import itertools
 import pytest
 
 from certify._core import progress
-from certify._core.saving import replacing, write_text
+from certify._core.saving import Output, replacing, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     path = tmp_path / "result.json"
-    write_text(path, "old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as scratch:
+    write_text(path, "old", Output.KEPT)
+    with pytest.raises(KeyboardInterrupt), replacing(path, Output.KEPT) as scratch:
         scratch.write_text("half of the n")
         raise KeyboardInterrupt
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from certify._core.saving import Output
 from certify._files import Options, check_outputs, check_part_format, read_data, write_part, write_spreadsheet
 
 X = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
@@ -154,7 +155,7 @@ def test_a_part_keeps_the_other_columns_and_arrays(tmp_path):
 
 
 def test_no_text_runs_as_a_formula_in_a_spreadsheet(tmp_path):
-    write_spreadsheet("rows.csv", ["label"], [["=1+1"], [" @x"], ["-a"], ["-1"], [-2.5], ["é,"]])
+    write_spreadsheet("rows.csv", ["label"], [["=1+1"], [" @x"], ["-a"], ["-1"], [-2.5], ["é,"]], Output.ROWS)
     with open("rows.csv", encoding="utf-8-sig", newline="") as file:
         assert [row[0] for row in csv.reader(file)] == ["label", "'=1+1", "' @x", "'-a", "-1", "-2.5", "é,"]
 
@@ -163,12 +164,12 @@ def test_an_output_may_not_replace_an_input_or_another_output(tmp_path):
     source, link, new = (tmp_path / name for name in ("a.csv", "link.csv", "new.csv"))
     source.touch()
     link.hardlink_to(source)
-    check_outputs([new, None], [source, None])
+    check_outputs({Output.KEPT: new, Output.ROWS: None}, [source, None])
     for outputs in ([source], [link], [new, new]):
         with pytest.raises(ValueError, match="also uses that file"):
-            check_outputs(outputs, [source])
+            check_outputs(dict(zip(Output, outputs, strict=False)), [source])
     with pytest.raises(ValueError, match="no folder"):
-        check_outputs([tmp_path / "absent" / "b.csv"], [])
+        check_outputs({Output.ROWS: tmp_path / "absent" / "b.csv"}, [])
     new.symlink_to(new)
     with pytest.raises(OSError, match="symbolic links"):
-        check_outputs([new], [])
+        check_outputs({Output.ROWS: new}, [])
