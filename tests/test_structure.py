@@ -26,6 +26,7 @@ LAYERS = [
     ["certify._networks", "certify._triggers", "certify._certificates"],
     ["certify._noise_models", "certify._embedding"],
     ["certify._inputs"],
+    ["certify._threat"],
     ["certify._core"],
     ["certify_kernels"],
 ]

@@ -9,7 +9,7 @@ from certify._core.vertex_cover import CHARGE_UNIT, MOST_VERTICES, least_cover
 from certify._inputs import Geometry, Sample
 from certify_kernels import Rows, RowSubset
 
-from .checking import as_indices, checked_geometry, measured, require
+from .checking import as_indices, checked_geometry, require
 from .claims import ConflictClaim
 from .storing import Document
 
@@ -21,7 +21,7 @@ def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None
     rows, rounded up. A cluster loses a least vertex cover of its conflicts. For cliques see `_packed`.
     """
     geometry = geometry or checked_geometry(document, sample)
-    rows, metric, codes = geometry.rows, geometry.metric, sample.labels.codes
+    rows, codes = geometry.rows, sample.labels.codes
     pairs = as_indices(document["pairs"], "pairs", len(rows), width=2)
     cycles = [as_indices(cycle, "cycles", len(rows)) for cycle in document["cycles"]]
     clusters = [as_indices(cluster, "clusters", len(rows)) for cluster in document["clusters"]]
@@ -30,7 +30,7 @@ def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None
     require((uses <= 1).all(), "a row is used as a witness twice")
 
     def meet(edges: Indices) -> NDArray[np.bool_]:
-        return measured(rows, edges[:, 0], rows, edges[:, 1], metric) <= metric.doubled(sample.threat.radius)
+        return geometry.ball.meet(RowSubset(rows, edges[:, 0]), RowSubset(rows, edges[:, 1]))
 
     # Where the balls of two rows with different labels meet, every classifier loses one of the two.
     edges = np.concatenate(

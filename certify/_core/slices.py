@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from certify_kernels import Execution, Metric, Nearest, Rows, RowSubset, nearest_other, nearest_two
 
-Indices = NDArray[np.int64]
-Codes = NDArray[np.int32]
+from .arrays import Codes as Codes
+from .arrays import Indices as Indices
+
 OfSlice = Callable[[NDArray[Any]], Any]
 
 _VALUES_PER_SLICE = 2**22

@@ -1,21 +1,36 @@
 """The door. A call's data becomes one Sample under one Threat here, and plain geometry for the kernels."""
 
-from .columns import Column, Names, UnknownColumn, field_of
+from certify._core.arrays import Box
+from certify._core.columns import Column, Names, UnknownColumn, field_of
+from certify._threat import (
+    Scale,
+    Threat,
+    UnderThreat,
+    as_names,
+    as_threat,
+    as_unsized_threat,
+    attack_assumptions,
+    box_of,
+    every_classifier,
+    read_threat,
+    threat_file,
+    threat_lines,
+    threat_of_record,
+    within,
+)
+
 from .dataset import Dataset
 from .frames import as_frame
 from .geometry import Geometry, geometry_of
 from .images import within_image_range
 from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
-from .reach import Box, Reach, box_of, require_inside
+from .reach import require_inside
 from .rewriting import holds_objects
 from .sample import Sample, Spelling, as_sample, misordered
 from .scaling import column_divisors
 from .splits import Split, as_seed, fittable, one_of_each_group, split_assumptions, split_of, split_rows
 from .table import Source, Table
-from .threat import Scale, Threat, UnderThreat, as_names, as_threat, as_unsized_threat, threat_of_record
-from .threat_files import read_threat, threat_file
-from .threat_words import attack_assumptions, every_classifier, threat_lines, within
 
 __all__ = [
     "Box",
@@ -24,7 +39,6 @@ __all__ = [
     "Geometry",
     "Learner",
     "Names",
-    "Reach",
     "RobustLoss",
     "Sample",
     "Scale",

@@ -12,11 +12,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.columns import Column, Kind
 from certify._core.labels import is_missing, spelling
 from certify._core.rows import EXACT_IN_FLOAT64, as_rows
 from certify._core.spilling import column_stack
-
-from .columns import Column, Kind
 
 Frame = Any
 Series = Any

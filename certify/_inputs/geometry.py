@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Floats
 from certify._core.identical import first_identical
 from certify._core.rows import LARGEST_VALUE
 from certify._core.slices import Indices, mapped, per_row
+from certify._threat import Ball
 from certify_kernels import Metric, Rows
 from certify_kernels.sparse import SparseRows
 from certify_kernels.storage import common_storage
 
-from .reach import Floats, require_inside
+from .reach import require_inside
 from .sample import Sample
 from .scaling import column_divisors
 from .sparse import largest_sizes, sparse_columns, stacked_columns
@@ -30,21 +32,25 @@ class Geometry:
 
     rows: Rows
     test_rows: Rows | None
-    metric: Metric
+    ball: Ball
     divisors: Floats | None
     """What `scale` divided each column of the table by."""
     places: Indices
     """The table's column for each one here. With none, the rows have one column of zeros."""
+
+    @property
+    def metric(self) -> Metric:
+        return self.ball.metric
 
 
 def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
     """A scale is measured on all rows of X, unless `divisors` come from fewer."""
     tables = {"X": sample.table} | ({} if sample.test is None else {"X_test": sample.test})
     divisors = column_divisors(sample) if divisors is None else divisors
-    budgets, places = sample.reach.budgets, np.flatnonzero(sample.reach.moving)
+    moves, places = sample.moves, np.flatnonzero(sample.moves.budgeted)
     has_missing = np.any([table.has_missing for table in tables.values()], axis=0)
-    keys = _keys(list(tables.values()), np.flatnonzero(budgets == 0), places[has_missing[places]])
-    is_whole = len(places) == len(budgets) and not has_missing.any()
+    keys = _keys(list(tables.values()), np.flatnonzero(moves.fixed), places[has_missing[places]])
+    is_whole = len(places) == moves.n_columns and not has_missing.any()
     own_divisors = None if divisors is None else divisors[places]
 
     def moved(rows: Rows, key: NDArray[np.int32] | None) -> Rows:
@@ -54,16 +60,15 @@ def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
 
     sides = []
     for (name, table), key in zip(tables.items(), keys, strict=True):
-        require_inside(table, sample.reach.box, name)
+        require_inside(table, sample.moves.bounds, name)
         rows = table.values if is_whole and divisors is None else moved(table.values, None)
         if divisors is not None:
             _require_measurable(rows, name)
-        if sample.threat.norm == "cosine":
+        if moves.norm.by_direction:
             _require_directions(rows, name)
         sides.append(rows if key is None else moved(table.values, key))
-    units = None if (budgets[places] == 1).all() else tuple(budgets[places].tolist())
-    metric = Metric(sample.threat._norm, units, keys[0] is not None)
-    return Geometry(sides[0], None if sample.test is None else sides[1], metric, divisors, places)
+    ball = moves.ball(keyed=keys[0] is not None)
+    return Geometry(sides[0], None if sample.test is None else sides[1], ball, divisors, places)
 
 
 def _moving(places: Indices | None, divisors: Floats | None, values: NDArray[Any]) -> NDArray[Any]:

@@ -29,7 +29,7 @@ def within_image_range(sample: Sample) -> tuple[Sample, tuple[str, ...]]:
     bounds. So `bounds=(None, None)` asks for none.
     """
     tables = [table for table in (sample.table, sample.test) if table is not None]
-    if sample.threat.bounds is not None or sample.threat.norm == "cosine":
+    if sample.threat.bounds is not None or sample.moves.norm.by_direction:
         return sample, ()
     if any(is_sparse_matrix(table.source) or not table.is_numeric for table in tables):
         return sample, ()

@@ -10,9 +10,7 @@ from certify._core.arguments import DEFAULT_NORM
 from certify._core.results import Result
 from certify._core.rows import to_numpy
 from certify._core.wording import Evidence, counted, percent_down, percent_up, radius_down, radius_up
-
-from .threat import Threat, as_threat
-from .threat_words import threat_lines, within
+from certify._threat import Threat, as_threat, threat_lines, within
 
 Direction = Literal["exact", "upper", "lower"]
 

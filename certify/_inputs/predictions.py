@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.columns import Name, Names
 from certify._core.labels import Labels
 from certify._core.slices import Codes, row_slices
 
-from .columns import Names
 from .frames import as_frame
 from .table import EVERY, Chosen, Source, Table
-from .threat import Name
 
 # Where scikit-learn and XGBoost's wrapper, LightGBM's, CatBoost, and XGBoost's booster keep them.
 _NAME_ATTRIBUTES = ("feature_names_in_", "feature_name_", "feature_names_", "feature_names")

@@ -8,7 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns import Column
+from certify._core.columns import Column
+
 from .frames import Frame, Series, read_column
 
 

@@ -7,17 +7,17 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.columns import Name
 from certify._core.doubts import warn
 from certify._core.labels import Labels, as_labels, spelling
 from certify._core.rows import to_numpy
 from certify._core.slices import Indices
 from certify._core.wording import counted, listed
+from certify._threat import Moves, Threat, resolve, with_names
 
 from .dataset import Dataset
 from .predictions import columns_seen
-from .reach import Reach, applied
 from .table import Place, Source, Table, is_dask
-from .threat import Name, Threat
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Sample:
     """All alike in a call that takes no labels."""
     threat: Threat
     """Spelt as the table spells its columns."""
-    reach: Reach
+    moves: Moves
     ids: NDArray[Any] | None = None
     label_name: str | None = None
     groups: Indices | None = None
@@ -42,8 +42,8 @@ class Sample:
 
     def under(self, threat: Threat) -> "Sample":
         """The same rows under another threat, which ignores the same columns."""
-        spelt, reach = applied(replace(threat, ignore=()), self.table, self.test)
-        return replace(self, threat=replace(spelt, ignore=self.threat.ignore), reach=reach)
+        spelt, moves = resolve(replace(threat, ignore=()), self.table, self.test)
+        return replace(self, threat=replace(spelt, ignore=self.threat.ignore), moves=moves)
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def as_sample(
     threat = _with_names(
         threat, source, list(taken.values()), label_name if spelling.y in taken else None, model
     )
-    table = source.table([*taken.values(), *threat.ignore], one_radius=threat.budgets is None)
+    table = source.table([*taken.values(), *threat.ignore], one_radius=not threat._has_budgets)
     labels = as_labels(
         given[spelling.y] if labelled else np.zeros(len(table), np.int8), len(table), spelling.y
     )
@@ -133,10 +133,10 @@ def as_sample(
         if isinstance(groups, str) and test_source.frame is not None and groups in test_source.names:
             given["groups"] = given["groups"], test_source.column(groups, "groups")
     group_codes, test_groups = _as_groups(given["groups"], len(table), 0 if test is None else len(test))
-    spelt, reach = applied(replace(threat, ignore=()), table, test)
+    spelt, moves = resolve(replace(threat, ignore=()), table, test)
     ids = _as_ids(given["ids"], X, len(table))
     threat = replace(spelt, ignore=[*unread, *threat.ignore])
-    return Sample(table, labels, threat, reach, ids, label_name, group_codes, test, test_labels, test_groups)
+    return Sample(table, labels, threat, moves, ids, label_name, group_codes, test, test_labels, test_groups)
 
 
 def misordered(rows: Any, values: Any, name: str) -> str | None:
@@ -156,18 +156,11 @@ def _with_names(threat: Threat, source: Source, taken: list[Name], label: str | 
     if threat._is_ball and not isinstance(threat.bounds, Mapping):
         return threat
 
-    def spelt(name: Name) -> Name:
-        is_element = isinstance(name, str) and name.endswith("]") and name not in source.names
-        return name if is_element else source.names.canonical(name)
-
-    ignored, free = [*map(source.names.canonical, threat.ignore)], [*map(spelt, threat.free)]
-    budgets = None if threat.budgets is None else {spelt(name): size for name, size in threat.budgets.items()}
-    if budgets is not None and len(budgets) < len(threat.budgets or ()):
-        raise ValueError("budgets names one column twice")
     apart = {source.names.canonical(name) for name in taken}
-    for name in [*free, *(budgets or ()), *(name for name in ignored if name == label)]:
-        if name in apart:
-            raise ValueError(f"the column {name!r} holds labels, ids or groups, so the threat cannot name it")
+    threat = with_names(threat, source.names, apart)
+    ignored = threat.ignore
+    if label in ignored:
+        raise ValueError(f"the column {label!r} holds labels, ids or groups, so the threat cannot name it")
     if seen := [name for name in ignored if name in columns_seen(model, source)]:
         warn(
             f"The model was trained on {listed(seen)}, so it still gets what was to be ignored. For this "
@@ -176,8 +169,8 @@ def _with_names(threat: Threat, source: Source, taken: list[Name], label: str | 
     unseen = [name for name in ignored if name not in seen and name not in apart]
     bounds = threat.bounds
     if isinstance(bounds, Mapping):
-        bounds = {spelt(name): ends for name, ends in bounds.items() if spelt(name) not in unseen}
-    return replace(threat, budgets=budgets, free=[*free, *seen], ignore=unseen, bounds=bounds)
+        bounds = {name: ends for name, ends in bounds.items() if name not in unseen}
+    return replace(threat, free=[*threat.free, *seen], ignore=unseen, bounds=bounds)
 
 
 def _as_ids(ids: Any, X: Any, n_rows: int) -> NDArray[Any] | None:

@@ -28,7 +28,7 @@ def column_divisors(
     if sample.threat.scale is None:
         return None
     spreads = np.zeros(sample.table.n_columns)
-    columns = np.flatnonzero(sample.reach.moving & (sample.table.kinds != "date"))
+    columns = np.flatnonzero(sample.moves.budgeted & (sample.table.kinds != "date"))
     spreads[columns] = _spreads(sample, among, columns)
     if among is not None and training is not None and len(among) < len(training):
         constant = columns[spreads[columns] == 0]

@@ -10,17 +10,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.columns import Column, Name, Names, UnknownColumn
 from certify._core.rows import as_rows, as_scanned_rows, require_same_shape, row_shape
 from certify._core.slices import mapped
 from certify._core.spilling import is_too_large
 from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
 
-from .columns import Column, Names, UnknownColumn
 from .frames import Frame, as_frame, encoded
 from .rewriting import with_values
 from .sparse import is_sparse_matrix, sparse_columns, sparse_rows
-from .threat import Name
 
 Chosen = NDArray[Any] | slice
 Place = Literal["host", "gpu", "cluster"]

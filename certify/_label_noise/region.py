@@ -155,6 +155,6 @@ def choose_region(
         coverage=float(frontier.coverage[best]),
         coverage_upper_bound=float(frontier.coverage_upper_bounds[best]),
         frontier=frontier,
-        _centers=Sample(table, sample.labels, sample.threat, replace(sample.reach, box=None)),
+        _centers=Sample(table, sample.labels, sample.threat, sample.moves.with_bounds(None)),
         **frontier._terms(),
     )

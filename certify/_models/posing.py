@@ -10,7 +10,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from certify._core.labels import Labels, is_missing
-from certify._inputs import Reach, Table, Threat, as_frame, model_columns
+from certify._inputs import Table, Threat, as_frame, model_columns
+from certify._threat import Moves as SampleMoves
 from certify_kernels import Execution
 
 from .asking import Asker
@@ -29,7 +30,7 @@ def pose(
     table: Table,
     labels: Labels | None,
     threat: Threat,
-    reach: Reach,
+    reach: SampleMoves,
     execution: Execution,
     rng: np.random.Generator,
 ) -> tuple[Problem, Asker, str | None]:
@@ -83,10 +84,10 @@ def pose(
     return problem, asker, obstacle
 
 
-def _moves(asker: Asker, threat: Threat, reach: Reach) -> Moves:
+def _moves(asker: Asker, threat: Threat, reach: SampleMoves) -> Moves:
     is_number, rows = asker.n_categories == 0, asker.rows
-    low, high = reach.box or (-np.inf, np.inf)
-    if reach.box:  # A float32 row may lie a rounding outside.
+    low, high = reach.bounds or (-np.inf, np.inf)
+    if reach.bounds:  # A float32 row may lie a rounding outside.
         low, high = np.fmin(low, np.fmin.reduce(rows)), np.fmax(high, np.fmax.reduce(rows))
     return Moves(
         radius=threat.radius,

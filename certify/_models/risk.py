@@ -1,6 +1,5 @@
 """The public call, and the same on a sample that is already checked."""
 
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -117,11 +116,9 @@ def risk_on_sample(
         if sample.test is None
         else (sample.test, sample.test_labels, sample.test_groups)
     )
-    require_inside(table, sample.reach.box, "X" if sample.test is None else "X_test")
+    require_inside(table, sample.moves.bounds, "X" if sample.test is None else "X_test")
     divisors = column_divisors(sample) if divisors is None else divisors
-    reach = (
-        sample.reach if divisors is None else replace(sample.reach, budgets=sample.reach.budgets * divisors)
-    )
+    reach = sample.moves.scaled(divisors)
     model, rng = as_classifier(model, table, labels or sample.labels), np.random.default_rng(seed)
     problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng)
     verdicts = decide(problem, deadline, obstacle)

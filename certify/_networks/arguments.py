@@ -28,8 +28,8 @@ def network_rows(table: Table, name: str = "X") -> NDArray[Any]:
 def allowance_of(sample: Sample) -> Allowance:
     if sample.threat.norm == "cosine":
         raise ValueError('a network cannot be attacked under norm="cosine"; use norm=2 on rows of length 1')
-    divisors, budgets = column_divisors(sample), sample.reach.budgets
-    box = sample.reach.box if np.isfinite(sample.reach.box or np.inf).any() else None
+    divisors, budgets = column_divisors(sample), sample.moves.budgets
+    box = sample.moves.bounds if np.isfinite(sample.moves.bounds or np.inf).any() else None
     return Allowance(sample.threat._norm, budgets if divisors is None else budgets * divisors, box)
 
 

@@ -64,8 +64,7 @@ class Trial:
         )
         # A scale that was measured again without the dropped rows would be another threat.
         if own.threat.norm != "cosine" and (divisors := column_divisors(own)) is not None:
-            reach = replace(own.reach, budgets=own.reach.budgets * divisors)
-            own = replace(own, threat=replace(own.threat, scale=None), reach=reach)
+            own = replace(own, threat=replace(own.threat, scale=None), moves=own.moves.scaled(divisors))
         return cls(own, answers, split.training)
 
     def outcome(

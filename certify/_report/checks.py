@@ -30,7 +30,7 @@ def warn_about(sample: Sample, *, radius_given: bool = True, can_scale: bool = T
     table, threat = sample.table, sample.threat
     found = [*_doubtful_labels(sample), *_repeated_test_rows(sample), *_lonely_columns(sample)]
     in_own_units = threat.scale is None and threat._is_even
-    places = np.flatnonzero(sample.reach.moving & ~table.has_missing & (table.kinds != "date"))
+    places = np.flatnonzero(sample.moves.budgeted & ~table.has_missing & (table.kinds != "date"))
     is_table = len(table.shape) == 1 and len(places) <= _MOST_COLUMNS and threat.norm != "cosine"
     if is_table and len(table) >= _FEWEST_ROWS and table.n_columns > 1 and len(places):
         size = min(len(table), _ROWS_SAMPLED, max(_FEWEST_ROWS, _VALUES_SAMPLED // table.n_columns))
@@ -61,7 +61,7 @@ def _lonely_columns(sample: Sample) -> Iterator[str]:
     if sample.threat.budgets is None or len(table) < _FEWEST_ROWS or table.n_columns > _MOST_COLUMNS:
         return
     values = table.values[np.unique(np.arange(_ROWS_SAMPLED) * len(table) // _ROWS_SAMPLED)]
-    for place in np.flatnonzero(sample.reach.budgets == 0)[:_MOST_FIXED_COLUMNS].tolist():
+    for place in np.flatnonzero(sample.moves.fixed)[:_MOST_FIXED_COLUMNS].tolist():
         if len(np.unique(values[:, place])) > _LONELY_SHARE * len(values):
             name = table.columns[place].name
             yield (

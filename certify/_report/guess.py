@@ -22,7 +22,7 @@ def guessed_threat(sample: Sample, training: Indices) -> Threat:
     """
     table, threat = sample.table, sample.threat
     size = min(len(training), _ROWS_SAMPLED, max(2, _VALUES_SAMPLED // table.n_columns))
-    places = np.flatnonzero(sample.reach.moving & (table.is_numeric | (table.kinds == "number")))
+    places = np.flatnonzero(sample.moves.budgeted & (table.is_numeric | (table.kinds == "number")))
     values = table.values[training[np.arange(size) * len(training) // max(1, size)]][:, places].astype(
         np.float64
     )

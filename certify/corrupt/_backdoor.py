@@ -175,7 +175,7 @@ def _patched(sample: Sample, chosen: NDArray[np.intp], trigger: NDArray[np.float
     for place in np.flatnonzero((trigger != 0) & ~np.isin(sample.table.kinds, ("number", "boolean"))):
         name = sample.table.columns[place].name
         raise ValueError(f"a trigger is added to numbers, so it must be 0 on the column {name!r}")
-    sums = rows + trigger if sample.reach.box is None else np.clip(rows + trigger, *sample.reach.box)
+    sums = rows + trigger if sample.moves.bounds is None else np.clip(rows + trigger, *sample.moves.bounds)
     with np.errstate(invalid="ignore"):
         narrowed = sums.astype(rows.dtype)
     return np.asarray(narrowed if rows.dtype.kind == "f" or np.array_equal(narrowed, sums) else sums)

@@ -42,7 +42,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _remember(self, sample: Sample) -> None:
         table, no_labels = outline_of(sample.table), Labels(np.empty(0, np.int32), self.classes_)
-        self._trained_on = Sample(table, no_labels, sample.threat, sample.reach, label_name=sample.label_name)
+        self._trained_on = Sample(table, no_labels, sample.threat, sample.moves, label_name=sample.label_name)
         if table.names is not None:
             keys = list(dict.fromkeys(c.key if table.frame is not None else c.name for c in table.columns))
             self.n_features_in_ = len(keys)

@@ -36,8 +36,8 @@ class Features:
     @classmethod
     def of(cls, sample: Sample) -> "Features":
         table, divisors = sample.table, column_divisors(sample)
-        is_free, is_coded = sample.reach.budgets == np.inf, np.isin(table.kinds, ("category", "wide"))
-        budgets = np.where(sample.reach.moving, sample.reach.budgets, 0) * (
+        is_free, is_coded = sample.moves.free, np.isin(table.kinds, ("category", "wide"))
+        budgets = np.where(sample.moves.budgeted, sample.moves.budgets, 0) * (
             1 if divisors is None else divisors
         )
         fills, by_direction = np.zeros(table.n_columns), sample.threat.norm == "cosine"
@@ -79,7 +79,7 @@ class Features:
 
     def taken_away(self, values: NDArray[Any], gaps: Floats, sample: Sample) -> tuple[Any, Any]:
         """The least and the most by which the worst move lowers `gaps @ row`, for each row and each gap."""
-        (reaches, norm), box, is_missing = self.ball(sample.threat), sample.reach.box, np.isnan(values)
+        (reaches, norm), box, is_missing = self.ball(sample.threat), sample.moves.bounds, np.isnan(values)
         in_ball = _DUAL_NORMS[norm].reduce(np.abs(gaps) * reaches, axis=1)
         if box is None and not is_missing.any():
             return (0 if self.by_direction else in_ball), in_ball

@@ -72,7 +72,7 @@ class RobustLinearClassifier(RobustClassifier):
                 f"y has {len(self.classes_):,} labels, and RobustLinearClassifier takes at most "
                 f"{MOST_CLASSES}; is y an id or a quantity? The conflict bound takes any number"
             )
-        require_inside(sample.table, sample.reach.box, "X")
+        require_inside(sample.table, sample.moves.bounds, "X")
         self._features = features = Features.of(sample)
         (reaches, norm), values = features.ball(sample.threat), sample.table.values[:]
         weights, intercepts, self.n_iter_ = minimize_surrogate(
@@ -105,7 +105,7 @@ class RobustLinearClassifier(RobustClassifier):
         l2 ball meets the box or a missing cell.
         """
         sample, codes = self._labelled_queries(X, y)
-        require_inside(sample.table, sample.reach.box, "X")
+        require_inside(sample.table, sample.moves.bounds, "X")
         features, rows = self._features or Features.of(sample), sample.table.values
         weights, intercepts = class_scores(self.coef_, self.intercept_, len(self.classes_))
         reaches = features.ball(sample.threat)[0]

@@ -78,7 +78,7 @@ class PrunedNearestNeighbor(RobustClassifier):
     def predict(self, X: Any) -> NDArray[Any]:
         """The label of the nearest kept row."""
         sample = self._queries(X)
-        return self.classes_[self._nearest(replace(sample, reach=replace(sample.reach, box=None)))[0]]
+        return self.classes_[self._nearest(replace(sample, moves=sample.moves.with_bounds(None)))[0]]
 
     def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
         """The robust loss under the fitted threat: exact on the training rows, else an upper bound.

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from certify._core.assumptions import Assumption, applying
-from certify._core.wording import NORM_NAMES, listed, radius_up
+from certify._core.wording import listed, radius_up
 
+from .norms import norm_named
 from .threat import DAY, Threat
 
 _NAMES_IN_A_CLAIM = 4
@@ -13,10 +14,11 @@ _BUDGETS_LISTED = 30
 
 
 def within(threat: Threat, write: Callable[[float], str] = radius_up) -> str:
-    """Follows "can be fooled". A claim of robustness passes `radius_down`."""
-    ball = f"within {NORM_NAMES[threat._norm]} radius {write(threat.radius)}"
+    """Write the words that follow "can be fooled". A claim of robustness passes `radius_down`."""
+    norm = norm_named(threat._norm)
+    ball = f"within {norm.word} radius {write(threat.radius)}"
     if not threat._is_even:
-        is_box = threat.norm == "linf" and threat.radius == 1
+        is_box = norm.is_separable and threat.radius == 1
         ball = "within the budgets" if is_box else f"{ball} in units of the budgets"
     elif threat.scale:
         ball += f" in units of each column's {_spread(threat)}"
@@ -30,7 +32,7 @@ def every_classifier(threat: Threat) -> str:
 
 
 def threat_lines(threat: Threat, scaled_on: str = "the anchors") -> list[str]:
-    """All that `within` and `every_classifier` leave out."""
+    """State all of the threat that `within` and `every_classifier` leave out."""
     lines = []
     if threat.budgets is not None:
         sizes = {name: size for name, size in threat.budgets.items() if size}

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from certify._core.options import option
-from certify._core.wording import listed, loosely
+from .options import option
+from .wording import listed, loosely
 
-from .threat import Name
-
+Name = str | int
+"""A column's name, or its position."""
 Kind = Literal["number", "boolean", "date", "category", "wide"]
 """A date is held as microseconds. A wide column has values that a float would round, and is coded too."""
 

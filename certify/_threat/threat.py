@@ -9,12 +9,11 @@ from typing import Any, Literal, cast, get_args
 import numpy as np
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, as_norm, as_radius
+from certify._core.columns import Name
 from certify._core.rows import to_numpy
 from certify_kernels import Norm
 
 Scale = Literal["range", "std"]
-Name = str | int
-"""A column's name, or its position."""
 
 DAY = timedelta(days=1)
 
@@ -89,12 +88,18 @@ class Threat:
         return cast(Norm, self.norm)
 
     @property
+    def _has_budgets(self) -> bool:
+        """Whether the threat names the columns that move, so that all others are fixed."""
+        return self.budgets is not None
+
+    @property
     def _is_even(self) -> bool:
         """Whether the radius alone says how far every column that moves may go."""
         return all(amount in (0, 1) for amount in (self.budgets or {}).values())
 
     @property
     def _is_ball(self) -> bool:
+        """Whether the threat gives no column a role of its own."""
         return self.budgets is None and not self.free and not self.ignore
 
     def __repr__(self) -> str:
@@ -104,7 +109,7 @@ class Threat:
         )
 
     def _record(self) -> dict[str, Any]:
-        """As JSON and TOML hold it."""
+        """Return the threat as JSON and TOML hold it."""
         budgets = self.budgets and {
             name: {"days": size / DAY} if isinstance(size, timedelta) else size
             for name, size in self.budgets.items()
@@ -121,7 +126,7 @@ class Threat:
 
 
 class UnderThreat:
-    """For a result that has a `threat`."""
+    """Gives a result that has a `threat` the short names for its radius, norm and scale."""
 
     threat: Threat
 
@@ -139,7 +144,7 @@ class UnderThreat:
 
 
 class _FrozenMap(Mapping[Any, Any]):
-    """Unlike a MappingProxyType it can be hashed, copied and sent to a worker."""
+    """A read-only mapping. Unlike a MappingProxyType it can be hashed, copied and sent to a worker."""
 
     def __init__(self, items: Iterable[tuple[Any, Any]]) -> None:
         self._items = dict(items)
@@ -161,7 +166,10 @@ class _FrozenMap(Mapping[Any, Any]):
 
 
 def as_threat(radius: Any, norm: NormLike = DEFAULT_NORM, name: str = "radius", **keywords: Any) -> Threat:
-    """From a call's radius and its older keywords, which may add to a Threat but not contradict it."""
+    """Build a call's threat from its radius and its short forms: `norm`, `scale`, `bounds` and `ignore`.
+
+    They may add to a Threat that is given as the radius, but not contradict it.
+    """
     if radius is None:
         raise TypeError(f"{name} is required: a number or a Threat (with a Dataset, write {name}=...)")
     given = {key: value for key, value in keywords.items() if not (value is None or _is_empty(value))}
@@ -176,7 +184,7 @@ def as_threat(radius: Any, norm: NormLike = DEFAULT_NORM, name: str = "radius", 
 
 
 def as_unsized_threat(threat: Threat | None, norm: NormLike = DEFAULT_NORM, **keywords: Any) -> Threat:
-    """For `threat=` in a call that has no radius."""
+    """Check the `threat` argument of a call that has no radius."""
     if not isinstance(threat, Threat | None):
         raise TypeError(f"threat must be a Threat, not {threat!r:.40}")
     return as_threat(threat or 1, norm, **keywords)

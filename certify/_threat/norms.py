@@ -1,0 +1,119 @@
+"""One object for each norm, which holds all that differs between them."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from certify._core.arrays import Floats
+from certify_kernels import Norm as NormName
+
+
+@dataclass(frozen=True)
+class Norm(ABC):
+    """A way to measure a change. Vectors lie along the last axis."""
+
+    name: ClassVar[NormName]
+    """As results, stored files and the kernels spell it."""
+    word: ClassVar[str]
+    """As a sentence spells it."""
+    order: ClassVar[float]
+    """The p of the lp norm in which `lengths` measures."""
+    is_separable: ClassVar[bool] = False
+    """Whether the ball is a box, so that a change to one column does not limit the others."""
+    by_direction: ClassVar[bool] = False
+    """Whether rows are scaled to length 1 before they are compared."""
+
+    def lengths(self, vectors: Any) -> Floats:
+        return np.asarray(np.linalg.norm(vectors, self.order, axis=-1))
+
+    def length_of(self, distance: Any) -> Any:
+        """Convert a distance to the length of a change. Lengths obey the triangle inequality."""
+        return distance
+
+    def distance_of(self, length: Any) -> Any:
+        """Undo `length_of`."""
+        return length
+
+    def length_of_ones(self, n_columns: int) -> float:
+        """Return the length of a change of 1 in each of so many columns."""
+        return float(n_columns ** (1 / self.order))
+
+    @abstractmethod
+    def dual_lengths(self, sizes: Floats) -> Floats:
+        """Return the most that a change of length 1 adds to a linear score with slopes of these sizes."""
+
+    @abstractmethod
+    def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
+        """Maximise `gains @ step` for each row, over the steps of the unit ball with 0 <= step <= room.
+
+        Returns the step, and the part of each gain that the ball limits. The room limits the rest.
+        """
+
+
+class L1(Norm):
+    name, word, order = "l1", "l1", 1
+
+    def dual_lengths(self, sizes: Floats) -> Floats:
+        return np.asarray(sizes.max(axis=-1))
+
+    def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
+        """This is a fractional knapsack: the columns fill up in the order of their gains."""
+        order = np.argsort(-gains, axis=1)
+        ordered, step = np.take_along_axis(room, order, 1), np.empty_like(room)
+        np.put_along_axis(step, order, np.clip(1 - ordered.cumsum(axis=1) + ordered, 0, ordered), 1)
+        multiplier = np.where(step < room, gains, 0).max(axis=1, keepdims=True)
+        return step, np.minimum(gains, multiplier)
+
+
+class L2(Norm):
+    name: ClassVar[NormName] = "l2"
+    word, order = "l2", 2
+
+    def dual_lengths(self, sizes: Floats) -> Floats:
+        return np.asarray(np.hypot.reduce(sizes, axis=-1))  # Squares could underflow.
+
+    def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
+        """The step is min(room, gains / m), for the Lagrange multiplier m that uses up the ball."""
+        room = np.where(gains > 0, room, 0)
+        order = np.argsort(np.where(gains > 0, room, np.inf) / np.maximum(gains, 1e-300), axis=1)
+        squares, used = (np.take_along_axis(values, order, 1) ** 2 for values in (gains, room))
+        rest, left = squares[:, ::-1].cumsum(axis=1)[:, ::-1], 1 - (used.cumsum(axis=1) - used)
+        # Taking any other number of columns for full overrates the step's length, and so the multiplier.
+        candidates = np.where(left > 0, rest / np.maximum(left, 1e-300), np.inf)
+        multiplier = np.sqrt(candidates.min(axis=1, keepdims=True))
+        multiplier = np.where(used.sum(axis=1, keepdims=True) <= 1, 0, multiplier)
+        return np.minimum(room, gains / np.maximum(multiplier, 1e-300)), np.minimum(gains, multiplier * room)
+
+
+class LInfinity(Norm):
+    name, word, order = "linf", "l-infinity", math.inf
+    is_separable = True
+
+    def dual_lengths(self, sizes: Floats) -> Floats:
+        return np.asarray(sizes.sum(axis=-1))
+
+    def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
+        return np.minimum(room, 1), np.where(room < 1, 0, gains)
+
+
+class Cosine(L2):
+    """The distance is 1 - cos, and the length of a change is the chord between the two unit rows."""
+
+    name, word = "cosine", "cosine"
+    by_direction = True
+
+    def length_of(self, distance: Any) -> Any:
+        return np.sqrt(2 * distance)
+
+    def distance_of(self, length: Any) -> Any:
+        return length**2 / 2
+
+
+_NORMS: dict[NormName, Norm] = {norm.name: norm for norm in (L1(), L2(), LInfinity(), Cosine())}
+
+
+def norm_named(name: NormName) -> Norm:
+    return _NORMS[name]
