@@ -1,4 +1,4 @@
-"""Cutting a scan into blocks that fit the memory limit, and what a device must do with one block."""
+"""A scan, its division into blocks that fit the memory limit, and the interface of a back end."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,42 +17,42 @@ _INDEX_BYTES_PER_ROW = 200
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Non-empty queries and rows in common storage. `queries is rows` when a table meets itself."""
+    """Some queries and rows, neither empty, in common storage. In a self-join, `queries is rows`."""
 
     queries: NDArray[Any]
     rows: NDArray[Any]
     query_labels: NDArray[np.int32]
     """Each query ignores the rows that carry its label. With -1 it ignores none."""
     row_labels: NDArray[np.int32]
-    """Never negative."""
+    """These are never negative."""
     rule: Rule
     execution: Execution
     advance: Advance
-    """Takes fractions of this block's work."""
+    """The back end calls this with each further fraction of the block that it finishes."""
     query_keys: NDArray[np.int64] | None = None
     row_keys: NDArray[np.int64] | None = None
     known_limits: NDArray[np.float64] | None = None
-    """Per query, the distance beyond which a nearest row is needless, as earlier blocks can show."""
+    """For each query, no row beyond this distance is needed, given what earlier blocks found."""
 
 
 class Backend(Protocol):
-    """The three scans on one block. Indices count from the block's first row."""
+    """A back end runs the three scans on one block. Its indices count from the block's first row."""
 
     def nearest(self, block: Block, within: float, *, rival: bool) -> Nearest:
-        """No row beyond `within`, which is finite, is found. Column 1 is filled only if `rival`."""
+        """Find the nearest rows up to `within`, which is finite. Column 1 is filled only if `rival`."""
 
     def count(
         self, block: Block, radius: float, weights: NDArray[np.int64], n_columns: int
     ) -> NDArray[np.int64]:
-        """Summed weights, of shape (queries, n_columns). Given several, a row's label is its column."""
+        """Sum the weights within the radius. With several columns, a row's label is its column."""
 
     def pairs(self, block: Block, radius: float, max_pairs: int) -> Pairs:
-        """Raises TooManyPairsError as soon as more than `max_pairs` are found."""
+        """List the pairs. Raise TooManyPairsError as soon as more than `max_pairs` are found."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """All queries against all rows."""
+    """A request to compare all queries with all rows."""
 
     queries: Rows
     rows: Rows
@@ -64,7 +64,7 @@ class Scan:
     row_keys: NDArray[np.int64] | None = None
 
     def blocks(self, title: str) -> Iterator[tuple[slice, slice, Block]]:
-        """Each block with its place among the queries and the rows. The rows vary fastest."""
+        """Yield each block with its slices of the queries and of the rows. The rows vary fastest."""
         capacity = self._rows_that_fit()
         query_step = max(1, min(len(self.queries), max(capacity // 2, capacity - len(self.rows))))
         row_step = max(1, capacity - query_step)
@@ -77,8 +77,8 @@ class Scan:
                     yield query_part, row_part, self._block(queries, query_part, row_part, advance)
 
     def _block(self, queries: NDArray[Any], query_part: slice, row_part: slice, advance: Advance) -> Block:
-        meets_itself = self.queries is self.rows and query_part == row_part
-        rows = queries if meets_itself else self.rows[row_part]
+        is_self_join = self.queries is self.rows and query_part == row_part
+        rows = queries if is_self_join else self.rows[row_part]
         share = len(queries) * len(rows) / (len(self.queries) * len(self.rows))
         return Block(
             *common_storage(queries, rows),

@@ -1,4 +1,4 @@
-"""Reading a table as a metric sees it: the key apart, and for the cosine each row at unit length."""
+"""The coordinates of a table under a metric: its columns without the group key, at unit length for cosine."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -16,12 +16,14 @@ NO_DIRECTION = "a row of zeros has no direction, and so no cosine distance"
 _VALUES_PER_STEP = 2**17  # Small enough for a core's cache.
 
 
-def steps(rows: Rows) -> Iterator[slice]:
+def row_slices(rows: Rows) -> Iterator[slice]:
+    """Cut the rows into slices that fit a core's cache."""
     step = max(1, _VALUES_PER_STEP // rows.shape[1])
     return (slice(start, start + step) for start in range(0, len(rows), step))
 
 
 def coordinates_of(rows: Rows, metric: Metric) -> Rows:
+    """Return a view of the table that computes coordinates as they are read."""
     width = rows.shape[1] - metric.keyed
     if width < 1 or (metric.budgets is not None and len(metric.budgets) != width):
         raise ValueError(f"the metric's budgets and key do not fit rows of {rows.shape[1]} columns")
@@ -31,7 +33,7 @@ def coordinates_of(rows: Rows, metric: Metric) -> Rows:
 
 
 def normalised_by(normalise: Normalise, points: Rows) -> Rows:
-    """The same coordinates, with a faster equal in the place of `unit_rows`."""
+    """Return the same view, with a faster function that gives the same numbers as `unit_rows`."""
     return (
         replace(points, normalise=normalise)
         if isinstance(points, _Coordinates) and points.normalise
@@ -40,8 +42,9 @@ def normalised_by(normalise: Normalise, points: Rows) -> Rows:
 
 
 def keys_of(rows: Rows) -> NDArray[np.int64]:
+    """Read the group keys from the last column."""
     keys = np.empty(len(rows), np.int64)
-    for part in steps(rows):
+    for part in row_slices(rows):
         column = rows[part][:, -1]
         with np.errstate(invalid="ignore"):
             keys[part] = column
@@ -51,9 +54,9 @@ def keys_of(rows: Rows) -> NDArray[np.int64]:
 
 
 def unit_rows(rows: NDArray[Any]) -> NDArray[np.float64]:
-    """Each row over its largest size, so that no square overflows, and then over its l2 length."""
+    """Divide each row by its largest absolute value, so that no square overflows, and then by its l2 norm."""
     units = np.empty(rows.shape)
-    for part in steps(rows):
+    for part in row_slices(rows):
         values = units[part]
         values[:] = rows[part]
         largest = np.maximum(values.max(axis=1), -values.min(axis=1))

@@ -1,14 +1,13 @@
-"""Loops over listed pairs. Each call into compiled code is short, so that Ctrl-C gets through."""
+"""Compiled loops over listed pairs, for covers by balls. Each call is short, so that Ctrl-C works."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .cpu.compiling import inner, lean_kernel
+from .cpu.compiler import inner, lean_kernel
 from .results import Pairs
-
-Integers = NDArray[np.int64]
+from .storage import Integers
 
 UNCOVERED = np.iinfo(np.int64).max
 _STEPS_PER_CALL = 2**24
@@ -16,9 +15,9 @@ _STEPS_PER_CALL = 2**24
 
 class Selection(NamedTuple):
     chosen: Integers
-    """Candidates, in the order in which they were taken."""
+    """These are the candidates, in the order in which they were taken."""
     owners: Integers
-    """Per row, the place in `chosen` of the first candidate that covers it, or UNCOVERED."""
+    """For each row, this is the index in `chosen` of the first candidate that covers it, or UNCOVERED."""
 
 
 def greedy_coverage(graph: Pairs, weights: Integers, most: int, goal: int) -> Selection:
@@ -27,9 +26,9 @@ def greedy_coverage(graph: Pairs, weights: Integers, most: int, goal: int) -> Se
     The first wins a tie. Weights are positive, and their sum times the number of candidates is below 2**63.
     """
     n_candidates = len(graph.offsets) - 1
-    ceilings = np.minimum(np.diff(graph.offsets) * weights.max(), weights.sum())
+    upper_bounds = np.minimum(np.diff(graph.offsets) * weights.max(), weights.sum())
     # One integer orders by gain and then by index. A falling sequence is already a heap.
-    heap = -np.sort(-(ceilings * n_candidates + np.arange(n_candidates)[::-1]))
+    heap = -np.sort(-(upper_bounds * n_candidates + np.arange(n_candidates)[::-1]))
     chosen, owners = np.empty(min(most, n_candidates), np.int64), np.full(len(weights), UNCOVERED)
     unclaimed, n_chosen = weights.copy(), 0
     while n_chosen < len(chosen) and goal > 0 and heap[0] >= n_candidates:
@@ -48,7 +47,10 @@ def _take_some(
     n_chosen: int,
     goal: int,
 ) -> tuple[int, int]:
-    """Gains only shrink, so a candidate whose stored gain is the highest and is still right is the best."""
+    """Run some steps of the lazy greedy algorithm.
+
+    Gains only shrink, so a candidate whose stored gain is the highest and is still right is the best.
+    """
     size, steps = len(heap), 0
     while n_chosen < len(chosen) and goal > 0 and heap[0] >= size and steps < _STEPS_PER_CALL:
         stored_gain, tie_break = heap[0] // size, heap[0] % size
@@ -83,7 +85,10 @@ def _replace_top(heap: Integers, key: int) -> None:
 def add_window_loads(
     offsets: Integers, indices: NDArray[np.int32], starts: Integers, length: int, loads: NDArray[np.int32]
 ) -> None:
-    """A query's window is `length` of its rows from entry `starts[q]` on, wrapping round. Load each one."""
+    """Add 1 to the load of every row in each query's window.
+
+    The window of query q is `length` of its rows, from entry `starts[q]` on, wrapping round.
+    """
     for query in range(len(starts)):
         first, end, entry = offsets[query], offsets[query + 1], starts[query]
         for _ in range(min(length, end - first)):
@@ -116,7 +121,7 @@ def count_disagreeing(
     query_labels: NDArray[np.int32],
     row_labels: NDArray[np.int32],
 ) -> int:
-    """The queries that see two labels among their own and their rows'. A label of -1 does not count."""
+    """Count the queries that have two labels among their own and their rows'. A label of -1 is ignored."""
     count = 0
     for query in range(len(query_labels)):
         seen = query_labels[query]

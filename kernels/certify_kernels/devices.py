@@ -1,26 +1,26 @@
-"""Choosing the device for a scan."""
+"""The choice of a back end for a scan."""
 
 from importlib.util import find_spec
 
 from .blocks import Backend, Scan
 from .cuda.arrays import DeviceRows
 from .cuda.backend import place_on_gpu, standing
-from .sparse.scan import SparseScan
+from .sparse.rows import SparseScan
 
-# Queries times rows times columns, per thread of the CPU. Both are estimates: the first is about the second
-# that CuPy takes to start, and the other about the milliseconds that any scan on a GPU takes.
+# These count queries times rows times columns, per thread of the CPU. The first is about the work that the
+# CPU does while CuPy starts, and the other the work that it does during the overhead of any scan on a GPU.
 _VALUES_WORTH_STARTING_A_GPU = 2 * 10**11
 _VALUES_WORTH_A_STARTED_GPU = 10**9
 _LEAST_QUERIES = 256
-"""For fewer, sending the rows to the GPU takes about as long as scanning them where they are."""
+"""With fewer queries, sending the rows to the GPU takes about as long as scanning them on the CPU."""
 _MOST_COLUMNS_FOR_A_TREE = 12
-"""Up to here the CPU's tree skips nearly every pair, and the GPU visits them all."""
+"""Up to this width the CPU's k-d tree skips nearly every pair, whereas the GPU visits them all."""
 _LEAST_SHARE_IN_ONE_GROUP = 0.1
 """The GPU also visits the pairs of different groups."""
 
 
 def place(scan: Scan) -> tuple[Backend, Scan]:
-    """The back end for a scan, and the scan as that back end wants it cut into blocks."""
+    """Return the back end for a scan, and the scan in the form that this back end needs."""
     if isinstance(scan, SparseScan):
         from .sparse import backend
 
@@ -49,7 +49,7 @@ def _gpu_pays(scan: Scan) -> bool:
 
 
 def _share_in_one_group(scan: Scan) -> float:
-    """Of a sample of the pairs."""
+    """Estimate the share of pairs whose query and row belong to the same group."""
     if scan.query_keys is None or scan.row_keys is None:
         return 1.0
     queries, rows = (keys[:: -(-len(keys) // 1000)] for keys in (scan.query_keys, scan.row_keys))

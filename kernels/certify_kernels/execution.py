@@ -1,4 +1,4 @@
-"""Where and how a scan runs. No setting here changes an answer."""
+"""Settings for where and how a scan runs. None of them changes a result."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import Literal
 
 Device = Literal["auto", "cpu", "cuda"]
 Advance = Callable[[float], None]
-"""Told, on the calling thread, the further fraction of the work that has just finished."""
+"""This is called, on the caller's thread, with each further fraction of the work that has finished."""
 Progress = Callable[[str], AbstractContextManager[Advance]]
 
 DEFAULT_MEMORY_LIMIT = 10**9
@@ -26,12 +26,12 @@ def usable_cores() -> int:
 @dataclass(frozen=True)
 class Execution:
     device: str = "auto"
-    """A Device, or "cuda:N" for the GPU of that number."""
+    """This is a Device, or "cuda:N" for the GPU of that number."""
     n_threads: int = field(default_factory=usable_cores)
     progress: Progress = silent
     memory_limit: int = DEFAULT_MEMORY_LIMIT
-    """Bytes of working memory for one scan, beyond its input and its result."""
+    """A scan may use this many bytes of working memory, beyond its input and its result."""
     block_rows: int | None = None
-    """Overrides the block size that `memory_limit` implies, so that small tests cross block edges."""
-    strategy: Literal["auto", "tree", "filter"] = "auto"
-    """Overrides the CPU's choice of method, so that tests reach each one."""
+    """This overrides the block size that `memory_limit` implies, so that small tests use several blocks."""
+    strategy: Literal["auto", "tree", "sketch"] = "auto"
+    """This overrides the CPU's choice of search, so that tests reach each one."""

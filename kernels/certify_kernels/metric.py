@@ -1,4 +1,4 @@
-"""What "distance" means in a scan."""
+"""The metric of a scan: a norm, with optional budgets for the columns and an optional group key."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ Norm = Literal["l1", "l2", "linf", "cosine"]
 
 @dataclass(frozen=True)
 class Metric:
-    """A norm of the gaps between two rows, or for "cosine" 1 - cos of their angle."""
+    """The distance of two rows is a norm of their gaps or, for "cosine", 1 - cos of their angle."""
 
     norm: Norm
     budgets: tuple[float, ...] | None = None
@@ -34,11 +34,11 @@ class Metric:
 
     @property
     def unit_budgets(self) -> bool:
-        """No division changes a gap."""
+        """True if dividing by the budgets changes no gap."""
         return self.budgets is None or all(budget == 1 for budget in self.budgets)
 
     def doubled(self, radius: float) -> float:
-        """The distance within which the balls of two rows meet. It is never rounded up."""
+        """Return the distance within which the balls of two rows meet. It is never rounded up."""
         if self.norm != "cosine":
             return 2 * radius
         if radius >= 1:
@@ -47,7 +47,7 @@ class Metric:
         return float(exact) if float(exact) <= exact else math.nextafter(float(exact), 0)
 
     def halved(self, radius: float) -> float:
-        """The radius of a ball whose points are all within `radius` of each other. It is never rounded up."""
+        """Return the radius of a ball whose diameter is `radius`. It is never rounded up."""
         if self.norm != "cosine":
             return radius / 2 if 2 * (radius / 2) <= radius else math.nextafter(radius / 2, 0)
         if radius >= 2:
@@ -59,5 +59,5 @@ class Metric:
 
 
 def _at_twice_the_angle(distance: float) -> Fraction:
-    """1 - cos 2t, from 1 - cos t."""
+    """Compute 1 - cos 2t exactly from 1 - cos t."""
     return 2 * Fraction(distance) * (2 - Fraction(distance))

@@ -9,8 +9,9 @@ BYTES_PER_PAIR = 4
 
 
 class Nearest(NamedTuple):
-    """Per query: column 0 is the nearest row, and column 1 the nearest whose label differs from its label.
+    """The two nearest rows of different labels, for each query.
 
+    Column 0 is the nearest row. Column 1 is its *rival*: the nearest row whose label differs from that row's.
     A missing row has distance inf and index -1.
     """
 
@@ -22,15 +23,16 @@ class Nearest(NamedTuple):
         return cls(np.full((n_queries, 2), np.inf), np.full((n_queries, 2), -1, np.int64))
 
     def shifted(self, offset: int) -> "Nearest":
-        """The same answer, for rows whose numbering starts at `offset`."""
+        """Return the same result for rows whose numbering starts at `offset`."""
         return Nearest(self.distances, np.where(self.indices < 0, -1, self.indices + offset))
 
     def within(self, limits: float | NDArray[np.float64]) -> "Nearest":
+        """Drop the rows that lie beyond their limits."""
         is_beyond = self.distances > limits
         return Nearest(np.where(is_beyond, np.inf, self.distances), np.where(is_beyond, -1, self.indices))
 
     def merged(self, other: "Nearest", row_labels: NDArray[np.integer]) -> "Nearest":
-        """The answer for the rows of both: whatever label wins, each side holds its best rival."""
+        """Combine the results for two sets of rows. Whichever row is nearest, its rival is among the four."""
         distances = np.hstack([self.distances, other.distances])
         indices = np.hstack([self.indices, other.indices])
         order = np.lexsort((indices, distances))
@@ -42,13 +44,13 @@ class Nearest(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """Compressed rows: query q is paired with `indices[offsets[q]:offsets[q + 1]]`, in rising order."""
+    """Pairs in CSR form: query q is paired with `indices[offsets[q]:offsets[q + 1]]`, in rising order."""
 
     offsets: NDArray[np.int64]
     indices: NDArray[np.int32]
 
     def query_indices(self) -> NDArray[np.int32]:
-        """The query of each entry of `indices`."""
+        """Return the query of each entry of `indices`."""
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
     def copy_into(self, target: NDArray[np.int32], starts: NDArray[np.int64]) -> None:

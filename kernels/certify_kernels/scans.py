@@ -21,15 +21,13 @@ from .devices import place
 from .execution import Execution, silent
 from .metric import Metric, Norm
 from .results import BYTES_PER_PAIR, Nearest, Pairs, TooManyPairsError
-from .rule import Rule
-from .sparse.rows import is_sparse, read_tables
-from .sparse.scan import SparseScan
+from .rule import Rule, check_distances, least_trusted, may_underflow, underflow_error
+from .sparse.rows import SparseScan, is_sparse, read_tables
 from .storage import Rows, RowSubset
-from .underflow import check_distances, least_trusted, may_underflow, refusal
 
-Codes = NDArray[np.integer]
+Labels = NDArray[np.integer]
 Within = float | NDArray[np.float64]
-"""One distance, or one for each query."""
+"""This is one distance for all queries, or one for each."""
 
 _QUERIES_SAMPLED_FOR_SIZE = 128
 
@@ -37,13 +35,13 @@ _QUERIES_SAMPLED_FOR_SIZE = 128
 def nearest_two(
     queries: Rows,
     rows: Rows,
-    row_labels: Codes,
+    row_labels: Labels,
     metric: Metric | Norm,
     execution: Execution,
     *,
     within: Within = math.inf,
 ) -> Nearest:
-    """Per query, the nearest row, and the nearest row whose label differs from that one's."""
+    """Find each query's nearest row, and the nearest row whose label differs from that row's."""
     return _nearest(_scan(queries, rows, None, row_labels, metric, execution), within, rival=True)
 
 
@@ -53,11 +51,11 @@ def nearest_other(
     metric: Metric | Norm,
     execution: Execution,
     *,
-    query_labels: Codes | None = None,
-    row_labels: Codes | None = None,
+    query_labels: Labels | None = None,
+    row_labels: Labels | None = None,
     within: Within = math.inf,
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """Per query, the distance and index of the nearest row of another label (with no labels, of any row)."""
+    """Return the distance and index of each query's nearest row of another label, or of any row."""
     found = _nearest(_scan(queries, rows, query_labels, row_labels, metric, execution), within, rival=False)
     return found.distances[:, 0].copy(), found.indices[:, 0].copy()
 
@@ -69,12 +67,12 @@ def count_within(
     metric: Metric | Norm,
     execution: Execution,
     *,
-    query_labels: Codes | None = None,
-    row_labels: Codes | None = None,
+    query_labels: Labels | None = None,
+    row_labels: Labels | None = None,
     weights: NDArray[np.integer] | None = None,
     n_labels: int | None = None,
 ) -> NDArray[np.int64]:
-    """Per query, the number of rows within the radius, or their summed integer weights.
+    """Count the rows within the radius of each query, or sum their integer weights.
 
     Given `n_labels`, the result has a column for each row label.
     """
@@ -92,11 +90,11 @@ def pairs_within(
     metric: Metric | Norm,
     execution: Execution,
     *,
-    query_labels: Codes | None = None,
-    row_labels: Codes | None = None,
+    query_labels: Labels | None = None,
+    row_labels: Labels | None = None,
     max_pairs: int | None = None,
 ) -> Pairs:
-    """Per query, the rows within the radius. A table against itself lists each pair in both directions.
+    """List the rows within the radius of each query. A self-join lists each pair in both directions.
 
     Raises TooManyPairsError exactly when there are more than `max_pairs`, or at once when a sample of the
     queries puts them at over twice that. The default is as many as `memory_limit` can assemble.
@@ -104,7 +102,7 @@ def pairs_within(
     scan = _scan(queries, rows, query_labels, row_labels, metric, execution)
     radius = _checked_radius(scan, radius)
     limit = execution.memory_limit // (2 * BYTES_PER_PAIR) if max_pairs is None else max_pairs
-    _refuse_hopeless_request(scan, radius, limit)
+    _check_estimated_pairs(scan, radius, limit)
     backend, scan = place(scan)
     counts, n_found = np.zeros(len(queries), np.int64), 0
     strips = []
@@ -119,7 +117,7 @@ def pairs_within(
             counts[query_part] += np.diff(found.offsets)
             np.add(found.indices, row_part.start, out=found.indices)
             parts.append(found)
-        strips.append(_side_by_side(parts))
+        strips.append(_join_row_blocks(parts))
     indices = strips[0] if len(strips) == 1 else np.concatenate([np.empty(0, np.int32), *strips])
     return Pairs(np.concatenate([[0], counts.cumsum()]), indices)
 
@@ -127,12 +125,12 @@ def pairs_within(
 def _scan(
     queries: Rows,
     rows: Rows,
-    query_labels: Codes | None,
-    row_labels: Codes | None,
+    query_labels: Labels | None,
+    row_labels: Labels | None,
     metric: Metric | Norm,
     execution: Execution,
 ) -> Scan:
-    def codes(labels: Codes | None, length: int, default: int) -> NDArray[np.int32]:
+    def codes(labels: Labels | None, length: int, default: int) -> NDArray[np.int32]:
         return np.full(length, default, np.int32) if labels is None else np.array(labels, np.int32)
 
     query_codes, row_codes = codes(query_labels, len(queries), -1), codes(row_labels, len(rows), 0)
@@ -148,18 +146,18 @@ def _scan(
 
 
 def _unit_rows(execution: Execution, rows: NDArray[Any]) -> NDArray[np.float64]:
-    from .cpu.directions import unit_rows  # Numba takes a while to import.
+    from .cpu.normalisation import unit_rows  # Numba takes a while to import.
 
     return unit_rows(execution.n_threads, rows)
 
 
 def _checked_radius(scan: Scan, radius: float) -> float:
-    """A finite radius, at which vanishing terms bring no row inside."""
+    """Return the radius as a finite float. Raise UnderflowError if underflow would put a row inside it."""
     if radius < least_trusted(scan.rule) and may_underflow(scan.rule, scan.queries, scan.rows):
         ones = np.ones(len(scan.rows), np.int64)
         n_equal = _count(replace(scan, rule=Rule("linf")), 0.0, ones, 1)
         if not np.array_equal(_count(scan, radius, ones, 1), n_equal):
-            raise refusal(scan.rule)
+            raise underflow_error(scan.rule)
     return min(float(radius), sys.float_info.max)
 
 
@@ -175,16 +173,16 @@ def _nearest(scan: Scan, within: Within, *, rival: bool) -> Nearest:
                 block, known_limits=np.minimum(so_far.distances[:, int(rival)], limits[query_part])
             )
         found = backend.nearest(block, widest, rival=rival)
-        del block  # Before the next is read.
+        del block  # Free it before the next block is read.
         if row_part.start > 0:
             found = so_far.merged(found.shifted(row_part.start), scan.row_labels)
         if len(found.indices) == len(scan.queries):
             best = found
         else:
             best.distances[query_part], best.indices[query_part] = found
-    if np.ndim(within):  # A device may ignore what is known.
+    if np.ndim(within):  # A device may ignore `known_limits`.
         best = best.within(limits[:, None])
-    for column in range(1 + rival):
+    for column in range(2 if rival else 1):
         check_distances(
             scan.rule, scan.queries, scan.rows, best.indices[:, column], best.distances[:, column]
         )
@@ -198,11 +196,12 @@ def _count(scan: Scan, radius: float, weights: NDArray[np.int64], n_columns: int
     counts = np.zeros((len(scan.queries), n_columns), np.int64)
     for query_part, row_part, block in scan.blocks("Counts within the radius"):
         counts[query_part] += backend.count(block, radius, weights[row_part], n_columns)
-        del block  # Before the next is read.
+        del block  # Free it before the next block is read.
     return counts
 
 
-def _refuse_hopeless_request(scan: Scan, radius: float, max_pairs: int) -> None:
+def _check_estimated_pairs(scan: Scan, radius: float, max_pairs: int) -> None:
+    """Raise TooManyPairsError early if a sample of the queries shows far too many pairs."""
     n_queries, n_rows = len(scan.queries), len(scan.rows)
     # Below this size the scan itself meets the limit about as soon as a sample would.
     if n_queries * n_rows <= 32 * max_pairs or n_queries <= _QUERIES_SAMPLED_FOR_SIZE:
@@ -220,8 +219,8 @@ def _refuse_hopeless_request(scan: Scan, radius: float, max_pairs: int) -> None:
         raise TooManyPairsError(estimate, max_pairs)
 
 
-def _side_by_side(parts: list[Pairs]) -> NDArray[np.int32]:
-    """The indices of the same queries' pairs with successive blocks of rows, joined query by query."""
+def _join_row_blocks(parts: list[Pairs]) -> NDArray[np.int32]:
+    """Join, query by query, the indices that the same queries got from successive blocks of rows."""
     if len(parts) == 1:
         return parts[0].indices
     cursor = np.sum([part.offsets[:-1] for part in parts], axis=0)

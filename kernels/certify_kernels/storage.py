@@ -8,6 +8,9 @@ from numpy.typing import DTypeLike, NDArray
 
 _EXACT_IN_FLOAT64 = 2**53
 
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
 
 class Rows(Protocol):
     """A table of finite real numbers that is read a slice at a time, such as a memory-mapped array."""
@@ -22,7 +25,7 @@ class Rows(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class RowSubset:
-    """`source[indices]`, without the copy."""
+    """A view of `source[indices]` that copies rows only as they are read."""
 
     source: Rows
     indices: NDArray[np.integer]
@@ -43,9 +46,9 @@ class RowSubset:
 
 
 def common_storage(first: NDArray[Any], second: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Contiguous arrays of one type (uint8, float32, float64 or uint64) with the inputs' differences.
+    """Convert both arrays to one of uint8, float32, float64 and uint64, keeping every difference exact.
 
-    Neither input may be empty. One array passed twice is converted once.
+    The results are contiguous. Neither input may be empty. One array passed twice is converted once.
     """
     arrays = [first] if first is second else [first, second]
     if all(array.dtype in (np.uint8, np.bool_) for array in arrays):
@@ -67,6 +70,7 @@ def _contiguous(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def _shifted_integers(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Subtract the least value from all, and use the narrowest type that holds the results exactly."""
     least = min(int(array.min()) for array in arrays)
     span = max(int(array.max()) for array in arrays) - least
     if span >= 2**64:

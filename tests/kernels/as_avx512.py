@@ -11,7 +11,7 @@ from numba.core.codegen import CPUCodegen
 describe = CPUCodegen.magic_tuple
 # This is also part of the cache's key, so these kernels are kept apart from the real ones.
 CPUCodegen.magic_tuple = lambda self: (*describe(self)[:2], f"{describe(self)[2]},+avx512bw,+avx512vnni")
-instructions = import_module("certify_kernels.cpu.instructions")
+instructions = import_module("certify_kernels.cpu.simd.instructions")
 
 
 def written_out(builder, name, vectors, result_bits):

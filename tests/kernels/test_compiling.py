@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from certify_kernels.cpu.pipeline import KernelCompiler
+from certify_kernels.cpu.compiler.pipeline import KernelCompiler
 
 
 def shuffle(cube, flags, line):

@@ -1,18 +1,19 @@
-"""What only large scans reach: coarse and projected sketches, mirrored pairs and compiled unit rows."""
+"""What only large scans reach: coarse and projected sketches, symmetric self-joins and compiled unit rows."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from certify_kernels import Execution, TooManyPairsError, count_within, pairs_within
-from certify_kernels.cpu import coarse, directions, filter_search, mirroring, sketch_choice, sketches
-from certify_kernels.cpu.compiling import has_narrow_products
+from certify_kernels.cpu import normalisation
+from certify_kernels.cpu.simd.instructions import has_narrow_products
+from certify_kernels.cpu.sketch import coarse, search, sketches
 from certify_kernels.cpu.workers import Workers
 from certify_kernels.metric import Metric
 from tests import oracle
 from tests.kernels.metric_cases import check_scans
 
-FILTER = Execution("cpu", 2, strategy="filter")
+SKETCH = Execution("cpu", 2, strategy="sketch")
 
 
 def spy_on(monkeypatch, module, name):
@@ -32,11 +33,11 @@ def awkward_bytes(rng, n_rows, width):
 @pytest.mark.skipif(not has_narrow_products(), reason="only AVX2 has coarse sketches")
 @pytest.mark.parametrize("seed", range(6))
 def test_coarse_sketches_lose_no_row(monkeypatch, seed):
-    monkeypatch.setattr(sketch_choice, "_PAIRS_PER_ROW_WORTH_COARSENING", 0)
-    monkeypatch.setattr(sketch_choice, "_SHARE_OF_COARSE", -1e9)
+    monkeypatch.setattr(sketches, "_PAIRS_PER_ROW_WORTH_COARSENING", 0)
+    monkeypatch.setattr(sketches, "_SHARE_OF_COARSE", -1e9)
     calls, rng = spy_on(monkeypatch, sketches, "coarsened"), np.random.default_rng(seed)
     rows = awkward_bytes(rng, 800, [40, 64, 150][seed % 3])
-    check_scans(rng, rows[:400], rows[400:], Metric("l2"), FILTER)
+    check_scans(rng, rows[:400], rows[400:], Metric("l2"), SKETCH)
     assert calls
 
 
@@ -48,71 +49,71 @@ def test_coarse_points_are_no_further_apart_than_their_bound():
         points, error = coarse.coarsened(codes, centre, gain, workers)
     excess = oracle.distance_matrix(points, points, "l2") - gain * oracle.distance_matrix(codes, codes, "l2")
     assert 0 < excess.max() <= 2 * error
-    strands = (points.astype(int) - coarse.LARGEST).reshape(200, 2, 16, 2, 2)
-    assert np.abs(strands).max() == coarse.LARGEST and np.square(strands).sum(axis=(2, 4)).max() < 2**15
+    halves = (points.astype(int) - coarse.LARGEST).reshape(200, 2, 16, 2, 2)
+    assert np.abs(halves).max() == coarse.LARGEST and np.square(halves).sum(axis=(2, 4)).max() < 2**15
 
 
 @pytest.fixture
-def mirrored_scans(monkeypatch):
-    monkeypatch.setattr(mirroring, "_LEAST_TEAMS", 8)
-    monkeypatch.setattr(mirroring, "_LEAST_ROWS", 64)
-    monkeypatch.setattr(filter_search, "_DENSE_SHARE", 0)
-    return spy_on(monkeypatch, filter_search, "play")
+def symmetric_scans(monkeypatch):
+    monkeypatch.setattr(search, "_LEAST_CHUNKS", 8)
+    monkeypatch.setattr(search, "_LEAST_CHUNK_ROWS", 64)
+    monkeypatch.setattr(search, "_DENSE_SHARE", 0)
+    return spy_on(monkeypatch, search, "_run_chunk_pairs")
 
 
 @pytest.mark.parametrize(
     ("norm", "dtype"), [("l1", np.uint8), ("l2", np.uint8), ("linf", np.uint8), ("cosine", np.float64)]
 )
 @pytest.mark.parametrize("seed", range(4))
-def test_a_table_against_itself_counts_each_pair_for_both_rows(mirrored_scans, norm, dtype, seed):
+def test_a_table_against_itself_counts_each_pair_for_both_rows(symmetric_scans, norm, dtype, seed):
     rng = np.random.default_rng(seed)
     rows = rng.integers(1, [3, 256][seed % 2], (700, 12 + 10 * seed)).astype(dtype)
     rows[:, -1] %= 3
-    check_scans(rng, rows, rows, Metric(norm, keyed=seed > 1), FILTER)
-    assert len(mirrored_scans) == 7
+    check_scans(rng, rows, rows, Metric(norm, keyed=seed > 1), SKETCH)
+    assert len(symmetric_scans) == 7
 
 
 @pytest.mark.parametrize("n_copies", [0, 40])
-def test_mirrored_pairs_that_a_sample_did_not_foresee_are_all_listed(mirrored_scans, monkeypatch, n_copies):
-    monkeypatch.setattr(filter_search.FilterSearch, "can_mirror", lambda *_: True)
+def test_symmetric_pairs_that_a_sample_did_not_foresee_are_all_listed(symmetric_scans, monkeypatch, n_copies):
+    monkeypatch.setattr(search.SketchSearch, "can_use_symmetry", lambda *_: True)
     rows = np.random.default_rng(0).integers(0, 256, (700, 20), np.uint8)
     rows[:n_copies] = 7
-    cramped = Execution("cpu", 2, memory_limit=128_000, block_rows=700, strategy="filter")
+    cramped = Execution("cpu", 2, memory_limit=128_000, block_rows=700, strategy="sketch")
     expected = (oracle.distance_matrix(rows, rows, "l1") == 0).nonzero()
     found = pairs_within(rows, rows, 0, "l1", cramped, max_pairs=len(expected[0]))
     assert_array_equal((found.query_indices(), found.indices), expected)
     with pytest.raises(TooManyPairsError):
         pairs_within(rows, rows, 0, "l1", cramped, max_pairs=len(expected[0]) - 1)
-    assert mirrored_scans
+    assert symmetric_scans
 
 
-@pytest.mark.parametrize("levels", sketch_choice._LEVELS, ids=str)
+@pytest.mark.parametrize("levels", sketches._LEVELS, ids=str)
 def test_no_level_of_a_sketch_loses_a_row(monkeypatch, levels):
     """The rows span as many directions as the first level holds, so it is tight."""
-    monkeypatch.setattr(sketch_choice, "_LEVELS", [levels])
-    monkeypatch.setattr(sketch_choice, "_PAIRS_PER_ROW_OF_A_LARGE_SCAN", 0)
-    priced = sketch_choice._projections
-    monkeypatch.setattr(sketch_choice, "_projections", lambda trial: [(0, make) for _, make in priced(trial)])
+    monkeypatch.setattr(sketches, "_LEVELS", [levels])
+    monkeypatch.setattr(sketches, "_PAIRS_PER_ROW_OF_A_LARGE_SCAN", 0)
+    priced = sketches._projections
+    monkeypatch.setattr(sketches, "_projections", lambda model: [(0, make) for _, make in priced(model)])
     calls, rng = spy_on(monkeypatch, sketches, "projector"), np.random.default_rng(sum(levels))
     rows = rng.normal(size=(600, levels[0] - 1)) @ rng.normal(size=(levels[0] - 1, 700))
     rows = (128 + 25 * rows / rows.std()).clip(0, 255).astype(np.uint8)
-    check_scans(rng, rows[:300], rows[300:], Metric("l2"), FILTER)
+    check_scans(rng, rows[:300], rows[300:], Metric("l2"), SKETCH)
     assert calls
 
 
-def test_only_a_dense_scan_is_mirrored(monkeypatch):
-    calls, rng = spy_on(monkeypatch, filter_search, "play"), np.random.default_rng(0)
+def test_only_a_dense_scan_uses_symmetry(monkeypatch):
+    calls, rng = spy_on(monkeypatch, search, "_run_chunk_pairs"), np.random.default_rng(0)
     scattered = rng.integers(0, 256, (2100, 30), np.uint8)
     for rows, radius, n_calls in [(np.sort(scattered, axis=0), 9, 0), (scattered, 1800, 1)]:
-        count_within(rows, rows, radius, "l1", FILTER)
+        count_within(rows, rows, radius, "l1", SKETCH)
         assert len(calls) == n_calls
 
 
 @pytest.mark.parametrize("width", [1, 16, 37])
 def test_compiled_unit_rows_follow_the_rule(monkeypatch, width):
-    monkeypatch.setattr(directions, "_VALUES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(normalisation, "_VALUES_WORTH_COMPILING", 0)
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(99, width)) * 10.0 ** rng.integers(-300, 300, (99, 1))
-    assert_array_equal(directions.unit_rows(2, rows), oracle.unit_rows(rows))
+    assert_array_equal(normalisation.unit_rows(2, rows), oracle.unit_rows(rows))
     with pytest.raises(ValueError, match="no direction"):
-        directions.unit_rows(2, 0 * rows)
+        normalisation.unit_rows(2, 0 * rows)

@@ -15,28 +15,28 @@ from certify_kernels import (
     pairs_within,
 )
 from certify_kernels.blocks import Block
-from certify_kernels.cpu import strategy
+from certify_kernels.cpu.backend import choose_search
 from certify_kernels.cpu.collector import NEAREST, new_collector
-from certify_kernels.cpu.filter_search import FilterSearch
-from certify_kernels.cpu.tree_search import TreeSearch
+from certify_kernels.cpu.kdtree.search import KDTreeSearch
+from certify_kernels.cpu.sketch.search import SketchSearch
 from certify_kernels.cpu.workers import Workers
 from certify_kernels.rule import Rule
 from tests import oracle
 
 NORMS = ["l1", "l2", "linf"]
-FILTER = Execution("cpu", strategy="filter")
+SKETCH = Execution("cpu", strategy="sketch")
 
 
-@pytest.fixture(params=["tree", "filter"])
+@pytest.fixture(params=["tree", "sketch"])
 def execution(request):
     return Execution("cpu", strategy=request.param)
 
 
-def prepared(rows, norm="l2", execution=FILTER):
+def prepared(rows, norm="l2", execution=SKETCH):
     labels = np.zeros(len(rows), np.int32)
     with Workers(1) as workers:
         block = Block(rows, rows, labels - 1, labels, Rule(norm), execution, lambda fraction: None)
-        return strategy.prepare(block, new_collector(NEAREST, labels - 1, 1e300, workers.stop), workers)
+        return choose_search(block, new_collector(NEAREST, labels - 1, 1e300, workers.stop), workers)
 
 
 def smooth_pixels(n_rows, width):
@@ -81,7 +81,7 @@ def test_the_first_row_wins_where_two_sums_have_one_root(execution, n_between):
 def test_sums_do_not_overflow_in_very_many_columns(norm, width):
     rows = np.zeros((3, width), np.uint8)
     rows[1], rows[2, -1] = 255, 7
-    found = nearest_two(rows, rows, np.arange(3), norm, FILTER)
+    found = nearest_two(rows, rows, np.arange(3), norm, SKETCH)
     assert_array_equal(found, oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), np.arange(3)))
 
 
@@ -99,7 +99,7 @@ def test_very_wide_rows_keep_to_the_memory_limit(norm):
 
 def test_a_radius_far_beyond_the_rows_holds_them_all():
     rows = np.random.default_rng(0).normal(size=(300, 40)) * 1e-40
-    assert_array_equal(count_within(rows, rows, 1.0, "l2", FILTER), 300)
+    assert_array_equal(count_within(rows, rows, 1.0, "l2", SKETCH), 300)
 
 
 def test_more_than_2_to_the_31_pairs_are_counted_and_not_listed():
@@ -138,9 +138,9 @@ def test_short_sketches_lose_no_row(norm, as_floats):
         rows = (rows + np.random.default_rng(1).random(rows.shape)).astype(np.float32)
     assert prepared(rows, norm)._index.sketch.gain != 1
     distances = oracle.distance_matrix(rows, rows, norm)
-    assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), oracle.nearest_two(distances, labels))
+    assert_array_equal(nearest_two(rows, rows, labels, norm, SKETCH), oracle.nearest_two(distances, labels))
     radius = np.quantile(distances, 0.005, method="nearest")
-    assert_array_equal(count_within(rows, rows, radius, norm, FILTER), (distances <= radius).sum(axis=1))
+    assert_array_equal(count_within(rows, rows, radius, norm, SKETCH), (distances <= radius).sum(axis=1))
 
 
 @pytest.mark.parametrize("norm", ["l1", "l2"])
@@ -152,16 +152,16 @@ def test_sketches_allow_for_their_rounding(norm):
     distances = oracle.distance_matrix(rows[:250], rows, norm)
     radius = distances[0, 1]
     assert_array_equal(
-        count_within(rows, rows, radius, norm, FILTER)[:250], (distances <= radius).sum(axis=1)
+        count_within(rows, rows, radius, norm, SKETCH)[:250], (distances <= radius).sum(axis=1)
     )
 
 
 def test_l2_without_the_instruction_for_products_of_bytes(monkeypatch):
-    monkeypatch.setattr("certify_kernels.cpu.sketches.multiplies_bytes", lambda: False)
+    monkeypatch.setattr("certify_kernels.cpu.sketch.sketches.multiplies_bytes", lambda: False)
     rows, labels = np.random.default_rng(0).integers(0, 256, (200, 31), np.uint8), np.arange(200) % 3
     assert prepared(rows)._index.sketch.rows.dtype == np.int16
     expected = oracle.nearest_two(oracle.distance_matrix(rows, rows, "l2"), labels)
-    assert_array_equal(nearest_two(rows, rows, labels, "l2", FILTER), expected)
+    assert_array_equal(nearest_two(rows, rows, labels, "l2", SKETCH), expected)
 
 
 def test_a_deep_tree_loses_no_row():
@@ -171,18 +171,18 @@ def test_a_deep_tree_loses_no_row():
     assert_array_equal(found, oracle.nearest_two(oracle.distance_matrix(rows[:200] // 2, rows, "l2"), labels))
 
 
-@pytest.mark.parametrize(("n_directions", "method"), [(2, TreeSearch), (20, FilterSearch)])
+@pytest.mark.parametrize(("n_directions", "method"), [(2, KDTreeSearch), (20, SketchSearch)])
 def test_tables_of_one_shape_get_the_method_that_suits_their_values(monkeypatch, n_directions, method):
-    for search in (TreeSearch, FilterSearch):
+    for search in (KDTreeSearch, SketchSearch):
         monkeypatch.setattr(search, "is_loaded", lambda: True)
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(5000, n_directions)) @ rng.normal(size=(n_directions, 20))
     assert isinstance(prepared(rows, execution=Execution("cpu")), method)
 
 
-@pytest.mark.parametrize("method", [TreeSearch, FilterSearch])
+@pytest.mark.parametrize("method", [KDTreeSearch, SketchSearch])
 def test_a_small_scan_compiles_no_second_method(monkeypatch, method):
-    for search in (TreeSearch, FilterSearch):
+    for search in (KDTreeSearch, SketchSearch):
         monkeypatch.setattr(search, "is_loaded", lambda is_loaded=search is method: is_loaded)
     assert isinstance(prepared(smooth_pixels(200, 20), execution=Execution("cpu")), method)
 
@@ -193,7 +193,7 @@ def test_codes_clip_heavy_tails_and_lose_no_row(norm):
     rows, labels = np.exp(rng.normal(size=(900, 8)) @ rng.normal(size=(8, 40))), np.arange(900) % 3
     assert 255 / prepared(rows, norm)._index.codes.scale < np.quantile(rows, 0.995, axis=0).max() / 4
     expected = oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), labels)
-    assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), expected)
+    assert_array_equal(nearest_two(rows, rows, labels, norm, SKETCH), expected)
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
@@ -202,4 +202,4 @@ def test_rare_glitches_in_many_columns_leave_the_codes_fine(norm):
     rows, labels = rng.normal(size=(600, 200)) + 9999 * (rng.random((600, 200)) < 0.002), np.arange(600) % 3
     assert 255 / prepared(rows, norm)._index.codes.scale < 10
     expected = oracle.nearest_two(oracle.distance_matrix(rows, rows, norm), labels)
-    assert_array_equal(nearest_two(rows, rows, labels, norm, FILTER), expected)
+    assert_array_equal(nearest_two(rows, rows, labels, norm, SKETCH), expected)

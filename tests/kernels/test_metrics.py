@@ -25,7 +25,7 @@ CPU = Execution("cpu", 1)
 
 
 # Each kind with budgets is compiled apart, so the types are spread over the norms.
-@pytest.mark.parametrize("strategy", ["tree", "filter"])
+@pytest.mark.parametrize("strategy", ["tree", "sketch"])
 @pytest.mark.parametrize(
     ("norm", "dtype", "has_budgets"),
     [

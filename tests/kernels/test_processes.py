@@ -16,7 +16,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import certify_kernels
 from certify_kernels import Execution, count_within
-from certify_kernels.cpu.compiling import register_bytes
+from certify_kernels.cpu.compiler import jit
+from certify_kernels.cpu.simd.instructions import register_bytes
 from tests import oracle
 
 ROWS = np.random.default_rng(0).integers(0, 256, (600, 40), np.uint8)
@@ -24,11 +25,12 @@ ROWS = np.random.default_rng(0).integers(0, 256, (600, 40), np.uint8)
 # Every use of an instruction that depends on the processor, against NumPy.
 MEASURES = """
 import numpy as np
-from certify_kernels.cpu.compiling import kernel, read_only, register_bytes
+from certify_kernels.cpu.compiler import kernel, read_only
 from certify_kernels.cpu.groups import Grouping
-from certify_kernels.cpu.ordering import spatial_order
-from certify_kernels.cpu.sketch_choice import _sample_distances
-from certify_kernels.cpu.tiles import sum_over_words
+from certify_kernels.cpu.kdtree.ordering import spatial_order
+from certify_kernels.cpu.simd.instructions import register_bytes
+from certify_kernels.cpu.sketch.sketches import _sample_distances
+from certify_kernels.cpu.sketch.tiles import sum_over_words
 from certify_kernels.cpu.workers import Workers
 
 @kernel
@@ -53,7 +55,7 @@ print(register_bytes())
 """
 ONE_DISTANCE = """
 import numpy as np
-from certify_kernels.cpu.sketch_choice import _sample_distances
+from certify_kernels.cpu.sketch.sketches import _sample_distances
 print(_sample_distances("l1", np.zeros((1, 64), np.uint8), np.ones((1, 64), np.uint8)).item())
 """
 ONE_STEP = """
@@ -101,7 +103,7 @@ def copy(tmp_path):
     return shutil.copytree(source, tmp_path / source.name, ignore=shutil.ignore_patterns("__pycache__"))
 
 
-@pytest.mark.parametrize("strategy", ["tree", "filter"])
+@pytest.mark.parametrize("strategy", ["tree", "sketch"])
 def test_callers_on_several_threads_do_not_disturb_each_other(strategy):
     radii, execution = [2600, 2900, 3200, 3500], Execution("cpu", 2, strategy=strategy)
     with ThreadPoolExecutor(4) as pool:
@@ -116,7 +118,7 @@ def test_a_scan_leaves_the_threads_of_blas_as_they_were():
         before = threadpool_info()
         list(
             pool.map(
-                lambda _: count_within(rows, rows, 9, "l1", Execution("cpu", strategy="filter")), range(8)
+                lambda _: count_within(rows, rows, 9, "l1", Execution("cpu", strategy="sketch")), range(8)
             )
         )
         assert all(library in threadpool_info() for library in before)
@@ -149,9 +151,31 @@ def test_the_cache_is_used_until_a_callee_changes(copy):
     first, second = (run(ONE_DISTANCE, PYTHONPATH=str(copy.parent)) for _ in range(2))
     assert (first.stdout, second.stdout) == ("64.0\n", "64.0\n")
     assert ("Compiling" in first.stderr, "Compiling" in second.stderr) == (True, False)
-    callee = copy / "cpu" / "row_distances.py"
+    callee = copy / "cpu" / "distances.py"
     callee.write_text(callee.read_text().replace("    return total\n", "    return total + 1\n"))
     assert run(ONE_DISTANCE, PYTHONPATH=str(copy.parent)).stdout == "65.0\n"
+
+
+def test_a_callee_in_an_unrelated_folder_is_watched_too(copy):
+    header = "from certify_kernels.cpu.compiler import inner, kernel\n"
+    (copy / "cpu" / "kdtree" / "caller.py").write_text(
+        f"{header}from ...charging.callee import value\n@kernel\ndef call(): return value()"
+    )
+    program = "from certify_kernels.cpu.kdtree.caller import call; print(call())"
+    for value in (1, 22):
+        (copy / "charging" / "callee.py").write_text(f"{header}@inner\ndef value(): return {value}")
+        assert run(program, PYTHONPATH=str(copy.parent)).stdout == f"{value}\n"
+        assert list(copy.rglob("caller.*.nbc"))
+
+
+def test_an_edit_to_any_module_changes_the_stamp_of_the_cache(copy, monkeypatch):
+    monkeypatch.setattr(jit, "__file__", str(copy / "cpu" / "compiler" / "jit.py"))
+    stamp = jit._digest_of_sources.__wrapped__
+    modules, stamps = list(copy.rglob("*.py")), {stamp()}
+    for module in modules:
+        module.write_text(f"{module.read_text()}# Edited.\n")
+        stamps.add(stamp())
+    assert len(stamps) == len(modules) + 1
 
 
 def test_a_cache_file_that_is_cut_short_is_replaced(tmp_path):
@@ -182,7 +206,7 @@ def test_the_user_can_still_compile_a_function_that_has_no_module():
 
 
 def test_no_writable_cache_folder_is_needed(copy):
-    obstacle = copy / "cpu" / "__pycache__"
+    obstacle = copy / "cpu" / "sketch" / "__pycache__"
     obstacle.touch()  # A file in the way stops even root.
     folders = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(obstacle))
     assert run(ONE_DISTANCE, PYTHONPATH=str(copy.parent), **folders).stdout == "64.0\n"

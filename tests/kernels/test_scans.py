@@ -20,7 +20,7 @@ from certify_kernels import (
 from tests import oracle
 
 pytestmark = [
-    pytest.mark.parametrize("strategy", ["tree", "filter"]),
+    pytest.mark.parametrize("strategy", ["tree", "sketch"]),
     pytest.mark.parametrize("norm", ["l1", "l2", "linf"]),
 ]
 

@@ -1,4 +1,4 @@
-"""What only the tree has: its order, and a float32 sieve that must lose no row."""
+"""What only the tree has: its order, and a float32 copy that must lose no row."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from certify_kernels import Execution, Metric, nearest_other, nearest_two
-from certify_kernels.cpu.compiling import read_only
+from certify_kernels.cpu.compiler import read_only
 from certify_kernels.cpu.groups import Grouping
-from certify_kernels.cpu.ordering import spatial_order
+from certify_kernels.cpu.kdtree.ordering import spatial_order
 from certify_kernels.cpu.workers import Workers
 from tests import oracle
 from tests.kernels.metric_cases import check_scans
@@ -49,7 +49,7 @@ def test_rows_far_smaller_or_larger_than_those_that_set_the_scale(norm, size):
 @settings(max_examples=20)
 @given(seed=st.integers(0, 2**32))
 def test_rows_whose_distances_only_float64_tells_apart(norm, seed):
-    """The query is the centre, which leaves the sieve no slack but its margin."""
+    """The query is the centre, which leaves the float32 copy no slack but its margin."""
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(600, rng.choice([2, 500])))
     rows *= (rng.uniform(1, 2) + 1e-10 * rng.random((600, 1))) / oracle.distance_matrix(
@@ -69,7 +69,7 @@ def test_values_and_budgets_at_the_ends_of_float64(norm, unit, budget):
     check_nearest(values[:100], values[100:], Metric(norm, (budget, budget)))
 
 
-def test_queries_beyond_one_party():
+def test_queries_beyond_one_batch():
     values = np.random.default_rng(0).integers(0, 40, (3000, 3), np.uint8)
     check_nearest(values[:2500], values[2500:], "linf")
 

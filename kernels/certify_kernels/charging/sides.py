@@ -1,16 +1,18 @@
-"""The anchors in each probe's ball: those of its majority label, and the others."""
+"""The anchors in each probe's ball, split into two sides: those of its majority label, and the minority."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import inner, lean_kernel
+from ..cpu.compiler import inner, lean_kernel
 from ..results import Pairs
+from ..storage import Floats, Integers
 
-Integers = NDArray[np.int64]
+__all__ = ["Codes", "Floats", "Integers", "Sides", "short_spans", "split_balls"]
+
 Codes = NDArray[np.int32]
-Floats = NDArray[np.float64]
+"""These are label codes, or indices of anchors."""
 
 _PAIRS_PER_CALL = 2**22
 
@@ -23,7 +25,7 @@ class Sides(NamedTuple):
 
 
 def short_spans(offsets: Integers) -> list[tuple[int, int]]:
-    """Runs of lists that a kernel gets through quickly, so that Ctrl-C is heard."""
+    """Cut the lists into ranges that a kernel gets through quickly, so that Ctrl-C works."""
     cuts = np.searchsorted(offsets, np.arange(_PAIRS_PER_CALL, offsets[-1], _PAIRS_PER_CALL))
     ends = sorted({0, *cuts.tolist(), len(offsets) - 1})
     return list(zip(ends, ends[1:], strict=False))  # noqa: RUF007
@@ -32,10 +34,11 @@ def short_spans(offsets: Integers) -> list[tuple[int, int]]:
 def split_balls(
     balls: Pairs, probe_labels: Codes, labels: Codes, copies: Integers, limits: Integers, starts: Floats
 ) -> Sides:
-    """A probe's own label, unless it is -1, stands in for the majority, which is then not listed.
+    """Split each probe's anchors into its minority and its majority.
 
-    Probe p keeps `limits[p, side]` anchors of a side at most, evenly spaced from `starts[p]` in [0, 1).
-    A probe that is not vulnerable keeps none.
+    A probe's own label, unless it is -1, stands in for the majority, which is then not listed. Probe p keeps
+    at most `limits[p, side]` anchors of a side, evenly spaced from `starts[p]` in [0, 1). A probe that is not
+    vulnerable keeps none.
     """
     sizes = np.diff(balls.offsets)
     found = Sides(
@@ -94,38 +97,3 @@ def _majority(start: int, stop: int, anchors: Codes, labels: Codes, copies: Inte
             best, most = label, tally[label]
         tally[label] = 0
     return best
-
-
-def freed_at(balls: Pairs, probe_labels: Codes, labels: Codes, times: Integers) -> Integers:
-    """When each probe stops being vulnerable, if each anchor goes at its positive time. 0 if it never was."""
-    freed = np.empty(len(probe_labels), np.int64)
-    for start, stop in short_spans(balls.offsets):
-        _freed_at(*balls, probe_labels, labels, times, freed, start, stop)
-    return freed
-
-
-@lean_kernel
-def _freed_at(
-    offsets: Integers,
-    indices: Codes,
-    probe_labels: Codes,
-    labels: Codes,
-    times: Integers,
-    freed: Integers,
-    start: int,
-    stop: int,
-) -> None:
-    """It waits for the last anchor of another label than the one that stays longest. Its own never goes."""
-    for probe in range(start, stop):
-        staying, rival = probe_labels[probe], 0
-        latest = 0 if staying < 0 else 2**62
-        for entry in range(offsets[probe], offsets[probe + 1]):
-            time = times[indices[entry]]
-            if time > rival:
-                if labels[indices[entry]] == staying:
-                    latest = time if time > latest else latest
-                elif time > latest:
-                    staying, latest, rival = labels[indices[entry]], time, latest
-                else:
-                    rival = time
-        freed[probe] = rival

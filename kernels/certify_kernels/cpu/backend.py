@@ -1,5 +1,6 @@
-"""The three scans on one block, on the CPU."""
+"""The three scans on one block, on the CPU, and the choice between the two searches."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,29 @@ from ..blocks import Block
 from ..execution import Advance
 from ..results import Nearest, Pairs, TooManyPairsError
 from .collector import COUNT, NEAREST, NEAREST_TWO, NO_ROW, PAIRS, Collector, new_collector
-from .filter_search import FilterSearch, Walk
-from .strategy import Search, prepare
+from .groups import Groups
+from .kdtree.search import KDTreeSearch
+from .sketch.quantisation import evenly_spaced
+from .sketch.search import SketchSearch, Walk
 from .workers import Span, Workers, spans
 
 _TASKS_PER_THREAD = 8
 _LEAST_QUERIES_PER_TASK = 64
 _VALUES_OF_A_BRIEF_TASK = 2 * 10**9
+
+Search = KDTreeSearch | SketchSearch
+
+_SAMPLED_ROWS, _SAMPLED_QUERIES, _NEIGHBOURS = 256, 48, 8
+_VALUES_OF_A_TINY_SCAN, _VALUES_OF_A_SMALL_SCAN = 2 * 10**8, 10**10
+"""These count queries times rows times columns. Such a scan ends long before another search is compiled."""
+_FAVOUR_FOR_THE_LOADED = 8
+_COLUMNS_ALWAYS_FOR_A_TREE, _MOST_COLUMNS_FOR_A_TREE = 8, 300
+_ROWS_WORTH_SKETCHING = 64
+"""If a query's group has fewer rows, measuring them all is as fast as quantising the query."""
+_COLUMN_READS_WORTH_SKETCHING, _FLOAT32_READS_WORTH_SKETCHING = 600, 3000
+"""At about this many leaves times columns for each query, the two searches take the same time."""
+_SKETCH_BYTES_PER_COLUMN = 1500
+"""The sketch search needs this much for its samples and axes, however few the rows are."""
 
 
 class _Part(NamedTuple):
@@ -34,7 +51,7 @@ def nearest(block: Block, within: float, *, rival: bool) -> Nearest:
     found, is_missing = Nearest(collector.limits, collector.ties), collector.ties == NO_ROW
     np.putmask(found.distances, is_missing, np.inf)
     np.putmask(found.indices, is_missing, -1)
-    # Without a rival, OWN is the slot that stays empty.
+    # When one row is sought it is in the OTHER slot, which the result lists first.
     return found if rival else Nearest(found.distances[:, ::-1], found.indices[:, ::-1])
 
 
@@ -53,7 +70,7 @@ def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
     tallies: list[tuple[int, int]] = []
 
     def keys_of(queries: NDArray[np.int32]) -> tuple[NDArray[np.int64], int]:
-        """As many pairs as fit, and the number of all."""
+        """Return the packed pairs that fit the buffer, and the number of pairs that were found."""
         keys = np.empty(min(capacity, len(queries) * len(block.rows)), np.int64)
         n_found = np.zeros(1, np.int64)
         search.run(collector._replace(pairs=keys, n_pairs=n_found), queries)
@@ -78,21 +95,23 @@ def pairs(block: Block, radius: float, max_pairs: int) -> Pairs:
 
     with Workers(n_threads) as workers:
         collector = new_collector(PAIRS, block.query_labels, radius, workers.stop)
-        search = prepare(block, collector, workers)
+        search = choose_search(block, collector, workers)
         advance: Advance | None = block.advance
-        if isinstance(search, FilterSearch) and search.can_mirror(block, collector, workers, capacity // 2):
-            keys = _mirrored_keys(search, collector, capacity, workers, block.advance)
+        if isinstance(search, SketchSearch) and search.can_use_symmetry(
+            block, collector, workers, capacity // 2
+        ):
+            keys = _symmetric_keys(search, collector, capacity, workers, block.advance)
             if len(keys) <= min(capacity, max_pairs):
                 return _part_of(keys, search.query_order).pairs
-            advance = None  # The sample misled, and the progress has been told.
+            advance = None  # The sample underestimated the pairs. Progress has already been reported.
         workers.run(list_pairs, _tasks(search, workers), advance)
     return _joined(parts, len(block.queries))
 
 
-def _mirrored_keys(
-    search: FilterSearch, collector: Collector, capacity: int, workers: Workers, advance: Advance
+def _symmetric_keys(
+    search: SketchSearch, collector: Collector, capacity: int, workers: Workers, advance: Advance
 ) -> NDArray[np.int64]:
-    """All of the pairs, or some that number more than `capacity`."""
+    """Return all the packed pairs of a self-join or, if they are too many, more than `capacity` of them."""
     found, n_kept = [], 0
 
     def collect(walk: Walk) -> None:
@@ -103,7 +122,7 @@ def _mirrored_keys(
             found.append(keys := keys[: n_found[0]].copy())
             n_kept += len(keys)
 
-    search.run_mirrored(collect, workers, advance)
+    search.run_symmetric(collect, workers, advance)
     return np.concatenate(found)
 
 
@@ -125,9 +144,9 @@ def _joined(parts: list[_Part], n_queries: int) -> Pairs:
 
 
 def _collect(block: Block, collector: Collector, workers: Workers) -> None:
-    search = prepare(block, collector, workers)
-    if isinstance(search, FilterSearch) and search.can_mirror(block, collector, workers):
-        search.run_mirrored(lambda walk: walk(collector), workers, block.advance)
+    search = choose_search(block, collector, workers)
+    if isinstance(search, SketchSearch) and search.can_use_symmetry(block, collector, workers):
+        search.run_symmetric(lambda walk: walk(collector), workers, block.advance)
         return
     tasks = _tasks(search, workers)
     workers.run(
@@ -144,3 +163,58 @@ def _tasks(search: Search, workers: Workers) -> list[Span]:
     # A power of two, so that a task is a whole number of the queries' own leaves.
     step = 1 << (max(even_share, _LEAST_QUERIES_PER_TASK).bit_length() - 1)
     return spans(n_queries, min(step, search.most_queries_per_task))
+
+
+def choose_search(block: Block, collector: Collector, workers: Workers) -> Search:
+    """Choose a search and build its index. A small scan prefers the search that is already compiled."""
+    strategy, groups, budgets = block.execution.strategy, Groups.of(block), block.rule.budgets
+    # The sketches' proofs assume that float64 holds every value, and an int32 every l1 distance of codes.
+    can_sketch = block.rows.dtype != np.uint64 and block.rows.shape[1] < 2**31 // 255
+    if budgets is not None:  # They also assume that no column's scale overflows or vanishes.
+        can_sketch &= bool(budgets.min() >= 1e-50 and budgets.max() <= 1e50)
+    if (
+        not can_sketch
+        or strategy == "tree"
+        or (strategy == "auto" and _prefers_tree(block, groups, collector))
+    ):
+        return KDTreeSearch(block, groups, collector, workers)
+    return SketchSearch(block, groups, collector, workers)
+
+
+def _prefers_tree(block: Block, groups: Groups, collector: Collector) -> bool:
+    """Estimate which search is faster. A query reads about 2**k leaves where near rows span k dimensions."""
+    width, n_pairs = block.rows.shape[1], groups.n_pairs
+    if (
+        width <= _COLUMNS_ALWAYS_FOR_A_TREE
+        or n_pairs < _ROWS_WORTH_SKETCHING * len(block.queries)
+        or 2 * width * _SKETCH_BYTES_PER_COLUMN > block.execution.memory_limit
+    ):
+        return True
+    preference = KDTreeSearch.is_loaded() - SketchSearch.is_loaded()
+    if n_pairs * width < _VALUES_OF_A_TINY_SCAN:
+        return preference >= 0
+    uses_float32 = collector.mode in (NEAREST, NEAREST_TWO)
+    affordable_leaves = (
+        _FLOAT32_READS_WORTH_SKETCHING if uses_float32 else _COLUMN_READS_WORTH_SKETCHING
+    ) / width
+    if n_pairs * width < _VALUES_OF_A_SMALL_SCAN:
+        affordable_leaves *= _FAVOUR_FOR_THE_LOADED**preference
+    return width < _MOST_COLUMNS_FOR_A_TREE and _local_dimension(block) <= math.log2(affordable_leaves)
+
+
+def _local_dimension(block: Block) -> float:
+    """Estimate that k as in Levina and Bickel, "Maximum likelihood estimation of intrinsic dimension"."""
+    sample = evenly_spaced(block.rows, _SAMPLED_ROWS).astype(np.float64)
+    if block.rule.budgets is not None:
+        sample *= block.rule.budgets.min() / block.rule.budgets
+    gaps = (
+        queries[:, None] - sample for queries in np.array_split(evenly_spaced(sample, _SAMPLED_QUERIES), 6)
+    )
+    squares = np.vstack([np.einsum("ijk,ijk->ij", gap, gap) for gap in gaps])
+    logs = (
+        np.sort(np.log(squares, out=np.full(squares.shape, np.inf), where=squares > 0))[:, :_NEIGHBOURS] / 2
+    )
+    logs = logs[np.isfinite(logs[:, -1])]
+    if not logs.size:  # Hardly any rows differ.
+        return 0.0
+    return float((_NEIGHBOURS - 1) / max(1e-9, (logs[:, -1:] - logs).sum(axis=1).mean()))

@@ -1,7 +1,7 @@
-"""What each query is still looking for, and what becomes of a row that qualifies.
+"""The state and the results of a scan, which both searches update with each row that qualifies.
 
-All scans are one search. A query has one label of its own, and two slots: OWN for rows of that label, OTHER
-for the rest. A row qualifies when its (distance, index) comes before the (limit, tie) of its slot.
+A query has one label of its own, and two slots: OWN for rows of that label, and OTHER for the rest. A row
+qualifies when its (distance, index) comes before the (limit, tie) of its slot.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiling import Place, inner
+from .compiler import Index, inner
 
 NEAREST, NEAREST_TWO, COUNT, PAIRS = range(4)
 OWN, OTHER = 0, 1
@@ -25,7 +25,7 @@ class Collector(NamedTuple):
     weights: NDArray[np.int64]
     counts: NDArray[np.int64]
     pairs: NDArray[np.int64]
-    """Query in the high half, row in the low half. Pairs that do not fit are only counted."""
+    """Each pair has its query in the high half and its row in the low half. The overflow is only counted."""
     n_pairs: NDArray[np.int64]
 
 
@@ -40,25 +40,25 @@ def new_collector(
 
 
 @inner
-def slot_for(collector: Collector, query: Place, label: int) -> int:
-    """OTHER is never the narrower slot, so it also serves for a node of mixed labels."""
+def slot_for(collector: Collector, query: Index, label: int) -> int:
+    """Return the slot for a label. OTHER never has the smaller limit, so it also serves for mixed labels."""
     return OWN if label == collector.labels[query] else OTHER
 
 
 @inner
-def qualifies(collector: Collector, query: Place, slot: Place, distance: float, row: int) -> bool:
+def qualifies(collector: Collector, query: Index, slot: Index, distance: float, row: int) -> bool:
     limit = collector.limits[query, slot]
     return bool(distance < limit or (distance == limit and row < collector.ties[query, slot]))
 
 
 @inner
-def take_nearer(collector: Collector, query: Place, row: int, label: int, distance: float) -> None:
+def take_nearer(collector: Collector, query: Index, row: int, label: int, distance: float) -> None:
     """In a nearest-row scan, take the row if it qualifies."""
     slot = slot_for(collector, query, label)
     if not qualifies(collector, query, slot, distance, row):
         return
     if slot == OTHER and collector.mode == NEAREST_TWO and qualifies(collector, query, OWN, distance, row):
-        # The deposed row is the nearest of any other label.
+        # The previous nearest row becomes the nearest of any other label.
         collector.limits[query, OTHER] = collector.limits[query, OWN]
         collector.ties[query, OTHER] = collector.ties[query, OWN]
         collector.labels[query], slot = label, OWN
@@ -66,12 +66,12 @@ def take_nearer(collector: Collector, query: Place, row: int, label: int, distan
 
 
 @inner
-def add_pair(collector: Collector, query: Place, row: int) -> None:
+def add_pair(collector: Collector, query: Index, row: int) -> None:
     if collector.n_pairs[0] < len(collector.pairs):
         collector.pairs[collector.n_pairs[0]] = np.int64(query) << 32 | row
     collector.n_pairs[0] += 1
 
 
 @inner
-def add_weight(collector: Collector, query: Place, label: int, weight: int) -> None:
+def add_weight(collector: Collector, query: Index, label: int, weight: int) -> None:
     collector.counts[query, np.uint64(label if collector.counts.shape[1] > 1 else 0)] += weight

@@ -1,4 +1,8 @@
-"""Rows in the order of their group keys. Trees keep that order, so a group is one run of positions."""
+"""The order of rows by their group keys.
+
+Both searches keep this order in their trees. A group is then one run of positions, and a query visits only
+the nodes that overlap the run of its own group.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
-from .compiling import inner
+from .compiler import inner
 
 START, STOP = 0, 1
 
@@ -14,9 +18,9 @@ START, STOP = 0, 1
 class Grouping(NamedTuple):
     order: NDArray[np.int64]
     keys: NDArray[np.int64]
-    """Of each group, rising."""
+    """These are the groups' keys, in rising order."""
     edges: NDArray[np.int32]
-    """The position at which each group starts, and the number of rows."""
+    """These are the positions at which the groups start, followed by the number of rows."""
 
     @classmethod
     def of(cls, keys: NDArray[np.int64] | None, n_rows: int) -> "Grouping":
@@ -32,7 +36,7 @@ class Groups(NamedTuple):
     queries: Grouping
     rows: Grouping
     runs: NDArray[np.int32]
-    """Per query, the positions among the rows at which its group starts and stops."""
+    """For each query, these are the positions among the rows at which its group starts and stops."""
 
     @classmethod
     def of(cls, block: Block) -> "Groups":
@@ -53,7 +57,10 @@ class Groups(NamedTuple):
 
 
 def _commonest_label_apart(block: Block) -> Grouping:
-    """Queries of that label then skip its rows at one test, and meet no leaf that they mostly fill."""
+    """If a third of the queries share a label, order the rows of that label last.
+
+    Those queries ignore such rows, and can then skip them a whole subtree at a time.
+    """
     sample = np.sort(block.query_labels[:: -(-len(block.queries) // 256)])
     third = len(sample) // 3
     common = sample[third:][sample[third:] == sample[: len(sample) - third]]
@@ -68,7 +75,7 @@ def _commonest_label_apart(block: Block) -> Grouping:
 
 @inner
 def lanes_between(start: int, stop: int) -> np.uint64:
-    """The bits from `start` up to `stop`, either of which may lie outside 0 to 64."""
+    """Return a mask of the bits from `start` up to `stop`, either of which may lie outside 0 to 64."""
     start, stop = max(start, 0), min(stop, 64)
     return (
         (~np.uint64(0) >> np.uint64(64 - stop + start)) << np.uint64(start) if start < stop else np.uint64(0)

@@ -1,4 +1,4 @@
-"""Running kernels on a thread pool, in tasks that Python hands out.
+"""A thread pool that runs kernels in tasks that Python hands out.
 
 Numba's own threads abort the process under fork and under concurrent callers, and ignore Ctrl-C.
 """
@@ -29,7 +29,7 @@ def spans(length: int, step: int) -> list[Span]:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For small products. Once woken, BLAS's own threads spin for a while, on the cores that a scan needs."""
+    """Keep small products on one thread. BLAS's threads would go on spinning, on cores that a scan needs."""
     with _BLAS_SETTING, _blas().limit(limits=1):
         yield
 
@@ -45,7 +45,7 @@ class Workers:
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
         self.stop = np.zeros(1, np.bool_)
-        """Set when the scan ends or is interrupted. Long kernels watch it."""
+        """This is set when the scan ends or is interrupted. Long kernels watch it."""
         self._pool = ThreadPoolExecutor(n_threads)
 
     def __enter__(self) -> "Workers":
@@ -65,7 +65,10 @@ class Workers:
         *,
         are_brief: bool = False,
     ) -> list[Result]:
-        """Brief tasks need no other thread to keep Ctrl-C working, so alone they run on the caller's."""
+        """Run `task(start, stop)` for each part, and return the results in order.
+
+        Brief tasks do not delay Ctrl-C, so they run on the caller's thread if only one thread would be busy.
+        """
         total, results = sum(stop - start for start, stop in parts), []
         is_alone = are_brief and min(self.n_threads, len(parts)) == 1
         ends = [partial(task, *part) if is_alone else self._pool.submit(task, *part).result for part in parts]

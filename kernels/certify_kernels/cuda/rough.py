@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blocks import Block
-from ..cpu.compiling import kernel, read_only
-from ..cpu.metric import NormTag, tag_of
-from ..cpu.row_distances import rough_distance
+from ..cpu.compiler import kernel, read_only
+from ..cpu.distances import NormTag, rough_distance, tag_of
 
 
 def rough_distances(block: Block, queries: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,8 +1,12 @@
-"""Both ends of a graph's heaviest independent set. Neither search need succeed for its answer to be valid."""
+"""Lower and upper bounds on the weight of a graph's heaviest independent set, for the conflict bound.
 
-from .annealing import heavier_set
-from .cliques import charged_cliques
-from .matching import double_matching
-from .numbering import renumbered
+    matching.py    solves the linear relaxation on edges, as a matching in the bipartite double cover
+    packing.py     finds a heavy set (a lower bound), and a fractional clique cover (an upper bound)
+
+The searches in `packing.py` are heuristics. Their results are valid bounds however well they do.
+"""
+
+from .matching import double_matching, renumbered
+from .packing import charged_cliques, heavier_set
 
 __all__ = ["charged_cliques", "double_matching", "heavier_set", "renumbered"]

@@ -1,8 +1,10 @@
-"""A largest matching of a graph's bipartite double cover, by pushing and relabelling (Goldberg and Tarjan).
+"""A maximum matching of a graph's bipartite double cover, by push-relabel (Goldberg and Tarjan).
 
 Each vertex has a sender and a receiver, both of its weight, and a sender may send to its neighbours'
 receivers. Among near rows the augmenting paths are long, and Dinic's method takes a pass for each length.
 Few edges carry anything, so each receiver keeps what it gets in a few slots.
+
+`renumbered` prepares the graph in breadth-first order, so that neighbours lie close together in memory.
 """
 
 from typing import NamedTuple
@@ -10,11 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import lean_kernel
+from ..cpu.compiler import lean_kernel
 from ..results import Pairs
-
-Integers = NDArray[np.int32]
-Offsets = NDArray[np.int64]
+from ..storage import Integers
 
 _SENDER, _RECEIVER = 0, 1
 _AMOUNT = 1
@@ -22,16 +22,17 @@ _CUT_OFF = 2**31 - 2
 
 
 class DoubleMatching(NamedTuple):
-    arcs: Integers
-    """Senders and their receivers."""
-    amounts: Integers
+    arcs: NDArray[np.int32]
+    """Each row holds a sender and its receiver."""
+    amounts: NDArray[np.int32]
     could_send: NDArray[np.bool_]
     could_receive: NDArray[np.bool_]
-    """For each vertex, whether an alternating path leads from that side of it to a receiver with room."""
+    """These two say whether an alternating path leads from that side of a vertex to an unsaturated receiver.
+    """
 
 
 def double_matching(graph: Pairs, weights: NDArray[np.integer]) -> DoubleMatching:
-    """The graph lists each edge from both ends."""
+    """Compute the matching. The graph must list each edge from both ends."""
     # A receiver has no more senders than weight or neighbours, but for one while it overflows.
     n_slots = np.minimum(weights + 1, np.diff(graph.offsets))
     starts, owners = np.append(0, n_slots.cumsum()), np.arange(len(weights), dtype=np.int32).repeat(n_slots)
@@ -40,10 +41,10 @@ def double_matching(graph: Pairs, weights: NDArray[np.integer]) -> DoubleMatchin
     sent, sent_offsets = np.empty(len(slots), np.int32), np.empty(len(weights) + 2, np.int64)
     while True:
         heights[:], sent_offsets[:] = _CUT_OFF, 0
-        roomy = np.flatnonzero(spare[_RECEIVER])
-        heights[_RECEIVER, roomy], queue[: len(roomy)] = 0, roomy
+        unsaturated = np.flatnonzero(spare[_RECEIVER])
+        heights[_RECEIVER, unsaturated], queue[: len(unsaturated)] = 0, unsaturated
         _list_receivers(slots, owners, sent_offsets, sent)
-        _measure_heights(*graph, sent_offsets, sent, heights, queue, len(roomy))
+        _measure_heights(*graph, sent_offsets, sent, heights, queue, len(unsaturated))
         # Only exact heights end the search, so the matching is a largest one however the pushing went.
         active = np.flatnonzero((spare[_SENDER] > 0) & (heights[_SENDER] < _CUT_OFF))
         if not len(active):
@@ -55,7 +56,9 @@ def double_matching(graph: Pairs, weights: NDArray[np.integer]) -> DoubleMatchin
 
 
 @lean_kernel
-def _list_receivers(slots: Integers, owners: Integers, offsets: Offsets, receivers: Integers) -> None:
+def _list_receivers(
+    slots: NDArray[np.int32], owners: NDArray[np.int32], offsets: Integers, receivers: NDArray[np.int32]
+) -> None:
     for slot in range(len(slots)):
         if slots[slot, _AMOUNT] > 0:
             offsets[slots[slot, _SENDER] + 2] += 1
@@ -69,15 +72,15 @@ def _list_receivers(slots: Integers, owners: Integers, offsets: Offsets, receive
 
 @lean_kernel
 def _measure_heights(
-    offsets: Offsets,
-    indices: Integers,
-    sent_offsets: Offsets,
-    sent: Integers,
-    heights: Integers,
-    queue: Integers,
+    offsets: Integers,
+    indices: NDArray[np.int32],
+    sent_offsets: Integers,
+    sent: NDArray[np.int32],
+    heights: NDArray[np.int32],
+    queue: NDArray[np.int32],
     n_queued: int,
 ) -> None:
-    """Breadth first, from the receivers in the queue. A height is the number of steps to one of those."""
+    """Set each height to the distance from the receivers in the queue, by breadth-first search."""
     place = 0
     while place < n_queued:
         receiver, place = queue[place], place + 1
@@ -94,16 +97,16 @@ def _measure_heights(
 
 @lean_kernel
 def _push(
-    offsets: Offsets,
-    indices: Integers,
-    starts: Offsets,
-    slots: Integers,
-    heights: Integers,
-    spare: Integers,
-    queue: Integers,
+    offsets: Integers,
+    indices: NDArray[np.int32],
+    starts: Integers,
+    slots: NDArray[np.int32],
+    heights: NDArray[np.int32],
+    spare: NDArray[np.int32],
+    queue: NDArray[np.int32],
     n_queued: int,
 ) -> None:
-    """Senders in the ring `queue` send all that they have, for about as long as new heights would take."""
+    """Push flow from the senders in the ring buffer `queue`, for about the time of a global relabelling."""
     size, head, work = len(queue), 0, 0
     while n_queued > 0 and 2 * work < len(indices):
         sender, head, n_queued = queue[head], (head + 1) % size, n_queued - 1
@@ -140,3 +143,54 @@ def _push(
             slots[chosen, _AMOUNT] -= returned
             spare[_SENDER, other] += returned
             spare[_RECEIVER, receiver] += returned
+
+
+def renumbered(edges: NDArray[np.integer], n_vertices: int) -> tuple[NDArray[np.int32], Pairs]:
+    """Number the vertices breadth first. Return their old numbers, and the unsorted lists of neighbours."""
+    ends = np.ascontiguousarray(edges, np.int32).ravel()
+    offsets, indices = np.zeros(n_vertices + 2, np.int64), np.empty_like(ends)
+    _list_neighbors(ends, offsets, indices)
+    order, numbers = np.empty(n_vertices, np.int32), np.full(n_vertices, -1, np.int32)
+    graph = Pairs(np.zeros(n_vertices + 1, np.int64), np.empty_like(ends))
+    _renumber(offsets, indices, order, numbers, *graph)
+    return order, graph
+
+
+@lean_kernel
+def _list_neighbors(ends: NDArray[np.int32], offsets: Integers, indices: NDArray[np.int32]) -> None:
+    """Build adjacency lists by counting sort.
+
+    Each offset starts one place late, and filling its list moves it on to the start of the next list.
+    """
+    for place in range(len(ends)):
+        offsets[ends[place] + 2] += 1
+    for vertex in range(2, len(offsets)):
+        offsets[vertex] += offsets[vertex - 1]
+    for place in range(len(ends)):
+        indices[offsets[ends[place] + 1]] = ends[place ^ 1]
+        offsets[ends[place] + 1] += 1
+
+
+@lean_kernel
+def _renumber(
+    offsets: Integers,
+    indices: NDArray[np.int32],
+    order: NDArray[np.int32],
+    numbers: NDArray[np.int32],
+    new_offsets: Integers,
+    new: NDArray[np.int32],
+) -> None:
+    n_numbered = root = end = 0
+    for number in range(len(order)):
+        if number == n_numbered:
+            while numbers[root] >= 0:
+                root += 1
+            numbers[root], order[number], n_numbered = number, root, number + 1
+        for entry in range(offsets[order[number]], offsets[order[number] + 1]):
+            neighbor = indices[entry]
+            if numbers[neighbor] < 0:
+                numbers[neighbor], order[n_numbered] = n_numbered, neighbor
+                n_numbered += 1
+            new[end] = numbers[neighbor]
+            end += 1
+        new_offsets[number + 1] = end

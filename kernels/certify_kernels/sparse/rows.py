@@ -1,4 +1,4 @@
-"""A SciPy matrix as a table of rows, and the distance rule on it in NumPy."""
+"""A SciPy matrix as a table of rows, the distance rule on it in NumPy, and the scan of such tables."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..coordinates import coordinates_of, keys_of, steps, unit_rows
+from ..blocks import Block, Scan
+from ..coordinates import coordinates_of, keys_of, row_slices, unit_rows
 from ..metric import Metric
 from ..rule import Rule
 from ..storage import Rows, RowSubset
 
 Matrix = Any
-"""A scipy.sparse.csr_array with rising columns in each row, none repeated, and no stored zero."""
+"""This is a scipy.sparse.csr_array with rising columns in each row, none repeated, and no stored zero."""
 
 _EXACT_IN_FLOAT64 = 2**53
 _VALUES_PER_STEP = 2**20
@@ -23,13 +24,13 @@ _MOST_DENSE_BYTES = 5 * 10**8
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
-    """Indexing gives the chosen rows as an array, so code that reads a slice at a time needs no change."""
+    """A sparse table. Indexing gives a dense array, so code that reads a slice at a time needs no change."""
 
     matrix: Matrix
 
     @classmethod
     def of(cls, values: Any) -> "SparseRows":
-        """From a copy of any sparse matrix."""
+        """Copy any sparse matrix into canonical form."""
         from scipy.sparse import csr_array
 
         matrix = csr_array(values, copy=True)
@@ -72,7 +73,7 @@ def is_sparse(rows: Rows) -> bool:
 
 
 def matrix_of(rows: Rows) -> Matrix:
-    """A table that is not sparse is converted, a slice at a time."""
+    """Return the table as a sparse matrix. A dense table is converted a slice at a time."""
     from scipy.sparse import csr_array, vstack
 
     if isinstance(rows, SparseRows):
@@ -80,12 +81,12 @@ def matrix_of(rows: Rows) -> Matrix:
     if isinstance(rows, RowSubset) and is_sparse(rows):
         return matrix_of(rows.source)[rows.indices]
     dtype = np.float32 if rows.dtype == np.float16 else rows.dtype  # SciPy has no float16.
-    parts = [csr_array(np.asarray(rows[part], dtype)) for part in steps(rows)]
+    parts = [csr_array(np.asarray(rows[part], dtype)) for part in row_slices(rows)]
     return csr_array(vstack(parts) if parts else rows.shape, dtype=dtype)
 
 
 def read_tables(tables: list[Rows], metric: Metric) -> tuple[list[Rows], list[NDArray[np.int64] | None]]:
-    """The coordinates and the keys of each table. If one is sparse, all become so."""
+    """Return the coordinates and the keys of each table. If one is sparse, all become sparse."""
     if not any(map(is_sparse, tables)):
         points = [coordinates_of(table, metric) for table in tables]
         return points, [keys_of(table) if metric.keyed else None for table in tables]
@@ -94,7 +95,7 @@ def read_tables(tables: list[Rows], metric: Metric) -> tuple[list[Rows], list[ND
 
 
 def _sparse_coordinates(rows: Rows, metric: Metric) -> tuple[SparseRows, NDArray[np.int64] | None]:
-    """The rows in float64 as the metric sees them, and their keys."""
+    """Return the coordinates in float64, and the keys."""
     matrix, keys = matrix_of(rows), None
     if metric.keyed:
         matrix, keys = matrix[:, :-1], keys_of(matrix[:, -1:].toarray())
@@ -114,7 +115,7 @@ def _sparse_coordinates(rows: Rows, metric: Metric) -> tuple[SparseRows, NDArray
 
 
 def paired_sparse(first: Matrix, second: Matrix, rule: Rule) -> NDArray[np.float64]:
-    """Row by row, between coordinates. Each row's gaps move to the left, past the zeros, in their order."""
+    """Return the distances of corresponding rows, by the dense rule on their nonzero gaps in order."""
     gaps, distances = first - second, np.empty(first.shape[0])
     for part, entries, is_held in _packings(gaps):
         packed = _packed(gaps.data[entries], is_held)
@@ -124,7 +125,7 @@ def paired_sparse(first: Matrix, second: Matrix, rule: Rule) -> NDArray[np.float
 
 
 def _packings(matrix: Matrix) -> Iterator[tuple[slice, slice, NDArray[np.bool_]]]:
-    """Some rows, their entries, and where those stand once each row is packed to the left."""
+    """Yield a slice of rows, the slice of their entries, and a mask of those entries when left-aligned."""
     lengths = np.diff(matrix.indptr)
     step = max(1, _VALUES_PER_STEP // int(lengths.max(initial=1)))
     for start in range(0, len(lengths), step):
@@ -137,3 +138,16 @@ def _packed(values: NDArray[Any], is_held: NDArray[np.bool_], padding: float = 0
     packed = np.full(is_held.shape, padding, np.float64)
     packed[is_held] = values
     return packed
+
+
+@dataclass(frozen=True, eq=False)
+class SparseScan(Scan):
+    """A scan in which either table is sparse."""
+
+    def blocks(self, title: str) -> Iterator[tuple[slice, slice, Block]]:
+        """Yield a single block of matrices, since the index is only about as large as the rows themselves."""
+        if len(self.queries) and len(self.rows):
+            with self.execution.progress(title) as advance:
+                tables = matrix_of(self.queries), matrix_of(self.rows), self.query_labels, self.row_labels
+                block = Block(*tables, self.rule, self.execution, advance, self.query_keys, self.row_keys)
+                yield slice(0, len(self.queries)), slice(0, len(self.rows)), block

@@ -6,7 +6,7 @@ states. A last line holds the cost in all, and is empty otherwise, so that no si
 
 import numpy as np
 
-from ..cpu.compiling import inner
+from ..cpu.compiler import inner
 from .layout import Floats, Forest, Integers, Queries
 
 LOW, HIGH, PAID, STATES = 0, 1, 2, 3

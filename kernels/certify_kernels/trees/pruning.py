@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import inner
+from ..cpu.compiler import inner
 from .boxes import has_state, open_sides
 from .layout import Forest, Integers, Queries, Scratch
 

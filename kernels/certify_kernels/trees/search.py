@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiling import inner, lean_kernel
+from ..cpu.compiler import inner, lean_kernel
 from .boxes import HIGH, LOW, PAID, copy_box, narrow, nearest_point, open_box, open_sides, write_values
 from .layout import Floats, Forest, Integers, Outcome, Queries, Scratch
 from .pruning import gain_at, gather, restrict, weigh

@@ -1,0 +1,303 @@
+"""The index of the sketch search: codes, sketches, and a binary tree of the sketches with 64 rows to a leaf.
+
+For l-infinity the sketch is the whole row of codes. Each query then ranks the columns by how unusual it is in
+them, and reads a leaf in that order, since those columns are the most likely to rule a row out.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...blocks import Block
+from ..collector import COUNT, OTHER, PAIRS, Collector
+from ..compiler import inner, kernel, lean_kernel, read_only
+from ..groups import Groups
+from ..kdtree.ordering import MIXED, spatial_order
+from ..simd.vectors import LINE, aligned_zeros, larger, smaller
+from ..workers import Workers, spans
+from .coarse import LARGEST
+from .quantisation import Quantised, evenly_spaced, quantise
+from .sketches import Sketch, choose_sketch, is_coarse
+from .tiles import LEAF
+
+SIGNED_OFFSET = 127
+
+_MOST_RANKED_COLUMNS = 192
+_RANK_BUCKETS = 64
+
+
+class BoxTree(NamedTuple):
+    """A binary tree with a bounding box, a label and a least row for each node."""
+
+    order: NDArray[np.int32]
+    """This is the row at each position. The last leaf is padded with copies of its last row."""
+    labels: NDArray[np.int32]
+    """The shape is (leaves, leaf size)."""
+    n_rows: int
+    low: NDArray[Any]
+    high: NDArray[Any]
+    node_labels: NDArray[np.int32]
+    least_rows: NDArray[np.int32]
+
+
+@inner
+def node_of(first_leaf: int, end_leaf: int) -> int:
+    """Return the number of the node that spans these leaves.
+
+    The numbering is in-order, so leaves are even.
+    """
+    return 2 * first_leaf if end_leaf - first_leaf == 1 else (first_leaf + end_leaf) // 2 * 2 - 1
+
+
+def _build_box_tree(
+    points: NDArray[Any],
+    labels: NDArray[np.int32],
+    order: NDArray[np.int32],
+    leaf_size: int,
+    workers: Workers,
+) -> BoxTree:
+    order = np.pad(order, (0, -len(points) % leaf_size), "edge")
+    n_leaves = len(order) // leaf_size
+    low, high = aligned_zeros((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
+    node_labels, least_rows = np.empty((2, 2 * n_leaves - 1), np.int32)
+    tree = BoxTree(
+        order, labels[order].reshape(n_leaves, -1), len(points), low, high, node_labels, least_rows
+    )
+    node_labels[::2], least_rows[::2] = tree.labels[:, 0], order.reshape(n_leaves, -1).min(axis=1)
+    node_labels[::2][(tree.labels != tree.labels[:, :1]).any(axis=1)] = MIXED
+    box = partial(_box_leaves, order.reshape(n_leaves, -1), points, low, high)
+    workers.share(box, n_leaves, leaf_size * points.shape[1])
+    _fill_inner_nodes(low, high, node_labels, least_rows, np.full((len(low), 2), (0, n_leaves), np.int64))
+    return tree
+
+
+def _leaves_by_column(tree: BoxTree, points: NDArray[Any], n_columns: int, workers: Workers) -> NDArray[Any]:
+    """Transpose the first columns of each leaf, so that row `leaf * n_columns + column` is one vector."""
+    n_leaves, leaf_size = tree.labels.shape
+    tiles = aligned_zeros((n_leaves, n_columns, leaf_size), points.dtype)
+    workers.share(partial(_transpose, tiles, tree.order, points), n_leaves, leaf_size * n_columns)
+    return tiles.reshape(-1, leaf_size)
+
+
+@lean_kernel
+def _box_leaves(
+    leaves: NDArray[np.int32],
+    points: NDArray[Any],
+    low: NDArray[Any],
+    high: NDArray[Any],
+    first: int,
+    end: int,
+) -> None:
+    for leaf in range(first, end):
+        least, greatest = low[2 * leaf], high[2 * leaf]
+        for lane in range(leaves.shape[1]):
+            point = points[leaves[leaf, lane]]
+            for column in range(len(point)):
+                value = point[column]
+                least[column] = smaller(least[column], value) if lane else value
+                greatest[column] = larger(greatest[column], value) if lane else value
+
+
+@lean_kernel
+def _fill_inner_nodes(
+    low: NDArray[Any],
+    high: NDArray[Any],
+    labels: NDArray[np.int32],
+    least_rows: NDArray[np.int32],
+    ranges: NDArray[np.int64],
+) -> None:
+    """Compute each inner node from its children. `ranges` starts with the root's, and has room for all."""
+    count = 1
+    for parent in range(len(ranges)):
+        first, end = ranges[parent, 0], ranges[parent, 1]
+        if end - first > 1:
+            ranges[count, 0], ranges[count + 1, 1] = first, end
+            ranges[count, 1] = ranges[count + 1, 0] = (first + end) // 2
+            count += 2
+    while count > 1:
+        count -= 2
+        first, middle, end = ranges[count, 0], ranges[count, 1], ranges[count + 1, 1]
+        node, left, right = node_of(first, end), node_of(first, middle), node_of(middle, end)
+        for column in range(low.shape[1]):
+            low[node, column] = smaller(low[left, column], low[right, column])
+            high[node, column] = larger(high[left, column], high[right, column])
+        labels[node] = labels[left] if labels[left] == labels[right] else MIXED
+        least_rows[node] = smaller(least_rows[left], least_rows[right])
+
+
+@lean_kernel
+def _transpose(
+    tiles: NDArray[Any], order: NDArray[np.int32], points: NDArray[Any], first_leaf: int, end_leaf: int
+) -> None:
+    _, n_columns, leaf_size = tiles.shape
+    for leaf in range(first_leaf, end_leaf):
+        tile = tiles[leaf]
+        for start in range(0, n_columns, 128):  # Keeps the part being written in the nearest cache.
+            for lane in range(leaf_size):
+                point = points[order[leaf * leaf_size + lane]]
+                for column in range(np.uint64(start), np.uint64(smaller(start + 128, n_columns))):
+                    tile[column, lane] = point[column]
+
+
+class SketchIndex(NamedTuple):
+    queries: NDArray[Any]
+    rows: NDArray[Any]
+    codes: Quantised
+    sketch: Sketch
+    tree: BoxTree
+    tiles: NDArray[Any]
+    n_words: int
+    levels: NDArray[np.int64]
+    """These are the words at which the sketch's levels start, followed by the number of words."""
+    row_terms: NDArray[np.int32]
+    """For each leaf and level, the rows add this to their sums. For l2 it is half their squared lengths."""
+    query_terms: NDArray[np.int32]
+    """For l2, this is each query's squared length at each level.
+
+    Adding twice a row's sum gives their reduced distance, or 1 less.
+    """
+    query_points: NDArray[Any]
+    """These are the queries' sketches, cut to the columns that the tree is built on."""
+    ranked_columns: NDArray[np.uint16]
+    """For l-infinity, these are each query's columns, with those most likely to rule a row out first."""
+
+
+def build_index(
+    block: Block, groups: Groups, collector: Collector, workers: Workers
+) -> tuple[SketchIndex, NDArray[np.int32]]:
+    """Return the index, and an order of the queries that keeps similar ones together."""
+    codes = quantise(block, workers)
+    with np.errstate(over="ignore"):
+        limits = collector.limits[:, OTHER].clip(0, None)
+        reaches = (np.sqrt(2 * limits) if block.rule.is_cosine else limits) * codes.scale
+    has_radius = collector.mode in (COUNT, PAIRS)
+    sketch = choose_sketch(codes, block.rows.shape[1], block.rule.norm, reaches, has_radius, workers)
+    n_boxed = sketch.levels[0] + -sketch.levels[0] % (LINE // sketch.rows.itemsize)
+    points = read_only(np.ascontiguousarray(sketch.rows[:, :n_boxed]))
+    query_order = order = spatial_order(points, groups.rows, None, LEAF, workers)
+    tree, query_points = _build_box_tree(points, block.row_labels, order, LEAF, workers), points
+    if block.queries is not block.rows:
+        query_points = read_only(np.ascontiguousarray(sketch.queries[:, :n_boxed]))
+        query_order = spatial_order(query_points, groups.queries, None, LEAF, workers)
+
+    norm, has_bytes = block.rule.norm, sketch.rows.dtype == np.uint8
+    word = np.dtype({"l1": np.int64, "l2": np.uint32 if has_bytes else np.int32, "linf": np.uint8}[norm])
+    levels = -(-np.array([0, *sketch.levels]) * sketch.rows.itemsize // word.itemsize)
+    n_words = min(int(levels[-1]), 2**16) if norm == "linf" else int(levels[-1])
+    tiles = _leaves_by_column(tree, sketch.rows.view(word), n_words, workers)
+    row_terms = aligned_zeros((len(tree.labels), len(sketch.levels), LEAF), np.int32)
+    query_terms = np.zeros((len(block.queries), len(sketch.levels)), np.int32)
+    if norm == "l2":
+        # To be signed, a query's bytes are taken from a number. The rows' terms make up for that.
+        centre, shift = (
+            (LARGEST, 0) if is_coarse(norm, sketch) else (0, 2 * SIGNED_OFFSET if has_bytes else 0)
+        )
+        query_terms = _squares(sketch.queries, sketch.levels, centre, 0, workers)
+        halves = _squares(sketch.rows, sketch.levels, centre, shift, workers) >> 1
+        row_terms[:] = halves[tree.order].reshape(len(row_terms), LEAF, -1).transpose(0, 2, 1)
+    ranked_columns = np.zeros((len(block.queries), 0), np.uint16)
+    if norm == "linf":
+        ranked_columns = _rank_columns(codes, n_words, workers)
+    tables, terms = (
+        (read_only(block.queries), read_only(block.rows)),
+        (row_terms.reshape(-1, LEAF), query_terms),
+    )
+    index = SketchIndex(
+        *tables, codes, sketch, tree, tiles, n_words, levels, *terms, query_points, ranked_columns
+    )
+    return index, query_order
+
+
+def _squares(
+    rows: NDArray[Any], levels: NDArray[np.int64], centre: int, shift: int, workers: Workers
+) -> NDArray[np.int32]:
+    squares = np.empty((len(rows), len(levels)), np.int32)
+    workers.share(partial(_square, rows, levels, centre, shift, squares), len(rows), int(levels[-1]))
+    return squares
+
+
+@lean_kernel
+def _square(
+    rows: NDArray[Any],
+    levels: NDArray[np.int64],
+    centre: int,
+    shift: int,
+    squares: NDArray[np.int32],
+    start: int,
+    stop: int,
+) -> None:
+    for row in range(start, stop):
+        values, total, first = rows[row], np.int32(0), np.uint64(0)
+        for level in range(len(levels)):
+            for column in range(first, np.uint64(levels[level])):
+                value = np.int16(values[column] - centre)
+                total = np.int32(total + np.int32(value) * np.int32(np.int16(value - shift)))
+            squares[row, level], first = total, np.uint64(levels[level])
+
+
+def _rank_columns(codes: Quantised, n_columns: int, workers: Workers) -> NDArray[np.uint16]:
+    """Rank each query's columns by its gap there to a typical row, largest first."""
+    sample = evenly_spaced(codes.rows, 256)[:, :n_columns]
+    gaps = np.vstack([_typical_gaps(sample[:, a:b]) for a, b in spans(n_columns, 1024)])
+    span = max(1, int(gaps[:, [sample.min(), sample.max()]].max()))
+    levels = (np.maximum(1 - np.arange(256) / span, 0) * (_RANK_BUCKETS - 1)).astype(np.uint8)[gaps]
+    ranked_columns = np.zeros(
+        (len(codes.queries), min(_MOST_RANKED_COLUMNS, n_columns + -n_columns % 8)), np.uint16
+    )
+    workers.share(
+        partial(_sort_columns, codes.queries, levels, ranked_columns), len(ranked_columns), 8 * n_columns
+    )
+    return ranked_columns
+
+
+def _typical_gaps(sample: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """For each column and code, return the fourth root of the mean fourth power of its gaps to the sample."""
+    values, code = sample.astype(np.float32), np.arange(256, dtype=np.float32)
+    square = values * values
+    m1, m2, m3, m4 = (
+        power.mean(axis=0)[:, None] for power in (values, square, square * values, square * square)
+    )
+    fourth_powers = (((code - 4 * m1) * code + 6 * m2) * code - 4 * m3) * code + m4
+    return np.asarray(np.sqrt(np.sqrt(fourth_powers.clip(0, 255.0**4))), np.uint8)
+
+
+@kernel
+def _sort_columns(
+    queries: NDArray[np.uint8],
+    levels: NDArray[np.uint8],
+    ranked_columns: NDArray[np.uint16],
+    start: int,
+    stop: int,
+) -> None:
+    """Sort each query's columns into buckets by counting sort, and keep the first."""
+    own_levels, places = np.empty(len(levels), np.uint8), np.empty(_RANK_BUCKETS, np.uint32)
+    ordered = np.zeros(len(levels) + 8, np.uint16)
+    for query in range(start, stop):
+        places[:] = 0
+        for column in range(len(levels)):
+            own_levels[column] = levels[column, queries[query, column]]
+            places[own_levels[column]] += 1
+        total = 0
+        for level in range(_RANK_BUCKETS):
+            places[level], total = total, total + places[level]
+        for column in range(len(levels)):
+            ordered[places[own_levels[column]]] = column
+            places[own_levels[column]] += 1
+        for place in range(ranked_columns.shape[1]):
+            ranked_columns[query, place] = ordered[place]
+
+
+@kernel
+def ranked_codes(
+    codes: NDArray[np.uint8], ranked_columns: NDArray[np.uint16], queries: NDArray[np.int32]
+) -> NDArray[np.uint32]:
+    """For each ranked column of a query, pack its offset in a leaf and four copies of the query's code."""
+    found = np.empty((len(queries), 2 * ranked_columns.shape[1]), np.uint32)
+    for place in range(len(queries)):
+        point, columns = codes[queries[place]], ranked_columns[queries[place]]
+        for step in range(len(columns)):
+            found[place, 2 * step] = columns[step] * LEAF
+            found[place, 2 * step + 1] = point[columns[step]] * 0x01010101
+    return found
