@@ -1,12 +1,13 @@
-"""What the benchmarks share: timing, peak memory, the machine's description and tables."""
+"""What the benchmarks share: timing, peak memory, the machine's description, tables and plots."""
 
 import os
 import platform
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from certify_kernels.execution import usable_cores
 
@@ -16,7 +17,7 @@ Result = TypeVar("Result")
 def timed(
     work: Callable[[], Result], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
 ) -> tuple[float, Result]:
-    """The least seconds of `repeats` runs, and the last result."""
+    """Return the least seconds of `repeats` runs, and the last result."""
     seconds = []
     for _ in range(repeats):
         started = clock()
@@ -31,7 +32,7 @@ def clock_for(n_threads: int) -> Callable[[], float]:
 
 
 def peak_memory(work: Callable[[], Result]) -> tuple[int, Result]:
-    """The process's most resident bytes while `work` ran, and the result. Linux only."""
+    """Return the process's peak resident bytes while `work` ran, and the result. This needs Linux."""
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     result = work()
     return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]), result
@@ -45,14 +46,28 @@ def hardware() -> str:
 
 
 def result_path(name: str) -> Path:
-    """A place for a plot or a table, in a folder that git ignores."""
+    """Return a path for a plot or a table, in a folder that git ignores."""
     folder = Path(__file__).parent / "results"
     folder.mkdir(exist_ok=True)
     return folder / name
 
 
+@contextmanager
+def figure(name: str, n_rows: int = 1, n_columns: int = 1) -> Iterator[Any]:
+    """Give axes to draw on, and save the figure among the results afterwards."""
+    from matplotlib import pyplot
+
+    page, axes = pyplot.subplots(
+        n_rows, n_columns, figsize=(1 + 5 * n_columns, 4 * n_rows), layout="constrained"
+    )
+    yield axes
+    page.savefig(path := result_path(f"{name}.png"), dpi=100)
+    pyplot.close(page)
+    print(f"\nPlot: {path}", flush=True)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Markdown, each row as soon as it is ready."""
+    """Print Markdown, each row as soon as it is ready."""
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,4 +1,4 @@
-"""Every table of docs/performance.md, on one thread: python -m bench.speed"""
+"""The main tables of docs/performance.md, on one thread: python -m bench.speed"""
 
 import os
 import platform
@@ -16,7 +16,7 @@ PORTABLE = {
     "ATEN_CPU_CAPABILITY": "default",
     "MKL_ENABLE_INSTRUCTIONS": "SSE4_2",
 }
-_SCANS = "kernels --threads 1 --seconds 2"
+_SCANS = "kernels.scans --threads 1 --seconds 2"
 
 
 def run(command: str, **settings: str) -> None:
@@ -26,7 +26,7 @@ def run(command: str, **settings: str) -> None:
 
 
 if __name__ == "__main__":
-    for command in (_SCANS, "machine_limits", "scale_growth", "scale table", "mixed", "startup"):
+    for command in (_SCANS, "kernels.limits", "scale.growth", "scale.fixed_radius table", "kernels.startup"):
         run(command)
     if platform.machine() == "x86_64":
         print("\nThe portable code:")

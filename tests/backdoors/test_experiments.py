@@ -8,7 +8,7 @@ from tests.real_data import real_data
 pytest.importorskip("torch")
 
 from bench import networks
-from bench.backdoors import common, tables
+from bench.papers.backdoors import common, tables
 
 
 @pytest.fixture

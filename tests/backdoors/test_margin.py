@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
-from bench.backdoors import margins
+from bench.papers.backdoors import margins
 from certify import corrupt
 from tests.backdoors.truth import subspace_set
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from bench.triggers_sets import poisoned
+from bench.triggers.sets import poisoned
 from tests.triggers.sets import texts
 
 

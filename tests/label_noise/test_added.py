@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 import certify
-from bench.constructions.added import METHODS, stripe_of, striped_risk, striped_trial, trial
+from bench.papers.constructions.added import METHODS, stripe_of, striped_risk, striped_trial, trial
 from certify._inputs import split_rows
 from tests.label_noise.oracles import clopper_pearson, holds, norms, radii, tables
 

@@ -10,14 +10,14 @@ pytest.importorskip("torch")
 
 from matplotlib import pyplot
 
-from bench import data, networks
-from bench.constructions import figures, real
-from bench.experiments import common, conjecture, human_noise, image_networks, noise_rate
+from bench import data, measuring, networks
+from bench.papers.constructions import real
+from bench.papers.experiments import common, conjecture, human_noise, image_networks, noise_rate
 
 
 @pytest.fixture(autouse=True)
 def _an_empty_folder(tmp_path, monkeypatch):
-    for module in (common, networks, figures):
+    for module in (common, networks, measuring):
         monkeypatch.setattr(module, "result_path", tmp_path.joinpath)
     monkeypatch.setattr(data, "DATA_FOLDER", tmp_path)
     monkeypatch.setattr(sys, "argv", ["experiment"])

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 import certify
-from bench.constructions.overclaiming import KINDS, trial
+from bench.papers.constructions.overclaiming import KINDS, trial
 from tests.label_noise.oracles import forced_risk, length_near, noisy_line
 
 DELTA = 0.3

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from bench import overclaiming
+from bench.papers import overclaiming
 from certify._report import audit, auditing
 
 RADIUS, DELTA = 0.05, 0.5

@@ -14,8 +14,8 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import certify
-from bench.triggers_alarms import variants
-from bench.triggers_sets import adult, banking, poisoned, with_noise
+from bench.triggers.alarms import variants
+from bench.triggers.sets import adult, banking, poisoned, with_noise
 from certify._triggers import TriggerSummary
 from certify._triggers.evidence import log_chance_of_lying_low
 from tests.real_data import real_file

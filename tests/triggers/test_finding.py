@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import certify
-from bench.triggers_sets import poisoned, with_noise
+from bench.triggers.sets import poisoned, with_noise
 from certify._triggers import search
 from tests.triggers.sets import clusters, people, pictures, texts
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bench.gpu_build import ARCHITECTURES, build
+from bench.kernels.gpu_build import ARCHITECTURES, build
 from certify_kernels.cuda.program import VARIANTS
 from tests.kernels.cuda.cases import skip_outside_ci
 

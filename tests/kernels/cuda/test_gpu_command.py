@@ -1,4 +1,4 @@
-"""Time on a GPU is scarce, so `python -m bench.gpu` is rehearsed without one."""
+"""Time on a GPU is scarce, so `python -m bench.kernels.gpu` is rehearsed without one."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from bench import gpu
+from bench.kernels import gpu
 
 
 def test_only_a_step_that_ran_whole_passes(tmp_path):
@@ -32,7 +32,7 @@ def test_only_a_step_that_ran_whole_passes(tmp_path):
 
 def test_the_peers_in_the_scan_benchmark_solve_the_same_problem(emulate, monkeypatch):
     pytest.importorskip("torch")
-    from bench import gpu_scans
+    from bench.kernels import gpu_scans
 
     emulate()
     monkeypatch.setattr(gpu_scans, "_MOST_REPEATS", 1)
@@ -50,7 +50,8 @@ def test_the_peers_in_the_scan_benchmark_solve_the_same_problem(emulate, monkeyp
 
 def test_both_attacks_in_the_pgd_benchmark_find_the_same_risk(monkeypatch):
     torch = pytest.importorskip("torch")
-    from bench import gpu_pgd, networks
+    from bench import networks
+    from bench.kernels import gpu_pgd
 
     monkeypatch.setattr(gpu_pgd, "NETWORKS", {"linear": lambda: networks.perceptron(4, 2)})
     X = np.random.default_rng(0).integers(256, size=(300, 2, 2), dtype=np.uint8)
