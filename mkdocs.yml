@@ -64,7 +64,10 @@ nav:
       - gpu.md
   - The papers:
       - papers.md
-      - experiments.md
+  - Measurements:
+      - measurements/risk-floor.md
+      - measurements/label-noise.md
+      - measurements/experiments.md
   - Contributing:
       - architecture.md
       - development.md

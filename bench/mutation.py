@@ -36,7 +36,7 @@ PARTS = {
         "release/test_version2.py certificates/test_verify.py floor/test_results.py tradeoff/test_results.py",
     ),
     "noise": (
-        "_label_noise/sharp _label_noise/counts",
+        "_label_noise/sharp _label_noise/sample_sizes",
         "label_noise/test_sharp.py label_noise/test_counts.py",
     ),
 }

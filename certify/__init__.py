@@ -40,8 +40,8 @@ _PUBLIC_NAMES = {
     "_embedding": "embed",
     "_inputs": "Dataset Threat",
     "_floor": """
-        blame nearest_other_label risk_curve risk_floor risk_tradeoff witness_attack NearestOtherLabel
-        RiskCurve RiskFloor RiskTradeoff WitnessAttack
+        blame conflict_bound nearest_other_label risk_curve risk_floor risk_tradeoff witness_attack
+        ConflictBound NearestOtherLabel RiskCurve RiskFloor RiskTradeoff WitnessAttack
     """,
     "_repair": "rank_labels repair LabelRanking Repair RepairOutcome",
     "_models": "model_risk ModelRisk",
@@ -54,8 +54,8 @@ _PUBLIC_NAMES = {
     """,
     "_triggers": "find_triggers Trigger TriggerSearch",
     "_backdoors": """
-        backdoor_cost conflict_bound filter_backdoors fit_filtered margin_test memorization_capacity screen
-        sign_change_capacity BackdoorCost ConflictBound FilteredFit Filtering HeldOutLoss Learner MarginTest
+        backdoor_cost filter_backdoors fit_filtered margin_test memorization_capacity screen
+        sign_change_capacity BackdoorCost FilteredFit Filtering HeldOutLoss Learner MarginTest
         MemorizationCapacity PrunedNearestNeighbor RobustLinearClassifier RobustLoss Screening
         SignChangeCapacity
     """,

@@ -240,16 +240,15 @@ def million(execution: Execution) -> Iterator[list[object]]:
     queries, rows, _, labels = clusters(10**6, 10_000)
     index, clock = FaissInner(rows, "l2", execution.n_threads), clock_for(execution.n_threads)
     theirs = 10 * timed(partial(index.nearest, queries[:1000]), 1, clock)[0]
-    for (norm, radius), stops in product(((2, 0.4), ("cosine", 0.08)), (False, True)):
+    for norm, radius in ((2, 0.4), ("cosine", 0.08)):
         options = {
             "X_test": queries,
             "norm": norm,
-            "stop_at_radius": stops,
             "device": "cpu",
             "n_jobs": execution.n_threads,
         }
         own = timed(partial(certify.risk_floor, rows, labels, radius, **options), 2, clock)[0]
-        title = f"risk_floor, 10,000 against 10^6 x 384, norm {norm}, stop_at_radius={stops}"
+        title = f"risk_floor, 10,000 against 10^6 x 384, norm {norm}"
         yield [title, f"{own:.3g}", "faiss ~", f"{theirs:.3g}", f"{theirs / own:.2f}"]
 
 

@@ -152,7 +152,7 @@ def floors(world: World, delta: float) -> Iterator[Verdict]:
     yield judged("Floor", floor.lower_bound, truth)
     curve = certify.risk_curve(data, threat=threat, **terms)
     yield judged("Curve, at any radius", curve.at(RADIUS), truth, world.curve_is_false(curve, training))
-    terms |= {"radius": threat, "count_forced": True}
+    terms |= {"radius": threat}
     tradeoff = certify.risk_tradeoff(data, **terms)
     n_errors = round(tradeoff.least_train_error * len(data.y)) + N_ERRORS
     error, truth = n_errors / len(data.y), truths[n_errors]

@@ -16,8 +16,10 @@ from threadpoolctl import threadpool_limits
 import certify
 from bench.data import load
 from bench.measuring import hardware, peak_memory, print_table, timed
-from certify._label_noise.balls import Balls, Distinct
-from certify._label_noise.greedy import select
+from certify._core.identical import Distinct
+from certify._floor import BallSearch
+from certify._label_noise.coverage import greedy_selection
+from certify._threat import Ball
 from certify_kernels import Execution, Metric, count_within
 from certify_kernels.coverage import UNCOVERED
 
@@ -69,9 +71,9 @@ def greedy_row(name: str, norm: Any, radius: float) -> list[str]:
     from apricot import MaxCoverageSelection
 
     def ours() -> float:
-        sample, balls = Distinct.of(X), Balls(radius, Metric(norm), ONE_THREAD)
-        owners = select(sample.rows, sample, balls, N_CENTERS, np.random.default_rng(0)).owners
-        return sample.weights[owners != UNCOVERED].sum() / len(X)
+        sample, balls = Distinct.of(X), BallSearch(Ball(Metric(norm), radius), ONE_THREAD)
+        owners = greedy_selection(sample.rows, sample, balls, N_CENTERS, np.random.default_rng(0)).owners
+        return sample.copies[owners != UNCOVERED].sum() / len(X)
 
     def theirs(graph: Any, n_centers: int) -> float:
         """Its "naive" and "two-stage" optimisers are no faster on one thread."""

@@ -1,4 +1,4 @@
-"""Training errors: `python -m bench.papers.tradeoff [counts] [forced] [speed] [memory] [classifier]`."""
+"""Training errors: `python -m bench.papers.tradeoff [counts] [speed] [memory] [classifier]`."""
 
 import sys
 from collections.abc import Iterator
@@ -9,15 +9,16 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 import certify
-from bench.data import load
-from bench.measuring import hardware, peak_memory, print_table, timed
+
+from .data import load
+from .measuring import hardware, peak_memory, print_table, timed
 
 SHARES = (0.01, 0.02, 0.05, 0.09)
 CASES = {
     "shuttle": (4, "inf", SHARES),
     "letter": (1, "inf", SHARES),
     "cifar10n_features": (0.6, 2, (0.001, 0.005)),
-    "skin": (4, "inf", (0.09,)),
+    "skin": (4, "inf", (0.085, 0.09)),
 }
 
 
@@ -28,7 +29,9 @@ def arguments(name: str) -> dict[str, Any]:
 
 def best_of_any_charges(tradeoff: certify.RiskTradeoff, train_error: float) -> int:
     """Charges give a count that is convex in the errors, so it cannot pass the hull of the sets found."""
-    errors = np.arange(tradeoff.n_rows + 1) / tradeoff.n_rows
+    errors = (
+        np.arange(round(tradeoff.least_train_error * tradeoff.n_rows), tradeoff.n_rows + 1) / tradeoff.n_rows
+    )
     points = np.column_stack([errors, [tradeoff.vulnerable_at(error)[1] for error in errors]])
     corners = np.sort(ConvexHull([*points, (0.5, 1e9)]).vertices)[:-1]
     return int(np.ceil(np.interp(train_error, *points[corners].T)))
@@ -45,13 +48,6 @@ def counts() -> Iterator[list[object]]:
             gap = f"{100 * (upper - lower) / tradeoff.n_probes:.1f}"
             ends = floor.n_vulnerable, lower, best_of_any_charges(tradeoff, share), upper
             yield [name, f"{share:.1%}", *(f"{end:,}" for end in ends), gap, f"{floor.lower_bound:.4f}"]
-
-
-def forced() -> Iterator[list[object]]:
-    for name, shares in {"letter": (0.01, 0.05), "skin": (0.085, 0.09)}.items():
-        both = [certify.risk_tradeoff(**arguments(name), count_forced=count) for count in (False, True)]
-        for share in shares:
-            yield [name, f"{share:.1%}", *("{:,} to {:,}".format(*one.vulnerable_at(share)) for one in both)]
 
 
 def speed() -> Iterator[list[object]]:
@@ -88,7 +84,6 @@ def classifier() -> Iterator[list[object]]:
 
 TABLES = {
     counts: ["Data", "Error", "risk_floor", "risk_tradeoff", "Any charges", "Best set", "Gap", "Floor"],
-    forced: ["Data", "Error", "By default", "With count_forced"],
     speed: ["Data", "blame, s", "risk_tradeoff, s", "Ratio", "risk_floor at 5%, s"],
     memory: ["Rows in a ball", "Peak of the process, MB"],
     classifier: ["Error", "Any set", "Best set", "Fooled", "Not proved safe"],

@@ -9,8 +9,6 @@ from .capacity.convex_body import BackdoorCost, backdoor_cost
 from .capacity.linear import MemorizationCapacity, memorization_capacity
 from .capacity.sign_changes import SignChangeCapacity, sign_change_capacity
 from .capacity.span import Span
-from .conflicts.bound import ConflictBound, bound_of, conflict_bound
-from .conflicts.new_inputs import ConflictFloor, conflict_floor
 from .filtered_fit import FilteredFit, fit_filtered
 from .filtering import Filtering, filter_backdoors
 from .held_out import HeldOutLoss
@@ -27,8 +25,6 @@ _ESTIMATOR_MODULES = {"RobustLinearClassifier": "linear", "PrunedNearestNeighbor
 
 __all__ = [
     "BackdoorCost",
-    "ConflictBound",
-    "ConflictFloor",
     "FilteredFit",
     "Filtering",
     "HeldOutLoss",
@@ -44,9 +40,6 @@ __all__ = [
     "as_backdoors",
     "as_trigger",
     "backdoor_cost",
-    "bound_of",
-    "conflict_bound",
-    "conflict_floor",
     "filter_backdoors",
     "fit_filtered",
     "margin_test",

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import Seed, as_fraction
 from certify._core.assumptions import Assumption
+from certify._core.by_label import hardest_hit
 from certify._core.rows import to_numpy
 from certify._core.wording import counted, percent_up, radius_down
 from certify._inputs import Learner, as_seed, split_of, threat_lines, within
 
 from .any_learner import Fitted, agreed_threat
-from .by_label import hardest_hit
 from .filtering import KeptRows
 from .held_out import HeldOutLoss, as_tested_sample, held_out_loss
 

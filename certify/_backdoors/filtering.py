@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import Seed, as_fraction, as_generator
 from certify._core.assumptions import Assumption
+from certify._core.by_label import hardest_hit, plot_by_label, shares_by_label
 from certify._core.labels import Labels
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
@@ -18,7 +19,6 @@ from certify._triggers import TriggerSearch, triggers_in
 from certify_kernels import Execution
 
 from .any_learner import agreed_threat
-from .by_label import hardest_hit, plot_by_label, shares_by_label
 from .halves import kept_by_halves
 from .held_out import as_tested_sample
 from .screening import screened

@@ -18,7 +18,6 @@ from certify._inputs import (
     Threat,
     UnderThreat,
     as_sample,
-    split_assumptions,
     within,
 )
 
@@ -88,12 +87,7 @@ def held_out_loss(fitted: Fitted, split: Split, delta: float) -> HeldOutLoss:
         threat=sample.threat,
         held_out=split.held_out,
         evidence="statistical" if loss.is_proved else "empirical",
-        assumptions=split_assumptions(
-            held_out=split.held_out,
-            grouped=sample.groups is not None,
-            seeded=split.seed is not None,
-            labelled=not split.held_out,
-        ),
+        assumptions=split.assumptions(),
     )
 
 

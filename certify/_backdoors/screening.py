@@ -9,12 +9,12 @@ from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.assumptions import Assumption
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import upper_limit
+from certify._floor import ConflictBound, bound_of
 from certify._inputs import Learner, Sample, Threat, as_seed, geometry_of, split_of
 from certify._triggers import triggers_in
 from certify_kernels import Execution
 
 from .any_learner import Fitted, Measurement, agreed_threat
-from .conflicts.bound import ConflictBound, bound_of
 from .held_out import as_tested_sample, beats_constant, held_out_loss
 from .verdict import Screening
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from certify._core.results import Result
 from certify._core.wording import Evidence, counted, percent_down, percent_up
+from certify._floor import ConflictBound
 from certify._inputs import Threat, UnderThreat, every_classifier, threat_lines, within
 from certify._triggers import TriggerSearch
 
-from .conflicts.bound import ConflictBound
 from .held_out import HeldOutLoss
 from .limit_bars import Bars, plot_against_limit
 

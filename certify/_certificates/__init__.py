@@ -1,6 +1,6 @@
 """What a certificate claims, how it is stored, and how it is checked. Nothing here runs a kernel."""
 
-from .charges import UNIT, Charges, Distinct, fewest_vulnerable
+from .charges import UNIT, Charges, fewest_vulnerable
 from .claims import ConflictClaim, CurveClaim, FloorClaim, ProbeClaim, left_out_line
 from .conflicts import conflict_claim
 from .error_claims import ErrorFloorClaim, TradeoffClaim, errors_allowed, reachable_errors
@@ -17,7 +17,6 @@ __all__ = [
     "Charges",
     "ConflictClaim",
     "CurveClaim",
-    "Distinct",
     "Document",
     "EncoderRecord",
     "ErrorFloorClaim",

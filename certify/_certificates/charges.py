@@ -9,31 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from certify._core.identical import first_identical
-from certify._core.slices import Codes, Indices
-from certify_kernels import Rows
+from certify._core.identical import Distinct
+from certify._core.slices import Indices
 
 UNIT = 2**16
 """The value of one whole probe. It is part of the certificate format."""
-
-
-class Distinct(NamedTuple):
-    """The different pairs of row and label, in the order in which they appear."""
-
-    firsts: Indices
-    codes: Codes
-    copies: Indices
-    places: Indices
-    """Each row's place among them."""
-
-    @classmethod
-    def of(cls, rows: Rows, codes: Codes | None) -> "Distinct":
-        codes = np.full(len(rows), -1, np.int32) if codes is None else codes.astype(np.int32)
-        keys = first_identical(rows) << 32 | codes + 1
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        is_first = first[inverse] == np.arange(len(keys))
-        places = (is_first.cumsum() - 1)[first[inverse]]
-        return cls(np.flatnonzero(is_first), codes[is_first], np.bincount(places), places)
 
 
 class Charges(NamedTuple):

@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.slices import Indices
 from certify._inputs import Geometry, Sample, column_divisors, geometry_of
-from certify_kernels import Metric, Rows, RowSubset, paired_distances
 
 from .storing import Document, InvalidCertificate
 
@@ -28,11 +26,6 @@ def as_indices(stored: Any, name: str, n_rows: int, *, least: int = 0, width: in
     are_rows = not flat or (set(map(type, flat)) == {int} and least <= min(flat) and max(flat) < n_rows)
     require(are_rows and (values.shape == shape or not len(values)), f"the {name} are not rows of X")
     return values.astype(np.int64).reshape(shape)
-
-
-def measured(left: Rows, first: Indices, right: Rows, second: Indices, metric: Metric) -> NDArray[np.float64]:
-    """The distance from `left[first[i]]` to `right[second[i]]`, by the direct formula in NumPy."""
-    return paired_distances(RowSubset(left, first), RowSubset(right, second), metric)
 
 
 def checked_geometry(

@@ -58,7 +58,7 @@ class _ErrorClaim(ProbeClaim):
         if not self.count_forced:
             lines[0] += (
                 " These counts let it spend those errors on any rows, which no classifier can, so the true "
-                "risk may be far higher. With count_forced=True they stay where they fall."
+                "risk may be far higher. A certificate that is made afresh counts them where they fall."
             )
         return [*(lines if self._n_least else []), *super()._details(at_any_seed)]
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from certify._core.arguments import as_fraction
-from certify._core.identical import first_identical, outvoted, unopposed
+from certify._core.identical import Distinct, first_identical, outvoted, unopposed
 from certify._core.slices import Indices, part_of
 from certify._inputs import Sample, Split, fittable
+from certify_kernels import RowSubset
 
-from .charges import Charges, Distinct, fewest_vulnerable
-from .checking import checked_geometry, measured, require
+from .charges import Charges, fewest_vulnerable
+from .checking import checked_geometry, require
 from .error_claims import ErrorFloorClaim, TradeoffClaim, errors_allowed
 from .probes import checked_split, probe_terms
 from .storing import Document
@@ -60,7 +61,7 @@ def error_claim(document: Document, sample: Sample) -> ErrorFloorClaim | Tradeof
     stated, probe_rows = document["claim"], split.probe_rows(geometry)
     terms = error_terms(sample, split, as_fraction(stated["delta"], "delta"), stated["count_forced"] is True)
     chargeable = Chargeable.of(sample, training, terms["count_forced"])
-    probes = Distinct.of(probe_rows, split.probe_codes(sample))
+    probes = Distinct.of(probe_rows, split.probe_codes)
     anchors = Distinct.of(part_of(geometry.rows, chargeable.rows), sample.labels.codes[chargeable.rows])
 
     counts = np.zeros(len(chargeable.rows) + 1, np.int64)
@@ -68,8 +69,8 @@ def error_claim(document: Document, sample: Sample) -> ErrorFloorClaim | Tradeof
     for stored in document["charges"]:
         payers, rows, amounts = _as_lists(stored, len(probe_rows))
         require(np.isin(rows, chargeable.rows).all(), "a charge lies on a row that is not an anchor")
-        distances = measured(probe_rows, payers, geometry.rows, rows, geometry.metric)
-        require((distances <= sample.threat.radius).all(), "a charge lies outside the radius of its probe")
+        is_inside = geometry.ball.contains(RowSubset(probe_rows, payers), RowSubset(geometry.rows, rows))
+        require(is_inside.all(), "a charge lies outside the radius of its probe")
         charges = Charges(probes.places[payers], anchors.places[chargeable.rows.searchsorted(rows)], amounts)
         counts = np.maximum(counts, fewest_vulnerable(charges, probes, anchors))
 

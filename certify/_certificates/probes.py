@@ -7,14 +7,15 @@ import numpy as np
 from certify._core.arguments import as_count, as_fraction
 from certify._core.slices import Indices
 from certify._inputs import Sample, Split, fittable, split_of
+from certify_kernels import RowSubset, paired_distances
 
-from .checking import as_indices, checked_geometry, measured, require
+from .checking import as_indices, checked_geometry, require
 from .claims import CurveClaim, FloorClaim
 from .storing import Document
 
 
 def split_record(split: Split, unfitted: Indices) -> Document:
-    drawn = {} if split.seed is None else {"seed": split.seed, "probes": split.probes}
+    drawn = {"seed": split.seed, "probes": split.probes} if split.is_random else {}
     return drawn if split.held_out else drawn | {"unfitted": unfitted}
 
 
@@ -24,7 +25,7 @@ def checked_split(stored: Document, sample: Sample) -> tuple[Split, Indices]:
     entries = sorted(split_record(split, split.probes[:0]))
     require(sorted(stored) == entries, f"the split must have exactly the entries {', '.join(entries)}")
     require(
-        split.seed is None or stored["probes"] == split.probes.tolist(),
+        not split.is_random or stored["probes"] == split.probes.tolist(),
         "the split does not follow from its seed",
     )
     unfitted = as_indices(stored.get("unfitted", []), "unfitted rows", len(sample))
@@ -38,7 +39,7 @@ def probe_terms(sample: Sample, split: Split, n_anchors: int, n_left_out: int) -
         "held_out": split.held_out,
         "labelled": sample.test_labels is not None,
         "grouped": sample.groups is not None,
-        "seed": split.seed,
+        "seed": split.seed if split.is_random else None,
         "n_probes": len(split.probes),
         "n_anchors": n_anchors,
         "n_left_out": n_left_out,
@@ -50,7 +51,7 @@ def probe_claim(document: Document, sample: Sample) -> FloorClaim | CurveClaim:
     split, candidates = checked_split(document["split"], sample)
     anchors, left_out = fittable(sample, candidates)
     geometry, codes = checked_geometry(document, sample, anchors, split.training), sample.labels.codes
-    probes, probe_codes = split.probe_rows(geometry), split.probe_codes(sample)
+    probes, probe_codes = split.probe_rows(geometry), split.probe_codes
 
     # A probe is vulnerable when two labels differ: those of its two witnesses, or its witness's and its own.
     width = 2 if probe_codes is None else 1
@@ -65,16 +66,17 @@ def probe_claim(document: Document, sample: Sample) -> FloorClaim | CurveClaim:
     )
     rival_codes = codes[witnesses[:, 1]] if probe_codes is None else probe_codes[witnessed]
     require((codes[witnesses[:, 0]] != rival_codes).all(), "a witness does not carry a different label")
-    distances = np.full(len(probes), np.inf)
-    sides = [measured(probes, witnessed, geometry.rows, side, geometry.metric) for side in witnesses.T]
-    distances[witnessed] = np.max(sides, axis=0)
+    pairs = [(RowSubset(probes, witnessed), RowSubset(geometry.rows, side)) for side in witnesses.T]
 
     terms = probe_terms(sample, split, len(anchors), len(left_out))
     terms["delta"] = as_fraction(document["claim"]["delta"], "delta")
     if document["kind"] == CurveClaim._kind:
+        distances = np.full(len(probes), np.inf)
+        distances[witnessed] = np.max([paired_distances(*pair, geometry.metric) for pair in pairs], axis=0)
         require(np.isfinite(distances[witnessed]).all(), "a witness differs from its probe in a fixed column")
         return CurveClaim(**terms, probe_distances=distances)
     require(
-        (distances[witnessed] <= sample.threat.radius).all(), "a witness lies outside the radius of its probe"
+        all(geometry.ball.contains(*pair).all() for pair in pairs),
+        "a witness lies outside the radius of its probe",
     )
     return FloorClaim(**terms, n_vulnerable=len(witnessed))

@@ -1,7 +1,8 @@
 """Finding rows with equal values, a slice at a time."""
 
 from collections.abc import Callable
-from functools import singledispatch
+from dataclasses import dataclass
+from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 
 from certify_kernels import Rows, RowSubset
 
-from .slices import Indices, part_of, per_row, row_slices
+from .arrays import Codes, Indices
+from .slices import part_of, per_row, row_slices
 
 _WORDS_IN_CACHE = 2**15
 _TELLING_COLUMNS = 8
@@ -32,6 +34,36 @@ def _maybe_repeated(rows: Rows) -> Indices:
     start = rows.shape[1] * 9 // 17
     leaders = _leaders(per_row(rows, lambda values: _hashes(values[:, start : start + _TELLING_COLUMNS])))
     return np.flatnonzero(np.bincount(leaders)[leaders] > 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """The different rows of a table, in the order in which they appear. Copies of another label differ."""
+
+    source: Rows
+    firsts: Indices
+    """The first copy of each."""
+    codes: Codes
+    """The label of each; -1 if no labels were given."""
+    copies: Indices
+    """How many rows each stands for."""
+    places: Indices
+    """For each row of the source, its place among the distinct ones."""
+
+    @classmethod
+    def of(cls, rows: Rows, codes: NDArray[np.integer] | None = None) -> "Distinct":
+        first = first_identical(rows)
+        if codes is not None:
+            _, leaders, inverse = np.unique(first << 32 | codes + 1, return_index=True, return_inverse=True)
+            first = leaders[inverse]
+        is_first = first == np.arange(len(first))
+        firsts, places = np.flatnonzero(is_first), (is_first.cumsum() - 1)[first]
+        own_codes = np.full(len(firsts), -1, np.int32) if codes is None else codes[firsts].astype(np.int32)
+        return cls(rows, firsts, own_codes, np.bincount(places), places)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return part_of(self.source, self.firsts)
 
 
 def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:

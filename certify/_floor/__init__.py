@@ -1,16 +1,37 @@
-"""The risk floor of every classifier that fits the labels, and the rows that cause it."""
+"""Bounds that hold for every classifier: the risk floor, its trade-off with training error, and conflicts.
+
+The *anchors* are the training rows that a classifier is taken to fit, and the *probes* are inputs drawn
+independently of them. A probe is *vulnerable* if anchors of two labels lie within the radius, and those
+anchors are its *witnesses*. Sentences for users say training rows, and test or held-out rows.
+
+    Split --scan_probes--> ProbeScan --+--> RiskFloor, RiskCurve       floor.py
+                                       +--> RiskFloorWithErrors        floor.py, tradeoff/charges.py
+                                       +--> RiskTradeoff               tradeoff/
+    Sample -------------> ConflictGraph --> ConflictBound              conflicts/
+
+What each result claims, and the arithmetic that proves it, is in `_certificates`, which the verifier shares.
+This package searches for the evidence. `blame_scores.py` ranks the rows that cause a floor, `nearest.py`
+finds each row's nearest row of another label, and `attack.py` tries training rows on one model.
+`balls.py`, `near_copies.py` and `plots.py` also serve `_label_noise`.
+"""
 
 from .attack import WitnessAttack, witness_attack
+from .balls import MOST_PAIRS, BallSearch
 from .blame_scores import blame, blame_scores
-from .floor import risk_curve, risk_floor, risk_tradeoff
+from .conflicts.bound import ConflictBound, bound_of, conflict_bound
+from .conflicts.cover import bracket_cover
+from .conflicts.graph import ConflictGraph
+from .floor import ProbeScan, RiskCurve, RiskFloor, floor_with_errors, risk_curve, risk_floor, scan_probes
 from .near_copies import NearCopies
 from .nearest import NearestOtherLabel, nearest_other_label
-from .plots import mark_bound, plot_shares
-from .results import RiskCurve, RiskFloor
-from .scan import ProbeScan, scan_probes
-from .tradeoff import RiskTradeoff, floor_with_errors, tradeoff_of
+from .plots import plot_shares
+from .tradeoff.bound import RiskTradeoff, risk_tradeoff, tradeoff_of
 
 __all__ = [
+    "MOST_PAIRS",
+    "BallSearch",
+    "ConflictBound",
+    "ConflictGraph",
     "NearCopies",
     "NearestOtherLabel",
     "ProbeScan",
@@ -20,8 +41,10 @@ __all__ = [
     "WitnessAttack",
     "blame",
     "blame_scores",
+    "bound_of",
+    "bracket_cover",
+    "conflict_bound",
     "floor_with_errors",
-    "mark_bound",
     "nearest_other_label",
     "plot_shares",
     "risk_curve",

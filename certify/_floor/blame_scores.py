@@ -3,13 +3,13 @@
 from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike
+from certify._core.arrays import Codes, Floats, Indices
 from certify._core.identical import first_identical
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import Indices
-from certify._inputs import Geometry, Threat, as_sample, as_threat, geometry_of
+from certify._inputs import Geometry, as_sample, geometry_of
+from certify._threat import Threat, as_threat
 from certify_kernels import Execution, Metric, Rows, RowSubset, count_within
 
 # A count of 8 bytes, a block's copy of it, and as much again left for the scan.
@@ -24,7 +24,7 @@ def blame(
     *,
     norm: NormLike = DEFAULT_NORM,
     **settings: Unpack[Settings],
-) -> NDArray[np.float64]:
+) -> Floats:
     """Score each row by the vulnerability that its label causes. Re-check the highest first.
 
     In the ball around each row, the rows outside the majority label share one unit. Where labels tie for
@@ -57,10 +57,8 @@ def blame(
     return blame_scores(geometry_of(sample), sample.labels.codes, sample.threat.radius, execution)
 
 
-def blame_scores(
-    geometry: Geometry, codes: NDArray[np.int32], radius: float, execution: Execution
-) -> NDArray[np.float64]:
-    """Identical rows are scanned once: as one centre, and as one weighted example for each label."""
+def blame_scores(geometry: Geometry, codes: Codes, radius: float, execution: Execution) -> Floats:
+    """Compute `blame`. Identical rows are scanned as one centre, and as one weighted row for each label."""
     rows, metric = geometry.rows, geometry.metric
     groups = first_identical(rows)
     centers, n_balls = np.unique(groups, return_counts=True)
@@ -92,13 +90,13 @@ def blame_scores(
 def _majorities(
     centers: Rows,
     examples: Rows,
-    codes: NDArray[np.int32],
+    codes: Codes,
     n_copies: Indices,
     radius: float,
     metric: Metric,
     execution: Execution,
 ) -> tuple[Indices, Indices]:
-    """Per ball, the majority label (one that no row has, in a tie) and the number of rows outside it."""
+    """Find each ball's majority label (in a tie, one that no row has) and the number of other rows."""
     n_labels = int(codes.max()) + 1
     majorities, n_outside = np.empty((2, len(centers)), np.int64)
     step = max(1, execution.memory_limit // (_BYTES_PER_COUNT * n_labels))

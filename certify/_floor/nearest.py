@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike
+from certify._core.arrays import Floats, Indices
 from certify._core.plotting import MEASURED_COLOR
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import nearest_rows
-from certify._core.wording import NORM_NAMES, Evidence, counted
-from certify._inputs import Dataset, Spelling, Threat, as_sample, as_unsized_threat, geometry_of, threat_lines
+from certify._core.wording import Evidence, counted
+from certify._inputs import Dataset, Spelling, as_sample, geometry_of
+from certify._threat import Threat, as_unsized_threat, norm_named, threat_lines
 from certify_kernels import Norm
 
 from .plots import plot_shares
@@ -36,12 +37,12 @@ class NearestOtherLabel(Result):
     evidence: ClassVar[Evidence] = "proved"
     assumptions: ClassVar[tuple[str, ...]] = ()
 
-    distances: NDArray[np.float64]
-    indices: NDArray[np.int64]
+    distances: Floats
+    indices: Indices
     threat: Threat
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The share of the queries that have a row of another label within each radius."""
+        """Plot the share of the queries that have a row of another label within each radius."""
         ax = plot_shares(self.distances, self.norm, "Queries", MEASURED_COLOR, ax)
         ax.set_ylabel("Share with another label within the radius")
         return ax
@@ -53,11 +54,11 @@ class NearestOtherLabel(Result):
     def _lines(self) -> list[str]:
         found = self.distances[self.indices >= 0]
         if not len(found):
-            among = "" if self.threat.budgets is None else " among the rows that agree on all fixed columns"
+            among = " among the rows that agree on all fixed columns" if self.threat._has_budgets else ""
             return [f"No row carries another label: there is one class only{among}."]
         return [
             f"For {len(found):,} of {counted(len(self.indices), 'row')} there is a row of another label. The "
-            f"{NORM_NAMES[self.norm]} distance to the nearest one runs from {found.min():g} to "
+            f"{norm_named(self.norm).word} distance to the nearest one runs from {found.min():g} to "
             f"{found.max():g}, with median {np.median(found):g}.",
             *threat_lines(self.threat),
         ]

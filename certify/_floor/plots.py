@@ -1,12 +1,13 @@
-"""The share of rows whose distance lies within each radius."""
+"""Plots of the share of rows whose distance lies within each radius."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
+from certify._core.arrays import Floats
 from certify._core.plotting import BOUND_COLOR, axes_or_new
-from certify._core.wording import NORM_NAMES, confidence, percent_down
+from certify._core.wording import confidence, percent_down
+from certify._threat import norm_named
 from certify_kernels import Norm
 
 if TYPE_CHECKING:
@@ -17,9 +18,9 @@ _SHARE_IN_VIEW = 0.99
 
 
 def plot_shares(
-    distances: NDArray[np.float64], norm: Norm, label: str, color: str, ax: "Axes | None", *, reach: float = 0
+    distances: Floats, norm: Norm, label: str, color: str, ax: "Axes | None", *, reach: float = 0
 ) -> "Axes":
-    """The view ends past `reach` and past nearly all of the distances, so that outliers do not squash it."""
+    """Draw the shares up to `reach` and nearly all distances, so that outliers do not squash the view."""
     from matplotlib.ticker import PercentFormatter
 
     ax = axes_or_new(ax)
@@ -28,7 +29,7 @@ def plot_shares(
     radii = np.unique(np.concatenate([ordered[:: 1 + len(ordered) // _MOST_STEPS], ordered[-1:], [end]]))
     shares = (np.searchsorted(ordered, radii, side="right") - 1) / len(distances)
     ax.step(radii, shares, where="post", color=color, label=label)
-    ax.set(xlim=(0, end), ylim=(0, 1.02), xlabel=f"Radius ({NORM_NAMES[norm]})")
+    ax.set(xlim=(0, end), ylim=(0, 1.02), xlabel=f"Radius ({norm_named(norm).word})")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return ax
 

@@ -1,4 +1,8 @@
-"""The choices of rows that must ignore the data. They are part of the certificate format."""
+"""The split into training rows and independent probes, and what a bound that uses it assumes.
+
+Every choice of rows here depends on the seed alone, never on the data. Which rows a seed picks is part of the
+certificate format, and must not change.
+"""
 
 import hashlib
 import numbers
@@ -8,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import Seed, as_generator
+from certify._core.arrays import Codes, Indices
 from certify._core.assumptions import Assumption, applying
 from certify._core.identical import contradictory, first_identical
-from certify._core.slices import Codes, Indices, part_of
+from certify._core.slices import part_of
 from certify_kernels import Rows
 
 from .geometry import Geometry
@@ -19,43 +24,66 @@ from .sample import Sample
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Training rows, and probes that are independent of them and of each other. Indices rise."""
+    """A sample's training rows, and probes that are independent of them and of each other.
 
+    Anything may be chosen from the training rows. Confidence limits count only the probes. Indices rise.
+    """
+
+    sample: Sample
     training: Indices
+    """Rows of X."""
     probes: Indices
-    """Rows of X if `held_out`, and else of the test set. With groups, one row of each."""
-    held_out: bool
-    seed: int | None
-    """None if nothing was left to chance."""
+    """Rows of X if `held_out`, and else of the test set. With groups, there is one row of each."""
+    seed: int
+
+    @property
+    def held_out(self) -> bool:
+        return self.sample.test is None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed had a say in which rows are probes."""
+        return self.held_out or self.sample.test_groups is not None
+
+    @property
+    def probe_codes(self) -> Codes | None:
+        """The probes' labels, if they are test labels that the caller trusts."""
+        return None if self.sample.test_labels is None else self.sample.test_labels.codes[self.probes]
 
     def probe_rows(self, geometry: Geometry) -> Rows:
         return part_of(geometry.rows if geometry.test_rows is None else geometry.test_rows, self.probes)
 
-    def probe_codes(self, sample: Sample) -> Codes | None:
-        """Their trusted labels, if there are any."""
-        return None if sample.test_labels is None else sample.test_labels.codes[self.probes]
+    def assumptions(self, *, uses_labels: bool = True) -> tuple[str, ...]:
+        """List what a limit that counts the probes assumes. `uses_labels` says that it reads their labels."""
+        return split_assumptions(
+            held_out=self.held_out,
+            grouped=self.sample.groups is not None,
+            seeded=self.is_random,
+            labelled=uses_labels and self.sample.test_labels is not None,
+        )
 
 
 def as_seed(rng: Seed) -> int:
-    """The seed that a certificate records: the caller's own, or one drawn from their Generator."""
+    """Return the seed that a certificate records: the caller's own, or one drawn from their Generator."""
     generator = as_generator(rng)
     return int(rng) if isinstance(rng, numbers.Integral) else int(generator.integers(2**53))
 
 
 def split_of(sample: Sample, seed: int) -> Split:
+    """Take the test rows as probes or, if there are none, hold out a fifth of the rows or groups of X."""
     if sample.test is not None:
         probes = one_of_each_group(sample.test_groups, len(sample.test), seed)
-        return Split(np.arange(len(sample)), probes, False, None if sample.test_groups is None else seed)
+        return Split(sample, np.arange(len(sample)), probes, seed)
     if sample.groups is None:
-        return Split(*split_rows(len(sample), seed), True, seed)
+        return Split(sample, *split_rows(len(sample), seed), seed)
     training_groups, probe_groups = split_rows(int(sample.groups.max()) + 1, seed)
     drawn = one_of_each_group(sample.groups, len(sample), seed)
     training = np.flatnonzero(np.isin(sample.groups, training_groups))
-    return Split(training, drawn[np.isin(sample.groups[drawn], probe_groups)], True, seed)
+    return Split(sample, training, drawn[np.isin(sample.groups[drawn], probe_groups)], seed)
 
 
 def split_rows(n_rows: int, seed: int, n_probes: int | None = None) -> tuple[Indices, Indices]:
-    """The anchors and the probes, each in rising order. The probes are by default a random fifth."""
+    """Return the training rows and the probes, in rising order. By default a random fifth are probes."""
     keys = _random_keys(f"split {seed}", n_rows)
     last = (n_probes or max(1, n_rows // 5)) - 1
     is_probe = keys <= np.partition(keys, last)[last]
@@ -63,7 +91,7 @@ def split_rows(n_rows: int, seed: int, n_probes: int | None = None) -> tuple[Ind
 
 
 def one_of_each_group(groups: Indices | None, n_rows: int, seed: int) -> Indices:
-    """Independent rows, in rising order: a random one of each group or, with no groups, all."""
+    """Pick independent rows, in rising order: a random one of each group or, with no groups, all."""
     if groups is None:
         return np.arange(n_rows)
     order = np.argsort(_random_keys(f"groups {seed}", n_rows), kind="stable")
@@ -71,14 +99,17 @@ def one_of_each_group(groups: Indices | None, n_rows: int, seed: int) -> Indices
 
 
 def fittable(sample: Sample, candidates: Indices) -> tuple[Indices, Indices]:
-    """The candidates that one classifier can fit, and those with an identical one of another label."""
+    """Part the candidates into those that one classifier can fit, and those that a copy contradicts."""
     copies = first_identical(part_of(sample.table.comparable, candidates))
     is_left_out = contradictory(copies, sample.labels.codes[candidates])
     return candidates[~is_left_out], candidates[is_left_out]
 
 
 def split_assumptions(*, held_out: bool, grouped: bool, seeded: bool, labelled: bool) -> tuple[str, ...]:
-    """`grouped` says that X has groups. Test rows have their own exactly if their split is `seeded`."""
+    """Choose the assumptions of a split from the flags that a certificate stores.
+
+    `grouped` says that X has groups. Test rows have groups of their own exactly if their split is `seeded`.
+    """
     return applying(
         {
             Assumption.INDEPENDENT_ROWS: held_out and not grouped,
@@ -93,5 +124,5 @@ def split_assumptions(*, held_out: bool, grouped: bool, seeded: bool, labelled: 
 
 
 def _random_keys(purpose: str, count: int) -> NDArray[np.uint64]:
-    """NumPy may change its random streams between releases, and a certificate has to outlive that."""
+    """Draw keys from a hash, since NumPy's random streams may change within the life of a certificate."""
     return np.frombuffer(hashlib.shake_256(f"certify {purpose}".encode()).digest(8 * count), "<u8")

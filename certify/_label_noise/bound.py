@@ -1,21 +1,40 @@
-"""The risk that label noise forces on a training set that is yet to be drawn."""
+"""The risk that label noise forces on a training set that is yet to be drawn.
 
-from dataclasses import dataclass
+`added_noise_bound` is Remark 1 of the paper, which adds that risk to the one that the labels in hand force.
+The remark adds the true classifier's own risk, which other classifiers need not share. So the first term here
+is the mass of V, the inputs that the given labels make vulnerable.
+"""
+
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import numpy as np
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction
+from certify._core.arrays import Mask
+from certify._core.assumptions import Assumption, applying
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import part_of
-from certify._inputs import Threat, as_seed, as_threat, split_rows
-from certify_kernels import Rows
+from certify._core.slices import nearest_rows, part_of
+from certify._core.statistics import lower_limit
+from certify._core.wording import counted
+from certify._floor import BallSearch, ProbeScan, scan_probes
+from certify._inputs import Geometry, Split, as_sample, as_seed, split_rows
+from certify._threat import Threat, as_threat
+from certify_kernels import Execution, Rows
 
-from .claims import Limit, share_axes
-from .draws import Draws, as_inputs
-from .frontier import Frontier, trace_frontier
-from .sharp import HIGHEST_SHARP_RATE, MOST_PROBES, SharpLaw, sharp_law
+from .inputs import (
+    as_inputs,
+    fitted_rows,
+    fresh_set_fields,
+    random_stream,
+    split_inputs,
+    warn_of_copies,
+    warn_of_repeats,
+)
+from .region import Frontier, trace_frontier
+from .results import DistributionBound, share_axes
+from .sharp import HIGHEST_SHARP_RATE, MOST_PROBES, SharpBound, fit_sharp_bound
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +43,7 @@ Method = Literal["sharp", "theorem2"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NoiseBound(Limit):
+class NoiseBound(DistributionBound):
     """A lower bound on the adversarial risk of every classifier that fits a fresh, noisy training set.
 
     Attributes
@@ -40,7 +59,7 @@ class NoiseBound(Limit):
     method: Method
     n_train: int
     noise_rate: float
-    _law: SharpLaw | Frontier
+    _bound: SharpBound | Frontier
     _rows_in_hand: str = ""
     """In words, any rows that the classifier fits beside the fresh ones."""
     _forced_line: str = ""
@@ -51,24 +70,24 @@ class NoiseBound(Limit):
 
     @property
     def reason(self) -> str | None:
-        return None if self.lower_bound > 0 else self._law._why_zero()
+        return None if self.lower_bound > 0 else self._bound._why_zero()
 
     def at(self, n_train: int) -> float:
-        """The bound for another size, with no new scan. To reach a target, use `required_samples`."""
-        return self._law._risk_at(as_count(n_train, "n_train"))
+        """Give the bound for another size, with no new scan. To reach a target, use `required_samples`."""
+        return self._bound._risk_at(as_count(n_train, "n_train"))
 
     def required_samples(self, target_risk: float) -> int:
-        """A size of fresh training set from which the risk reaches the target, with probability 1 - delta.
+        """Find a size of fresh training set from which the risk reaches the target, at level delta.
 
         For the sharp bound it lies a little above the size at which `at` reaches the target, because a size
         that is read off X costs some of delta. Raises ValueError, with the cause, if no size is enough.
         """
-        return self._law._rows_for(as_fraction(target_risk, "target_risk"))
+        return self._bound._rows_for(as_fraction(target_risk, "target_risk"))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The bound against the size of the training set, with `n_train` marked."""
+        """Plot the bound against the size of the training set, with `n_train` marked."""
         ax = share_axes(ax, "Rows in a fresh training set", "Guaranteed adversarial risk")
-        steps = self._law.required_samples if isinstance(self._law, Frontier) else ()
+        steps = self._bound.required_samples if isinstance(self._bound, Frontier) else ()
         last = max([100 * self.n_train, *steps])
         sizes = sorted({*map(int, np.geomspace(1, float(last), 400)), *steps, self.n_train})
         label, color = ("Sharp bound", BOUND_COLOR) if self.method == "sharp" else ("Theorem 2", MUTED_COLOR)
@@ -83,12 +102,12 @@ class NoiseBound(Limit):
     def _finding(self) -> list[str]:
         fresh = self._fresh_set(self.n_train, self.noise_rate)
         return [
-            self._fooled(
+            self._claim(
                 f"{self._rows_in_hand} and {fresh}" if self._rows_in_hand else fresh, self.lower_bound
             ),
             self._forced_line,
             f"A bound of 0 is no evidence of robustness. {reason}" if (reason := self.reason) else "",
-            self._law._classes_line() if isinstance(self._law, Frontier) else "",
+            self._bound._classes_line() if isinstance(self._bound, Frontier) else "",
         ]
 
 
@@ -146,18 +165,20 @@ def noise_bound(
     """
     threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     rate, n_train = as_fraction(noise_rate, "noise_rate"), as_count(n_train, "n_train")
-    n_classes = classes_for(method, rate, n_classes)
-    draws = Draws.of(as_inputs(X, threat, groups=groups), as_seed(rng), execution, choose=method != "sharp")
+    n_classes = _classes_for(method, rate, n_classes)
+    sample = as_inputs(X, threat, groups=groups)
+    split, geometry = split_inputs(sample, as_seed(rng), for_centers=method != "sharp")
     if n_classes is None:
-        bound = sharp_bound(draws, rate, n_train, delta)
+        bound = sharp_bound(split, geometry, execution, rate, n_train, delta)
     else:
-        bound = theorem2_bound(trace_frontier(draws, rate, n_classes, delta), n_train)
-    draws.warn(bound.assumptions)
+        bound = theorem2_bound(trace_frontier(split, geometry, execution, rate, n_classes, delta), n_train)
+    warn_of_repeats(bound.assumptions)
+    warn_of_copies(split, geometry, execution)
     return bound
 
 
-def classes_for(method: Method, rate: float, n_classes: int | None) -> int | None:
-    """Checks that the method can serve. The sharp bound needs no number of classes, and gets None."""
+def _classes_for(method: Method, rate: float, n_classes: int | None) -> int | None:
+    """Check that the method can serve. The sharp bound needs no number of classes, and gets None."""
     n_classes = None if n_classes is None else as_count(n_classes, "n_classes", least=2)
     if method not in get_args(Method):
         raise ValueError(f'method must be "sharp" or "theorem2", not {method!r}')
@@ -169,21 +190,136 @@ def classes_for(method: Method, rate: float, n_classes: int | None) -> int | Non
 
 
 def sharp_bound(
-    draws: Draws, rate: float, n_train: int, delta: float, stand_ins: Rows | None = None
+    split: Split,
+    geometry: Geometry,
+    execution: Execution,
+    rate: float,
+    n_train: int,
+    delta: float,
+    stand_ins: Rows | None = None,
 ) -> NoiseBound:
-    """By default a third of the counted rows are the probes, and the others the stand-ins."""
-    rows = draws.counted_rows
+    """Compute the sharp bound. Unless `stand_ins` are given, two thirds of the split's probes become them."""
+    rows, balls = split.probe_rows(geometry), BallSearch(geometry.ball, execution)
     n_probes = min(len(rows) // 3 if stand_ins is None else len(rows), MOST_PROBES)
-    rest, probes = (part_of(rows, part) for part in split_rows(len(rows), draws.seed, n_probes))
-    law = sharp_law(
-        probes, rest if stand_ins is None else stand_ins, draws.balls, rate, delta, draws.generator()
-    )
-    return NoiseBound(
-        method="sharp", n_train=n_train, noise_rate=rate, _law=law, **draws.fresh_set_terms(delta)
-    )
+    rest, probes = (part_of(rows, part) for part in split_rows(len(rows), split.seed, n_probes))
+    stand_ins = rest if stand_ins is None else stand_ins
+    bound = fit_sharp_bound(probes, stand_ins, balls, rate, delta, random_stream(split))
+    fields = fresh_set_fields(split, geometry, delta)
+    return NoiseBound(method="sharp", n_train=n_train, noise_rate=rate, _bound=bound, **fields)
 
 
 def theorem2_bound(frontier: Frontier, n_train: int) -> NoiseBound:
     return NoiseBound(
-        method="theorem2", n_train=n_train, noise_rate=frontier.noise_rate, _law=frontier, **frontier._terms()
+        method="theorem2",
+        n_train=n_train,
+        noise_rate=frontier.noise_rate,
+        _bound=frontier,
+        **frontier._shared_fields(),
     )
+
+
+@takes_settings
+def added_noise_bound(
+    X: Any,
+    y: Any = None,
+    radius: float | Threat | None = None,
+    *,
+    noise_rate: float,
+    n_train: int,
+    n_classes: int | None = None,
+    method: Method = "sharp",
+    X_test: Any = None,
+    y_test_clean: Any = None,
+    groups: Any = None,
+    norm: NormLike = DEFAULT_NORM,
+    delta: float = 0.05,
+    rng: Seed = 0,
+    **settings: Unpack[Settings],
+) -> NoiseBound:
+    """Bound the adversarial risk of every classifier that fits these rows and `n_train` fresh, noisy ones.
+
+    Where classes meet, even clean labels force some risk. The bound of `noise_bound` is taken on the other
+    inputs and added to that, as in Remark 1 of Paleka and Sanyal.
+
+    Parameters
+    ----------
+    X, y : array-like
+        The rows in hand and their labels, in any form that `risk_floor` takes. The labels need not be clean.
+    radius : float or Threat
+    noise_rate, n_train, n_classes, method
+        As in `noise_bound`. They describe the rows to be added, and `n_train` counts only those.
+    X_test, y_test_clean, groups : array-like, optional
+        As in `risk_floor`. With no test rows, half of X is held out.
+    norm, delta, rng, device, n_jobs, progress, memory_limit
+        As in `risk_floor`.
+
+    Returns
+    -------
+    NoiseBound
+        Its `required_samples` is 0 where the rows in hand reach the target.
+
+    Examples
+    --------
+    >>> import numpy as np, certify
+    >>> X = np.random.default_rng(0).random((6000, 1))
+    >>> y = (10 * X[:, 0]).astype(int) % 2
+    >>> terms = {"noise_rate": 0.1, "n_train": 200}
+    >>> both = certify.added_noise_bound(X, y, 0.02, **terms)
+    >>> both.lower_bound > certify.noise_bound(X, 0.02, **terms).lower_bound + 0.15
+    True
+    """
+    threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
+    rate, n_train = as_fraction(noise_rate, "noise_rate"), as_count(n_train, "n_train")
+    n_classes = _classes_for(method, rate, n_classes)
+    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+    split = split_inputs(sample, as_seed(rng), for_centers=True)[0]
+    scan = scan_probes(split, execution)
+    is_forced = scan.probe_distances <= sample.threat.radius
+    assumed: dict[str, bool] = {
+        Assumption.TRUE_TEST_LABELS: sample.test_labels is not None,
+        Assumption.EVERY_CLASS_COUNTED: n_classes is not None,
+    }
+    terms = fresh_set_fields(split, scan.geometry, delta, *applying(assumed), training_labels=True)
+    warn_of_repeats(terms["assumptions"])
+    return NoiseBound(
+        method=method,
+        n_train=n_train,
+        noise_rate=rate,
+        _bound=(
+            _added_sharp_bound(scan, is_forced, rate, delta)
+            if n_classes is None
+            else _added_frontier(scan, is_forced, rate, n_classes, delta)
+        ),
+        _rows_in_hand=fitted_rows(split),
+        _forced_line=f"Of {counted(len(is_forced), 'row')} that were counted, the given labels alone make "
+        f"{is_forced.sum():,} vulnerable.",
+        **terms,
+    )
+
+
+def _added_sharp_bound(scan: ProbeScan, is_forced: Mask, rate: float, delta: float) -> SharpBound:
+    """Run the sharp bound on the probes outside V, and count the others as vulnerable.
+
+    The anchors are independent of the probes and the stand-ins, so V is fixed in steps 1 to 5 of the proof,
+    and costs none of delta. That is why no anchor may serve as a stand-in.
+    """
+    rows, balls = scan.split.probe_rows(scan.geometry), BallSearch(scan.geometry.ball, scan.execution)
+    rest, probes = split_rows(len(rows), scan.split.seed, min(len(rows) // 3, MOST_PROBES))
+    open_probes = part_of(rows, probes[~is_forced[probes]])
+    bound = fit_sharp_bound(open_probes, part_of(rows, rest), balls, rate, delta, random_stream(scan.split))
+    return replace(bound, n_forced=len(probes) - len(open_probes))
+
+
+def _added_frontier(scan: ProbeScan, is_forced: Mask, rate: float, n_classes: int, delta: float) -> Frontier:
+    """Apply Theorem 2 to each region less V, and add the mass of V, whose limit takes a quarter of delta.
+
+    A region less V needs no more balls than the region. They are placed on training rows outside V.
+    """
+    split, geometry, execution = scan.split, scan.geometry, scan.execution
+    rows, codes = part_of(geometry.rows, split.training), split.sample.labels.codes[split.training]
+    found = nearest_rows(rows, codes, rows, None, geometry.metric, execution)
+    is_clear, n_forced = found.distances[:, 1] > split.sample.threat.radius, int(is_forced.sum())
+    training = split.training[is_clear] if is_clear.any() else split.training
+    outside = replace(split, training=training, probes=split.probes[~is_forced])
+    frontier = trace_frontier(outside, geometry, execution, rate, n_classes, 0.75 * delta, n_forced)
+    return replace(frontier, _floor=lower_limit(n_forced, len(is_forced), delta / 4))

@@ -6,27 +6,27 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, as_fraction
+from certify._core.arrays import Floats, Indices
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
 from certify._core.rows import as_rows
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import Indices
 from certify._core.wording import counted, percent_down
-from certify._inputs import Dataset, Spelling, Threat, as_threat, geometry_of
+from certify._floor import BallSearch
+from certify._inputs import Dataset, Spelling, geometry_of
+from certify._threat import Threat, as_threat
 from certify_kernels import RowSubset
 
-from .balls import Balls
-from .claims import Fact, share_axes
-from .draws import as_inputs
+from .inputs import as_inputs
+from .results import SampleResult, share_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class DenseBalls(Fact):
+class DenseBalls(SampleResult):
     """The balls that Lemma 8 keeps. A mass is a share of the rows of X, or of their weight.
 
     Attributes
@@ -46,13 +46,13 @@ class DenseBalls(Fact):
     _shown = ("union_mass", "total_mass")
 
     indices: Indices
-    masses: NDArray[np.float64]
+    masses: Floats
     union_mass: float
     total_mass: float
     threshold: float
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The masses of the kept balls, above the threshold."""
+        """Plot the masses of the kept balls, above the threshold."""
         ax = share_axes(ax, "Kept balls, heaviest first", "Mass")
         ax.stairs(self.masses, fill=True, color=MEASURED_COLOR)
         ax.axhline(self.threshold, color=BOUND_COLOR, linestyle="--", label="Threshold")
@@ -111,7 +111,7 @@ def dense_balls(
     X = replace(X, X_test=None, y_test_clean=None, groups_test=None) if isinstance(X, Dataset) else X
     sample = as_inputs(X, threat, X_test=centers, spelling=Spelling(X_test="centers"))
     geometry, units = geometry_of(sample), _as_units(weights, len(sample))
-    balls, rows = Balls(threat.radius, geometry.metric, as_execution(**settings)), geometry.rows
+    balls, rows = BallSearch(geometry.ball, as_execution(**settings)), geometry.rows
     if (points := geometry.test_rows) is None:
         raise TypeError("centers must hold the balls' centres, not None")
     whole, inside = int(units.sum()), balls.counts(points, rows, weights=units)
@@ -132,7 +132,7 @@ def dense_balls(
 
 
 def _as_units(weights: Any, n_rows: int) -> Indices:
-    """Integers in the proportions of the weights, whose sums are exact in any order."""
+    """Convert the weights to integers in the same proportions, whose sums are exact in any order."""
     if weights is None:
         return np.ones(n_rows, np.int64)
     values = as_rows(weights, "weights").astype(np.float64)

@@ -8,7 +8,7 @@ import numpy as np
 from certify._core.labels import Labels
 from certify._core.slices import Indices
 from certify._floor import scan_probes
-from certify._inputs import Column, Sample, Table, column_divisors, split_of, split_rows
+from certify._inputs import Column, Sample, Split, Table, column_divisors, split_of, split_rows
 from certify._models import deadline_after, risk_on_sample
 from certify_kernels import Execution
 from certify_kernels.sparse import SparseRows
@@ -50,8 +50,8 @@ class Trial:
     """Which of the given rows it trains on."""
 
     @classmethod
-    def of(cls, sample: Sample, seed: int) -> "Trial":
-        split = split_of(sample, seed)
+    def of(cls, split: Split) -> "Trial":
+        sample = split.sample
         table, labels = (
             (sample.table, sample.labels) if sample.test is None else (sample.test, sample.test_labels)
         )
@@ -74,7 +74,7 @@ class Trial:
         from sklearn.ensemble import RandomForestClassifier
 
         assert sample.test is not None
-        floor = scan_probes(sample, split_of(sample, seed), execution).floor(delta).lower_bound
+        floor = scan_probes(split_of(sample, seed), execution).floor(delta).lower_bound
         forest = RandomForestClassifier(
             N_TREES,
             max_samples=_ROWS_PER_TREE if len(sample) > _ROWS_PER_TREE else None,

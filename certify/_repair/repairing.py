@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._inputs import Scale, Threat, as_seed, as_threat, split_assumptions
+from certify._inputs import Scale, Threat, as_seed, as_threat, split_of
 from certify._models import deadline_after
 
 from .changes import changes_to
@@ -89,7 +89,7 @@ def repair(
     before = after = trial = None
     n_draws = len(sample) if sample.groups is None else sample.groups.max() + 1
     if compare and (n_draws >= _FEWEST_COMPARED or not held_out):
-        trial = Trial.of(sample, seed)
+        trial = Trial.of(split_of(sample, seed))
         part = None if texts is None else texts.part(trial.training)
         tried = (
             changes_to(trial.sample, part, seed, execution, relabel=bool(relabel), given=None)
@@ -115,10 +115,5 @@ def repair(
         _given=sample.labels,
         _ids=sample.ids,
         _tested="held out" if held_out else "labelled" if is_labelled else "unlabelled",
-        _sampling=split_assumptions(
-            held_out=held_out,
-            grouped=sample.groups is not None,
-            seeded=held_out or sample.test_groups is not None,
-            labelled=is_labelled,
-        ),
+        _sampling=split_of(sample, seed).assumptions(),
     )

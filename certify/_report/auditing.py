@@ -6,7 +6,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from certify._backdoors import bound_of
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.doubts import collected_warnings, note
 from certify._core.saving import PathLike
@@ -18,6 +17,7 @@ from certify._floor import (
     RiskFloor,
     RiskTradeoff,
     blame_scores,
+    bound_of,
     floor_with_errors,
     scan_probes,
     tradeoff_of,
@@ -173,7 +173,8 @@ def audit(
         if radius is None:
             sample = sample.under(default_threat(sample, split.training, embedding))
         warn_about(sample, radius_given=radius is not None)
-        setting = Setting(scan_probes(sample, split, execution), seed, radius is not None, execution)
+        scan = scan_probes(replace(split, sample=sample), execution, max_radius=np.inf)
+        setting = Setting(scan, seed, radius is not None, execution)
         searched = embedded.for_triggers(sample) if embedded else sample
         report = _audited(setting, delta, train_error, request, attacked, searched)
         if embedded and embedding:
@@ -205,10 +206,10 @@ def _audited(
     floor: RiskFloor | RiskCurve = scan.floor(shares["floor"]) if setting.radius_given else curve
     # These go first because they can still refuse the request.
     if train_error is not None:
-        floor = floor_with_errors(scan, train_error, shares["floor"], execution, count_forced=True)
+        floor = floor_with_errors(scan, train_error, shares["floor"], execution)
     noise = None if request is None else noise_bounds(setting, request, shares)
     has_risk = len(scan.left_out) or (scan.probe_distances <= radius).any()
-    tradeoff = tradeoff_of(scan, shares["tradeoff"], execution, count_forced=True) if has_risk else None
+    tradeoff = tradeoff_of(scan, shares["tradeoff"], execution) if has_risk else None
     headline = _floor(floor, radius, train_error)
     measured, is_constant = (
         model_part(setting, attacked, shares.get("model"), headline, tradeoff) if attacked else (None, False)

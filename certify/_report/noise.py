@@ -11,7 +11,6 @@ from certify._inputs import one_of_each_group
 from certify._label_noise import (
     HIGHEST_SHARP_RATE,
     LEAST_ROWS,
-    Draws,
     NoisyFloors,
     forecast_of,
     sharp_bound,
@@ -49,9 +48,7 @@ def as_noise_request(noise_rate: Any, n_train: Any, clean_labels: bool) -> Noise
 
 def noise_bounds(setting: Setting, request: NoiseRequest, shares: dict[str, float]) -> Noise:
     sample, split, rate = setting.sample, setting.scan.split, request.rate
-    draws = Draws(
-        sample, setting.scan.geometry, split.training, split.probes, setting.seed, setting.execution
-    )
+    geometry, execution = setting.scan.geometry, setting.execution
     if min(len(split.probes), len(split.training)) < LEAST_ROWS:
         raise ValueError(
             f"too few rows for the noise bounds: they need {LEAST_ROWS} training rows and {LEAST_ROWS} "
@@ -64,20 +61,22 @@ def noise_bounds(setting: Setting, request: NoiseRequest, shares: dict[str, floa
     independent = one_of_each_group(sample.groups, len(sample), setting.seed)
     n_train = request.n_train or len(independent)
     n_classes = max(2, len((sample.test_labels or sample.labels).classes))
-    frontier = trace_frontier(draws, rate, n_classes, shares["theorem2"])
+    frontier = trace_frontier(split, geometry, execution, rate, n_classes, shares["theorem2"])
     sharp = predicted = None
     if "sharp" in shares:
         # Where nothing was chosen from the training rows, they are as good as the held-out ones.
         is_unused = split.held_out and setting.radius_given and sample.threat.scale is None
-        counted = replace(draws, counted=independent) if is_unused else draws
+        counted = replace(split, probes=independent) if is_unused else split
         # Its two claims, the risk at n_train and the rows for the target, take half of its share each.
-        bounds = [sharp_bound(counted, rate, n_train, shares["sharp"] / 2)]
+        bounds = [sharp_bound(counted, geometry, execution, rate, n_train, shares["sharp"] / 2)]
         if not split.held_out and sample.test_groups is None:
             # Near copies among the test rows would vouch for each other, so the training rows must agree.
-            bounds.append(sharp_bound(draws, rate, n_train, shares["sharp"] / 2, setting.scan.geometry.rows))
+            bounds.append(
+                sharp_bound(split, geometry, execution, rate, n_train, shares["sharp"] / 2, geometry.rows)
+            )
         sharp = _weakest(*bounds)
     if "forecast" in shares:
-        found = forecast_of(NoisyFloors(draws), rate, shares["forecast"])
+        found = forecast_of(NoisyFloors(split, geometry, execution), rate, shares["forecast"])
         predicted = Bound(
             lower_bound=found.lower_bound, evidence=found.evidence, assumptions=found.assumptions
         )

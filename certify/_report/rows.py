@@ -68,7 +68,7 @@ def class_shares(setting: Setting, radius: float, scores: NDArray[np.float64]) -
     """A probe counts for its trusted label, or else for the label of the nearest anchor."""
     sample, scan = setting.sample, setting.scan
     labels, names = sample.labels, (sample.test_labels or sample.labels).classes.tolist()
-    if (probe_codes := scan.split.probe_codes(sample)) is None:
+    if (probe_codes := scan.split.probe_codes) is None:
         probe_codes = np.where(scan.nearest < 0, len(names), labels.codes[scan.nearest])
     n_rows, n_probes, n_vulnerable = (
         np.bincount(codes, minlength=len(names)).tolist()

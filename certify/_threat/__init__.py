@@ -4,7 +4,7 @@
        | resolve(threat, table)                                                resolution.py
     Moves           the same as arrays, with one entry for each column         moves.py
        | .ball(keyed)
-    Ball            a metric and a radius, which is all that the kernels know  moves.py
+    Ball            a metric and a radius, which is all that the kernels know  ball.py
 
 The rest of the library asks four questions:
 
@@ -18,8 +18,9 @@ Whatever differs between l1, l2, l-infinity and the cosine is a method of a `Nor
 sentences.py puts a threat into words.
 """
 
+from .ball import Ball
 from .files import read_threat, threat_file
-from .moves import Ball, Moves
+from .moves import Moves
 from .norms import Norm, norm_named
 from .resolution import box_of, resolve, with_names
 from .sentences import attack_assumptions, every_classifier, threat_lines, within

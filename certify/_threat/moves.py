@@ -7,37 +7,13 @@ from typing import Self
 import numpy as np
 
 from certify._core.arrays import Box, Floats, Indices, Mask
-from certify_kernels import Metric, Rows, paired_distances
+from certify_kernels import Metric
 from certify_kernels.rule import Rule
 
-from .norms import Norm, norm_named
+from .ball import Ball
+from .norms import Norm
 
 _LARGEST = float(np.finfo(np.float64).max)
-
-
-@dataclass(frozen=True)
-class Ball:
-    """The points within a radius of a row. Its methods compare `first[i]` with `second[i]`, in NumPy."""
-
-    metric: Metric
-    radius: float
-
-    @property
-    def norm(self) -> Norm:
-        return norm_named(self.metric.norm)
-
-    @property
-    def meeting_distance(self) -> float:
-        """The distance within which the balls of two rows meet. It is never rounded up."""
-        return self.metric.doubled(self.radius)
-
-    def contains(self, first: Rows, second: Rows) -> Mask:
-        """Tell whether the attacker may turn the first row into the second."""
-        return paired_distances(first, second, self.metric) <= self.radius
-
-    def meet(self, first: Rows, second: Rows) -> Mask:
-        """Tell whether the attacker may turn both rows into the same point."""
-        return paired_distances(first, second, self.metric) <= self.meeting_distance
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

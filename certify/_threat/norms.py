@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from certify._core.arrays import Floats
+from certify._core.arrays import Floats, Indices
 from certify_kernels import Norm as NormName
+from certify_kernels.coordinates import unit_rows
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,20 @@ class Norm(ABC):
     def distance_of(self, length: Any) -> Any:
         """Undo `length_of`."""
         return length
+
+    def distance_ratio(self, factor: float) -> float:
+        """Return the factor by which a distance grows when the length grows by this one."""
+        return factor
+
+    def half_width_at(self, height: float) -> float:
+        """Return how far the unit ball reaches along one axis, at this height along another."""
+        return float((1 - height**self.order) ** (1 / self.order))
+
+    def center_of(self, points: Floats, weights: Indices, half_widths: Floats) -> Floats | None:
+        """Guess the centre of a ball that holds much of the points' weight. Return None if there is none."""
+        if self.is_separable or points.shape[1] == 1:
+            return _fullest_box(points, weights, 2 * half_widths)
+        return np.asarray(weights @ points / weights.sum())
 
     def length_of_ones(self, n_columns: int) -> float:
         """Return the length of a change of 1 in each of so many columns."""
@@ -111,9 +126,31 @@ class Cosine(L2):
     def distance_of(self, length: Any) -> Any:
         return length**2 / 2
 
+    def distance_ratio(self, factor: float) -> float:
+        return factor**2
+
+    def center_of(self, points: Floats, weights: Indices, half_widths: Floats) -> Floats | None:
+        direction: Floats = weights @ unit_rows(points)
+        return direction if direction.any() else None
+
 
 _NORMS: dict[NormName, Norm] = {norm.name: norm for norm in (L1(), L2(), LInfinity(), Cosine())}
 
 
 def norm_named(name: NormName) -> Norm:
     return _NORMS[name]
+
+
+def _fullest_box(points: Floats, weights: Indices, sides: Floats) -> Floats:
+    """Find the middle of a box that holds much weight: each column in turn keeps its heaviest window."""
+    kept = np.arange(len(points))
+    for column in np.flatnonzero(np.ptp(points, axis=0) > sides):
+        kept = kept[points[kept, column].argsort(kind="stable")]
+        values, running = points[kept, column], weights[kept].cumsum()
+        ends = values.searchsorted(values + sides[column], side="right")
+        first = (running[ends - 1] - running + weights[kept]).argmax()
+        kept = kept[first : ends[first]]
+        if len(kept) == 1:
+            break
+    middle: Floats = (points[kept].min(axis=0) + points[kept].max(axis=0)) / 2
+    return middle

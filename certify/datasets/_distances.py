@@ -1,4 +1,4 @@
-"""Appendix F: are rows of different classes any further apart than rows of one class?"""
+"""The distances within and between classes, as in Appendix F of Paleka and Sanyal."""
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, own_stream
+from certify._core.arrays import Floats, Indices
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import Indices
-from certify._core.wording import NORM_NAMES, Evidence, radius_down
-from certify._inputs import Threat, UnderThreat, as_sample, as_unsized_threat, geometry_of, threat_lines
+from certify._core.wording import Evidence, radius_down
+from certify._inputs import as_sample, geometry_of
+from certify._threat import Threat, UnderThreat, as_unsized_threat, norm_named, threat_lines
 from certify_kernels import Metric, RowSubset, nearest_other, paired_distances
 
 if TYPE_CHECKING:
@@ -43,19 +44,19 @@ class ClassDistances(UnderThreat, Result):
     _shown = ("norm",)
 
     classes: NDArray[Any]
-    least: NDArray[np.float64]
-    mean: NDArray[np.float64]
+    least: Floats
+    mean: Floats
     threat: Threat
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Per class, the least and the mean distance within it and to the nearest other class."""
+        """Plot the least and the mean distance within each class, and to the nearest other class."""
         ax, places = axes_or_new(ax), np.arange(len(self.classes))
         for name, matrix, marker in (("Mean", self.mean, "o"), ("Least", self.least, "v")):
             ax.plot(places - 0.1, matrix.diagonal(), marker, color=MEASURED_COLOR, label=f"{name}, within")
             ax.plot(places + 0.1, _to_others(matrix), marker, color=BOUND_COLOR, label=f"{name}, between")
         # A dollar sign would start a formula.
         ax.set_xticks(places, [str(label) for label in self.classes.tolist()], parse_math=False)
-        ax.set(xlabel="Class", ylabel=f"Distance ({NORM_NAMES[self.norm]})", ylim=(0, None))
+        ax.set(xlabel="Class", ylabel=f"Distance ({norm_named(self.norm).word})", ylim=(0, None))
         ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
         return ax
 
@@ -63,7 +64,7 @@ class ClassDistances(UnderThreat, Result):
         between, within = float(_to_others(self.least).min()), np.fmin.reduce(self.least.diagonal())
         inside = "" if np.isnan(within) else f", and {within:.6g} within one"
         return [
-            f"The least {NORM_NAMES[self.norm]} distance is {between:.6g} between two classes{inside}.",
+            f"The least {norm_named(self.norm).word} distance is {between:.6g} between two classes{inside}.",
             "Theorem 1 needs balls of one class each: among these rows, any of radius below "
             f"{radius_down(Metric(self.norm).halved(between))} will do.",
             *threat_lines(self.threat),
@@ -135,7 +136,7 @@ def class_distances(
 
 
 def _pairs(first: Indices, second: Indices, most: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
-    """Every pair of two different rows, or `most` of them at random."""
+    """List every pair of two different rows, or `most` of them at random."""
     is_one_class = first is second
     n_partners = len(second) - is_one_class
     total = len(first) * n_partners
@@ -144,6 +145,6 @@ def _pairs(first: Indices, second: Indices, most: int, rng: np.random.Generator)
     return first[left], second[right + (is_one_class & (right >= left))]
 
 
-def _to_others(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    least: NDArray[np.float64] = np.fmin.reduce(np.where(np.eye(len(matrix), dtype=bool), np.inf, matrix), 1)
+def _to_others(matrix: Floats) -> Floats:
+    least: Floats = np.fmin.reduce(np.where(np.eye(len(matrix), dtype=bool), np.inf, matrix), 1)
     return least

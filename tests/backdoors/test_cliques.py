@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import certify
-from certify._backdoors.conflicts import bracket
 from certify._certificates.conflicts import conflict_claim
+from certify._floor.conflicts import cover
 from certify._inputs import as_sample
 from tests.backdoors.test_conflicts import check_witnesses
 from tests.backdoors.truth import least_loss, small_sets
@@ -80,7 +80,7 @@ def test_crowded_classes_are_bracketed_far_above_any_matching(tmp_path, monkeypa
     X, y = rng.uniform(size=(400, 2))[drawn], rng.integers(0, 8, 400)[drawn]
     bound = certify.conflict_bound(X, y, 0.06)
     check_witnesses(bound, X, y, 0.06, "linf", tmp_path)
-    monkeypatch.setattr(bracket, "LEAST_GAP", 1)
+    monkeypatch.setattr(cover, "LEAST_GAP", 1)
     loose = certify.conflict_bound(X, y, 0.06)
     assert loose.lower_bound + 0.05 < bound.lower_bound <= bound.upper_bound <= loose.upper_bound
     assert bound.upper_bound - bound.lower_bound < 0.03 and (

@@ -8,9 +8,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import certify
-from certify._backdoors.conflicts import bracket, graph
-from certify._backdoors.conflicts.integer_program import solved_cover
 from certify._core.vertex_cover import least_cover
+from certify._floor.conflicts import cover, graph
+from certify._floor.conflicts.cover import solved_cover
 from tests.backdoors.truth import broken_by, conflicts, least_cover_weight, least_loss, small_sets
 
 
@@ -44,7 +44,7 @@ def test_small_sets_are_solved_exactly(tmp_path, case):
 
 @given(small_sets(most_classes=6))
 def test_the_bracket_holds_without_the_integer_program(tmp_path, monkeypatch, case):
-    monkeypatch.setattr(bracket, "MOST_EXACT_WORK", 0)
+    monkeypatch.setattr(cover, "MOST_EXACT_WORK", 0)
     X, y, radius, norm = case
     bound = certify.conflict_bound(X, y, radius, norm=norm)
     assert bound.upper_bound / 2 <= bound.lower_bound <= least_loss(*case) <= bound.upper_bound
@@ -53,7 +53,7 @@ def test_the_bracket_holds_without_the_integer_program(tmp_path, monkeypatch, ca
 
 @given(small_sets(most_classes=2))
 def test_two_classes_need_only_a_matching(monkeypatch, case):
-    monkeypatch.setattr(bracket, "MOST_EXACT_WORK", 0)
+    monkeypatch.setattr(cover, "MOST_EXACT_WORK", 0)
     X, y, radius, norm = case
     bound = certify.conflict_bound(X, y, radius, norm=norm)
     assert len(bound.pairs) / len(X) == bound.lower_bound == bound.upper_bound == least_loss(*case)
@@ -152,7 +152,7 @@ def test_balls_that_touch_conflict_and_no_others(norm, distance):
 
 
 def test_a_solver_that_misses_the_optimum_proves_nothing(monkeypatch):
-    monkeypatch.setattr(bracket, "solved_cover", lambda edges, weights: np.ones(len(weights), bool))
+    monkeypatch.setattr(cover, "solved_cover", lambda edges, weights: np.ones(len(weights), bool))
     with pytest.raises(RuntimeError, match="do not prove the 4 lost rows"):
         certify.conflict_bound([0, 1, 2, 3], list("abcd"), 2)
 

@@ -30,7 +30,7 @@ def test_where_every_row_is_contradicted_the_scale_still_has_no_units(path, scal
     # Ten values, a thousandth apart, each with one wrong label. A twentieth of any spread reaches no other.
     x, y = np.arange(200) % 10 / 1000, (np.arange(200) % 10 < 5) ^ (np.arange(200) < 10)
     test = {"X_test": x + 0.0005}
-    floor = certify.risk_floor(x, y, 0.05, scale=scale, train_error=0.06, count_forced=True, **test)
+    floor = certify.risk_floor(x, y, 0.05, scale=scale, train_error=0.06, **test)
     assert floor.lower_bound == 0
     certify.risk_floor(x, y, 400, scale=scale, train_error=0.06, **test).save(path)
     assert certify.verify(path, x, y, **test).lower_bound > 0.8

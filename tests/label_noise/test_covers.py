@@ -35,7 +35,7 @@ def test_a_small_cover_is_no_larger_than_the_best_on_rows(X, radius, norm):
 @pytest.mark.parametrize("norm", ["l1", "l2", "linf"])
 @pytest.mark.parametrize("most_pairs", [2**25, 40_000])
 def test_a_graph_too_large_to_hold_is_sampled(norm, most_pairs, monkeypatch):
-    monkeypatch.setattr("certify._label_noise.greedy.MOST_PAIRS", most_pairs)
+    monkeypatch.setattr("certify._label_noise.coverage.MOST_PAIRS", most_pairs)
     X = np.random.default_rng(0).random((1500, 2))
     cover = certify.covering_number(X, 0.2, norm=norm)
     assert_is_bracket(cover, X, 0.2, norm)

@@ -1,4 +1,4 @@
-"""The commands of docs/experiments.md, in miniature."""
+"""The commands of docs/measurements/experiments.md, in miniature."""
 
 import sys
 from dataclasses import replace

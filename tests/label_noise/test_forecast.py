@@ -86,7 +86,7 @@ def test_noise_in_a_long_tail_is_milder_than_uniform_noise_at_the_same_rate():
 
 def test_thinned_neighbour_lists_only_lower_the_floors(monkeypatch):
     whole = certify.forecast(X, TRUTH, 0.3, noise=0.005, X_test=X_TEST)
-    monkeypatch.setattr("certify._label_noise.noisy_floors.MOST_PAIRS", 40_000)
+    monkeypatch.setattr("certify._label_noise.forecasts.MOST_PAIRS", 40_000)
     thinned = certify.forecast(X, TRUTH, 0.3, noise=0.005, X_test=X_TEST)
     assert (thinned.floors <= whole.floors).all()
     assert 0.3 < thinned.lower_bound < whole.lower_bound

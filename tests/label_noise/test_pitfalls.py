@@ -8,7 +8,7 @@ import pytest
 
 import certify
 from certify import corrupt, datasets
-from certify._label_noise import balls
+from certify._floor import balls
 
 RNG = np.random.default_rng(0)
 SQUARE = RNG.random((1500, 2))

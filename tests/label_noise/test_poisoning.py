@@ -22,7 +22,7 @@ def test_small_instances_are_solved_exactly(X, radius, norm, n_flips):
 
 @given(tables(least=8, most=18), radii, norms, st.integers(1, 4))
 def test_greedy_and_its_upper_bound_bracket_the_optimum(X, radius, norm, n_flips):
-    with patch("certify._label_noise.flips.MOST_EXACT_ROWS", 0):
+    with patch("certify._label_noise.poisoning.MOST_EXACT_ROWS", 0):
         worst = certify.worst_poisoning(X, radius, n_flips, norm=norm)
     best = best_coverage(holds(X, X, radius, norm), n_flips) / len(X)
     assert (1 - 1 / math.e) * best <= worst.coverage <= best <= worst.upper_bound <= 1
@@ -35,7 +35,7 @@ def test_the_integer_program_beats_greedy_where_greedy_is_lured_to_the_middle():
 
 @pytest.mark.parametrize("most_pairs", [2**25, 40_000])
 def test_more_flips_cover_more(most_pairs, monkeypatch):
-    monkeypatch.setattr("certify._label_noise.greedy.MOST_PAIRS", most_pairs)
+    monkeypatch.setattr("certify._label_noise.coverage.MOST_PAIRS", most_pairs)
     found = [certify.worst_poisoning(SQUARE, 0.1, n) for n in (1, 3, 10, 1500)]
     for worst in found:
         assert worst.coverage == holds(SQUARE[worst.indices], SQUARE, 0.1, "linf").any(axis=0).mean()

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 
 import certify
-from certify._inputs import as_sample, geometry_of
-from certify._label_noise import Draws, trace_frontier
+from certify._inputs import Split, as_sample, geometry_of
+from certify._label_noise import trace_frontier
 from certify_kernels import Execution
 from tests.label_noise.oracles import best_coverage, clopper_pearson, holds, norms, radii, tables
 from tests.oracle import distance_matrix
@@ -19,7 +19,7 @@ TERMS = {"noise_rate": 0.1, "n_classes": 3}
 def frontier_of(choosing, validating, radius, norm):
     sample = as_sample(choosing, None, certify.Threat(radius, norm), X_test=validating, labelled=False)
     parts = np.arange(len(choosing)), np.arange(len(validating))
-    return trace_frontier(Draws(sample, geometry_of(sample), *parts, 0, Execution()), **TERMS, delta=0.1)
+    return trace_frontier(Split(sample, *parts, 0), geometry_of(sample), Execution(), **TERMS, delta=0.1)
 
 
 @settings(max_examples=40)
@@ -99,7 +99,7 @@ def test_whole_numbers_on_the_edge_are_inside_and_doubtful_floats_are_not():
 def test_sampling_the_candidates_costs_little_of_the_region(monkeypatch):
     X = np.random.default_rng(0).random((6000, 2))
     whole = certify.choose_region(X, 0.4, target_risk=0.15, **TERMS)
-    monkeypatch.setattr("certify._label_noise.greedy.MOST_PAIRS", 40_000)
+    monkeypatch.setattr("certify._label_noise.coverage.MOST_PAIRS", 40_000)
     assert (
         certify.choose_region(X, 0.4, target_risk=0.15, **TERMS).required_samples
         < 1.3 * whole.required_samples

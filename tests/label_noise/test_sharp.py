@@ -1,4 +1,4 @@
-"""The steps of the proof in docs/label-noise.md, and the bound's behaviour."""
+"""The steps of the proof in certify/_label_noise/sharp.py, and the bound's behaviour."""
 
 from itertools import product
 
@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
-from certify._label_noise.balls import Balls, Distinct
-from certify._label_noise.sharp import SharpLaw, Windows, _windows, sharp_law
+from certify._core.identical import Distinct
+from certify._floor import BallSearch
+from certify._label_noise.sharp import SharpBound, Windows, _windows, fit_sharp_bound
+from certify._threat import Ball
 from certify_kernels import Execution, Metric
 from tests.label_noise.oracles import clopper_pearson, holds, norms, radii, tables
 
@@ -20,8 +22,8 @@ LINE = np.random.default_rng(0).random(3000)
 
 @given(tables(least=10, most=16), radii, norms, st.floats(0.01, 0.99))
 def test_step_4_is_above_the_moment_over_every_marking(X, radius, norm, unmarked):
-    balls = Balls(radius, Metric(norm), Execution())
-    law = sharp_law(*np.split(X, [len(X) // 3]), balls, 0.1, 0.05, np.random.default_rng(0))
+    balls = BallSearch(Ball(Metric(norm), radius), Execution())
+    law = fit_sharp_bound(*np.split(X, [len(X) // 3]), balls, 0.1, 0.05, np.random.default_rng(0))
     near = holds(X[: law.n_probes], X[law.n_probes :], radius, norm)
     marks = np.array(list(product([0, 1], repeat=law.n_stand_ins)))
     chances = np.where(marks, 1 - unmarked, unmarked).prod(axis=1)
@@ -33,7 +35,11 @@ def test_step_4_is_above_the_moment_over_every_marking(X, radius, norm, unmarked
 
 @given(tables(least=20, most=60), radii, norms)
 def test_each_window_has_the_size_and_the_load_that_listing_it_gives(X, radius, norm):
-    balls, probes, stand_ins = Balls(radius, Metric(norm), Execution()), X[:10], Distinct.of(X[10:])
+    balls, probes, stand_ins = (
+        BallSearch(Ball(Metric(norm), radius), Execution()),
+        X[:10],
+        Distinct.of(X[10:]),
+    )
     degrees = balls.counts(probes, stand_ins.rows)
     sizes, loads = _windows(probes, stand_ins, balls, degrees, np.random.default_rng(0))
     [(_, graph)] = balls.strips(probes, stand_ins.rows, degrees)
@@ -45,7 +51,7 @@ def test_each_window_has_the_size_and_the_load_that_listing_it_gives(X, radius, 
     for power, (own_sizes, own_loads) in enumerate(zip(sizes, loads, strict=True)):
         windows = [ring[: 2**power] for ring in rings]
         shared = np.bincount(np.concatenate(windows), minlength=1)
-        assert own_sizes.tolist() == [stand_ins.weights[window].sum() for window in windows]
+        assert own_sizes.tolist() == [stand_ins.copies[window].sum() for window in windows]
         assert own_loads.tolist() == [shared[window].max(initial=1) for window in windows]
 
 
@@ -57,7 +63,7 @@ def test_probes_with_stand_ins_of_their_own_get_chernoffs_bound(n_probes, size, 
     moments = np.expm1(n_probes * np.log1p(missed * np.expm1(lambdas)))
     n_missed = int((np.log1p(moments * 18 / delta) / lambdas).min())
     expected = clopper_pearson(max(0, n_probes - n_missed), n_probes, delta / 2)
-    law = SharpLaw((windows,), n_stand_ins, n_probes, n_probes, 0.2, delta)
+    law = SharpBound((windows,), n_stand_ins, n_probes, n_probes, 0.2, delta)
     assert law._risk_at(n_train) == pytest.approx(expected, rel=1e-8)
 
 

@@ -1,9 +1,8 @@
-"""Writes surface.json and samples/. It was run once, with commit 7d57a61 first on the import path.
+"""Writes samples/. It was run once, with commit 7d57a61 first on the import path.
 
 Running it on later code would make the tests compare that code with itself.
 """
 
-import json
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -11,23 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import certify
-from tests.release import stored, surface
+from tests.release import stored
 from tests.release.stored import SAMPLES, TESTED, keyed, kinds, people
-
-
-def record_surface(folder):
-    members = {}
-    for name, instance in surface.instances(folder).items():
-        members |= surface.members(name, instance)
-    members = {path: own for path, own in members.items() if not path.startswith("Report of images")} | {
-        path: own for path, own in members.items() if path == "Report of images.thumbnails"
-    }
-    sections = {"names": surface.names(), "members": members, "commands": surface.commands()}
-    blocks = [
-        f'"{name}": {{\n' + ",\n".join(f" {json.dumps({key: entry})[1:-1]}" for key, entry in section.items())
-        for name, section in sections.items()
-    ]
-    SAMPLES.with_name("surface.json").write_text("{\n" + "\n},\n".join(blocks) + "\n}\n}\n")
 
 
 def record_samples(folder):
@@ -64,5 +48,4 @@ def record_samples(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        record_surface(Path(scratch))
         record_samples(Path(scratch))

@@ -1,11 +1,10 @@
 """The data behind the files in samples/. It is plain arithmetic, so no random stream can change it."""
 
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
-from tests.release.surface import entry_point
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -85,8 +84,9 @@ def write_tables(folder):
 
 def run(*arguments):
     """The command's exit code."""
+    (script,) = metadata.entry_points(group="console_scripts", name="certify")
     try:
-        entry_point().load()(list(map(str, arguments)))
+        script.load()(list(map(str, arguments)))
     except SystemExit as exit:
         return exit.code or 0
     return 0

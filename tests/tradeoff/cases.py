@@ -18,7 +18,6 @@ def tiny_cases(draw):
 
     (X, y), (X_test, y_test) = labelled(draw(st.integers(2, 10))), labelled(draw(st.integers(11, 24)))
     options = {"X_test": X_test, "norm": draw(st.sampled_from(["l1", "l2", "linf"])), "n_jobs": 1}
-    options["count_forced"] = draw(st.booleans())
     if draw(st.booleans()):
         options["y_test_clean"] = np.where(np.isin(y_test, y), y_test, y[0])
     return X, y, draw(st.sampled_from([0, 1, 2, 3, 9])), options
@@ -33,11 +32,11 @@ def count_vulnerable(X, y, radius, options, is_kept):
     return (n_labels > 1).sum(axis=1)
 
 
-def least_counts(X, y, radius, options):
-    """Entry k is the minimum over all sets of k errors: with `count_forced`, over the possible ones."""
+def least_counts(X, y, radius, options, *, possible=True):
+    """Entry k is the minimum over sets of k errors: with `possible`, those that leave no contradiction."""
     is_kept = (np.arange(2 ** len(X))[:, None] >> np.arange(len(X))) % 2 == 0
     counts, sizes = count_vulnerable(X, y, radius, options, is_kept), (~is_kept).sum(axis=1)
-    if options.get("count_forced"):
+    if possible:
         counts[contradicts(X, y, is_kept)] = 10**6
     return np.array([counts[sizes == size].min() for size in range(len(X) + 1)])
 

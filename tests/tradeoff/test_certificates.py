@@ -99,3 +99,10 @@ def test_stored_files_still_verify(name):
     rows = np.arange(60)
     claim = certify.verify(SAMPLES / f"{name}.json", rows, rows % 6 == 0, X_test=rows + 0.5)
     assert 0.5 < claim.lower_bound < 0.95
+
+
+def test_a_stored_file_that_does_not_count_forced_errors_verifies_with_its_lower_count():
+    rows, labels, probes = [0, 1, 2, 50, 50, 50, 90, 90], list("aabaabab"), [1] * 7 + [50, 90]
+    claim = certify.verify(SAMPLES / "forced_errors_uncounted.json", rows, labels, X_test=probes)
+    assert claim.n_vulnerable == 1
+    assert "may be far higher" in str(claim)

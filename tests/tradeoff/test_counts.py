@@ -4,9 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
-from certify._certificates import UNIT, Charges, Distinct, fewest_vulnerable
-from certify._core.identical import unopposed
-from certify._floor.tradeoff import balls
+from certify._certificates import UNIT, Charges, fewest_vulnerable
+from certify._core.identical import Distinct, unopposed
+from certify._floor import BallSearch
+from certify._floor.tradeoff import charges as charge_search
+from certify._threat import Ball
+from certify_kernels import Execution, Metric
 from tests.floor.strategies import noisy_square
 from tests.oracle import distance_matrix
 from tests.tradeoff.cases import (
@@ -23,7 +26,7 @@ from tests.tradeoff.cases import (
 def test_the_two_ends_enclose_the_minimum_over_all_error_sets(case):
     X, y, radius, options = case
     tradeoff, least = certify.risk_tradeoff(X, y, radius, **options), least_counts(*case)
-    n_forced = least_errors(X, y) * options["count_forced"]
+    n_forced = least_errors(X, y)
     assert n_forced or tradeoff.vulnerable_at(0) == (least[0], least[0])
     assert tradeoff.least_train_error == least_errors(X, y) / len(X)
     for k in range(n_forced, len(X) + 1):
@@ -56,8 +59,7 @@ def test_any_charges_at_all_give_a_true_count(case, seed):
     amounts = np.random.default_rng(seed).choice([0, 1, UNIT // 2, UNIT, 2 * UNIT], len(rows))
     charges = Charges(probes.places[payers], anchors.places[rows], amounts)
     assert (
-        fewest_vulnerable(charges, probes, anchors)
-        <= least_counts(X, y, radius, options | {"count_forced": False})
+        fewest_vulnerable(charges, probes, anchors) <= least_counts(X, y, radius, options, possible=False)
     ).all()
 
 
@@ -84,13 +86,12 @@ def test_the_charges_reach_the_linear_program(parts, k, count):
 
 def test_forced_errors_cannot_be_spent_elsewhere(tmp_path):
     X, y, probes = [0, 1, 2, 50, 50, 50, 90, 90], list("aabaabab"), [1] * 7 + [50, 90]
-    for count_forced, counts in [(False, (1, 0)), (True, (7, 0))]:
-        for k, count in zip((2, 3), counts, strict=True):
-            floor = certify.risk_floor(X, y, 2, X_test=probes, train_error=k / 8, count_forced=count_forced)
-            floor.save(tmp_path / "floor.json")
-            assert certify.verify(tmp_path / "floor.json", X, y, X_test=probes).n_vulnerable == count
-            assert ("may be far higher" in str(floor)) != count_forced
-    only_ties = certify.risk_tradeoff(X[-2:], y[-2:], 2, X_test=probes, count_forced=True)
+    for k, count in [(2, 7), (3, 0)]:
+        floor = certify.risk_floor(X, y, 2, X_test=probes, train_error=k / 8)
+        floor.save(tmp_path / "floor.json")
+        assert certify.verify(tmp_path / "floor.json", X, y, X_test=probes).n_vulnerable == count
+        assert "may be far higher" not in str(floor)
+    only_ties = certify.risk_tradeoff(X[-2:], y[-2:], 2, X_test=probes)
     assert only_ties.vulnerable_at(0.5) == (0, 0)
     with pytest.raises(ValueError, match=r"the least is train_error=0\.5"):
         only_ties.rows_to_give_up(0.4)
@@ -99,8 +100,8 @@ def test_forced_errors_cannot_be_spent_elsewhere(tmp_path):
 @pytest.mark.parametrize("labelled", [False, True])
 @pytest.mark.parametrize("most", [(2, 2), (100, 1)])
 def test_balls_that_are_only_sampled_still_give_true_counts(monkeypatch, labelled, most):
-    monkeypatch.setattr(balls, "_LEAST_KEPT", np.array(most))
-    monkeypatch.setattr(balls, "_SHARED", np.array([0, 0]))
+    monkeypatch.setattr(charge_search, "_LEAST_KEPT", np.array(most))
+    monkeypatch.setattr(charge_search, "_SHARED", np.array([0, 0]))
     (X, y, _), (X_test, _, truth) = noisy_square(600, noise_rate=0.3), noisy_square(300, seed=1)
     options = {"X_test": X_test} | ({"y_test_clean": truth} if labelled else {})
     tradeoff = certify.risk_tradeoff(X, y, 0.08, **options)
@@ -122,8 +123,8 @@ def test_memory_and_threads_change_nothing(tmp_path):
 
 def test_what_is_kept_of_the_balls_does_not_grow_with_them():
     X, y, _ = noisy_square(12_000, noise_rate=0.4)
-    found = balls.Balls.of(X, y.astype(np.int32), X[:1500], None, 1, balls.Metric("linf"), balls.Execution())
-    sampled = found.sampled()
+    balls = BallSearch(Ball(Metric("linf"), 1), Execution())
+    sampled = charge_search.Neighborhoods(Distinct.of(X, y), Distinct.of(X[:1500]), balls).sampled()
     assert len(sampled.vulnerable) == 1500
     assert len(sampled.sides.anchors) < 2.5e6  # Of 18 million pairs.
 

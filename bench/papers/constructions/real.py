@@ -10,10 +10,12 @@ import numpy as np
 import certify
 from bench.data import load
 from bench.measuring import figure, print_table
+from certify._core.identical import Distinct
 from certify._core.statistics import lower_limits
+from certify._floor import BallSearch
 from certify._inputs import split_rows
-from certify._label_noise.balls import Balls, Distinct
 from certify._label_noise.centers import place_centers
+from certify._threat import Ball
 from certify_kernels import Execution, Metric
 
 NOISE_RATE, TARGET = 0.1, 0.1
@@ -62,7 +64,9 @@ def compared(name: str, norm: str, radius: float) -> list[object]:
     noisy = data["y"] if "y_clean" in data else certify.corrupt.uniform_noise(clean, NOISE_RATE)
     terms = {"noise_rate": NOISE_RATE, "n_train": len(X), "n_classes": len(set(clean)), "norm": norm}
     theorem2, sharp = (certify.noise_bound(X, radius, method=name, **terms) for name in ("theorem2", "sharp"))
-    cells = cell_bound(X.reshape(len(X), -1), Balls(radius / 2, Metric(norm), Execution()), NOISE_RATE)
+    cells = cell_bound(
+        X.reshape(len(X), -1), BallSearch(Ball(Metric(norm), radius / 2), Execution()), NOISE_RATE
+    )
     risks = [
         theorem2.lower_bound,
         cells(len(X)),
@@ -75,7 +79,9 @@ def compared(name: str, norm: str, radius: float) -> list[object]:
     return [f"{name}, {norm}, {radius}", *(f"{np.floor(1000 * risk) / 1000:.3f}" for risk in risks), *needed]
 
 
-def cell_bound(rows: Any, balls: Balls, noise_rate: float, delta: float = 0.05) -> Callable[[int], float]:
+def cell_bound(
+    rows: Any, balls: BallSearch, noise_rate: float, delta: float = 0.05
+) -> Callable[[int], float]:
     """Return a baseline for the sharp bound, as a function of the size of the training set.
 
     It uses the cells of Theorem 2's balls, with Chernoff's bound in place of the union bound. Cell j is
@@ -85,10 +91,10 @@ def cell_bound(rows: Any, balls: Balls, noise_rate: float, delta: float = 0.05) 
     rng = np.random.default_rng(0)
     validating, choosing = (rows[part] for part in split_rows(len(rows), 0, len(rows) // 2))
     sample = Distinct.of(choosing)
-    placed = place_centers(sample, balls, lambda found: float(sample.weights @ found.owners), 1024, rng)[0]
+    placed = place_centers(sample, balls, lambda found: float(sample.copies @ found.owners), 1024, rng)[0]
     offsets, indices = balls.pairs(validating, placed.centers, 2**27)
     held_out = np.bincount(indices[offsets[:-1][np.diff(offsets) > 0]], minlength=len(placed.centers))
-    in_sample = np.bincount(placed.owners, sample.weights)
+    in_sample = np.bincount(placed.owners, sample.copies)
 
     def bound(counts: Any, n_rows: int, n_train: int) -> float:
         masses = lower_limits(counts, n_rows, delta / 2 / len(counts))

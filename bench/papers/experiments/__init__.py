@@ -1,1 +1,1 @@
-"""The experiments of Paleka and Sanyal. docs/experiments.md describes them."""
+"""The experiments of Paleka and Sanyal. docs/measurements/experiments.md describes them."""

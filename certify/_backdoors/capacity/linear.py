@@ -13,7 +13,7 @@ from certify._core.results import Result
 from certify._core.slices import part_of
 from certify._core.statistics import upper_limit
 from certify._core.wording import Evidence, confidence, counted, percent_up
-from certify._inputs import as_sample, as_seed, split_assumptions, split_of
+from certify._inputs import as_sample, as_seed, split_of
 
 from .span import Floats, Span, numbers_of
 
@@ -153,11 +153,6 @@ def memorization_capacity(
     n_outside, n_held_out = tested.n_outside(part_of(unseen, split.probes)), len(split.probes)
     directions = span.unused_directions()
     outside_mass = upper_limit(n_outside, n_held_out, delta) if len(directions) else 0.0
-    assumed = split_assumptions(
-        held_out=split.held_out,
-        grouped=sample.groups is not None,
-        seeded=split.seed is not None,
-        labelled=False,
-    )
+    assumed = split.assumptions(uses_labels=False)
     figures = len(directions), len(span.basis), rows.shape[1], outside_mass, directions, n_outside, n_held_out
     return MemorizationCapacity(*figures, delta, (Assumption.UNUSED_UP_TO_ROUNDING, *assumed))

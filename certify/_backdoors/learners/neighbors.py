@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from certify._core.arguments import NormLike
 from certify._core.settings import as_execution
 from certify._core.slices import Codes, nearest_rows
+from certify._floor import ConflictGraph, bracket_cover
 from certify._inputs import RobustLoss, Sample, Threat, geometry_of
 from certify_kernels import Execution, Metric
 
-from ..conflicts.graph import ConflictGraph
-from ..conflicts.search import search
 from .base import RobustClassifier, outline_of
 
 
@@ -65,10 +64,8 @@ class PrunedNearestNeighbor(RobustClassifier):
         """Prune rows of any shape, or a table, and keep a copy of the rest."""
         sample = self._training_sample(X, y)
         geometry, codes = geometry_of(sample), sample.labels.codes
-        graph = ConflictGraph.of(
-            geometry.rows, codes, sample.threat.radius, geometry.metric, self._execution()
-        )
-        spared = ~search(graph)[0].cover
+        graph = ConflictGraph.of(geometry.rows, codes, geometry.ball, self._execution())
+        spared = ~bracket_cover(graph)[0].cover
         self.keep_, self._kept_codes = spared[graph.vertex_of_row], graph.labels[spared]
         self._kept = replace(outline_of(sample.table), values=sample.table.values[graph.first_rows[spared]])
         self._threat, self._divisors = sample.threat, geometry.divisors

@@ -1,6 +1,7 @@
-"""The floor for classifiers that get some training labels wrong: charges from below, and sets from above."""
+"""The floor for classifiers that get some training labels wrong.
 
-from .results import RiskTradeoff
-from .search import floor_with_errors, tradeoff_of
-
-__all__ = ["RiskTradeoff", "floor_with_errors", "tradeoff_of"]
+Whichever k anchors a classifier gives up, some probes stay vulnerable. `charges.py` bounds that count from
+below, by a feasible solution of the dual linear program. `error_sets.py` bounds it from above, by finding
+anchors to give up. `bound.py` puts both into a `RiskTradeoff`, and `classifier.py` builds a real classifier
+at one point of it.
+"""

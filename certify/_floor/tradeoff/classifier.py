@@ -7,35 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._certificates import reachable_errors
+from certify._core.arrays import Codes, Floats, Indices, Mask
 from certify._core.assumptions import Assumption
-from certify._core.identical import first_identical
+from certify._core.identical import Distinct, first_identical
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import Codes, Indices, part_of
+from certify._core.slices import part_of
 from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up, radius_down
-from certify._inputs import (
-    Geometry,
-    Sample,
-    Source,
-    Split,
-    Threat,
-    attack_assumptions,
-    geometry_of,
-    split_assumptions,
-    threat_lines,
-    within,
-)
+from certify._inputs import Geometry, Sample, Source, Split, geometry_of
+from certify._threat import Threat, attack_assumptions, threat_lines, within
 from certify_kernels import Execution, Rows, nearest_other, nearest_two
 from certify_kernels.storage import common_storage
 
-from .balls import Balls
-from .choice import Choice, blame_and_forced
-from .lower import Charging
+from ..balls import BallSearch
+from .charges import ChargeSearch, Neighborhoods
+from .error_sets import ErrorSets, blame_and_forced
 
 _MOST_STAND_INS = 2**15
 _SLACK = 1 + 1e-9
-"""Far above the rounding of three distances."""
+"""This factor is far above the rounding of three distances."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,22 +34,25 @@ class _Rule:
     """A kept row has its own label. Any other input has that of the nearest prototype."""
 
     sample: Sample
-    divisors: NDArray[np.float64] | None
+    divisors: Floats | None
     kept: Indices
     prototypes: Indices
 
     def applied(
         self, inputs: Rows, points: Rows, geometry: Geometry, execution: Execution
-    ) -> tuple[Codes, NDArray[np.bool_]]:
-        """The labels of rows given in both forms, and whether the prototypes give that all around."""
+    ) -> tuple[Codes, Mask]:
+        """Label the rows, and tell whether the prototypes give each one's label to its whole ball.
+
+        `inputs` are the rows as a model sees them, and `points` the same rows in the geometry.
+        """
         codes = self.sample.labels.codes[self.prototypes]
         found = nearest_two(
             points, part_of(geometry.rows, self.prototypes), codes, geometry.metric, execution
         )
         smooth = np.append(codes, np.bincount(codes).argmax())[found.indices[:, 0]]
-        # The triangle inequality holds for the root of the cosine distance, which is a chord.
-        power = 0.5 if geometry.metric.norm == "cosine" else 1
-        (nearest, rival), reach = found.distances.T**power, self.sample.threat.radius**power
+        # The triangle inequality holds for lengths, and not for the cosine distance itself.
+        length_of = geometry.ball.norm.length_of
+        (nearest, rival), reach = length_of(found.distances.T), length_of(geometry.ball.radius)
         is_clear = (rival > (nearest + 2 * reach) * _SLACK) | np.isinf(rival)
 
         known = part_of(self.sample.table.comparable, self.kept)[:]
@@ -69,15 +63,15 @@ class _Rule:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MemorizingClassifier(Result):
-    """It fits every anchor but `given_up`. Elsewhere it follows the nearest anchor that has no blame.
+    """A classifier that fits every training row but `given_up`, and else follows the nearest unblamed one.
 
     Attributes
     ----------
     given_up : ndarray
-        Rows of X. They were chosen with anchors standing in for the probes.
+        Rows of X. They were chosen without looking at the test or held-out rows.
     n_fooled, n_steady : int
-        The probes on which it can be fooled, and those on whose whole ball it is proved to give one answer
-        (with `y_test_clean`, the true one). The others are undecided.
+        The test or held-out rows on which it can be fooled, and those on whose whole ball it is proved to
+        give one answer (with `y_test_clean`, the true one). The others are undecided.
     lower_bound, upper_bound : float
         Its risk lies between them, with probability at least `1 - delta`. Without `y_test_clean` the upper
         one is None, since a steady answer may be wrong.
@@ -99,7 +93,7 @@ class MemorizingClassifier(Result):
 
     @property
     def train_error(self) -> float:
-        """The share of the anchors that it gave up. It gets no other wrong."""
+        """The share of the training rows that it gave up. It gets no other wrong."""
         return len(self.given_up) / self.n_anchors
 
     @property
@@ -116,7 +110,7 @@ class MemorizingClassifier(Result):
 
     @takes_settings
     def predict(self, X: Any, **settings: Unpack[Settings]) -> NDArray[Any]:
-        """The labels of rows that have the columns of the training rows."""
+        """Label rows that have the columns of the training rows."""
         sample = self._rule.sample
         table = Source(X, "X").table_like(sample.table)
         geometry = geometry_of(replace(sample, test=table), self._rule.divisors)
@@ -134,47 +128,47 @@ class MemorizingClassifier(Result):
             f"{within(self.threat, radius_down)} on {percent_down(self.lower_bound)} to "
             f"{percent_up(self._unsteady)} of inputs"
             + ("." if self.labelled else ", and on any others that it gets wrong with no attack."),
-            f"Of {counted(self.n_probes, 'probe')} that played no part in making it, it can be fooled on "
+            f"Of {counted(self.n_probes, 'row')} that played no part in making it, it can be fooled on "
             f"{self.n_fooled:,}, and is proved to give {steady} all around {self.n_steady:,}.",
             *threat_lines(self.threat),
         ]
 
 
 def memorizing_classifier(
-    sample: Sample,
     split: Split,
-    divisors: NDArray[np.float64] | None,
+    divisors: Floats | None,
     train_error: float,
     delta: float,
     execution: Execution,
 ) -> MemorizingClassifier:
+    sample = split.sample
     geometry, codes, radius = geometry_of(sample, divisors), sample.labels.codes, sample.threat.radius
     training = split.training
     blame, is_forced = blame_and_forced(sample, geometry, training, execution)
     n_errors = reachable_errors(train_error, len(training), int(is_forced.sum()))
     others, stand_ins = training[~is_forced], np.random.default_rng(0).permutation(training)[:_MOST_STAND_INS]
-    rows = part_of(geometry.rows, others), codes[others], part_of(geometry.rows, np.sort(stand_ins)), None
-    charging = Charging.levelled(Balls.of(*rows, radius, geometry.metric, execution).sampled())
-    given_up = Choice.of(training[is_forced], others, charging, n_errors).rows(n_errors)
+    near = Neighborhoods(
+        Distinct.of(part_of(geometry.rows, others), codes[others]),
+        Distinct.of(part_of(geometry.rows, np.sort(stand_ins))),
+        BallSearch(geometry.ball, execution),
+    )
+    given_up = ErrorSets.of(
+        training[is_forced], others, ChargeSearch.levelled(near.sampled()), n_errors
+    ).rows(n_errors)
     kept = np.setdiff1d(training, given_up)
     rule = _Rule(sample, divisors, kept, training[blame == blame.min()])
 
-    points, truth = split.probe_rows(geometry), split.probe_codes(sample)
+    points, truth = split.probe_rows(geometry), split.probe_codes
     inputs = part_of((sample.table if sample.test is None else sample.test).comparable, split.probes)
     answers, is_clear = rule.applied(inputs, points, geometry, execution)
     labels: dict[str, Any] = {"query_labels": answers, "row_labels": codes[kept]}
     rivals, _ = nearest_other(points, part_of(geometry.rows, kept), geometry.metric, execution, **labels)
     is_fooled = (rivals <= radius) | (answers != (answers if truth is None else truth))
-    drawn = {
-        "held_out": split.held_out,
-        "grouped": sample.groups is not None,
-        "seeded": split.seed is not None,
-    }
     return MemorizingClassifier(
         threat=sample.threat,
         delta=delta,
         assumptions=(
-            *split_assumptions(**drawn, labelled=truth is not None),
+            *split.assumptions(),
             *attack_assumptions(sample.threat),
             Assumption.BLIND_RADIUS,
             Assumption.BLIND_TRAIN_ERROR,

@@ -1,1 +1,0 @@
-"""The conflict bound: a matching from below and a vertex cover from above."""

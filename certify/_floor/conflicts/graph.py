@@ -1,0 +1,227 @@
+"""The conflict graph, whose edges are listed on demand because there may be billions.
+
+The limits here are fixed, so that no answer depends on the machine or on `memory_limit`.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arrays import Codes, Indices, Mask
+from certify._core.identical import Distinct
+from certify._core.slices import each_slice
+from certify._threat import Ball
+from certify_kernels import (
+    Execution,
+    Pairs,
+    Rows,
+    RowSubset,
+    TooManyPairsError,
+    count_within,
+    nearest_other,
+    pairs_within,
+)
+
+Integers = NDArray[np.integer]
+"""Vertices, edges or counts. SciPy and the kernels give some of them in 32 bits."""
+
+MOST_EDGES = 1_000_000
+"""A graph with more edges is only sampled."""
+_VERTICES_PER_ALLOWANCE = 50_000
+"""A larger graph may have as many edges for each vertex, since rounds of samples would take longer."""
+_WIDE_ROWS, _WIDE_FACTOR = 32, 4
+"""No tree shortens a scan of so many columns, so with many classes a longer list beats rounds of samples."""
+EDGES_PER_SAMPLE = 150_000
+MOST_COUNTING_WORK = 2 * 10**10
+"""If the edges times their cost exceed this, they are not even counted."""
+_LEAST_COST = 100
+"""An edge costs its columns, but with few of them it is the visit that takes the time."""
+_LEAST_EDGES_PER_VERTEX = 3
+_LEAST_GROUP = 128
+_QUERIES_PER_ESTIMATE = 256
+"""An estimate measures as many pairs as so many whole queries would."""
+_SURE_ERRORS = 6
+_MOST_VALUES_PER_TRIED_EDGE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class ConflictGraph:
+    """A vertex is a distinct pair of row and label, and its weight is the number of its copies.
+
+    Edges are arrays of shape (edges, 2).
+    """
+
+    rows: Rows
+    vertex_of_row: Integers
+    first_rows: Integers
+    labels: Codes
+    weights: Indices
+    ball: Ball
+    execution: Execution
+
+    @classmethod
+    def of(cls, rows: Rows, codes: Codes, ball: Ball, execution: Execution) -> "ConflictGraph":
+        distinct = Distinct.of(rows, codes)
+        vertices = distinct.places, distinct.firsts, distinct.codes, distinct.copies
+        return cls(rows, *vertices, ball, execution)
+
+    @property
+    def vertices(self) -> Integers:
+        return np.arange(len(self.weights))
+
+    def places_in_conflict(self, few: Integers) -> Integers:
+        """List each edge among a few vertices once, by their places in `few`.
+
+        The pairs are measured directly, since a scan of so few rows might compile kernels for a narrower
+        type.
+        """
+        rivals = np.argwhere(self.labels[few][:, None] < self.labels[few])
+        return rivals[self._meet(*few[rivals.T])]
+
+    def all_edges(self, among: Integers) -> Integers | None:
+        """List each edge between these rising vertices once. Return None if there are too many."""
+        if not len(among):
+            return np.empty((0, 2), np.intp)
+        is_wide = self.rows.shape[1] >= _WIDE_ROWS and self.labels.max() > 1
+        factor = max(_WIDE_FACTOR if is_wide else 1, len(self.weights) / _VERTICES_PER_ALLOWANCE)
+        most, rng = int(2 * MOST_EDGES * factor), np.random.default_rng(0)
+        if len(among) ** 2 > 32 * most:  # A list that fails near its end would be a scan thrown away.
+            estimate, error = self._estimate(among, among, rng)
+            if estimate - _SURE_ERRORS * error > most:
+                return None
+        try:
+            pairs = self._pairs(among, among, most)
+        except TooManyPairsError:
+            return None
+        kept = np.flatnonzero((queries := pairs.query_indices()) < pairs.indices)
+        ends = np.column_stack([queries[kept], pairs.indices[kept]])
+        return ends if len(among) == len(self.weights) else among[ends]
+
+    def some_edges(self, sources: Integers, targets: Integers, rng: np.random.Generator) -> Integers:
+        """Sample edges from the sources to the targets, spread evenly over the sources."""
+        estimate, _ = self._estimate(sources, targets, rng)
+        n_groups, most_groups = math.ceil(estimate / (8 * EDGES_PER_SAMPLE)), len(targets) // _LEAST_GROUP
+        density = estimate / (len(sources) * len(targets))
+        if n_groups > most_groups > 0 and max(self.rows.shape[1], 16) < _MOST_VALUES_PER_TRIED_EDGE * density:
+            return self._tried_edges(sources, targets, rng)
+        n_groups = max(1, min(n_groups, most_groups))
+        groups = (np.array_split(rng.permutation(side), n_groups) for side in (sources, targets))
+        parts = [
+            _thinned(edges, EDGES_PER_SAMPLE * n_sources // len(sources), rng)
+            for group_sources, group_targets in zip(*groups, strict=True)
+            for n_sources, edges in self._in_pieces(group_sources, group_targets)
+        ]
+        return np.concatenate(parts)
+
+    def touches(self, sources: Integers, targets: Integers) -> Mask:
+        """Tell for each source whether it conflicts with any of the targets."""
+        if not len(sources) or not len(targets):
+            return np.zeros(len(sources), bool)
+        distances, _ = nearest_other(
+            *self._tables(sources, targets),
+            self.ball.metric,
+            self.execution,
+            query_labels=self.labels[sources],
+            row_labels=self.labels[targets],
+            within=self.ball.meeting_distance,
+        )
+        return distances <= self.ball.meeting_distance
+
+    def n_conflicts(self) -> int | None:
+        """Count the conflicting pairs of rows. Return None if that would take too long."""
+        every, rng = self.vertices, np.random.default_rng(0)
+        if self.all_meet:
+            class_sizes = np.bincount(self.labels, self.weights).astype(np.int64)
+            return int(class_sizes @ (class_sizes.sum() - class_sizes)) // 2
+        if (
+            self._estimate(every, every, rng)[0] * max(self.rows.shape[1], _LEAST_COST)
+            > 2 * MOST_COUNTING_WORK
+        ):
+            return None
+        return int(self._counts(every, every, self.weights) @ self.weights) // 2
+
+    @cached_property
+    def all_meet(self) -> bool:
+        """Whether all balls surely meet, since those at the corners of the rows' bounding box do."""
+        if self.ball.norm.by_direction:
+            return False
+        ends = np.vstack(list(each_slice(self.rows, lambda part: np.stack([part.min(0), part.max(0)]))))
+        return bool(self.ball.meet(ends.min(0)[None], ends.max(0)[None])[0])
+
+    def _tables(self, sources: Integers, targets: Integers) -> tuple[Rows, Rows]:
+        table = RowSubset(self.rows, self.first_rows[targets])
+        return table if sources is targets else RowSubset(self.rows, self.first_rows[sources]), table
+
+    def _meet(self, first: Integers, second: Integers) -> Mask:
+        return self.ball.meet(*self._tables(first, second))
+
+    def _pairs(self, sources: Integers, targets: Integers, max_pairs: int) -> Pairs:
+        return pairs_within(
+            *self._tables(sources, targets),
+            self.ball.meeting_distance,
+            self.ball.metric,
+            self.execution,
+            query_labels=self.labels[sources],
+            row_labels=self.labels[targets],
+            max_pairs=max_pairs,
+        )
+
+    def _tried_edges(self, sources: Integers, targets: Integers, rng: np.random.Generator) -> Integers:
+        """Try random targets for each source until it has enough. In a dense graph that beats listing."""
+        wanted = np.full(len(sources), max(_LEAST_EDGES_PER_VERTEX, EDGES_PER_SAMPLE // len(sources)))
+        parts = []
+        for _ in range(_LEAST_GROUP):
+            tried = targets[rng.integers(len(targets), size=len(sources))]
+            hits = np.flatnonzero(self.labels[sources] != self.labels[tried])
+            hits = hits[self._meet(sources[hits], tried[hits])]
+            parts.append(np.column_stack([sources[hits], tried[hits]]))
+            wanted[hits] -= 1
+            sources, wanted = sources[wanted > 0], wanted[wanted > 0]
+            if not len(sources):
+                break
+        return np.concatenate(parts)
+
+    def _in_pieces(self, sources: Integers, targets: Integers) -> Iterator[tuple[int, Integers]]:
+        """Yield all edges, a bounded number at a time: an estimate can miss a few sources with many."""
+        if not len(sources):
+            return
+        try:
+            pairs = self._pairs(sources, targets, max(2 * MOST_EDGES, len(targets)))
+            yield len(sources), np.column_stack([sources[pairs.query_indices()], targets[pairs.indices]])
+        except TooManyPairsError:
+            for half in np.array_split(sources, 2):
+                yield from self._in_pieces(half, targets)
+
+    def _counts(self, sources: Integers, targets: Integers, weights: Integers | None = None) -> Integers:
+        return count_within(
+            *self._tables(sources, targets),
+            self.ball.meeting_distance,
+            self.ball.metric,
+            self.execution,
+            query_labels=self.labels[sources],
+            row_labels=self.labels[targets],
+            weights=weights,
+        )
+
+    def _estimate(
+        self, sources: Integers, targets: Integers, rng: np.random.Generator
+    ) -> tuple[float, float]:
+        """Estimate the number of edges from an equal share of both sides, with its standard error."""
+        share = min(1, math.sqrt(_QUERIES_PER_ESTIMATE / len(sources)))
+        queries = rng.permutation(sources)[: math.ceil(share * len(sources))]
+        rows = targets if share == 1 else rng.choice(targets, math.ceil(share * len(targets)), replace=False)
+        totals = self._counts(queries, rows) * (len(sources) * len(targets) / len(rows))
+        return float(totals.mean()), float(totals.std()) / math.sqrt(len(totals))
+
+
+def _thinned(edges: Integers, quota: int, rng: np.random.Generator) -> Integers:
+    """Keep about `quota` of the edges, which are grouped by source. Sources with few keep them all."""
+    if len(edges) <= quota:
+        return edges
+    degrees = np.diff(np.flatnonzero(np.diff(edges[:, 0], prepend=-1, append=-1)))
+    per_source = max(_LEAST_EDGES_PER_VERTEX, quota / len(degrees))
+    return edges[rng.random(len(edges)) * np.repeat(degrees, degrees) < per_source]  # type: ignore[no-any-return]
