@@ -4,6 +4,7 @@ from .breakdown import ClassRisk, class_risks, leading_columns, outstanding_clas
 from .files import read_model
 from .kinds import as_classifier
 from .networks import as_estimator
+from .posing import NothingMoves
 from .result import ModelRisk
 from .risk import model_risk, risk_on_sample
 from .stored import StoredModel
@@ -12,6 +13,7 @@ from .timing import deadline_after
 __all__ = [
     "ClassRisk",
     "ModelRisk",
+    "NothingMoves",
     "StoredModel",
     "as_classifier",
     "as_estimator",

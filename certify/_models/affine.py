@@ -53,6 +53,20 @@ class Affine:
         features = problem.features
         return cls(problem, features.transform, features.source, features.slope, features.shifts)
 
+    def inputs_at(self, rows: Floats, points: Floats) -> tuple[Floats, Floats]:
+        """The inputs at points in the rows' boxes, as the proofs take them, and the sizes of their terms."""
+        given, steps = self.inputs_of(rows), np.nan_to_num(points - rows)
+        inputs, sizes = given + steps @ self.slopes.T, np.abs(given) + np.abs(steps) @ abs(self.slopes).T
+        for free in self.free:
+            cells = points[:, free.column]
+            # A category is one of the states. A number is reached from the first, and a blank is the last.
+            matches = cells[:, None] == free.states
+            state = np.where(np.isnan(cells), len(free.states) - 1, matches.argmax(axis=1))
+            beyond = np.nan_to_num(cells - free.states[state])[:, None] * free.slopes
+            inputs[:, free.inputs] = free.values[state] + beyond
+            sizes[:, free.inputs] = np.abs(free.values[state]) + np.abs(beyond)
+        return inputs, sizes + self.shifts
+
     def _free(self, problem: Problem, column: int, source: Indices, slope: Floats) -> FreeColumn:
         moves, cells, endless = problem.moves, problem.rows[:, column], ()
         states = np.arange(moves.n_categories[column], dtype=np.float64)

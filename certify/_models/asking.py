@@ -13,6 +13,7 @@ from certify._inputs import Table, holds_objects, model_columns, model_input
 
 from .moves import Floats, Mask
 from .problem import Codes
+from .timing import Pace
 
 
 class Asker:
@@ -25,15 +26,12 @@ class Asker:
         labels: Labels | None,
         free: Mask,
         known: dict[int, list[Any]],
-        *,
-        in_float64: bool,
     ) -> None:
-        self.model, values = model, np.asarray(table.values[:])
+        self.model, self.pace, values = model, Pace(), np.asarray(table.values[:])
         self.rows: Floats = values.astype(np.float64)
         if values.dtype.kind in "iu" and np.abs(self.rows).max() >= 2**53:
             raise ValueError("X has whole numbers that a float would round; subtract a constant from them")
-        # A scaler rounds in the type of its input, and a proof can follow only one way of rounding.
-        self.table = _with_categories(_in_float64(table) if in_float64 else table, self.rows, free, known)
+        self.table = _with_categories(table, self.rows, free, known)
         self.n_categories = np.array([len(column.categories) for column in self.table.columns], np.int64)
         self._numbers: dict[int, Floats] = {}
         for column in (column for column in known if not self.n_categories[column]):
@@ -77,12 +75,11 @@ class Asker:
         return rows
 
     def _answers(self, rows: Floats) -> Any:
+        def answers_for(part: Floats) -> Any:
+            return as_labels(self.model.predict(self.restore(part)), len(part), "model.predict").values
+
         parts = [rows[part] for part in row_slices(rows)]
-        batches = [rows] if len(parts) == 1 else parts
-        answers = (
-            as_labels(self.model.predict(self.restore(part)), len(part), "model.predict") for part in batches
-        )
-        return np.concatenate([answer.values for answer in answers])
+        return np.concatenate([self.pace.ask(answers_for, part) for part in (parts if parts[1:] else [rows])])
 
 
 def _coding(model: Any, labels: Labels, answers: Any) -> Labels:
@@ -102,12 +99,15 @@ def _coding(model: Any, labels: Labels, answers: Any) -> Labels:
     return Labels(labels.codes, np.fromiter([*labels.classes.tolist(), *classes[is_new].tolist()], object))
 
 
-def _in_float64(table: Table) -> Table:
+def in_float64(table: Table, *, integers: bool) -> Table:
+    """With its shorter floats widened and, if asked, its integers."""
     if table.frame is None:
         if issparse(table.source):
             return table
-        whole = table._whole and _in_float64(table._whole)
-        is_short = table.values.dtype in (np.float16, np.float32)
+        whole = table._whole and in_float64(table._whole, integers=integers)
+        is_short = table.values.dtype in (np.float16, np.float32) or (
+            integers and table.values.dtype.kind in "iu"
+        )
         return (
             replace(table, values=np.asarray(table.values[:], np.float64), _whole=whole)
             if is_short
@@ -115,7 +115,12 @@ def _in_float64(table: Table) -> Table:
         )
     import narwhals.stable.v2 as nw
 
-    short = [key for key, dtype in table.frame.schema.items() if dtype == nw.Float32]
+    numbers = {column.key for column in table.columns if column.kind == "number"}
+    short = [
+        key
+        for key, dtype in table.frame.schema.items()
+        if dtype == nw.Float32 or (integers and dtype.is_integer() and key in numbers)
+    ]
     return replace(table, frame=table.frame.with_columns(nw.col(short).cast(nw.Float64))) if short else table
 
 

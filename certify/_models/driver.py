@@ -1,24 +1,33 @@
 """Spreading the time over the rows, and judging what the searches find."""
 
-import math
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from certify._core.slices import row_slices
 from certify_kernels.execution import Advance
 
+from .crosscheck import COMPARED_POINTS, POINTS_A_ROW, CrossCheck
 from .kinds import FALLBACKS, KINDS
 from .moves import Floats, Indices, Mask
 from .problem import Findings, Problem, Search, Unsupported
-from .timing import Deadline
+from .timing import Deadline, OutOfTime
 
 _FIRST_BATCH = 64
 _LARGEST_BATCH = 4096
 _SECONDS_BETWEEN_CHECKS = 0.5
 _BATCH_CELLS = 2**22
+_CHECKED_CELLS = 2**18
+_FAILED_KEPT = 4
 _FALLBACK_SHARE = 0.15
 _LAST_EFFORT = 40
+_QUESTIONS_A_ROW = 64
+"""About how often the cheapest round of an attack asks the model about one row."""
+_GRACE = 0.03
+"""The share of the time limit by which the last check of what was found may run over."""
+_FOOLED = "the model was fooled on a row that had been proved safe, so it does not work as it was read"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,34 +43,34 @@ class Verdicts:
     """The clock ended the search with rows still open, so another machine may decide other rows."""
 
 
-def decide(problem: Problem, limit: Deadline | float = math.inf, obstacle: str | None = None) -> Verdicts:
-    """Search until `time.monotonic()` reaches the deadline. With an `obstacle`, only the fallbacks run."""
-    ledger, own = _Ledger(problem), None
-    deadline = limit if not isinstance(limit, Deadline) else limit.end if limit.is_spent_in_full else math.inf
+def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) -> Verdicts:
+    """With an `obstacle`, only the fallbacks run."""
+    ledger = _Ledger(problem, obstacle)
+    problem.pace.end = deadline.end
     with problem.execution.progress("Attacking and proving") as advance:
-        if obstacle is None:
-            try:
-                own, now = _Rounds(_own_search(problem), ledger), time.monotonic()
-                # Or the first call on a machine would spend its time limit, and decide nothing.
-                deadline += getattr(own.search, "seconds_compiling", 0)
-                own.run(now + (deadline - now) * (1 - _FALLBACK_SHARE), advance)
-            except Unsupported as error:
-                own, obstacle, ledger.safe[:] = None, str(error), False
+        own = None
+        if (search := ledger.start_own_search()) is not None:
+            # Or the first call on a machine would spend its time limit, and decide nothing.
+            deadline = replace(deadline, end=deadline.end + getattr(search, "seconds_compiling", 0))
+            own, now = _Rounds(search, ledger, deadline), time.monotonic()
+            own.run(now + (deadline.end - now) * (1 - _FALLBACK_SHARE), advance)
         started = [own] if own else []
         for fallback in FALLBACKS:
-            if ledger.open.any():
-                started.append(_Rounds(fallback(problem), ledger))
-                started[-1].run(deadline, advance)
+            if ledger.open.any() and time.monotonic() < deadline.end:
+                problem.pace.end = deadline.end
+                started.append(_Rounds(fallback(problem), ledger, deadline))
+                started[-1].run(deadline.end, advance)
         if own:
-            own.run(deadline, advance)
+            own.run(deadline.end, advance)
+    was_hurried = time.monotonic() >= deadline.end or any(rounds.was_hurried for rounds in started)
     return Verdicts(
         misclassified=ledger.misclassified,
         attacked=ledger.attacked,
         safe=ledger.safe,
         examples=ledger.examples,
-        methods=tuple(rounds.search.method for rounds in started),
-        obstacle=getattr(own.search, "obstacle", None) if own else obstacle,
-        out_of_time=bool(ledger.open.any()) and time.monotonic() >= deadline,
+        methods=tuple(rounds.search.method for rounds in started if not rounds.has_failed),
+        obstacle=ledger.obstacle or getattr(search, "obstacle", None),
+        out_of_time=was_hurried and bool(ledger.open.any()),
     )
 
 
@@ -73,73 +82,169 @@ def _own_search(problem: Problem) -> Search:
 
 
 class _Ledger:
-    """What is known of each row."""
+    """What is known of each row. A row is attacked or safe only after the model has been asked."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, obstacle: str | None) -> None:
+        self.problem, self.obstacle = problem, obstacle
         self.misclassified: Mask = problem.predict(problem.rows) != problem.labels
         self.attacked: Mask = self.misclassified.copy()
         self.safe: Mask = np.zeros_like(self.attacked)
         self.examples = problem.rows.copy()
+        self._check: CrossCheck | None = None
         self._offered: list[tuple[Indices, Floats]] = []
+        self._proved: list[tuple[Indices, Floats]] = []
+        self._failed: list[tuple[Indices, Floats]] = []
+        """Examples that did not fool the model, though a search thought that they might."""
 
     @property
     def open(self) -> Mask:
         return ~(self.attacked | self.safe)
 
+    def start_own_search(self) -> Search | None:
+        if self.obstacle is not None or time.monotonic() >= self.problem.deadline:
+            return None
+        try:
+            search = _own_search(self.problem)
+        except Unsupported as error:
+            self.withdraw(str(error))
+            return None
+        except OutOfTime:
+            return None
+        self._check = CrossCheck(self.problem, search)
+        return search
+
+    def withdraw(self, reason: str) -> None:
+        """No proof about this model stands, and none is taken later."""
+        self.obstacle, self._check, self.safe[:] = self.obstacle or reason, None, False
+
     def enter(self, indices: Indices, findings: Findings) -> None:
-        self.safe[indices] = findings.safe
-        self._offered.append((indices[findings.found], findings.examples[findings.found]))
+        for entries, chosen in [(self._offered, findings.found), (self._proved, findings.safe)]:
+            if chosen.any():
+                entries.append((indices[chosen], findings.examples[chosen]))
+
+    def seconds_to_judge(self, n_more: int) -> float:
+        """For what has been entered, and for as many more rows."""
+        n_points = sum(len(rows) for rows, _ in self._offered) + n_more
+        if self._check is not None:
+            n_points += POINTS_A_ROW * (sum(len(rows) for rows, _ in self._proved) + n_more)
+            n_points += 0 if self._check.has_compared else 3 * COMPARED_POINTS
+        return n_points * self.problem.pace.seconds_a_row
 
     def judge(self) -> None:
-        """Check several batches' examples at once, since a call of `predict` can have a high fixed cost."""
-        if not self._offered:
-            return
-        problem, (rows, examples) = self.problem, map(np.concatenate, zip(*self._offered, strict=True))
-        self._offered.clear()
+        """Check several batches at once, since a call of `predict` can have a high fixed cost.
+
+        What there is no time to check stays open.
+        """
+        offered, proved, self._offered, self._proved = self._offered, self._proved, [], []
+        with suppress(OutOfTime):
+            try:
+                for rows, examples in _in_slices(offered):
+                    self._judge_examples(rows, examples)
+                self._judge_proofs(proved)
+            except Unsupported as error:
+                self.withdraw(str(error))
+
+    def _judge_examples(self, rows: Indices, examples: Floats) -> None:
+        problem = self.problem
         allowed = problem.moves.allows(problem.rows[rows], examples)
+        if not allowed.any():
+            return
         rows, examples = rows[allowed], examples[allowed]
-        if len(rows):
-            fooled = problem.predict(examples) != problem.labels[rows]
-            self.examples[rows[fooled]] = examples[fooled]
-            self.attacked[rows[fooled]], self.safe[rows[fooled]] = True, False
+        fooled = problem.predict(examples) != problem.labels[rows]
+        self.examples[rows[fooled]], self.attacked[rows[fooled]] = examples[fooled], True
+        if self.safe[rows[fooled]].any():
+            self.withdraw(_FOOLED)
+        if not fooled.all() and len(self._failed) < _FAILED_KEPT:
+            self._failed.append((rows[~fooled][:COMPARED_POINTS], examples[~fooled][:COMPARED_POINTS]))
+
+    def _judge_proofs(self, proved: list[tuple[Indices, Floats]]) -> None:
+        problem, check = self.problem, self._check
+        if check is None or not (proved or self.safe.any()):
+            return
+        check.compare_near_rows()
+        while self._failed:
+            check.compare(*self._failed.pop())
+        for rows, tightest in _in_slices(proved):
+            owners, points = check.dangerous_points(rows, tightest)
+            if (fooled := problem.predict(points) != problem.labels[owners]).any():
+                self._judge_examples(owners[fooled], points[fooled])
+            if self.attacked[rows].any():
+                raise Unsupported(_FOOLED)
+            self.safe[rows] = True
+
+
+def _in_slices(entries: list[tuple[Indices, Floats]]) -> list[tuple[Indices, Floats]]:
+    if not entries:
+        return []
+    rows, points = map(np.concatenate, zip(*entries, strict=True))
+    return [
+        (rows[part], points[part]) for part in row_slices(points, max(1, _CHECKED_CELLS // points.shape[1]))
+    ]
 
 
 class _Rounds:
     """One search's way through the rows. No row gets a higher effort before all have had the lower one."""
 
-    def __init__(self, search: Search, ledger: _Ledger) -> None:
-        self.search, self._ledger = search, ledger
+    def __init__(self, search: Search, ledger: _Ledger, deadline: Deadline) -> None:
+        self.search, self._ledger, self._deadline = search, ledger, deadline
+        self.has_failed = self.was_hurried = False
         self._efforts = np.zeros(len(ledger.safe), np.int64)
         # Rows are often sorted by class, and a round may be cut short.
         self._order = ledger.problem.rng.permutation(len(ledger.safe))
         self._largest_batch = max(1, min(_LARGEST_BATCH, _BATCH_CELLS // ledger.problem.rows.shape[1]))
 
-    def run(self, deadline: float, advance: Advance) -> None:
-        while time.monotonic() < deadline:
+    def run(self, end: float, advance: Advance) -> None:
+        is_spent_in_full = self._deadline.is_spent_in_full
+        while not self.has_failed:
             waiting = self._order[self._ledger.open[self._order]]
             effort = int(self._efforts[waiting].min(initial=_LAST_EFFORT))
-            if effort >= (min(self.search.rounds, _LAST_EFFORT) if math.isinf(deadline) else _LAST_EFFORT):
+            if effort >= (_LAST_EFFORT if is_spent_in_full else min(self.search.rounds, _LAST_EFFORT)):
                 return
-            self._one_round(waiting[self._efforts[waiting] == effort], effort, deadline, advance)
+            if time.monotonic() >= end:
+                self.was_hurried = True
+                return
+            self._one_round(waiting[self._efforts[waiting] == effort], effort, end, advance)
 
-    def _one_round(self, due: Indices, effort: int, deadline: float, advance: Advance) -> None:
+    def _one_round(self, due: Indices, effort: int, end: float, advance: Advance) -> None:
         """A batch may have a high fixed cost, so it shrinks only to end in time.
 
-        Without a deadline its size ignores the clock, which would otherwise steer a random search.
+        Until then its size ignores the clock, which would otherwise steer a random search.
         """
-        ledger, size, judged = self._ledger, _FIRST_BATCH, time.monotonic()
-        n_open = ledger.open.sum()
-        while len(due) and (began := time.monotonic()) < deadline:
-            indices, due = np.split(due, [min(size, self._largest_batch)])
-            findings = self.search.attempt(indices, effort, deadline)
-            ledger.enter(indices, findings)
-            self._efforts[indices] = np.where(findings.spent, _LAST_EFFORT, effort + 1)
+        ledger, pace, size = self._ledger, self._ledger.problem.pace, _FIRST_BATCH
+        n_open, judged = ledger.open.sum(), time.monotonic()
+        while len(due) and not self.has_failed and (began := time.monotonic()) < end:
+            size = min(size, self._largest_batch, len(due))
+            if size > (affordable := (end - began) / max(_QUESTIONS_A_ROW * pace.seconds_a_row, 1e-12)):
+                size, self.was_hurried = max(1, int(affordable)), True
+            indices, due = np.split(due, [size])
+            pace.end = end - min(ledger.seconds_to_judge(size), (end - began) / 2)
+            self._attempt(indices, effort, pace.end)
             now = time.monotonic()
-            if now - judged > _SECONDS_BETWEEN_CHECKS or not len(due):
-                ledger.judge()
-                advance((n_open - ledger.open.sum()) / len(ledger.safe))
+            is_late = now + ledger.seconds_to_judge(size) >= end
+            self.was_hurried |= now >= pace.end
+            if is_late or now - judged > _SECONDS_BETWEEN_CHECKS or not len(due):
+                self._judge()
+                advance(max(0, n_open - ledger.open.sum()) / len(ledger.safe))
                 n_open, judged = ledger.open.sum(), time.monotonic()
-            affordable = len(indices) * (deadline - now) / max(2 * (now - began), 1e-6)
-            size = int(max(min(4 * len(indices), affordable), ledger.problem.execution.n_threads))
-        ledger.judge()
+            size = 4 * len(indices)
+            if self._deadline.is_spent_in_full:
+                size = int(min(size, len(indices) * (end - now) / max(2 * (now - began), 1e-6)))
+            size = max(size, ledger.problem.execution.n_threads)
+        self._judge()
+
+    def _attempt(self, indices: Indices, effort: int, end: float) -> None:
+        try:
+            findings = self.search.attempt(indices, effort, end)
+        except Unsupported as error:
+            self.has_failed = True
+            self._ledger.withdraw(str(error))
+        except OutOfTime:
+            self.was_hurried = True
+        else:
+            self._ledger.enter(indices, findings)
+            # If its proof is withdrawn, this search has nothing more to say about a row.
+            self._efforts[indices] = np.where(findings.spent | findings.safe, _LAST_EFFORT, effort + 1)
+
+    def _judge(self) -> None:
+        self._ledger.problem.pace.end = self._deadline.end + _GRACE * self._deadline.seconds
+        self._ledger.judge()

@@ -34,6 +34,10 @@ class Features:
     """For a feature that is not its source itself, slope * x + offset as the pipeline rounds it."""
     feed: Callable[[Floats], Any] = np.asarray
     """Rows to the estimator's own input, which may be a frame or a sparse matrix."""
+    were_integers: bool = False
+    """The estimator is fed float64 in place of the user's integers, which it would round to float32."""
+    had_stored_zeros: bool = False
+    """The user's sparse matrix stores zeros, which `feed` leaves out."""
 
     @classmethod
     def unchanged(cls, moves: Moves) -> "Features":

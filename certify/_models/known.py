@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
 
+from .options import SCIKIT_LEARN
 from .problem import Unsupported
 
 _ANSWERING = ("predict", "predict_proba", "decision_function", "transform")
@@ -30,12 +31,25 @@ def is_known(value: Any, module: str, *names: str) -> bool:
     return True
 
 
-def require_own_methods(value: Any) -> None:
-    """No method was replaced, on the object or on its class."""
-    kind: type = type(value)
-    methods, replaced = _methods(kind), _replaced_in_class(kind)
-    if names := [*(name for name in getattr(value, "__dict__", ()) if name in methods), *replaced]:
-        raise Unsupported(f"the method {names[0]} of the {kind.__name__} was replaced")
+def is_scikit_learn(value: Any, module: str, *names: str) -> bool:
+    """As `is_known`, for a module of scikit-learn. It also raises for an option that is not known."""
+    if not is_known(value, f"sklearn.{module}", *names):
+        return False
+    harmless, allowed = SCIKIT_LEARN.get(type(value).__name__) or SCIKIT_LEARN[module]
+    require_known_options(value, harmless, **allowed)
+    return True
+
+
+def require_own_methods(*values: Any) -> None:
+    """No method was replaced, on these objects or on their classes."""
+    kinds: set[type] = {type(value) for value in values}
+    replaced = [(name, kind) for kind in kinds for name in _replaced_in_class(kind)]
+    for value in values:
+        kind: type = type(value)
+        replaced += [(name, kind) for name in _methods(kind).intersection(getattr(value, "__dict__", ()))]
+    if replaced:
+        name, kind = min(replaced, key=str)
+        raise Unsupported(f"the method {name} of the {kind.__name__} was replaced")
 
 
 def require_known_options(estimator: Any, harmless: str, **allowed: Collection[Any]) -> None:

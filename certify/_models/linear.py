@@ -1,5 +1,6 @@
 """Linear classifiers. The worst move against each rival class has a closed form."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,9 +12,9 @@ from certify import _backdoors
 from certify._core.slices import row_slices
 
 from .affine import EPS, STEPS_OF_SCALERS, Affine, FreeColumn, coarsest_type, rooms, steepest
+from .known import is_scikit_learn, require_own_methods
 from .moves import Floats, Indices, Mask
-from .pipelines import is_sklearn
-from .problem import Findings, Problem, Unsupported
+from .problem import Comparison, Findings, Problem, Unsupported
 
 _CHECKED_ROWS = 64
 _SCIKIT_LEARN = {
@@ -63,9 +64,9 @@ def scores_of(coef: Any, intercept: Any, affine: Affine, problem: Problem) -> Sc
 
 def _read_scikit_learn(problem: Problem) -> Scores | None:
     model = problem.estimator
-    if any(is_sklearn(model, module, *names) for module, names in _SCIKIT_LEARN.items()):
+    if any(is_scikit_learn(model, module, *names) for module, names in _SCIKIT_LEARN.items()):
         return scores_of(model.coef_, model.intercept_, Affine.of(problem), problem)
-    if not is_sklearn(model, "svm", "SVC", "NuSVC") or model.kernel != "linear":
+    if not is_scikit_learn(model, "svm", "SVC", "NuSVC"):
         return None
     if len(model.classes_) > 2:
         raise Unsupported("an SVC of several classes decides by votes between pairs; LinearSVC does not")
@@ -83,6 +84,7 @@ def _read_ours(problem: Problem) -> Scores | None:
         or type(model) is not _backdoors.RobustLinearClassifier
     ):
         return None
+    require_own_methods(model)
     coding, rows = model._features, problem.rows[:_CHECKED_ROWS]
     if coding is None:
         raise Unsupported("the model was not fitted")
@@ -137,11 +139,24 @@ class LinearSearch:
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
         rows, safe = self._problem.rows[indices], np.zeros(len(indices), bool)
-        examples = rows.copy()
+        examples, is_done = rows.copy(), safe.copy()
         for part in row_slices(np.broadcast_to(False, (len(rows), max(self._scores.weights.shape)))):
-            examples[part], safe[part] = self._worst(rows[part], self._outputs[indices[part]])
+            if time.monotonic() < deadline:
+                examples[part], safe[part] = self._worst(rows[part], self._outputs[indices[part]])
+                is_done[part] = True
         examples = self._problem.moves.pulled_in(rows, examples)
-        return Findings(examples=examples, found=~safe, safe=safe, spent=np.ones_like(safe))
+        return Findings(examples=examples, found=is_done & ~safe, safe=safe, spent=is_done)
+
+    def compare(self, rows: Floats, points: Floats) -> Comparison:
+        scores, problem, model = self._scores, self._problem, self._problem.estimator
+        inputs, sizes = scores.affine.inputs_at(rows, points)
+        has_scores = hasattr(model, "decision_function")
+        return Comparison.of_classes(
+            inputs @ scores.weights.T + scores.intercepts,
+            model.decision_function(problem.features.feed(points)) if has_scores else None,
+            self._rounding * (sizes @ scores.sizes.T + np.abs(scores.intercepts)),
+            problem.codes_of(model.classes_),
+        )
 
     def _worst(self, rows: Floats, own: Indices) -> tuple[Floats, Mask]:
         scores, affine, moves = self._scores, self._scores.affine, self._problem.moves

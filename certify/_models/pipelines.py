@@ -1,17 +1,34 @@
 """Following the user's columns through a scikit-learn pipeline."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from .known import is_known, is_scikit_learn
 from .moves import Floats
+from .problem import Unsupported
 from .stored import StoredModel
 
 Scaling = tuple[float, float, float, float]
 """(x - a) / b * c + d. Each scaler leaves out some of these steps, and none takes them in another order."""
+
+_SELECTORS = (
+    "GenericUnivariateSelect",
+    "RFE",
+    "RFECV",
+    "SelectFdr",
+    "SelectFpr",
+    "SelectFromModel",
+    "SelectFwe",
+    "SelectKBest",
+    "SelectPercentile",
+    "SequentialFeatureSelector",
+    "VarianceThreshold",
+)
 
 
 @dataclass(frozen=True)
@@ -48,18 +65,13 @@ class Track:
         )
 
 
-def is_sklearn(value: Any, module: str, *names: str) -> bool:
-    """A subclass may do anything, so it does not count."""
-    return any(type(value) is getattr(sys.modules.get(f"sklearn.{module}"), name, None) for name in names)
-
-
 def taken_apart(model: Any) -> tuple[list[Any], Any]:
     """The steps of preprocessing, and the estimator at their end."""
-    if is_sklearn(model, "model_selection", "GridSearchCV", "RandomizedSearchCV"):
+    if is_scikit_learn(model, "model_selection", "GridSearchCV", "RandomizedSearchCV"):
         return taken_apart(getattr(model, "best_estimator_", None))
-    if is_sklearn(model, "frozen", "FrozenEstimator") or isinstance(model, StoredModel):
+    if is_scikit_learn(model, "frozen", "FrozenEstimator") or isinstance(model, StoredModel):
         return taken_apart(model.estimator)
-    if not is_sklearn(model, "pipeline", "Pipeline"):
+    if not is_scikit_learn(model, "pipeline", "Pipeline"):
         return [], model
     steps, estimator = taken_apart(model[-1])
     return [*(step for _, step in model.steps[:-1] if step not in (None, "passthrough")), *steps], estimator
@@ -87,18 +99,22 @@ class Tracker:
             self.categories.setdefault(min(track.sources), []).extend(categories)
 
     def _one_step(self, step: Any, tracks: list[Track]) -> list[Track]:
+        try:
+            return self._known_step(step, tracks)
+        except Unsupported as error:
+            raise UnknownStep(f"{type(step).__name__} ({error})") from None
+
+    def _known_step(self, step: Any, tracks: list[Track]) -> list[Track]:
         name = type(step).__name__
-        if step in (None, "passthrough") or (
-            is_sklearn(step, "preprocessing", "FunctionTransformer") and not step.func
-        ):
+        if step in (None, "passthrough") or is_scikit_learn(step, "preprocessing", "FunctionTransformer"):
             return tracks
-        if is_sklearn(step, "pipeline", "Pipeline"):
+        if is_scikit_learn(step, "pipeline", "Pipeline"):
             return self.through([inner for _, inner in step.steps], tracks)
-        if is_sklearn(step, "compose", "ColumnTransformer"):
+        if is_scikit_learn(step, "compose", "ColumnTransformer"):
             return self._branches(step, tracks)
-        if is_sklearn(step, "impute", "SimpleImputer") and step.missing_values != step.missing_values:
+        if is_scikit_learn(step, "impute", "SimpleImputer"):
             return _imputed(step, tracks)
-        if is_sklearn(step, "preprocessing", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
+        if is_scikit_learn(step, "preprocessing", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
             for track, categories in zip(tracks, step.categories_, strict=True):
                 self.note(track, categories.tolist())
             n_outputs = len(step.get_feature_names_out()) // len(tracks)
@@ -108,7 +124,7 @@ class Tracker:
                 for track, width in zip(tracks, widths, strict=True)
                 for _ in range(width)
             ]
-        if type(step).__module__.startswith("sklearn.feature_selection."):
+        if is_scikit_learn(step, "feature_selection", *_SELECTORS):
             return [tracks[kept] for kept in step.get_support(indices=True)]
         if (scalings := _scalings(step)) is not None:
             return [track.scaled(*scaling) for track, scaling in zip(tracks, scalings, strict=True)]
@@ -124,20 +140,24 @@ class Tracker:
                 made = self._one_step(branch, inputs)
             except UnknownStep as unknown:
                 made = [unknown.track(inputs)] * width
-            weight = (step.transformer_weights or {}).get(name)
-            outputs += made if weight is None else [track.scaled(factor=weight) for track in made]
+            if (weight := (step.transformer_weights or {}).get(name)) is None:
+                outputs += made
+            elif isinstance(weight, Real):
+                outputs += [track.scaled(factor=float(weight)) for track in made]
+            else:
+                outputs += [replace(track, obscured_by="a weight that is not one number") for track in made]
         return [replace(track, is_sparse=step.sparse_output_) for track in outputs]
 
 
 def _scalings(step: Any) -> list[Scaling] | None:
     parts: tuple[Any, ...]
-    if is_sklearn(step, "preprocessing", "StandardScaler"):
+    if is_scikit_learn(step, "preprocessing", "StandardScaler"):
         parts = step.mean_ if step.with_mean else 0, step.scale_ if step.with_std else 1, 1, 0
-    elif is_sklearn(step, "preprocessing", "RobustScaler"):
+    elif is_scikit_learn(step, "preprocessing", "RobustScaler"):
         parts = step.center_ if step.with_centering else 0, step.scale_ if step.with_scaling else 1, 1, 0
-    elif is_sklearn(step, "preprocessing", "MaxAbsScaler") and not getattr(step, "clip", False):
+    elif is_scikit_learn(step, "preprocessing", "MaxAbsScaler"):
         parts = 0, step.scale_, 1, 0
-    elif is_sklearn(step, "preprocessing", "MinMaxScaler") and not step.clip:
+    elif is_scikit_learn(step, "preprocessing", "MinMaxScaler"):
         parts = 0, 1, step.scale_, step.min_
     else:
         return None
@@ -155,8 +175,10 @@ def _imputed(step: Any, tracks: list[Track]) -> list[Track]:
     def flag(track: Track) -> Track:
         return replace(track.scaled(factor=0), if_missing=float(np.isnan(track.if_missing)))
 
+    if step.add_indicator and not is_known(step.indicator_, "sklearn.impute", "MissingIndicator"):
+        raise Unsupported("its indicator is not known")
     # A column that was empty in training has no statistic, and is dropped.
-    kept = [
-        filled(track, value) for track, value in zip(tracks, step.statistics_, strict=True) if value == value
-    ]
+    is_kept = [value == value for value in step.statistics_]
+    values = step.statistics_[is_kept].astype(getattr(step, "_fill_dtype", step.statistics_.dtype))
+    kept = [filled(*pair) for pair in zip(compress(tracks, is_kept), values, strict=True)]
     return kept + [flag(tracks[place]) for place in (step.indicator_.features_ if step.add_indicator else ())]

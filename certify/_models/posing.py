@@ -10,18 +10,23 @@ import numpy as np
 from scipy.sparse import issparse
 
 from certify._core.labels import Labels, is_missing
-from certify._inputs import Reach, Table, Threat, as_frame, model_columns
+from certify._core.wording import listed
+from certify._inputs import Reach, Table, Threat, as_frame, model_columns, model_input
 from certify_kernels import Execution
 
-from .asking import Asker
+from .asking import Asker, in_float64
 from .features import Features
 from .moves import Floats, Mask, Moves
 from .pipelines import Track, Tracker, UnknownStep, taken_apart
 from .problem import Problem, Unsupported
 from .stored import StoredModel
-from .trees import native_categories
+from .trees import EXACT_IN_FLOAT32, is_lightgbm, native_categories
 
 _CHECKED_ROWS = 64
+
+
+class NothingMoves(ValueError):
+    """An interval would be that of the plain error, and would read as robustness."""
 
 
 def pose(
@@ -34,7 +39,11 @@ def pose(
     rng: np.random.Generator,
 ) -> tuple[Problem, Asker, str | None]:
     """Also returns what stands in the way of any proof. Without labels, the model's own are taken."""
-    (steps, estimator), tracker = taken_apart(model), Tracker()
+    tracker, obstacle = Tracker(), None
+    try:
+        steps, estimator = taken_apart(model)
+    except Unsupported as error:
+        steps, estimator, obstacle = [], model, str(error)
     tracks = [
         Track(frozenset([place]), is_sparse=issparse(table.source)) for place in model_columns(model, table)
     ]
@@ -50,17 +59,29 @@ def pose(
         for feature, categories in native_categories(estimator, np.flatnonzero(is_named).tolist()).items():
             tracker.note(tracks[feature], categories)
     known = {column: values for column, values in tracker.categories.items() if free[column]}
-    asker = Asker(model, table, labels, free, known, in_float64=any(track.scalings for track in tracks))
-    moves = _moves(asker, threat, reach)
 
-    def feed(rows: Floats) -> Any:
-        data = asker.restore(rows)
+    def through_steps(data: Any) -> Any:
         for step in steps:
             data = step.transform(data)
         return data
 
-    features, obstacle = replace(Features.unchanged(moves), feed=feed), None
-    if steps or not asker.is_plain:
+    def feed(rows: Floats) -> Any:
+        return through_steps(asker.restore(rows))
+
+    # A scaler rounds in the type of its input, and a proof can follow only one way of rounding.
+    table = in_float64(table, integers=False) if any(track.scalings for track in tracks) else table
+    # LightGBM casts an array of integers to float32, so a label would depend on whether its batch is whole.
+    were_integers = (
+        is_lightgbm(estimator)
+        and _is_integer_array(through_steps(model_input(model, table, slice(1))))
+        and np.abs(table.values[:], dtype=np.float64).max() + threat.radius * float(reach.budgets.max())
+        > EXACT_IN_FLOAT32
+    )
+    asker = Asker(model, in_float64(table, integers=True) if were_integers else table, labels, free, known)
+    moves = _moves(asker, threat, reach)
+    _require_movement(asker, moves)
+    features = replace(Features.unchanged(moves), feed=feed)
+    if obstacle is None and (steps or not asker.is_plain):
         try:
             tracks = [unknown] * np.shape(feed(asker.rows[:1]))[1] if unknown else tracks
             features = _features(tracks, feed, asker, moves)
@@ -69,7 +90,11 @@ def pose(
     problem = Problem(
         model=model,
         estimator=estimator,
-        features=features,
+        features=replace(
+            features,
+            were_integers=bool(were_integers),
+            had_stored_zeros=issparse(table.source) and table.source.count_nonzero() < table.source.nnz,
+        ),
         rows=asker.rows,
         row_shape=table.shape,
         labels=asker.labels,
@@ -79,8 +104,27 @@ def pose(
         restore=asker.restore,
         execution=execution,
         rng=rng,
+        pace=asker.pace,
     )
     return problem, asker, obstacle
+
+
+def _is_integer_array(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.kind in "iu"
+
+
+def _require_movement(asker: Asker, moves: Moves) -> None:
+    """A radius of 0 asks for the plain error."""
+    has_room = np.where(moves.n_categories > 0, moves.n_categories > 1, moves.low < moves.high)
+    is_present = ~np.isnan(asker.rows).all(axis=0)
+    can_move = (moves.budgeted & is_present & has_room) | (moves.free & (has_room | moves.may_blank))
+    if moves.radius > 0 and not can_move.any():
+        names = listed([column.name for column in asker.table.columns], 4)
+        raise NothingMoves(
+            f"no cell of X can change under this threat, so there is no attack to bound: each column "
+            f"({names}) is fixed or blank. Text and categories are fixed unless the Threat makes them free; "
+            "to attack texts, give their features and a model of those"
+        )
 
 
 def _moves(asker: Asker, threat: Threat, reach: Reach) -> Moves:
@@ -119,7 +163,8 @@ def _features(tracks: list[Track], feed: Callable[[Floats], Any], asker: Asker, 
     def transform(rows: Floats) -> Floats:
         return _as_floats(feed(rows))
 
-    sample = transform(rows := asker.rows[:_CHECKED_ROWS])
+    first_blanks = np.isnan(asker.rows).argmax(axis=0)
+    sample = transform(rows := asker.rows[np.union1d(range(len(asker.rows))[:_CHECKED_ROWS], first_blanks)])
     if sample.shape[1] != len(tracks):
         raise Unsupported("the pipeline gives other columns than its steps suggest")
     source = np.array([_moving_source(track, asker, moves) for track in tracks])

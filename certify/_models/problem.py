@@ -13,7 +13,7 @@ model as it was read, so `crosscheck.py` tests that reading against the model be
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +23,7 @@ from certify_kernels import Execution
 
 from .features import Features
 from .moves import Floats, Indices, Mask, Moves
+from .timing import Pace
 
 Codes = NDArray[np.int32]
 
@@ -46,13 +47,20 @@ class Problem:
     labels: Codes
     moves: Moves
     predict: Callable[[Floats], Codes]
-    """The whole model's labels for a batch of rows, coded as `labels` is."""
+    """The whole model's labels for a batch of rows, coded as `labels` is. It may raise `OutOfTime`."""
     codes_of: Callable[[Any], Codes]
     """The codes of label values, as in `codes_of(estimator.classes_)`. One that y lacks gets a new code."""
     restore: Callable[[Floats], Any]
     """Rows in the form of X, for asking the model something other than `predict`."""
     execution: Execution
     rng: np.random.Generator
+    pace: Pace = field(default_factory=Pace)
+    """`predict` goes through it, and so should any other long call of the model."""
+
+    @property
+    def deadline(self) -> float:
+        """When the work in hand must end, on the clock of `time.monotonic`."""
+        return self.pace.end
 
     def outputs_of_labels(self, classes: Any) -> Indices:
         """For each row, the position of its label among the model's classes, or -1 if it is not there."""
@@ -65,8 +73,8 @@ class Findings:
     """One entry for each row that was handed out."""
 
     examples: Floats
-    """In the user's own columns. For a `safe` row, the point at which the bound was tightest, or else the row.
-    Of the others, only those marked `found` are read."""
+    """In the user's own columns. For a `safe` row, the point at which the bound was tightest, or else the
+    row. Of the others, only those marked `found` are read."""
     found: Mask
     """The example is worth checking. If the check fails the row stays open, unless it is `spent`."""
     safe: Mask

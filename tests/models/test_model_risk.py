@@ -1,5 +1,4 @@
 import json
-import time
 from datetime import datetime
 
 import numpy as np
@@ -17,6 +16,7 @@ from certify import Threat
 from certify._core.wording import percent_down, percent_up
 from certify._models import driver
 from certify._models.problem import Findings
+from certify._models.timing import deadline_after
 from tests.models.problems import moves_for, problem_for
 from tests.models.tables import THREAT, encoded, people, reads_polars
 
@@ -134,8 +134,8 @@ def test_a_model_that_is_slow_to_ask_is_not_asked_row_by_row():
     X, y = uniform_rows(3000)
     problem = problem_for(STUMP, X, y, moves_for(1, 0.1), lambda rows: asked.append(1) or STUMP.predict(rows))
     asked = []
-    assert driver.decide(problem).attacked.sum() > 500
-    assert len(asked) < 6
+    assert driver.decide(problem, deadline_after(None)).attacked.sum() > 500
+    assert len(asked) < 10
 
 
 def test_the_driver_takes_only_allowed_examples_that_fool_the_model_and_is_fair(monkeypatch):
@@ -143,8 +143,8 @@ def test_the_driver_takes_only_allowed_examples_that_fool_the_model_and_is_fair(
     monkeypatch.setattr(driver, "KINDS", [lambda problem: search])
     monkeypatch.setattr(driver, "FALLBACKS", [])
     search, problem = Scripted(0.55), problem_for(STUMP, X, y, moves_for(1, 0.1))
-    attacked = driver.decide(problem).attacked
+    attacked = driver.decide(problem, deadline_after(None)).attacked
     assert attacked.tolist() == ((X[:, 0] > 0.45) & (X[:, 0] < 0.5)).tolist()
     assert search.calls == [0] * 500 + [1] * (~attacked).sum() + [2] * (~attacked).sum()
-    driver.decide(problem, time.monotonic() + 600)
+    driver.decide(problem, deadline_after(600))
     assert max(search.calls) > search.rounds

@@ -171,7 +171,7 @@ class Wary(RandomForestClassifier):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: Wary(5), "replaces the predict"),
+        (lambda: Wary(5), "subclass"),
         (lambda: xgboost(0, missing=0), "missing cell"),
         (lambda: xgboost(0, objective="binary:logitraw"), "logitraw"),
         (lambda: lightgbm(0, zero_as_missing=True), "zero_as_missing"),

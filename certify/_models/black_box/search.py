@@ -7,6 +7,7 @@ it keeps such a label. The nearest point that a row reaches is a witness for all
 
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from certify_kernels.execution import silent
 
 from ..moves import Floats, Indices, Mask
 from ..problem import Codes, Findings, Problem
+from ..timing import OutOfTime
 from .changes import Changes, Ranges
 from .slopes import Slopes, leads_of
 
@@ -59,7 +61,8 @@ class BlackBox:
             self._start_round(effort)
             for part in row_slices(rows, max(1, _CELLS_A_STEP // (self._n_walkers * rows.shape[1]))):
                 if time.monotonic() < deadline:
-                    self._walk(indices[part], examples[part], found[part], deadline)
+                    with suppress(OutOfTime):  # What the walk has found so far is kept.
+                        self._walk(indices[part], examples[part], found[part], deadline)
         self._tried[effort] += len(found)
         self._found[effort] += int(found.sum())
         return Findings(

@@ -31,8 +31,11 @@ def leads_of(problem: Problem) -> Leads | None:
         return None
     classes = problem.codes_of(model.classes_)
 
+    def scores_at(rows: Floats) -> Floats:
+        return np.asarray(scores_of(problem.restore(rows)), np.float64)
+
     def leads(points: Floats, labels: Codes) -> Floats:
-        scores = np.asarray(scores_of(problem.restore(points.reshape(-1, points.shape[2]))), np.float64)
+        scores = problem.pace.ask(scores_at, points.reshape(-1, points.shape[2]))
         scores = np.nan_to_num(scores.reshape(*points.shape[:2], -1)).clip(-1e100, 1e100)
         scores = np.dstack([-scores, scores]) if scores.shape[2] == 1 else scores
         is_own = (labels == classes)[:, None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from certify._core.slices import row_slices
 
-from ..affine import EPS, STEPS_OF_SCALERS, coarsest_type, rooms, steepest
+from ..affine import rooms, steepest
 from ..moves import ORDERS, Floats, Indices, Mask
 from .memory import Memory
 
@@ -39,10 +39,6 @@ class Regions:
 class Bounds:
     def __init__(self, memory: Memory) -> None:
         self._memory, affine, moves = memory, memory.affine, memory.problem.moves
-        self._longest = memory.lengths(memory.rows).max()
-        # scikit-learn expands the squares, so its error is relative to the lengths of the rows themselves.
-        theirs = float(np.finfo(coarsest_type(memory.dtype, memory.problem)).eps)
-        self._rounding = (memory.rows.shape[1] + STEPS_OF_SCALERS) * (2 * theirs + 32 * EPS)
         # No two columns share an input, so their shifts add up as the coordinates of one vector do.
         alone, slopes = np.zeros(len(moves.budgets)), affine.slopes.tocoo()
         combine = {"l1": np.add, "l2": np.hypot, "linf": np.maximum}[memory.norm]
@@ -83,8 +79,7 @@ class Bounds:
             above[:, free.inputs] = free.values.max(axis=0) - given
             parts.append(np.max([memory.lengths(values - given) for values in free.values], axis=0))
         reach = memory.lengths(np.column_stack(parts))
-        size = memory.lengths(np.abs(points) + affine.shifts) + reach + self._longest
-        doubt = self._rounding * size ** (2 if memory.norm == "l2" else 1) + np.finfo(np.float32).tiny
+        doubt = memory.doubt(memory.lengths(np.abs(points) + affine.shifts) + reach)
         return Regions(points, down, up, below, above, reach, doubt)
 
     def _are_kept_out(self, rivals: Floats, friends: Floats, regions: Regions, at: int) -> bool:

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from certify_kernels import Norm, nearest_other, pairs_within
 from certify_kernels.execution import silent
 
-from ..affine import Affine
+from ..affine import EPS, STEPS_OF_SCALERS, Affine, coarsest_type
 from ..moves import ORDERS, Floats, Indices
 from ..problem import Problem, Unsupported
 
@@ -41,18 +41,29 @@ class Memory:
             raise Unsupported(f"the model's sparse rows have more than {_MOST_CELLS:,} cells")
         self.problem, self.affine, self.norm = problem, Affine.of(problem), _NORMS[metric]
         rows = model._fit_X.toarray() if issparse(model._fit_X) else model._fit_X
-        self.rows, self.labels, self.dtype = np.ascontiguousarray(rows, np.float64), model._y, rows.dtype
+        self.rows, self.labels = np.ascontiguousarray(rows, np.float64), model._y
         # Weighed by distance, one rival that is near enough outvotes all the others.
         self.needed: int = 1 if model.weights == "distance" else (model.n_neighbors + 1) // 2
         self.guards: int = model.n_neighbors - self.needed + 1
         self._execution = replace(problem.execution, progress=silent)
+        self._longest = self.lengths(self.rows).max()
+        # scikit-learn expands the squares, so its error is relative to the lengths of the rows themselves.
+        theirs = float(np.finfo(coarsest_type(rows.dtype, problem)).eps)
+        self._rounding = (rows.shape[1] + STEPS_OF_SCALERS) * (2 * theirs + 32 * EPS)
+
+    def doubt(self, lengths: Floats) -> Floats:
+        """For inputs up to these lengths, the most that rounding changes a difference of two distances or,
+        under l2, of their squares."""
+        sizes = (lengths + self._longest) ** (2 if self.norm == "l2" else 1)
+        return np.asarray(self._rounding * sizes + np.finfo(np.float32).tiny)
 
     def lengths(self, vectors: Floats) -> Floats:
         return np.asarray(np.linalg.norm(vectors, ORDERS[self.norm], axis=-1))
 
     def nearest(self, rows: Floats, count: int) -> Indices:
         """For rows in the user's columns. No proof rests on these being the nearest."""
-        return np.asarray(self.problem.estimator.kneighbors(self.problem.features.feed(rows), count, False))
+        model, feed = self.problem.estimator, self.problem.features.feed
+        return self.problem.pace.ask(lambda part: model.kneighbors(feed(part), count, False), rows)
 
     def nearest_rival(self, points: Floats, own: Indices) -> Indices:
         return nearest_other(

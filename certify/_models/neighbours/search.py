@@ -8,9 +8,10 @@ from certify._core.slices import row_slices
 from certify_kernels import UnderflowError
 
 from ..affine import rooms, steepest
+from ..known import is_scikit_learn
 from ..moves import Floats, Indices, Mask
-from ..pipelines import is_sklearn
-from ..problem import Findings, Problem, Unsupported
+from ..problem import Comparison, Findings, Problem, Unsupported
+from ..timing import OutOfTime
 from .bounds import Bounds
 from .memory import Memory
 
@@ -19,7 +20,7 @@ _STEPS = 5
 
 
 def search_for(problem: Problem) -> "NeighbourSearch | None":
-    is_ours = is_sklearn(problem.estimator, "neighbors", "KNeighborsClassifier")
+    is_ours = is_scikit_learn(problem.estimator, "neighbors", "KNeighborsClassifier")
     return NeighbourSearch(Memory(problem)) if is_ours else None
 
 
@@ -48,17 +49,35 @@ class NeighbourSearch:
         for part in row_slices(rows, max(1, _CELLS_A_STEP // (n_near * memory.rows.shape[1]))):
             if time.monotonic() >= deadline:
                 break
-            near, at = memory.nearest(rows[part], n_near), np.arange(len(rows))[part]
             try:
+                near, at = memory.nearest(rows[part], n_near), np.arange(len(rows))[part]
                 examples[at], found[at] = self._attack(indices[at], near, effort, deadline)
                 at, near = at[~found[at]], near[~found[at]]
                 if self._bounds and len(at):
                     n_friends = memory.guards + (2 << 2 * effort)
                     safe[at] = self._bounds.prove(rows[at], own[at], near, n_friends, deadline)
+            except OutOfTime:
+                break
             except UnderflowError:
                 raise Unsupported("the distances between the rows are too small to measure") from None
-        spent = np.full(len(rows), effort + 1 >= self.rounds)
+        spent = np.full(len(rows), effort + 1 >= self.rounds and time.monotonic() < deadline)
         return Findings(examples=examples, found=found, safe=safe, spent=spent)
+
+    def compare(self, rows: Floats, points: Floats) -> Comparison:
+        """The raw scores are the distances to the neighbours that the model names, and to the next one."""
+        memory, problem, model = self._memory, self._problem, self._problem.estimator
+        k, (inputs, sizes) = model.n_neighbors, memory.affine.inputs_at(rows, points)
+        own, near = model.kneighbors(problem.features.feed(points), min(k + 1, len(memory.rows)))
+        read = np.column_stack([memory.lengths(memory.rows[each] - inputs) for each in near.T])
+        power = 2 if memory.norm == "l2" else 1
+        read, doubt = read**power, memory.doubt(memory.lengths(sizes))
+        is_clear = (read[:, k:] - read[:, k - 1 : k] > 2 * doubt[:, None]).all(axis=1)
+        votes = (memory.labels[near[:, :k], None] == np.arange(len(model.classes_))).sum(axis=1)
+        is_clear &= votes.max(axis=1) >= memory.guards
+        labels = np.where(is_clear, problem.codes_of(model.classes_)[votes.argmax(axis=1)], -1)
+        return Comparison(
+            read=read, own=own.astype(np.float64) ** power, tolerance=doubt[:, None], labels=labels
+        )
 
     def _attack(self, indices: Indices, near: Indices, effort: int, deadline: float) -> tuple[Floats, Mask]:
         """Frank-Wolfe steps, from a start towards each of a few rivals."""

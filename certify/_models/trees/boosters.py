@@ -1,8 +1,10 @@
 """XGBoost and LightGBM, read through treelite."""
 
 import json
+import re
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,20 +13,16 @@ from numpy.typing import NDArray
 
 from certify._inputs import trained_names
 
+from ..known import is_known, require_known_options
 from ..moves import Floats
+from ..options import LIGHTGBM, XGBOOST
 from ..problem import Unsupported
-from .ensemble import (
-    FLOAT32_ROUNDING,
-    Ensemble,
-    Nodes,
-    base_scores,
-    float32_below,
-    is_instance,
-    require_own_predict,
-)
+from .ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, base_scores, float32_below, is_instance
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 """LightGBM takes a value of at most this size for 0."""
+_LIGHTGBM_DECISIONS = {"0", "1", "2", "3", "8", "9", "10", "11"}
+"""A node's decision_type adds 1 for categories, 2 if blanks go left, and 8 if NaN is blank, or 4 if 0 is."""
 _CATEGORY_TEST = 2
 
 
@@ -53,22 +51,34 @@ def with_labels(model: Any) -> Any:
     return BoosterClassifier(model) if is_bare else model
 
 
+def is_lightgbm(estimator: Any) -> bool:
+    model = estimator.booster if isinstance(estimator, BoosterClassifier) else estimator
+    return is_instance(model, "lightgbm", "Booster") or is_instance(model, "lightgbm", "LGBMModel")
+
+
 def read_booster(estimator: Any) -> Ensemble | None:
     if isinstance(estimator, BoosterClassifier):
         read = _read_xgboost if is_instance(estimator.booster, "xgboost", "Booster") else _read_lightgbm
         return read(estimator.booster)
-    if is_instance(estimator, "xgboost", "XGBClassifier") and estimator.booster != "gblinear":
-        require_own_predict(estimator, sys.modules["xgboost"].XGBClassifier)
+    if is_known(estimator, "xgboost", "XGBClassifier", "XGBRFClassifier"):
         if not np.isnan(estimator.missing):
             raise Unsupported(f"the model takes {estimator.missing} for a missing cell")
+        require_known_options(estimator, XGBOOST[0], **XGBOOST[1])
         booster = estimator.get_booster()
         # A slice of the booster would forget the names of its categories.
         whole, n_rounds = _read_xgboost(booster), booster.num_boosted_rounds()
         n_used = len(whole.trees) * (getattr(booster, "best_iteration", n_rounds - 1) + 1) // max(n_rounds, 1)
-        return replace(whole, trees=whole.trees[:n_used], first_class=whole.first_class[:n_used])
-    if is_instance(estimator, "lightgbm", "LGBMClassifier"):
-        require_own_predict(estimator, sys.modules["lightgbm"].LGBMClassifier, "predict_proba")
-        return replace(_read_lightgbm(estimator.booster_), classes=estimator.classes_)
+        return replace(
+            whole,
+            trees=whole.trees[:n_used],
+            first_class=whole.first_class[:n_used],
+            raw_scores=partial(estimator.predict, output_margin=True),
+        )
+    if is_known(estimator, "lightgbm", "LGBMClassifier"):
+        names = sys.modules["lightgbm"].basic._ConfigAliases.get_by_alias(*LIGHTGBM.split())
+        require_known_options(estimator, " ".join(names), pred_early_stop=(None, False))
+        raw_scores = partial(estimator.predict, raw_score=True)
+        return replace(_read_lightgbm(estimator.booster_), classes=estimator.classes_, raw_scores=raw_scores)
     return None
 
 
@@ -77,6 +87,7 @@ def _xgboost_objective(booster: Any) -> str:
 
 
 def _read_xgboost(booster: Any) -> Ensemble:
+    is_known(booster, "xgboost", "Booster")
     objective = _xgboost_objective(booster)
     if objective not in ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax"):
         raise Unsupported(f"the model's objective is {objective}")
@@ -100,6 +111,7 @@ def _read_xgboost(booster: Any) -> Ensemble:
     logit_error = 4 * (2 + np.exp(ensemble.base[1])) if len(ensemble.base) == 2 else 0
     return replace(
         ensemble,
+        raw_scores=partial(booster.inplace_predict, predict_type="margin"),
         edges_of=float32_below,
         rounding=FLOAT32_ROUNDING,
         skips_absent=True,
@@ -119,9 +131,14 @@ def _xgboost_names(column: dict[str, Any]) -> list[Any]:
 
 
 def _read_lightgbm(booster: Any) -> Ensemble:
-    for option in ("zero_as_missing", "linear_tree", "linear_trees", "pred_early_stop"):
-        if str(booster.params.get(option)).lower() in ("true", "1", "+"):
-            raise Unsupported(f"the model was made with {option}")
+    """Its `params` are those of the last training at most, so the rules are taken from the trees."""
+    is_known(booster, "lightgbm", "Booster")
+    text = booster.model_to_string().partition("\nend of trees\n")[0]
+    if "\nis_linear=1\n" in text:
+        raise Unsupported("the model has trees that were made with linear_tree")
+    if not set(" ".join(re.findall(r"\ndecision_type=(.*)", text)).split()) <= _LIGHTGBM_DECISIONS:
+        raise Unsupported("the model has trees that were made with zero_as_missing")
+    sigmoid = re.search(r"\nobjective=.*sigmoid:(\S+)", text)
 
     def edges_of(thresholds: Floats) -> Floats:
         around_zero = np.where(thresholds < 0, np.nextafter(-_LIGHTGBM_ZERO, -1), _LIGHTGBM_ZERO)
@@ -130,8 +147,9 @@ def _read_lightgbm(booster: Any) -> Ensemble:
     ensemble, categories = _through_treelite("from_lightgbm", booster), booster.pandas_categorical or []
     return replace(
         ensemble,
+        raw_scores=partial(booster.predict, raw_score=True),
         edges_of=edges_of,
-        slack=1e-14 / min(1.0, float(booster.params.get("sigmoid", 1))),
+        slack=1e-14 / min(1.0, float(sigmoid[1]) if sigmoid else 1.0),
         encode=(lambda inputs: _coded(inputs, categories)) if categories else None,
         frame_categories=categories,
     )

@@ -6,25 +6,29 @@ in a symmetric tree, each test is one bit of the leaf's number.
 
 import json
 import math
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from ..known import is_known
 from ..moves import Floats
+from ..options import CATBOOST_LOSSES
 from ..problem import Unsupported
-from .ensemble import Ensemble, Nodes, base_scores, float32_at_most, is_instance, require_own_predict
+from .ensemble import Ensemble, Nodes, base_scores, float32_at_most
 
 Test = tuple[int, float, bool]
 """The feature, the threshold, and whether a missing cell goes left."""
 
 
 def read_catboost(model: Any) -> Ensemble | None:
-    if not is_instance(model, "catboost", "CatBoostClassifier"):
+    if not is_known(model, "catboost", "CatBoostClassifier"):
         return None
-    require_own_predict(model, sys.modules["catboost"].CatBoostClassifier)
+    # A model that was summed from others has no options of its own.
+    options = json.loads(dict(model.get_metadata()).get("params", "{}"))
+    if (loss := options.get("loss_function", {}).get("type", "Logloss")) not in CATBOOST_LOSSES:
+        raise Unsupported(f"the model's loss is {loss}")
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
         raise Unsupported("the model has text or embedding features")
     if model.get_cat_feature_indices() and model.get_all_params().get("grow_policy") != "SymmetricTree":
@@ -52,11 +56,15 @@ def read_catboost(model: Any) -> Ensemble | None:
         tree, bit = np.array(list(tests.seen_at.values()), np.int64).reshape(-1, 2).T
         return np.hstack([numbers, model.calc_leaf_indexes(inputs)[:, tree] >> bit & 1])
 
+    def raw_scores(inputs: Any) -> Any:
+        return model.predict(inputs, prediction_type="RawFormulaVal") - (base[0] if is_binary else 0)
+
     return Ensemble(
         trees=trees,
         first_class=np.full(len(trees), int(is_binary)),
         base=base,
         classes=model.classes_,
+        raw_scores=raw_scores,
         edges_of=float32_at_most,
         slack=1e-9,
         encode=encode if model.get_cat_feature_indices() else None,
@@ -88,6 +96,8 @@ class _Tests:
         if split["split_type"] == "FloatFeature":
             number = self._numbers[split["float_feature_index"]]
             return number["flat_feature_index"], split["border"], number["nan_value_treatment"] != "AsTrue"
+        if split["split_type"] not in ("OneHotFeature", "OnlineCtr"):
+            raise Unsupported(f"the model has tests of the kind {split['split_type']}")
         feature = self._feature_of.setdefault(split["split_index"], self.n_columns + len(self._feature_of))
         if feature not in self.derived:
             is_one_hot = split["split_type"] == "OneHotFeature"

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..moves import Floats, Indices, Mask
-from ..problem import Unsupported
 
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
+EXACT_IN_FLOAT32 = 2**24
+"""Every integer up to this size is."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +39,8 @@ class Ensemble:
     first_class: Indices
     base: Floats
     classes: NDArray[Any]
+    raw_scores: Callable[[Any], Any] | None = None
+    """The library's own sums for the estimator's input. Of two classes, it may give the second's lead."""
     edges_of: Callable[[Floats], Floats] = np.asarray
     """From thresholds to the greatest float64 values that go left."""
     rounding: float = FLOAT64_ROUNDING
@@ -114,10 +117,3 @@ def _last_rounding_to(thresholds: Floats, goes_right: Callable[[NDArray[Any]], M
 def is_instance(model: Any, module: str, name: str) -> bool:
     """Without importing the module: if it is not loaded, the model is not from it."""
     return isinstance(model, getattr(sys.modules.get(module), name, ()))
-
-
-def require_own_predict(estimator: Any, library_class: type[Any], *names: str) -> None:
-    """A subclass may move the threshold between the classes, which the trees would not show."""
-    for name in ("predict", *names):
-        if getattr(getattr(estimator, name), "__func__", None) is not getattr(library_class, name):
-            raise Unsupported(f"{type(estimator).__name__} replaces the {name} of {library_class.__name__}")

@@ -17,8 +17,10 @@ class Margins(NamedTuple):
     clear: int
 
 
-def margins_of(ensemble: Ensemble, scores: Floats, roots: Indices) -> Margins:
-    """A sum of m numbers in any order, each step rounded by a share u, errs by at most m u / (1 - m u) times
+def sizes_and_errors(ensemble: Ensemble, scores: Floats, roots: Indices) -> tuple[Floats, Floats]:
+    """For each class, the most that its sum can be, and can be rounded by.
+
+    A sum of m numbers in any order, each step rounded by a share u, errs by at most m u / (1 - m u) times
     the sum of their sizes (Higham, Accuracy and Stability of Numerical Algorithms, section 4.2). For m u
     below 1/4, `errors` exceeds that, with room for a weight on each leaf and a division at the end.
     """
@@ -30,7 +32,11 @@ def margins_of(ensemble: Ensemble, scores: Floats, roots: Indices) -> Margins:
         counts += np.bincount(ensemble.first_class + position, minlength=n_classes)
     if not np.isfinite(sizes).all() or counts.max() * ensemble.rounding > 1 / 4:
         raise Unsupported("the sums of the model's leaves have no useful bound")
-    errors = 2 * (counts + 4) * ensemble.rounding * sizes
+    return sizes, 2 * (counts + 4) * ensemble.rounding * sizes
+
+
+def margins_of(ensemble: Ensemble, sizes: Floats, errors: Floats) -> Margins:
+    n_trees, n_classes = len(ensemble.trees), len(ensemble.base)
     doubt = errors[:, None] + errors + ensemble.slack
     units = 2.0 ** (58 - math.frexp(sizes.max() + doubt.max() + 1)[1])
     most_doubt = math.ceil(doubt.max() * units) + 2

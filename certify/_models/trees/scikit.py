@@ -1,26 +1,26 @@
 """scikit-learn's trees, forests and boostings, whose nodes are already arrays."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
+from ..known import is_known, is_scikit_learn, require_own_methods
 from ..moves import Floats
 from ..problem import Unsupported
-from .ensemble import Ensemble, Nodes, base_scores, boosted_classes, float32_at_most, require_own_predict
+from .ensemble import Ensemble, Nodes, base_scores, boosted_classes, float32_at_most
+
+_CLASSIFYING_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")
 
 
 def read_scikit_learn(estimator: Any) -> Ensemble | None:
-    for module, name, read in [
-        ("tree", "DecisionTreeClassifier", _read_forest),
-        ("ensemble", "RandomForestClassifier", _read_forest),
-        ("ensemble", "ExtraTreesClassifier", _read_forest),
-        ("ensemble", "GradientBoostingClassifier", _read_boosting),
-        ("ensemble", "HistGradientBoostingClassifier", _read_histogram_boosting),
-    ]:
-        if isinstance(estimator, known := getattr(sys.modules.get(f"sklearn.{module}"), name, ())):
-            require_own_predict(estimator, known, "predict_proba")  # type: ignore[arg-type]
-            return read(estimator)
+    if is_scikit_learn(estimator, "tree", *_CLASSIFYING_TREES):
+        return _read_forest(estimator, [estimator])
+    if is_scikit_learn(estimator, "ensemble", "RandomForestClassifier", "ExtraTreesClassifier"):
+        return _read_forest(estimator, estimator.estimators_)
+    if is_scikit_learn(estimator, "ensemble", "GradientBoostingClassifier"):
+        return _read_boosting(estimator)
+    if is_scikit_learn(estimator, "ensemble", "HistGradientBoostingClassifier"):
+        return _read_histogram_boosting(estimator)
     return None
 
 
@@ -35,20 +35,25 @@ def _nodes(tree: Any, factor: float = 1.0) -> Nodes:
     )
 
 
-def _read_forest(forest: Any) -> Ensemble:
-    trees = [_nodes(member.tree_) for member in getattr(forest, "estimators_", [forest])]
+def _read_forest(forest: Any, members: list[Any]) -> Ensemble:
+    for member in {type(member): member for member in members}.values():
+        if not is_known(member, "sklearn.tree", *_CLASSIFYING_TREES):
+            raise Unsupported(f"the forest holds a {type(member).__name__}")
+    require_own_methods(*members)
+    trees = [_nodes(member.tree_) for member in members]
     return Ensemble(
         trees=trees,
         first_class=np.zeros(len(trees), np.int64),
         base=np.zeros(len(forest.classes_)),
         classes=forest.classes_,
+        raw_scores=lambda inputs: forest.predict_proba(inputs) * len(trees),
         edges_of=float32_at_most,
         is_vote=True,
     )
 
 
 def _read_boosting(model: Any) -> Ensemble:
-    if model.init not in (None, "zero"):
+    if model.init_ != "zero" and not is_known(model.init_, "sklearn.dummy", "DummyClassifier"):
         raise Unsupported("the boosting starts from another model, given as init")
     trees = [_nodes(member.tree_, model.learning_rate) for member in model.estimators_.ravel()]
     return Ensemble(
@@ -56,6 +61,7 @@ def _read_boosting(model: Any) -> Ensemble:
         first_class=boosted_classes(len(trees), len(model.classes_)),
         base=base_scores(model._raw_predict_init(np.zeros((1, model.n_features_in_))), len(model.classes_)),
         classes=model.classes_,
+        raw_scores=model.decision_function,
         edges_of=float32_at_most,
     )
 
@@ -89,12 +95,15 @@ def _read_histogram_boosting(model: Any) -> Ensemble:
             },
         )
 
-    trees = [nodes_of(tree) for iteration in model._predictors for tree in iteration]
+    predictors = [tree for iteration in model._predictors for tree in iteration]
+    require_own_methods(*predictors)
+    trees = [nodes_of(tree) for tree in predictors]
     return Ensemble(
         trees=trees,
         first_class=boosted_classes(len(trees), len(model.classes_)),
         base=base_scores(model._baseline_prediction, len(model.classes_)),
         classes=model.classes_,
+        raw_scores=model.decision_function,
         encode=encode if has_categories else None,
         categories={int(column): values.tolist() for column, values in zip(columns, known, strict=False)},
     )

@@ -14,7 +14,7 @@ from certify_kernels.trees import Outcome, Searcher
 
 from ..moves import Floats, Indices, Mask, Moves
 from ..problem import Findings, Problem, Unsupported
-from .boosters import read_booster
+from .boosters import is_lightgbm, read_booster
 from .catboost import read_catboost
 from .ensemble import Ensemble
 from .scikit import read_scikit_learn
@@ -28,14 +28,20 @@ _SHORT_CUTS = {0: (1 / 4, 1 / 2), 1: (3 / 4,)}
 _STEPS_A_ROUND = 2**32
 """Without a time limit, no round starts that could visit more nodes than this."""
 _MOST_CLOSE_CELLS = 1024
-_CHECKED_ROWS = 64
-_LOOSE_FEATURES = "the model mixes categories with columns that move, which the search can only bound"
 
 
 def search_for(problem: Problem) -> "TreeSearch | None":
     if (ensemble := _read(problem.estimator)) is None:
         return None
-    if ensemble.skips_absent and issparse(problem.features.feed(problem.rows[:1])):
+    is_sparse = issparse(problem.features.feed(problem.rows[:1]))
+    if is_sparse and is_lightgbm(problem.estimator):  # LightGBM takes tiny values for 0 only if dense.
+        ensemble = replace(ensemble, edges_of=np.asarray)
+    if is_sparse and ensemble.skips_absent:
+        if problem.features.had_stored_zeros:
+            raise Unsupported(
+                "X stores zeros, which XGBoost tells apart from those that are left out; call its "
+                "eliminate_zeros() first"
+            )
         ensemble = with_zeros_missing(ensemble)
     return TreeSearch(ensemble, problem)
 
@@ -83,7 +89,8 @@ class TreeSearch:
         self._first_steps = _STEPS_A_TREE * max(len(ensemble.trees), 64)
         self._gave_example = np.zeros(len(problem.rows), np.bool_)
         self._left_open: Counter[int] = Counter()
-        self.obstacle = None if self._variables.is_exact else _LOOSE_FEATURES
+        self.obstacle, self.thresholds = self._variables.looseness, self._variables.thresholds
+        self.compare = self._variables.compare
         began = time.monotonic()
         self._search(np.zeros(1, np.int64), None, 0, math.inf)
         self.seconds_compiling = time.monotonic() - began
@@ -98,8 +105,8 @@ class TreeSearch:
         return 1 + max([1, *affordable])
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
-        if not self._left_open:
-            self._check_reading(indices[:_CHECKED_ROWS])
+        if (self._outputs[indices] < 0).any():
+            raise Unsupported("the model answers with labels that are not among its classes")
         moves, steps = self._problem.moves, self._steps(effort)
         outcomes, examples, found = self._search(indices, moves, steps, deadline)
         # A smaller box reaches far fewer leaves, and where there are very many it often holds an attack too.
@@ -112,7 +119,8 @@ class TreeSearch:
         findings = Findings(examples=examples, found=found, safe=safe, spent=spent)
         # A row comes back after an example if the sums there are within the margin of a tie.
         for at in np.flatnonzero(self._gave_example[indices]):
-            self._ask_about_close_cells(indices[at], steps, deadline, findings, at)
+            if time.monotonic() < deadline:
+                self._ask_about_close_cells(indices[at], steps, deadline, findings, at)
         self._gave_example[indices] |= found
         self._left_open[effort] += int((~(safe | spent | (outcomes == Outcome.CLEAR))).sum())
         return findings
@@ -140,11 +148,5 @@ class TreeSearch:
         examples = examples[problem.moves.allows(rows, examples)]
         fooling = examples[problem.predict(examples) != problem.labels[index]] if len(examples) else examples
         findings.found[at], findings.examples[at] = len(fooling) > 0, fooling[0] if len(fooling) else row[0]
-        findings.safe[at] = outcome == Outcome.SAFE and not len(fooling) and self._variables.is_exact
+        findings.safe[at] = outcome == Outcome.SAFE and not len(fooling) and self.obstacle is None
         findings.spent[at] = outcome != Outcome.OUT_OF_STEPS
-
-    def _check_reading(self, indices: Indices) -> None:
-        """The model gets these rows right, so the trees must, or a library has changed its rules."""
-        outcomes = self._search(indices, None, self._first_steps, math.inf)[0]
-        if (self._outputs[indices] < 0).any() or (outcomes == Outcome.CLEAR).any():
-            raise Unsupported("the trees, as they were read, do not give the model's own predictions")

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.slices import row_slices
 from certify_kernels.trees import SPLIT, Forest, Queries
 
 from ..moves import Floats, Indices, Mask, Moves
-from ..problem import Problem, Unsupported
-from .ensemble import Ensemble, Nodes
-from .margins import margins_of
+from ..problem import Comparison, Problem, Unsupported
+from .ensemble import EXACT_IN_FLOAT32, Ensemble, Nodes
+from .margins import margins_of, sizes_and_errors
 
 _LARGEST = float(np.finfo(np.float64).max)
+_LEAVES_AT_ONCE = 2**16
 
 
 class Variables:
@@ -50,10 +52,14 @@ class Variables:
             else:
                 thresholds, which = np.unique(nodes.threshold[tests], return_inverse=True)
                 edges, missing_left = ensemble.edges_of(thresholds), nodes.missing_left[tests]
-                if source >= 0 and not np.isnan(filled := problem.features.if_missing[feature]):
+                if source >= 0 and not np.isnan(filled := self._if_missing(feature, source)):
                     missing_left = (filled <= edges)[which]
                 if source >= 0 and feature in problem.features.curves:
-                    edges = _last_inputs(problem.features.curves[feature], edges)
+                    falls = problem.features.slope[feature] < 0
+                    edges = _last_inputs(problem.features.curves[feature], edges, falls)
+                    if falls:
+                        splits["left"][tests], splits["right"][tests] = nodes.right[tests], nodes.left[tests]
+                        missing_left = ~missing_left
                 splits["members"][tests] = missing_left
                 cuts[variable].append((tests, which, edges))
         lines = [np.unique(np.concatenate([[np.inf], *(edges for *_, edges in found)])) for found in cuts]
@@ -62,6 +68,11 @@ class Variables:
                 splits["cut"][tests] = np.searchsorted(line, edges)[which]
         size = 8 * (int(self._n_states.max()) // 64 + 1)
         members = np.frombuffer(b"".join(bits.ljust(size, b"\0") for bits in self._members), "<i8")
+        self.thresholds = {
+            column: line[:-1] for column, line in zip(self._columns.tolist(), lines, strict=False)
+        }
+        sizes, self._errors = sizes_and_errors(ensemble, nodes.scores, roots)
+        self._rounded = self._rounded_variables(lines) if problem.features.were_integers else []
         self.forest = Forest(
             splits,
             roots,
@@ -70,13 +81,20 @@ class Variables:
             np.cumsum([0, *map(len, lines)]),
             self._n_states > 0,
             nodes.scores,
-            *margins_of(ensemble, nodes.scores, roots),
+            *margins_of(ensemble, sizes, self._errors),
         )
 
     @property
-    def is_exact(self) -> bool:
-        """False where the search lets the attacker choose a derived feature that it cannot follow."""
-        return not self._loose
+    def looseness(self) -> str | None:
+        """Why the search allows the attacker more than the threat does, if so."""
+        if self._loose:
+            return "the model mixes categories with columns that move, which the search can only bound"
+        if self._rounded:
+            return (
+                "LightGBM rounds large integers to float32, and a safe row must be so as integers and as "
+                "floats; give X as floats if the model gets those"
+            )
+        return None
 
     def queries(self, rows: Floats, labels: Indices, moves: Moves | None) -> Queries:
         """Without `moves`, nothing does."""
@@ -102,12 +120,68 @@ class Variables:
             for feature in self._loose:
                 at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends)
                 lower[is_open, at], upper[is_open, at] = 0, 1
+            for at in self._rounded:
+                with np.errstate(over="ignore"):
+                    whole = np.array([np.ceil(lower[:, at]), np.floor(upper[:, at])], np.float32)
+                least, most = np.clip(whole, -_LARGEST, _LARGEST, dtype=np.float64)
+                lower[:, at], upper[:, at] = np.minimum(lower[:, at], least), np.maximum(upper[:, at], most)
+                prices[at] = 0
         return Queries(values, lower, upper, labels, may_blank, prices, self._problem.moves.norm == "l2")
 
     def rows_at(self, rows: Floats, points: Floats) -> Floats:
         moved = rows.copy()
         moved[:, self._columns] = points[:, : len(self._columns)]
         return moved
+
+    def compare(self, rows: Floats, points: Floats) -> Comparison:
+        """Walks the very arrays that the search does. What it takes for fixed comes from the rows."""
+        ensemble, problem = self._ensemble, self._problem
+        values = self.queries(points if self._loose else rows, np.zeros(len(rows), np.int64), None).rows
+        values[:, : len(self._columns)] = points[:, self._columns]
+        parts = row_slices(values, max(1, _LEAVES_AT_ONCE // len(ensemble.trees)))
+        read = ensemble.base + np.concatenate([self._sums(values[part]) for part in parts])
+        own = ensemble.raw_scores(problem.features.feed(points)) if ensemble.raw_scores else None
+        tolerance = 2 * self._errors + ensemble.slack
+        return Comparison.of_classes(read, own, tolerance, problem.codes_of(ensemble.classes))
+
+    def _sums(self, values: Floats) -> Floats:
+        forest, n_trees = self.forest, len(self.forest.roots)
+        has_state = np.isnan(values) | forest.is_category
+        states = np.where(forest.is_category & ~np.isnan(values), values + 1, 0).astype(np.int64)
+        nodes, walking = np.tile(forest.roots, len(values)), np.arange(len(values) * n_trees)
+        while len(walking := walking[forest.splits["variable"][nodes[walking]] >= 0]):
+            tests = forest.splits.take(nodes[walking])
+            cells = walking // n_trees * values.shape[1] + tests["variable"]
+            left = values.take(cells) <= forest.edges.take(
+                forest.first_cell[tests["variable"]] + tests["cut"], mode="clip"
+            )
+            if len(listed := np.flatnonzero(has_state.take(cells))):
+                state = states.take(cells[listed])
+                left[listed] = forest.members[tests["members"][listed], state >> 6] >> (state & 63) & 1
+            nodes[walking] = np.where(left, tests["left"], tests["right"])
+        leaves = forest.scores[nodes.reshape(len(values), n_trees)]
+        sums, first_class = np.zeros((len(values), len(self._ensemble.base))), self._ensemble.first_class
+        for first in np.unique(first_class):
+            sums[:, first : first + leaves.shape[2]] += leaves[:, first_class == first].sum(axis=1)
+        return sums
+
+    def _if_missing(self, feature: int, column: int) -> float:
+        """Only `encode` knows whether a zero that was filled in is stored."""
+        problem, filled = self._problem, float(self._problem.features.if_missing[feature])
+        can_be_blank = problem.moves.may_blank[column] or np.isnan(problem.rows[:, column]).any()
+        if filled != 0 or self._ensemble.encode is None or not can_be_blank:
+            return filled
+        probe = problem.rows[:1].copy()
+        probe[0, column] = np.nan
+        return float(self._encoded(probe)[0, feature])
+
+    def _rounded_variables(self, lines: list[Floats]) -> list[int]:
+        """Those with a threshold that an integer can cross as it is cast to float32."""
+        features = self._problem.features
+        if any(features.source[feature] >= 0 and features.slope[feature] for feature in features.curves):
+            raise Unsupported("LightGBM rounds large integers to float32 after they are weighted")
+        sizes = [np.abs(line) for line in lines]
+        return [at for at, size in enumerate(sizes) if ((size >= EXACT_IN_FLOAT32) & (size < 2.0**64)).any()]
 
     def _encoded(self, rows: Floats) -> Floats:
         encode, features = self._ensemble.encode, self._problem.features
@@ -128,7 +202,7 @@ class Variables:
     def _can_change(self, feature: int, ends: Floats) -> Mask:
         problem, is_open = self._problem, np.zeros(ends.shape[1], np.bool_)
         for column, part, edge in self._moving_parts(feature):
-            lowest, highest = problem.features.curves.get(part, np.asarray)(ends[:, :, column])
+            lowest, highest = np.sort(problem.features.curves.get(part, np.asarray)(ends[:, :, column]), 0)
             is_open |= problem.moves.free[column] | ((lowest <= edge) & (edge < highest))
         return is_open
 
@@ -174,8 +248,9 @@ def _groups(features: NDArray[Any]) -> Iterator[tuple[int, Indices]]:
             yield feature, group
 
 
-def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats) -> Floats:
-    """The greatest floats at which a rising curve is at most the edges, or -inf, found bit by bit."""
+def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats, falls: bool) -> Floats:
+    """The greatest floats at which a rising curve is at most the edges, or a falling one above them; or
+    else -inf. They are found bit by bit."""
 
     def as_floats(ranks: NDArray[np.uint64]) -> Floats:
         sign = np.uint64(2**63)
@@ -186,5 +261,6 @@ def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats) -> Floats:
         for bit in reversed(range(64)):
             trial = ranks | np.uint64(2**bit)
             # The ranks at either end are NaNs. Those below -inf count as left.
-            ranks = np.where((trial < 2**52) | (curve(as_floats(trial)) <= edges), trial, ranks)
+            values = curve(as_floats(trial))
+            ranks = np.where((trial < 2**52) | (values > edges if falls else values <= edges), trial, ranks)
     return as_floats(ranks)

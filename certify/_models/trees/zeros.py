@@ -1,9 +1,11 @@
 """To XGBoost, a zero that a sparse matrix leaves out is a missing cell. One-hot pipelines give it those."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ..moves import Floats
 from ..problem import Unsupported
 from .ensemble import Ensemble, Nodes
 
@@ -15,7 +17,15 @@ def with_zeros_missing(ensemble: Ensemble) -> Ensemble:
         _with_detours(replace(tree, threshold=ensemble.edges_of(tree.threshold.astype(np.float64))))
         for tree in ensemble.trees
     ]
-    return replace(ensemble, trees=trees, edges_of=np.asarray)
+    return replace(ensemble, trees=trees, edges_of=np.asarray, encode=_with_stored_zeros)
+
+
+def _with_stored_zeros(inputs: Any) -> Floats:
+    """A zero that is stored, as by an imputer, is present. It becomes the least float, which passes the
+    detours and is 0 to every test of XGBoost's own."""
+    matrix = inputs.tocsr().astype(np.float64)
+    matrix.data[matrix.data == 0] = np.nextafter(0, 1)
+    return np.asarray(matrix.toarray())
 
 
 def _with_detours(tree: Nodes) -> Nodes:

@@ -30,7 +30,8 @@ class Searcher:
     ) -> tuple[Integers, Floats, Integers]:
         """Each row's outcome, its points, and how many of those there are.
 
-        A row that ends as safe with some points is safe unless one of those fools the model.
+        A row that ends as safe with some points is safe unless one of those fools the model. With room
+        for one point and none found, that place holds the point at which a rival came nearest to winning.
         """
         n_rows, width = queries.rows.shape
         outcomes, n_points = np.full(n_rows, Outcome.OUT_OF_STEPS, np.int64), np.zeros(n_rows, np.int64)

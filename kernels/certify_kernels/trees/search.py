@@ -15,6 +15,7 @@ from .layout import Floats, Forest, Integers, Outcome, Queries, Scratch
 from .pruning import gain_at, gather, restrict, weigh
 
 _TOTAL, _PLACE, _LARGEST, _NODE = range(4)
+_NO_GAIN = -(2**62)
 _ROOT_WEIGHT = 2.0**53
 """Tests near a root count a little, since cutting there shrinks the tree."""
 
@@ -130,7 +131,8 @@ def search_rows(
 ) -> None:
     """With room for one point a row, stop at the first. With more, list every cell that is in doubt.
 
-    Each tree is constant on a listed cell. `steps` limits the nodes that are visited for each rival.
+    Each tree is constant on a listed cell. `steps` limits the nodes that are visited for each rival. A row
+    that gets no point has, in its place, the one that came nearest to a win among those that were tried.
     """
     frames, boxes, n_trees = scratch.frames, scratch.boxes, len(forest.roots)
     reach, whole, trial, frame = boxes[-3], boxes[-2], boxes[-1], frames[-1]
@@ -143,7 +145,7 @@ def search_rows(
         outcome = Outcome.SAFE
         if n_nodes < 0:
             outcome = Outcome.OUT_OF_ROOM if room == len(scratch.nodes) else Outcome.OUT_OF_STEPS
-        is_over = n_nodes < 0
+        is_over, tightest = n_nodes < 0, _NO_GAIN
         for rival in range(len(forest.head_start)):
             if rival == label or is_over:
                 continue
@@ -151,7 +153,7 @@ def search_rows(
             head_start = bound = forest.head_start[label, rival]
             for tree in range(n_trees):
                 bound += scratch.nodes[tree]["best"]
-            if bound < 0:
+            if bound < 0 and (bound <= tightest or not merge):
                 continue
             root, depth, steps_left = frames[0], 1, steps
             root["first"], root["count"], root["top"], root["settled"] = 0, n_trees, n_nodes, head_start
@@ -164,15 +166,20 @@ def search_rows(
                 gain = _descend(forest, queries, row, scratch, frame, trial)
                 test = _choose_test(scratch, whole)
                 is_clear = gain >= forest.clear and trial[-1, PAID] < 2**48 - 2**24
-                if is_clear or (gain >= 0 and (merge or test[0] < 0)):
+                is_found = is_clear or (gain >= 0 and (merge or test[0] < 0))
+                if is_found or (merge and gain > tightest):
+                    tightest = gain
                     nearest_point(trial, scratch.home, scratch.point)
-                    if merge:
+                    if is_found and merge:
                         _undo_needless_changes(forest, scratch, min(gain, forest.clear) - head_start)
                     write_values(forest, queries, row, scratch.point, points[row, n_points[row]])
+                if is_found:
                     n_points[row] += 1
                     is_over = is_clear or n_points[row] == points.shape[1]
                     if is_over:
                         outcome = Outcome.CLEAR if is_clear else Outcome.CLOSE
+                elif bound < 0:
+                    break
                 elif steps_left < 0 or stop[0]:
                     outcome = Outcome.OUT_OF_STEPS
                     break

@@ -1,0 +1,119 @@
+"""The options under which each estimator and transformer predicts as the proofs take it to.
+
+Most act only in training, and leave all their effect in the fitted values. The code that reads those follows
+the others.
+"""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+Options = tuple[str, dict[str, Collection[Any]]]
+"""Those that may have any value, and the values that some others may have. The rest keep their defaults."""
+
+_TREES: Options = (
+    """bootstrap categorical_features ccp_alpha class_weight criterion early_stopping interaction_cst
+    l2_regularization learning_rate max_bins max_depth max_features max_iter max_leaf_nodes max_samples
+    min_impurity_decrease min_samples_leaf min_samples_split min_weight_fraction_leaf monotonic_cst
+    n_estimators n_iter_no_change n_jobs oob_score random_state scoring splitter subsample tol
+    validation_fraction verbose warm_start""",
+    {"init": (None, "zero"), "loss": ("log_loss", "exponential")},
+)
+_LINEAR: Options = (
+    """C Cs alpha alphas average class_weight copy_X covariance_estimator cv dual early_stopping epsilon eta0
+    fit_intercept intercept_scaling l1_ratio l1_ratios learning_rate loss max_iter multi_class n_components
+    n_iter_no_change n_jobs penalty positive power_t priors random_state refit scoring shrinkage shuffle
+    solver store_covariance store_cv_results store_cv_values tol use_legacy_attributes validation_fraction
+    verbose warm_start""",
+    {},
+)
+_SUPPORT_VECTORS: Options = (
+    """C break_ties cache_size class_weight coef0 decision_function_shape degree gamma max_iter nu probability
+    random_state shrinking tol verbose""",
+    {"kernel": ("linear",)},
+)
+_ENCODERS: Options = (
+    """categories cv drop dtype encoded_missing_value feature_name_combiner handle_unknown max_categories
+    min_frequency random_state shuffle smooth sparse_output target_type unknown_value""",
+    {},
+)
+_SEARCHES: Options = (
+    """cv error_score estimator n_iter n_jobs param_distributions param_grid pre_dispatch random_state refit
+    return_train_score scoring verbose""",
+    {},
+)
+_SELECTORS: Options = (
+    """alpha cv direction estimator importance_getter k max_features min_features_to_select mode
+    n_features_to_select n_jobs norm_order param percentile prefit score_func scoring step threshold tol
+    verbose""",
+    {},
+)
+
+SCIKIT_LEARN: dict[str, Options] = {
+    "tree": _TREES,
+    "ensemble": _TREES,
+    "linear_model": _LINEAR,
+    "discriminant_analysis": _LINEAR,
+    "LinearSVC": _LINEAR,
+    "svm": _SUPPORT_VECTORS,
+    "neighbors": ("algorithm leaf_size metric metric_params n_jobs n_neighbors p weights", {}),
+    "model_selection": _SEARCHES,
+    "frozen": ("estimator", {}),
+    "pipeline": ("memory steps transform_input verbose", {}),
+    "compose": (
+        """force_int_remainder_cols n_jobs remainder sparse_threshold transformer_weights transformers verbose
+        verbose_feature_names_out""",
+        {},
+    ),
+    "impute": ("add_indicator copy fill_value keep_empty_features strategy", {"missing_values": (math.nan,)}),
+    "feature_selection": _SELECTORS,
+    "FunctionTransformer": (
+        "accept_sparse check_inverse feature_names_out inv_kw_args inverse_func validate",
+        {},
+    ),
+    "StandardScaler": ("copy with_mean with_std", {}),
+    "RobustScaler": ("copy quantile_range unit_variance with_centering with_scaling", {}),
+    "MinMaxScaler": ("copy feature_range", {}),
+    "MaxAbsScaler": ("copy", {}),
+    "OneHotEncoder": _ENCODERS,
+    "OrdinalEncoder": _ENCODERS,
+    "TargetEncoder": _ENCODERS,
+}
+"""By class, or else by module."""
+
+XGBOOST: Options = (
+    """alpha base_score callbacks colsample_bylevel colsample_bynode colsample_bytree device
+    disable_default_eval_metric early_stopping_rounds enable_categorical eta eval_metric feature_types
+    feature_weights gamma gpu_id grow_policy importance_type interaction_constraints lambda learning_rate
+    max_bin max_cached_hist_node max_cat_threshold max_cat_to_onehot max_delta_step max_depth max_leaves
+    min_child_weight min_split_loss monotone_constraints multi_strategy n_estimators n_jobs normalize_type
+    nthread num_class num_parallel_tree objective one_drop predictor process_type random_state rate_drop
+    refresh_leaf reg_alpha reg_lambda sample_type sampling_method scale_pos_weight seed seed_per_iteration
+    silent skip_drop subsample tree_method updater use_label_encoder validate_parameters verbose verbosity""",
+    {"booster": (None, "gbtree", "dart"), "missing": (math.nan,)},
+)
+"""The objective is checked where the booster keeps it."""
+
+LIGHTGBM = """
+    auc_mu_weights bagging_fraction bagging_freq bagging_seed bin_construct_sample_cnt boost_from_average
+    boosting cat_l2 cat_smooth categorical_feature cegb_penalty_feature_coupled cegb_penalty_feature_lazy
+    cegb_penalty_split cegb_tradeoff class_weight data_random_seed data_sample_strategy deterministic
+    device_type drop_rate drop_seed early_stopping_min_delta early_stopping_round enable_bundle extra_seed
+    extra_trees feature_contri feature_fraction feature_fraction_bynode feature_fraction_seed
+    feature_pre_filter first_metric_only force_col_wise force_row_wise forcedbins_filename
+    forcedsplits_filename gpu_device_id gpu_platform_id gpu_use_dp histogram_pool_size importance_type
+    interaction_constraints is_enable_sparse is_provide_training_metric is_unbalance lambda_l1 lambda_l2
+    learning_rate linear_lambda linear_tree max_bin max_bin_by_feature max_cat_threshold max_cat_to_onehot
+    max_delta_step max_depth max_drop metric metric_freq min_data_in_bin min_data_in_leaf min_data_per_group
+    min_gain_to_split min_sum_hessian_in_leaf monotone_constraints monotone_constraints_method
+    monotone_penalty multi_error_top_k neg_bagging_fraction num_class num_gpu num_grad_quant_bins
+    num_iterations num_leaves num_threads objective other_rate path_smooth pos_bagging_fraction
+    predict_disable_shape_check
+    quant_train_renew_leaf scale_pos_weight seed sigmoid silent skip_drop stochastic_rounding top_k top_rate
+    tree_learner uniform_drop use_missing use_quantized_grad verbosity xgboost_dart_mode zero_as_missing
+"""
+"""By their main names. Its classifier hands them all to `predict`. The objective, linear leaves and the rule
+for zeros are checked in the trees, which may come from an earlier training."""
+
+CATBOOST_LOSSES = ("CrossEntropy", "Focal", "Logloss", "MultiClass", "MultiClassOneVsAll")
+"""CatBoost predicts from its saved model alone, so only what that holds is checked."""

@@ -1,0 +1,237 @@
+"""Models that predict otherwise than their fitted values suggest. Each gets true proofs, or none and why."""
+
+import copy
+import itertools
+from functools import wraps
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_matrix
+from sklearn.compose import ColumnTransformer, make_column_transformer
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import VarianceThreshold
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+import certify
+from certify import Threat
+from tests.models.ensembles import MAKERS, forest, library, lightgbm, xgboost
+
+pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+
+
+def plane(seed=0, n_rows=200):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 2))
+    return X, (X.sum(axis=1) + rng.normal(0, 0.5, n_rows) > 0) * 1
+
+
+def broken(model, X, y, steps):
+    return np.any([np.ravel(model.predict(X + step)) != y for step in steps], axis=0)
+
+
+def grid(radius, count=5):
+    return list(itertools.product(np.linspace(-radius, radius, count), repeat=2))
+
+
+def refusal(model, X, y, threat=0.2):
+    risk = certify.model_risk(model, X[:30], y[:30], threat)
+    assert not risk.safe.any()
+    assert risk.obstacle in str(risk)
+    return risk.obstacle
+
+
+def trained_with(option, way, tmp_path):
+    lgb, (X, y) = library("lightgbm"), plane()
+    X[::4, 0], y[::4] = 0, 1
+    plain = {"objective": "binary", "verbose": -1, "num_threads": 1}
+    booster = lgb.train(plain | {option: True}, lgb.Dataset(X, y), 5)
+    if way == "continued":
+        booster = lgb.train(plain, lgb.Dataset(X, y), 2, init_model=booster)
+    elif way == "copied":
+        booster = copy.deepcopy(booster)
+    else:
+        booster.save_model(tmp_path / "model.txt")
+        booster = lgb.Booster(model_file=tmp_path / "model.txt")
+    return booster, X, y
+
+
+@pytest.mark.parametrize("option", ["zero_as_missing", "linear_tree"])
+@pytest.mark.parametrize("way", ["continued", "copied", "saved"])
+def test_lightgbm_rules_are_read_from_the_trees(option, way, tmp_path):
+    assert option in refusal(*trained_with(option, way, tmp_path))
+
+
+@pytest.mark.parametrize("option", ["pred_early_stop", "an_option_of_tomorrow"])
+def test_lightgbm_hands_its_options_to_predict(option):
+    X, y = plane()
+    assert option in refusal(lightgbm(0, **{option: True}).fit(X, y), X, y)
+
+
+def stored_zeros(seed):
+    """The imputer writes zeros into a sparse matrix, where a true zero is left out."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({name: rng.choice([-1, 0, 1, 2, np.nan], 150) for name in "uv"})
+    X["kind"] = rng.choice(list("abcdefgh"), 150)
+    y = ((X.u.isna() ^ (X.v > 0.5)) | (X.v.isna() & (X.kind < "d"))).to_numpy() * 1
+    steps = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough", sparse_threshold=1)
+    imputer = SimpleImputer(strategy="constant", fill_value=0)
+    return make_pipeline(steps, imputer, MaxAbsScaler(), xgboost(seed)).fit(X, y), X, y
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("budgets", [{"u": 1, "v": 1}, {"v": 1}, {"u": 0.3}])
+def test_to_xgboost_a_zero_that_an_imputer_stores_is_present(seed, budgets):
+    model, X, y = stored_zeros(seed)
+    risk = certify.model_risk(model, X, y, Threat(budgets=budgets))
+    moved = (
+        X.assign(u=X.u + u * budgets.get("u", 0), v=X.v + v * budgets.get("v", 0)) for u, v in grid(1, 5)
+    )
+    truth = np.any([model.predict(rows) != y for rows in moved], axis=0)
+    assert (risk.obstacle, risk.undecided.sum()) == (None, 0)
+    assert risk.safe.any()
+    assert not (risk.safe & truth).any()
+
+
+def test_zeros_that_the_rows_themselves_store_are_named():
+    X, y = plane()
+    X = csr_matrix(X)
+    X.data[::3] = 0
+    assert "eliminate_zeros" in refusal(xgboost(0).fit(X, y), X, y)
+    assert certify.model_risk(forest(0).fit(X, y), X, y, 0.01).safe.any()
+
+
+def cut_at(model, share):
+    model.predict = lambda X: (model.predict_proba(X)[:, 1] > share) * 1
+    return model
+
+
+class Shifted(GradientBoostingClassifier):
+    def decision_function(self, X):
+        return super().decision_function(X) - 0.85
+
+
+ESTIMATORS = {
+    "neighbours": lambda seed: KNeighborsClassifier(9),
+    "logistic": lambda seed: LogisticRegression(),
+    "pipeline": lambda seed: make_pipeline(StandardScaler(), LogisticRegression()),
+    "grid search": lambda seed: GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2),
+    "frozen": lambda seed: FrozenEstimator(LogisticRegression().fit(*plane())),
+    **{name: MAKERS[name] for name in ("shallow forest", "histogram", "xgboost", "lightgbm", "catboost")},
+}
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_replaced_predict_gets_no_proof(name):
+    X, y = plane()
+    model = ESTIMATORS[name](0).fit(X, y)
+    assert certify.model_risk(model, X[:30], y[:30], 0.2).safe.any()
+    assert "method predict" in refusal(cut_at(model, 0.7), X, y)
+
+
+def test_a_subclass_gets_no_proof():
+    X, y = plane()
+    assert "Shifted is a subclass" in refusal(Shifted(n_estimators=10).fit(X, y), X, y)
+
+
+def test_a_method_that_was_replaced_in_the_class_gets_no_proof(monkeypatch):
+    X, y = plane()
+    model, own = LogisticRegression().fit(X, y), LogisticRegression.decision_function
+    shifted = wraps(own)(lambda self, X: own(self, X) - 1)
+    monkeypatch.setattr(LogisticRegression, "decision_function", shifted)
+    assert "method decision_function" in refusal(model, X, y)
+
+
+@pytest.mark.parametrize(
+    ("make", "part", "method"),
+    [
+        (forest, lambda model: model.estimators_[-1], "predict_proba"),
+        (MAKERS["histogram"], lambda model: model._predictors[-1][0], "predict"),
+        (MAKERS["boosting"], lambda model: model.init_, "predict_proba"),
+        (xgboost, lambda model: model.get_booster(), "inplace_predict"),
+        (lightgbm, lambda model: model.booster_, "predict"),
+        (ESTIMATORS["neighbours"], lambda model: model, "kneighbors"),
+        (lambda seed: certify.RobustLinearClassifier(0.1), lambda model: model, "decision_function"),
+        (ESTIMATORS["pipeline"], lambda model: model[0], "transform"),
+        (lambda seed: make_pipeline(VarianceThreshold(), forest(0)), lambda model: model[0], "transform"),
+        (
+            lambda seed: make_pipeline(make_column_transformer((StandardScaler(), [0, 1])), forest(0)),
+            lambda model: model[0].transformers_[0][1],
+            "transform",
+        ),
+    ],
+)
+def test_a_replaced_method_is_found_in_each_part(make, part, method):
+    X, y = plane()
+    model = make(0).fit(X, y)
+    setattr(part(model), method, getattr(copy.deepcopy(part(model)), method))
+    assert f"method {method}" in refusal(model, X, y)
+
+
+def test_an_option_that_is_not_known_passes_only_at_its_default(monkeypatch):
+    X, y = plane()
+    model, own = DecisionTreeClassifier(max_depth=3).fit(X, y), DecisionTreeClassifier._get_param_names()
+    monkeypatch.setattr(DecisionTreeClassifier, "_get_param_names", classmethod(lambda _: [*own, "cut"]))
+    model.cut = None
+    assert certify.model_risk(model, X, y, 0.2).safe.any()
+    model.cut = 0.7
+    assert "cut set to 0.7" in refusal(model, X, y)
+
+
+def weighted(weight, last):
+    X, y = plane()
+    branches = [("a", "passthrough", [0]), ("b", StandardScaler(), [1])]
+    return make_pipeline(ColumnTransformer(branches, transformer_weights={"b": weight}), last).fit(X, y), X, y
+
+
+@pytest.mark.parametrize("weight", [-1, -0.3, 0, 2])
+@pytest.mark.parametrize("name", ["shallow forest", "xgboost", "logistic", "neighbours"])
+def test_a_branch_may_have_a_weight_of_any_sign(weight, name):
+    model, X, y = weighted(weight, ESTIMATORS[name](0))
+    risk = certify.model_risk(model, X[:60], y[:60], 0.3)
+    assert not (risk.safe & broken(model, X[:60], y[:60], grid(0.3))).any()
+    assert risk.safe.sum() > 10
+    assert name == "neighbours" or not risk.undecided.any()
+
+
+def timestamps():
+    """Float32 has steps of 128 here. The label turns every 700 seconds."""
+    X = 1_700_000_000 + np.random.default_rng(0).integers(0, 7000, (400, 1))
+    y = X[:, 0] // 700 % 2
+    return lightgbm(0, num_leaves=16).fit(X.astype(float), y), X, y
+
+
+@pytest.mark.parametrize(("radius", "norm"), [(100, "inf"), (100.5, 2), (30, 1)])
+def test_lightgbm_rounds_an_array_of_integers_to_float32(radius, norm):
+    model, X, y = timestamps()
+    risk = certify.model_risk(model, X, y, radius, norm=norm)
+    steps = np.arange(-int(radius), int(radius) + 1)
+    as_integers, as_floats = broken(model, X, y, steps), broken(model, X, y, steps * 1.0)
+    assert (as_integers & ~as_floats).any()
+    assert risk.safe.sum() > 200
+    assert not (risk.safe & (as_integers | as_floats)).any()
+    assert (model.predict(risk.examples) != y).tolist() == risk.attacked.tolist() == as_floats.tolist()
+
+
+def test_a_call_in_which_nothing_can_move_is_refused():
+    texts, y = pd.DataFrame({"text": ["good film", "bad film", "good play", "bad play"] * 3}), [1, 0] * 6
+    model = make_pipeline(make_column_transformer((TfidfVectorizer(), "text")), LogisticRegression())
+    with pytest.raises(ValueError, match="'text'"):
+        certify.model_risk(model.fit(texts, y), texts, y, 0.1)
+    X, y = plane()
+    model = MAKERS["histogram"](0).fit(X, y)
+    for rows, threat in [
+        (X, Threat(budgets={0: 0})),
+        (pd.DataFrame(X).assign(blank=np.nan).drop(columns=1), Threat(budgets={"blank": 1})),
+    ]:
+        with pytest.raises(ValueError, match="can change"):
+            certify.model_risk(model, rows, y, threat)
+    assert certify.model_risk(model, X, y, 0).safe.tolist() == (model.predict(X) == y).tolist()
