@@ -46,7 +46,7 @@ DataFile = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="The training set: CSV, TSV, Parquet, .npz, .npy or IDX; for audit, also a folder of images.",
+        help="The training set: CSV, TSV, JSON, Parquet, .npz, .npy or IDX; or a folder or table of images.",
     ),
 ]
 Norm = Annotated[str, flag("The norm of the attack's ball: inf, 2, 1 or cosine.", "NORM")]
@@ -147,10 +147,23 @@ class Reading:
     label_case: Annotated[LabelCase | None, flag("Are Cat and cat one class, or two?", None, _COLUMNS)] = None
     encoding: Annotated[str | None, flag("The encoding, if not UTF-8.", "NAME", _TEXT)] = None
     delimiter: Annotated[str | None, flag("If not a comma, semicolon or tab.", "CHAR", _TEXT)] = None
+    quote: Annotated[
+        str | None, flag("The mark around cells, or none if quotes are text.", "CHAR", _TEXT)
+    ] = None
     decimal: Annotated[str | None, flag("The decimal mark, where that is in doubt.", "CHAR", _TEXT)] = None
     skip_lines: Annotated[int | None, flag("Lines above the table, such as a title.", "N", _TEXT)] = None
     no_header: Annotated[bool, switch("--no-header", "Name the columns column1, column2, ...", _TEXT)] = False
     names: Annotated[str | None, flag("The columns' names, for a file that has none.", "A,B,C", _TEXT)] = None
+    images: Annotated[str | None, flag("The column with the paths of images.", "NAME", _ITEMS)] = None
+    image_folder: Annotated[Path | None, flag("Where those paths start.", "FOLDER", _ITEMS)] = None
+    as_written: Annotated[
+        bool,
+        switch(
+            "--as-written",
+            "Take no label for a list, no subfolder for a split, no cell for a path.",
+            _COLUMNS,
+        ),
+    ] = False
 
     def with_text(self, column: str | None) -> "Reading":
         """A text that looks like a number or a date stays as it was written."""
@@ -178,6 +191,9 @@ class Encoding:
     encoder: Annotated[
         str | None, flag("A model on the Hugging Face hub, or a folder with one.", "NAME", _ITEMS)
     ] = None
+    cache: Annotated[
+        bool, flag("Keep the encoder's features on the disk, for the next run.", None, _ITEMS)
+    ] = True
 
 
 @dataclass(frozen=True)

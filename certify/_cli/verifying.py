@@ -18,6 +18,7 @@ from certify._certificates import (
 from certify._core.options import option
 from certify._core.terminal import printable, wrapped, wrapped_lines
 from certify._files import Options, read_data
+from certify._inputs import Dataset
 
 from .console import ExitCode, complain, say
 from .flags import DataFile, Reading, TestSet, flag
@@ -49,11 +50,22 @@ def verify(
         settings = _remembered(document) | reading.given()
         if (record := EncoderRecord.stored_in(document)) and record.column is not None:
             settings["categories"] = [record.column]
-        # Version 1 measured the unnamed column in which pandas saves its index.
-        rows = read_data(data, **{"keep_index": document["version"] == 1} | settings, **files)
-        if "X_test" in used and rows.X_test is None:
-            raise ValueError("the certificate was made with a test set; give it with --test FILE")
-        claim = _certificates.verify(certificate, rows, encoder=encoder)
+
+        def checked(settings: dict[str, Any]) -> tuple[Dataset, Any, dict[str, Any]]:
+            # Version 1 measured the unnamed column in which pandas saves its index.
+            rows = read_data(data, **{"keep_index": document["version"] == 1} | settings, **files)
+            if "X_test" in used and rows.X_test is None:
+                raise ValueError("the certificate was made with a test set; give it with --test FILE")
+            return rows, _certificates.verify(certificate, rows, encoder=encoder), settings
+
+        try:
+            rows, claim, settings = checked(settings)
+        except (ValueError, TypeError) as error:
+            # A stored certificate may be about labels, paths and quotes just as they are written.
+            try:
+                rows, claim, settings = checked({"as_written": True, "quote": '"'} | settings)
+            except (ValueError, TypeError):
+                raise error from None
     except InvalidCertificate as error:
         complain(printable(f"invalid: {error}"))
         raise typer.Exit(ExitCode.REFUSED) from None

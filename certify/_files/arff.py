@@ -7,8 +7,9 @@ from certify._core.extras import library
 
 from .columns import Table, Wanted
 from .frames import table_of_columns
+from .limits import require_cells
 from .options import Options
-from .text import Span, TextFile
+from .text import TextFile
 
 _ATTRIBUTE = re.compile(r"""(\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+))""", re.IGNORECASE)
 _MEASURED = re.compile(rf"{_ATTRIBUTE.pattern}\s+(numeric|real|integer|date)\b", re.IGNORECASE)
@@ -17,28 +18,35 @@ _MEASURED = re.compile(rf"{_ATTRIBUTE.pattern}\s+(numeric|real|integer|date)\b",
 def read_arff(file: TextFile, options: Options, wanted: Wanted) -> Table:
     import pandas
 
-    arff, spans = library("arff", "arff", Path(file.source)), arff_rows(file)
+    arff, lines, rows = library("arff", "arff", Path(file.source)), file.lines(), arff_rows(file)
+    require_cells(len(rows) * len(_attributes(file)), len(file.content), file.source)
     # Numbers and dates are taken as written, since the library rounds long integers and knows no dates.
-    lines = (f"{found[1]} string" if (found := _MEASURED.match(line)) else line for line in file.lines)
+    for number, line in lines.items():
+        lines[number] = f"{found[1]} string" if (found := _MEASURED.match(line)) else line
     try:
-        content = arff.load(line.strip() for line in lines)
+        content = arff.load(lines.get(number, "") for number in range(1, len(file.starts)))
     except (arff.ArffException, ValueError) as error:
         raise ValueError(f"{file.source} is not a readable ARFF file ({error!s:.200})") from None
     frame = pandas.DataFrame(content["data"], None, [name for name, _ in content["attributes"]], object)
     nominal = {name: "category" for name, kind in content["attributes"] if isinstance(kind, list)}
-    return table_of_columns(
-        [*frame.astype(nominal).items()], options, wanted, file.source, [line for line, _ in spans]
-    )
+    return table_of_columns([*frame.astype(nominal).items()], options, wanted, file.source, [*rows])
 
 
-def arff_rows(file: TextFile) -> list[Span]:
-    starts = (number for number, line in enumerate(file.lines, 1) if line.lstrip()[:5].lower() == "@data")
-    return file.filled_lines(next(starts, len(file.lines)), "%")
+def arff_rows(file: TextFile) -> dict[int, str]:
+    """By the number of their line."""
+    lines = file.lines(comment="%")
+    start = next((number for number, line in lines.items() if line[:5].lower() == "@data"), len(file.starts))
+    return {number: line for number, line in lines.items() if number > start}
+
+
+def has_sparse_rows(file: TextFile) -> bool:
+    return any(row.startswith("{") for row in arff_rows(file).values())
 
 
 def arff_position(file: TextFile, name: str) -> int:
     """Where an attribute's value stands in each row."""
-    if any(file.verbatim(span).lstrip().startswith("{") for span in arff_rows(file)):
-        raise ValueError(f"{file.source} has sparse rows, whose labels cannot be replaced; save it as dense")
-    declared = (found[2].strip("'\"").strip() for found in map(_ATTRIBUTE.match, file.lines) if found)
-    return list(declared).index(name)
+    return _attributes(file).index(name)
+
+
+def _attributes(file: TextFile) -> list[str]:
+    return [found[2].strip("'\"").strip() for found in map(_ATTRIBUTE.match, file.lines().values()) if found]

@@ -11,13 +11,15 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
+from certify._core.limits import machine_memory, require_memory, require_size, require_zip_expansion
 from certify._core.options import option
 from certify._core.wording import listed
 
 from .columns import Table
+from .limits import file_bytes, require_sparse_columns
 from .numbers import narrowed
 from .options import Options
-from .text import TextFile, file_bytes
+from .text import TextFile
 
 TEST_ROWS = ("X_test", "x_test", "test_images")
 TEST_LABELS = ("y_test", "Y_test", "test_labels")
@@ -51,8 +53,8 @@ def read_libsvm(file: TextFile, options: Options, *, labels: bool) -> Table:
     def load(rows: list[str]) -> Any:
         return load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=True)
 
-    lines = [line for line, _ in file.filled_lines(options.skip_lines, "#")]
-    rows = [file.lines[line - 1].strip() for line in lines]
+    numbered = file.lines(options.skip_lines, "#")
+    lines, rows = list(numbered), list(numbered.values())
     if not rows:
         raise ValueError(f"{file.source} has no rows of data")
     try:
@@ -61,9 +63,12 @@ def read_libsvm(file: TextFile, options: Options, *, labels: bool) -> Table:
         for line, row in zip(lines, rows, strict=True):  # The library names no line.
             try:
                 load([row])
-            except (ValueError, OverflowError) as error:
+            except OverflowError:
+                require_sparse_columns(2**31, f"{file.source}, line {line},")
+            except ValueError as error:
                 raise ValueError(f"{file.source}, line {line}: this is not libsvm ({error!s:.80})") from None
         raise
+    require_sparse_columns(X.shape[1], file.source)
     y = narrowed(y)
     return Table(file.source, X, y.astype(np.result_type(y, np.int64)) if labels else None, lines=lines)
 
@@ -74,6 +79,13 @@ def opened_npz(path: Path) -> Iterator[NpzFile]:
         with _naming_faults(path):
             archive = NpzFile(file, allow_pickle=False)
         with archive:
+            require_zip_expansion(
+                archive.zip, path, "if you trust it, save it with np.savez, which does not pack"
+            )
+            largest = max((member.file_size for member in archive.zip.infolist()), default=0)
+            require_size(
+                largest, machine_memory(), "an array in this machine's memory", path, "save it as .npy"
+            )
             yield archive
 
 
@@ -124,6 +136,10 @@ def _rows(archive: NpzFile, path: Path, names: Sequence[str]) -> Any:
         return member(archive, path, names, ". Save it with np.savez(path, X=X, y=y)")
     from scipy.sparse import load_npz
 
+    with _naming_faults(path):
+        n_rows, n_columns = archive["shape"].tolist()
+    require_memory(n_rows, str(path))
+    require_sparse_columns(n_columns, path)
     with _naming_faults(path):
         matrix = load_npz(path)
         if hasattr(matrix, "check_format"):

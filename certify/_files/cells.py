@@ -18,14 +18,11 @@ from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
 from .columns import Table, leave_out
 from .dates import UnclearDate, is_date, read_dates
 from .labels import usual_spellings
-from .numbers import TRUTH_VALUES, NumberReader, is_quantity
+from .numbers import NO_VALUE, NOT_AVAILABLE, TRUTH_VALUES, NumberReader, is_quantity
 
 Kind = Literal["numbers", "dates", "text"]
 
 _BLANKS = ("", "?")
-_NOT_AVAILABLE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-# Among numbers or dates these can mean nothing else. Among words they may.
-_NO_VALUE = {*_BLANKS, *map(str.lower, _NOT_AVAILABLE), "none", "nat", "-", "--", "\N{EN DASH}", ".", "\\n"}
 _PLAIN_CELLS = (str, int, float, Decimal, np.number, np.bool_, datetime.date, datetime.time, np.datetime64)
 
 
@@ -64,12 +61,14 @@ class Cells:
         column = self._column if self._are_numbers else self._read_numbers()
         if column.dtype.kind == "f":
             values = column.to_numpy()
-            for row in np.flatnonzero(np.abs(values, dtype=np.float64) > LARGEST_VALUE).tolist():
+            if max(float(np.fmax.reduce(values)), -float(np.fmin.reduce(values))) > LARGEST_VALUE:
+                row = int((np.abs(values, dtype=np.float64) > LARGEST_VALUE).argmax())
                 cell = str(self._column.iloc[row]).strip()
                 self._refuse(
                     row, f"values must be finite and at most {LARGEST_VALUE:g} in size, not {cell!r}"
                 )
-            if self._are_numbers and (has_mark := np.abs(values - np.trunc(values)) > 0).any():
+            fractions = (np.abs(part - np.trunc(part)) > 0 for part in (values[:99], values))
+            if self._are_numbers and (has_mark := next(filter(np.any, fractions), None)) is not None:
                 mark, first = self._table.usual_mark, int(has_mark.argmax())
                 self._reader.note(mark, str(values[first]).replace(".", mark), lambda: self._place(first))
         return column
@@ -115,7 +114,7 @@ class Cells:
 
     @cached_property
     def _has_value(self) -> NDArray[np.bool_]:
-        return np.array([text.lower() not in _NO_VALUE for text in self.texts], bool)
+        return np.array([text.lower() not in NO_VALUE for text in self.texts], bool)
 
     def _read_numbers(self) -> Any:
         values: list[Any] = [None] * len(self.texts)
@@ -169,7 +168,7 @@ def typed_together(parts: Sequence[Cells]) -> list[Any]:
         meant = {text: text for text in texts if text not in missing}
         parts[0].warn_of_lookalikes(list(meant))
         return [part.spread([meant.get(text, np.nan) for text in part.texts] or [""]) for part in parts]
-    texts = [text for text in texts if text.lower() not in _NO_VALUE]
+    texts = [text for text in texts if text.lower() not in NO_VALUE]
     try:
         dates = read_dates(texts)
     except UnclearDate as error:
@@ -189,9 +188,9 @@ def is_rounded(number: Any) -> bool:
 def _missing_among(words: list[str]) -> set[str]:
     """NA may be a word, such as North America. Taking it for missing never makes two words one."""
     present = set(words)
-    others = present.difference(_NOT_AVAILABLE)
+    others = present.difference(NOT_AVAILABLE)
     if present.intersection(_BLANKS) or (
         others and all(word.isupper() and 1 < len(word) < 5 for word in others)
     ):
         return set(_BLANKS)
-    return {next((word for word in _NOT_AVAILABLE if word in present), "")}
+    return {next((word for word in NOT_AVAILABLE if word in present), "")}

@@ -12,6 +12,7 @@ from certify._core.options import option
 from certify._core.wording import counted, listed
 from certify._inputs import Names, UnknownColumn
 
+from .limits import require_columns
 from .options import Options
 
 _INDEX_NAMES = ("", "Unnamed: 0")
@@ -29,7 +30,7 @@ class Table:
     groups: NDArray[Any] | None = None
     columns: tuple[str, ...] | None = None
     label_name: str | None = None
-    lines: Sequence[int] | None = None
+    lines: Sequence[int] | NDArray[Any] | None = None
     """The line of a text file, or the row of a sheet, on which each row starts."""
     usual_mark: str = "."
     """The decimal mark that goes with the file's delimiter."""
@@ -63,12 +64,16 @@ class Roles:
     label: int | None
     id: int | None
     group: int | None
+    typed: set[int]
+    """The features whose spelling does not count if they turn out to be numbers."""
 
     @property
     def naming(self) -> list[int]:
         return [at for at in (self.label, self.id, self.group) if at is not None]
 
-    def table(self, source: str, cells: Any, lines: Sequence[int] | None, usual_mark: str = ".") -> Table:
+    def table(
+        self, source: str, cells: Any, lines: Sequence[int] | NDArray[Any] | None, usual_mark: str = "."
+    ) -> Table:
         """`cells` gives the Series at each position."""
         labels, ids, groups = (
             None if at is None else cells[at].to_numpy() if lines is None else _as_text(cells[at])
@@ -97,6 +102,7 @@ class Roles:
 
 def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source: str) -> Roles:
     """A column with no name is called by its position. In first place, it is an index that pandas wrote."""
+    require_columns(len(header), source)
     names = [name.strip() or f"column{at + 1}" for at, name in enumerate(header)]
     lookup = Names(names, source)
 
@@ -118,7 +124,9 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
             group = place(options.group)
         except UnknownColumn:
             group = None
-        return Roles(names, features, [], label, None, group)
+        texts = set(wanted.as_text)
+        typed = {at for at, name in zip(features, wanted.features, strict=True) if name not in texts}
+        return Roles(names, features, [], label, None, group, typed)
     id, group = place(options.id), place(options.group)
     ignored = {at for name in options.ignore for at in places(name)}
     if label is not None and (label in (id, group) or label in ignored):
@@ -132,9 +140,8 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
         raise ValueError(f"{source} has no column left to measure distances in; it has {listed(names)}")
     name = Counter(names[at] for at in features).most_common(1)[0][0]
     _only([at for at in features if names[at] == name], name, source)
-    return Roles(
-        names, features, [at for name in options.categories for at in places(name)], label, id, group
-    )
+    categories = [at for name in options.categories for at in places(name)]
+    return Roles(names, features, categories, label, id, group, {*features} - {*categories})
 
 
 def leave_out(name: str) -> str:
@@ -166,4 +173,9 @@ def _only(places: list[int], name: str, source: str) -> int:
 
 
 def _as_text(column: Any) -> NDArray[Any]:
-    return np.array(["" if cell is None else str(cell).strip() for cell in column.tolist()], object)
+    if column.dtype == object:
+        cells = column.where(column.notna(), "").tolist()
+        return np.array([str(cell).strip() for cell in cells], object)
+    codes, distinct = column.factorize()
+    texts: NDArray[Any] = np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)[codes]
+    return texts

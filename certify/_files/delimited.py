@@ -1,147 +1,193 @@
-"""Text with a delimiter between cells. Python's csv checks the rows, since pandas would pad a short one."""
+"""Text with a delimiter between cells. pandas reads it once, and what pandas lets pass is refused here."""
 
-import csv
 import io
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
 from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64
 
 from .columns import Table, Wanted
-from .grids import Grid, Record, grid_of, past_title
+from .grids import RECORDS_SAMPLED, Grid, Record, grid_of, past_title
+from .limits import require_cells
+from .numbers import MISSING_SPELLINGS, is_number
 from .options import Options
 from .text import TextFile
 
-# Commas come last, since they also stand inside the names and numbers of the other two kinds of file.
-_DELIMITERS = "\t;,"
-_LETTERS_SNIFFED = 4096
-_SAVETXT_MARK = "# "
+_LONGEST_CELL = 131_072
+# In a pattern, D stands for the delimiter and Q for the quote mark. `marks` is a string of those two.
+_INSIDE, _CLOSING = r"Q[^Q]*+(?:QQ[^Q]*+)*", r"Q *(?![^D\r\n])"
+CELL = rf" *+({_INSIDE}Q|(?!Q)[^D\r\n]*+)"
+# After quoted cells on one line, and quotes inside cells: any other quoted cell, and the space before it.
+_ODD_QUOTE = (
+    rf"(?:[^Q]*+(?:(?<![^D\r\n])Q[^Q\r\n]*+(?:QQ[^Q\r\n]*+)*{_CLOSING}|(?<=[^D\r\n ])Q)){{0,999}}"
+    rf"(?:(?:[^Q]*+(?<![^D\r\n])|(?:[^Q]*[D\r\n]|(?<![^\r\n]))( ++))({_INSIDE})({_CLOSING})?|[^Q]*+Q?)"
+)
 
 
 def read_delimited(file: TextFile, options: Options, wanted: Wanted) -> Table:
+    grid, cells, marks = parsed(file, options, wanted)
+    table = grid.table(cells, wanted, "," if marks[0] == ";" else ".")
+    if options.quote is None:
+        _require_no_swallowed_rows(file, grid, table, marks[0])
+    return table
+
+
+def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict[int, Any], str]:
+    """The grid, a Series for each column, and the marks. A space divides as any run of spaces and tabs."""
     import pandas
 
-    grid, delimiter = delimited_grid(file, options, wanted)
-    rows = "".join(map(file.verbatim, grid.spans))
-    content = (rows.replace("\t", " ") if delimiter == " " else rows).encode()
-    usual_mark = "," if delimiter == ";" else "."
-    # Before version 3.1, pandas rounds floats correctly only on request.
-    is_old = tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1)
-    exactly = {"float_precision": "round_trip"} if is_old and delimiter.isascii() else {}
+    line, header, own_marks = _top(file, options, wanted)
+    if (marks := own_marks)[0] == " ":  # pandas would take a space after a lone CR for a cell.
+        file = replace(file, content=re.sub(rb"\r(?!\n)", b"\n", file.content.replace(b"\t", b" ")))
+    elif not marks[0].isascii():  # pandas divides only at a byte.
+        divider, marks = pattern(rf"(?<![^D\r\n])( *{_INSIDE}Q)|D", marks), "\x1f" + marks[1]
+        text = re.sub(divider, lambda found: found[1] or marks[0], file.content.decode())
+        file = replace(file, content=text.encode())
+    rows, is_spaced = _rows(file, line, marks)
 
-    def read(places: list[int], as_text: list[int]) -> dict[int, Any]:
-        with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
-            frame = pandas.read_csv(
-                io.BytesIO(content) if delimiter.isascii() else io.StringIO(rows, newline=""),
-                engine="c" if delimiter.isascii() else "python",
-                sep=delimiter,
-                header=None,
-                usecols=places,
-                dtype=dict.fromkeys(as_text, object),
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                na_values={at: [""] for at in set(places).difference(as_text)},
-                decimal=options.decimal or usual_mark,
-                **exactly,
-            )
-        return dict(frame.items())
+    def records(places: Iterable[int]) -> Iterator[Record]:
+        for span in (rows[at].tolist() for at in places):
+            if max(map(len, cells := cells_of(file.verbatim(span), marks))) > _LONGEST_CELL:
+                raise ValueError(f"{file.source}, line {span[0]}: a cell is longer than 131,072 characters")
+            if any(map(str.strip, cells)):
+                yield cells, span
 
-    roles = grid.roles
-    places = sorted({*roles.features, *roles.naming})
-    spelt = [
-        at for at, name in zip(roles.features, wanted.features or (), strict=False) if name in wanted.as_text
-    ]
-    cells = read(places, [*roles.naming, *roles.categories, *spelt] if delimiter.isascii() else places)
-    if doubtful := [at for at in places if not _is_faithful(cells[at])]:
-        cells |= read(doubtful, doubtful)
-    return grid.table(cells, wanted, usual_mark)
+    sample = header + list(islice(records(range(len(rows))), RECORDS_SAMPLED))
+    # Among commas, a further cell may be half of a decimal. R quotes the names of rows, or counts them.
+    is_like_r = marks[0] != "," or file.verbatim(rows[:2][-1]).startswith((marks[1], "1,"))
+    grid = grid_of(iter(sample), options, wanted, file.source, may_name_rows=is_like_r)
+    rows, last = rows[np.searchsorted(rows[:, 0], grid.spans[0][0]) :], len(grid.header) - 1
+    begins, ends = file.starts[rows[:, 0] - 1], file.starts[rows[:, 1]]
+    columns = range(max(len(cells) for cells, _ in sample) + 1)
+    require_cells(len(rows) * len(columns), len(file.content), file.source)
+    numeric = {
+        at for at in grid.roles.typed if any(is_number(row[at]) for row, _ in sample[options.has_header :])
+    }
+    (stream := io.BytesIO(file.content)).seek(begins[0])
+    try:
+        frame = pandas.read_csv(
+            stream,
+            sep=marks[0],
+            names=columns,
+            quotechar=marks[1],
+            quoting=3 if options.quote == "none" else 0,
+            skipinitialspace=is_spaced,
+            skip_blank_lines=False,
+            low_memory=False,
+            dtype={at: str for at in range(last + 1) if at not in numeric},
+            keep_default_na=False,
+            na_values={at: MISSING_SPELLINGS if at in numeric else ["", " "] for at in columns},
+            decimal=options.decimal or ("," if marks[0] == ";" else "."),
+            # Before version 3.1, pandas rounds floats correctly only on request.
+            **({"float_precision": "round_trip"} if re.match(r"2\.|3\.0", pandas.__version__) else {}),
+        )
+    except pandas.errors.ParserError as error:
+        grid.checked(records(range(len(rows))))
+        raise ValueError(f"{file.source} has a row that ends in spare delimiters ({error})") from None
+    # pandas fills up a short row, and takes a blank line for a row.
+    is_whole = re.compile(pattern(rf"(?![\sDQ]*\Z)(?:{CELL} *?D){{{last}}}", marks).encode()).match
+    is_odd = frame[last].eq(grid.header[last]).to_numpy() | (ends - begins > _LONGEST_CELL)
+    is_odd |= frame.iloc[:, last + 1 :].notna().to_numpy().any(axis=1)
+    for at in np.flatnonzero(frame[last].isna() | frame[last].eq("")).tolist():
+        is_odd[at] |= not is_whole(file.content, begins[at], ends[at])
+    is_odd[np.searchsorted(rows[:, 0], [at for at, _ in grid.checked(records(np.flatnonzero(is_odd)))])] = 0
+    if is_odd.any():
+        frame, rows = frame[~is_odd].reset_index(drop=True), rows[~is_odd]
+    # It rounds long integers among floats, and loses the spelling of NA in what turns out to be text.
+    cells, written = dict(frame.items()), cache(lambda row: cells_of(file.verbatim(rows[row]), marks))
+    for at in numeric:
+        is_lost = cells[at].isna() if cells[at].dtype.kind == "O" else cells[at].abs() >= EXACT_IN_FLOAT64
+        if (lost := np.flatnonzero(is_lost)).size and cells[at].dtype.kind != "i":
+            cells[at] = cells[at].astype(object)
+            cells[at].iloc[lost] = [written(row)[at] for row in lost.tolist()]
+    return replace(grid, spans=rows), cells, own_marks
 
 
-def delimited_grid(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, str]:
-    """The grid and its delimiter. A space stands for any run of spaces and tabs."""
-    filled = ((number, line) for number, line in enumerate(file.lines, 1) if line.strip())
-    start = list(islice((item for item in filled if item[0] > options.skip_lines), 2))
-    if not start:
+@cache
+def pattern(template: str, marks: str) -> str:
+    return template.translate({ord("D"): re.escape(marks[0]), ord("Q"): re.escape(marks[1])})
+
+
+def cells_of(row: str, marks: str) -> list[str]:
+    cells, quote = re.findall(pattern(rf"(?:^|D){CELL}", marks), row), marks[1]
+    return [cell[1:-1].replace(2 * quote, quote) if cell[:1] == quote else cell for cell in cells]
+
+
+def _top(file: TextFile, options: Options, wanted: Wanted) -> tuple[int, list[Record], str]:
+    """The line on which the rows start, the header if numpy.savetxt wrote it above them, and the marks."""
+    numbers = range(options.skip_lines + 1, len(file.starts))
+    if not (top := list(islice((at for at in numbers if file.verbatim((at, at)).strip()), 2))):
         raise ValueError(f"{file.source} has no rows of data")
-    (number, first), (_, second) = start[0], start[-1]
-    # numpy.savetxt marks its header, and divides it as the user wrote it, whatever divides the rows.
-    is_savetxt = first.startswith(_SAVETXT_MARK) and re.fullmatch(r"([-+\d.e\s,;]|nan)+", second)
-    delimiter = options.delimiter or _sniffed(second if is_savetxt else first)
-    is_libsvm = re.match(r"\S+ +(qid|\d+):[-\d.e]+( \d+:|\s*$)", first) and options.has_header
-    is_spaced = len(first.split()) > 1 and "|" not in first and not is_libsvm
-    is_one_name = first.strip().strip('"') in (wanted.features or ()) or re.fullmatch(
-        r"[^\s|]+", first.strip()
-    )
-    if delimiter is None and is_one_name and not wanted.labels:  # Rows with no label may have one column.
-        delimiter = ","
-    if delimiter is None and not (is_spaced or is_savetxt):
+    line, (first, second) = top[0], (file.verbatim((at, at)) for at in (top[0], top[-1]))
+    quote = "\0" if options.quote == "none" else options.quote or '"'  # No text holds a zero.
+
+    def delimiter(text: str) -> str:
+        """Commas come last, since they also stand inside the names and numbers of other files."""
+        return next((mark for mark in "\t;," if mark in "".join(text.split(quote)[::2])), " ")
+
+    if first.startswith("# ") and re.fullmatch(r"([-+\d.e\s,;]|nan)+", second):
+        mark = options.delimiter or delimiter(second)
+        names = cells_of(first[2:], (mark if mark in first and mark != " " else delimiter(first)) + quote)
+        return top[-1], [(names, (line, line))] if options.has_header else [], mark + quote
+    if (mark := options.delimiter or delimiter(first)) != " " or options.delimiter:
+        return line, [], mark + quote
+    words, is_libsvm = first.split(), re.match(r"\S+ +(qid|\d+):[-\d.e]+( \d+:|\s*$)", first)
+    is_one_name = first.strip().strip(quote) in (wanted.features or ()) or not (words[1:] or "|" in first)
+    if is_one_name and not wanted.labels:  # Rows with no label may have one column.
+        return line, [], "," + quote
+    if len(words) == 1 or "|" in first or (is_libsvm and options.has_header):
         raise ValueError(
-            f"{file.source}, line {number}: no comma, semicolon or tab divides this line; "
-            f"{past_title(number)}, or name what divides the cells, such as {option('delimiter', '|')}"
+            f"{file.source}, line {line}: no comma, semicolon or tab divides this line; "
+            f"{past_title(line)}, or name what divides the cells, such as {option('delimiter', '|')}"
             + (". For the libsvm format, end the file's name in .libsvm" if is_libsvm else "")
         )
-    delimiter = delimiter or " "
-    if not is_savetxt:
-        return grid_of(_records(file, delimiter, options.skip_lines), options, wanted, file.source), delimiter
-
-    def records() -> Iterator[Record]:
-        names = first.removeprefix(_SAVETXT_MARK)
-        divider = delimiter if delimiter != " " and delimiter in names else _sniffed(names) or " "
-        if options.has_header:
-            yield next(csv.reader([names], delimiter=divider, skipinitialspace=True)), (number, number)
-        yield from _records(file, delimiter, number)
-
-    return grid_of(records(), options, wanted, file.source), delimiter
+    return line, [], " " + quote
 
 
-def cell_span(row: str, position: int, delimiter: str, quotes: str = '"') -> tuple[int, int]:
-    """Where a cell stands in a row as written, less the space around it. ARFF also quotes with '."""
-    space, ends = (r"[ \t]*", r" \t") if delimiter == " " else (" *", re.escape(delimiter))
-    inside = "[^{0}]|{0}{0}" if quotes == '"' else r"[^{0}\\]|\\."
-    quoted = "|".join(f"{quote}(?:{inside.format(quote)})*{quote}" for quote in quotes)
-    cell = re.compile(rf"{space}({quoted}|[^{ends}\r\n]*)[^{ends}\r\n]*[{ends}]?")
-    start, end = next(islice(cell.finditer(row), position, None)).span(1)
-    return start, start + len(row[start:end].rstrip())
+def _rows(file: TextFile, line: int, marks: str) -> tuple[Any, bool]:
+    """The first and last line of each row from `line` on, and whether spaces may stand before a quote."""
+    starts, is_spaced = file.starts, marks[0] == " "
+    is_first = np.arange(len(starts)) >= line - 1
+    stop = starts[np.searchsorted(starts, file.content.rfind(marks[1].encode()) + 1)]
+    for found in re.compile(pattern(_ODD_QUOTE, marks).encode()).finditer(
+        file.content, starts[line - 1], stop
+    ):
+        if found[2] and not found[3]:
+            raise ValueError(
+                f"{file.source}, line {np.searchsorted(starts, found.start(2), 'right')}: a quote is left "
+                f"open, or has text after it; correct it, name another quote mark as in "
+                f"{option('quote', chr(39))}, or use {option('quote', 'none')} if quotes are plain text"
+            )
+        is_first[slice(*starts.searchsorted(found.span(2), "right"))] = False
+        is_spaced |= bool(found[1])
+    firsts = np.flatnonzero(is_first)
+    return np.column_stack([firsts[:-1] + 1, firsts[1:]]), is_spaced
 
 
-def _records(file: TextFile, delimiter: str, skipped: int) -> Iterator[Record]:
-    lines: Iterator[str] = islice(file.lines, skipped, None)
-    if delimiter == " ":
-        lines = (line.replace("\t", " ") for line in lines)
-    # Were it not strict, two stray quotes would take the rows between them for one cell.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    first = skipped + 1
-    try:
-        for cells in reader:
-            last = skipped + reader.line_num
-            if any(map(str.strip, cells)):
-                yield cells, (first, last)
-            first = last + 1
-    except csv.Error as error:
-        fault = f"a quote is left open, or has text after it ({error})"
-        if "field limit" in str(error):
-            fault = f"a cell is longer than {csv.field_size_limit():,} characters, or a quote is left open"
-        raise ValueError(f"{file.source}, line {first}: {fault}") from None
+def _require_no_swallowed_rows(file: TextFile, grid: Grid, table: Table, delimiter: str) -> None:
+    """Lines within quotes may be rows if they have a row's cells, and so has every line, or known labels."""
+    width, at, spans = len(grid.header), grid.roles.label, np.asarray(grid.spans)
+    known = cache(lambda: set(() if table.labels is None else table.labels))
 
+    def unquoted(first: int, last: int) -> Iterator[list[str]]:
+        lines = (file.verbatim((line, line)) for line in range(first, last + 1))
+        return (cells_of(line, delimiter + "\0") for line in lines if line.strip())
 
-def _sniffed(line: str) -> str | None:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
-    try:
-        return sniffer.sniff(line.rstrip("\r\n")[:_LETTERS_SNIFFED], _DELIMITERS).delimiter
-    except csv.Error:
-        return None
-
-
-def _is_faithful(column: Any) -> bool:
-    """Whether pandas lost nothing. It types each stretch of a column by itself, and rounds long integers."""
-    import pandas
-
-    if column.dtype.kind == "f":
-        return not (abs(column.to_numpy()) >= EXACT_IN_FLOAT64).any()
-    return column.dtype.kind in "ib" or pandas.api.types.infer_dtype(column) == "string"
+    is_even = cache(lambda: all(len(cells) == width for cells in unquoted(spans[0, 0], spans[-1, 1])))
+    for first, last in spans[spans[:, 0] < spans[:, 1]].tolist():
+        rows = [cells for cells in unquoted(first, last) if len(cells) == width]
+        if rows[1:] and (
+            is_even() or (at is not None and sum(row[at].strip() in known() for row in rows) > 1)
+        ):
+            raise ValueError(
+                f"{file.source}, line {first}: a quote joins the lines up to {last} into one row, but they "
+                f"look like several; use {option('quote', 'none')} if quotes are plain text here, or "
+                f"{option('quote', chr(34))} if that is one row"
+            )

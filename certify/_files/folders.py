@@ -1,6 +1,7 @@
 """A folder of images, with one subfolder for each class."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,19 @@ from certify._embedding import has_image_suffix
 from .columns import Table, Wanted
 from .options import Options
 
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+# Only for splits with no classes inside, which have the shape of classes.
+_SPLIT_NAMES = {
+    "train",
+    "training",
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "eval",
+    "holdout",
+    "test",
+    "testing",
+}
 _STRAYS_NAMED = 5
 
 
@@ -31,7 +44,7 @@ def is_image_folder(path: Path) -> bool:
 
 def read_folder(folder: Path, options: Options, wanted: Wanted) -> Table:
     """The rows are paths, in the order of their names. Images with no class count only if none is wanted."""
-    if options != Options(label_case=options.label_case):
+    if options != Options(label_case=options.label_case, as_written=options.as_written, quote=options.quote):
         raise ValueError(
             f"{folder} is a folder of images, so it has no columns to name and no text to decode"
         )
@@ -43,15 +56,14 @@ def read_folder(folder: Path, options: Options, wanted: Wanted) -> Table:
         raise ValueError(f"{folder} needs one subfolder for each class, with that class's images in it")
     names: NDArray[Any] = np.array([_name(path, folder) for path in images], object)
     labels: NDArray[Any] = np.array([name.partition("/")[0] for name in names], object)
-    is_nested = all(name.count("/") > 1 for name in names[labels == labels[-1]])
-    if (
-        wanted.labels
-        and {label.lower() for label in labels} <= _SPLITS
-        and (is_nested or len(set(labels)) > 1)
-    ):
+    if wanted.labels and not options.as_written and _are_splits(names.tolist()):
+        sizes = Counter(labels.tolist())
+        largest, *others = (folder / name for name, _ in sizes.most_common())
         raise ValueError(
-            f"the subfolders of {folder} look like splits, not classes: {listed(sorted(set(labels)))}. Give "
-            f"the training one as the data, and the other as {option('test', 'FOLDER')}"
+            f"the subfolders of {folder} look like splits, not classes: {listed(sorted(sizes))}. Give the "
+            f"training one as the data (the largest is {largest}), and another as in "
+            f"{option('test', str(others[0]) if others else 'FOLDER')}. If they are classes, use "
+            f"{option('as_written')}"
         )
     if strays:
         warn(
@@ -59,6 +71,21 @@ def read_folder(folder: Path, options: Options, wanted: Wanted) -> Table:
             f"class's subfolder: {listed([_name(path, folder) for path in strays], _STRAYS_NAMED)}."
         )
     return Table(str(folder), np.array(images, object), labels=labels if wanted.labels else None, ids=names)
+
+
+def _are_splits(names: list[str]) -> bool:
+    """Whether the classes lie further down: the same ones in several subfolders, or all in just one."""
+    inside: dict[str, set[tuple[str, ...]]] = {}
+    for top, *below, _ in (name.split("/") for name in names):
+        inside.setdefault(top, set()).add(tuple(part.casefold() for part in below))
+    # An archive may have added a level, or a class keep its files in "images".
+    folders = [
+        {part for way in ways for part in way} - set.intersection(*map(set, ways)) for ways in inside.values()
+    ]
+    most, *others = sorted(folders, key=len, reverse=True)
+    if len(most) > 1 and (not others or any(len(most & own) >= max(2, len(own) / 2) for own in others)):
+        return True
+    return bool(others or most) and {top.lower() for top in inside} <= _SPLIT_NAMES
 
 
 def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -1,10 +1,8 @@
-"""Tables whose columns have names and types of their own: Parquet, Feather and JSON Lines."""
+"""Tables whose columns have names and types of their own: Parquet and Feather, and columns of vectors."""
 
-import json
 import numbers
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.extras import library
+from certify._core.limits import require_expansion, require_memory
 from certify._core.spilling import NoRoom
+from certify._inputs import Names, UnknownColumn
 
 from .columns import Table, Wanted, assign_roles, ragged_vector
 from .formats import format_of
+from .limits import require_columns
 from .options import Options
-from .text import TextFile
-
-_JSON_SEPARATORS = re.compile(r"[\s,:]*")
 
 
 def read_arrow(path: Path, options: Options, wanted: Wanted) -> Table:
@@ -33,6 +31,7 @@ def read_arrow(path: Path, options: Options, wanted: Wanted) -> Table:
         if format_of(path) == "parquet" and (large := _large_parquet(path)).is_needed:
             names, (held, spilled) = large.names, large.read(options)
         else:
+            _require_modest_feather(path)
             held = reader.read_table(path)
     frame = held.to_pandas(integer_object_nulls=True)
     for name in {options.id, options.group}.intersection(frame.index.names).difference([None]):
@@ -47,9 +46,21 @@ def read_arrow(path: Path, options: Options, wanted: Wanted) -> Table:
     return table if is_position or table.ids is not None else replace(table, ids=index)
 
 
-def arrow_table(path: Path) -> Any:
-    with _reader_of(path) as reader:
-        return reader.read_table(path)
+def _require_modest_feather(path: Path) -> None:
+    """A Feather file states no size for its packed batches, so they are unpacked in turn and let go."""
+    import pyarrow
+
+    if format_of(path) != "feather":
+        return
+    with pyarrow.memory_map(str(path)) as file:
+        if file.read(6) != b"ARROW1":  # Version 1 is never packed.
+            return
+        reader, n_bytes, n_rows = pyarrow.ipc.open_file(file), 0, 0
+        require_columns(len(reader.schema), path)
+        for batch in map(reader.get_batch, range(reader.num_record_batches)):
+            n_bytes, n_rows = n_bytes + batch.nbytes, n_rows + len(batch)
+            require_expansion(file.size(), n_bytes, path, 'if you trust it, save it as "uncompressed"')
+            require_memory(n_rows, str(path))
 
 
 def _large_parquet(path: Path) -> Any:
@@ -72,32 +83,6 @@ def _reader_of(path: Path) -> Iterator[Any]:
         raise ValueError(f"{path} is not a readable {kind} ({error})") from None
 
 
-def read_jsonl(file: TextFile, options: Options, wanted: Wanted) -> Table:
-    """pandas' own reader would round integers, and name no line."""
-    import pandas
-
-    lines, rows = [line for line, _ in file.filled_lines(options.skip_lines)], []
-    for line in lines:
-        try:
-            rows.append(json.loads(file.lines[line - 1]))
-        except (ValueError, RecursionError) as error:
-            fault = getattr(error, "msg", error)
-            raise ValueError(f"{file.source}, line {line}: this is not one JSON value ({fault})") from None
-        if not isinstance(rows[-1], dict):
-            raise ValueError(f'{file.source}, line {line}: a row must be an object, such as {{"size": 5}}')
-    frame = pandas.DataFrame(rows, dtype=object)
-    return table_of_columns([*frame.where(frame.notna(), None).items()], options, wanted, file.source, lines)
-
-
-def json_span(row: str, name: str) -> tuple[int, int]:
-    """Where a key's value stands in an object as written."""
-    decoder, end, spans = json.JSONDecoder(), row.index("{") + 1, []
-    while row[start := _JSON_SEPARATORS.match(row, end).end()] != "}":  # type: ignore[union-attr]
-        value, end = decoder.raw_decode(row, start)
-        spans.append((value, (start, end)))
-    return {key.strip(): span for (key, _), (_, span) in zip(spans[::2], spans[1::2], strict=True)}[name]
-
-
 def table_of_columns(
     columns: Sequence[tuple[Any, Any]],
     options: Options,
@@ -113,8 +98,13 @@ def table_of_columns(
 
     if not columns or not columns[0][1].size:
         raise ValueError(f"{source} has no rows of data")
-    names, cells, ragged = [], [], {}
+    names, cells, ragged, label = [], [], {}, None
+    if not options.as_written:
+        with suppress(UnknownColumn):
+            label = Names([str(name).strip() for name, _ in columns]).label(options.label)
     for name, column in columns:
+        if str(name).strip() == label and column.ndim == 1 and column.dtype == object:
+            column = _lists_as_text(column)
         lengths = None if column.ndim > 1 else _vector_lengths(column)
         if column.ndim > 1 or (lengths is not None and (lengths == lengths[0]).all()):
             vectors = (
@@ -124,6 +114,7 @@ def table_of_columns(
                 if lines is None
                 else column.tolist()
             )
+            require_columns(len(names) + len(vectors[0]), source)
             elements = pandas.DataFrame(vectors, copy=False)
             names += [f"{str(name).strip()}[{index}]" for index in elements]
             cells += [element for _, element in elements.items()]
@@ -138,6 +129,14 @@ def table_of_columns(
         row = int((ragged[at] != ragged[at][0]).argmax())
         raise ragged_vector(table.place(row), names[at], ragged[at][row], ragged[at][0])
     return table
+
+
+def _lists_as_text(labels: Any) -> Any:
+    """A list of labels is no vector. As text, it is taken apart as those of any other format are."""
+    if not any(isinstance(cell, list | np.ndarray) for cell in labels):
+        return labels
+    lists = labels.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    return lists.map(str, na_action="ignore").astype(object)
 
 
 def _vector_lengths(column: Any) -> Any:

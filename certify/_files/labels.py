@@ -1,9 +1,13 @@
 """Labels that were written as text: one class for each label that the writer meant."""
 
+import ast
+import json
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -11,24 +15,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.options import option
-from certify._core.wording import loosely
+from certify._core.wording import listed, loosely
 
-from .options import LabelCase
+from .options import Options
 
 # Codes such as 007 keep their zeros, and so stay text.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.[0-9]*)?([eE][+-]?0?[0-9])?|[+-]?[0-9]+,[0-9]{1,2}")
 _PAIRS_SHOWN = 4
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[0-9][0-9.]*+|True|False"""
+# As JSON, Python and NumPy write a list, or as Label Studio writes several choices.
+_LIST = re.compile(rf"""(?:\{{["']choices["']: ?)?\[((?:[ ,]*+(?:{_ITEM}))*) *\]\}}?""")
 
 
-def tidy_labels(labels: NDArray[Any], case: LabelCase | None, place: Callable[[int], str]) -> NDArray[Any]:
+def tidy_labels(labels: NDArray[Any], options: Options, place: Callable[[int], str]) -> NDArray[Any]:
     """Text without surrounding spaces, or integers if every label spells one. Other arrays pass through."""
     if labels.dtype.kind not in "OU" or labels.ndim != 1:
         return labels
-    written = labels.tolist()
-    if not all(isinstance(label, str) for label in written):
+    written, case = labels.tolist(), options.label_case
+    if not all(issubclass(kind, str) for kind in set(map(type, written))):
         return labels
     counts = Counter(written)
-    meant = {label: unicodedata.normalize("NFC", label.strip()) for label in counts}
+    meant = {label: label.strip() for label in counts}
+    if not options.as_written:
+        meant = _one_each(meant, lambda label: place(written.index(label)))
+    meant = {label: unicodedata.normalize("NFC", text) for label, text in meant.items()}
     for label, text in meant.items():
         if not text:
             raise ValueError(f"{place(written.index(label))}: the label is empty; fill it or remove its row")
@@ -38,7 +48,7 @@ def tidy_labels(labels: NDArray[Any], case: LabelCase | None, place: Callable[[i
             )
     whole = {label: _whole_number(text) for label, text in meant.items()}
     if None not in whole.values():
-        return np.array([whole[label] for label in written], np.int64)
+        return np.fromiter(map(whole.get, written), np.int64, len(written))
     if case != "keep":
         commonest_first = [label for label, _ in counts.most_common()]
         usual = usual_spellings(meant[label] for label in commonest_first)
@@ -51,7 +61,49 @@ def tidy_labels(labels: NDArray[Any], case: LabelCase | None, place: Callable[[i
                 f"{option('label_case', 'keep')} if they are two"
             )
         meant = {label: usual[text] for label, text in meant.items()}
-    return np.array([meant[label] for label in written], object)
+    return np.fromiter(map(meant.get, written), object, len(written))
+
+
+def _one_each(meant: dict[str, str], place: Callable[[str], str]) -> dict[str, str]:
+    """A list of one label stands for that label. Several are refused, in a list or joined."""
+    has_intervals = any(text.startswith("(") or text.endswith(")") for text in meant.values())
+    members = {label: _items(text, has_intervals) for label, text in meant.items()}
+    alone = {items[0] for items in members.values() if len(items) == 1}
+    orders: dict[frozenset[str], list[str]] = {}
+    for label, items in members.items():
+        if meant[label].startswith(("[[", "[{")):
+            raise ValueError(f"{place(label)}: {meant[label]!r:.60} marks parts of the row, and is no class")
+        if len(items) == 1:
+            parts = re.split(r" *[,;|#] *" if re.search("[,;|#]", items[0]) else " ", items[0])
+            parts = list(dict.fromkeys(parts))
+            is_reordered = orders.setdefault(frozenset(parts), parts) != parts
+            # No sentence has a comma between two letters.
+            is_listed = re.search(r"[^\W\d],[^\W\d]", items[0]) and alone.intersection(parts)
+            items = parts if is_reordered or is_listed or alone.issuperset(parts) else items
+        if len(items) > 1:
+            raise ValueError(
+                f"{place(label)}: the row has several labels ({listed(items):.200}), but it must have one. "
+                "Keep one label for each row or, if each way of writing them is a class of its own, use "
+                f"{option('as_written')}"
+            )
+    return {label: items[0] if items else "" for label, items in members.items()}
+
+
+def _items(text: str, has_intervals: bool) -> list[str]:
+    """The different labels in a list. Any other text is one label, as [0, 10] is beside (10, 20]."""
+    found = _LIST.fullmatch(text)
+    items = re.findall(_ITEM, found[1]) if found else []
+    if not found or (has_intervals and len(items) == 2 and items[0][0] not in "'\""):
+        return [text]
+    return list(dict.fromkeys(_unquoted(item).strip() for item in items))
+
+
+def _unquoted(item: str) -> str:
+    if item[0] not in "'\"":
+        return item
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+    return item[1:-1]
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:

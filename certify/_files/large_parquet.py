@@ -13,10 +13,12 @@ import pyarrow.dataset
 import pyarrow.parquet
 from numpy.typing import NDArray
 
+from certify._core.limits import require_expansion, require_memory
 from certify._core.spilling import is_too_large, on_disk
 from certify._inputs import Names, UnknownColumn
 
 from .columns import ragged_vector
+from .limits import require_columns
 from .options import Options
 
 _VALUES_PER_BATCH = 2**21
@@ -33,16 +35,26 @@ class LargeParquet:
         self._files, self.names = self._dataset.fragments, self._dataset.schema.names
         self._n_rows = sum(file.metadata.num_rows for file in self._files)
         self._stored_names = set(self._files[0].physical_schema.names if self._files else ())
-
-    @property
-    def is_needed(self) -> bool:
-        """Judged by the values, of 4 bytes or more each, since they may be packed far tighter in the file."""
+        require_columns(len(self.names), path)
         groups = (
             file.metadata.row_group(at) for file in self._files for at in range(file.metadata.num_row_groups)
         )
         chunks = (group.column(at) for group in groups for at in range(group.num_columns))
-        sizes = (max(4 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
-        return is_too_large(sum(sizes)) and 0 < len(set(self.names)) == len(self.names) and self._n_rows > 0
+        sizes = [
+            (part.total_compressed_size, part.total_uncompressed_size, part.num_values) for part in chunks
+        ]
+        packed, unpacked, n_values = np.array(sizes, float).reshape(-1, 3).T
+        advice = "if you trust it, save it with compression=None and use_dictionary=False"
+        require_expansion(int(packed.sum()), int(np.maximum(unpacked, n_values).sum()), path, advice)
+        require_memory(self._n_rows, str(path))
+        self._n_bytes = np.maximum(unpacked, 4 * n_values).sum()
+
+    @property
+    def is_needed(self) -> bool:
+        """Judged by the values, of 4 bytes or more each, since they may be packed far tighter in the file."""
+        return (
+            is_too_large(self._n_bytes) and 0 < len(set(self.names)) == len(self.names) and self._n_rows > 0
+        )
 
     def read(self, options: Options) -> tuple[Any, dict[str, NDArray[Any]]]:
         """An Arrow table of what stays in memory, and the other columns.

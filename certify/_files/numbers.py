@@ -12,6 +12,10 @@ from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64
 
 TRUTH_VALUES = {"false": False, "true": True}
+NOT_AVAILABLE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+# Among numbers or dates these can mean nothing else. Among words they may.
+MISSING_SPELLINGS = ("", " ", "?", *NOT_AVAILABLE, "None", "NaT", "-", "--", "\N{EN DASH}", ".", "\\N")
+NO_VALUE = {spelling.lower() for spelling in MISSING_SPELLINGS}
 
 _OTHER_MARK = {".": ",", ",": "."}
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -81,9 +85,11 @@ class NumberReader:
 
 def narrowed(values: NDArray[Any]) -> NDArray[Any]:
     """Whole numbers as integers, however they were written, and bytes as bytes, which scan fastest."""
+    # The first few values mostly settle it.
+    if values.dtype.kind == "f" and not all(np.array_equal(v, np.trunc(v)) for v in (values[:99], values)):
+        return values
     low, high = values.min(), values.max()
-    is_whole = values.dtype.kind != "f" or np.array_equal(values, np.trunc(values))
-    if not is_whole or max(-float(low), float(high)) > EXACT_IN_FLOAT64:
+    if max(-float(low), float(high)) > EXACT_IN_FLOAT64:
         return values
     return values.astype(np.uint8 if low >= 0 and high <= 255 else np.int64, copy=False)
 

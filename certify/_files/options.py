@@ -1,5 +1,6 @@
 """How to read a file."""
 
+import string
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -26,19 +27,24 @@ class Options:
     names: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     keep_index: bool = False
+    quote: str | None = None
+    images: str | None = None
+    as_written: bool = False
 
     def __post_init__(self) -> None:
         names = self.names.split(",") if isinstance(self.names, str) else self.names
         object.__setattr__(self, "names", tuple(name.strip() for name in _several(names)))
         for field in ("ignore", "categories"):
             object.__setattr__(self, field, _several(getattr(self, field)))
-        texts = self.label, self.id, self.group, self.encoding, self.delimiter
+        texts = self.label, self.id, self.group, self.images, self.encoding, self.delimiter, self.quote
         if wrong := [text for text in texts if not isinstance(text, str | None)]:
             raise TypeError(
-                f"names of columns, the encoding and the delimiter must be text, not {wrong[0]!r}"
+                f"names of columns, the encoding, the delimiter and the quote must be text, not {wrong[0]!r}"
             )
         as_count(self.skip_lines, "skip_lines", least=0)
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+        if self.quote not in (None, "none", *(set(string.punctuation) - {",", ";", self.delimiter})):
+            raise ValueError(f'quote must be "none" or one mark around cells, not {self.quote!r}')
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
             raise ValueError(f"delimiter must be one character between cells, not {self.delimiter!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}')

@@ -12,7 +12,7 @@ from .folders import is_image_folder
 from .formats import Format, format_of, suffix_of
 from .npz_parts import check_npz_part, write_npz_part
 from .options import Options
-from .text_parts import write_text_part
+from .text_parts import check_text_name, check_text_part, write_text_part
 
 Mask = NDArray[np.bool_]
 Donors = NDArray[np.intp]
@@ -32,6 +32,8 @@ def check_part_format(source: Path, target: Path, *, labels_apart: bool) -> None
         raise ValueError(
             f"the rows of {source} keep their format, so {target} must end in {suffix_of(format)}"
         )
+    if format == "text":
+        check_text_name(source, target)
 
 
 def check_part(source: Path, data: Dataset, options: Options, *, labels_apart: bool, relabel: bool) -> None:
@@ -47,6 +49,8 @@ def check_part(source: Path, data: Dataset, options: Options, *, labels_apart: b
         from .arrow_parts import check_arrow_part
 
         check_arrow_part(source, data.label_name, relabel=relabel)
+    else:
+        check_text_part(source, options, relabel=relabel)
 
 
 def write_part(

@@ -18,13 +18,15 @@ from .columns import Table, Wanted
 from .delimited import read_delimited
 from .folders import is_image_folder, read_folder
 from .formats import format_of
-from .frames import read_arrow, read_jsonl
+from .frames import read_arrow
+from .image_tables import image_column, with_images
+from .json_rows import read_json
 from .labels import tidy_labels
 from .options import LabelCase, Options
 from .text import TextFile
 from .workbooks import read_workbook
 
-_TEXT_READERS = {"text": read_delimited, "jsonl": read_jsonl, "arff": read_arff}
+_TEXT_READERS = {"text": read_delimited, "json": read_json, "jsonl": read_json, "arff": read_arff}
 _BINARY_READERS = {"parquet": read_arrow, "feather": read_arrow, "xlsx": read_workbook}
 
 
@@ -48,6 +50,10 @@ def read_data(
     names: str | Iterable[str] = (),
     categories: str | Iterable[str] = (),
     keep_index: bool = False,
+    quote: str | None = None,
+    images: str | None = None,
+    image_folder: PathLike | None = None,
+    as_written: bool = False,
 ) -> Dataset:
     """Read a table or an array as the command does. docs/input-files.md lists the formats.
 
@@ -77,6 +83,17 @@ def read_data(
         Columns to compare as text, though their cells look like numbers or dates.
     keep_index : bool
         Measure a first column that has no name. By default it is taken for pandas' index, and gives the ids.
+    quote : str, optional
+        The mark around cells of a text file, or "none" if quotes are plain text. By default a double quote,
+        which may not join lines that look like rows.
+    images : str, optional
+        The column with the path of each row's image. X is then those paths. A table that has no other
+        column to measure needs no option.
+    image_folder : path, optional
+        Where those paths start. By default, the table's folder or else the current one.
+    as_written : bool
+        Take labels as they are written, though they look like lists; subfolders for classes, though they
+        look like splits; and paths for text.
 
     Raises
     ------
@@ -96,10 +113,16 @@ def read_data(
     lists: dict[str, Any] = {"ignore": ignore, "names": names, "categories": categories}
     writing = encoding, delimiter, decimal, skip_lines, no_header, label_case
     options = replace(Options(label, id, (), *writing), group=group, keep_index=keep_index, **lists)
+    options = replace(options, quote=quote, images=images, as_written=as_written)
     train = _read(Path(path), options, Wanted(labels=labels_file is None))
     train = _labelled(train, labels_file, options, "labels_file")
     wanted = Wanted(trust_test_labels and test_labels_file is None, train.columns, _text_columns(train))
-    held_out = _read_test(Path(path), test, replace(options, label=train.label_name or label), wanted)
+    if (paths := image_column(train, options, image_folder)) is not None:
+        train, wanted = with_images(train, paths, image_folder), Wanted(wanted.labels, (paths,), (paths,))
+    test_options = replace(options, label=train.label_name or label)
+    held_out = _read_test(Path(path), test, test_options, wanted, has_images=paths is not None)
+    if paths is not None and held_out is not None and held_out.columns is not None:
+        held_out = with_images(held_out, paths, image_folder)
     if held_out is None and trust_test_labels:
         raise ValueError(f"{option('trust_test_labels')} needs a test set; give {option('test', 'FILE')}")
     if test_labels_file is not None and not trust_test_labels:
@@ -111,7 +134,7 @@ def read_data(
     if held_out is not None and trust_test_labels:
         held_out = _labelled(held_out, test_labels_file, options, "test_labels_file")
         held_out = _with_labels_from(held_out, test_labels_file)
-    y, y_test = _tidy_together(train, held_out, label_case)
+    y, y_test = _tidy_together(train, held_out, options)
     groups_test = None if held_out is None else held_out.groups
     return Dataset(
         X,
@@ -150,17 +173,20 @@ def _read(path: Path, options: Options, wanted: Wanted) -> Table:
     return Table(str(path), read_npy(path) if format == "npy" else read_idx(path))
 
 
-def _read_test(path: Path, test: PathLike | None, options: Options, wanted: Wanted) -> Table | None:
+def _read_test(
+    path: Path, test: PathLike | None, options: Options, wanted: Wanted, *, has_images: bool
+) -> Table | None:
     source = path if test is None else Path(test)
     format = format_of(source)
     if format == "npz":
         return read_npz_test(source, options.group, labels=wanted.labels, own=test is None)
     if test is None:
         return None
-    if is_image_folder(path) != is_image_folder(source):
+    if is_image_folder(path) != is_image_folder(source) and not has_images:
         raise ValueError(f"{path} and {source} must both be folders of images, or neither")
     if format in ("npy", "idx", "libsvm") or is_image_folder(source):
-        return _read(source, Options(encoding=options.encoding, skip_lines=options.skip_lines), wanted)
+        writing = {} if source.is_dir() else {"encoding": options.encoding, "skip_lines": options.skip_lines}
+        return _read(source, replace(Options(as_written=options.as_written), **writing), wanted)
     if wanted.features is None:
         raise ValueError(f"{path} has no column names to match those of {test}; save both in one format")
     return _read(source, options, wanted)
@@ -178,7 +204,9 @@ def _rows_together(train: Table, test: Table | None, decimal: str | None) -> tup
         from .features import features_of  # It loads pandas.
 
         rows[: len(named)] = features_of(named, decimal)
-    elif all(table.lines is not None for table in tables):  # A libsvm file does not state its width.
+    elif all(
+        table.lines is not None and table.X.ndim == 2 for table in tables
+    ):  # A libsvm file does not state its width.
         for matrix in rows:
             matrix.resize(matrix.shape[0], max(other.shape[1] for other in rows))
     return rows[0], None if test is None else rows[1]
@@ -212,19 +240,19 @@ def _read_labels(path: Path, options: Options) -> NDArray[Any]:
         return np.array(read_npy(path) if format == "npy" else read_idx(path))
     if format != "text":
         raise ValueError(f"{path} must be a .npy or IDX file, or text with one label on each line")
-    return np.array([line for line in TextFile.read(path, options).lines if line.strip()], object)
+    return np.array([*TextFile.read(path, options).lines().values()], object)
 
 
 def _tidy_together(
-    train: Table, test: Table | None, case: LabelCase | None
+    train: Table, test: Table | None, options: Options
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Text labels of both sets are tidied as one list, so that a class has one spelling in both."""
     assert train.labels is not None
     if test is None or test.labels is None:
-        return tidy_labels(train.labels, case, train.place), None
+        return tidy_labels(train.labels, options, train.place), None
     if not all(labels.dtype.kind in "OU" and labels.ndim == 1 for labels in (train.labels, test.labels)):
-        return tidy_labels(train.labels, case, train.place), tidy_labels(test.labels, case, test.place)
+        return tidy_labels(train.labels, options, train.place), tidy_labels(test.labels, options, test.place)
     n = len(train.labels)
     labels = np.concatenate([train.labels, test.labels], dtype=object)
-    labels = tidy_labels(labels, case, lambda row: train.place(row) if row < n else test.place(row - n))
+    labels = tidy_labels(labels, options, lambda row: train.place(row) if row < n else test.place(row - n))
     return labels[:n], labels[n:]

@@ -1,45 +1,38 @@
-"""A text file as lines."""
+"""A text file, and where its lines start."""
 
-import gzip
-import io
-import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from certify._core.options import option
 
+from .formats import check_not_binary
+from .limits import file_bytes
 from .options import Options
 
 Span = tuple[int, int]
 """The first and the last line of a row, counted from 1."""
 
-_BINARY_STARTS = {
-    b"\x89PNG": "a PNG image",
-    b"\xff\xd8\xff": "a JPEG image",
-    b"%PDF": "a PDF document",
-    b"\x1f\x8b": "compressed, so its name must end in .gz",
-    b"PK\x03\x04": "a zip archive, as .xlsx and .npz files are",
-    b"PAR1\x15": "a .parquet file",
-    b"\x93NUMPY": "a .npy file",
-}
+_BLOCK = 2**18
 
 
 @dataclass(frozen=True, eq=False)
 class TextFile:
     source: str
-    mark: str
-    """The byte-order mark, if the text starts with one."""
-    lines: list[str]
-    """Each with its own ending."""
+    content: bytes
+    """In UTF-8, with no byte-order mark."""
 
     @classmethod
     def read(cls, path: Path, options: Options) -> "TextFile":
         content = file_bytes(path)
-        for start, kind in _BINARY_STARTS.items():
-            if content.startswith(start):
-                raise ValueError(f"{path} is not a table in text: it is {kind}")
+        check_not_binary(path, content)
         try:
-            text = content.decode(options.encoding)
+            if options.encoding != "utf-8" or not content.isascii():
+                content = content.decode(options.encoding).removeprefix("\ufeff").encode()
         except LookupError:
             raise ValueError(f"encoding must name a text encoding, not {options.encoding!r}") from None
         except UnicodeDecodeError as error:
@@ -48,27 +41,28 @@ class TextFile:
                 f"{path}, line {line}: this is not {options.encoding} text; save it as UTF-8, or name its "
                 f"encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
             ) from None
-        if (at := text.find("\0")) >= 0:
-            line = text.count("\n", 0, at) + 1
+        if (at := content.find(0)) >= 0:
+            line = content.count(b"\n", 0, at) + 1
             raise ValueError(
                 f"{path}, line {line}: zero bytes are not {options.encoding} text; name the file's encoding, "
                 f"such as {option('encoding', 'utf-16-le')}"
             )
-        mark = "\ufeff" if text.startswith("\ufeff") else ""
-        return cls(str(path), mark, io.StringIO(text.removeprefix(mark), newline="").readlines())
+        return cls(str(path), content)
+
+    @cached_property
+    def starts(self) -> NDArray[Any]:
+        """Where each line starts, and then where the last one ends."""
+        codes, ends = np.frombuffer(self.content, np.uint8), [np.zeros(1, int)]
+        for at in range(0, len(codes), _BLOCK):
+            found = at + np.flatnonzero(codes[at : at + _BLOCK] <= ord("\r"))
+            is_lone = (codes[found] == ord("\r")) & (codes.take(found + 1, mode="clip") != ord("\n"))
+            ends.append(1 + found[is_lone | (codes[found] == ord("\n"))])
+        return np.concatenate(ends if self.content[-1:] in b"\r\n" else [*ends, np.array([len(codes)])])
 
     def verbatim(self, span: Span) -> str:
-        return "".join(self.lines[span[0] - 1 : span[1]])
+        return self.content[self.starts[span[0] - 1] : self.starts[span[1]]].decode()
 
-    def filled_lines(self, skipped: int, comment: str | None = None) -> list[Span]:
-        """Those that are neither blank nor a comment."""
-        starts = enumerate((line.lstrip()[:1] for line in self.lines[skipped:]), skipped + 1)
-        return [(number, number) for number, start in starts if start not in ("", comment)]
-
-
-def file_bytes(path: Path) -> bytes:
-    content = path.read_bytes()
-    try:
-        return gzip.decompress(content) if path.suffix.lower() == ".gz" else content
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole gzip file ({error})") from None
+    def lines(self, skipped: int = 0, comment: str | None = None) -> dict[int, str]:
+        """By number, and less the space around them, those that are neither blank nor a comment."""
+        lines = enumerate((line.decode().strip() for line in self.content.splitlines()), 1)
+        return {number: line for number, line in lines if number > skipped and line[:1] not in ("", comment)}

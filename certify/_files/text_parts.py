@@ -1,22 +1,56 @@
-"""Writing some rows of a text file (delimited, JSON Lines, ARFF, libsvm) as they were written there."""
+"""Writing some rows of a text file (delimited, JSON, ARFF, libsvm). All else stays as it was written."""
 
+import codecs
 import gzip
+import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.options import option
 from certify._inputs import Dataset
 
-from .arff import arff_position, arff_rows
+from .arff import arff_position, arff_rows, has_sparse_rows
 from .columns import Wanted
-from .delimited import cell_span, delimited_grid
-from .formats import Format, format_of
-from .frames import json_span
+from .delimited import CELL, parsed, pattern
+from .formats import format_of
+from .json_rows import JsonRows, Place
+from .limits import file_bytes
 from .options import Options
-from .text import Span, TextFile
+from .text import TextFile
+
+Layout = tuple[list[Place], Callable[[int], list[Place]]]
+"""What goes when each row goes, and a function that gives the places of a row's label."""
+
+_DELIMITER_OF = {".csv": "commas or semicolons", ".tsv": "tabs"}
+_ARFF_CELL = r"""(?:^|,)\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\r\n]*)"""
+
+
+def check_text_name(source: Path, target: Path) -> None:
+    """Rows are copied with their delimiter, so the new name may not promise another."""
+    old, new = (Path(path.name.lower().removesuffix(".gz")).suffix for path in (source, target))
+    if new == old or new not in _DELIMITER_OF:
+        return
+    # Zeros go, so that UTF-16 counts too. The middle of a file is past any title.
+    lines = file_bytes(source).replace(b"\0", b"").strip().splitlines() or [b""]
+    middle = lines[len(lines) // 2]
+    if (".tsv" if b"\t" in middle else ".csv" if re.search(b"[,;]", middle) else old) != new:
+        raise ValueError(
+            f"the rows of {source} keep their delimiter, but the name {target} promises "
+            f"{_DELIMITER_OF[new]}; end it in {old or '.txt'}"
+        )
+
+
+def check_text_part(source: Path, options: Options, *, relabel: bool) -> None:
+    if relabel and format_of(source) == "arff" and has_sparse_rows(TextFile.read(source, options)):
+        raise ValueError(
+            f"{source} has sparse rows, whose labels cannot be replaced; save it as dense, or use "
+            f"{option('drop_only')}"
+        )
 
 
 def write_text_part(
@@ -28,42 +62,65 @@ def write_text_part(
     options: Options,
 ) -> None:
     """Each chosen row gets the label of the row that `donors` names for it."""
-    text = TextFile.read(source, options)
-    spans, label_span = _layout(text, format_of(source), data, options)
-    content = _text_part(text, spans, label_span, chosen, donors).encode(options.encoding)
+    relabelled = np.flatnonzero(chosen & (donors != np.arange(len(donors)))).tolist()
+    check_text_part(source, options, relabel=bool(relabelled))
+    file, name = TextFile.read(source, options), data.label_name or ""
+    text = file.content.decode()
+    if format_of(source) in ("json", "jsonl"):
+        places, label_places = _json_layout(JsonRows(file, options.skip_lines), name, chosen)
+    else:
+        places, label_places = _line_layout(file, text, source, name, options)
+    if len(places) != len(chosen):
+        raise ValueError(f"{source} was changed while the command ran")
+    spelling = cache(lambda donor: text[slice(*label_places(donor)[0])])
+    edits = [(place, "") for place, stays in zip(places, chosen.tolist(), strict=True) if not stays]
+    edits += [(place, spelling(donors[row])) for row in relabelled for place in label_places(row)]
+    pieces, done = [], 0
+    for (start, end), new in sorted(edits):
+        pieces += [text[done:start], new]
+        done = end
+    content = _encoded("".join([*pieces, text[done:]]), file_bytes(source)[:4], options.encoding)
     target.write_bytes(gzip.compress(content, mtime=0) if target.suffix.lower() == ".gz" else content)
 
 
-def _layout(
-    file: TextFile, format: Format, data: Dataset, options: Options
-) -> tuple[list[Span], Callable[[str], tuple[int, int]]]:
-    """The lines of each row, and a function that finds the label in a row as written."""
-    name = data.label_name or ""
-    if format == "jsonl":
-        return file.filled_lines(options.skip_lines), partial(json_span, name=name)
+def _json_layout(found: JsonRows, name: str, chosen: NDArray[np.bool_]) -> Layout:
+    """A row takes its line with it or, in an array, one of the commas beside it."""
+    starts, ends = zip(*found.places, strict=True)
+    if found.is_array:
+        last = int(np.flatnonzero(chosen).max(initial=0))
+        places = [*pairwise(starts[: last + 1]), found.places[last]]
+        places += pairwise(ends[last:])
+    else:
+        rest, text = re.compile(r"[ \t]*\r?\n?").match, found.text
+        places = [(start, end + len(rest(text, end)[0])) for start, end in found.places]  # type: ignore[index]
+    return places, lambda row: found.label_places(row, name)
+
+
+def _line_layout(file: TextFile, text: str, source: Path, name: str, options: Options) -> Layout:
+    format = format_of(source)
     if format == "libsvm":
-        return file.filled_lines(options.skip_lines, "#"), partial(cell_span, position=0, delimiter=" ")
-    if format == "arff":
-        position = cache(partial(arff_position, file, name))
-        return arff_rows(file), lambda row: cell_span(row, position(), ",", "'\"")
-    grid, delimiter = delimited_grid(file, options, Wanted())
-    assert grid.roles.label is not None
-    return grid.spans, partial(cell_span, position=grid.roles.label, delimiter=delimiter)
+        spans, cell, position = [(at, at) for at in file.lines(options.skip_lines, "#")], r"(\S+)", 0
+    elif format == "arff":
+        spans, cell, position = [(at, at) for at in arff_rows(file)], _ARFF_CELL, arff_position(file, name)
+    else:
+        grid, _, marks = parsed(file, options, Wanted())
+        spans, cell, position = grid.spans.tolist(), pattern(f"(?:^|D){CELL}", marks), grid.roles.label or 0
+        text = text.replace("\t", " ") if marks[0] == " " else text
+    starts = [0, *accumulate(len(line.decode()) for line in file.content.splitlines(keepends=True))]
+    places = [(starts[first - 1], starts[last]) for first, last in spans]
+
+    def label_places(row: int) -> list[Place]:
+        start, end = places[row]
+        found = next(islice(re.finditer(cell, text[start:end]), position, None))
+        return [(start + found.start(1), start + found.start(1) + len(found[1].rstrip()))]
+
+    return places, label_places
 
 
-def _text_part(
-    file: TextFile,
-    spans: list[Span],
-    label_span: Callable[[str], tuple[int, int]],
-    chosen: NDArray[np.bool_],
-    donors: NDArray[np.intp],
-) -> str:
-    texts = [file.mark, *file.lines[: spans[0][0] - 1]]
-    rows = [file.verbatim(span) for span, _ in zip(spans, chosen, strict=True)]
-    for row in np.flatnonzero(chosen).tolist():
-        text = rows[row]
-        if donors[row] != row:
-            (start, end), donor = label_span(text), rows[donors[row]]
-            text = text[:start] + donor[slice(*label_span(donor))] + text[end:]
-        texts.append(text)
-    return "".join(texts)
+def _encoded(text: str, start: bytes, encoding: str) -> bytes:
+    """With the byte order of a file that has this start, and with a byte-order mark only if that has one."""
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    if name in ("utf-16", "utf-32"):
+        name += "-be" if start.startswith("\ufeff".encode(f"{name}-be")) else "-le"
+    mark = "\ufeff".encode(name, "ignore")
+    return (mark if start.startswith(mark) else b"") + text.encode(name)

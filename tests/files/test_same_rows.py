@@ -113,7 +113,7 @@ def test_no_format_rounds_a_long_integer(name):
         (
             "t.csv",
             'a; label ;b\r\n1,50; "x;""";"p"\r\n\r\n2; y ;q',
-            'a; label ;b\r\n1,50; y;"p"\r\n2; "x;""" ;q',
+            'a; label ;b\r\n1,50; y;"p"\r\n\r\n2; "x;""" ;q',
         ),
         ("t.txt", "a  label\n 1.50\tx \n2   y\n", "a  label\n 1.50\ty \n2   x\n"),
         ("t.svm", "# two\n+1 1:0.50 # a\n-1 2:1\n", "# two\n-1 1:0.50 # a\n+1 2:1\n"),
