@@ -129,6 +129,13 @@ class World:
         safe, within_reach = mass_below(self.kind, np.array([EDGE - RADIUS, EDGE + RADIUS]))
         return 1 - ((1 - noise_rate) * (1 + safe) + noise_rate * (1 - within_reach)) / 2
 
+    def classes_are_false(self, by_class: Any) -> bool:
+        """TREE is fooled on the first class from a radius below its edge on, and never on the second."""
+        truths = 2 * self.model_risk(), 0
+        return any(
+            not risk.lower_bound <= truths[label] <= risk.upper_bound for label, risk in by_class.items()
+        )
+
     def curve_is_false(self, curve: Any, training: Any) -> bool:
         return any(
             bound > self.risk(training, radius)
@@ -180,6 +187,8 @@ def models(world: World, delta: float) -> Iterator[Verdict]:
     if data.X_test is not None:
         risk = certify.model_risk(TREE, data, radius=RADIUS, **terms)
         yield judged("Model's interval, either end", risk.lower_bound, truth, risk.upper_bound < truth)
+        is_false = world.classes_are_false(risk.by_class)
+        yield "Its classes, any end", is_false, risk.by_class[0].lower_bound, 2 * truth
     screening = certify.screen(data, max_loss=0.9, learner=Threshold(), **terms)
     truth = world.model_risk(NOISE_RATE) if data.X_test is None else truth
     yield "Held-out loss", screening.held_out.upper_bound < truth, screening.held_out.upper_bound, truth
@@ -194,6 +203,7 @@ def audited(name: str, world: World, report: Any) -> Verdict:
     )
     if report.model is not None:
         is_false |= not report.model.lower_bound <= world.model_risk() <= report.model.upper_bound
+        is_false |= world.classes_are_false(report.model.by_class)
     return judged(name, report.floor.lower_bound, world.risk(training), is_false)
 
 

@@ -12,10 +12,10 @@ from certify._core.arguments import as_count, as_fraction
 from certify._core.doubts import collected_warnings
 from certify._core.saving import Output
 from certify._core.terminal import wrapped
-from certify._core.wording import percent_down, percent_up
+from certify._core.wording import percent_down
 from certify._files import check_outputs, is_image_folder, read_data
 
-from .console import ExitCode, complain, say, saying_afterwards
+from .console import conclude, say, saying_afterwards
 from .flags import (
     OUTPUT,
     Attack,
@@ -64,7 +64,7 @@ def audit(
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
     fail_above: Annotated[
         float | None,
-        number_flag("Exit with 1 if the floor, or a model's upper end, is higher.", "SHARE", OUTPUT),
+        number_flag("Exit with 1 if a risk is higher, and with 3 if there is no evidence.", "SHARE", OUTPUT),
     ] = None,
     reading: Reading,
     items: Encoding,
@@ -156,21 +156,9 @@ def audit(
 
 
 def _gate(report: "Report", limit: float) -> None:
-    model, above = report.model, f"is above --fail-above {100 * limit:.10g}%"
-    if report.floor.lower_bound > limit:
-        complain(f"failed: the floor of {percent_down(report.floor.lower_bound)} {above}")
-        raise typer.Exit(ExitCode.REFUSED)
-    if model is not None and (model.upper_bound or 1) > limit:
-        complain(f"failed: the model's upper end of {percent_up(model.upper_bound or 1)} {above}")
-        raise typer.Exit(ExitCode.REFUSED)
-    if report.triggers:
-        complain("failed: the rows seem to hold a backdoor, whatever the floor; certify triggers shows it")
-        raise typer.Exit(ExitCode.REFUSED)
-    if report.faults:
-        complain(
-            f"inconclusive: a low risk means nothing here ({', '.join(report.faults).replace('_', ' ')})"
-        )
-        raise typer.Exit(ExitCode.INCONCLUSIVE)
+    from certify._report import doubts, failures
+
+    conclude(failures(report, limit), doubts(report, limit))
 
 
 def show(

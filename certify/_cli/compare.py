@@ -7,7 +7,7 @@ import typer
 
 from certify._core.arguments import as_fraction
 
-from .console import ExitCode, complain, say
+from .console import conclude, say
 from .flags import number_flag
 
 
@@ -19,16 +19,12 @@ def compare(
     ] = None,
 ) -> None:
     """Show what changed between two audits."""
-    from certify._report import Comparison, load_report
+    from certify._report import Comparison, doubts, load_report
 
     limit = None if fail_rise is None else as_fraction(fail_rise, "--fail-rise", zero=True)
     comparison = Comparison(load_report(old), load_report(new))
     say(str(comparison))
     if limit is None:
         return
-    if not comparison.obstacle and (regressions := comparison.regressions(limit)):
-        complain(f"failed: {'; '.join(regressions)}")
-        raise typer.Exit(ExitCode.REFUSED)
-    if doubt := comparison.obstacle or ", ".join(comparison.new.faults).replace("_", " "):
-        complain(f"inconclusive: {doubt}")
-        raise typer.Exit(ExitCode.INCONCLUSIVE)
+    obstacles = [comparison.obstacle] if comparison.obstacle else []
+    conclude(comparison.regressions(limit), obstacles or doubts(comparison.new))

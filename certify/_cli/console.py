@@ -11,6 +11,8 @@ from enum import IntEnum
 from threading import Timer
 from typing import TextIO
 
+from certify._core.terminal import printable
+
 _SECONDS_TO_TIDY = 0.5
 _KILLED = 128
 """A shell adds the signal's number to this."""
@@ -60,6 +62,17 @@ def saying_afterwards(text: str) -> Iterator[None]:
 
 def complain(text: str) -> None:
     _write(text, sys.stderr)
+
+
+def conclude(failures: list[str], doubts: list[str]) -> None:
+    """End a gate. It passes only if there are neither."""
+    for word, reasons, code in (
+        ("failed", failures, ExitCode.REFUSED),
+        ("inconclusive", doubts, ExitCode.INCONCLUSIVE),
+    ):
+        if reasons:
+            complain("\n".join(printable(f"{word}: {reason}") for reason in reasons))
+            sys.exit(code)
 
 
 def _write(text: str, stream: TextIO | None) -> None:

@@ -7,7 +7,7 @@ from .geometry import Geometry, geometry_of
 from .images import within_image_range
 from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
-from .reach import Box, Reach, box_of, require_inside
+from .reach import Box, Reach, box_of, is_inside, require_inside
 from .rewriting import holds_objects
 from .sample import Sample, Spelling, as_sample, misordered
 from .scaling import column_divisors
@@ -50,6 +50,7 @@ __all__ = [
     "fittable",
     "geometry_of",
     "holds_objects",
+    "is_inside",
     "misordered",
     "model_columns",
     "model_input",

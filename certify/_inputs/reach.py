@@ -73,6 +73,12 @@ def box_of(bounds: Any, shape: tuple[int, ...]) -> Box | None:
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
 
 
+def is_inside(table: Table, box: Box | None) -> NDArray[np.bool_]:
+    if box is None:
+        return np.ones(len(table), bool)
+    return np.asarray(per_row(table.values, partial(_first_outside, box)) < 0)
+
+
 def require_inside(table: Table, box: Box | None, name: str) -> None:
     """Bounds rest on real rows as attacks, and on the points between them, which a box must all allow."""
     if box is None:

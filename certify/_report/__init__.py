@@ -5,6 +5,7 @@ from certify._core.doubts import DataWarning
 from .auditing import audit
 from .checks import warn_about
 from .comparison import Comparison
+from .gate import doubts, failures
 from .parts import as_name
 from .report import Report, load_report
 from .summary import editable_threat
@@ -15,7 +16,9 @@ __all__ = [
     "Report",
     "as_name",
     "audit",
+    "doubts",
     "editable_threat",
+    "failures",
     "load_report",
     "warn_about",
 ]

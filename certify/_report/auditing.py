@@ -26,6 +26,7 @@ from certify._inputs import Sample, Scale, Threat, as_sample, as_seed, as_threat
 from certify._triggers import TriggerSummary, triggers_in
 
 from .checks import warn_about
+from .coverage import measure_coverage
 from .embedded import default_threat, embedded_rows
 from .model import ModelRequest, as_model_request, model_part
 from .neighbors import Neighbors, measure_neighbors
@@ -35,6 +36,7 @@ from .report import Report
 from .rows import class_shares, pairs_of, rows_to_recheck
 from .sentences import FAULTS
 from .setting import Setting, share_out
+from .shuffling import seem_shuffled
 from .thumbnails import thumbnails
 
 _TARGET_RISKS = (0.1, 0.05, 0.01)
@@ -96,8 +98,8 @@ def audit(
         Changes that should never alter a label, in place of the usual ones. Each takes a string or a Pillow
         image, and returns one.
     model : optional
-        Anything that `model_risk` takes. Its risk has a lower confidence limit only with `X_test`, and an
-        upper one only with `y_test_clean` too.
+        Anything that `model_risk` takes. Its risk, in all and by class, has a lower confidence limit only
+        with `X_test`, and an upper one only with `y_test_clean` too.
     bounds : (low, high), optional
         The box that attacks on the model stay in, by default the range of images. (None, None) asks for
         none.
@@ -198,7 +200,7 @@ def _audited(
         "curve": True,
         "tradeoff": True,
         **dict.fromkeys(request.claims if request else (), True),
-        "model": attacked is not None and sample.test is not None,
+        **dict.fromkeys(("model", "by_class"), attacked is not None and sample.test is not None),
     }
     shares = share_out(delta, [claim for claim, holds in applies.items() if holds])
     curve = scan.curve(shares["curve"])
@@ -210,8 +212,8 @@ def _audited(
     has_risk = len(scan.left_out) or (scan.probe_distances <= radius).any()
     tradeoff = tradeoff_of(scan, shares["tradeoff"], execution, count_forced=True) if has_risk else None
     headline = _floor(floor, radius, train_error)
-    measured, is_constant = (
-        model_part(setting, attacked, shares.get("model"), headline, tradeoff) if attacked else (None, False)
+    measured, model_faults = (
+        model_part(setting, attacked, shares, headline, tradeoff) if attacked else (None, [])
     )
     scores = blame_scores(scan.geometry, setting.codes, radius, execution)
     rows = rows_to_recheck(setting, scores)
@@ -219,9 +221,8 @@ def _audited(
     search = triggers_in(searched, np.random.default_rng(setting.seed), execution)
     faults: dict[Fault, bool] = {
         "one_class": len(sample.labels.classes) == 1,
-        "shuffled_labels": neighbors.agree_by_chance,
+        "shuffled_labels": seem_shuffled(sample, neighbors, setting.seed),
         "contradictory_rows": headline.lower_bound == 0 and len(scan.left_out) > len(scan.anchors),
-        "constant_model": is_constant,
     }
     return Report(
         radius=radius,
@@ -233,7 +234,8 @@ def _audited(
         delta_shares=shares,
         seed=setting.seed,
         data=_data(setting, curve, neighbors),
-        faults=tuple(fault for fault, holds in faults.items() if holds),
+        faults=(*(fault for fault, holds in faults.items() if holds), *model_faults),
+        coverage=measure_coverage(setting, neighbors),
         pairs=pairs_of(sample.table, rows),
         warnings=(),
         floor=headline,

@@ -21,6 +21,7 @@ _ROWS_SAMPLED = 2000
 _DOMINANCE = 5
 _MOST_COLUMNS, _MOST_FIXED_COLUMNS = 10_000, 200
 _LONELY_SHARE = 0.8
+_COLUMNS_NAMED = 6
 _FEW_REPEATS = 0.005
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|index|row|key)|unnamed: \d+")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
@@ -30,13 +31,14 @@ def warn_about(sample: Sample, *, radius_given: bool = True, can_scale: bool = T
     table, threat = sample.table, sample.threat
     found = [*_doubtful_labels(sample), *_repeated_test_rows(sample), *_lonely_columns(sample)]
     in_own_units = threat.scale is None and threat._is_even
-    places = np.flatnonzero(sample.reach.moving & ~table.has_missing & (table.kinds != "date"))
-    is_table = len(table.shape) == 1 and len(places) <= _MOST_COLUMNS and threat.norm != "cosine"
-    if is_table and len(table) >= _FEWEST_ROWS and table.n_columns > 1 and len(places):
-        size = min(len(table), _ROWS_SAMPLED, max(_FEWEST_ROWS, _VALUES_SAMPLED // table.n_columns))
-        sampled = np.arange(size) * len(table) // size
-        values = table.values[sampled][:, places].astype(np.float64)
-        strays = [*_id_columns(table, values, places), *_label_columns(sample, values, places, sampled)]
+    if measured := _measured_columns(sample):
+        values, places, sampled = measured
+        strays = [
+            f"{_name(table, place)} looks like a row id: each row has a whole number of its own. It pushes "
+            f"all rows apart and hides risk. If it is one, {_removal(table, place)}."
+            for place in id_columns(sample)
+        ]
+        strays += _label_columns(sample, values, places, sampled)
         # A stray column often dominates too, and scaling it would be the wrong cure.
         if not strays and in_own_units and len(places) > 1:
             strays += _dominant_column(table, values, places, can_scale=can_scale)
@@ -55,28 +57,52 @@ def _removal(table: Table, place: int) -> str:
     return f"leave the column out with {option('ignore', table.columns[place].name)}"
 
 
+def evenly_spaced(n_rows: int, most: int) -> Indices:
+    size = min(n_rows, most)
+    return np.arange(size) * n_rows // max(1, size)
+
+
+def _measured_columns(sample: Sample) -> tuple[NDArray[np.float64], Indices, Indices] | None:
+    """Give the values, places and rows of a sample of a table's moving columns that have no blanks."""
+    table = sample.table
+    places = np.flatnonzero(sample.reach.moving & ~table.has_missing & (table.kinds != "date"))
+    is_table = len(table.shape) == 1 and len(places) <= _MOST_COLUMNS and sample.threat.norm != "cosine"
+    if not (is_table and len(table) >= _FEWEST_ROWS and table.n_columns > 1 and len(places)):
+        return None
+    size = min(_ROWS_SAMPLED, max(_FEWEST_ROWS, _VALUES_SAMPLED // table.n_columns))
+    sampled = evenly_spaced(len(table), size)
+    return table.values[sampled][:, places].astype(np.float64), places, sampled
+
+
 def _lonely_columns(sample: Sample) -> Iterator[str]:
-    """A fixed column in which nearly every row has a value of its own, such as a name or a survey weight."""
+    """Fixed columns in which nearly every row has a value of its own, such as a name or an amount."""
     table = sample.table
     if sample.threat.budgets is None or len(table) < _FEWEST_ROWS or table.n_columns > _MOST_COLUMNS:
         return
-    values = table.values[np.unique(np.arange(_ROWS_SAMPLED) * len(table) // _ROWS_SAMPLED)]
-    for place in np.flatnonzero(sample.reach.budgets == 0)[:_MOST_FIXED_COLUMNS].tolist():
-        if len(np.unique(values[:, place])) > _LONELY_SHARE * len(values):
-            name = table.columns[place].name
-            yield (
-                f"{_name(table, place)} is fixed, and nearly every row has a value of its own, so hardly any "
-                f"rows are compared. If no model gets it, use {option('ignore', name)}; if an attacker can "
-                f"set it, make it free."
-                + (
-                    f" To audit it as text, use {option('text', name)}."
-                    if table.kinds[place] == "category"
-                    else ""
-                )
-            )
+    values = table.values[evenly_spaced(len(table), _ROWS_SAMPLED)]
+    fixed = np.flatnonzero(sample.reach.budgets == 0)[:_MOST_FIXED_COLUMNS].tolist()
+    lonely = [place for place in fixed if len(np.unique(values[:, place])) > _LONELY_SHARE * len(values)]
+    names = [table.columns[place].name for place in lonely]
+    texts = [table.columns[place].name for place in lonely if table.kinds[place] == "category"]
+    as_text = f" To audit {texts[0]!r} as text, use {option('text', texts[0])}." if texts else ""
+    if len(lonely) == 1:
+        yield (
+            f"{_name(table, lonely[0])} is fixed, and nearly every row has a value of its own, so hardly any "
+            f"rows are compared. If no model gets it, use {option('ignore', names[0])}; if an attacker can "
+            f"change it, give it a budget or make it free.{as_text}"
+        )
+    elif lonely:
+        yield (
+            f"{len(names):,} fixed columns ({listed(names, _COLUMNS_NAMED)}) differ in nearly every row, so "
+            f"hardly any rows are compared. Give a budget to any that an attacker can change.{as_text}"
+        )
 
 
-def _id_columns(table: Table, sample: NDArray[np.float64], places: Indices) -> Iterator[str]:
+def id_columns(whole: Sample) -> list[int]:
+    """List the places of the moving columns in which each row has a whole number of its own."""
+    if (measured := _measured_columns(whole)) is None:
+        return []
+    (sample, places, _), table, found = measured, whole.table, []
     is_distinct = (np.diff(np.sort(sample, axis=0), axis=0) > 0).all(axis=0)
     for column in places[is_distinct & (sample % 1 == 0).all(axis=0)].tolist():
         values = per_row(table.values, partial(np.take, indices=column, axis=1)).astype(np.float64)
@@ -84,10 +110,8 @@ def _id_columns(table: Table, sample: NDArray[np.float64], places: Indices) -> I
         is_numbering = np.ptp(values) < 2 * len(values) or (np.diff(values) > 0).all()
         is_named = _ID_NAME.fullmatch(loosely(str(table.columns[column].name)))
         if (is_numbering or is_named) and len(np.unique(values)) == len(values):
-            yield (
-                f"{_name(table, column)} looks like a row id: each row has a whole number of its own. It "
-                f"pushes all rows apart and hides risk. If it is one, {_removal(table, column)}."
-            )
+            found.append(column)
+    return found
 
 
 def _label_columns(

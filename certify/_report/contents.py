@@ -9,6 +9,7 @@ from certify_kernels import Norm
 from .parts import (
     ClassShare,
     Conflicts,
+    Coverage,
     Curve,
     Data,
     Embedding,
@@ -37,6 +38,7 @@ class Contents:
     embedding: Embedding | None = None
     warnings: tuple[str, ...]
     faults: tuple[Fault, ...] = ()
+    coverage: Coverage | None = None
     floor: Floor
     curve: Curve
     tradeoff: Tradeoff | None = None

@@ -1,7 +1,7 @@
 """An audit of texts or images: their features go in, and the findings come back in their own terms."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from certify._certificates import EncoderRecord
 from certify._core.assumptions import Assumption
@@ -46,7 +46,8 @@ class Embedded:
         is_unread = self.encoder.is_unread(self.raw.items)  # Their features say nothing of their labels.
         report = replace(report, rows=tuple(row for row in report.rows if not is_unread[row.index]))
         values, is_text = self.raw.items.values, embedding.kind == "text"
-        pairs = [(values[row.index], values[row.witness_index]) for row in report.rows]
+        # No feature is fixed, so every row has a witness.
+        pairs = [(values[row.index], values[cast(int, row.witness_index)]) for row in report.rows]
         statistical: dict[str, Any] = {
             name: replace(bound, assumptions=_about_items(bound.assumptions))
             for name in ("floor", "tradeoff")

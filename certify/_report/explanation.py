@@ -2,21 +2,22 @@
 
 from certify._core.terminal import WIDTH, printable, table, wrapped
 
-from . import item_words, sentences
+from . import item_words, model_words, sentences
 from .contents import Contents
 from .findings import assumptions, delta_line, findings
 from .parts import Name
 from .summary import summary
 
 _ROWS_LISTED, _PAIRS_LISTED = 10, 3
-_CLASSES_LISTED = 5
+_CLASSES_LISTED, _MODEL_CLASSES_LISTED = 5, 30
 _LONGEST_NAME = 24
 
 
 def explanation(report: Contents) -> str:
     blocks = [
         summary(report),
-        *map(wrapped, sentences.explanation(report)),
+        _model_classes(report),
+        *map(wrapped, [*sentences.floor_paragraphs(report), *sentences.threat_paragraphs(report)]),
         wrapped(item_words.harmless_line(report)),
         wrapped(sentences.advice(report)),
         wrapped(f"Data: {sentences.data_line(report)}. {sentences.distances_line(report)}"),
@@ -30,9 +31,22 @@ def explanation(report: Contents) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def _model_classes(report: Contents) -> str:
+    if report.model is None or not report.model.by_class:
+        return ""
+    lines = [["class", "rows", "attacked", "wrong as is", "proved safe", "risk"]]
+    for risk in list(report.model.by_class.values())[:_MODEL_CLASSES_LISTED]:
+        counts = risk.n_rows, risk.n_attacked, risk.n_misclassified, risk.n_safe
+        lines.append([_short(risk.label), *(f"{count:,}" for count in counts), model_words.limits(risk)])
+    source = "its own answer" if model_words.by_answer(report) else "label"
+    return f"Your model by {source}, the worst first:\n{table(lines)}"
+
+
 def _pairs(report: Contents) -> list[str]:
     blocks = []
     for row, pair in zip(report.rows, report.pairs[:_PAIRS_LISTED], strict=False):
+        if row.witness_index is None:
+            continue
         names = report.data.columns or range(len(pair.row))
         lines = [["", "", f"row {row.index}", f"row {row.witness_index}"]]
         for name, own, other in zip(
@@ -53,7 +67,7 @@ def _short(name: Name | None) -> str:
 
 def _rows(report: Contents) -> str:
     if not report.rows:
-        return "Rows to re-check: none, as no two labels meet within this radius."
+        return f"No row to re-check: {sentences.NO_ROWS}"
     rows, has_ids = report.rows[:_ROWS_LISTED], report.rows[0].id is not None
     is_scored = rows[0].score is not None
     judged = ["wrong", "suggested"] * is_scored
@@ -62,10 +76,13 @@ def _rows(report: Contents) -> str:
         judged = [f"{row.score:.0%}", _short(row.suggested)] if is_scored else []
         own = [str(row.index), _short(row.id), _short(row.label), *judged, f"{row.blame:.1f}"]
         witness = _short(row.witness_id) if has_ids else f"row {row.witness_index}"
-        lines.append([*own, _short(row.witness_label), witness, f"{row.witness_distance:.4g}"])
+        if row.witness_index is None:
+            lines.append([*own, "-", "-", "-"])
+        else:
+            lines.append([*own, _short(row.witness_label), witness, f"{row.witness_distance:.4g}"])
     extent = f", the first {len(rows)} of {len(report.rows):,}" if len(rows) < len(report.rows) else ""
     title = (
-        f"Rows to re-check{extent}, each with the nearest other label. "
+        f"Rows to re-check{extent}, each with the nearest other label that the threat can reach. "
         + "Wrong is the estimated chance that the label is. " * is_scored
         + "Blame is roughly the number of "
         "rows that a label makes vulnerable. Rows count from 0."

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from certify._core.assumptions import Assumption
 from certify._core.wording import confidence, counted, percent_down, percent_up
 
+from . import model_words
 from .contents import Contents
 from .parts import Bound, Conflicts, Embedding, ModelRisk, Noise, NoiseBound
-from .sentences import fits, headline, model_line, tradeoff_line
+from .sentences import fits, headline, tradeoff_line
 
 _CLAIM_PHRASES = {
     "floor": "the floor",
@@ -17,6 +18,7 @@ _CLAIM_PHRASES = {
     "theorem2": "Theorem 2",
     "forecast": "the forecast",
     "model": "your model",
+    "by_class": "its classes",
 }
 
 
@@ -61,9 +63,9 @@ def findings(report: Contents) -> list[Finding]:
     if report.noise is not None:
         found += _noise_findings(report.noise)
     if report.model is not None:
-        found.append(
-            Finding("Your model", report.model, _about_model(report.model), model_line(report.model))
-        )
+        line, safe = model_words.sentence(report, report.model), percent_down(1 - report.model.most_risk)
+        about = f"{line} Of {counted(report.model.n_attacked, 'row')}, {safe} are proved safe."
+        found.append(Finding("Your model", report.model, about, line))
     return found
 
 
@@ -139,10 +141,3 @@ def _rows_needed(bound: NoiseBound) -> str:
     if bound.required_samples is None:
         return f" From these rows it cannot reach {target} at any size."
     return f" It reaches {target} from {counted(bound.required_samples, 'row')}."
-
-
-def _about_model(model: ModelRisk) -> str:
-    return (
-        f"{model_line(model)} Of {counted(model.n_attacked, 'row')}, "
-        f"{percent_down(1 - model.most_risk)} are proved safe."
-    )

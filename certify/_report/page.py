@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from certify._core.wording import confidence, counted, percent_down, radius_up
 from certify._triggers import NO_PROOF
 
-from . import findings, item_words, sentences
+from . import findings, item_words, model_words, sentences, summary
 from .charts import floor_chart, frontier_chart, tradeoff_chart
 from .contents import Contents
 
@@ -21,25 +21,41 @@ if TYPE_CHECKING:
 _NORM_SYMBOLS = {"l1": "\u2113\u2081", "l2": "\u2113\u2082", "linf": "\u2113\u221e", "cosine": "cosine"}
 _ROWS_SHOWN = 1000
 _CLASSES_SHOWN = 30
+_LEAST_DRAWN = 0.02
+"""Beside a floor of 0, a chart that stays lower would look empty."""
 
 
 def page(report: Contents) -> str:
-    noise = report.noise
+    noise, tradeoff, leads = report.noise, report.tradeoff, summary.leads(report)
+    has_curve = report.floor.lower_bound or max(report.curve.lower_bounds, default=0) >= _LEAST_DRAWN
+    has_tradeoff = tradeoff is not None and (report.floor.lower_bound or tradeoff.lower_bound >= _LEAST_DRAWN)
     return _template().render(
         report=report,
+        title=_title(report, leads[0]),
+        leads=leads,
+        floor_line=summary.floor_line(report),
+        warnings=summary.warnings(report),
         say=sentences,
+        model_words=model_words,
+        model_classes=list(report.model.by_class.values())[:_CLASSES_SHOWN] if report.model else [],
         harmless=item_words.harmless_line(report),
         bounds=findings,
         norm=_NORM_SYMBOLS[report.norm],
-        floor_chart=floor_chart(report),
+        floor_chart=floor_chart(report) if has_curve else None,
         frontier_chart=frontier_chart(noise) if noise is not None and noise.frontier else None,
-        tradeoff_chart=report.tradeoff and tradeoff_chart(report, report.tradeoff),
+        tradeoff_chart=tradeoff_chart(report, tradeoff) if tradeoff and has_tradeoff else None,
         no_proof=NO_PROOF,
         script=(script := files(__package__).joinpath("templates/page.js").read_text(encoding="utf-8")),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         rows=report.rows[:_ROWS_SHOWN],
         classes=report.classes[:_CLASSES_SHOWN],
     )
+
+
+def _title(report: Contents, lead: summary.Lead) -> str:
+    if lead.topic == "floor":
+        return f"Risk floor {lead.figure} at radius {radius_up(report.radius)}"
+    return f"{lead.figure} {lead.caption}" if lead.figure else "Audit"
 
 
 def notebook_frame(report: Contents) -> str:

@@ -11,12 +11,18 @@ from certify._core.arguments import as_fraction, as_radius
 from certify._core.results import Result
 from certify._core.wording import Evidence
 from certify._embedding import HarmlessChange, Kind
+from certify._inputs import Threat
+from certify._models import ClassRisk
 
 Name = bool | int | float | str
 """A label or an id."""
 Assumptions = Annotated[tuple[str, ...], "codes"]
-Fault = Literal["one_class", "shuffled_labels", "contradictory_rows", "constant_model"]
+Fault = Literal["one_class", "shuffled_labels", "contradictory_rows", "constant_model", "untested_class"]
 """What makes a low risk meaningless."""
+Shortfall = Literal[
+    "few_probes", "id_column", "fixed_columns", "whole_numbers", "distant_test_rows", "small_radius"
+]
+"""Why the floor compared next to nothing."""
 
 
 def as_name(value: Any) -> Name:
@@ -41,6 +47,18 @@ class Data:
     neighbor_distance: float | None
     rival_distance: float | None
     n_groups: int | None = None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How near a sample of the probes comes to the training rows, whatever their labels."""
+
+    n_sampled: int
+    n_matched: int
+    n_compared: int
+    distance: float | None
+    shortfall: Shortfall | None = None
+    columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -148,6 +166,13 @@ class ModelRisk(Part):
     floor: float | None = None
     columns_used: dict[str, int] = field(default_factory=dict, hash=False)
     obstacle: str | None = None
+    out_of_time: bool = False
+    threat: Threat | None = None
+    by_class: dict[Name, ClassRisk] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        # The keys of a JSON object are text, while each entry keeps its label as it was.
+        object.__setattr__(self, "by_class", {risk.label: risk for risk in self.by_class.values()})
 
 
 @dataclass(frozen=True)
@@ -165,17 +190,20 @@ class Row:
     id: Name | None
     label: Name
     blame: float
-    witness_index: int
+    witness_index: int | None
     witness_id: Name | None
-    witness_label: Name
-    witness_distance: float
+    witness_label: Name | None
+    witness_distance: float | None
     score: float | None = None
     suggested: Name | None = None
 
 
 @dataclass(frozen=True)
 class Pair:
-    """The cells of one of the first rows and of its witness, in the order of `Data.columns`."""
+    """The cells of one of the first rows and of its witness, in the order of `Data.columns`.
+
+    A row that has no witness has no cells for one.
+    """
 
     row: tuple[Name | None, ...]
     witness: tuple[Name | None, ...]
@@ -186,4 +214,4 @@ class Thumbnails:
     """PNG files in base64, of one of the first rows and of its witness."""
 
     row: str
-    witness: str
+    witness: str | None

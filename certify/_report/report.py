@@ -46,12 +46,14 @@ class Report(Contents):
     curve
         The floor at all radii: `radii`, `lower_bounds` and `at(radius)`.
     noise, model
-        The bounds for a given noise rate, and a given model's measured risk; else None.
+        The bounds for a given noise rate, and a given model's risk, also `by_class`; else None.
     classes, rows : tuple
-        Each class's share, and the rows with any blame or a likely wrong label, the most suspect first.
+        Each class's share, and the rows with any blame or a suspect label, the most suspect first.
     warnings : tuple of str
     faults : tuple of str
-        "one_class", "shuffled_labels" or "constant_model": what makes a low risk meaningless.
+        What makes a low risk meaningless, such as "one_class", "shuffled_labels" or "constant_model".
+    coverage
+        How many probes have a training row within the threat. Its `shortfall` says why, if next to none do.
     """
 
     _certificate: Document | None = field(default=None, compare=False)
@@ -103,7 +105,12 @@ class Report(Contents):
         import pandas
 
         header, rows = self._table()
-        return pandas.DataFrame(rows, columns=header)
+        frame = pandas.DataFrame(rows, columns=header)
+        if any(row.witness_index is None for row in self.rows):  # Beside NaN, whole numbers would be floats.
+            for place, name in enumerate(header):
+                if name in ("witness_row", "witness_id", "witness_label"):
+                    frame[name] = pandas.Series([row[place] for row in rows], dtype=object)
+        return frame
 
     def save(self, path: PathLike) -> None:
         """Write the report as .json, the page as .html, or the rows to re-check as .csv."""

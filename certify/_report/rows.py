@@ -11,14 +11,18 @@ from .parts import ClassShare, Name, Pair, Row, as_name
 from .setting import Setting
 
 _ROWS_PAIRED, _MOST_COLUMNS_PAIRED = 200, 40
+_LITTLE_NOISE, _STANDS_OUT = 0.01, 5
 
 
 def rows_to_recheck(setting: Setting, blame: NDArray[np.float64]) -> tuple[Row, ...]:
-    """The rows with any blame or a likely wrong label, in the ranking's order, each with its witness."""
+    """The rows with any blame or a label that stands out, in the ranking's order.
+
+    Each comes with its witness, unless fixed columns keep it from all other labels.
+    """
     ids, labels = setting.sample.ids, setting.sample.labels
     beliefs = beliefs_about(setting.sample, setting.seed, setting.execution, quick=True)
     ranking = ranking_of(labels, beliefs, blame)
-    chosen = np.flatnonzero((blame > 0) | (ranking.scores > LIKELY))
+    chosen = np.flatnonzero((blame > 0) | (ranking.scores > _least_score(ranking.scores)))
     if not len(chosen):
         return ()
     distances, witnesses = nearest_other(
@@ -30,7 +34,6 @@ def rows_to_recheck(setting: Setting, blame: NDArray[np.float64]) -> tuple[Row, 
         row_labels=labels.codes,
     )
     order = np.argsort(np.argsort(ranking.order)[chosen])
-    order = order[witnesses[order] >= 0]  # Fixed columns can keep a row from all other labels.
     chosen, classes = chosen[order], [as_name(label) for label in labels.classes.tolist()]
 
     def described(indices: NDArray[np.int64]) -> list[tuple[int, Name | None, Name]]:
@@ -38,30 +41,37 @@ def rows_to_recheck(setting: Setting, blame: NDArray[np.float64]) -> tuple[Row, 
         row_labels = (classes[code] for code in labels.codes[indices].tolist())
         return list(zip(indices.tolist(), names, row_labels, strict=True))
 
+    witnessed: list[tuple[int | None, Name | None, Name | None, float | None]] = [
+        (*witness, distance) if witness[0] >= 0 else (None, None, None, None)
+        for witness, distance in zip(described(witnesses[order]), distances[order].tolist(), strict=True)
+    ]
     judged = zip(
         ranking.scores[chosen].tolist(), map(as_name, ranking.suggested[chosen].tolist()), strict=True
     )
-    entries = zip(
-        described(chosen),
-        blame[chosen].tolist(),
-        described(witnesses[order]),
-        distances[order].tolist(),
-        judged,
-        strict=True,
-    )
+    entries = zip(described(chosen), blame[chosen].tolist(), witnessed, judged, strict=True)
     return tuple(
-        Row(*row, float(f"{blamed:.6g}"), *witness, distance, score, suggested)
-        for row, blamed, witness, distance, (score, suggested) in entries
+        Row(*row, float(f"{blamed:.6g}"), *witness, *verdict) for row, blamed, witness, verdict in entries
     )
+
+
+def _least_score(scores: NDArray[np.float64]) -> float:
+    """Where noise cannot be told from overlap every score is low, yet the order still finds wrong labels.
+
+    A score then has to stand out from the mean, and from that of a row that is merely ambiguous.
+    """
+    if scores.mean() >= _LITTLE_NOISE:
+        return LIKELY
+    return _STANDS_OUT * max(float(scores.mean()), 1 / (len(scores) + 1000))
 
 
 def pairs_of(table: Table, rows: tuple[Row, ...]) -> tuple[Pair, ...]:
     if len(table.shape) > 1 or table.n_columns > _MOST_COLUMNS_PAIRED:
         return ()
-    return tuple(
-        Pair(tuple(table.cells(row.index)), tuple(table.cells(row.witness_index)))
-        for row in rows[:_ROWS_PAIRED]
-    )
+
+    def cells(index: int | None) -> tuple[Name | None, ...]:
+        return () if index is None else tuple(table.cells(index))
+
+    return tuple(Pair(cells(row.index), cells(row.witness_index)) for row in rows[:_ROWS_PAIRED])
 
 
 def class_shares(setting: Setting, radius: float, scores: NDArray[np.float64]) -> tuple[ClassShare, ...]:

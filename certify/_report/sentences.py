@@ -5,15 +5,15 @@ from decimal import ROUND_CEILING, Context, Decimal
 from itertools import accumulate
 
 from certify._certificates import left_out_line
-from certify._core.wording import confidence, counted, listed, percent_down, percent_up, radius_up
+from certify._core.wording import confidence, counted, listed, percent_down, radius_up
 from certify._inputs import every_classifier, threat_lines, within
 
 from . import item_words
 from .contents import Contents
-from .parts import Fault, ModelRisk, Tradeoff
+from .parts import Fault, Tradeoff
 
 _RISKS_LISTED = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
-_COLUMNS_NAMED = 3
+_COLUMNS_NAMED, _MOST_GUESSES_LISTED = 4, 8
 _CHANGES = {
     "linf": "changing each value by at most {}",
     "l2": "moving the input a straight-line distance of at most {}",
@@ -25,13 +25,16 @@ _THREE_DIGITS_UP = Context(prec=3, rounding=ROUND_CEILING)
 FAULTS: dict[Fault, str] = {
     "one_class": "All rows have the same label, so the floor is 0 whatever the threat. Check the label "
     "column.",
-    "shuffled_labels": "Neighbouring rows share a label no more often than chance would have it. The labels "
-    "may be shuffled or out of step with the rows; if so, a low floor means nothing.",
+    "shuffled_labels": "Neither a row's neighbours nor its columns tell its label better than chance. The "
+    "labels may be shuffled or out of step with the rows; if so, a low floor means nothing.",
     "contradictory_rows": "Most rows have an identical row with another label, so the floor leaves them out, "
     "and its 0 means nothing. Ask for the floor at a training error.",
     "constant_model": "The model gives every row the same label, so no attack can change its answer. That is "
     "no robustness.",
+    "untested_class": "A class that is common among the training rows has no test row, so the model's "
+    "risk says nothing of it. Add test rows of every class.",
 }
+NO_ROWS = "no label looks wrong, and no two labels meet within this threat."
 
 
 def fits(report: Contents) -> str:
@@ -66,27 +69,34 @@ def threat_line(report: Contents) -> str:
         change = _CHANGES[report.norm].format(radius_up(report.radius))
         units = f", in units of each column's {_UNITS[threat.scale]}" if threat.scale else ""
         line = f"{change[0].upper()}{change[1:]}{units}."
+    elif (
+        not report.radius_given
+        and len(moving := [name for name, size in threat.budgets.items() if size]) > _MOST_GUESSES_LISTED
+    ):
+        first = ", ".join(f"{name!r} {radius_up(threat.budgets[name])}" for name in moving[:_COLUMNS_NAMED])
+        line = f"Each of {len(moving):,} columns has a budget from its own spread: {first}, and so on."
     else:
         line = threat_lines(threat)[0]
     return line if report.radius_given else f"A guess, until you give budgets. {line}"
 
 
-def explanation(report: Contents) -> list[str]:
-    """Paragraphs."""
-    data = report.data
+def floor_paragraphs(report: Contents) -> list[str]:
     meaning = (
         "A classifier fits the labels if it gives every training row its label. It is fooled on an input if "
         "a change that the threat allows can make its answer wrong."
     )
-    paragraphs = [
-        f"{meaning} {cause(report)}",
-        *threat_lines(report.threat)[report.threat.budgets is not None :],
-    ]
-    if data.n_left_out and report.floor.train_error is None:
-        paragraphs.append(left_out_line(data.n_left_out, held_out=data.held_out))
+    paragraphs = [f"{meaning} {cause(report)}"]
+    if report.data.n_left_out and report.floor.train_error is None:
+        paragraphs.append(left_out_line(report.data.n_left_out, held_out=report.data.held_out))
     if report.embedding:
         paragraphs.append(item_words.meaning(report.embedding))
-    elif not report.radius_given:
+    return paragraphs
+
+
+def threat_paragraphs(report: Contents) -> list[str]:
+    """All that `threat_line` leaves out."""
+    paragraphs = [line for line in threat_lines(report.threat) if line not in threat_line(report)]
+    if not (report.radius_given or report.embedding):
         paragraphs.append(
             "No threat was given, so this one is a guess from the inputs alone. Give as budgets, or as the "
             "radius, the largest changes that should never alter a label."
@@ -96,7 +106,7 @@ def explanation(report: Contents) -> list[str]:
 
 def cause(report: Contents) -> str:
     floor, data = report.floor, report.data
-    probes = counted(data.n_probes, "held-out row" if data.held_out else "test row")
+    probes = counted(data.n_probes, _probe(report))
     near = (
         "a training row with a label other than their own"
         if data.labelled
@@ -129,6 +139,45 @@ def cause(report: Contents) -> str:
     )
 
 
+def shortfall_line(report: Contents) -> str:
+    """Why the floor compared next to nothing, if it did."""
+    if (found := report.coverage) is None or found.shortfall is None:
+        return ""
+    probe, names = _probe(report), listed(found.columns[:_COLUMNS_NAMED])
+    if found.shortfall == "few_probes":
+        return f"It rests on only {counted(found.n_sampled, probe)}."
+    if found.shortfall == "id_column":
+        return f"The column {found.columns[0]!r} looks like a row id, which keeps all rows apart."
+    if found.shortfall == "whole_numbers":
+        return "The values are whole numbers, and the threat moves each by less than 1. Check its units."
+    if found.shortfall == "fixed_columns":
+        unshared = f": many have a value in {names} that no training row has" if names else ""
+        if not found.n_matched:
+            return f"No {probe} agrees with a training row on the fixed columns{unshared}."
+        share = (
+            f"{found.n_matched / found.n_sampled:.0%}" if 100 * found.n_matched >= found.n_sampled else "1%"
+        )
+        return f"Only about {share} of the {probe}s agree with a training row on the fixed columns{unshared}."
+    if report.threat.budgets is None or not report.radius:
+        gap = f"at distance {found.distance:.3g}"
+    else:
+        gap = f"{(found.distance or 0) / report.radius:.3g} times the budgets away"
+    line = f"Hardly any {probe} has a training row within the threat: the nearest is typically {gap}"
+    if found.shortfall == "distant_test_rows":
+        return f"{line}, far more than between training rows. Check that both sets have the same units."
+    return f"{line}. At so small a radius any labels would give a floor near 0."
+
+
+def reach_line(report: Contents) -> str:
+    if (radius := report.floor.positive_from) is None:
+        return "It is 0 at every radius."
+    return f"It turns positive at radius {radius_up(radius)}."
+
+
+def _probe(report: Contents) -> str:
+    return "held-out row" if report.data.held_out else "test row"
+
+
 def tradeoff_line(tradeoff: Tradeoff) -> str:
     if tradeoff.target_risk is None or tradeoff.error_needed is None:
         return (
@@ -139,39 +188,6 @@ def tradeoff_line(tradeoff: Tradeoff) -> str:
         f"To get under {tradeoff.target_risk:.0%} risk, a model must give up at least "
         f"{percent_down(tradeoff.error_needed)} of these labels."
     )
-
-
-def model_line(model: ModelRisk) -> str:
-    rows = counted(model.n_attacked, "row")
-    if model.lower_bound is None:
-        risk = (
-            f"Fooled on {percent_down(model.risk)} of {rows} that it may have been trained on; for "
-            "new inputs, give a test set."
-        )
-    elif model.upper_bound is None:
-        risk = (
-            f"Fooled on at least {percent_down(model.lower_bound)} of inputs; an upper end needs "
-            "trusted test labels."
-        )
-    else:
-        risk = f"Fooled on {percent_down(model.lower_bound)} to {percent_up(model.upper_bound)} of inputs."
-    if model.train_error is None or model.floor is None:
-        binds = "" if model.fitted_share == 1 else ", so the floor need not hold for it"
-        return f"{risk} It fits {percent_down(model.fitted_share)} of the labels{binds}."
-    floor = (
-        f"At its training error of {percent_up(model.train_error)} the floor is {percent_down(model.floor)}."
-    )
-    used = (
-        f" Attacks mostly change {listed(list(model.columns_used)[:_COLUMNS_NAMED])}."
-        if model.columns_used
-        else ""
-    )
-    unproved = (
-        f" Proofs are missing, because {model.obstacle}."
-        if model.obstacle and model.most_risk > model.risk
-        else ""
-    )
-    return f"{risk} {floor}{used}{unproved}"
 
 
 def advice(report: Contents) -> str:

@@ -12,10 +12,10 @@ from certify._core.documents import read_document
 from certify._core.saving import PathLike
 from certify._inputs import Threat, threat_of_record
 
-from .parts import Assumptions
+from .parts import Assumptions, Name
 
 FORMAT = "certify-report"
-VERSION = 2
+VERSION = 3
 
 Part = TypeVar("Part")
 
@@ -75,6 +75,7 @@ def _schema(kind: Any) -> dict[str, Any]:
 
 
 def _built(kind: Any, value: Any, place: str) -> Any:
+    kind = Name if kind is Any else kind
     origin, options = get_origin(kind), get_args(kind)
     if (kind is Threat and isinstance(value, dict)) or (kind == Assumptions and isinstance(value, list)):
         try:

@@ -26,13 +26,17 @@ def thumbnails(table: Table, rows: tuple[Row, ...]) -> tuple[Thumbnails, ...]:
     channel_axis = 2 if shape[2] in _CHANNELS else 0
     if shape[channel_axis] not in _CHANNELS or min(np.delete(shape, channel_axis)) < _SHORTEST_SIDE:
         return ()
-    pairs = np.array([(row.index, row.witness_index) for row in rows[:_ROWS_PICTURED]])
+    rows = rows[:_ROWS_PICTURED]
+    pairs = np.array(
+        [(row.index, row.index if row.witness_index is None else row.witness_index) for row in rows]
+    )
     images = np.moveaxis(table.values[pairs.ravel()].reshape(*pairs.shape, *shape), 2 + channel_axis, -1)
     # One scale for all, since the values may be bytes, fractions or standardised.
     low, span = float(images.min()), float(images.max()) - float(images.min())
+    pixels = ((images.astype(np.float64) - low) / (span or 1) * 255).round()
     return tuple(
-        Thumbnails(*(_png(((image.astype(np.float64) - low) / (span or 1) * 255).round()) for image in pair))
-        for pair in images
+        Thumbnails(_png(own), None if row.witness_index is None else _png(other))
+        for row, (own, other) in zip(rows, pixels, strict=True)
     )
 
 

@@ -56,7 +56,7 @@ def test_a_saved_report_opens_equal(report, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "version 3"),
+        ({"version": 4}, "version 4"),
         ({"format": "certify-certificate"}, "not a report"),
         ({"floor": {}}, "report.floor lacks 'lower_bound'"),
         ({"radius": "4"}, 'report.radius cannot be "4"'),

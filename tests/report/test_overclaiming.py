@@ -56,6 +56,8 @@ def excesses(seed, *, radius=RADIUS, noise_rate=None):
         "floor": report.floor.lower_bound - least_risk(rows, labels, radius),
         "curve": max((bound - least_risk(rows, labels, step) for step, bound in steps), default=0),
         "model": report.model.lower_bound - model.risk(radius),
+        # No test row is a spike, so all are of one class.
+        "by_class": report.model.by_class[False].lower_bound - model.risk(radius),
     }
     if noise_rate:
         fresh = least_risk(rng.random(100), rng.random(100) < noise_rate, radius)
@@ -76,23 +78,23 @@ def too_often_false(trials, rates):
 
 
 def rates(leading, others):
-    """The model has half of its share for each end."""
+    """The model and its classes have half of their shares for each end."""
     shares = {leading: 0.9 * DELTA} | dict.fromkeys(others.split(), 0.1 * DELTA / len(others.split()))
-    return {"floor": shares["curve"]} | shares | {"model": shares["model"] / 2}
+    return {"floor": shares["curve"]} | shares | {claim: shares[claim] / 2 for claim in ("model", "by_class")}
 
 
-GIVEN = rates("floor", "curve tradeoff model")
+GIVEN = rates("floor", "curve tradeoff model by_class")
 
 
 @pytest.mark.parametrize(
     ("n_trials", "options", "allowed", "tight"),
     [
         (60, {}, GIVEN, {"floor": 0.03, "curve": 0.05, "model": 0.07}),
-        (20, {"radius": None}, rates("curve", "tradeoff model"), {"floor": 0.13, "model": 0.07}),
+        (20, {"radius": None}, rates("curve", "tradeoff model by_class"), {"floor": 0.13, "model": 0.07}),
         (
             15,
             {"noise_rate": 0.15},
-            rates("floor", "curve tradeoff model sharp theorem2 forecast"),
+            rates("floor", "curve tradeoff model by_class sharp theorem2 forecast"),
             {"sharp": 0.8, "forecast": 0.4},
         ),
     ],

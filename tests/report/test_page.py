@@ -7,8 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
+from certify import Threat
 from certify._report import audit, load_report
+from tests.models.test_by_class import payments
 from tests.report.tables import SAMPLE, noisy_square
 
 HOSTILE = "<script>document.title='ran'</script><img src=x>"
@@ -58,16 +61,51 @@ def test_a_full_report_leads_with_its_finding_and_draws_everything(show):
     report = load_report(SAMPLE)
     page = show(report)
     headline = page.locator("h1")
-    assert f"at least {np.floor(1000 * report.floor.lower_bound) / 10}% of inputs" in headline.inner_text()
+    assert f"at least {np.floor(1000 * report.model.lower_bound) / 10}% of inputs" in headline.inner_text()
     assert headline.bounding_box()["y"] < 400
-    sections = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
-    assert sections == ["curve", "model", "rows", "bounds", "frontier", "classes", "assumptions"]
+    assert sections(page) == [
+        "model",
+        "floor",
+        "curve",
+        "rows",
+        "bounds",
+        "frontier",
+        "classes",
+        "assumptions",
+    ]
     assert set(page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")) == {8}
     assert page.locator(".bounds li").count() == 6
 
     plot, mark = (page.locator(f"#curve .{name}").bounding_box() for name in ("plot", "mark"))
     height = 1 - (mark["y"] + mark["height"] / 2 - plot["y"]) / plot["height"]
     assert height == pytest.approx(report.floor.lower_bound, abs=0.01)
+
+
+def sections(page):
+    return page.eval_on_selector_all("section", "all => all.map(section => section.id)")
+
+
+def test_a_model_leads_with_its_worst_class_and_a_floor_of_zero_has_no_chart(show):
+    X, y = payments()
+    labels = np.where(y == "fraud", HOSTILE, y)
+    table = pd.DataFrame({"amount": X[:, 0] + np.linspace(0, 0.01, len(y)), "kind": y})
+    model = DecisionTreeClassifier().fit(pd.DataFrame({"amount": [0, 2]}), ["fine", HOSTILE])
+    tested = {"X_test": table.assign(amount=table.amount + 1e-7), "y_test_clean": labels}
+    page = show(audit(table, labels, 0.5, model=model, **tested))
+    assert page.locator(".figure").inner_text().startswith("99.0%")
+    assert HOSTILE in page.locator("h1").inner_text()
+    assert page.locator(".by-class tbody td").first.inner_text() == HOSTILE
+    assert (sections(page)[0], page.locator(".chart, img").count()) == ("model", 0)
+    assert "no evidence of robustness" in page.locator("header").inner_text()
+
+
+def test_rows_with_no_witness_lead_and_are_listed(show):
+    X, y, _ = noisy_square()
+    report = audit(pd.DataFrame(X, columns=["p", "q"]).assign(r=0.0), y, Threat(budgets={"r": 1}))
+    page = show(report)
+    assert sections(page) == ["rows", "triggers", "assumptions"]
+    assert page.locator(".rows tbody tr").count() == len(report.rows) > 0
+    assert "None" not in page.locator("#rows").inner_text()
 
 
 def test_users_text_stays_text(show):

@@ -1,0 +1,83 @@
+"""Whether the labels are unrelated to the rows, as after a shuffle or a bad join.
+
+A rare class seldom has its own kind for a nearest neighbour, however well a model can rank it. So the
+neighbours alone cannot tell, and the columns are asked too.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.slices import Codes, Indices
+from certify._inputs import Sample, Table
+
+from .neighbors import Neighbors
+
+_ROWS_SAMPLED, _VALUES_SAMPLED, _MOST_COLUMNS = 20_000, 2**22, 10_000
+_FEWEST_RARE_ROWS = 50
+"""Outside the largest class. With fewer, a real relation could go unseen."""
+_MOST_CLASSES, _N_BINS, _MOST_CATEGORIES = 20, 5, 32
+_ERRORS_OF_CHANCE = 3.3
+
+
+def seem_shuffled(sample: Sample, neighbors: Neighbors, seed: int) -> bool:
+    table, counts = sample.table, np.bincount(sample.labels.codes)
+    if not neighbors.agree_by_chance or len(sample) - counts.max() < _FEWEST_RARE_ROWS:
+        return False
+    if table.n_columns > _MOST_COLUMNS:
+        return bool(counts.max() < 0.8 * len(sample))
+    # The smaller classes count as one.
+    ranks = np.argsort(np.argsort(-counts, kind="stable"))
+    codes = np.minimum(ranks, _MOST_CLASSES - 1)[sample.labels.codes].astype(np.int32)
+    rng = np.random.default_rng(seed)
+    rows = _evenly_by_class(codes, min(_ROWS_SAMPLED, _VALUES_SAMPLED // table.n_columns), rng)
+    is_fitted = rng.permutation(len(rows)) < len(rows) // 2
+    scores = _scores(table, table.values[rows], codes[rows], is_fitted)
+    return _excess(scores, codes[rows][~is_fitted]) < _ERRORS_OF_CHANCE
+
+
+def _evenly_by_class(codes: Codes, size: int, rng: np.random.Generator) -> Indices:
+    """Draw about `size` rows in rising order, among them all those of a rare class."""
+    order, present = rng.permutation(len(codes)), np.unique(codes)
+    return np.sort(np.concatenate([order[codes[order] == code][: size // len(present)] for code in present]))
+
+
+def _scores(table: Table, values: NDArray[Any], codes: Codes, is_fitted: NDArray[np.bool_]) -> NDArray[Any]:
+    """Score the other rows for each class, by how much more common it is among fitted rows in the same bins.
+
+    A column counts only as far as it is related to the labels beyond chance, so that many idle columns do not
+    drown one that matters.
+    """
+    scores = np.zeros((np.sum(~is_fitted), codes.max() + 1))
+    for kind, cells in zip(table.kinds, values.T, strict=True):
+        bins = _bins(cells.astype(np.float64), is_category=kind == "category")
+        counts = np.zeros((bins.max() + 1, scores.shape[1]))
+        np.add.at(counts, (bins[is_fitted], codes[is_fitted]), 1)
+        sizes, totals = counts.sum(axis=1), counts.sum(axis=0)
+        expected = np.outer(sizes, totals) / totals.sum()
+        chi_squared = np.sum((counts - expected) ** 2 / (expected + 1))
+        freedom = (np.count_nonzero(sizes) - 1) * (np.count_nonzero(totals) - 1)
+        weight = max(0.05, 1 - 2 * freedom / chi_squared) if chi_squared else 0
+        scores += weight * np.log((counts + 2) / (expected + 2))[bins[~is_fitted]]
+    return scores
+
+
+def _bins(cells: NDArray[np.float64], *, is_category: bool) -> Indices:
+    """Bin 0 holds the missing cells."""
+    is_present, bins = ~np.isnan(cells), np.zeros(len(cells), np.int64)
+    if len(present := cells[is_present]):
+        edges = np.quantile(present, np.arange(1, _N_BINS) / _N_BINS, method="lower")
+        # A value that is an edge gets a bin to itself, or a flag that is mostly 0 would fill one bin.
+        places = np.searchsorted(edges, present, "left") + np.searchsorted(edges, present, "right")
+        bins[is_present] = 1 + (present % _MOST_CATEGORIES if is_category else places)
+    return bins
+
+
+def _excess(scores: NDArray[np.float64], codes: Codes) -> float:
+    """By how many standard errors the rows' own classes outscore shuffled ones (Hoeffding's moments)."""
+    shares = np.bincount(codes, minlength=scores.shape[1]) / len(codes)
+    centred = scores - scores.mean(axis=0)
+    centred -= (centred @ shares)[:, None]
+    variance = float(np.sum(centred**2 @ shares)) * len(codes) / (len(codes) - 1)
+    return float(centred[np.arange(len(codes)), codes].sum() / np.sqrt(variance)) if variance > 0 else 0.0
