@@ -35,6 +35,7 @@ from .models import ModelFlags, model_and_data
 from .verifying import remembered_settings
 
 if TYPE_CHECKING:
+    from certify._inputs import Dataset
     from certify._report import Report
 
 Html = Annotated[Path | None, flag("Write the report as one page.", "FILE", OUTPUT)]
@@ -43,6 +44,7 @@ Explain = Annotated[
 ]
 
 _NOISE = "Label noise"
+_NO_MODEL_OF_ITEMS = "--model takes a table or an array, and not text or images that are embedded here"
 _DEMO_NOISE_RATE = 0.1
 _DEMO_RADIUS = 22
 
@@ -84,6 +86,7 @@ def audit(
 ) -> None:
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check."""
     from certify import _report
+    from certify._embedding import holds_items
 
     is_embedded = items.text is not None or items.encoder is not None or is_image_folder(data)
     check_outputs(
@@ -91,7 +94,7 @@ def audit(
             Output.PAGE: html,
             Output.ROWS: rows,
             Output.CERTIFICATE: certificate,
-            Output.FEATURES: features_path(certificate) if certificate and is_embedded else None,
+            Output.FEATURES: features_path(certificate) if certificate else None,
         },
         [
             data,
@@ -113,18 +116,25 @@ def audit(
                 "with --model, --fail-above judges the upper end of the model's risk, which needs test rows "
                 "with correct labels: give --test FILE and --trust-test-labels"
             )
-    if model_flags.model and is_embedded:
-        raise ValueError("--model takes a table or an array, and not text or images that are embedded here")
     if attack.free and not attack.is_given:
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
     threat, reading = attack.as_threat("cosine" if is_embedded else "inf"), reading.with_text(items.text)
     if not json:
         warnings.simplefilter("ignore", _report.DataWarning)  # The summary has them.
+
+    def read(reading: Reading) -> "Dataset":
+        dataset = read_data(data, **reading.given(), **asdict(test_set))
+        if model_flags.model and holds_items(dataset.X):
+            raise ValueError(_NO_MODEL_OF_ITEMS)
+        return dataset
+
+    if model_flags.model and is_embedded:
+        raise ValueError(_NO_MODEL_OF_ITEMS)
     with collected_warnings() as notes:
         ignored = reading.ignore or []
-        model, dataset, reading = model_and_data(
-            model_flags, reading, lambda reading: read_data(data, **reading.given(), **asdict(test_set))
-        )
+        model, dataset, reading = model_and_data(model_flags, reading, read)
+    if holds_items(dataset.X):  # Only reading shows that a table lists images.
+        threat = attack.as_threat("cosine")
     if needed := [name for name in ignored if name not in (reading.ignore or [])]:
         threat = replace(threat, ignore=[*threat.ignore, *needed])
     report = _report.audit(

@@ -38,13 +38,11 @@ def doubts(report: Contents, limit: float = 1) -> list[str]:
         if shortfall := shortfall_line(report):
             found.append(f"the audit compared next to nothing. {shortfall}")
         return found
+    share = report.delta_shares.get("by_class", 0) / max(1, 2 * len(model.by_class))
     for risk in model.by_class.values():
+        n_open = risk.n_rows - risk.n_attacked - risk.n_safe
         # The class would fail if its undecided rows were attacked.
-        n_open, share = risk.n_rows - risk.n_attacked - risk.n_safe, report.delta_shares.get("by_class", 0)
-        if n_open and lower_limit(risk.n_attacked + n_open, risk.n_rows, share / (2 * len(model.by_class))) > limit:
-            found.append(
-                f"{n_open:,} of the {risk.n_rows:,} rows of the class {risk.label!r:.80} are undecided; "
-                "a longer --time-limit may decide them"
-            )
-            break
+        if n_open and lower_limit(risk.n_attacked + n_open, risk.n_rows, share) > limit:
+            rows = f"{n_open:,} of the {risk.n_rows:,} rows of the class {risk.label!r:.80}"
+            return [*found, f"{rows} are undecided; a longer --time-limit may decide them"]
     return found
