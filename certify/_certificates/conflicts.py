@@ -1,5 +1,8 @@
 """The check of a conflict bound's certificate."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +15,8 @@ from certify_kernels import Rows, RowSubset
 from .checking import as_indices, checked_geometry, measured, require
 from .claims import ConflictClaim
 from .storing import Document
+
+_CLIQUES_AT_ONCE = 1024
 
 
 def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None = None) -> ConflictClaim:
@@ -33,11 +38,10 @@ def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None
         return measured(rows, edges[:, 0], rows, edges[:, 1], metric) <= metric.doubled(sample.threat.radius)
 
     # Where the balls of two rows with different labels meet, every classifier loses one of the two.
-    edges = np.concatenate(
-        [pairs, packed_edges, *(np.column_stack([cycle, np.roll(cycle, 1)]) for cycle in cycles)]
-    )
-    require((codes[edges[:, 0]] != codes[edges[:, 1]]).all(), "the rows of a pair carry the same label")
-    require(meet(edges).all(), "the rows of a pair are more than twice the radius apart")
+    rings = (np.column_stack([cycle, np.roll(cycle, 1)]) for cycle in cycles)
+    for edges in chain([np.concatenate([pairs, *rings])], packed_edges):
+        require((codes[edges[:, 0]] != codes[edges[:, 1]]).all(), "the rows of a pair carry the same label")
+        require(meet(edges).all(), "the rows of a pair are more than twice the radius apart")
     n_lost = len(pairs) + n_packed + sum((len(cycle) + 1) // 2 for cycle in cycles)
     for cluster in clusters:
         keys = first_identical(RowSubset(rows, cluster)) << 32 | codes[cluster]
@@ -49,7 +53,7 @@ def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None
     return ConflictClaim(threat=sample.threat, n_rows=len(rows), n_lost=n_lost)
 
 
-def _packed(document: Document, rows: Rows, codes: Codes) -> tuple[Indices, Indices, int]:
+def _packed(document: Document, rows: Rows, codes: Codes) -> tuple[Indices, Iterable[Indices], int]:
     """The rows that the charged cliques use, the pairs that must conflict, and the rows that are then lost.
 
     Cliques may overlap, and a row in one stands for all of its copies. A classifier keeps at most one member
@@ -61,13 +65,16 @@ def _packed(document: Document, rows: Rows, codes: Codes) -> tuple[Indices, Indi
     are_sized = len(sizes) == len(charges) and np.all((sizes >= 2) & (sizes <= MOST_VERTICES))
     require(are_sized, f"each clique must have a charge, and 2 to {MOST_VERTICES} rows")
     if not len(sizes):
-        return nothing, nothing.reshape(0, 2), 0
+        return nothing, (), 0
     members = as_indices([row for clique in stored for row in clique], "cliques", len(rows))
-    places = [
-        (sizes.cumsum() - sizes)[sizes == size, None, None] + np.column_stack(np.triu_indices(size, 1))
+    # A clique has many more pairs than rows, so the pairs are made a few cliques at a time.
+    edges = (
+        members[starts[:, None, None] + np.column_stack(np.triu_indices(size, 1))].reshape(-1, 2)
         for size in np.unique(sizes)
-    ]
-    edges = members[np.concatenate([part.reshape(-1, 2) for part in places])]
+        for starts in np.array_split(
+            (sizes.cumsum() - sizes)[sizes == size], 1 + (sizes == size).sum() // _CLIQUES_AT_ONCE
+        )
+    )
     _, vertex, n_copies = np.unique(
         first_identical(rows) << 32 | codes, return_inverse=True, return_counts=True
     )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import numbers
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,40 @@ from certify._core.labels import Labels, spelling
 from certify._core.slices import each_slice, row_slices
 from certify._inputs import Sample, Table
 from certify_kernels import Rows
+from certify_kernels.sparse import SparseRows
 
 _VALUES_PER_PIECE = 2**20
 _VALUES_IN_CACHE = 2**15
 _NARROWEST_FIRST = ("u1", "<f4", "<f8", "<i8", "<u8")
 
 
-def sample_digests(sample: Sample) -> dict[str, str]:
+class SparseDigest:
+    """The digest of a sparse matrix, which `str` computes. It covers every zero, so it is put off.
+
+    The rows are the library's own copy, which the caller cannot change meanwhile.
+    """
+
+    def __init__(self, rows: SparseRows) -> None:
+        self._matrix, self._text = rows.matrix, ""
+
+    def __str__(self) -> str:
+        if not self._text:
+            n_rows, width = self._matrix.shape
+            step = _rows_per_piece(width)
+            pieces = (self._matrix[start : start + step] for start in range(0, n_rows, step))
+            self._text = _joined_digest(map(_sparse_piece_digest, pieces))
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, SparseDigest):
+            return self._matrix.shape == other._matrix.shape and not (self._matrix != other._matrix).nnz
+        return isinstance(other, str) and str(self) == other
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+def sample_digests(sample: Sample) -> dict[str, str | SparseDigest]:
     digests = {"X": _table_digest(sample.table), "y": labels_digest(sample.labels)}
     if sample.test is not None:
         digests["X_test"] = _table_digest(sample.test)
@@ -33,7 +61,7 @@ def sample_digests(sample: Sample) -> dict[str, str]:
 
 def rows_digest(rows: Rows) -> str:
     """A table is hashed in pieces, so that it need not fit in memory or lie on one machine."""
-    return _joined_digest(each_slice(rows, _piece_digest, max(1, _VALUES_PER_PIECE // rows.shape[1])))
+    return _joined_digest(each_slice(rows, _piece_digest, _rows_per_piece(rows.shape[1])))
 
 
 def labels_digest(labels: Labels) -> str:
@@ -45,8 +73,10 @@ def labels_digest(labels: Labels) -> str:
     return _joined_digest([json.dumps(spellings).encode(), first_rows[codes].tobytes()])
 
 
-def _table_digest(table: Table) -> str:
+def _table_digest(table: Table) -> str | SparseDigest:
     """With what the codes of its categories stand for."""
+    if isinstance(table.values, SparseRows):
+        return SparseDigest(table.values)
     digest = rows_digest(table.comparable)
     if table.is_numeric:
         return digest
@@ -65,6 +95,28 @@ def _piece_digest(values: NDArray[Any]) -> bytes:
         stored = np.ascontiguousarray(values[part], dtype) + 0  # Turns -0.0 into 0.0.
         digest.update(stored.astype(dtype, copy=False).data)
     return digest.digest()
+
+
+def _sparse_piece_digest(piece: Any) -> bytes:
+    """The same as for the dense piece. Every type holds the zeros, so only the other values choose it."""
+    dtype = next(dtype for dtype in _NARROWEST_FIRST if _holds(dtype, piece.data))
+    n_rows, width = piece.shape
+    digest = hashlib.sha256(f"{dtype} {n_rows} {width} ".encode())
+    places = np.repeat(np.arange(n_rows) * width, np.diff(piece.indptr)) + piece.indices
+    block = np.zeros(_VALUES_IN_CACHE, dtype)
+    starts = np.arange(0, n_rows * width, len(block))
+    for start, own in zip(
+        starts.tolist(), pairwise([*places.searchsorted(starts), len(places)]), strict=True
+    ):
+        within = places[slice(*own)] - start
+        block[within] = piece.data[slice(*own)]
+        digest.update(block[: n_rows * width - start].data)
+        block[within] = 0
+    return digest.digest()
+
+
+def _rows_per_piece(width: int) -> int:
+    return max(1, _VALUES_PER_PIECE // width)
 
 
 def _joined_digest(pieces: Iterable[bytes]) -> str:

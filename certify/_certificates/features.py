@@ -8,8 +8,10 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from certify._core.assumptions import Assumption
+from certify._core.limits import PastLimit, require_count, require_zip_expansion
 from certify._core.saving import Output, PathLike, replacing, require_replaceable
 from certify._core.settings import as_execution
 from certify._embedding import DECODING, Encoder, Features, Items, Raw, told_apart
@@ -18,6 +20,7 @@ from certify._inputs import Dataset
 from .checking import require
 from .storing import Document, InvalidCertificate
 
+MAX_FEATURES = 2**16
 _MOST_DRIFT = 0.005
 """In l2. Far more than float32 rounding, since a GPU may multiply with fewer bits."""
 
@@ -116,10 +119,26 @@ def _read_features(path: Path, sides: dict[str, Items]) -> dict[str, Features]:
     if not path.is_file():
         raise FileNotFoundError(f"the certificate needs its features beside it, as {path}")
     try:
-        with path.open("rb") as file:
-            stored = np.load(file, allow_pickle=False)
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as stored:
+            assert stored.zip is not None
+            require_zip_expansion(stored.zip, path)
+            n_values = sum(entry.file_size for entry in stored.zip.infolist()) // 4
+            n_rows = sum(map(len, sides.values()))
+            require_count(n_values // (n_rows + 1), MAX_FEATURES, "features for each row", path)
             saved = {name: stored[name] for name in sides}
-    except (ValueError, LookupError, EOFError, BadZipFile, zlib.error):
+    except PastLimit as error:
+        raise InvalidCertificate(str(error)) from None
+    # An array's header can ask for any amount of memory, whatever the file holds.
+    except (
+        ValueError,
+        LookupError,
+        EOFError,
+        BadZipFile,
+        zlib.error,
+        RuntimeError,
+        MemoryError,
+        OverflowError,
+    ):
         raise InvalidCertificate(f"{path} does not hold the certificate's features") from None
     for name, rows in saved.items():
         is_table = getattr(rows, "dtype", None) == np.float32 and rows.ndim == 2

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from certify._core.saving import Output, PathLike, write_text
 from certify._inputs import Sample
 
 from .claims import Claim
-from .digests import sample_digests
+from .digests import SparseDigest, sample_digests
 
 FORMAT = "certify-certificate"
 VERSION = 2
@@ -70,6 +71,8 @@ def write_certificate(path: PathLike, document: Document, *, reading: Document |
 
 def read_certificate(path: PathLike) -> Document:
     """The file's content, of which only the format and the version have been checked."""
+    if Path(path).exists() and not Path(path).is_file():
+        raise ValueError(f"{path} is not a regular file, which a certificate must be")
     return read_document(
         path, "certificate", FORMAT, VERSION, InvalidCertificate, object_pairs_hook=_without_repeats
     )
@@ -82,7 +85,11 @@ def checksum(document: Document) -> str:
 
 
 def _as_json(value: Any, **style: Any) -> str:
-    return json.dumps(value, default=np.ndarray.tolist, allow_nan=False, **style)
+    return json.dumps(value, default=_plain, allow_nan=False, **style)
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, SparseDigest) else np.ndarray.tolist(value)
 
 
 def _without_repeats(entries: list[tuple[str, Any]]) -> Document:

@@ -54,4 +54,6 @@ def copy_rows(
 
 
 def _options(reading: Reading) -> Options:
-    return Options(**{key: value for key, value in reading.given().items() if key != "labels_file"})
+    return Options(
+        **{key: value for key, value in reading.given().items() if key in Options.__dataclass_fields__}
+    )

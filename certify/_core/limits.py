@@ -8,6 +8,7 @@ import io
 import os
 import zlib
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -59,8 +60,23 @@ def read_limited(path: Path, most: float, kind: str, advice: str = "") -> bytes:
     return content.getvalue()
 
 
+def too_deep(source: object) -> PastLimit:
+    return past_limit(source, f"{MAX_DEPTH} levels of nesting")
+
+
 def require_depth(depth: int, source: object) -> None:
-    require_count(depth, MAX_DEPTH, "levels of nesting", source)
+    if depth > MAX_DEPTH:
+        raise too_deep(source)
+
+
+def require_parsed_depth(document: object, source: object) -> None:
+    """For the lists and dicts that a parser gave, before code that recurses walks them."""
+    level, depth = [document], 0
+    while level := [value for value in level if isinstance(value, list | dict)]:
+        require_depth(depth := depth + 1, source)
+        level = [
+            *chain.from_iterable(value.values() if isinstance(value, dict) else value for value in level)
+        ]
 
 
 def require_json_depth(content: bytes, source: object) -> None:

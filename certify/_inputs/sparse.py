@@ -1,18 +1,14 @@
 """A SciPy sparse matrix as a table, and the passes over it that need not visit its zeros."""
 
-from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.identical import first_identical
 from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE, MOST_ROWS
-from certify._core.slices import Indices, OfSlice, each_slice, part_of, row_slices
+from certify._core.slices import Indices, part_of
 from certify_kernels.sparse import SparseRows
-
-_digests: WeakKeyDictionary[SparseRows, dict[tuple[OfSlice, int, int], bytes]] = WeakKeyDictionary()
 
 
 def is_sparse_matrix(X: Any) -> bool:
@@ -60,18 +56,6 @@ def stacked_columns(tables: list[SparseRows], places: Indices) -> SparseRows:
 def largest_sizes(rows: SparseRows) -> NDArray[np.float64]:
     sizes: NDArray[np.float64] = abs(rows.matrix.astype(np.float64)).max(axis=1).toarray().ravel()
     return sizes
-
-
-@each_slice.register
-def _each_slice(rows: SparseRows, function: OfSlice, step: int | None = None) -> Iterator[Any]:
-    """Slices are dense, so a pass takes long. Digests, which each of an audit's proofs needs, are kept."""
-    known = _digests.setdefault(rows, {})
-    for part in row_slices(rows, step):
-        key = function, part.start, part.stop
-        result = known[key] if key in known else function(rows[part])
-        if isinstance(result, bytes):
-            known[key] = result
-        yield result
 
 
 @part_of.register

@@ -27,6 +27,20 @@ Place = Literal["host", "gpu", "cluster"]
 EVERY = slice(None)
 
 
+@dataclass(frozen=True)
+class _ArrayColumns(Sequence[Column]):
+    """Each is made when it is asked for, since a sparse matrix may have millions."""
+
+    places: range
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, at: Any) -> Any:
+        found = self.places[at]
+        return _ArrayColumns(found) if isinstance(found, range) else Column(found, found)
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """The columns that count, as flat numbers. Labels, ids, groups and ignored columns are not among them."""
@@ -51,8 +65,8 @@ class Table:
         return self.values.shape[1]
 
     @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return self._columns or tuple(Column(place, place) for place in range(self.n_columns))
+    def columns(self) -> Sequence[Column]:
+        return self._columns or _ArrayColumns(range(self.n_columns))
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -61,8 +75,7 @@ class Table:
 
     @cached_property
     def kinds(self) -> NDArray[np.str_]:
-        kinds = [column.kind for column in self._columns] if self._columns else ["number"] * self.n_columns
-        return np.array(kinds)
+        return np.broadcast_to([column.kind for column in self._columns or ()] or "number", self.n_columns)
 
     @cached_property
     def has_missing(self) -> NDArray[np.bool_]:
@@ -74,6 +87,8 @@ class Table:
     @property
     def is_numeric(self) -> bool:
         """Whether `values` are the caller's own numbers, with none missing."""
+        if self._columns is None:
+            return True
         return bool(np.isin(self.kinds, ("number", "boolean")).all()) and not self.has_missing.any()
 
     @property

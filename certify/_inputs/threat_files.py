@@ -6,16 +6,33 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from certify._core.limits import MAX_DEPTH, MB, PastLimit, read_limited, require_parsed_depth, too_deep
 from certify._core.saving import PathLike
 
 from .threat import Threat, threat_of_record
 
+MAX_BYTES = 16 * MB
+
+# Each dot in a key opens a table, and tomllib's work grows with the square of their number.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+
 
 def read_threat(path: PathLike) -> Threat:
+    content = read_limited(Path(path), MAX_BYTES, "a threat file")
     try:
-        return threat_of_record(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path} is not a valid threat file: {error}") from None
+        text = content.decode("utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise too_deep(path)
+        record = tomllib.loads(text)
+        require_parsed_depth(record, path)
+        return threat_of_record(record)
+    except PastLimit:
+        raise
+    except RecursionError:
+        raise too_deep(path) from None
+    except (ValueError, TypeError, OverflowError, KeyError) as error:
+        reason = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not a valid threat file: {reason!s:.300}") from None
 
 
 def threat_file(threat: Threat, columns: tuple[str, ...] | None = None) -> str:
