@@ -162,7 +162,7 @@ def _as_malformed() -> Iterator[None]:
         raise InvalidCertificate(f"X is not the data that the certificate was made from: {error}") from None
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
         reason = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
-        raise InvalidCertificate(f"the certificate is malformed: {reason}") from None
+        raise InvalidCertificate(f"the certificate is malformed: {reason!s:.300}") from None
 
 
 def _plainly_stated(record: Document, ball: Document) -> Threat:

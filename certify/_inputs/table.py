@@ -97,7 +97,7 @@ class Table:
         return mapped(self.values, missing_as_infinite) if self.has_missing.any() else self.values
 
     def selected(self, places: Sequence[int]) -> "Table":
-        if list(places) == list(range(self.n_columns)):
+        if len(places) == self.n_columns and list(places) == list(range(self.n_columns)):
             return self
         if isinstance(self.values, SparseRows):
             values: Rows = sparse_columns(self.values, np.array(places))

@@ -32,6 +32,7 @@ def path(tmp_path):
 
 
 def forge(path, name, change):
+    path.unlink(missing_ok=True)  # An earlier forgery may no longer pass for a certificate.
     RESULTS[name]().save(path)
     document = json.loads(path.read_text())
     change(document)

@@ -73,7 +73,7 @@ def workbook(keys=range(N), labels=LABELS):
 def edit_parts(path, edit):
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in parts.items():
             archive.writestr(name, edit(name, content.decode()) if name.endswith(".xml") else content)
 
