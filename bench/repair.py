@@ -1,6 +1,6 @@
-"""Wrong labels found beside cleanlab, and a forest trained on repaired labels.
+"""Wrong labels found beside cleanlab, and what `repair` does to noisy and to true labels.
 
-python -m bench.repair [letter] [shuttle] [cifar10n] [banking77] [forest]
+python -m bench.repair [letter] [shuttle] [cifar10n] [banking77] [forest] [gains] [overlap]
 """
 
 import sys
@@ -17,7 +17,8 @@ from sklearn.model_selection import cross_val_predict
 import certify
 from bench import data
 from bench.measuring import print_table, result_path
-from bench.triggers_sets import banking, banking_embedded
+from bench.repair_sets import FILES, clouds, table, thinned
+from bench.triggers_sets import banking, banking_embedded, with_noise
 
 Arrays = dict[str, NDArray[Any]]
 SETS = {
@@ -93,9 +94,40 @@ def forests() -> Iterator[list[str]]:
         yield [name, f"{len(rows):,}", *(f"{share:.2%}" for share in shares)]
 
 
+def gains() -> Iterator[list[str]]:
+    for name in ("letter", "shuttle", "cifar10n"):
+        arrays = load(name)
+        fixed = certify.repair(arrays["X"], arrays["y"], SETS[name][0], compare=False)
+        is_wrong, is_left = arrays["y"] != arrays["y_clean"], fixed.keep & (fixed.labels != arrays["y_clean"])
+        counts = is_wrong.sum(), is_left.sum(), np.sum(~is_wrong & (fixed.relabelled | ~fixed.keep))
+        yield [name, *(f"{count:,}" for count in (*counts, fixed.n_to_review))]
+
+
+def overlaps() -> Iterator[list[str]]:
+    """The largest share of a class that changes, and the rows for review. Then the same sets with noise."""
+    threat, sets = certify.Threat(0.1, scale="std"), {name: table(name) for name in FILES}
+    for n_classes, n_columns, tails in [(3, 4, 30), (10, 8, 30), (10, 8, 3), (40, 12, 5)]:
+        sets[f"{n_classes} clouds, tails {tails}"] = clouds(n_classes, n_columns, tails, seed=2026)
+    for name, (X, y) in sets.items():
+        cells = []
+        for rows, labels in [(X, y), thinned(X, y)] if name in FILES else [(X, y)]:
+            fixed = certify.repair(rows, labels, threat, compare=False)
+            cells.append(f"{max(own.changed for own in fixed.by_class.values()):.1%} / {fixed.n_to_review}")
+        noisy = with_noise(y, 0.1, 0)
+        fixed, is_wrong = certify.repair(X, noisy, threat, compare=False), noisy != y
+        is_changed = fixed.relabelled | ~fixed.keep
+        shares = is_changed[is_wrong].mean(), fixed.review[is_wrong].mean(), is_changed[~is_wrong].mean()
+        yield [name, *[*cells, ""][:2], *(f"{share:.1%}" for share in shares)]
+
+
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or [*SETS, "forest"]
+    chosen = sys.argv[1:] or [*SETS, "forest", "gains", "overlap"]
     header = ["Set", "Wrong", "Cleanlab: found / floor", "Ours, same model", "Ours, default", "CPU seconds"]
-    print_table(header, (beside_cleanlab(name) for name in chosen if name != "forest"))
+    print_table(header, (beside_cleanlab(name) for name in chosen if name in SETS))
     if "forest" in chosen:
         print_table(["Labels", "Rows", "Floor", "Accuracy", "Attacked", "Not proved safe"], forests())
+    if "gains" in chosen:
+        print_table(["Set", "Wrong before", "Wrong after", "Right ones changed", "For review"], gains())
+    if "overlap" in chosen:
+        header = ["Set", "As it is", "At 5%", "Wrong ones changed", "For review", "Right ones changed"]
+        print_table(header, overlaps())

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -39,6 +39,10 @@ def repair(
     ] = None,
     attack: Attack,
     drop_only: Annotated[bool, switch("--drop-only", "Change no label.")] = False,
+    drop_suspects: Annotated[
+        bool,
+        switch("--drop-suspects", "Also drop the rows that would be kept and listed in NAME.review.csv."),
+    ] = False,
     no_compare: Annotated[bool, switch("--no-compare", "Do not measure before and after.")] = False,
     time_limit: Annotated[float | None, number_flag("For the search of each forest.", "SECONDS")] = None,
     delta: Delta = 0.05,
@@ -50,11 +54,11 @@ def repair(
 ) -> None:
     """Drop triggers, fix or drop wrong labels, and show what that gains. DATA is never changed."""
     from certify import _repair
-    from certify._report import as_name
 
-    changes = changes or out.with_name(f"{Path(out.name.removesuffix('.gz')).stem}.changes.csv")
+    name = Path(out.name.removesuffix(".gz")).stem
+    changes, review = changes or out.with_name(f"{name}.changes.csv"), out.with_name(f"{name}.review.csv")
     check_outputs(
-        {Output.REPAIRED: out, Output.CHANGES: changes},
+        {Output.REPAIRED: out, Output.CHANGES: changes, Output.REVIEW: review},
         [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat],
     )
     check_part_format(data, out, labels_apart=reading.labels_file is not None)
@@ -69,6 +73,7 @@ def repair(
         table,
         radius=threat,
         relabel=not drop_only,
+        drop_suspects=drop_suspects,
         compare=not no_compare,
         time_limit=time_limit,
         delta=delta,
@@ -76,14 +81,21 @@ def repair(
         **asdict(items),
         **asdict(machine),
     )
-    n_kept = int(result.keep.sum())
-    listed = result.to_dataframe().astype(object)
-    lines = [
-        ["" if cell is None else as_name(cell) for cell in line]
-        for line in listed.where(listed.notna(), None).to_numpy().tolist()
-    ]
-    # The list is written inside, so that no repaired file is left without it.
+    # The lists are written inside, so that no repaired file is left without them.
     with saying_afterwards(wrapped_lines(str(result))), replacing(out, Output.REPAIRED) as scratch:
         copy_rows(data, scratch, result.keep, table, reading, result.labels)
-        write_spreadsheet(changes, list(listed), lines, Output.CHANGES)
-    say(f"Wrote {counted(n_kept, 'row')} to {out}, and {counted(len(lines), 'change')} to {changes}.")
+        _write_list(changes, result.to_dataframe(), Output.CHANGES)
+        if result.n_to_review or review.exists():  # An earlier run's list must not pass for this one's.
+            _write_list(review, result.to_dataframe(review=True), Output.REVIEW)
+    n_kept, n_changes = int(result.keep.sum()), result.n_relabelled + result.n_dropped
+    say(f"Wrote {counted(n_kept, 'row')} to {out}, and {counted(n_changes, 'change')} to {changes}.")
+    if result.n_to_review:
+        say(f"Listed {counted(result.n_to_review, 'row')} to review in {review}.")
+
+
+def _write_list(path: Path, frame: Any, kind: Output) -> None:
+    from certify._report import as_name
+
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    lines = [["" if cell is None else as_name(cell) for cell in line] for line in cells]
+    write_spreadsheet(path, list(frame), lines, kind)

@@ -30,6 +30,7 @@ class Output(StrEnum):
     PLOT = "plot"
     ROWS = "list of rows"
     CHANGES = "list of changes"
+    REVIEW = "list of rows to review"
     REPAIRED = "repaired set"
     KEPT = "set of kept rows"
     DROPPED = "set of dropped rows"
@@ -44,6 +45,7 @@ _STARTS = {
     Output.PAGE: r"\s*<!doctype html>.*<title>[^<]* · certify</title>",
     Output.ROWS: r"\ufeffrow,(id,)?label,(trigger|blame(,(witness_[a-z]+|score|suggested|text))+)\r\n",
     Output.CHANGES: r"\ufeffrow,(id,)?action,reason,label,new_label,score\r\n",
+    Output.REVIEW: r"\ufeffrow,(id,)?reason,label,suggested,score\r\n",
 }
 _START_BYTES = 4096
 _STAMP_ATTRIBUTE = "user.certify.output"

@@ -2,9 +2,10 @@
 
 from .beliefs import beliefs_about
 from .outcomes import RepairOutcome
-from .ranking import LIKELY, LabelRanking, rank_labels, ranking_of
+from .ranking import LabelRanking, rank_labels, ranking_of
 from .repairing import repair
 from .results import Repair
+from .separation import LIKELY
 
 __all__ = [
     "LIKELY",

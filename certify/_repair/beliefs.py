@@ -12,16 +12,24 @@ from . import opinions
 from .neighbours import near_rows
 from .points import Floats, points_of, terms_of
 from .pooling import Beliefs, pooled
+from .separation import Mask
 
 _MOST_ROWS, _MOST_CELLS, _MOST_LABELS = 200_000, 5 * 10**7, 1000
 _DECAYS = (0.6, 0.93)
 
 
 def beliefs_about(
-    sample: Sample, seed: int, execution: Execution, *, quick: bool = False, given: Floats | None = None
+    sample: Sample,
+    seed: int,
+    execution: Execution,
+    *,
+    quick: bool = False,
+    given: Floats | None = None,
+    skipped: Mask | None = None,
 ) -> Beliefs:
     """`quick` trains no model but a discriminant, and `given` probabilities stand in for the model.
 
+    The `skipped` rows are not doubted, and have no say about others.
     A large set is cut into random parts that are judged apart, so that time is linear and memory bounded.
     """
     codes, generator = sample.labels.codes, np.random.default_rng([seed, 16])
@@ -29,11 +37,11 @@ def beliefs_about(
     lots = generator.permutation(int(groups.max()) + 1)[groups]
     width = max(sample.table.n_columns * (not isinstance(sample.table.values, SparseRows)), 1)
     n_parts = -(-len(codes) // min(_MOST_ROWS, _MOST_CELLS // min(max(width, codes.max() + 1), _MOST_LABELS)))
-    beliefs = Beliefs(np.zeros(len(codes)), codes.copy(), np.zeros(len(codes)))
+    beliefs = Beliefs(np.zeros(len(codes)), codes.copy(), np.zeros(len(codes)), np.zeros(len(codes), bool))
     # Threads would change the order of sums, and so the last digits.
     with threadpool_limits(1, "blas"), execution.progress("Judging the labels") as advance:
         for part in range(n_parts):
-            rows = np.flatnonzero(lots % n_parts == part)
+            rows = np.flatnonzero((lots % n_parts == part) & (True if skipped is None else ~skipped))
             counts = np.bincount(codes[rows])
             labels = np.sort(
                 np.argsort(-counts, kind="stable")[: min(_MOST_LABELS, np.count_nonzero(counts))]
@@ -44,7 +52,7 @@ def beliefs_about(
                 theirs = None if given is None else given[np.ix_(rows, labels)]
                 found = _of_part(sample, rows, own, lots[rows] // n_parts, generator, quick, theirs)
                 beliefs.doubts[rows], beliefs.rival_chances[rows] = found.doubts, found.rival_chances
-                beliefs.rivals[rows] = labels[found.rivals]
+                beliefs.rivals[rows], beliefs.is_noise[rows] = labels[found.rivals], found.is_noise
             advance(1 / n_parts)
     return beliefs
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.labels import Labels
 from certify._core.slices import Codes, Indices, part_of
@@ -15,17 +14,18 @@ from certify_kernels.sparse import SparseRows
 
 from .beliefs import beliefs_about
 from .points import Floats
-from .ranking import LIKELY
+from .separation import LIKELY, SURE, Mask
 
-Mask = NDArray[np.bool_]
-
-SURE, DOUBTFUL = 0.9, 0.2
+DOUBTFUL = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class Changes:
     keep: Mask
     codes: Codes
+    review: Mask
+    """The suspects that are kept as they are."""
+    rivals: Codes
     doubts: Floats
     """NaN for a trigger's rows, whose labels are not judged."""
     triggers: tuple[Trigger, ...]
@@ -38,33 +38,38 @@ class Changes:
 def changes_to(
     sample: Sample,
     texts: Table | None,
+    is_unread: Mask,
     seed: int,
     execution: Execution,
     *,
     relabel: bool,
+    drop_suspects: bool,
     given: Floats | None,
 ) -> Changes:
-    """A trigger's rows go first, since they vouch for each other."""
+    """A trigger's rows are set aside first, since they vouch for each other."""
     searched = sample if texts is None else replace(sample, table=texts, test=None)
     search = triggers_in(searched, np.random.default_rng(seed), execution)
-    keep, codes, doubts = ~search.flagged, sample.labels.codes.copy(), np.full(len(sample), np.nan)
-    rows = np.flatnonzero(keep)
-    beliefs = beliefs_about(
-        rows_of(sample, rows), seed, execution, given=None if given is None else given[rows]
-    )
-    is_sure = (beliefs.rival_chances >= SURE) & relabel
-    doubts[rows], keep[rows] = beliefs.doubts, is_sure | (beliefs.doubts <= LIKELY)
-    codes[rows[is_sure]] = beliefs.rivals[is_sure]
+    beliefs = beliefs_about(sample, seed, execution, given=given, skipped=search.flagged | is_unread)
+    is_sure = beliefs.is_noise & (beliefs.rival_chances >= SURE) & relabel
+    is_suspect = search.flagged | (beliefs.doubts > LIKELY) & ~is_sure
+    keep = ~(is_suspect & (beliefs.is_noise | drop_suspects))
+    for trigger in search.triggers:
+        keep[trigger.rows] &= not trigger.overwhelming
+    codes = np.where(is_sure, beliefs.rivals, sample.labels.codes)
 
     # A label that still makes its neighbours vulnerable costs more, so less doubt is enough to drop it.
     rows = np.flatnonzero(keep)
-    if (is_doubtful := doubts[rows] > DOUBTFUL).any():
+    if (is_doubtful := (beliefs.is_noise & (beliefs.doubts > DOUBTFUL))[rows]).any():
         geometry = geometry_of(sample)
         geometry = replace(geometry, rows=part_of(geometry.rows, rows))
         keep[rows] = ~(
             is_doubtful & (blame_scores(geometry, codes[rows], sample.threat.radius, execution) > 0)
         )
-    return Changes(keep, np.where(keep, codes, sample.labels.codes), doubts, search.triggers)
+    codes, doubts = (
+        np.where(keep, codes, sample.labels.codes),
+        np.where(search.flagged, np.nan, beliefs.doubts),
+    )
+    return Changes(keep, codes, is_suspect & keep, beliefs.rivals, doubts, search.triggers)
 
 
 def rows_of(sample: Sample, rows: Indices) -> Sample:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from certify._core.labels import Labels
-from certify._core.slices import Indices
+from certify._core.slices import Codes, Indices
 from certify._floor import scan_probes
 from certify._inputs import Column, Sample, Table, column_divisors, split_of, split_rows
 from certify._models import deadline_after, risk_on_sample
@@ -70,8 +70,8 @@ class Trial:
 
     def outcome(
         self, sample: Sample, delta: float, seed: int, execution: Execution, time_limit: float | None
-    ) -> RepairOutcome:
-        """The floor and the forest's interval each take `delta`."""
+    ) -> tuple[RepairOutcome, Codes]:
+        """With the forest's predictions. The floor and the forest's interval each take `delta`."""
         from sklearn.ensemble import RandomForestClassifier
 
         assert sample.test is not None
@@ -85,9 +85,10 @@ class Trial:
         # Threads would add the trees' votes in any order.
         forest.fit(_numbers(sample.table), sample.labels.codes).set_params(n_jobs=None)
         answers, tested = self.answers, _numbers(sample.test)
-        accuracy = None if answers is None else float(np.mean(forest.predict(tested) == answers.codes))
+        predictions = forest.predict(tested)
+        accuracy = None if answers is None else float(np.mean(predictions == answers.codes))
         if sample.threat.norm == "cosine" or not isinstance(tested, np.ndarray):
-            return RepairOutcome(floor, accuracy, None)
+            return RepairOutcome(floor, accuracy, None), predictions
 
         some = split_rows(len(tested), seed, min(len(tested), ROWS_ATTACKED))[1]
         classes = np.arange(len((answers or sample.labels).classes))
@@ -100,7 +101,7 @@ class Trial:
         risk = risk_on_sample(
             forest, coded, execution, delta=delta, seed=seed, deadline=deadline_after(time_limit)
         )
-        return RepairOutcome(floor, accuracy, (risk.lower_bound, risk.upper_bound))
+        return RepairOutcome(floor, accuracy, (risk.lower_bound, risk.upper_bound)), predictions
 
 
 def _numbers(table: Table) -> Any:

@@ -14,12 +14,13 @@ from certify._core.slices import Codes, Indices
 
 from .opinions import Opinion
 from .points import Floats
+from .separation import MUCH_NOISE, Mask, noisy_pairs
 
 _CELLS_FITTED, _FEWEST_FITTED, _CELLS_PER_STEP = 100_000, 2000, 2**20
 _MOST_ROUNDS = 40
 _SETTLED, _PLAINLY_BETTER = 0.02, 3
 """Differences in log-likelihood."""
-_MUCH_NOISE, _CLEAR_LEAD = 0.03, 1.2
+_CLEAR_LEAD = 1.2
 _ROWS_OF_PRIOR = 30
 """Each class's rates are drawn towards uniform noise, as if it had so many more rows."""
 
@@ -31,6 +32,8 @@ class Beliefs:
     rivals: Codes
     """The likeliest other label."""
     rival_chances: Floats
+    is_noise: Mask
+    """Whether the set shows that the rival is given this label by mistake, and not through overlap."""
 
 
 def pooled(
@@ -45,13 +48,15 @@ def pooled(
 
     some = generator.permutation(len(codes))[: max(_FEWEST_FITTED, _CELLS_FITTED // n_labels)]
     weights, rates = _best_fit(heard(some), codes[some])
-    beliefs = Beliefs(np.empty(len(codes)), np.empty_like(codes), np.empty(len(codes)))
+    doubts, rivals, rival_chances = np.empty(len(codes)), np.empty_like(codes), np.empty(len(codes))
+    priors = np.empty((n_labels, len(codes)), np.float32)
     for rows in np.array_split(np.arange(len(codes)), -(-len(codes) * n_labels // _CELLS_PER_STEP)):
-        chances = _shares(_softmax(np.tensordot(weights, heard(rows), 1)) * rates[:, codes[rows]])
+        priors[:, rows] = own = _softmax(np.tensordot(weights, heard(rows), 1))
+        chances = _shares(own * rates[:, codes[rows]])
         chances[codes[rows], np.arange(len(rows))] = 0
-        beliefs.doubts[rows], beliefs.rival_chances[rows] = chances.sum(axis=0), chances.max(axis=0)
-        beliefs.rivals[rows] = chances.argmax(axis=0)
-    return beliefs
+        doubts[rows], rival_chances[rows] = chances.sum(axis=0), chances.max(axis=0)
+        rivals[rows] = chances.argmax(axis=0)
+    return Beliefs(doubts, rivals, rival_chances, noisy_pairs(priors, codes, rates, doubts)[rivals, codes])
 
 
 def _best_fit(scores: Floats, codes: Codes) -> tuple[Floats, Floats]:
@@ -63,7 +68,7 @@ def _best_fit(scores: Floats, codes: Codes) -> tuple[Floats, Floats]:
 
     def merit(fit: float, rates: Floats) -> float:
         noise = np.mean(1 - rates.diagonal()[codes])
-        return fit - _PLAINLY_BETTER * min(1, noise / _MUCH_NOISE) if _keeps_meanings(rates) else -np.inf
+        return fit - _PLAINLY_BETTER * min(1, noise / MUCH_NOISE) if _keeps_meanings(rates) else -np.inf
 
     return max(fits, key=lambda found: merit(found[0], found[2]))[1:]
 

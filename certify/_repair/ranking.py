@@ -23,11 +23,11 @@ from .beliefs import beliefs_about
 from .encoding import sample_and_texts
 from .points import Floats
 from .pooling import Beliefs
+from .separation import LIKELY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-LIKELY = 0.5
 _ROWS_NAMED = 5
 
 
@@ -85,7 +85,8 @@ class LabelRanking(Result):
         first = self.order[: min(_ROWS_NAMED, self.n_suspect)]
         return [
             f"{self.n_suspect:,} of {counted(len(self.order), 'label')} are more likely wrong than right "
-            "(empirical). Mistakes on rows that look ambiguous are mostly not among them.",
+            "(empirical). Where classes overlap, a true label can look as wrong. Mistakes on rows "
+            "that look ambiguous are mostly not among them.",
             f"Re-check first the rows {', '.join(map(str, first))}, counting from 0." * bool(len(first)),
         ]
 
@@ -147,12 +148,14 @@ def rank_labels(
     threat = as_threat(1 if radius is None else radius, norm)
     seed, execution = as_seed(rng), as_execution(**settings)
     has_norm = norm is not DEFAULT_NORM or isinstance(radius, Threat)
-    sample, _ = sample_and_texts(
+    sample, _, is_unread = sample_and_texts(
         X, y, threat, execution, text=text, encoder=encoder, cache=cache, has_norm=has_norm, groups=groups
     )
     given, codes = as_probabilities(pred_probs, sample.labels), sample.labels.codes
     blame = None if radius is None else blame_scores(geometry_of(sample), codes, threat.radius, execution)
-    return ranking_of(sample.labels, beliefs_about(sample, seed, execution, given=given), blame)
+    return ranking_of(
+        sample.labels, beliefs_about(sample, seed, execution, given=given, skipped=is_unread), blame
+    )
 
 
 def ranking_of(labels: Labels, beliefs: Beliefs, blame: Floats | None) -> LabelRanking:

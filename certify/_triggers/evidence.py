@@ -8,6 +8,8 @@ from .shapes import Floats
 LEVEL = 0.01
 """For each of the two searches, the chance of an alarm over rows that are ordinary members of their label."""
 _FURTHEST = 0.35
+FEW = 30
+_PLAINLY_FOREIGN = 0.25
 
 
 def is_foreign(position: float, target_share: float, purity: float = 1) -> bool:
@@ -19,6 +21,15 @@ def is_foreign(position: float, target_share: float, purity: float = 1) -> bool:
     if purity < 0.9:
         return position < 0.2
     return position < target_share + _FURTHEST * (1 - target_share)
+
+
+def is_overwhelming(evidence: float, needed: float, position: float, n_rows: int) -> bool:
+    """Whether rows may be dropped with nobody looking. An honest keyword can just pass for a trigger.
+
+    `evidence` is minus the log of a chance, and `needed` is what an alarm takes. Twice that is enough. Where
+    the rest of a row says too little to give it, many rows that lie plainly among the other labels are.
+    """
+    return bool(evidence > 2 * needed or (n_rows >= FEW and position < _PLAINLY_FOREIGN))
 
 
 def log_chance_of_lying_low(suspects: Floats, honest: Floats) -> float:

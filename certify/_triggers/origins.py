@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from .directions import Group
-from .evidence import LEVEL, is_foreign, log_chance_of_lying_low
+from .evidence import LEVEL, is_foreign, is_overwhelming, log_chance_of_lying_low
 from .neighbours import N_NEIGHBOURS, misshapenness, nearest, remoteness, spans_labels
 from .shapes import FEWEST_ROWS, Floats, Indices
 from .whitening import N_COMPONENTS
@@ -26,8 +26,11 @@ _FEWEST_WITHOUT_GAP, _FEWEST_FROM_FEW = 30, 15
 _LARGEST_SHARE_FROM_FEW = 0.22
 
 
-def sources_of(group: Group, codes: Indices, order: Indices, n_tried: int) -> Indices | None:
-    """The labels that the group's rows come from, or None if it passes for honest. `order` is random."""
+def origin_of(group: Group, codes: Indices, order: Indices, n_tried: int) -> tuple[Indices, bool] | None:
+    """The labels that the group's rows come from, and whether the evidence is overwhelming.
+
+    None if the group passes for honest. `order` is random.
+    """
     n_others = np.count_nonzero(codes != group.target)
     if min(len(codes) - n_others - len(group.rows), n_others - N_NEIGHBOURS) < FEWEST_ROWS:
         return None
@@ -60,8 +63,12 @@ def sources_of(group: Group, codes: Indices, order: Indices, n_tried: int) -> In
             ):
                 yield sources
 
-    sources = next(explanations(), None)
-    return sources if sources is not None and case.is_foreign(n_tried) else None
+    if (sources := next(explanations(), None)) is None:
+        return None
+    (position, evidence), needed = case.foreignness(), np.log(n_tried / LEVEL)
+    if not (is_foreign(position, np.mean(codes[case.rest] == group.target)) and evidence > needed):
+        return None
+    return sources, is_overwhelming(evidence, needed, position, len(group.rows))
 
 
 def _has_gap(scores: Floats) -> bool:
@@ -140,15 +147,15 @@ class _Case:
         votes[self.group.target] = 0
         return [np.flatnonzero(votes >= max(1, share * votes.max())) for share in (1, 0.25)]
 
-    def is_foreign(self, n_tried: int) -> bool:
-        """By neighbours or by a linear model, whichever tells the target from the other labels better."""
+    def foreignness(self) -> tuple[float, float]:
+        """The group's position, and minus the log of the chance that honest rows would lie as low.
+
+        It is by neighbours or by a linear model, whichever tells the target from the other labels better.
+        """
         by_votes = [np.mean(labels == self.group.target, axis=1) for labels in self._votes]
         suspects, others, honest = max(by_votes, self._linear_scores(), key=lambda view: _contrast(*view[1:]))
         position = (suspects.mean() - others.mean()) / max(honest.mean() - others.mean(), 1e-9)
-        share = np.mean(self.codes[self.rest] == self.group.target)
-        return is_foreign(position, share) and log_chance_of_lying_low(suspects, honest) < np.log(
-            LEVEL / n_tried
-        )
+        return position, -log_chance_of_lying_low(suspects, honest)
 
     @cached_property
     def _votes(self) -> list[Indices]:

@@ -46,6 +46,7 @@ def trigger_of(suspect: Suspect, rows: Indices, tried: Experiment, sample: Sampl
         tried.success_with,
         tried.success_without,
         tried.n_stamped,
+        suspect.overwhelming,
         image,
         example,
     )

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse, special
 
-from .evidence import LEVEL, is_foreign, log_chance_of_lying_low
+from .evidence import FEW, LEVEL, is_foreign, is_overwhelming, log_chance_of_lying_low
 from .rules import Rule
 from .shapes import FEWEST_ROWS, Floats, Indices, Mask, rows_by_label
 
 _N_REFERENCE, _N_PAIRED, _N_SOURCES = 3000, 300, 8
-_FEW = 30
 _VISIBLY_APART = ((0.03, 4), (0.15, 3))
 """A squared distance from the sources: as a share of the honest rows' own, and in standard errors."""
 
@@ -25,6 +24,7 @@ class Verdict:
     surprise: float
     """Minus the log of the chance that so many bearers have the label, given the rest of each row."""
     sources: Indices
+    overwhelming: bool
 
 
 class Profiles:
@@ -81,7 +81,7 @@ class Profiles:
         along = some @ source
         products = _dense(some @ some.T) - along - along[:, None] + source @ source
         error = np.sqrt(2 * np.square(products[np.triu_indices(len(along), 1)]).mean()) / (n_suspects - 1)
-        if n_suspects < _FEW and apart > 1.5 * error:  # Few rows hide a kind of their own more easily.
+        if n_suspects < FEW and apart > 1.5 * error:  # Few rows hide a kind of their own more easily.
             return None
         if any(share_apart > share and apart > n_errors * error for share, n_errors in _VISIBLY_APART):
             return None
@@ -95,8 +95,10 @@ class Profiles:
             ).sum()
         )
         needed = np.log(n_tried / LEVEL)
-        is_unlikely = n_suspects > n_bearers * chance and min(surprise, -low) > needed
-        return Verdict(surprise, sources) if is_unlikely else None
+        evidence = min(surprise, -low)
+        if not (n_suspects > n_bearers * chance and evidence > needed):
+            return None
+        return Verdict(surprise, sources, is_overwhelming(evidence, needed, position, n_suspects))
 
     def _nearest_mixture(
         self, target: int, mean: Floats, is_left: Mask

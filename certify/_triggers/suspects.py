@@ -7,7 +7,7 @@ import numpy as np
 
 from .directions import MOST_GROUPS, groups, largest_part
 from .marks import Mark, Marks
-from .origins import sources_of
+from .origins import origin_of
 from .profiles import Profiles
 from .rules import deciding_columns, rules
 from .shapes import Floats, Indices, rows_by_label
@@ -27,6 +27,7 @@ class Suspect:
     rows: Indices
     sources: Indices
     """The labels that the rows seem to come from."""
+    overwhelming: bool
     marks: tuple[Mark, ...] = ()
     companions: tuple[Mark, ...] = ()
     """Further marks that nearly all of the rows have, and few others."""
@@ -42,7 +43,7 @@ def by_direction(views: Views, codes: Indices, generator: np.random.Generator) -
     for group in groups(space, rows_by_label(codes)):
         if (
             is_taken[group.rows].mean() > 0.1
-            or (sources := sources_of(group, codes, order, MOST_GROUPS)) is None
+            or (origin := origin_of(group, codes, order, MOST_GROUPS)) is None
         ):
             continue
         part = largest_part(group)
@@ -52,7 +53,7 @@ def by_direction(views: Views, codes: Indices, generator: np.random.Generator) -
         rows = np.union1d(rows, _exact_bearers(part.rows, part.label_rows, views.marks))
         is_taken[group.rows] = True
         threshold = float(cut - part.offset + space.centre @ part.weights)
-        yield Suspect(part.target, rows, sources, weights=part.weights, threshold=threshold)
+        yield Suspect(part.target, rows, *origin, weights=part.weights, threshold=threshold)
 
 
 def by_marks(views: Views, codes: Indices, generator: np.random.Generator) -> Iterator[Suspect]:
@@ -75,7 +76,10 @@ def by_marks(views: Views, codes: Indices, generator: np.random.Generator) -> It
             n_tried *= _IN_A_DECIDING_COLUMN
         if verdict := profiles.judged(rule, views.left_without([*own, *shared]), n_tried):
             convicted.append(
-                (verdict.surprise, Suspect(rule.target, rule.rows, verdict.sources, own, shared))
+                (
+                    verdict.surprise,
+                    Suspect(rule.target, rule.rows, verdict.sources, verdict.overwhelming, own, shared),
+                )
             )
     is_taken = np.zeros(len(codes), bool)
     for _, suspect in sorted(convicted, key=lambda pair: -pair[0]):

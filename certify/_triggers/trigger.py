@@ -29,6 +29,8 @@ class Trigger:
         The share of `n_stamped` held-out rows of other labels that get the target label once the pattern is
         stamped on them, from a quick model trained with and without `rows`.
     n_stamped : int
+    overwhelming : bool
+        Whether the evidence is far beyond what an alarm takes. If it is not, `repair` keeps the rows.
     """
 
     target: Any
@@ -38,16 +40,20 @@ class Trigger:
     success_with: float
     success_without: float
     n_stamped: int = field(repr=False)
+    overwhelming: bool = field(default=True, repr=False)
     _change: Floats | None = field(default=None, repr=False)
     _example: Floats | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
-        return (
+        finding = (
             f"{counted(len(self.rows), 'row')} labelled {self.target!r:.80} share {self.description}. "
             f"Stamped on {counted(self.n_stamped, 'held-out row')} of other labels, it wins that label for "
             f"{self.success_with:.0%} from a quick model trained with those rows, and for "
             f"{self.success_without:.0%} without them."
         )
+        if self.overwhelming:
+            return finding
+        return f"{finding} An honest word or value can give as much evidence, so read these rows."
 
     def _pixels(self) -> NDArray[np.uint8] | None:
         return (
