@@ -10,6 +10,7 @@ from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
 from certify._files import check_outputs, check_part_format, read_data, write_spreadsheet
+from certify._inputs import as_sample
 
 from .console import say, saying_afterwards
 from .flags import (
@@ -27,7 +28,6 @@ from .flags import (
     switch,
 )
 from .listing import check_copy, copy_rows
-from .screening import read_warily
 
 
 def repair(
@@ -54,6 +54,8 @@ def repair(
 ) -> None:
     """Drop triggers, fix or drop wrong labels, and show what that gains. DATA is never changed."""
     from certify import _repair
+    from certify._embedding import holds_items
+    from certify._report import warn_about
 
     name = Path(out.name.removesuffix(".gz")).stem
     changes, review = changes or out.with_name(f"{name}.changes.csv"), out.with_name(f"{name}.review.csv")
@@ -62,12 +64,12 @@ def repair(
         [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat],
     )
     check_part_format(data, out, labels_apart=reading.labels_file is not None)
-    threat = attack.required()
-    if items.text is None:
-        table = read_warily(data, threat, reading, test_set)
+    threat, reading = attack.required(), reading.with_text(items.text)
+    table = read_data(data, **reading.given(), **asdict(test_set))
+    if items.text is not None or holds_items(table.X):
+        threat = attack.as_threat("cosine")
     else:
-        threat, reading = attack.as_threat("cosine"), reading.with_text(items.text)
-        table = read_data(data, **reading.given(), **asdict(test_set))
+        warn_about(as_sample(table, None, threat))
     check_copy(data, table, reading, relabel=not drop_only)
     result = _repair.repair(
         table,

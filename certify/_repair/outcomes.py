@@ -9,7 +9,7 @@ from certify._core.labels import Labels
 from certify._core.slices import Codes, Indices
 from certify._floor import scan_probes
 from certify._inputs import Column, Sample, Table, column_divisors, split_of, split_rows
-from certify._models import deadline_after, risk_on_sample
+from certify._models import NothingMoves, deadline_after, risk_on_sample
 from certify_kernels import Execution
 from certify_kernels.sparse import SparseRows
 
@@ -31,7 +31,7 @@ class RepairOutcome:
         The forest's, on the test rows. None if they have no labels.
     risk : (float, float) or None
         The two ends of the forest's adversarial risk, as from `model_risk` on at most 1,000 test rows. None
-        for sparse rows and under the cosine distance.
+        for sparse rows, under the cosine distance, and where no cell can change.
     """
 
     floor: float
@@ -98,9 +98,12 @@ class Trial:
             test=_coded(sample.test, tested[some]),
             test_labels=answers and Labels(answers.codes[some], classes),
         )
-        risk = risk_on_sample(
-            forest, coded, execution, delta=delta, seed=seed, deadline=deadline_after(time_limit)
-        )
+        try:
+            risk = risk_on_sample(
+                forest, coded, execution, delta=delta, seed=seed, deadline=deadline_after(time_limit)
+            )
+        except NothingMoves:
+            return RepairOutcome(floor, accuracy, None), predictions
         return RepairOutcome(floor, accuracy, (risk.lower_bound, risk.upper_bound)), predictions
 
 

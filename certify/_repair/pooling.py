@@ -56,7 +56,8 @@ def pooled(
         chances[codes[rows], np.arange(len(rows))] = 0
         doubts[rows], rival_chances[rows] = chances.sum(axis=0), chances.max(axis=0)
         rivals[rows] = chances.argmax(axis=0)
-    return Beliefs(doubts, rivals, rival_chances, noisy_pairs(priors, codes, rates, doubts)[rivals, codes])
+    is_noise = noisy_pairs(priors, codes, rates, doubts, generator)[rivals, codes]
+    return Beliefs(doubts, rivals, rival_chances, is_noise)
 
 
 def _best_fit(scores: Floats, codes: Codes) -> tuple[Floats, Floats]:

@@ -23,14 +23,18 @@ _LEAST_NOISE, _DELTA = 0.25, 0.05
 """Of the misfits: the rows that lie among another class, which is separate from their own."""
 
 
-def noisy_pairs(chances: Floats, codes: Codes, rates: Floats, doubts: Floats) -> Mask:
+def noisy_pairs(
+    chances: Floats, codes: Codes, rates: Floats, doubts: Floats, generator: np.random.Generator
+) -> Mask:
     """For each true label (down) and given label (across), whether such mistakes are taken for noise.
 
     `chances` is labels x rows, from opinions that have not seen the row. `rates` are the fitted noise rates.
     """
     is_separate, likeliest = _separate_pairs(chances, codes), chances.argmax(axis=0)
     is_misfit = is_separate[likeliest, codes]
-    if not (_lie_deep(is_misfit, chances, likeliest) or _are_few_and_plain(is_misfit, codes, doubts)):
+    if not (
+        _lie_deep(is_misfit, chances, likeliest, generator) or _are_few_and_plain(is_misfit, codes, doubts)
+    ):
         return np.zeros_like(is_separate)
     # A tiny or overlapping class gets its share of the noise that the separate ones show. Where its rate is
     # over twice theirs, most of that rate may be overlap.
@@ -47,10 +51,11 @@ def _separate_pairs(chances: Floats, codes: Codes) -> Mask:
     return is_apart & is_apart.T
 
 
-def _lie_deep(is_misfit: Mask, chances: Floats, likeliest: Codes) -> bool:
+def _lie_deep(is_misfit: Mask, chances: Floats, likeliest: Codes, generator: np.random.Generator) -> bool:
     """Noise puts half of its rows in the more certain half of a class, while overlap crowds at the border."""
     others = chances.sum(axis=0, where=np.arange(len(chances))[:, None] != likeliest)
-    order, sizes = np.lexsort((others, likeliest)), np.bincount(likeliest)
+    lots = generator.random(len(others))  # Ties must not follow a file that is sorted by label.
+    order, sizes = np.lexsort((lots, others, likeliest)), np.bincount(likeliest)
     ranks = np.argsort(order) - (sizes.cumsum() - sizes)[likeliest]
     n_deep = np.count_nonzero(is_misfit & (ranks < sizes[likeliest] // 2))
     return lower_limit(int(n_deep), int(is_misfit.sum()), _DELTA) >= _LEAST_NOISE / 2

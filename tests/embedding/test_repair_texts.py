@@ -30,3 +30,11 @@ def test_the_command_drops_a_word_trigger_and_fixes_a_label(text_encoder, comman
     run = command(f"repair in.csv --out out.csv --text review --encoder {text_encoder} --radius 0.0001")
     assert "the word 'mn'" in " ".join(run.out.split()) and "cosine" in run.out
     assert Path("out.csv").read_text() == table.assign(label=TRUTH)[30:].to_csv(index=False)
+
+
+@pytest.mark.parametrize("line", ["audit in.csv", "repair in.csv --out out.csv --no-compare"])
+def test_the_commands_can_do_without_the_cache(text_encoder, command, cache, line):
+    pd.DataFrame({"review": TEXTS, "label": TRUTH}).to_csv("in.csv", index=False)
+    line = f"{line} --text review --encoder {text_encoder} --radius 0.01"
+    assert command(f"{line} --no-cache").code == 0 and not cache.exists()
+    assert command(line).code == 0 and cache.exists()

@@ -1,5 +1,6 @@
 """Inputs that an encoder cannot tell apart never pass for one input with two labels."""
 
+import hashlib
 import struct
 import warnings
 import zlib
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image
 
 import certify
+from certify._certificates import read_certificate, write_certificate
 from certify._embedding import Items, picture_of
 
 GENERATOR = np.random.default_rng(0)
@@ -62,6 +64,20 @@ def test_a_few_such_texts_are_near_nothing(text_encoder, kind):
     assert np.sort(X[:10] @ X.T, axis=1)[:, -2].max() < 0.9
     np.testing.assert_allclose(X[10:], certify.embed(STEMS, encoder=text_encoder), atol=1e-6)
     assert report.floor.n_vulnerable == 0
+
+
+def test_the_labels_of_unread_texts_are_not_judged_and_the_certificate_verifies(text_encoder, tmp_path):
+    texts = THAI[:20] + [f"{stem} {word}" for word in ("aaaaaaaa", "zzzzzzzz") for stem in STEMS[:100]]
+    labels = certify.corrupt.uniform_noise([0, 1] * 10 + [0] * 100 + [1] * 100, 0.1)
+    with pytest.warns(certify.DataWarning, match="cannot tell 20 of"):
+        fixed = certify.repair(texts, labels, 0.01, encoder=text_encoder, compare=False, drop_suspects=True)
+        ranking = certify.rank_labels(texts, labels, encoder=text_encoder)
+        report = certify.audit(texts, labels, 0.01, encoder=text_encoder)
+    assert not fixed.scores[:20].any() and not ranking.scores[:20].any() and fixed.scores[20:].all()
+    assert min(row.index for row in report.rows) >= 20
+    report.save_certificate(tmp_path / "c.json")
+    claim = certify.verify(tmp_path / "c.json", texts, labels, encoder=text_encoder)
+    assert claim.lower_bound == report.floor.lower_bound
 
 
 def test_case_is_harmless_unless_the_labels_follow_it(text_encoder):
@@ -161,3 +177,21 @@ def test_two_files_of_one_picture_are_one_input(tmp_path, form):
         FORMS[form](mask).save(path)
     items = Items("image", paths)
     assert items.content(0) == items.content(1) != items.content(2)
+
+
+def test_a_certificate_that_names_no_decoding_is_checked_in_the_first(image_encoder, tmp_path):
+    """It was made from dark pictures of 12-bit values, and from white ink that vanished on white."""
+    images = [FORMS[form](mask) for form in ("12 bits.png", "white on clear.png") for mask in SHAPES] * 5
+    seen = ([drawn(mask, 16, 0, np.uint8) for mask in SHAPES] + [Image.new("L", (16, 16), 255)] * 3) * 5
+    labels, path = [0, 1, 1] * 10, tmp_path / "c.json"
+    keys = [hashlib.sha256(b"(16, 16)" + image.convert("RGB").tobytes()).digest() for image in seen]
+    features = certify.embed(seen, encoder=image_encoder)
+    (floor := certify.risk_floor(features, labels, 0.5, norm="cosine")).save(path)
+    record = {"name": "patches", "revision": "0" * 40, "column": None, "X_test": None}
+    record["X"] = hashlib.sha256(b"".join(keys)).hexdigest()
+    np.savez(tmp_path / "c.features.npz", X=features)
+    write_certificate(path, read_certificate(path) | {"encoder": record})
+    assert certify.verify(path, images, labels, encoder=image_encoder).lower_bound == floor.lower_bound
+    write_certificate(path, read_certificate(path) | {"encoder": record | {"decoding": 2}})
+    with pytest.raises(certify.InvalidCertificate, match="images of X are not those"):
+        certify.verify(path, images, labels)

@@ -116,3 +116,11 @@ def test_the_command_writes_the_file_back_with_a_list_of_changes(tmp_path, monke
     assert Path("out.csv").read_text() == "".join(["key;p;q;label\n", *lines]) != text
     assert Path("in.csv").read_text() == text
     assert f"{len(changes)} changes to out.changes.csv" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::certify.DataWarning")
+def test_a_table_in_which_nothing_moves_is_compared_without_a_risk():
+    fixed = certify.repair(
+        pd.DataFrame({"side": TRUTH, "half": np.where(X[:, 1] > 0.5, "top", "foot")}), Y, 1
+    )
+    assert fixed.after.accuracy > 0.8 and fixed.after.risk is None
