@@ -37,7 +37,7 @@ def line(name: str, kind: str) -> list[object]:
     for effort in range(ROUNDS):
         broken = examiner.attack(rows[left], labels[left], effort, rng)[0]
         left, n_attacked = left[~broken], n_attacked + int(broken.sum())
-        left = left[~examiner.prove(rows[left], labels[left], effort)]
+        left = left[~examiner.prove(rows[left], labels[left], effort)[0]]
         widths.append(f"{100 * len(left) / n_rows:.1f}")
     seconds, error = time.process_time() - started, np.mean(examiner.outputs(rows) != labels)
     interval = f"{n_attacked / n_rows:.1%} to {(n_attacked + len(left)) / n_rows:.1%}"

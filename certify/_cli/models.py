@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from certify._core.labels import as_labels, spelling
+from certify._core.labels import spelling
 from certify._core.wording import counted, listed
-from certify._inputs import Dataset, Source, model_input
+from certify._inputs import Dataset, Source, model_columns, model_input
 
 from .console import complain
 from .flags import Reading, flag, number_flag
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from certify._models import StoredModel
 
 _PANEL = "Your model"
-_CHECKED_ROWS = 2000
+_CHECKED_ROWS, _CHECKED_VALUES = 5000, 2**21
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class ModelFlags:
 def model_and_data(
     flags: ModelFlags, reading: Reading, read: Callable[[Reading], Dataset]
 ) -> tuple["StoredModel | None", Dataset, Reading]:
-    """The reading that is returned no longer ignores the columns that the model was trained on."""
+    """The reading that is returned has the model's categories, and ignores none of its columns."""
     if flags.model is None:
         if flags.classes is not None or flags.time_limit is not None:
             raise ValueError("--classes and --time-limit are for the attack on a model; give --model FILE")
@@ -47,7 +47,11 @@ def model_and_data(
     if (names := model.feature_names) is not None:
         unseen = [name for name in ignored if name not in names and name.replace(" ", "_") not in names]
         reading = replace(reading, ignore=unseen or None)
-    data = read(reading)
+    try:
+        declared = _with_categories(reading, [names[place] for place in model.categories] if names else [])
+        data, reading = read(declared), declared
+    except ValueError:  # The data may spell a name in its own way, as with a space for an underscore.
+        data = read(reading)
     if (names is None or data.columns is None) and _width(data) != model.n_features_in_:
         if _width(data) + len(ignored) != model.n_features_in_:
             raise ValueError(
@@ -55,8 +59,15 @@ def model_and_data(
                 f"has {_width(data):,}; leave out the others with --id, --group or --ignore"
             )
         data = read(reading := replace(reading, ignore=None))
-    if model.takes_categories and hasattr(data.X, "iloc"):
-        data = _with_categories(data)
+    if data.columns is not None and (model.categories or model.needs_table):
+        columns = _input_names(model, data)
+        places = _categories_in(model, data, columns, flags.model)
+        if (declared := _with_categories(reading, [columns[place] for place in places])) != reading:
+            data = read(reading := declared)
+        model = replace(model, categories=_categories_in(model, data, columns, flags.model))
+        model = _with_unseen_noted(model, _inputs(data, columns), flags.model)
+    elif model.needs_table or any(category.form == "pandas" for category in model.categories.values()):
+        raise ValueError(f"{flags.model} has named categories, so the data must be a table with a header")
     named = None if flags.classes is None else [name.strip() for name in flags.classes.split(",")]
     model = model.matched(data.y, named)
     _try_out(model, data, flags)
@@ -69,40 +80,90 @@ def _width(data: Dataset) -> int:
     return int(np.prod(data.X.shape[1:]))
 
 
-def _with_categories(data: Dataset) -> Dataset:
+def _with_categories(reading: Reading, columns: list[str]) -> Reading:
+    added = [name for name in columns if name not in (reading.categories or ())]
+    return replace(reading, categories=[*(reading.categories or ()), *added]) if added else reading
+
+
+def _input_names(model: "StoredModel", data: Dataset) -> list[str]:
+    table = Source(data.X.iloc[:1] if hasattr(data.X, "iloc") else data.X[:1], "DATA", data.columns).table()
+    return [str(table.columns[place].name) for place in model_columns(model, table)]
+
+
+def _inputs(data: Dataset, columns: list[str]) -> Any:
+    """The model's columns of the training and the test rows, in one pandas frame."""
     import pandas
 
-    frames = [frame for frame in (data.X, data.X_test) if frame is not None]
-    types = {
-        name: pandas.concat([frame[name].astype(object) for frame in frames]).astype("category").dtype
-        for name, column in data.X.items()
-        if column.dtype.kind == "O"
-    }
-    return replace(data, X=data.X.astype(types), X_test=data.X_test.astype(types) if frames[1:] else None)
+    parts = (part for part in (data.X, data.X_test) if part is not None)
+    frames = (
+        part if hasattr(part, "iloc") else pandas.DataFrame(part, columns=data.columns) for part in parts
+    )
+    return pandas.concat([frame[columns] for frame in frames], ignore_index=True)
+
+
+def _categories_in(model: "StoredModel", data: Dataset, columns: list[str], path: Path) -> dict[int, Any]:
+    from certify._models import Refused
+
+    if model.complete_categories is None:
+        return model.categories
+    try:
+        return model.complete_categories(_inputs(data, columns))
+    except Refused as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _with_unseen_noted(model: "StoredModel", inputs: Any, path: Path) -> "StoredModel":
+    """Refuse a column of which the model knows no value, since that is spelt in another way."""
+    from certify._models import as_number
+
+    notes = []
+    for place, category in model.categories.items():
+        name, cells = inputs.columns[place], inputs.iloc[:, place].dropna().unique().tolist()
+        unseen = [cell for cell in cells if not category.knows(cell)] if len(category.values) else []
+        if unseen and len(unseen) == len(cells):
+            known = [value if isinstance(value, str) else as_number(value) for value in category.values]
+            raise ValueError(
+                f"{path} knows {name!r} as {listed(known, 4)}, and the data has {listed(cells, 4)}; write "
+                "them in the same way"
+            )
+        if unseen:
+            effect = ", and takes that for a blank" if category.form == "pandas" else ""
+            notes.append(f"The model has never seen {listed(unseen, 4)} in the column {name!r}{effect}.")
+    return replace(model, assumptions=(*model.assumptions, *notes))
 
 
 def _try_out(model: "StoredModel", data: Dataset, flags: ModelFlags) -> None:
     """Before any long work. Classes in the wrong order would pass for a high risk."""
-    from scipy.optimize import linear_sum_assignment
+    from certify._models import Refused, as_number, better_order
 
-    rows = np.arange(len(data.y))[:: -(-len(data.y) // _CHECKED_ROWS)]
+    size = max(1, min(_CHECKED_ROWS, _CHECKED_VALUES // _width(data)))
+    rows = np.sort(np.random.default_rng(0).permutation(len(data.y))[:size])
     source = Source(data.X.iloc[rows] if hasattr(data.X, "iloc") else data.X[rows], "DATA", data.columns)
-    inputs = model_input(model, source.table())
+    inputs = model_input(model, table := source.table())
     try:
-        answers = model.predict(inputs)
-    except Exception as error:  # Each library refuses in its own way.
-        reason = " ".join(str(error).split())[:300]
-        raise ValueError(f"{flags.model} cannot predict on this data: {reason!r}") from None
-    if flags.classes is not None or not model.assumptions:
+        answers = model.tried_on(inputs)
+    except Refused as error:
+        for place, column in enumerate(table.columns[at] for at in model_columns(model, table)):
+            words = [cell for cell in column.categories if as_number(cell) is None]
+            category = model.categories.get(place)
+            if words and (category is None or category.has_numbers):
+                raise ValueError(
+                    f"{flags.model} takes numbers in the column {column.name!r}, which has text such as "
+                    f"{words[0]!r:.40}; encode it as for training"
+                ) from None
+        raise ValueError(f"{flags.model}: {error}") from None
+    own, labels = ([*map(spelling, side)] for side in (model.own_classes, model.classes_.tolist()))
+    # Only numbers from 0 can be the positions of other labels.
+    if flags.classes is not None or own != [str(number) for number in range(len(own))]:
         return
-    classes: Any = as_labels(model.classes_, None)
-    counts = np.zeros((len(classes.classes),) * 2, np.int64)
-    np.add.at(counts, (*(classes.codes_of(side, len(rows), "y") for side in (answers, data.y[rows])),), 1)
-    best = linear_sum_assignment(counts, maximize=True)
-    if counts[best].sum() > np.trace(counts) + 3 * np.sqrt(len(rows)):
-        order = ",".join(map(spelling, classes.classes[best[1]].tolist()))
+    place_of = {label: place for place, label in enumerate(labels)}
+    said, truth = (
+        np.array([place_of[spelling(label)] for label in side.tolist()]) for side in (answers, data.y[rows])
+    )
+    if (order := better_order(said, truth, len(own), is_guessed=own != labels)) is not None:
         raise ValueError(
-            f"with its classes taken for the labels in sorted order, {listed(model.classes_.tolist(), 6)}, "
-            f"{flags.model} gets {np.trace(counts):,} of {len(rows):,} rows right, and in the order "
-            f"{order!r} it gets {counts[best].sum():,}; say which is meant with --classes"
+            f"with its classes taken for the labels {listed(model.classes_.tolist(), 6)}, {flags.model} gets "
+            f"{np.sum(said == truth):,} of {len(rows):,} rows right, and in the order "
+            f"{','.join(labels[place] for place in order)!r} it gets {np.sum(order[said] == truth):,}; say "
+            "which is meant with --classes"
         )

@@ -21,11 +21,19 @@ _MOST_GATHERED_BYTES = 10**9
 
 def to_numpy(values: Any) -> NDArray[Any]:
     """An array in host memory, also from CuPy, or from a tensor that tracks gradients or lives on a GPU."""
+    if isinstance(values, list | tuple) and _starts_with_tensor(values):
+        return np.array([to_numpy(item) for item in values])
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16.
             values = values.float()
     return np.asarray(on_host(values))
+
+
+def _starts_with_tensor(values: Any) -> bool:
+    while isinstance(values, list | tuple) and values:
+        values = values[0]
+    return hasattr(values, "detach")
 
 
 def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
@@ -65,7 +73,7 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
         raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {rows.dtype}")
     if rows.dtype.kind == "f":
         require_finite(rows, name, columns)
-        if isinstance(X, list | tuple) or array.dtype == object:
+        if (isinstance(X, list | tuple) and not _starts_with_tensor(X)) or array.dtype == object:
             _require_unrounded(X, rows, name, columns)
     return rows
 
@@ -89,7 +97,7 @@ def require_same_shape(shape: tuple[int, ...], expected: tuple[int, ...], name: 
 
 def row_shape(X: Any) -> tuple[int, ...]:
     holds_vectors = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
-    return tuple(X.shape[1:] if hasattr(X, "shape") and not holds_vectors else np.shape(X[0]))
+    return tuple(X.shape[1:] if hasattr(X, "shape") and not holds_vectors else to_numpy(X[0]).shape)
 
 
 def require_finite(rows: Rows, name: str, columns: Any, first_row: int = 0) -> None:

@@ -6,7 +6,14 @@ from .frames import as_frame
 from .geometry import Geometry, geometry_of
 from .images import within_image_range
 from .learner import Learner, RobustLoss, threat_of_learner
-from .predictions import array_or_frame, model_columns, model_input, predicted_codes, trained_names
+from .predictions import (
+    array_or_frame,
+    cut_of_one_score,
+    model_columns,
+    model_input,
+    predicted_codes,
+    trained_names,
+)
 from .reach import Box, Reach, box_of, is_inside, require_inside
 from .rewriting import holds_objects
 from .sample import Sample, Spelling, as_sample, misordered
@@ -45,6 +52,7 @@ __all__ = [
     "attack_assumptions",
     "box_of",
     "column_divisors",
+    "cut_of_one_score",
     "every_classifier",
     "field_of",
     "fittable",

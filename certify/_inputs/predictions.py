@@ -1,5 +1,6 @@
 """Asking the caller's model for labels, with its columns as it was trained on them."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -58,6 +59,12 @@ def model_columns(model: Any, table: Table) -> list[int]:
 
 def model_input(model: Any, table: Table, rows: Chosen = EVERY, values: NDArray[Any] | None = None) -> Any:
     """These rows, or `values` in their place, in the form that the model takes."""
+    inputs = _own_columns(model, table, rows, values)
+    # A model from a file has no data at hand to share its types with, so it is given them here.
+    return model.in_own_types(inputs) if hasattr(type(model), "in_own_types") else inputs
+
+
+def _own_columns(model: Any, table: Table, rows: Chosen, values: NDArray[Any] | None) -> Any:
     places, is_named = model_columns(model, table), trained_names(model) is not None
     if table.frame is None and table._whole is None and not (is_named and table.names):
         return table.original(rows, values)
@@ -79,6 +86,18 @@ def model_input(model: Any, table: Table, rows: Chosen = EVERY, values: NDArray[
     has_pandas_categories = getattr(getattr(model, "booster_", model), "pandas_categorical", None)
     wants_pandas = has_pandas_categories or (is_named and frame.implementation.is_pyarrow())
     return frame.select(keys).to_pandas() if wants_pandas else frame.select(keys).to_native()
+
+
+def cut_of_one_score(seen: NDArray[Any]) -> float:
+    """Return the value above which a model's single output stands for its second class.
+
+    `seen` are its outputs near the data and far from it, where a logit takes either sign or leaves [0, 1].
+    The logarithm of a probability is never above 0, and comes near it.
+    """
+    seen = seen[~np.isnan(seen)]
+    if ((seen >= 0) & (seen <= 1)).all():
+        return 0.5
+    return math.log(0.5) if -1e-3 < seen.max() <= 0 else 0.0
 
 
 def array_or_frame(table: Table, rows: Chosen, values: NDArray[Any] | None = None) -> Any:

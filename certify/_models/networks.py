@@ -3,23 +3,45 @@
 import itertools
 import math
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from certify._core.labels import Labels
 
+from .known import is_known, require_known_options
 from .moves import Floats, Indices, Mask
-from .problem import Findings, Problem, Search, Unsupported
+from .problem import Comparison, Findings, Problem, Search, Unsupported
 
 if TYPE_CHECKING:
-    from certify._networks import Examiner
+    from certify._networks import Allowance
 
 _MOST_VARIANTS = 1024
 _ROUNDS = 5
 _FEWEST_VALUES_AT_ONCE = 4096
 _ROWS_INSPECTED = 64
+_ACTIVATIONS = ("relu", "tanh", "logistic", "identity")
+_TRAINING_OPTIONS = (
+    "hidden_layer_sizes solver alpha batch_size learning_rate learning_rate_init power_t max_iter shuffle "
+    "random_state tol verbose warm_start momentum nesterovs_momentum early_stopping validation_fraction "
+    "beta_1 beta_2 epsilon n_iter_no_change max_fun"
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DenseNetwork:
+    """Dense layers with ReLUs between them, as read from a file, under the names of an MLPClassifier's."""
+
+    classes_: Any
+    coefs_: list[Any]
+    intercepts_: list[Any]
+    out_activation_: str
+    logits: Callable[[Any], Floats]
+    """By the library that the file was made for."""
+    activation: str = "relu"
 
 
 def as_estimator(
@@ -35,12 +57,17 @@ def as_estimator(
 
 
 def search_for(problem: Problem) -> Search | None:
-    # A subclass that predicts in its own way is no longer the network that its weights describe.
-    owner = getattr(getattr(type(problem.estimator), "predict", None), "__qualname__", "").split(".")[0]
-    if owner not in ("MLPClassifier", "LabelledModule", "AdversarialTrainer"):
+    estimator = problem.estimator
+    if is_known(estimator, "sklearn.neural_network", "MLPClassifier"):
+        require_known_options(estimator, _TRAINING_OPTIONS, activation=_ACTIVATIONS)
+        if estimator.n_outputs_ not in _output_counts(estimator):
+            raise Unsupported("the MLPClassifier does not choose one of several classes")
+    elif not (
+        isinstance(estimator, DenseNetwork)
+        or is_known(estimator, "certify._networks.predictions", "LabelledModule")
+        or is_known(estimator, "certify._networks.trainer", "AdversarialTrainer")
+    ):
         return None
-    if owner == "MLPClassifier" and problem.estimator.n_outputs_ not in _output_counts(problem.estimator):
-        raise Unsupported("the MLPClassifier does not choose one of several classes")
     try:
         import certify._networks  # noqa: F401
     except ModuleNotFoundError:
@@ -57,7 +84,7 @@ class _NetworkSearch:
     """A free category or blank has few states, so a row is examined once for each choice of them all."""
 
     def __init__(self, problem: Problem) -> None:
-        from certify._networks import classifier_of, preprocessed
+        from certify._networks import Examiner, classifier_of, preprocessed
 
         moves, features = problem.moves, problem.features
         self.problem, self.rounds, self._states = problem, _ROUNDS, _states(problem)
@@ -82,26 +109,39 @@ class _NetworkSearch:
             places = np.where(self._follows, np.searchsorted(self._moving, features.source), 0)
             slopes = np.where(self._follows, features.slope, 0)
             self._classifier = preprocessed(self._classifier, places, slopes, self._inputs(sample))
-        self._examiners: dict[bytes, Examiner] = {}
-        self._whole = self._examiner(np.zeros(len(self._moving), bool))
-        self.obstacle = self._whole.obstacle
+        allowance = self._allowance(np.zeros(len(self._moving), bool))
+        self._examiner, self._is_too_slow = Examiner(self._classifier, moves.radius, allowance), False
         self._efforts = np.zeros(len(problem.rows), np.int64)
         self._found, self._safe = np.zeros((2, len(problem.rows)), bool)
         self._examples = problem.rows.copy()
-        classes = problem.estimator.classes_
-        self._labels = problem.outputs_of_labels(classes)
-        answers = problem.codes_of(classes)[self._whole.outputs(self._inputs(sample))]
-        if np.mean(answers == problem.predict(sample)) < 0.9:  # Near a tie they may differ by rounding.
-            raise Unsupported("the model's predictions are not those of its network")
+        self._labels = problem.outputs_of_labels(problem.estimator.classes_)
+
+    @property
+    def obstacle(self) -> str | None:
+        return self._examiner.obstacle
 
     @property
     def method(self) -> str:
-        if self.obstacle is not None:
+        if self.obstacle is not None or self._examiner.trace is None:
             return "projected gradient descent"
         return (
             "projected gradient descent, and linear bound propagation with a margin for the worst rounding "
-            f"of plain {self._whole.precision} arithmetic"
+            f"of plain {self._examiner.precision} arithmetic"
         )
+
+    def compare(self, rows: Floats, points: Floats) -> Comparison:
+        """The examiner compares a module with its trace. An MLP or a file is also asked for its scores."""
+        from scipy.special import softmax
+
+        estimator, (logits, tolerance) = self.problem.estimator, self._examiner.logits(self._inputs(points))
+        if self.obstacle is not None:
+            raise Unsupported(self.obstacle)
+        classes, feed = self.problem.codes_of(estimator.classes_), self.problem.features.feed
+        own = estimator.logits(feed(points)) if isinstance(estimator, DenseNetwork) else None
+        found = Comparison.of_classes(logits, own, tolerance, classes)
+        if not hasattr(estimator, "predict_proba"):
+            return found
+        return replace(found, read=softmax(logits, axis=1), own=estimator.predict_proba(feed(points)))
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
         if len(due := indices[self._efforts[indices] <= effort]):
@@ -109,8 +149,9 @@ class _NetworkSearch:
             is_waiting = (self._efforts == effort) & ~(self._found | self._safe)
             is_waiting[due] = False
             room = max(0, _FEWEST_VALUES_AT_ONCE // self._classifier.n_values - len(due))
+            room = min(room, self._classifier.rows_per_pass or room)
             self._examine(np.append(due, np.flatnonzero(is_waiting)[:room]), effort, deadline)
-        spent = np.full(len(indices), effort + 1 >= self._whole.n_efforts)
+        spent = np.full(len(indices), effort + 1 >= self._examiner.n_efforts)
         return Findings(
             examples=self._examples[indices],
             found=self._found[indices],
@@ -121,19 +162,40 @@ class _NetworkSearch:
     def _examine(self, indices: Indices, effort: int, deadline: float) -> None:
         rows, labels, n_moving = self.problem.rows[indices], self._labels[indices], len(self._moving)
         examples, found, safe = rows.copy(), np.zeros(len(rows), bool), np.ones(len(rows), bool)
-        for examiner, owners, variants in self._variants(rows):
+        for allowance, owners, variants in self._variants(rows):
             inputs, outputs = self._inputs(variants), labels[owners]
-            broken, points = examiner.attack(inputs, outputs, effort, self.problem.rng, deadline)
-            cells = variants[:, self._moving]
-            variants[:, self._moving] = np.where(np.isnan(cells), cells, points[:, :n_moving])
-            examples[owners[broken]], found[owners[broken]] = variants[broken], True
+            broken, points = self._examiner.attack(
+                inputs, outputs, effort, self.problem.rng, deadline, allowance
+            )
+            found[owners[broken]] = True
             safe &= ~found
             tried = safe[owners]
-            safe[owners[tried][~examiner.prove(inputs[tried], outputs[tried], effort, deadline)]] = False
+            proved, points[tried] = self._prove(inputs[tried], outputs[tried], effort, deadline, allowance)
+            safe[owners[tried][~proved]] = False
+            cells = variants[:, self._moving]
+            variants[:, self._moving] = np.where(np.isnan(cells), cells, points[:, :n_moving])
+            kept = broken | safe[owners]
+            examples[owners[kept]] = variants[kept]
+        if self.obstacle is not None:
+            if self._safe.any():
+                raise Unsupported(self.obstacle)
+            safe[:] = False
         self._examples[indices] = self.problem.moves.pulled_in(rows, examples)
         self._found[indices], self._safe[indices], self._efforts[indices] = found, safe, effort + 1
 
-    def _variants(self, rows: Floats) -> Iterator[tuple["Examiner", Indices, Floats]]:
+    def _prove(
+        self, inputs: Floats, outputs: Indices, effort: int, deadline: float, allowance: "Allowance"
+    ) -> tuple[Mask, Floats]:
+        """One proof about a slow network can outlast the limit, so the attack keeps half of the time."""
+        if self._classifier.rows_per_pass is None or not len(inputs):
+            return self._examiner.prove(inputs, outputs, effort, deadline, allowance)
+        now = time.monotonic()
+        share = 0 if self._is_too_slow else (deadline - now) / 2
+        proved, points = self._examiner.prove(inputs, outputs, effort, now + share, allowance)
+        self._is_too_slow |= not proved.any() and time.monotonic() - now > share / 2
+        return proved, points
+
+    def _variants(self, rows: Floats) -> Iterator[tuple["Allowance", Indices, Floats]]:
         """The rows in every state, grouped by their blanks, with the row that each variant comes from."""
         choices = np.array(list(itertools.product(*self._states.values())))
         for part in np.array_split(
@@ -146,7 +208,7 @@ class _NetworkSearch:
             patterns = {pattern.tobytes(): pattern for pattern in blanks}
             for pattern in patterns.values():
                 alike = (blanks == pattern).all(1)
-                yield self._examiner(pattern), owners[alike], variants[alike]
+                yield self._allowance(pattern), owners[alike], variants[alike]
 
     def _inputs(self, rows: Floats) -> Floats:
         """The numbers that move, and then each feature less what those add to it."""
@@ -157,21 +219,16 @@ class _NetworkSearch:
         offsets = np.where(moves_on, features.offset, features.transform(rows))
         return np.hstack([np.nan_to_num(rows[:, self._moving]), offsets])
 
-    def _examiner(self, blanks: Mask) -> "Examiner":
-        from certify._networks import Allowance, Examiner
+    def _allowance(self, blanks: Mask) -> "Allowance":
+        from certify._networks import Allowance
 
-        if (key := blanks.tobytes()) not in self._examiners:
-            moves, n_offsets = self.problem.moves, self._classifier.n_values - len(blanks)
+        moves, n_offsets = self.problem.moves, self._classifier.n_values - len(blanks)
 
-            def padded(values: Floats, fill: float) -> Floats:
-                return np.append(np.where(blanks, fill, values[self._moving]), np.full(n_offsets, fill))
+        def padded(values: Floats, fill: float) -> Floats:
+            return np.append(np.where(blanks, fill, values[self._moving]), np.full(n_offsets, fill))
 
-            box = padded(moves.low, -np.inf), padded(moves.high, np.inf)
-            allowance = Allowance(
-                moves.norm, padded(moves.budgets, 0), box if np.isfinite(box).any() else None
-            )
-            self._examiners[key] = Examiner(self._classifier, moves.radius, allowance)
-        return self._examiners[key]
+        box = padded(moves.low, -np.inf), padded(moves.high, np.inf)
+        return Allowance(moves.norm, padded(moves.budgets, 0), box if np.isfinite(box).any() else None)
 
 
 def _states(problem: Problem) -> dict[int, list[float]]:

@@ -1,14 +1,36 @@
-"""A model from a file, whose classes are matched to the labels of the data."""
+"""A model from a file, whose classes are matched to the labels of the data, and its types to the columns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.doubts import warn
 from certify._core.labels import as_labels, spelling
 from certify._core.wording import listed
+from certify._inputs import trained_names
+
+from .categories import Category
+
+_LONGEST_CAUSE = 200
+_STANDARD_ERROR = 2
+_CODE_PLACE = re.compile(
+    r"^.*\.(?:cc|cpp|h|cuh?|pyx):\d+:? (?:[^()]*::[^()]*\(.*?\)(?: const)? (?:\[with .*?\] )?)?"
+    r"|^\[ONNXRuntimeError\] : \d+ : \w+ : (?:This is an invalid model\. (?:In Node.* , Error )?)?"
+    r"| at \S+\.(?:cpp|h), line \d+ ?"
+)
+
+
+class Refused(ValueError):
+    """The file was understood, and will not do."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -20,14 +42,40 @@ class StoredModel:
     own_classes: list[Any]
     n_features_in_: int
     feature_names: list[str] | None
-    takes_categories: bool = False
-    """Text must come in pandas' type for categories."""
+    categories: dict[int, Category] = field(default_factory=dict)
+    """By their place among the model's inputs."""
+    complete_categories: Callable[[Any], dict[int, Category]] | None = None
+    """Where the file leaves something open: all the categories, given its inputs as a pandas frame."""
+    needs_table: bool = False
+    """Whether it has categories that `categories` may lack, and that no plain array can hold."""
     classes_: Any = None
     """The label for each of `own_classes`, once `matched`."""
     assumptions: tuple[str, ...] = ()
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return self.labels_of(np.ravel(self.answer(X)))
+        try:
+            answers = self.answer(X)
+        except MemoryError:
+            raise
+        except Exception as error:  # Each library refuses in its own way.
+            raise Refused(f"the model cannot predict on this data: {cause_of(error)}") from None
+        return self.labels_of(np.ravel(answers))
+
+    def in_own_types(self, X: Any) -> Any:
+        """Write a pandas frame's categories as the model has them, and other text as numbers if it can be."""
+        if not hasattr(X, "iloc"):
+            return X
+        X, number = X.copy(deep=False), Category("plain", has_numbers=True)
+        for place, dtype in enumerate(X.dtypes):
+            if place in self.categories or dtype.kind == "O":
+                X.isetitem(place, self.categories.get(place, number).own_cells(X.iloc[:, place]))
+        is_plain = self.feature_names is None and not any(dtype == "category" for dtype in X.dtypes)
+        return X.to_numpy() if is_plain else X
+
+    def tried_on(self, X: Any) -> NDArray[Any]:
+        """Like `predict`, for the first time that the library sees the data."""
+        with quietly():
+            return self.predict(X)
 
     def labels_of(self, values: Any) -> NDArray[Any]:
         given, known = as_labels(values, None, "the model's answer"), [*map(spelling, self.own_classes)]
@@ -61,10 +109,60 @@ class StoredModel:
         spare = self.own_classes if named is own else named
         classes = [by_spelling.get(name, other) for name, other in zip(named, spare, strict=True)]
         pairs = ", ".join(f"{old} is {new!r}" for old, new in zip(own[:6], classes, strict=False))
+        matching = f"Of the model's classes, {pairs}{', ...' if len(own) > 6 else ''}."
         return replace(
             self,
             classes_=np.array(classes, labels.dtype if len(classes) == len(labels) else object),
-            assumptions=()
-            if named == own
-            else (f"Of the model's classes, {pairs}{', ...' * (len(own) > 6)}.",),
+            assumptions=self.assumptions if named == own else (*self.assumptions, matching),
         )
+
+
+def stored_classifier(
+    model: Any, classes: Any, n_columns: int, categories: dict[int, Category]
+) -> StoredModel:
+    if len(classes) < 2:
+        raise Refused("it is not a classifier of two or more classes")
+    return StoredModel(
+        answer=lambda X: model.predict(X.reshape(len(X), -1) if getattr(X, "ndim", 2) > 2 else X),
+        estimator=model,
+        own_classes=list(classes),
+        n_features_in_=n_columns,
+        feature_names=trained_names(model),
+        categories=categories,
+    )
+
+
+def cause_of(error: Exception) -> str:
+    """Return the first sentence of a library's error, less its place in the source and its stack."""
+    if isinstance(error, MemoryError):
+        return "it asks for more memory than there is"
+    lines = [line for line in str(error).partition("Stack trace:")[0].splitlines() if line.strip()]
+    first = " ".join(lines[:3]) if lines and lines[0].rstrip().endswith(":") else "".join(lines[:1])
+    cause = re.sub(
+        r"^Check failed: .*? ?: (?=\w)|^.* was false\. (?=\w)",
+        "",
+        _CODE_PLACE.sub("", first[: 10 * _LONGEST_CAUSE]),
+    )
+    sentence = re.split(r"(?<=\w\w\.) +(?=[A-Z])", " ".join(cause.split()))[0].rstrip(".:")
+    return sentence[:_LONGEST_CAUSE] or type(error).__name__
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Drop what a library prints. LightGBM writes each error to the process's stream before raising it."""
+    if sys.stderr is not None:
+        sys.stderr.flush()
+    kept = os.dup(_STANDARD_ERROR)
+    try:
+        with (
+            open(os.devnull, "wb") as nowhere,
+            redirect_stdout(io.StringIO()),
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            os.dup2(nowhere.fileno(), _STANDARD_ERROR)
+            yield
+    finally:
+        os.dup2(kept, _STANDARD_ERROR)
+        os.close(kept)
+    for cause in dict.fromkeys(cause_of(Warning(warning.message)) for warning in caught):
+        warn(f"The model's library warns: {cause}.")

@@ -1,6 +1,8 @@
 """Any classifying module, read as a map from flat rows to one logit per class."""
 
 import math
+import time
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -9,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from certify._core.doubts import warn
+from certify._core.rows import to_numpy
+from certify._inputs import cut_of_one_score
 
 from .modules import device_of, first_weights, fixed_batch_size
 from .outputs import Key, LastSquash, as_scores, classes_of, key_of_scores
@@ -16,6 +20,7 @@ from .outputs import Key, LastSquash, as_scores, classes_of, key_of_scores
 Outputs = Literal["auto", "logits", "probabilities"]
 
 _ROWS_INSPECTED = 32
+_SLOW_ROW_SECONDS, _SECONDS_PER_PASS = 0.005, 0.2
 
 
 class AttackWarning(UserWarning):
@@ -45,26 +50,36 @@ class Classifier:
         self.dtype = _float_type(rows) if weights is None else weights.dtype
         # Small steps would be lost in half precision, so only the model's input is rounded to it.
         self.working_dtype = torch.promote_types(self.dtype, torch.float32)
-        sample = self.tensor(rows[np.linspace(0, len(rows) - 1, _ROWS_INSPECTED).astype(int)])
+        self.needs_whole_backward = False
+        """Re-entrant checkpointing gives no gradient for the input alone."""
+        self.checkpoint: Callable[[], None] | None = None
+        """Called before each pass through the model. It may raise to end the work."""
         with torch.no_grad():
+            self.rows_per_pass = self._affordable_rows(self.tensor(rows[[0, -1]]))
+            """For a slow model, as many as leave time to look at the clock. For any other, None."""
+            count = max(2, min(_ROWS_INSPECTED, self.rows_per_pass or _ROWS_INSPECTED)) // 2 * 2
+            sample = self.tensor(rows[np.linspace(0, len(rows) - 1, count).astype(int)])
             self._choose_output(sample, least_classes)
             with LastSquash() as squash:
                 scores = self.scores(sample)
             self.n_classes = max(2, scores.shape[1])
             self.ends_in_squash = outputs != "logits" and squash.input_behind(scores) is not None
-            self.gives_probabilities = self.ends_in_squash or (
-                self._looks_like_probabilities(sample, scores) if outputs == "auto" else outputs != "logits"
-            )
+            if self.ends_in_squash:
+                self.threshold = math.log(0.5) if squash.name == "log_sigmoid" else 0.5
+            elif outputs == "auto":
+                self.threshold = self._guessed_threshold(sample, scores)
+            else:
+                self.threshold = 0.5 if outputs == "probabilities" else 0.0
+            self.gives_probabilities = self.ends_in_squash or self.threshold == 0.5
             self.is_saturated = self.ends_in_squash and bool(((scores == 0) | (scores == 1)).all(1).any())
             self.is_steady = self._repeats(sample, scores)
-        self.threshold = 0.5 if self.gives_probabilities else 0.0
-        if self.ends_in_squash and squash.name == "log_sigmoid":
-            self.threshold = math.log(0.5)
 
     @property
     def reading(self) -> Outputs:
         """The `outputs` that reads this model in the same way on any rows."""
-        return "auto" if self.ends_in_squash else "probabilities" if self.gives_probabilities else "logits"
+        if self.ends_in_squash or self.threshold < 0:
+            return "auto"
+        return "probabilities" if self.gives_probabilities else "logits"
 
     def tensor(self, rows: NDArray[Any]) -> Tensor:
         values = np.array(rows, np.float64 if self.working_dtype == torch.float64 else np.float32, order="C")
@@ -91,7 +106,7 @@ class Classifier:
             scores = self.scores(points)
         scores = scores.to(self.working_dtype)
         if not self.gives_probabilities:
-            return _two_or_more(scores)
+            return _two_or_more(scores - self.threshold if self.threshold else scores)
         shares = torch.cat([1 - scores, scores], 1) if scores.shape[1] == 1 else scores
         return shares.clamp(min=torch.finfo(shares.dtype).tiny).log()
 
@@ -101,40 +116,55 @@ class Classifier:
         return classes_of(self.scores(points), self.threshold)
 
     def _output(self, points: Tensor) -> Any:
+        if self.checkpoint is not None:
+            self.checkpoint()
         # A copy, since a first layer may work in place.
         return self.model(points.view(len(points), *self.row_shape).to(self.dtype, copy=True))
 
+    def _affordable_rows(self, pair: Tensor) -> int | None:
+        """Waiting for a busy machine makes no model slow, and nor does a first pass that sets things up."""
+        for _ in range(2):
+            clock, used = time.perf_counter(), time.process_time()
+            n_rows = self._first_output(pair)[1]
+            seconds = min(time.perf_counter() - clock, time.process_time() - used) / n_rows
+            if seconds < _SLOW_ROW_SECONDS:
+                return None
+        return max(1, int(_SECONDS_PER_PASS / seconds))
+
     def _choose_output(self, sample: Tensor, least_classes: int) -> None:
+        if self.key is None:
+            self.key = key_of_scores(*self._first_output(sample), least_classes)
+
+    def _first_output(self, sample: Tensor) -> tuple[Any, int]:
+        """Return the model's whole output, and the number of rows that it was given."""
         sample = sample[torch.arange(self.fixed_batch or len(sample), device=self.device) % len(sample)]
         try:
-            output = self._output(sample)
+            return self._output(sample), len(sample)
         except (RuntimeError, AssertionError) as error:  # The guards of an export are assertions.
             is_traced = isinstance(self.model, torch.jit.ScriptModule | torch.fx.GraphModule)
             raise ValueError(
                 f"the model fails on rows of X, given in shape {self.row_shape} as {self.dtype}"
                 f"{' (was it traced for a fixed batch size?)' if is_traced else ''}: {error}"
             ) from error
-        if self.key is None:
-            self.key = key_of_scores(output, len(sample), least_classes)
 
-    def _looks_like_probabilities(self, sample: Tensor, scores: Tensor) -> bool:
-        if not ((scores >= 0) & (scores <= 1)).all():
-            return False
+    def _guessed_threshold(self, sample: Tensor, scores: Tensor) -> float:
+        """Return 1/2 for probabilities, 0 for logits, or the logarithm of 1/2 for that of one probability."""
+        are_shares = bool(((scores >= 0) & (scores <= 1)).all())
         if scores.shape[1] > 1:
-            return bool(((scores.sum(1) - 1).abs() < 0.02).all())
-        # One output decides at 0 if it is a logit and at 1/2 if not. Far from the data a logit leaves [0, 1].
+            return 0.5 if are_shares and bool(((scores.sum(1) - 1).abs() < 0.02).all()) else 0.0
+        if not (are_shares or (scores <= 0).all()):
+            return 0.0
         noise = self.tensor(np.random.default_rng(0).normal(size=sample.shape))
         far = torch.cat([noise, -noise]) * (1 + sample.abs().max())
         seen = torch.cat([scores, *(self.scores(scale * far) for scale in (1, 1e2, 1e4))])
-        if ((seen < 0) | (seen > 1)).any():
-            return False
-        if not ((seen < 0.5).any() and (seen > 0.5).any()):
+        threshold = cut_of_one_score(to_numpy(seen))
+        if threshold == 0.5 and not ((seen < 0.5).any() and (seen > 0.5).any()):
             warn(
                 "The model's one output stayed between 0 and 1, and is read as a probability. "
                 'Pass outputs="logits" or outputs="probabilities" to say which it is.',
                 AttackWarning,
             )
-        return True
+        return threshold
 
     def _repeats(self, sample: Tensor, scores: Tensor) -> bool:
         """Whether rows get the same outputs again, and in other company."""

@@ -1,6 +1,7 @@
 """Using the caller's model and torch's global state, and handing both back as they were."""
 
 import copy
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -13,6 +14,9 @@ from torch import nn
 def evaluating(model: nn.Module) -> Iterator[nn.Module]:
     """The model in evaluation mode, with gradients on whatever the caller has switched off."""
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        # Re-entrant checkpointing says so in every pass that needs no gradient.
+        warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
         if any(tensor.is_inference() for tensor in (*model.parameters(), *model.buffers())):
             model = copy.deepcopy(model)  # Autograd refuses weights that were made in inference mode.
         # Freezing a TorchScript module takes its mode away.
@@ -45,6 +49,19 @@ def evaluating(model: nn.Module) -> Iterator[nn.Module]:
 def _set_mode(module: nn.Module, training: bool) -> None:
     with suppress(NotImplementedError):  # The mode of a module from torch.export is fixed.
         module.train(training)
+
+
+@contextmanager
+def frozen(model: nn.Module) -> Iterator[None]:
+    """Keep `backward` from adding to the gradients of the model's weights."""
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    try:
+        for weight in weights:
+            weight.requires_grad_(False)
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
 
 
 @contextmanager

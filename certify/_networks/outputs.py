@@ -102,5 +102,5 @@ class LastSquash(TorchFunctionMode):
         if self.last is None:
             return None
         given, result, version = self.last
-        same = (result.data_ptr(), result.numel()) == (scores.data_ptr(), scores.numel())
+        same = result.untyped_storage() is scores.untyped_storage() and result.numel() == scores.numel()
         return given.reshape(scores.shape) if same and scores._version == version else None

@@ -64,8 +64,6 @@ def _proved_failures(
     None if any is left undecided, unless they make a share of at most `max_loss` even so. The rows are taken
     in random order, so that the first few show when the proof is too loose or too slow to be worth going on.
     """
-    if examiner.obstacle is not None:
-        return None
     started, broken, failed = time.monotonic(), broken.copy(), np.ones(len(rows), bool)
     waiting, size, deadline = rng.permutation(np.flatnonzero(~broken)), _FIRST_BATCH, started + seconds
     n_open, n_done, n_undecided = len(waiting), 0, 0
@@ -77,7 +75,9 @@ def _proved_failures(
             if effort == _ATTACKING_EFFORT:  # The caller's attack was a quick one.
                 found = examiner.attack(rows[batch], labels[batch], effort, rng, deadline)[0]
                 broken[batch[found]], batch = True, batch[~found]
-            safe = examiner.prove(rows[batch], labels[batch], effort, deadline)
+            safe = examiner.prove(rows[batch], labels[batch], effort, deadline)[0]
+            if examiner.obstacle is not None:
+                return None
             failed[batch[safe]], batch = False, batch[~safe]
         n_undecided += len(batch)
         expected = spare * n_done / n_open

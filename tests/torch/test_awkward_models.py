@@ -6,6 +6,9 @@ import pytest
 from tests.torch.cases import NORMS, RADIUS, Slab, assert_sound, linear, nn, pair, slab_rows, torch
 
 # isort: split
+from torch.utils.checkpoint import checkpoint
+
+from certify import model_risk
 from certify.torch import AttackWarning, pgd
 
 X, y, GAPS = slab_rows()
@@ -204,3 +207,25 @@ def test_each_precision_stays_in_the_ball_after_rounding(device, dtype, norm):
     assert np.array_equal(torch.tensor(result.examples).to(dtype).double().numpy(), result.examples)
     assert_sound(result, model, rows.double().numpy(), s > 0)
     assert all(p.dtype == dtype for p in model.parameters())
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_list_of_bfloat16_tensors_is_read_like_their_stack(needs_gradient):
+    rows = torch.tensor(X[:20]).bfloat16().requires_grad_(needs_gradient)
+    expected = pgd(Slab(), rows, y[:20], RADIUS).success
+    assert expected.any()
+    for given in (list(rows), [list(row) for row in rows]):
+        assert np.array_equal(pgd(Slab(), given, y[:20], RADIUS).success, expected)
+    assert np.array_equal(model_risk(Slab(), tuple(rows), y[:20], RADIUS).attacked, expected)
+
+
+class Checkpointed(Slab):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=True)
+
+
+def test_reentrant_checkpointing_is_attacked_and_leaves_no_gradients():
+    model = Checkpointed()
+    assert np.array_equal(pgd(model, X, y, RADIUS).success, pgd(Slab(), X, y, RADIUS).success)
+    assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
+    assert not model_risk(model, X, y, RADIUS).undecided.any()

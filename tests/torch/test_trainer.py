@@ -191,7 +191,8 @@ def test_a_loss_is_proved_only_as_far_as_the_proof_goes(monkeypatch):
     assert trainer(proof_time=0).fit(X, y).robust_loss(X, y).bound == "lower"
 
     def loose(self, rows, *arguments):
-        return prove(self, rows, *arguments) & (rows[:, 1] > 0)
+        safe, points = prove(self, rows, *arguments)
+        return safe & (rows[:, 1] > 0), points
 
     monkeypatch.setattr(Examiner, "prove", loose)
     monkeypatch.setattr("certify._networks.examiner._ATTACKS", {})  # The quick attack has found all there is.

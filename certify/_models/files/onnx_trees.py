@@ -15,6 +15,8 @@ def ensemble_of(settings: dict[str, Any], classes: Any) -> Ensemble:
     if any(name.endswith("_as_tensor") for name in settings):
         raise Unsupported("the ONNX trees are stored in float64")
     given = {name: np.array(value) for name, value in settings.items()}
+    if max(given["nodes_treeids"].max(), given["nodes_nodeids"].max()) > 2 * len(given["nodes_nodeids"]):
+        raise Unsupported("the ONNX trees and their nodes are not numbered from 0")
     rules = set(given["nodes_modes"].tolist()) - {b"LEAF"}
     if len(rules) != 1 or not rules <= set(_RULES):
         raise Unsupported("the ONNX trees test for equality, or by several rules")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..classifier import Classifier
+from ..model_state import frozen
 
 DRAWS_OF_A_RANDOM_MODEL = 8
 
@@ -29,11 +30,21 @@ class Goal:
 
 
 def slope(classifier: Classifier, points: Tensor, goal: Goal) -> tuple[Tensor, Tensor, Tensor]:
-    """The lead of the class aimed at, the margin of the best wrong class, and the direction to climb in.
+    """The lead of the class aimed at, the margin of the best wrong class, and the direction to climb in."""
+    if not classifier.needs_whole_backward:
+        try:
+            return _slope(classifier, points, goal)
+        except RuntimeError as error:
+            if "checkpoint" not in str(error).lower():
+                raise
+            classifier.needs_whole_backward = True
+    with frozen(classifier.model):
+        return _slope(classifier, points, goal)
 
-    The derivative by the logits is written out: on a small model, autograd's way there would cost more
-    than the model does.
-    """
+
+def _slope(classifier: Classifier, points: Tensor, goal: Goal) -> tuple[Tensor, Tensor, Tensor]:
+    """The derivative by the logits is written out, since on a small model autograd's way there would cost
+    more than the model does."""
     points = points.detach().requires_grad_()
     logits = classifier.logits(points)
     leads = goal.leads(logits.detach())
@@ -51,6 +62,9 @@ def slope(classifier: Classifier, points: Tensor, goal: Goal) -> tuple[Tensor, T
     if not logits.requires_grad:
         return lead, margin, torch.zeros_like(points)
     loss = (logits * weights.scatter_(1, goal.labels, -1)).sum()
+    if classifier.needs_whole_backward:
+        torch.autograd.backward(loss)
+        return lead, margin, torch.zeros_like(points) if points.grad is None else points.grad
     return lead, margin, torch.autograd.grad(loss, points, materialize_grads=True)[0]
 
 

@@ -70,7 +70,7 @@ class Search:
     ) -> None:
         self.found, self.classifier = found, found.classifier
         self.steps, self.step_size, self.restarts, self.generator = steps, step_size, restarts, generator
-        self.radius = 0.0
+        self.radius, self.most_rivals_ranked = 0.0, _MOST_RIVALS_RANKED
         self._ascend = partial(ascend, self.classifier, steps=steps, step_size=step_size)
         self.n_climbs = restarts - (restarts // 3 if step_size is None else 0)
         self.rivals = np.zeros((len(found.rows), min(self.n_climbs, self.classifier.n_classes) - 1), np.int64)
@@ -137,8 +137,8 @@ class Search:
         n_turns, n_rivals = self.rivals.shape[1], self.classifier.n_classes - 1
         with torch.no_grad():
             others = self.classifier.logits(ball.centers).nan_to_num().scatter(1, goal.labels, -torch.inf)
-        ranked = others.topk(min(n_rivals, max(n_turns, _MOST_RIVALS_RANKED))).indices
-        if n_turns < n_rivals:
+        ranked = others.topk(min(n_rivals, max(n_turns, self.most_rivals_ranked))).indices
+        if n_turns < ranked.shape[1]:
             leads = []
             for rivals in ranked.T[:, :, None]:
                 lead, _, gradient = mean_slope(self.classifier, ball.centers, replace(goal, rivals=rivals))

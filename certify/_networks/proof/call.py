@@ -73,7 +73,7 @@ class Call:
         numbers = numbers.reshape(self.n_rows, -1)
         offsets = size * torch.arange(self.n_rows, device=network.device)[:, None]
         numbers = self.same_for_all(torch.where(numbers > 0, numbers - offsets, 0))
-        if numbers.tolist() == list(range(1, size + 1)):
+        if numbers.equal(torch.arange(1, size + 1, device=network.device)):
             return network.times(operand.node, factor)
         return Selection(operand.node, network.constant(factor) * (numbers > 0), (numbers - 1).relu(), size)
 

@@ -29,8 +29,9 @@ EFFORTS = (Effort(128), Effort(_ALL), Effort(_ALL, 0, 16), *(Effort(_ALL, 8, 4**
 
 def proofs(
     network: Network, region: Region, labels: Tensor, effort: Effort, checkpoint: Callable[[], None]
-) -> Iterator[tuple[slice, Tensor]]:
-    """Batches of the rows, each with whether a row's label is proved to lead throughout its region.
+) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Batches of the rows, each with whether a row's label is proved to lead throughout its region,
+    and the point of that region at which the bound on the lead was least.
 
     `checkpoint` is called often, and may raise to end the work.
     """
@@ -42,19 +43,25 @@ def proofs(
     for start in range(0, len(labels), size):
         checkpoint()
         batch = slice(start, start + size)
-        yield batch, _proved(network, region.take(batch), labels[batch], effort, checkpoint)
+        yield batch, *_proved(network, region.take(batch), labels[batch], effort, checkpoint)
 
 
 @torch.no_grad()
 def _proved(
     network: Network, region: Region, labels: Tensor, effort: Effort, checkpoint: Callable[[], None]
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     relaxation = relaxed(network, region, effort.n_units, effort.steps, checkpoint)
     classes = torch.eye(network.sizes[-1], dtype=torch.float64, device=network.device)
     leads = classes[labels, None] - classes
-    parts = torch.split(leads, functions_per_pass(network), 1)
-    least = torch.cat([relaxation.bound(network.last, part).values for part in parts], 1)
-    is_open = ~(least > 0) & (classes[labels] == 0)  # NaN proves nothing.
+    values = []
+    for part in torch.split(leads, functions_per_pass(network), 1):
+        checkpoint()
+        values.append(relaxation.bound(network.last, part).values)
+    least = torch.cat(values, 1).masked_fill_(classes[labels] > 0, torch.inf)
+    is_open = ~(least > 0)  # NaN proves nothing.
+    nearest = classes[labels] - classes[least.argmin(1)]
+    tightest = relaxation.bound(network.last, nearest[:, None]).point[:, 0]
     if effort.n_splits is None or network.n_units == 0:
-        return ~is_open.any(1)
-    return proved_by_cases(relaxation, is_open.nonzero()[:, 0], leads[is_open], effort.n_splits, checkpoint)
+        return ~is_open.any(1), tightest
+    rows = is_open.nonzero()[:, 0]
+    return proved_by_cases(relaxation, rows, leads[is_open], effort.n_splits, checkpoint), tightest

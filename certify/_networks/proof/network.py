@@ -101,13 +101,15 @@ class Network:
         """A last softmax or sigmoid keeps the order of its inputs, unless they are so near that it ties."""
         return self.scaled(source, dtype=dtype, n_roundings=64, bias_size=self.constant(1.0))
 
-    def evaluate(self, rows: Tensor, node: int) -> Tensor:
-        values = {0: rows.double()}
-        for index, layer in self.nodes.items():
-            if isinstance(layer, Relu):
+    def evaluate(self, rows: Tensor, node: int, *, absolute: bool = False) -> Tensor:
+        """Return a node's values in the dtype of the rows; with `absolute`, as if no term were negative."""
+        values = {0: rows}
+        for index in range(1, node + 1):
+            if isinstance(layer := self.nodes[index], Relu):
                 values[index] = values[layer.source].relu()
             else:
-                values[index] = layer.linear(values) + layer.bias
+                bias = layer.bias.abs() if absolute else layer.bias
+                values[index] = layer.linear(values, absolute=absolute) + bias.to(rows.dtype)
         return values[node]
 
     def _add(self, node: Affine | Relu, size: int, depth: int) -> int:

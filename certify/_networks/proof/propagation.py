@@ -35,6 +35,7 @@ def relaxed(
     note(0, low, high)
     slacks[0] = OWN_ROUNDING * magnitudes[0]
     for index, layer in network.nodes.items():
+        checkpoint()
         if isinstance(layer, Relu):
             source = layer.source
             slacks[index] = OWN_ROUNDING * magnitudes[source]
@@ -74,7 +75,7 @@ def _tighten(
                 checkpoint()
                 picks = low.new_zeros(*units.shape, low.shape[1]).scatter_(2, units[..., None], 1)
                 picks = torch.cat([picks, -picks], 1)
-                dual = part.improved(node, picks, part.plain_dual, n_steps) if n_steps else None
+                dual = part.improved(node, picks, part.plain_dual, n_steps, checkpoint) if n_steps else None
                 least, negated = part.bound(node, picks, dual).values.chunk(2, 1)
                 places = rows[:, None], units
                 low[places], high[places] = low[places].maximum(least), high[places].minimum(-negated)

@@ -43,6 +43,14 @@ class Region:
         centers, below, above = (part[rows].to(dtype) for part in (self.centers, self.below, self.above))
         return replace(self, centers=centers, below=below, above=above, reach=self.reach.to(dtype))
 
+    def corners(self, count: int) -> Tensor:
+        """Return this many corners of each row's box: the highest, the lowest, and then some at random."""
+        shape = (len(self.centers), count, self.centers.shape[2])
+        is_high = torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu") < 0.5
+        is_high[:, :1], is_high[:, 1:2] = True, False
+        moves = torch.where(is_high.to(self.centers.device), self.above, -self.below)
+        return (self.centers + moves).flatten(0, 1)
+
     def lowest(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         """A lower bound on each function, of shape (rows, functions), and a point that about attains it."""
         slopes, room = coefficients.abs(), torch.where(coefficients > 0, self.below, self.above)

@@ -4,6 +4,7 @@ The bound is CROWN (Zhang et al., "Efficient neural network robustness certifica
 functions"), with the slopes of Xu et al., "Fast and complete", and the prices of Wang et al., "Beta-CROWN".
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -120,7 +121,13 @@ class Relaxation:
         return weights
 
     def improved(
-        self, node: int, coefficients: Tensor, dual: Dual, steps: int, sides: Tensor | None = None
+        self,
+        node: int,
+        coefficients: Tensor,
+        dual: Dual,
+        steps: int,
+        checkpoint: Callable[[], None],
+        sides: Tensor | None = None,
     ) -> Dual:
         """The best dual that some steps of ascent meet. Since any dual is valid, they run in float32."""
         region = self.region.take(slice(None), torch.float32)
@@ -130,6 +137,7 @@ class Relaxation:
         slopes = _Ascent(dual.slopes.float().expand(shape), least, most, _SLOPE_RATE)
         prices, best = None, coefficients.new_full(shape[:2], -torch.inf)
         for step in range(steps + 1):
+            checkpoint()
             bound = rough.bound(node, coefficients, Dual(slopes.now, prices.now if prices else dual.prices))
             if step == 0 and sides is not None and dual.prices is not None:
                 scale = rough.unit_weights(bound).abs_().mul_(_PRICE_RATE)

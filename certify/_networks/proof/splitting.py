@@ -39,8 +39,7 @@ def proved_by_cases(
     while len(cases.rows):
         parts = []
         for start in range(0, len(cases.rows), size):
-            checkpoint()
-            parts.append(_open_cases(relaxation, cases.take(slice(start, start + size)), steps))
+            parts.append(_open_cases(relaxation, cases.take(slice(start, start + size)), steps, checkpoint))
         *columns, units = map(torch.cat, zip(*parts, strict=True))
         cases, steps = Cases(*columns), _LATER_STEPS
         spent += cases.rows.bincount(minlength=n_rows)
@@ -52,10 +51,14 @@ def proved_by_cases(
     return spent <= n_cases
 
 
-def _open_cases(relaxation: Relaxation, cases: Cases, steps: int) -> tuple[Tensor, ...]:
+def _open_cases(
+    relaxation: Relaxation, cases: Cases, steps: int, checkpoint: Callable[[], None]
+) -> tuple[Tensor, ...]:
     """Those that the bound leaves open, with better duals, and then the unit to split in each, or -1."""
     part, last = relaxation.take(cases.rows).split(cases.sides), relaxation.network.last
-    slopes, prices = part.improved(last, cases.leads, Dual(cases.slopes, cases.prices), steps, cases.sides)
+    slopes, prices = part.improved(
+        last, cases.leads, Dual(cases.slopes, cases.prices), steps, checkpoint, cases.sides
+    )
     assert prices is not None
     bound = part.bound(last, cases.leads, Dual(slopes, prices))
     weights, gaps = part.unit_weights(bound), part.chords[1]

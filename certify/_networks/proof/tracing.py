@@ -4,60 +4,111 @@ The dispatcher sees what a module's source does not show: hooks, TorchScript, an
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode  # Where "Extending PyTorch" documents it.
 
 from ..classifier import Classifier
+from ..outputs import LastSquash
 from .call import Call, Traced, require
+from .escapes import READS_VALUES, Interceptor, Reads, reads_values, tensors_in
 from .maps import Selection
 from .network import Network, Unsupported
 from .operations import RULES
 
 _TRACED_ROWS = 3
+_ERROR_FACTOR = 16
+_MOST_VALUES = 2**22
+"""That the module computes for one row. Each is held many times over in float64."""
 _THRESHOLDS = {"sigmoid": 0.5, "log_sigmoid_forward": math.log(0.5)}
 _SQUASHES = {"_softmax", "_log_softmax", *_THRESHOLDS}
 _RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze", "detach", "alias", "clone"}
-_READS = {"tolist", "numpy", "__array__", "__dlpack__", "item", "__bool__", "__float__", "__int__"}
 
 
-def traced(classifier: Classifier) -> Network:
-    """Raises `Unsupported`, naming the operation at fault."""
+def traced(classifier: Classifier, rows: Tensor, checkpoint: Callable[[], None]) -> "Trace":
+    """Trace the module on some of these rows. Raises `Unsupported`, naming the operation at fault."""
     require(classifier.is_steady, "the model's outputs are random, or depend on the other rows of a batch")
     require(classifier.device.type in ("cpu", "cuda"), "the proof runs only on a CPU or a CUDA device")
-    generator = torch.Generator().manual_seed(0)
-    shape = (2, classifier.fixed_batch or _TRACED_ROWS, classifier.n_values)
-    first, second = torch.randn(shape, generator=generator).to(classifier.device, classifier.dtype)
-    (network, node, _, squash), (_, _, expected, _) = _run(classifier, first), _run(classifier, second)
-    # A kernel that bypasses the dispatcher would leave its result in the graph as a constant.
-    error = (network.evaluate(second, node) - expected).abs().max()
-    coarsest = max(
-        torch.finfo(getattr(n, "dtype", None) or torch.float64).eps for n in network.nodes.values()
-    )
-    is_faithful = bool(error <= coarsest**0.5 * (1 + expected.abs().max()))
-    require(is_faithful, "the model computes something that its traced operations do not show")
+    rows = rows[torch.arange(classifier.fixed_batch or _TRACED_ROWS, device=rows.device) % len(rows)]
+    with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        network, node, squash = _run(classifier, rows, checkpoint)
+        checkpoint()
+        require(not reads_values(classifier, rows), READS_VALUES)
+    trace = Trace(classifier, network, node, squash)
     if squash is not None:
-        node = network.squashed(node, squash)
+        node = network.squashed(node, squash.dtype)
     if network.sizes[node] == 1:
         pair = Selection(node, network.constant([0, 1]), torch.zeros(2, device=network.device).long(), 1)
         network.affine([pair], [classifier.threshold if squash is None else 0, 0])
     elif node != network.last:
         network.scaled(node)
-    return network
+    return trace
 
 
-def _run(classifier: Classifier, rows: Tensor) -> tuple[Network, int, Tensor, torch.dtype | None]:
-    """The network, the node and values of the scores before any last squash, and the dtype of that."""
+@dataclass(frozen=True, eq=False)
+class Trace:
+    classifier: Classifier
+    network: Network
+    node: int
+    """The node that holds the module's scores, before any last squash."""
+    squash: "_Squashed | None"
+
+    @torch.no_grad()
+    def require_same_scores(self, points: Tensor) -> None:
+        """Raise `Unsupported` unless the module, given these points as one batch, agrees up to rounding."""
+        points = points.to(self.classifier.dtype).to(self.classifier.working_dtype)
+        with LastSquash() as last:
+            own = self.classifier.scores(points)
+        behind = None if self.squash is None else last.input_behind(own)
+
+        def scores(dtype: torch.dtype) -> Tensor:
+            values = self.network.evaluate(points.to(dtype), self.node).double()
+            return values if self.squash is None or behind is not None else self.squash.applied_to(values)
+
+        exact, own = scores(torch.float64), own if behind is None else behind
+        # No row is proved on which the module may overflow.
+        excess = (exact - own).abs().amax(1).nan_to_num(0, 0) - self._usual_error(exact)
+        if (excess > 0).any():  # Large terms that cancel lose more, and so they do in the trace.
+            seen = _ERROR_FACTOR * (scores(torch.float32) - exact).abs().max()
+            require(
+                not (excess > self._error_of_terms(points).clamp(max=seen)).any(),
+                "the model's own scores differ from those of its traced operations",
+            )
+
+    @torch.no_grad()
+    def logits(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the score of each class as the proof reads it, and how far rounding may move a point's."""
+        values = self.network.evaluate(points.double(), self.network.last)
+        return values, (self._usual_error(values) + self._error_of_terms(points))[:, None]
+
+    @property
+    def _epsilon(self) -> float:
+        dtypes = (getattr(node, "dtype", None) or torch.float64 for node in self.network.nodes.values())
+        return max(torch.finfo(dtype).eps for dtype in dtypes)
+
+    def _usual_error(self, scores: Tensor) -> Tensor:
+        return math.sqrt(self._epsilon) * (1 + scores.abs().amax(1))
+
+    def _error_of_terms(self, points: Tensor) -> Tensor:
+        sizes = self.network.evaluate(points.double().abs(), self.node, absolute=True).amax(1)
+        return _ERROR_FACTOR * self._epsilon * sizes
+
+
+def _run(
+    classifier: Classifier, rows: Tensor, checkpoint: Callable[[], None]
+) -> tuple[Network, int, "_Squashed | None"]:
+    """Return the network, the node of the scores before any last squash, and that squash."""
     network, given = Network(rows.shape[1], rows.device), rows.clone()
-    tracer = _Tracer(network, len(rows))
+    tracer = _Tracer(network, len(rows), checkpoint)
     tracer.note(given, network.scaled(0, dtype=classifier.dtype))  # The attacker's point is rounded too.
-    unfused = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
-    with torch.no_grad(), unfused, tracer, _Reads(tracer):
+    with tracer, Reads(tracer.depends_on_input, tracer.operands) as reads:
         scores = classifier.scores(given)
+    if tracer.interruption is not None:
+        raise tracer.interruption
+    require(not reads.any, READS_VALUES)
     if tracer.trouble:
         raise Unsupported(tracer.trouble)
     found = tracer.find(scores)
@@ -65,32 +116,39 @@ def _run(classifier: Classifier, rows: Tensor) -> tuple[Network, int, Tensor, to
         is_binary = scores.shape[1] == 1 and _THRESHOLDS.get(found.name) == classifier.threshold
         is_ordered = scores.shape[1] > 1 and found.width == scores.shape[1] and "softmax" in found.name
         require(is_binary or is_ordered, f"the model ends in {found.name}, which can tie unequal scores")
-        return network, found.node, found.logits.reshape(scores.shape), scores.dtype
+        return network, found.node, found
     if not isinstance(found, Traced):
         raise Unsupported(found if isinstance(found, str) else "the model's scores could not be traced")
-    return network, found.node, scores, None
+    return network, found.node, None
 
 
 class _Squashed(NamedTuple):
     name: str
     node: int
-    logits: Tensor
+    dtype: torch.dtype
     width: int
     """The length of the axis that a softmax ran along, if that is the last and only one of a row."""
 
+    def applied_to(self, logits: Tensor) -> Tensor:
+        logs = logits.log_softmax(1) if "softmax" in self.name else torch.nn.functional.logsigmoid(logits)
+        return logs if "log" in self.name else logs.exp()
 
-class _Tracer(TorchDispatchMode):
+
+class _Tracer(Interceptor):
     """What it cannot follow is marked with the reason, which matters only if the scores depend on it."""
 
-    def __init__(self, network: Network, n_rows: int) -> None:
+    def __init__(self, network: Network, n_rows: int, checkpoint: Callable[[], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.network, self.n_rows, self.trouble = network, n_rows, ""
         self.storages: dict[int, dict[tuple[Any, ...], Traced | _Squashed | str]] = {}
         self.kept: list[Tensor] = []  # So that no address is used twice.
+        self.operands: list[Tensor] = []
+        self.checkpoint, self.n_values = checkpoint, 0
+        self.interruption: Exception | None = None
+        """Raised only once the module has returned, since TorchScript would turn it into another error."""
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or PyTorch imports its compiler, which takes seconds.
+    def depends_on_input(self, tensor: Tensor) -> bool:
+        return _address(tensor) in self.storages
 
     def note(self, tensor: Tensor, what: "int | _Squashed | str") -> None:
         self.kept.append(tensor)
@@ -110,21 +168,35 @@ class _Tracer(TorchDispatchMode):
         return value
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.interruption is not None:
+            return func(*args, **(kwargs or {}))
         given = {spec.name: spec.default_value for spec in func._schema.arguments}
         given |= dict(zip(given, args, strict=False)) | (kwargs or {})
-        found = self.find([t for t in _tensors(list(given.values())) if _address(t) in self.storages])
-        name, arguments = func.overloadpacket.__name__.removesuffix("_"), self.find(list(given.values()))
-        logits = args[0].clone() if name in _SQUASHES and found else None
+        operands = list(filter(self.depends_on_input, tensors_in(list(given.values()))))
+        self.operands += operands
+        name = func.overloadpacket.__name__.removesuffix("_")
+        found, arguments = self.find(operands), self.find(list(given.values()))
         result = func(*args, **(kwargs or {}))
         if not found and torch.Tag.nondeterministic_seeded not in func.tags:
             return result
-        outputs = [tensor for tensor in _tensors(result) if tensor.numel()]
+        if name == "_assert_tensor_metadata":  # An export's check of a dtype.
+            return result
+        outputs = [tensor for tensor in tensors_in(result) if tensor.numel()]
         is_by_constants = name == "index" and len(found) == 1
         if not outputs or (torch.Tag.dynamic_output_shape in func.tags and not is_by_constants):
-            self.trouble = "the model branches on the values that it computes"
+            self.trouble = READS_VALUES
+            return result
+        self.n_values += 0 if func.is_view else outputs[0].numel() // self.n_rows
+        try:
+            self.checkpoint()
+            require(
+                self.n_values <= _MOST_VALUES, f"the model computes over {_MOST_VALUES:,} values for a row"
+            )
+        except Exception as interruption:
+            self.interruption = interruption
             return result
         call = Call(self.network, self.n_rows, func, dict(zip(given, arguments, strict=True)), outputs[0])
-        meaning = _meaning(name, call, found, logits)
+        meaning = _meaning(name, call, found)
         if func._schema.is_mutable and torch.Tag.inplace_view not in func.tags:
             self.storages.get(_address(outputs[0]), {}).clear()  # Other views of it are out of date.
         self.note(outputs[0], meaning)
@@ -133,17 +205,18 @@ class _Tracer(TorchDispatchMode):
         return result
 
 
-def _meaning(name: str, call: Call, found: list[Any], logits: Tensor | None) -> int | _Squashed | str:
+def _meaning(name: str, call: Call, found: list[Any]) -> int | _Squashed | str:
     """`found` is what is known of the operands that depend on the input."""
     for operand in found:
         if isinstance(operand, str):
             return operand
         if isinstance(operand, _Squashed):
             return operand if name in _RESHAPES else _unsupported(f"{operand.name} before its end")
-    if logits is not None:
-        axis = call.arguments.get("dim", 0) % max(1, logits.ndim)
-        is_within_rows = axis > 0 and len(logits) == call.n_rows
-        return _Squashed(name, found[0].node, logits, logits.shape[axis] if is_within_rows else 0)
+    if name in _SQUASHES and found:
+        shape = call.result.shape
+        axis = call.arguments.get("dim", 0) % max(1, len(shape))
+        is_within_rows = axis > 0 and shape[0] == call.n_rows
+        return _Squashed(name, found[0].node, call.result.dtype, shape[axis] if is_within_rows else 0)
     if name not in RULES or not call.result.is_floating_point() or "out" in call.arguments:
         return _unsupported(name)
     try:
@@ -156,29 +229,6 @@ def _meaning(name: str, call: Call, found: list[Any], logits: Tensor | None) -> 
 
 def _unsupported(what: str) -> str:
     return f"the model uses {what.lstrip('_')}, which the proof does not support"
-
-
-class _Reads(TorchFunctionMode):
-    """Notices values that leave PyTorch, which the dispatcher does not see."""
-
-    def __init__(self, tracer: _Tracer) -> None:
-        super().__init__()
-        self.tracer = tracer
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if getattr(func, "__name__", None) in _READS and _address(args[0]) in self.tracer.storages:
-            self.tracer.trouble = "the model reads or branches on the values that it computes"
-        return func(*args, **(kwargs or {}))
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors(item)
 
 
 def _address(tensor: Tensor) -> int:
