@@ -56,6 +56,8 @@ nav:
       - api.md
       - command.md
       - input-files.md
+      - output-files.md
+      - limits.md
       - report.md
       - certificates.md
   - Speed and size:
