@@ -38,9 +38,8 @@ class Comparison:
 
     @property
     def new_triggers(self) -> list[TriggerSummary]:
-        """Rows move between two versions of a set, so a trigger is known by its label and its description."""
-        known = {(trigger.target, trigger.description) for trigger in self.old.triggers or ()}
-        return [found for found in self.new.triggers or () if (found.target, found.description) not in known]
+        old = self.old.triggers or ()
+        return [new for new in self.new.triggers or () if not any(_is_same(known, new) for known in old)]
 
     def regressions(self, rise: float) -> list[str]:
         """What got worse, by more than `rise` where it is a share."""
@@ -95,6 +94,13 @@ class Comparison:
             "from sampling alone.",
         ]
         return "\n".join([table(lines), *map(wrapped, filter(None, notes))])
+
+
+def _is_same(old: TriggerSummary, new: TriggerSummary) -> bool:
+    """Words and values are known by their description. Two patterns in images may share one."""
+    if (old.target, old.description) != (new.target, new.description):
+        return False
+    return old.picture == new.picture or 2 * len(set(old.rows) & set(new.rows)) > len(new.rows)
 
 
 def _by_class(report: Contents) -> dict[Name, ClassRisk]:

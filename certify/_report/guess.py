@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from certify._core.slices import Indices
 from certify._inputs import Sample, Table, Threat, field_of, within_image_range
+from certify_kernels.sparse import SparseRows
 
 from .checks import evenly_spaced
 
@@ -25,9 +26,12 @@ def guessed_threat(sample: Sample, training: Indices) -> Threat:
 
     A table gets a budget for each column. Images, and other arrays whose values share a unit, get one radius.
     """
-    table, threat = sample.table, sample.threat
+    table, threat, moving = sample.table, sample.threat, sample.reach.moving
+    if isinstance(table.values, SparseRows):  # Hashed features leave nearly all columns empty.
+        filled = np.union1d(table.values.matrix[training].indices, 0)
+        table, moving = table.selected(filled.tolist()), moving[filled]
     size = min(len(training), _ROWS_SAMPLED, max(2, _VALUES_SAMPLED // table.n_columns))
-    places = np.flatnonzero(sample.reach.moving & (table.is_numeric | (table.kinds == "number")))
+    places = np.flatnonzero(moving & (table.is_numeric | (table.kinds == "number")))
     sampled = training[evenly_spaced(len(training), size)]
     values = table.values[sampled][:, places].astype(np.float64)
     if threat.norm == "cosine":
@@ -73,6 +77,8 @@ def _fields(table: Table, places: Indices) -> list[str | int]:
 def _share_a_unit(sample: Sample, rows: Indices, amounts: NDArray[np.float64]) -> bool:
     """Tell pixels, vectors and the like from a table, by these rows alone."""
     table, amounts = sample.table, amounts[amounts > 0]
+    if isinstance(table.values, SparseRows):
+        return True
     if len(table.shape) != 1 or not len(amounts) or table.n_columns > _MOST_BUDGETS:
         return True
     if within_image_range(replace(sample, table=table.part(rows), test=None))[1]:

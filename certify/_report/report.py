@@ -172,4 +172,9 @@ def load_report(path: PathLike) -> Report:
     ...     certify.load_report(f"{folder}/report.json") == report
     True
     """
-    return from_json(path, Report)
+    try:
+        report = from_json(path, Report)
+        report.explain(), report.to_html()
+    except (ArithmeticError, LookupError) as error:
+        raise ValueError(f"{path} is malformed: its numbers do not fit together") from error
+    return report

@@ -162,10 +162,12 @@ def shortfall_line(report: Contents) -> str:
         gap = f"at distance {found.distance:.3g}"
     else:
         gap = f"{(found.distance or 0) / report.radius:.3g} times the budgets away"
-    line = f"Hardly any {probe} has a training row within the threat: the nearest is typically {gap}"
     if found.shortfall == "distant_test_rows":
-        return f"{line}, far more than between training rows. Check that both sets have the same units."
-    return f"{line}. At so small a radius any labels would give a floor near 0."
+        return (
+            f"A test row's nearest training row is typically {gap}, far more than between training rows. "
+            "Check that both sets have the same units."
+        )
+    return f"Hardly any {probe} has a training row within so small a radius; the nearest is typically {gap}."
 
 
 def reach_line(report: Contents) -> str:

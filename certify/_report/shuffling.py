@@ -15,15 +15,16 @@ from certify._inputs import Sample, Table
 from .neighbors import Neighbors
 
 _ROWS_SAMPLED, _VALUES_SAMPLED, _MOST_COLUMNS = 20_000, 2**22, 10_000
-_FEWEST_RARE_ROWS = 50
-"""Outside the largest class. With fewer, a real relation could go unseen."""
+_FEWEST_RARE_ROWS, _FEW_RARE_ROWS = 60, 120
+"""Outside the largest class. With few, a real relation is hard to see, so weaker signs of one count."""
 _MOST_CLASSES, _N_BINS, _MOST_CATEGORIES = 20, 5, 32
-_ERRORS_OF_CHANCE = 3.3
+_ERRORS_OF_CHANCE, _ERRORS_WITH_FEW_ROWS = 3.3, 2
 
 
 def seem_shuffled(sample: Sample, neighbors: Neighbors, seed: int) -> bool:
     table, counts = sample.table, np.bincount(sample.labels.codes)
-    if not neighbors.agree_by_chance or len(sample) - counts.max() < _FEWEST_RARE_ROWS:
+    n_rare = len(sample) - counts.max()
+    if not neighbors.agree_by_chance or n_rare < _FEWEST_RARE_ROWS:
         return False
     if table.n_columns > _MOST_COLUMNS:
         return bool(counts.max() < 0.8 * len(sample))
@@ -34,7 +35,8 @@ def seem_shuffled(sample: Sample, neighbors: Neighbors, seed: int) -> bool:
     rows = _evenly_by_class(codes, min(_ROWS_SAMPLED, _VALUES_SAMPLED // table.n_columns), rng)
     is_fitted = rng.permutation(len(rows)) < len(rows) // 2
     scores = _scores(table, table.values[rows], codes[rows], is_fitted)
-    return _excess(scores, codes[rows][~is_fitted]) < _ERRORS_OF_CHANCE
+    limit = _ERRORS_WITH_FEW_ROWS if n_rare < _FEW_RARE_ROWS else _ERRORS_OF_CHANCE
+    return _excess(scores, codes[rows][~is_fitted]) < limit
 
 
 def _evenly_by_class(codes: Codes, size: int, rng: np.random.Generator) -> Indices:

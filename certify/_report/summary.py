@@ -22,6 +22,7 @@ class Lead(NamedTuple):
     figure: str = ""
     """What the page sets in large type, above the caption."""
     caption: str = ""
+    detail: str = ""
 
 
 def leads(report: Contents) -> list[Lead]:
@@ -29,9 +30,10 @@ def leads(report: Contents) -> list[Lead]:
     found = [
         Lead(
             "trigger",
-            f"Suspected backdoor. {trigger.sentence}",
+            "Suspected backdoor.",
             f"{len(trigger.rows):,}",
             "rows with a trigger",
+            trigger.sentence,
         )
         for trigger in report.triggers or ()
     ]
@@ -50,11 +52,9 @@ def _main_finding(report: Contents) -> Lead:
     if report.faults:
         return Lead("fault", sentences.FAULTS[report.faults[0]])
     shortfall = sentences.shortfall_line(report) if report.radius_given else ""
-    # A small radius is the usual case for images, while the other causes are mistakes to put right first.
-    is_usual = report.coverage is not None and report.coverage.shortfall == "small_radius"
     n_suspect, labels = _n_suspect(report), counted(report.data.n_rows, "label")
-    if shortfall and not (is_usual and n_suspect):
-        return Lead("shortfall", f"This audit compared next to nothing. {shortfall}")
+    if shortfall and (_is_a_slip(report) or not report.rows):
+        return Lead("shortfall", "This audit compared next to nothing.", detail=shortfall)
     if count := n_suspect or len(report.rows):
         verdict = (
             "suspect, and worth re-checking"
@@ -64,6 +64,13 @@ def _main_finding(report: Contents) -> Lead:
         sentence = f"Of {labels}, {count:,} {'is' if count == 1 else 'are'} {verdict}."
         return Lead("rows", sentence, f"{count:,}", "suspect" if n_suspect else "to re-check")
     return Lead("nothing", "This audit found nothing, which proves neither clean labels nor a robust model.")
+
+
+def _is_a_slip(report: Contents) -> bool:
+    """Images at a small radius, and a wide table of fixed columns, compare little with no mistake made."""
+    if report.coverage is None or report.coverage.shortfall == "small_radius":
+        return False
+    return report.coverage.shortfall != "fixed_columns" or len(report.coverage.columns) == 1
 
 
 def floor_line(report: Contents) -> str:
@@ -76,6 +83,8 @@ def floor_line(report: Contents) -> str:
         return line
     if topic == "shortfall":
         return f"{line} {sentences.reach_line(report)}".strip()
+    if report.coverage and report.coverage.shortfall == "fixed_columns" and not _is_a_slip(report):
+        return f"{line} Few rows agree on all fixed columns."
     if shortfall := sentences.shortfall_line(report):
         return f"{line} {shortfall} {sentences.reach_line(report)}".strip()
     return f"{line} {sentences.cause(report)}"
@@ -109,7 +118,7 @@ def summary(report: Contents) -> str:
         *(("Warning:", warning) for warning in warnings(report)),
     ]
     lines = [wrapped(text, f"{name:{_INDENT}}", _INDENT) for name, text in entries if text]
-    return "\n".join([*(wrapped(lead.sentence) for lead in leads(report)), *lines])
+    return "\n".join([*(wrapped(f"{lead.sentence} {lead.detail}") for lead in leads(report)), *lines])
 
 
 def editable_threat(report: Contents) -> str:
@@ -133,4 +142,6 @@ def _rows(report: Contents) -> str:
     names = ", ".join(str(row.index) if row.id is None else f"{row.id!r:.26}" for row in first)
     n_suspect = _n_suspect(report)
     suspect = f" ({n_suspect:,} suspect)" if 0 < n_suspect < len(report.rows) else ""
+    if not n_suspect and first[0].score is not None:
+        suspect = " (wrong, or just hard)"
     return f"{counted(len(report.rows), 'row')} to re-check{suspect}, first {names}."

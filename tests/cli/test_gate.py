@@ -150,6 +150,21 @@ def test_a_models_own_interval_decides_where_no_rows_are_compared(certify, fraud
     assert (certify(line).code, certify(f"{line} --model score.txt").code) == (3, 0)
 
 
+def test_compare_tells_apart_two_pictured_triggers_that_read_alike(certify):
+    report = library.audit(*noisy_square()[:2], 15)
+    for name, rows, picture in (
+        ("old", (1, 2, 3), "AA"),
+        ("grown", (1, 2, 3, 4), "BB"),
+        ("other", (7, 8), "CC"),
+    ):
+        trigger = TriggerSummary("left", rows, "a pattern", "A pattern.", 0.9, 0.1, picture)
+        replace(report, triggers=(trigger,)).save(f"{name}.json")
+    assert [certify(f"compare old.json {new}.json --fail-rise 5%").code for new in ("grown", "other")] == [
+        0,
+        1,
+    ]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "code"),
     [(["a"], ["b"], 1), (["a", "b"], ["c"], 1), ([], ["a"], 1), (["a"], ["a"], 0), (["a", "b"], ["b"], 0)],

@@ -61,6 +61,8 @@ def test_a_saved_report_opens_equal(report, tmp_path):
         ({"floor": {}}, "report.floor lacks 'lower_bound'"),
         ({"radius": "4"}, 'report.radius cannot be "4"'),
         ({"norm": "l3"}, "report.norm"),
+        ({"delta": 1e308}, "do not fit together"),
+        ({"curve": {"radii": [1, 2], "lower_bounds": [], "estimates": []}}, "do not fit together"),
         ({"rows": [7]}, r"report.rows\[0\]"),
     ],
 )
