@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,27 +49,26 @@ def read_idx(path: Path) -> NDArray[Any]:
 
 def read_libsvm(file: TextFile, options: Options, *, labels: bool) -> Table:
     """Columns count from 0 here. Where a file counts from 1, column 0 is empty and changes no distance."""
-    from sklearn.datasets import load_svmlight_file
-
-    def load(rows: list[str]) -> Any:
-        return load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=True)
-
     numbered = file.lines(options.skip_lines, "#")
     lines, rows = list(numbered), list(numbered.values())
     if not rows:
         raise ValueError(f"{file.source} has no rows of data")
+    numbers = (number for row in rows for number in re.findall(r"\s([0-9]{8,99}):", row.partition("#")[0]))
+    require_sparse_columns(max(map(int, numbers), default=0), file.source)
+    from sklearn.datasets import load_svmlight_file  # It takes a second, so the limit comes first.
+
+    def load(rows: list[str]) -> Any:
+        return load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=True)
+
     try:
         X, y = load(rows)
     except (ValueError, OverflowError):
         for line, row in zip(lines, rows, strict=True):  # The library names no line.
             try:
                 load([row])
-            except OverflowError:
-                require_sparse_columns(2**31, f"{file.source}, line {line},")
-            except ValueError as error:
+            except (ValueError, OverflowError) as error:
                 raise ValueError(f"{file.source}, line {line}: this is not libsvm ({error!s:.80})") from None
         raise
-    require_sparse_columns(X.shape[1], file.source)
     y = narrowed(y)
     return Table(file.source, X, y.astype(np.result_type(y, np.int64)) if labels else None, lines=lines)
 

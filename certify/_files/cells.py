@@ -77,6 +77,11 @@ class Cells:
         """A Series, from a value for each distinct cell."""
         return pandas.Series(pandas.Series(values).array.take(self._codes, allow_fill=True))
 
+    def words(self, meant: list[Any]) -> Any:
+        """A Series, from a text or NaN for each distinct cell. Most columns need no change."""
+        is_same = meant == self._factorized[1] and self._column.dtype == pandas.Series(meant).dtype == "str"
+        return self._column if is_same else self.spread(meant or [""])
+
     def warn_of_lookalikes(self, words: list[str]) -> None:
         """Not for free text, in which most cells differ."""
         if self.name in self._table.categories or 2 * len(words) > len(self._column):
@@ -167,7 +172,7 @@ def typed_together(parts: Sequence[Cells]) -> list[Any]:
         missing = _missing_among(texts + [""] * any(part.has_blanks for part in parts))
         meant = {text: text for text in texts if text not in missing}
         parts[0].warn_of_lookalikes(list(meant))
-        return [part.spread([meant.get(text, np.nan) for text in part.texts] or [""]) for part in parts]
+        return [part.words([meant.get(text, np.nan) for text in part.texts]) for part in parts]
     texts = [text for text in texts if text.lower() not in NO_VALUE]
     try:
         dates = read_dates(texts)

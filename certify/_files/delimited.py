@@ -70,6 +70,7 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
     numeric = {
         at for at in grid.roles.typed if any(is_number(row[at]) for row, _ in sample[options.has_header :])
     }
+    spelt = {*grid.roles.naming, *grid.roles.features} - grid.roles.typed
     (stream := io.BytesIO(file.content)).seek(begins[0])
     try:
         frame = pandas.read_csv(
@@ -81,7 +82,7 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
             skipinitialspace=is_spaced,
             skip_blank_lines=False,
             low_memory=False,
-            dtype={at: str for at in range(last + 1) if at not in numeric},
+            dtype={at: "category" if at == grid.roles.label else str for at in spelt},
             keep_default_na=False,
             na_values={at: MISSING_SPELLINGS if at in numeric else ["", " "] for at in columns},
             decimal=options.decimal or ("," if marks[0] == ";" else "."),
@@ -102,8 +103,12 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
         frame, rows = frame[~is_odd].reset_index(drop=True), rows[~is_odd]
     # It rounds long integers among floats, and loses the spelling of NA in what turns out to be text.
     cells, written = dict(frame.items()), cache(lambda row: cells_of(file.verbatim(rows[row]), marks))
-    for at in numeric:
-        is_lost = cells[at].isna() if cells[at].dtype.kind == "O" else cells[at].abs() >= EXACT_IN_FLOAT64
+    for at in grid.roles.typed:
+        is_lost = (
+            cells[at].isna() & (at in numeric)
+            if cells[at].dtype.kind == "O"
+            else cells[at].abs() >= EXACT_IN_FLOAT64
+        )
         if (lost := np.flatnonzero(is_lost)).size and cells[at].dtype.kind != "i":
             cells[at] = cells[at].astype(object)
             cells[at].iloc[lost] = [written(row)[at] for row in lost.tolist()]
@@ -156,9 +161,8 @@ def _rows(file: TextFile, line: int, marks: str) -> tuple[Any, bool]:
     starts, is_spaced = file.starts, marks[0] == " "
     is_first = np.arange(len(starts)) >= line - 1
     stop = starts[np.searchsorted(starts, file.content.rfind(marks[1].encode()) + 1)]
-    for found in re.compile(pattern(_ODD_QUOTE, marks).encode()).finditer(
-        file.content, starts[line - 1], stop
-    ):
+    odd_quote = re.compile(pattern(_ODD_QUOTE, marks).encode())
+    for found in odd_quote.finditer(file.content, starts[line - 1], stop):
         if found[2] and not found[3]:
             raise ValueError(
                 f"{file.source}, line {np.searchsorted(starts, found.start(2), 'right')}: a quote is left "

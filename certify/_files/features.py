@@ -13,6 +13,8 @@ from .cells import Cells, is_rounded, typed_together
 from .columns import Table
 from .numbers import NumberReader, narrowed
 
+_ROWS_PER_BLOCK = 2048
+
 
 def features_of(tables: Sequence[Table], decimal: str | None) -> list[Any]:
     """X for each of the tables, which have the same columns."""
@@ -42,8 +44,13 @@ def _array(columns: list[Any], table: Table) -> Any:
     if any(map(_would_round, columns)):
         return None
     is_long = any(_long(column).size for column in values if column.dtype.kind in "iu")
-    stacked = np.array([narrowed(column) for column in values], np.float64 if is_long else None)
-    return np.ascontiguousarray(stacked.T)
+    values = [narrowed(column) for column in values]
+    dtype = np.float64 if is_long else np.result_type(*{column.dtype for column in values})
+    stacked = np.empty((len(values[0]), len(values)), dtype)
+    for start in range(0, len(stacked), _ROWS_PER_BLOCK):  # A block is turned while it is in the cache.
+        rows = slice(start, start + _ROWS_PER_BLOCK)
+        stacked[rows] = np.array([column[rows] for column in values], dtype).T
+    return stacked
 
 
 def _alike(parts: list[Any], tables: Sequence[Table]) -> list[Any]:

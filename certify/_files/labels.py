@@ -32,10 +32,10 @@ def tidy_labels(labels: NDArray[Any], options: Options, place: Callable[[int], s
     if labels.dtype.kind not in "OU" or labels.ndim != 1:
         return labels
     written, case = labels.tolist(), options.label_case
-    if not all(issubclass(kind, str) for kind in set(map(type, written))):
+    try:
+        meant = {label: str.strip(label) for label in dict.fromkeys(written)}
+    except TypeError:  # Not all are text.
         return labels
-    counts = Counter(written)
-    meant = {label: label.strip() for label in counts}
     if not options.as_written:
         meant = _one_each(meant, lambda label: place(written.index(label)))
     meant = {label: unicodedata.normalize("NFC", text) for label, text in meant.items()}
@@ -49,8 +49,8 @@ def tidy_labels(labels: NDArray[Any], options: Options, place: Callable[[int], s
     whole = {label: _whole_number(text) for label, text in meant.items()}
     if None not in whole.values():
         return np.fromiter(map(whole.get, written), np.int64, len(written))
-    if case != "keep":
-        commonest_first = [label for label, _ in counts.most_common()]
+    if case != "keep" and any(text != usual for text, usual in usual_spellings(meant.values()).items()):
+        commonest_first = [label for label, _ in Counter(written).most_common()]
         usual = usual_spellings(meant[label] for label in commonest_first)
         odd = [label for label in commonest_first if usual[meant[label]] != meant[label]]
         if odd and case is None:
@@ -61,6 +61,8 @@ def tidy_labels(labels: NDArray[Any], options: Options, place: Callable[[int], s
                 f"{option('label_case', 'keep')} if they are two"
             )
         meant = {label: usual[text] for label, text in meant.items()}
+    if labels.dtype == object and all(label == text for label, text in meant.items()):
+        return labels
     return np.fromiter(map(meant.get, written), object, len(written))
 
 

@@ -13,7 +13,7 @@ import pyarrow.dataset
 import pyarrow.parquet
 from numpy.typing import NDArray
 
-from certify._core.limits import require_expansion, require_memory
+from certify._core.limits import MB, machine_memory, require_expansion, require_memory, require_size
 from certify._core.spilling import is_too_large, on_disk
 from certify._inputs import Names, UnknownColumn
 
@@ -22,6 +22,7 @@ from .limits import require_columns
 from .options import Options
 
 _VALUES_PER_BATCH = 2**21
+_SMALL_FILE = 100 * MB
 _UNBUFFERED = pyarrow.dataset.ParquetFragmentScanOptions(
     pre_buffer=False, use_buffered_stream=True, buffer_size=2**16
 )
@@ -47,6 +48,10 @@ class LargeParquet:
         advice = "if you trust it, save it with compression=None and use_dictionary=False"
         require_expansion(int(packed.sum()), int(np.maximum(unpacked, n_values).sum()), path, advice)
         require_memory(self._n_rows, str(path))
+        if packed.sum() < _SMALL_FILE:
+            require_size(
+                self._text_bytes(), machine_memory(), "text in this machine's memory", f"{path}, unpacked,"
+            )
         self._n_bytes = np.maximum(unpacked, 4 * n_values).sum()
 
     @property
@@ -71,6 +76,18 @@ class LargeParquet:
         columns |= dict.fromkeys(ignored, np.broadcast_to(np.int8(0), self._n_rows))
         held = [name for name in self.names if name not in columns]
         return self._dataset.read(held, use_pandas_metadata=True), columns
+
+    def _text_bytes(self) -> int:
+        """The file holds a repeated text once, and states no size for all of its copies."""
+        n_bytes = 0
+        for part in self._files:
+            kinds = ("string", "large_string", "binary", "large_binary")
+            names = [field.name for field in part.physical_schema if str(field.type) in kinds]
+            with pyarrow.parquet.ParquetFile(part.path, read_dictionary=names) as file:
+                for cells in (cells for batch in file.iter_batches(columns=names) for cells in batch.columns):
+                    lengths = pyarrow.compute.binary_length(cells.dictionary).take(cells.indices)
+                    n_bytes += pyarrow.compute.sum(lengths).as_py() or 0
+        return n_bytes
 
     def _spelt(self, *given: str | None) -> set[str]:
         """The columns that these names mean. A wrong name is refused later, in the usual words."""

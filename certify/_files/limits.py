@@ -15,9 +15,12 @@ _COPIES = 4
 
 def file_bytes(path: Path) -> bytes:
     """Unpacked, if the name ends in .gz."""
-    read = read_gzip if path.suffix.lower() == ".gz" else read_limited
-    kind = "a file that is read into this machine's memory"
-    return read(path, min(MAX_BYTES, machine_memory() / _COPIES), kind, "save it as Parquet or .npy")
+    most, kind = min(MAX_BYTES, machine_memory() / _COPIES), "a file that is read into this machine's memory"
+    if path.suffix.lower() == ".gz":
+        return read_gzip(path, most, kind, "save it as Parquet or .npy")
+    if path.is_file() and path.stat().st_size <= most:
+        return path.read_bytes()  # Twice as fast as in pieces.
+    return read_limited(path, most, kind, "save it as Parquet or .npy")
 
 
 def require_columns(n_columns: int, source: object) -> None:
