@@ -1,6 +1,6 @@
 """`read_data` against `pandas.read_csv` on 130 MB of CSV: `python -m bench.reading`. Linux only.
 
-Each read runs in a process of its own, whose imports are not timed. The best of several counts.
+Each read runs in a process of its own, timed with and without its imports. The best of three counts.
 """
 
 import subprocess
@@ -8,17 +8,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas
 
-from certify import read_data
-
 from .measuring import hardware, peak_memory, print_table, timed
 
-READERS = {"pandas": pandas.read_csv, "certify": read_data}
-N_BYTES, N_ROWS, REPEATS = 130e6, 100_000, 5
+READERS = {"pandas": "read_csv", "certify": "read_data"}
+N_BYTES, N_ROWS, REPEATS = 130e6, 100_000, 3
 
 
 def tables() -> Iterator[tuple[str, pandas.DataFrame]]:
@@ -56,20 +55,20 @@ def rows(path: Path) -> Iterator[list[str]]:
             f"{name}, {path.stat().st_size / 1e6:.0f} MB",
             *(
                 f"{a:.{digits}f} and {b:.{digits}f} ({a / b:.2f}x)"
-                for a, b, digits in zip(ours, theirs, (2, 0), strict=True)
+                for a, b, digits in zip(ours, theirs, (2, 2, 0), strict=True)
             ),
         ]
 
 
 def main() -> None:
     if sys.argv[1:]:
-        reader, path = READERS[sys.argv[1]], sys.argv[2]
+        reader, path = getattr(import_module(sys.argv[1]), READERS[sys.argv[1]]), sys.argv[2]
         peak, (seconds, _) = peak_memory(lambda: timed(lambda: reader(path), clock=time.process_time))
-        print(seconds, peak / 1e6)
+        print(seconds, time.process_time(), peak / 1e6)
         return
     print(f"{hardware()}; pandas {pandas.__version__}\n")
     with tempfile.TemporaryDirectory() as folder:
-        header = ["File", "CPU seconds: ours and pandas'", "Peak MB of the process"]
+        header = ["File", "CPU seconds: ours and pandas'", "With imports", "Peak MB of the process"]
         print_table(header, rows(Path(folder, "table.csv")))
 
 

@@ -173,9 +173,10 @@ def _only(places: list[int], name: str, source: str) -> int:
 
 
 def _as_text(column: Any) -> NDArray[Any]:
-    if column.dtype == object:
-        cells = column.where(column.notna(), "").tolist()
-        return np.array([str(cell).strip() for cell in cells], object)
+    import pandas
+
+    if pandas.api.types.infer_dtype(column) != "string":  # Among other cells, True would equal 1.
+        column = column.astype(object).where(column.notna(), "").map(str)
     codes, distinct = column.factorize()
-    texts: NDArray[Any] = np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)[codes]
+    texts: NDArray[Any] = np.array([*(cell.strip() for cell in distinct.tolist()), ""], object)[codes]
     return texts

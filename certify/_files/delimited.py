@@ -15,7 +15,7 @@ from certify._core.rows import EXACT_IN_FLOAT64
 
 from .columns import Table, Wanted
 from .grids import RECORDS_SAMPLED, Grid, Record, grid_of, past_title
-from .limits import require_cells
+from .limits import require_cells, require_columns
 from .numbers import MISSING_SPELLINGS, is_number
 from .options import Options
 from .text import TextFile
@@ -50,6 +50,7 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
         divider, marks = pattern(rf"(?<![^D\r\n])( *{_INSIDE}Q)|D", marks), "\x1f" + marks[1]
         text = re.sub(divider, lambda found: found[1] or marks[0], file.content.decode())
         file = replace(file, content=text.encode())
+    require_columns(file.verbatim((line, line)).count(marks[0]), file.source)
     rows, is_spaced = _rows(file, line, marks)
 
     def records(places: Iterable[int]) -> Iterator[Record]:
@@ -70,7 +71,6 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
     numeric = {
         at for at in grid.roles.typed if any(is_number(row[at]) for row, _ in sample[options.has_header :])
     }
-    spelt = {*grid.roles.naming, *grid.roles.features} - grid.roles.typed
     (stream := io.BytesIO(file.content)).seek(begins[0])
     try:
         frame = pandas.read_csv(
@@ -82,7 +82,7 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
             skipinitialspace=is_spaced,
             skip_blank_lines=False,
             low_memory=False,
-            dtype={at: "category" if at == grid.roles.label else str for at in spelt},
+            dtype=dict.fromkeys({*grid.roles.naming, *grid.roles.features} - grid.roles.typed, object),
             keep_default_na=False,
             na_values={at: MISSING_SPELLINGS if at in numeric else ["", " "] for at in columns},
             decimal=options.decimal or ("," if marks[0] == ";" else "."),

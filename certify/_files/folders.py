@@ -17,7 +17,7 @@ from certify._embedding import has_image_suffix
 from .columns import Table, Wanted
 from .options import Options
 
-# Only for splits with no classes inside, which have the shape of classes.
+# Only for splits with at most one subfolder, which have the shape of classes.
 _SPLIT_NAMES = {
     "train",
     "training",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from certify._core.wording import counted
 from certify._inputs import UnknownColumn
 
 from .columns import Roles, Table, Wanted, assign_roles
+from .limits import require_columns
 from .numbers import NO_VALUE, is_number, is_quantity
 from .options import Options
 from .text import Span
@@ -80,6 +81,7 @@ def grid_of(
         )
     header = [cell.strip() for cell in first[:width]] if options.has_header else [""] * width
     header = list(options.names) or header
+    require_columns(width, source)
     if options.has_header and _is_all_numbers(header):
         raise _no_names(source)
     try:
@@ -87,14 +89,15 @@ def grid_of(
     except ValueError as error:
         if not options.has_header or (len({*header}) == width and not isinstance(error, UnknownColumn)):
             raise
-        if any(name == cell != "" for row in rows for name, cell in zip(header, row, strict=False)):
+        pairs = (pair for row in rows[1:] if len(row) == width for pair in zip(header, row, strict=True))
+        if any(name == cell != "" for name, cell in pairs) and len(rows[0]) == width:
             raise _no_names(source) from None
         advice = f"if it is a row of data, use {option('no_header')}, and {past_title(span[1])}"
         raise ValueError(f"{error}. Those come from line {span[0]}; {advice}") from None
-    if options.has_header and len(rows) > 2 and any(_heads_numbers(rows, at) for at in grid.roles.typed):
+    if options.has_header and _starts_with_names(rows, grid.roles):
         first_line, last_line = sample[1][1]
         raise ValueError(
-            f"{source}, line {first_line} has only words, though numbers follow. Correct it or, if it is a "
+            f"{source}, line {first_line} has no number, though numbers follow. Correct it or, if it is a "
             f"second header, use {option('skip_lines', first_line - 1)} to take the names from it, or "
             f"{option('skip_lines', last_line)} with {option('names', ','.join(header)):.200}"
         )
@@ -105,12 +108,16 @@ def past_title(line: int) -> str:
     return f"if the table starts lower down, pass over the lines above it, as in {option('skip_lines', line)}"
 
 
-def _heads_numbers(rows: list[list[str]], at: int) -> bool:
-    """Whether the first row has no number, and a word at a place where all the others have numbers."""
-    top, *below = ("".join(row[at : at + 1]).strip().lower() for row in rows)
-    is_word_above = top not in NO_VALUE and all(is_number(cell) or cell in NO_VALUE for cell in below)
-    has_number = any(is_quantity(cell.strip()) for cell in rows[0])
-    return is_word_above and sum(map(is_number, below)) > 1 and not has_number
+def _starts_with_names(rows: list[list[str]], roles: Roles) -> bool:
+    """Whether the first row has no number and, above a column of numbers, either a word or no label."""
+    if any(is_quantity(cell.strip()) for cell in rows[0]):
+        return False
+    columns = [[cell.strip().lower() for cell in column] for column in zip_longest(*rows, fillvalue="")]
+    return any(
+        (top not in NO_VALUE or (roles.label is not None and not columns[roles.label][0]))
+        and sum(map(is_number, below)) == sum(cell not in NO_VALUE for cell in below) > 1
+        for top, *below in (columns[at] for at in roles.typed if max(at, roles.label or 0) < len(columns))
+    )
 
 
 def _is_blank(column: Any) -> bool:

@@ -12,6 +12,7 @@ from certify._core.wording import listed, loosely
 
 from .columns import Table, Wanted
 from .frames import table_of_columns
+from .grids import past_title
 from .limits import require_cells
 from .options import Options
 from .text import TextFile
@@ -45,9 +46,10 @@ class JsonRows:
             try:
                 row, end = _DECODER.raw_decode(text, at)
             except ValueError as error:
-                fault = getattr(error, "msg", error)
+                fault = f"{getattr(error, 'msg', error)}, in {text[at : at + 40].splitlines()[0]!r}"
+                advice = "" if self.rows or text[at] == "{" else f"; {past_title(line)}"
                 raise ValueError(
-                    f"{file.source}, line {line}: this is not one JSON value ({fault})"
+                    f"{file.source}, line {line}: this is not one JSON value ({fault}){advice}"
                 ) from None
             if not isinstance(row, dict):
                 raise ValueError(

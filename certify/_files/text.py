@@ -44,8 +44,8 @@ class TextFile:
         if (at := content.find(0)) >= 0:
             line = content.count(b"\n", 0, at) + 1
             raise ValueError(
-                f"{path}, line {line}: zero bytes are not {options.encoding} text; name the file's encoding, "
-                f"such as {option('encoding', 'utf-16-le')}"
+                f"{path}, line {line}: zero bytes are not {options.encoding} text; remove them, or name the "
+                f"file's encoding, such as {option('encoding', 'utf-16-le')}"
             )
         return cls(str(path), content)
 

@@ -14,6 +14,11 @@ CLEAN = "name,weight,height,kind\nRex,31.5,60,dog\nTom,-4.25,25,cat\nBo,12.125,1
 NAMES = ["name", "weight", "height", "kind"]
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 QUOTED = "".join(",".join(f'"{cell}"' for cell in line.split(",")) + "\n" for line in CLEAN.splitlines())
+R_TABLE = (
+    '"name" "weight" "height" "kind"\n"1" "Rex" 31.5 60 "dog"\n"2" "Tom" -4.25 25 "cat"\n'
+    '"3" "Bo" 12.125 1400 "guinea pig"\n'
+)
+UNITS = CLEAN.replace("kind\n", "kind\n,kg,cm,\n")
 
 
 @pytest.fixture
@@ -57,6 +62,17 @@ SAME = {
     "an index with no name": (pd.read_csv(io.StringIO(CLEAN)).to_csv(), {}),
     "an index saved twice": (pd.read_csv(io.StringIO(CLEAN)).to_csv(index_label="Unnamed: 0"), {}),
     "an empty column with no name": (CLEAN.replace(",", ",,"), {}),
+    "single quotes": (GERMAN.replace("guinea pig", "'guinea pig'").replace("Bo", "'Bo'"), {"quote": "'"}),
+    "space after a quote": (QUOTED.replace(",", " , "), {}),
+    "blank rows at the end": (CLEAN + ",,,\n" * 40 + " , , , \n\n", {}),
+    "R's row names": (R_TABLE, {}),
+    "R's row names among commas": (R_TABLE.replace('" ', '",').replace("5 ", "5,").replace("0 ", "0,"), {}),
+    "R's row names with no quotes": (
+        R_TABLE.replace('"', "").replace(" ", "\t").replace("\tpig", " pig"),
+        {},
+    ),
+    "spaces and CR": (R_TABLE.replace("\n", "\r "), {}),
+    "a row of units": (UNITS, {"skip_lines": 2, "names": NAMES}),
     "text column": (CLEAN.replace("\n", ',"a\nnote"\n'), {"ignore": "a note"}),
 }
 
@@ -107,6 +123,20 @@ REFUSED = {
     "repeated name": (CLEAN.replace("height", "weight"), "2 columns named 'weight'"),
     "another delimiter": (CLEAN.replace(",", "|"), r"line 1: no comma.*delimiter='\|'"),
     "header alone": ("name,a,kind\n", "no rows"),
+    "a row of units": (UNITS, "line 2 .*second header.*skip_lines=2 with names='name,weight,height,kind'"),
+    "a row of dashes": (UNITS.replace("kg,cm", "-,-"), "line 2 .*second header"),
+    "groups above the names": ("name,size,size,kind\n" + CLEAN, "2 columns named 'size'.*skip_lines=1"),
+    "notes above the names": ("# From: us\n# To: you\n" + CLEAN, "skip_lines=1"),
+    "words and no header": ("ham\tHello\nspam\tA prize\nham\tBye\n", "starts with a row of data.*no_header"),
+    "a few words and no header": ("ham\tHello\nspam\tA prize\n", "no_header=True"),
+    "text after a quote": (CLEAN.replace("Tom", '"Tom" cat'), "line 3: .*quote='none'"),
+    "single quotes": (GERMAN.replace("Tom", "'Tom; Jr'"), 'line 3: the row has 5 cells.*quote="\'"'),
+    "a split decimal in every row": (CLEAN.replace(".", ","), "line 2: the row has 5 cells"),
+    "a late short row": (CLEAN + "Al,1,1,dog\n" * 40 + '"Ed, Jr",1,cat\n', "line 45: the row has 3 cells"),
+    "a late long row": (CLEAN + "Al,1,1,dog\n" * 40 + "Ed,1,1,cat,5\n", "line 45: the row has 5 cells"),
+    "a late longer row": (CLEAN + "Al,1,1,dog\n" * 40 + "Ed,1,1,cat,,5\n", "line 45: the row has 6 cells"),
+    "a late header": (CLEAN + "Al,1,1,dog\n" * 40 + CLEAN, "line 45 repeats the names"),
+    "a late megabyte": (CLEAN + "Al,1,1,dog\n" * 40 + "x" * 2**20 + ",1,1,dog", "line 45: a cell is longer"),
     "empty": ("", "no rows"),
 }
 
@@ -115,6 +145,52 @@ REFUSED = {
 def test_a_doubtful_file_gets_the_place_and_the_option(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", ";"])
+@pytest.mark.parametrize("label_first", [True, False])
+@pytest.mark.parametrize("n_others", [0, 40])
+def test_two_stray_quotes_swallow_no_rows(read, delimiter, label_first, n_others):
+    rows = [("ham", '"first half'), ("spam", "a prize"), ("ham", 'second half"')] + [
+        ("spam", "win")
+    ] * n_others
+    lines = [delimiter.join(row if label_first else row[::-1]) for row in [("kind", "text"), *rows]]
+    with pytest.raises(ValueError, match=r"line 2: a quote joins the lines up to 4.*quote='none'"):
+        read("\n".join(lines), id=None)
+    assert read("\n".join(lines), id=None, quote="none").X["text"].tolist() == [text for _, text in rows]
+    assert len(read("\n".join(lines), id=None, quote='"').y) == 1 + n_others
+
+
+def test_stray_quotes_are_seen_beside_true_ones_and_a_true_one_may_hold_lines_with_commas(read):
+    content = 'kind,text\nham,"Hi, you\nand you,\nwell, bye"\nspam,"one\ntwo, three"\n'
+    assert read(content, id=None).y.tolist() == ["ham", "spam"]
+    with pytest.raises(ValueError, match="line 7: a quote joins the lines up to 8"):
+        read(content + 'ham,"first\nspam,second"\n', id=None)
+
+
+def test_quotes_may_be_plain_text_or_single(read):
+    content = 'kind\ttext\nham\t"Soon" was an hour ago\nspam\t""\n'
+    assert read(content, id=None, quote="none").X["text"].tolist() == ['"Soon" was an hour ago', '""']
+    content = "kind;text\nham;'a; b'\nspam;'it''s \"'\n"
+    assert read(content, id=None, quote="'").X["text"].tolist() == ["a; b", "it's \""]
+    with pytest.raises(ValueError, match="quote must be"):
+        read(content, quote="no")
+
+
+def test_the_names_of_rows_from_r_are_the_ids(read):
+    data = read(R_TABLE, id=None, ignore="name")
+    assert (data.ids.tolist(), data.columns) == (["1", "2", "3"], ("weight", "height"))
+
+
+def test_a_sentence_is_never_taken_for_the_name_of_a_column(read):
+    with pytest.raises(ValueError, match="no_header"):
+        read("ham\tSee you at noon\nspam\tA prize\nham\tBye\n", label="ham", id=None)
+
+
+def test_a_column_that_starts_with_numbers_keeps_its_words(read):
+    words = ["007"] * 40 + ["NA", "", "-", *"abc" * 40]
+    column = read("name,a,kind\n" + "".join(f"x,{word},dog\n" for word in words)).X["a"]
+    assert column.fillna("").tolist() == words
 
 
 def test_labels_that_differ_in_case_merge_to_the_commonest_or_stay_apart(read):
