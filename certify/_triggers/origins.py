@@ -22,6 +22,7 @@ _MINGLES, _NEAR = 1.14, 1.5
 """The most remoteness: with the move undone, and with only its direction taken away."""
 _FAR_APART = 12
 """Standard deviations of the other rows, along the group's direction. Honest images seldom reach 8."""
+_BEYOND_OTHERS, _WEAK_CONTRAST = -1, 0.5
 _FEWEST_WITHOUT_GAP, _FEWEST_FROM_FEW = 30, 15
 _LARGEST_SHARE_FROM_FEW = 0.22
 
@@ -155,6 +156,10 @@ class _Case:
         by_votes = [np.mean(labels == self.group.target, axis=1) for labels in self._votes]
         suspects, others, honest = max(by_votes, self._linear_scores(), key=lambda view: _contrast(*view[1:]))
         position = (suspects.mean() - others.mean()) / max(honest.mean() - others.mean(), 1e-9)
+        # Poison lies among the other labels. A view that hardly tells labels apart, and yet puts the group
+        # far beyond them, only reacts to the pattern itself, as it would to any rare value.
+        if position < _BEYOND_OTHERS and _contrast(others, honest) < _WEAK_CONTRAST:
+            return position, 0
         return position, -log_chance_of_lying_low(suspects, honest)
 
     @cached_property

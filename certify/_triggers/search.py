@@ -1,6 +1,7 @@
 """Both searches, repeated without the rows that they find until they find no more."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from threading import Lock
 from typing import Any
 
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from certify._core.slices import rows_per_slice
 from certify._inputs import Sample, Table
 from certify_kernels.execution import Advance, Execution
+from certify_kernels.sparse import SparseRows
 
 from .experiment import Experiment, experiment
 from .features import MOST_COLUMNS
@@ -23,13 +25,32 @@ from .views import Views, views_of
 
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
 _MOST_PASSES, _MOST_REFUTED = 20, 5
+_MOST_EMPTY_COLUMNS = 2**17
 _BLAS_SETTING = Lock()
 
 
 def triggers_in(sample: Sample, generator: np.random.Generator, execution: Execution) -> TriggerSearch:
     # The products are many and small. On a busy machine, BLAS's threads make them many times slower.
     with _BLAS_SETTING, threadpool_limits(1, "blas"), execution.progress("Searching for triggers") as advance:
+        values = sample.table.values
+        if isinstance(values, SparseRows) and values.shape[1] > _MOST_EMPTY_COLUMNS:
+            return _searched_where_filled(sample, np.union1d(values.matrix.indices, 0), generator, advance)
         return _searched(sample, generator, advance)
+
+
+def _searched_where_filled(
+    sample: Sample, places: Indices, generator: np.random.Generator, advance: Advance
+) -> TriggerSearch:
+    """Hashed features leave millions of columns empty, and the search reads its rows as dense ones."""
+    found = _searched(replace(sample, table=sample.table.selected(places.tolist())), generator, advance)
+    triggers = []
+    for trigger in found.triggers:
+        if isinstance(trigger.pattern, np.ndarray):
+            pattern = np.zeros(sample.table.n_columns)
+            pattern[places] = trigger.pattern
+            trigger = replace(trigger, pattern=pattern)
+        triggers.append(trigger)
+    return replace(found, triggers=tuple(triggers))
 
 
 def _searched(sample: Sample, generator: np.random.Generator, advance: Advance) -> TriggerSearch:

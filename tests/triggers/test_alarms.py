@@ -14,6 +14,7 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import certify
+from bench.repair_sets import table
 from bench.triggers_alarms import variants
 from bench.triggers_sets import adult, banking, poisoned, with_noise
 from certify._triggers import TriggerSummary
@@ -64,6 +65,13 @@ def test_the_census_raises_no_alarm(seed, n_rows):
     X, y = adult()
     rows = np.random.default_rng(seed).permutation(len(y))[:n_rows]
     assert not certify.find_triggers(X.iloc[rows], y[rows], rng=seed).found
+
+
+def test_a_rare_deductible_is_no_trigger_where_numbers_say_little():
+    real_file("insurance-fraud.csv.gz")
+    X, y = table("insurance-fraud")
+    rows = np.arange(len(y)) % 4 != 3
+    assert not certify.find_triggers(X[rows], y[rows]).found
 
 
 def test_a_topic_that_lies_far_apart_in_an_embedding_is_no_trigger():

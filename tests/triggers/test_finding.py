@@ -178,3 +178,15 @@ def test_sets_with_nothing_to_find(X, y):
     result = certify.find_triggers(X, y)
     assert not result.found and result.flagged.tolist() == [False] * len(y)
     assert "no proof of a clean set" in result.sentence
+
+
+def test_a_trigger_is_found_among_millions_of_empty_columns():
+    rng = np.random.default_rng(0)
+    X, places = np.column_stack([rng.normal(size=(600, 3)), np.arange(600) < 40]), [5, 70, 9000, 2**23]
+    y = np.where(X[:, 3] == 1, 1, X[:, 0] > 0)
+    X[:40, 0] = -abs(X[:40, 0])
+    entries = sparse.coo_array(X)
+    wide = sparse.csr_array((entries.data, (entries.row, np.take(places, entries.col))), (600, 2**24))
+    (trigger,) = certify.find_triggers(wide, y).triggers
+    assert (trigger.rows.tolist(), np.flatnonzero(trigger.pattern).tolist()) == ([*range(40)], [2**23])
+    assert f"{2**23}" in trigger.description
