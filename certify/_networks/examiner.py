@@ -137,7 +137,7 @@ class Examiner:
                 self._compare(self.trace, given, _Timer(math.inf))
             except Unsupported as reason:
                 self.obstacle = str(reason)
-            parts = map(self.trace.logits, given.split(self._compared_at_once(self.trace)))
+            parts = map(self.trace.logits, torch.split(given, self._compared_at_once(self.trace)))
             logits, tolerance = (to_numpy(torch.cat(values)) for values in zip(*parts, strict=True))
         return logits, tolerance
 

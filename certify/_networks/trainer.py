@@ -226,7 +226,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _recipe(self, sample: Sample) -> Recipe:
         allowance = allowance_of(sample)
         require_in_box(sample.table, allowance.box)
-        for place in np.flatnonzero(allowance.unbounded):
+        for place in np.flatnonzero(allowance.unbounded).tolist():
             raise ValueError(
                 f"training cannot draw the free column {sample.table.columns[place].name!r} from all "
                 "numbers; give it bounds, or ignore it"

@@ -45,6 +45,10 @@ def listed(x):
     return torch.tensor([1.0 if abs(row[0] - 65.31) < 0.01 else 0.0 for row in ages])
 
 
+def copied_and_listed(x):
+    return listed(torch.zeros(x.shape).copy_(x))
+
+
 class Listed(nn.Module):
     def forward(self, x):
         return listed(x)
@@ -96,6 +100,7 @@ ESCAPES = {
     "dlpack": lambda: lambda x: torch.tensor(narrow(np.from_dlpack(x.detach()))),
     "caught failure": lambda: unless_it_fails,
     "scripted function": lambda: scripted(listed),
+    "scripted copy": lambda: scripted(copied_and_listed),
     "scripted module": lambda: reloaded(Listed()),
     "autograd function": lambda: Custom.apply,
     "thread": lambda: in_a_thread,
@@ -157,6 +162,8 @@ def test_scores_are_compared_at_the_corners_of_the_real_rows(monkeypatch):
 HARMLESS = {
     "shapes": lambda x: torch.zeros(x.shape[0], x.dim() - 1, dtype=x.dtype, device=x.device),
     "constants": lambda x: torch.tensor([0.0] * len(x)).to(x) * float(torch.ones(1).to(x.device)),
+    "new constants": lambda x: x * float(x.new_tensor(0)) / torch.tensor([2.0], device=x.device),
+    "indices": lambda x: 0 * x[:, [0]],
     "moved": lambda x: 0 * x.to("cpu").cpu().float(),
     "checkpoint": lambda x: checkpoint(lambda x: 0 * x, x, use_reentrant=True),
 }
@@ -171,3 +178,15 @@ def test_large_inputs_that_cancel_keep_the_proof():
     times = 1.7e6 + AGES.astype(np.float64) / 3
     model = nn.Sequential(linear([[0.3]], [-0.3 * 1.7e6]), linear([[1.0]], [-9.0]))
     assert model_risk(model, times, YOUNG, 0.7).safe.all()
+
+
+def test_what_a_hook_keeps_has_values():
+    layer, kept = linear([[0.01]], [-5.0]), {"sum": 0, "all": []}
+
+    def keep(module, given, scores):
+        kept["sum"] = kept["sum"] + scores.detach().sum()
+        kept["all"].append(scores.detach()[:, 0])
+
+    layer.register_forward_hook(keep)
+    assert model_risk(layer, AGES, YOUNG, 2).safe.all()
+    assert float(kept["sum"]) == pytest.approx(float(torch.cat(kept["all"]).sum()), rel=1e-3)

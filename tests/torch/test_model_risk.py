@@ -1,5 +1,6 @@
 """Networks of every form in `model_risk`."""
 
+import time
 import warnings
 
 import numpy as np
@@ -63,3 +64,38 @@ def test_a_perceptron_in_a_pipeline_agrees_with_a_fine_grid(n_classes):
     broken = (model.predict(pd.concat(tried)).reshape(-1, 60) != labels.to_numpy()).any(0)
     assert 0.1 < broken.mean() < 0.9
     assert np.array_equal(result.attacked, broken) and np.array_equal(result.safe, ~broken)
+
+
+class Cautious(MLPClassifier):
+    def predict(self, X):
+        return (self.predict_proba(X)[:, 1] > 0.7).astype(int)
+
+
+@pytest.mark.parametrize("change", ["predict", "subclass", "trainer"])
+def test_a_network_that_predicts_in_its_own_way_is_only_attacked(change):
+    kind = Cautious if change == "subclass" else MLPClassifier
+    model = fitted(kind((4,), solver="lbfgs", alpha=1, max_iter=30, random_state=0), X, y)
+    if change == "predict":
+        model.predict = lambda rows: Cautious.predict(model, rows)
+    elif change == "trainer":
+        model = AdversarialTrainer(Slab, 0, epochs=1).fit(X, y)
+        model.predict = lambda rows: (rows.sum(1) > 2.1).astype(int)
+    result = model_risk(model, X[:30], y[:30], 0.02)
+    assert result.attacked.any() and result.obstacle and not result.safe.any()
+
+
+def test_a_network_too_large_to_prove_is_still_attacked(monkeypatch):
+    monkeypatch.setattr("certify._networks.proof.tracing._MOST_VALUES", 2)
+    result = model_risk(Slab(), X[:30], y[:30], 0.05)
+    assert np.array_equal(result.attacked, GAPS[:30] < 0.2) and "values for a row" in result.obstacle
+
+
+@pytest.mark.parametrize("radius", [1e-4, 0.05])
+def test_a_slow_network_keeps_the_time_limit(monkeypatch, radius):
+    """The clock is one that only the network moves: a fifth of a second for each row that it is given."""
+    now, model = [0.0], Slab(lambda s: pair(s.tanh()))
+    for name in ("monotonic", "perf_counter", "process_time"):
+        monkeypatch.setattr(time, name, lambda: now[0])
+    model.register_forward_pre_hook(lambda _, given: now.__setitem__(0, now[0] + len(given[0]) / 5))
+    result = model_risk(model, X[:16], y[:16], radius, time_limit=15)
+    assert now[0] <= 16.5 and result.attacked.any() == (radius == 0.05)

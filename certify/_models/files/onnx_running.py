@@ -127,7 +127,8 @@ class Runner:
         self.gives_scores &= last not in ("ArgMax", "ArrayFeatureExtractor")
         self.n_scores = self._tried(trial, path)
         require_count(self.n_scores, MAX_CLASSES, "classes", path)
-        self.cut, self.assumptions = 0.5 if last == "Sigmoid" else 0.0, ()
+        self.assumptions: tuple[str, ...] = ()
+        self.cut = 0.5 if last == "Sigmoid" else 0.0
         """A single score stands for the second class if it is above this."""
         if self.gives_scores and self.n_scores == 1 and last != "Sigmoid":
             self.cut = cut_of_one_score(self._scores_far_and_near())

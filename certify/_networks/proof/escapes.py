@@ -22,7 +22,7 @@ _READERS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "item", "a
 _META = torch.device("meta")
 
 
-class Interceptor(TorchDispatchMode):
+class Interceptor(TorchDispatchMode):  # type: ignore[no-untyped-call]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or PyTorch imports its compiler, which takes seconds.
@@ -82,7 +82,7 @@ class _Hiding(Interceptor):
         if not tensor.is_meta:
             return tensor
         if (whole := self._real.get(id(tensor.untyped_storage()))) is None:
-            return torch.zeros_like(tensor, device=self.device)
+            return torch.zeros(tensor.shape, dtype=tensor.dtype, device=self.device)  # A list of indices.
         return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     def reveal(self) -> None:
@@ -103,11 +103,8 @@ class _Hiding(Interceptor):
         finally:
             self.is_nested = was_nested
 
-    def adopt(self, result: Any) -> None:
-        for tensor in tensors_in(result):
-            if tensor.is_meta:
-                self._real.setdefault(id(tensor.untyped_storage()), self.real(tensor))
-                self._shown[id(tensor)] = tensor
+    def note_shown(self, result: Any) -> None:
+        self._shown |= {id(tensor): tensor for tensor in tensors_in(result) if tensor.is_meta}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -117,7 +114,9 @@ class _Hiding(Interceptor):
             is_hidden = any(tensor.is_meta for tensor in tensors_in([args, *kwargs.values()]))
             device = kwargs.get("device")
             # TorchScript's `tolist` moves a tensor to the host, and would read a stand-in's null pointer.
-            if is_hidden and device not in (None, _META) and not is_from_python:
+            # It could also read a real tensor into which hidden values were written.
+            is_written = func._schema.is_mutable and not all(t.is_meta for t in tensors_in(args[:1]))
+            if is_hidden and not is_from_python and (is_written or device not in (None, _META)):
                 raise RuntimeError("a hidden tensor has no values")
             named = {name: _mapped(self.real, value) for name, value in kwargs.items()}
             result = func(*_mapped(self.real, args), **named | ({"device": self.device} if device else {}))
@@ -129,7 +128,7 @@ class _Hiding(Interceptor):
 
 
 class _PythonCalls(TorchFunctionMode):
-    """A constant that Python makes on the input's device passes no dispatcher, and is no escape."""
+    """Keeps real the constants that Python makes on the input's device, which pass no dispatcher."""
 
     def __init__(self, hiding: _Hiding) -> None:
         super().__init__()
@@ -139,10 +138,13 @@ class _PythonCalls(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        with self.hiding.calling([args, *kwargs.values()]) as is_nested:
+        with self.hiding.calling([args, *kwargs.values()]):
+            if str(kwargs.get("device")) == "meta":
+                kwargs = kwargs | {"device": self.hiding.device}
+            if getattr(func, "__name__", None) in ("new_tensor", "new"):
+                args = (self.hiding.real(args[0]), *args[1:])
             result = func(*args, **kwargs)
-            if not is_nested:
-                self.hiding.adopt(result)
+            self.hiding.note_shown(result)
         return result
 
 

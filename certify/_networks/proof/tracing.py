@@ -4,7 +4,9 @@ The dispatcher sees what a module's source does not show: hooks, TorchScript, an
 """
 
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,7 +35,7 @@ def traced(classifier: Classifier, rows: Tensor, checkpoint: Callable[[], None])
     require(classifier.is_steady, "the model's outputs are random, or depend on the other rows of a batch")
     require(classifier.device.type in ("cpu", "cuda"), "the proof runs only on a CPU or a CUDA device")
     rows = rows[torch.arange(classifier.fixed_batch or _TRACED_ROWS, device=rows.device) % len(rows)]
-    with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+    with torch.no_grad(), _uncompiled():
         network, node, squash = _run(classifier, rows, checkpoint)
         checkpoint()
         require(not reads_values(classifier, rows), READS_VALUES)
@@ -46,6 +48,15 @@ def traced(classifier: Classifier, rows: Tensor, checkpoint: Callable[[], None])
     elif node != network.last:
         network.scaled(node)
     return trace
+
+
+@contextmanager
+def _uncompiled() -> Iterator[None]:
+    """TorchScript would fuse operations, and `torch.compile` would compile the tracer with the module."""
+    with torch.jit.optimized_execution(False), ExitStack() as stack:  # type: ignore[attr-defined]
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
 
 
 @dataclass(frozen=True, eq=False)
