@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from certify import Threat
+from certify import Threat, model_risk
 from certify._inputs import as_sample, within_image_range
 from certify.torch import AdversarialTrainer, pgd
 
@@ -84,3 +84,10 @@ def test_the_trainer_stays_in_the_range_while_the_rows_do():
     assert (kept.value, outside.value) == (0, 1)
     assert "between 0 and 1" in str(kept)
     assert "between 0 and 1" not in str(outside)
+
+
+def test_model_risk_stays_in_the_range_unless_asked():
+    kept = model_risk(brightness_model(), BLACK, [1] * 4, 0.03)
+    assert kept.safe.all()
+    assert "between 0 and 1" in str(kept)
+    assert model_risk(brightness_model(), BLACK, [1] * 4, Threat(0.03, bounds=(None, None))).attacked.all()
