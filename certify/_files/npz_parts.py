@@ -99,6 +99,7 @@ def _copy_with(source: Path, target: Path, arrays: dict[str, Any], labels: NDArr
 def _arrays_of_rows(source: Path, data: Dataset, options: Options) -> list[str]:
     """The names of those that have an entry for each row of X. Length alone does not tell, so names do."""
     with opened_npz(source) as archive:
+        assert archive.zip is not None
         headers = {
             entry.removesuffix(".npy"): _header(archive.zip, entry) for entry in archive.zip.namelist()
         }

@@ -32,6 +32,8 @@ def check_part_format(source: Path, target: Path, *, labels_apart: bool) -> None
         raise ValueError(
             f"the rows of {source} keep their format, so {target} must end in {suffix_of(format)}"
         )
+    if format in ("npz", "xlsx", "feather") and target.suffix.lower() == ".gz":
+        raise ValueError(f"{target} would not be gzip, so it must end in {suffix_of(format)}")
     if format == "text":
         check_text_name(source, target)
 

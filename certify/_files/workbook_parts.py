@@ -273,7 +273,7 @@ class _Workbook:
 
     def _outdated_formulas(self, *, relabel: bool) -> list[_Formula]:
         """Those outside the table whose value may change. No formula within it may be such."""
-        outdated, others = [], []
+        outdated, others = list[_Formula](), list[_Formula]()
         for formula in self._formulas:
             with self._about(_subject(formula.sheet, formula.cell), _USE_VALUES):
                 reads_table = self._reads_table(formula, relabel=relabel)

@@ -65,7 +65,7 @@ class Table:
         return self.values.shape[1]
 
     @cached_property
-    def columns(self) -> Sequence[Column]:
+    def columns(self) -> tuple[Column, ...] | _ArrayColumns:
         return self._columns or _ArrayColumns(range(self.n_columns))
 
     @property

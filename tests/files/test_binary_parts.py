@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from certify._files import Options, check_part, read_data, write_part
+from certify._files import Options, check_part, check_part_format, read_data, write_part
 
 N = 8
 LABELS = list("abcabcab")
@@ -270,3 +270,9 @@ def test_a_table_whose_labels_lie_apart_keeps_its_names_and_loses_no_column():
         assert written["columns"].tolist() == ["p", "q"]
     with pytest.raises(ValueError, match=r"would lose the ignored columns of t\.csv \('q'\)"):
         part_of("t.csv", target="part.npz", labels_file="y.npy", ignore=("q",))
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".xlsx", ".feather"])
+def test_a_name_may_not_promise_gzip_of_a_binary_format(suffix):
+    with pytest.raises(ValueError, match="would not be gzip"):
+        check_part_format(Path(f"a{suffix}"), Path(f"b{suffix}.gz"), labels_apart=False)
