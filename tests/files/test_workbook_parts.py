@@ -20,6 +20,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.worksheet.pagebreak import Break
 from openpyxl.worksheet.table import Table
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, ARC_WORKBOOK_RELS, REL_NS, SHEET_MAIN_NS, SPREADSHEET
 from PIL import Image as Picture
 
 from certify._files import Options, check_part, read_data, write_part
@@ -333,3 +334,42 @@ def test_a_formula_whose_value_is_empty_text_is_a_blank():
         "t.xlsx", lambda _, text: re.sub('<c r="D3".*?</c>', '<c r="D3" t="str"><f>""</f><v/></c>', text)
     )
     assert read_data("t.xlsx", **OPTIONS).X["twice"].isna().tolist() == [True] + [False] * (N - 1)
+
+
+def test_the_lists_that_excel_keeps_of_strings_and_formulas_forget_the_dropped_rows():
+    strings, kinds = {}, {"sharedStrings": "sst", "calcChain": "calcChain"}
+
+    def shared(cell):
+        return f't="s"><v>{strings.setdefault(cell[1], len(strings))}</v>'
+
+    save(workbook())
+    with zipfile.ZipFile("t.xlsx") as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    parts[SHEET] = re.sub('t="inlineStr"><is>(.*?)</is>', shared, parts[SHEET])
+    contents = ["".join(f"<si>{text}</si>" for text in strings), '<c r="D10" i="1"/>']
+    for (kind, root), content in zip(kinds.items(), contents, strict=True):
+        parts[f"xl/{kind}.xml"] = f'<{root} xmlns="{SHEET_MAIN_NS}">{content}</{root}>'
+        for name, end, entry in [
+            (
+                ARC_WORKBOOK_RELS,
+                "</Relationships>",
+                f'<Relationship Id="{kind}" Type="{REL_NS}/{kind}" Target="{kind}.xml"/>',
+            ),
+            (
+                ARC_CONTENT_TYPES,
+                "</Types>",
+                f'<Override PartName="/xl/{kind}.xml" ContentType="{SPREADSHEET % kind}"/>',
+            ),
+        ]:
+            parts[name] = parts[name].replace(end, entry + end)
+    with zipfile.ZipFile("t.xlsx", "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    assert len(strings) > 2 * N
+
+    written = part(np.arange(N) > 0, [0, 0, *range(2, N)])
+    workbook(range(1, N), ["a", *LABELS[2:]]).save("expected.xlsx")
+    assert described(written) == described("expected.xlsx")
+    with zipfile.ZipFile(written) as archive:
+        content = b"".join([*map(archive.read, archive.namelist()), *map(str.encode, archive.namelist())])
+    assert [trace in content for trace in (b"note 0", b"calcChain", b"note 1")] == [False, False, True]
