@@ -88,6 +88,7 @@ def coarsest_type(dtype: np.dtype[Any], problem: Problem) -> np.dtype[Any]:
     """In which a model with parameters of this type may compute. A tensor rounds what is put into it."""
     fed = problem.features.feed(problem.rows[:1])
     types = [dtype, np.dtype(np.float64), *([np.asarray(fed).dtype] if hasattr(fed, "detach") else [])]
+    types += [problem.features.short_type] if problem.features.short_type is not None else []
     return min((each for each in types if each.kind == "f"), key=lambda each: each.itemsize)
 
 

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from certify._core.labels import Labels, as_labels, is_missing
 from certify._core.slices import row_slices
 from certify._core.wording import listed
-from certify._inputs import Table, holds_objects, model_columns, model_input
+from certify._inputs import Table, as_frame, holds_objects, model_columns, model_input
 
 from .moves import Floats, Mask
 from .problem import Codes
@@ -116,12 +116,33 @@ def in_float64(table: Table, *, integers: bool) -> Table:
     import narwhals.stable.v2 as nw
 
     numbers = {column.key for column in table.columns if column.kind == "number"}
-    short = [
-        key
-        for key, dtype in table.frame.schema.items()
-        if dtype == nw.Float32 or (integers and dtype.is_integer() and key in numbers)
-    ]
+    whole = [key for key, dtype in table.frame.schema.items() if dtype.is_integer() and key in numbers]
+    short = _short_keys(table.frame) + (whole if integers else [])
     return replace(table, frame=table.frame.with_columns(nw.col(short).cast(nw.Float64))) if short else table
+
+
+def short_type(table: Table) -> np.dtype[Any] | None:
+    """The type of the floats that `in_float64` widens, if there are any."""
+    if table.frame is None:
+        is_short = table.values.dtype in (np.float16, np.float32) and not issparse(table.source)
+        return table.values.dtype if is_short else None
+    return np.dtype(np.float32) if _short_keys(table.frame) else None
+
+
+def shortened(data: Any, table: Table) -> Any:
+    """A model's input, with its floats as short as the table has them."""
+    if (frame := as_frame(data, "X")) is None:
+        return np.asarray(data, short_type(table))
+    import narwhals.stable.v2 as nw
+
+    keys = [key for key in frame.columns if table.frame is None or key in _short_keys(table.frame)]
+    return frame.with_columns(nw.col(keys).cast(nw.Float32)).to_native() if keys else data
+
+
+def _short_keys(frame: Any) -> list[Any]:
+    import narwhals.stable.v2 as nw
+
+    return [key for key, dtype in frame.schema.items() if dtype == nw.Float32]
 
 
 def _key(cell: Any) -> Any:

@@ -63,13 +63,14 @@ def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) ->
         if own:
             own.run(deadline.end, advance)
     was_hurried = time.monotonic() >= deadline.end or any(rounds.was_hurried for rounds in started)
+    is_all_decided = ledger.safe.any() and not ledger.open.any()
     return Verdicts(
         misclassified=ledger.misclassified,
         attacked=ledger.attacked,
         safe=ledger.safe,
         examples=ledger.examples,
         methods=tuple(rounds.search.method for rounds in started if not rounds.has_failed),
-        obstacle=ledger.obstacle or getattr(search, "obstacle", None),
+        obstacle=ledger.obstacle or (None if is_all_decided else getattr(search, "obstacle", None)),
         out_of_time=was_hurried and bool(ledger.open.any()),
     )
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
+
+from certify._inputs import as_frame
 
 from .moves import Floats, Indices, Moves
 
@@ -36,6 +39,10 @@ class Features:
     """Rows to the estimator's own input, which may be a frame or a sparse matrix."""
     were_integers: bool = False
     """The estimator is fed float64 in place of the user's integers, which it would round to float32."""
+    short_type: np.dtype[Any] | None = None
+    """The user's type of floats, where a scaler is fed float64 in its place. A proof must hold for both."""
+    feed_short: Callable[[Floats], Any] = np.asarray
+    """As `feed`, from rows in that type."""
     had_stored_zeros: bool = False
     """The user's sparse matrix stores zeros, which `feed` leaves out."""
 
@@ -54,3 +61,19 @@ class Features:
                 for column in columns[moves.free & ~is_number]
             },
         )
+
+
+def as_floats(data: Any) -> Floats:
+    """Text, which only an estimator that has its own categories is fed, becomes NaN."""
+    frame = as_frame(data, "X")
+    if frame is not None and not frame.implementation.is_pandas_like():  # These mix no dates with numbers.
+        columns = [column.to_numpy() for column in frame.iter_columns()]
+        data = np.column_stack(
+            [cells.astype(object) if cells.dtype.kind in "mM" else cells for cells in columns]
+        )
+    array = np.asarray(data.toarray() if issparse(data) else data)
+    if array.dtype.kind not in "biuf":
+        from pandas import to_numeric
+
+        array = np.asarray(to_numeric(array.ravel(), errors="coerce"), np.float64).reshape(array.shape)
+    return array.reshape(len(array), -1).astype(np.float64)

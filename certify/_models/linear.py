@@ -128,7 +128,8 @@ class LinearSearch:
         self._outputs = problem.outputs_of_labels(problem.estimator.classes_)
         # A sum of n terms in any order, each step rounded by a share u, errs by at most n u / (1 - n u) times
         # the sum of their sizes. The second part is for the scalers, and for the sums that are made here.
-        theirs = (scores.n_terms + 4) * float(np.finfo(scores.dtype).eps) / 2
+        n_steps = scores.n_terms + (4 if problem.features.short_type is None else STEPS_OF_SCALERS)
+        theirs = n_steps * float(np.finfo(scores.dtype).eps) / 2
         if theirs > 1 / 4:
             raise Unsupported(f"a sum of {scores.n_terms:,} terms in {scores.dtype} has no useful bound")
         self._rounding = theirs / (1 - theirs) + 4 * (scores.n_terms + STEPS_OF_SCALERS) * EPS

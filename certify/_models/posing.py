@@ -11,11 +11,11 @@ from scipy.sparse import issparse
 
 from certify._core.labels import Labels, is_missing
 from certify._core.wording import listed
-from certify._inputs import Reach, Table, Threat, as_frame, model_columns, model_input
+from certify._inputs import Reach, Table, Threat, model_columns, model_input
 from certify_kernels import Execution
 
-from .asking import Asker, in_float64
-from .features import Features
+from .asking import Asker, in_float64, short_type, shortened
+from .features import Features, as_floats
 from .moves import Floats, Mask, Moves
 from .pipelines import Track, Tracker, UnknownStep, taken_apart
 from .problem import Problem, Unsupported
@@ -68,8 +68,11 @@ def pose(
     def feed(rows: Floats) -> Any:
         return through_steps(asker.restore(rows))
 
-    # A scaler rounds in the type of its input, and a proof can follow only one way of rounding.
-    table = in_float64(table, integers=False) if any(track.scalings for track in tracks) else table
+    # A scaler rounds in the type of its input, and only float64 can hold every attack.
+    # An attack on an array changes the type of its fixed columns too, which any step may compute with.
+    is_obscured = table.frame is None and any(track.obscured_by for track in tracks)
+    given, is_scaled = table, is_obscured or any(track.scalings for track in tracks)
+    table = in_float64(table, integers=False) if is_scaled else table
     # LightGBM casts an array of integers to float32, so a label would depend on whether its batch is whole.
     were_integers = (
         is_lightgbm(estimator)
@@ -93,6 +96,8 @@ def pose(
         features=replace(
             features,
             were_integers=bool(were_integers),
+            short_type=short_type(given) if is_scaled else None,
+            feed_short=lambda rows: through_steps(shortened(asker.restore(rows), given)),
             had_stored_zeros=issparse(table.source) and table.source.count_nonzero() < table.source.nnz,
         ),
         rows=asker.rows,
@@ -161,7 +166,7 @@ def _blankable(asker: Asker, free: Mask) -> Mask:
 
 def _features(tracks: list[Track], feed: Callable[[Floats], Any], asker: Asker, moves: Moves) -> Features:
     def transform(rows: Floats) -> Floats:
-        return _as_floats(feed(rows))
+        return as_floats(feed(rows))
 
     first_blanks = np.isnan(asker.rows).argmax(axis=0)
     sample = transform(rows := asker.rows[np.union1d(range(len(asker.rows))[:_CHECKED_ROWS], first_blanks)])
@@ -208,19 +213,3 @@ def _moving_source(track: Track, asker: Asker, moves: Moves) -> int:
     if track.obscured_by and (len(track.sources) > 1 or not moves.n_categories[moving[0]]):
         raise Unsupported(f"{asker.name_of(moving[0])} can move, and goes through {track.obscured_by}")
     return moving[0]
-
-
-def _as_floats(data: Any) -> Floats:
-    """Text, which only an estimator that has its own categories is fed, becomes NaN."""
-    frame = as_frame(data, "X")
-    if frame is not None and not frame.implementation.is_pandas_like():  # These mix no dates with numbers.
-        columns = [column.to_numpy() for column in frame.iter_columns()]
-        data = np.column_stack(
-            [cells.astype(object) if cells.dtype.kind in "mM" else cells for cells in columns]
-        )
-    array = np.asarray(data.toarray() if issparse(data) else data)
-    if array.dtype.kind not in "biuf":
-        from pandas import to_numeric
-
-        array = np.asarray(to_numeric(array.ravel(), errors="coerce"), np.float64).reshape(array.shape)
-    return array.reshape(len(array), -1).astype(np.float64)

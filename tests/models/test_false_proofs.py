@@ -221,6 +221,23 @@ def test_lightgbm_rounds_an_array_of_integers_to_float32(radius, norm):
     assert (model.predict(risk.examples) != y).tolist() == risk.attacked.tolist() == as_floats.tolist()
 
 
+@pytest.mark.parametrize("name", ["xgboost", "tree", "lightgbm"])
+@pytest.mark.parametrize(("radius", "norm"), [(0.5, "inf"), (1, "inf"), (1, 2)])
+def test_a_scaler_rounds_float32_rows_in_its_own_way(name, radius, norm):
+    """Whole numbers put thresholds at the rows themselves, and at the ends of their boxes."""
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.integers(20, 29, (120, 3)), columns=list("uvw"), dtype=np.float32)
+        y = (X.sum(axis=1) + rng.normal(size=len(X)) > 72).to_numpy() * 1
+        X.loc[::9, "u"] = np.nan
+        steps = SimpleImputer(strategy="median"), StandardScaler()
+        model = make_pipeline(*steps, MAKERS[name](seed)).fit(X, y)
+        risk = certify.model_risk(model, X, y, Threat(radius, norm, budgets={"u": 1}))
+        moves = [np.array([step, 0, 0], kind) for step in (-radius, 0, radius) for kind in ("f4", "f8")]
+        assert not (risk.safe & broken(model, X, y, moves)).any()
+        assert risk.safe.sum() > 40
+
+
 def test_a_call_in_which_nothing_can_move_is_refused():
     texts, y = pd.DataFrame({"text": ["good film", "bad film", "good play", "bad play"] * 3}), [1, 0] * 6
     model = make_pipeline(make_column_transformer((TfidfVectorizer(), "text")), LogisticRegression())

@@ -115,7 +115,8 @@ class TreeSearch:
                 near = replace(moves, radius=moves.radius * share)
                 nearer, examples[left], found[left] = self._search(indices[left], near, steps, deadline)
                 outcomes[left[found[left]]] = nearer[found[left]]
-        safe, spent = outcomes == Outcome.SAFE, outcomes == Outcome.OUT_OF_ROOM
+        safe = (outcomes == Outcome.SAFE) & self._variables.holds_in_each_type(self._problem.rows[indices])
+        spent = (outcomes == Outcome.OUT_OF_ROOM) | (outcomes == Outcome.SAFE)
         findings = Findings(examples=examples, found=found, safe=safe, spent=spent)
         # A row comes back after an example if the sums there are within the margin of a tie.
         for at in np.flatnonzero(self._gave_example[indices]):
@@ -134,7 +135,10 @@ class TreeSearch:
         rows = self._problem.rows[indices]
         queries = self._variables.queries(rows, self._outputs[indices], moves)
         outcomes, points, n_points = self._searcher.search(queries, steps, deadline)
-        return outcomes, self._variables.rows_at(rows, points[:, 0]), n_points > 0
+        examples = self._variables.rows_at(rows, points[:, 0])
+        if self.obstacle is not None:  # The search had more room than the threat gives.
+            examples = self._problem.moves.pulled_in(rows, examples)
+        return outcomes, examples, n_points > 0
 
     def _ask_about_close_cells(
         self, index: int, steps: int, deadline: float, findings: Findings, at: Any

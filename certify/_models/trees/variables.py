@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from certify._core.slices import row_slices
 from certify_kernels.trees import SPLIT, Forest, Queries
 
+from ..features import as_floats
 from ..moves import Floats, Indices, Mask, Moves
 from ..problem import Comparison, Problem, Unsupported
-from .ensemble import EXACT_IN_FLOAT32, Ensemble, Nodes
+from .ensemble import Ensemble, Nodes
+from .forms import ShortForm, WholeForm
 from .margins import margins_of, sizes_and_errors
 
 _LARGEST = float(np.finfo(np.float64).max)
@@ -72,7 +74,13 @@ class Variables:
             column: line[:-1] for column, line in zip(self._columns.tolist(), lines, strict=False)
         }
         sizes, self._errors = sizes_and_errors(ensemble, nodes.scores, roots)
-        self._rounded = self._rounded_variables(lines) if problem.features.were_integers else []
+        self._whole = WholeForm(problem, lines) if problem.features.were_integers else None
+        self._short = None if problem.features.short_type is None else ShortForm(problem, self._columns)
+        self._uncertain_states = [
+            column
+            for column in self._columns
+            if self._short and self._states_differ(column, nodes, by_feature)
+        ]
         self.forest = Forest(
             splits,
             roots,
@@ -89,26 +97,13 @@ class Variables:
         """Why the search allows the attacker more than the threat does, if so."""
         if self._loose:
             return "the model mixes categories with columns that move, which the search can only bound"
-        if self._rounded:
-            return (
-                "LightGBM rounds large integers to float32, and a safe row must be so as integers and as "
-                "floats; give X as floats if the model gets those"
-            )
-        return None
+        if self._short:
+            return self._short.obstacle
+        return self._whole.obstacle if self._whole and len(self._whole.variables) else None
 
     def queries(self, rows: Floats, labels: Indices, moves: Moves | None) -> Queries:
         """Without `moves`, nothing does."""
-        n_columns = len(self._columns)
-        values = np.zeros((len(rows), len(self._n_states)))
-        values[:, :n_columns] = rows[:, self._columns]
-        if self._features:
-            features = self._encoded(rows)
-            # The last state of a feature of categories stands for all that no test lists.
-            others = self._n_states[n_columns:] - 1
-            codes = np.trunc(fixed := features[:, self._features])
-            values[:, n_columns:] = np.where(
-                others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes)
-            )
+        n_columns, values = len(self._columns), self._values(rows)
         lower, upper = values.copy(), values.copy()
         may_blank, prices = np.zeros(values.shape[1], np.bool_), np.zeros(values.shape[1])
         if moves is not None:
@@ -120,13 +115,17 @@ class Variables:
             for feature in self._loose:
                 at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends)
                 lower[is_open, at], upper[is_open, at] = 0, 1
-            for at in self._rounded:
-                with np.errstate(over="ignore"):
-                    whole = np.array([np.ceil(lower[:, at]), np.floor(upper[:, at])], np.float32)
-                least, most = np.clip(whole, -_LARGEST, _LARGEST, dtype=np.float64)
-                lower[:, at], upper[:, at] = np.minimum(lower[:, at], least), np.maximum(upper[:, at], most)
-                prices[at] = 0
-        return Queries(values, lower, upper, labels, may_blank, prices, self._problem.moves.norm == "l2")
+        queries = Queries(values, lower, upper, labels, may_blank, prices, self._problem.moves.norm == "l2")
+        if self._whole:
+            self._whole.widen(queries)
+        if self._short:
+            self._short.widen(queries, self._values(rows, is_short=True)[:, n_columns:])
+        return queries
+
+    def holds_in_each_type(self, rows: Floats) -> Mask:
+        """False for a row with a blank or a free category that takes other ways in the user's type."""
+        moves, columns = self._problem.moves, self._uncertain_states
+        return np.asarray(~(np.isnan(rows[:, columns]) | moves.free[columns]).any(axis=1))
 
     def rows_at(self, rows: Floats, points: Floats) -> Floats:
         moved = rows.copy()
@@ -136,13 +135,42 @@ class Variables:
     def compare(self, rows: Floats, points: Floats) -> Comparison:
         """Walks the very arrays that the search does. What it takes for fixed comes from the rows."""
         ensemble, problem = self._ensemble, self._problem
-        values = self.queries(points if self._loose else rows, np.zeros(len(rows), np.int64), None).rows
+        values = self._values(points if self._loose else rows)
         values[:, : len(self._columns)] = points[:, self._columns]
         parts = row_slices(values, max(1, _LEAVES_AT_ONCE // len(ensemble.trees)))
         read = ensemble.base + np.concatenate([self._sums(values[part]) for part in parts])
         own = ensemble.raw_scores(problem.features.feed(points)) if ensemble.raw_scores else None
         tolerance = 2 * self._errors + ensemble.slack
         return Comparison.of_classes(read, own, tolerance, problem.codes_of(ensemble.classes))
+
+    def _values(self, rows: Floats, is_short: bool = False) -> Floats:
+        n_columns, values = len(self._columns), np.zeros((len(rows), len(self._n_states)))
+        values[:, :n_columns] = rows[:, self._columns]
+        if self._features:
+            # The last state of a feature of categories stands for all that no test lists.
+            others = self._n_states[n_columns:] - 1
+            codes = np.trunc(fixed := self._encoded(rows, is_short)[:, self._features])
+            values[:, n_columns:] = np.where(
+                others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes)
+            )
+        return values
+
+    def _states_differ(self, column: int, nodes: Nodes, tests_of: dict[int, Indices]) -> bool:
+        """Whether a blank or a category of this column passes some test otherwise in the user's type."""
+        problem, states = self._problem, list(map(float, range(self._problem.moves.n_categories[column])))
+        states += (
+            [np.nan] if problem.moves.may_blank[column] or np.isnan(problem.rows[:, column]).any() else []
+        )
+        if not states:
+            return False
+        probes = np.repeat(problem.rows[:1], len(states), axis=0)
+        probes[:, column] = states
+        forms = np.array([self._encoded(probes), self._encoded(probes, is_short=True)])
+        for feature in tests_of.keys() & np.flatnonzero(problem.features.source == column).tolist():
+            edges = self._ensemble.edges_of(np.unique(nodes.threshold[tests_of[feature]]))
+            if np.ptp(np.searchsorted(edges, forms[:, :, feature]), axis=0).any():
+                return True
+        return False
 
     def _sums(self, values: Floats) -> Floats:
         forest, n_trees = self.forest, len(self.forest.roots)
@@ -175,16 +203,10 @@ class Variables:
         probe[0, column] = np.nan
         return float(self._encoded(probe)[0, feature])
 
-    def _rounded_variables(self, lines: list[Floats]) -> list[int]:
-        """Those with a threshold that an integer can cross as it is cast to float32."""
-        features = self._problem.features
-        if any(features.source[feature] >= 0 and features.slope[feature] for feature in features.curves):
-            raise Unsupported("LightGBM rounds large integers to float32 after they are weighted")
-        sizes = [np.abs(line) for line in lines]
-        return [at for at, size in enumerate(sizes) if ((size >= EXACT_IN_FLOAT32) & (size < 2.0**64)).any()]
-
-    def _encoded(self, rows: Floats) -> Floats:
+    def _encoded(self, rows: Floats, is_short: bool = False) -> Floats:
         encode, features = self._ensemble.encode, self._problem.features
+        if is_short:
+            return (encode or as_floats)(features.feed_short(rows))
         return encode(features.feed(rows)) if encode else features.transform(rows)
 
     def _source(self, feature: int) -> int:
