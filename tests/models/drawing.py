@@ -237,7 +237,9 @@ class Draw:
             steps = [pre.StandardScaler().fit(X)]
             fed = steps[0].transform(X)
         odd = self.pick("zero_as_missing", "linear_tree")
-        if self.family == "lightgbm" and self.happens(f"continued from {odd}", 0.25, is_plain=False):
+        if getattr(estimator, "boosting_type", "rf") != "rf" and self.happens(
+            f"continued from {odd}", 0.25, is_plain=False
+        ):
             estimator.fit(fed, y, init_model=lightgbm(self.seed, **{odd: True}).fit(fed, y).booster_)
         else:
             estimator.fit(fed, y)
