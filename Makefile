@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The release of PyTorch that the tests and the figures in the docs use. The library accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-oldest lint docs bench
+.PHONY: demo test test-oldest test-oldest-models lint docs bench
 
 demo: .venv/base
 	$(BIN)/certify demo
@@ -18,6 +18,20 @@ test-oldest:
 	$(PYTHON) .ci/oldest.py $(KEEP) > .venv/oldest/pins.txt
 	.venv/oldest/bin/pip install --quiet --requirement .venv/oldest/pins.txt $(if $(filter torch,$(KEEP)),$(TORCH)) --editable .
 	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest --numprocesses auto --dist loadfile -W ignore::DeprecationWarning
+
+# The oldest model libraries go in front of the usual environment, whose compiled kernels then serve.
+# LightGBM 4.6 makes up names for an array's columns, and scikit-learn warns of that.
+OLDEST_MODELS := .venv/oldest-models
+test-oldest-models: $(OLDEST_MODELS)/pins.txt
+	PYTHONPATH=$(OLDEST_MODELS) OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile \
+		-W ignore::DeprecationWarning -W "ignore:X does not have valid feature names" \
+		$(addprefix tests/models/test_,$(addsuffix .py,crosscheck false_proofs linear pipelines random_models trees)) \
+		tests/cli/test_model_files.py
+
+$(OLDEST_MODELS)/pins.txt: .venv/dev
+	rm -rf $(@D)
+	$(BIN)/python .ci/oldest.py --models | $(BIN)/pip install --quiet --no-deps --no-compile --target $(@D) --requirement /dev/stdin
+	$(BIN)/python .ci/oldest.py --models > $@
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -1,5 +1,7 @@
 """The rows as plain numbers, and the way back to what the model takes."""
 
+import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,12 @@ from certify._inputs import Table, as_frame, holds_objects, model_columns, model
 
 from .moves import Floats, Mask
 from .problem import Codes
-from .timing import Pace
+from .timing import OutOfTime, Pace
+
+_FIRST_ROWS = 4
+"""They show how fast the model is."""
+_LEAST_SECONDS = 0.25
+"""So that a fast model's wrong rows are counted under any time limit."""
 
 
 class Asker:
@@ -26,6 +33,7 @@ class Asker:
         labels: Labels | None,
         free: Mask,
         known: dict[int, list[Any]],
+        end: float,
     ) -> None:
         self.model, self.pace, values = model, Pace(), np.asarray(table.values[:])
         self.rows: Floats = values.astype(np.float64)
@@ -40,9 +48,11 @@ class Asker:
             self._numbers[column] = numbers = numbers[~np.isnan(numbers)]
             self.rows[:, column] = np.where(np.isnan(given), np.nan, np.searchsorted(numbers, given))
             self.n_categories[column] = len(numbers)
-        answers = self._answers(self.rows)
+        answers = self._first_answers(end)
         self._coding = _coding(model, labels or as_labels(answers, len(answers)), answers)
-        self._own_codes = self.codes_of(answers)
+        # No search starts after the end, so a row that was not asked about stays undecided.
+        self._own_codes = np.zeros(len(self.rows), np.int32) if labels is None else labels.codes.copy()
+        self._own_codes[: len(answers)] = self.codes_of(answers)
         self.labels: Codes = self._own_codes if labels is None else labels.codes
 
     @property
@@ -76,10 +86,28 @@ class Asker:
 
     def _answers(self, rows: Floats) -> Any:
         def answers_for(part: Floats) -> Any:
-            return as_labels(self.model.predict(self.restore(part)), len(part), "model.predict").values
+            return self._labels_for(self.restore(part), len(part))
 
-        parts = [rows[part] for part in row_slices(rows)]
-        return np.concatenate([self.pace.ask(answers_for, part) for part in (parts if parts[1:] else [rows])])
+        return np.concatenate([self.pace.ask(answers_for, rows[part]) for part in row_slices(rows)])
+
+    def _first_answers(self, end: float) -> Any:
+        """For the rows as they are, or for as many of the first as there is time for."""
+        answers, places = [], np.arange(len(self.rows))
+
+        def note(part: Any) -> Any:
+            given = model_input(self.model, self.table, part, self._decoded(self.rows[part]))
+            answers.append(self._labels_for(given, len(part)))
+            return part
+
+        self.pace.ask(note, places[:_FIRST_ROWS])
+        self.pace.end = max(end, time.monotonic() + _LEAST_SECONDS)
+        with suppress(OutOfTime):
+            for part in row_slices(self.rows[_FIRST_ROWS:]):
+                self.pace.ask(note, places[_FIRST_ROWS:][part])
+        return np.concatenate(answers)
+
+    def _labels_for(self, given: Any, n_rows: int) -> Any:
+        return as_labels(self.model.predict(given), n_rows, "model.predict").values
 
 
 def _coding(model: Any, labels: Labels, answers: Any) -> Labels:

@@ -72,7 +72,7 @@ class CrossCheck:
 
     def _compare(self, indices: Indices, points: Floats, labels: Codes) -> None:
         if (compare := getattr(self._search, "compare", None)) is None:
-            return
+            raise Unsupported("the model, as it was read, cannot be compared with the model itself")
         problem = self._problem
 
         def differences(places: Indices) -> Floats:

@@ -139,6 +139,8 @@ class LinearSearch:
         )
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+        if (self._outputs[indices] < 0).any():
+            raise Unsupported("the model answers with labels that are not among its classes")
         rows, safe = self._problem.rows[indices], np.zeros(len(indices), bool)
         examples, is_done = rows.copy(), safe.copy()
         for part in row_slices(np.broadcast_to(False, (len(rows), max(self._scores.weights.shape)))):
@@ -163,12 +165,6 @@ class LinearSearch:
         scores, affine, moves = self._scores, self._scores.affine, self._problem.moves
         inputs, (down, up) = affine.inputs_of(rows), rooms(rows, moves)
         inputs, at = inputs.copy(), np.arange(len(rows))
-        given = inputs @ scores.weights.T + scores.intercepts
-        all_sizes = (np.abs(inputs) + affine.shifts) @ scores.sizes.T + np.abs(scores.intercepts)
-        if (own < 0).any() or not (
-            given.max(axis=1) - given[at, own] <= 2 * self._rounding * all_sizes.max(axis=1)
-        ).all():
-            raise Unsupported("the weights, as they were read, do not give the model's own predictions")
         for free in affine.free:
             inputs[:, free.inputs] = 0
         values = inputs @ scores.weights.T + scores.intercepts

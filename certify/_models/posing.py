@@ -37,8 +37,12 @@ def pose(
     reach: Reach,
     execution: Execution,
     rng: np.random.Generator,
+    end: float = np.inf,
 ) -> tuple[Problem, Asker, str | None]:
-    """Also returns what stands in the way of any proof. Without labels, the model's own are taken."""
+    """Also returns what stands in the way of any proof. Without labels, the model's own are taken.
+
+    `end` is that of the time limit.
+    """
     tracker, obstacle = Tracker(), None
     try:
         steps, estimator = taken_apart(model)
@@ -53,10 +57,16 @@ def pose(
     except UnknownStep as step:
         unknown = step.track(tracks)
     if free.any() and not unknown:
-        is_named = [
-            not track.obscured_by and table.kinds[min(track.sources)] == "category" for track in tracks
+        stored = model.categories if isinstance(model, StoredModel) else {}
+        as_codes = {place for place, category in stored.items() if category.form == "code"}
+        named = [
+            feature
+            for feature, track in enumerate(tracks)
+            if not track.obscured_by
+            and table.kinds[min(track.sources)] == "category"
+            and feature not in as_codes
         ]
-        for feature, categories in native_categories(estimator, np.flatnonzero(is_named).tolist()).items():
+        for feature, categories in native_categories(estimator, named).items():
             tracker.note(tracks[feature], categories)
     known = {column: values for column, values in tracker.categories.items() if free[column]}
 
@@ -68,8 +78,8 @@ def pose(
     def feed(rows: Floats) -> Any:
         return through_steps(asker.restore(rows))
 
-    # A scaler rounds in the type of its input, and only float64 can hold every attack.
-    # An attack on an array changes the type of its fixed columns too, which any step may compute with.
+    # A scaler rounds in the type of its input, and only float64 can hold every attack. An attack on an array
+    # changes the type of its fixed columns too, which any step may compute with.
     is_obscured = table.frame is None and any(track.obscured_by for track in tracks)
     given, is_scaled = table, is_obscured or any(track.scalings for track in tracks)
     table = in_float64(table, integers=False) if is_scaled else table
@@ -80,7 +90,9 @@ def pose(
         and np.abs(table.values[:], dtype=np.float64).max() + threat.radius * float(reach.budgets.max())
         > EXACT_IN_FLOAT32
     )
-    asker = Asker(model, in_float64(table, integers=True) if were_integers else table, labels, free, known)
+    asker = Asker(
+        model, in_float64(table, integers=True) if were_integers else table, labels, free, known, end
+    )
     moves = _moves(asker, threat, reach)
     _require_movement(asker, moves)
     features = replace(Features.unchanged(moves), feed=feed)

@@ -115,7 +115,7 @@ class Search(Protocol):
 
     - `obstacle`, worded as for `Unsupported`, if it can attack but not always prove;
     - `seconds_compiling`, which the time limit does not count;
-    - `compare(rows, points) -> Comparison`, which every search that proves must have. Each point lies in the
+    - `compare(rows, points) -> Comparison`, without which its proofs are not taken. Each point lies in the
       box of its row, though perhaps outside the ball. Both are in the user's own columns;
     - `thresholds`, a dict from a column to the sorted values just above which the model's scores jump.
     """

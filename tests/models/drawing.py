@@ -24,7 +24,8 @@ from certify import Threat
 from certify._models import read_model
 from tests.models.ensembles import LETTERS, catboost, histogram, lightgbm, xgboost
 
-FAMILIES = ["trees", "xgboost", "lightgbm", "catboost", "linear", "neighbours", "perceptron", "torch", "onnx"]
+EXACT = ["trees", "xgboost", "lightgbm", "catboost", "linear"]
+FAMILIES = [*EXACT, "neighbours", "perceptron", "torch", "onnx"]
 
 
 @dataclass
@@ -78,13 +79,14 @@ class Draw:
 
         # Whole numbers put thresholds at the rows, at zero, and at the ends of boxes.
         numbers, codes = rng.integers(-3, 4, (n_rows, 2)).astype(float), rng.integers(0, 4, n_rows)
-        if dtype != np.int64 and self.happens("fractions", 0.3):
+        if unit > 1 or (dtype != np.int64 and self.happens("fractions", 0.3)):
             numbers += (numbers != 0) * rng.normal(0, 0.3, numbers.shape)
         blank = rng.random(numbers.shape) < 0.2 * has_blanks
         signal = (
             numbers @ rng.normal(size=2) + has_kind * rng.normal(size=4)[codes] + rng.normal(0, 0.5, n_rows)
         )
-        signal += ((numbers == 0) & ~blank) @ rng.normal(0, 2, 2) + blank @ rng.normal(0, 3, 2)
+        signal += ((numbers == 0) & ~blank) @ rng.normal(0, 4, 2) + blank @ rng.normal(0, 4, 2)
+        signal += blank[:, 0] * np.nan_to_num(numbers[:, 1]) * rng.normal(0, 2)
         n_classes = self.pick(2, 2, 3)
         y = np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal)
         numbers = (np.where(blank, np.nan, numbers) * unit + start).astype(dtype)
@@ -115,7 +117,7 @@ class Draw:
             free=["kind"] * is_free,
         )
         self.story += [threat, model]
-        some = np.arange(24)
+        some = np.arange(n_rows if family in EXACT else 24)
         return Case(
             model=model,
             predict=lambda rows: np.ravel(predict(rows)),
@@ -210,7 +212,9 @@ class Draw:
             one_hot = pre.OneHotEncoder(**self.options(drop=("first",), max_categories=(3,)))
             encoder = one_hot if is_sparse else self.pick(one_hot, pre.OrdinalEncoder())
             branches.insert(self.pick(0, 2), ("kind", encoder, ["kind"]))
-        weights = {self.pick(*branches)[0]: self.pick(-1, -0.3, 2)} if self.happens("weights", 0.4) else None
+        weights = (
+            {name: self.pick(-1, -0.3, 2) for name, *_ in branches} if self.happens("weights", 0.4) else None
+        )
         steps = [ColumnTransformer(branches, transformer_weights=weights, sparse_threshold=1 * is_sparse)]
         if has_blanks and (self.family not in ("xgboost", "lightgbm", "catboost") or self.rng.random() < 0.8):
             steps.append(imputer)
@@ -240,13 +244,15 @@ class Draw:
         if getattr(estimator, "boosting_type", "rf") != "rf" and self.happens(
             f"continued from {odd}", 0.25, is_plain=False
         ):
-            estimator.fit(fed, y, init_model=lightgbm(self.seed, **{odd: True}).fit(fed, y).booster_)
+            estimator.set_params(n_estimators=1).fit(
+                fed, y, init_model=lightgbm(self.seed, **{odd: True}).fit(fed, y).booster_
+            )
         else:
             estimator.fit(fed, y)
         if self.family == "catboost" and is_binary and self.happens("threshold", 0.3):
             estimator.set_probability_threshold(0.7)
         model = make_pipeline(*steps, estimator) if steps else estimator
-        if may_differ and hasattr(model, "predict_proba") and self.happens("cut", 0.15, is_plain=False):
+        if may_differ and hasattr(model, "predict_proba") and self.happens("cut", 0.1, is_plain=False):
             part = self.pick(model, estimator)
             part.predict = lambda rows: (part.predict_proba(rows) * [1, 0.4, 1][: y.max() + 1]).argmax(axis=1)
         return model

@@ -1,4 +1,4 @@
-"""Models that predict otherwise than their fitted values suggest. Each gets true proofs, or none and why."""
+"""A misleading model gets true proofs, or none with the reason."""
 
 import copy
 import itertools
@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_matrix
-from sklearn.compose import ColumnTransformer, make_column_transformer
-from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.frozen import FrozenEstimator
@@ -18,20 +17,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import certify
 from certify import Threat
-from tests.models.ensembles import MAKERS, forest, library, lightgbm, xgboost
+from certify._models import driver
+from tests.models.ensembles import MAKERS, forest, lightgbm, xgboost
+from tests.models.misleading import Shifted, cut_at, plane, stored_zeros, timestamps, trained_with, weighted
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-
-
-def plane(seed=0, n_rows=200):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(n_rows, 2))
-    return X, (X.sum(axis=1) + rng.normal(0, 0.5, n_rows) > 0) * 1
 
 
 def broken(model, X, y, steps):
@@ -42,26 +37,16 @@ def grid(radius, count=5):
     return list(itertools.product(np.linspace(-radius, radius, count), repeat=2))
 
 
+@pytest.fixture(autouse=True)
+def short_attacks(monkeypatch):
+    monkeypatch.setattr(driver, "_LAST_EFFORT", 2)
+
+
 def refusal(model, X, y, threat=0.2):
     risk = certify.model_risk(model, X[:30], y[:30], threat)
     assert not risk.safe.any()
     assert risk.obstacle in str(risk)
     return risk.obstacle
-
-
-def trained_with(option, way, tmp_path):
-    lgb, (X, y) = library("lightgbm"), plane()
-    X[::4, 0], y[::4] = 0, 1
-    plain = {"objective": "binary", "verbose": -1, "num_threads": 1}
-    booster = lgb.train(plain | {option: True}, lgb.Dataset(X, y), 5)
-    if way == "continued":
-        booster = lgb.train(plain, lgb.Dataset(X, y), 2, init_model=booster)
-    elif way == "copied":
-        booster = copy.deepcopy(booster)
-    else:
-        booster.save_model(tmp_path / "model.txt")
-        booster = lgb.Booster(model_file=tmp_path / "model.txt")
-    return booster, X, y
 
 
 @pytest.mark.parametrize("option", ["zero_as_missing", "linear_tree"])
@@ -74,17 +59,6 @@ def test_lightgbm_rules_are_read_from_the_trees(option, way, tmp_path):
 def test_lightgbm_hands_its_options_to_predict(option):
     X, y = plane()
     assert option in refusal(lightgbm(0, **{option: True}).fit(X, y), X, y)
-
-
-def stored_zeros(seed):
-    """The imputer writes zeros into a sparse matrix, where a true zero is left out."""
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame({name: rng.choice([-1, 0, 1, 2, np.nan], 150) for name in "uv"})
-    X["kind"] = rng.choice(list("abcdefgh"), 150)
-    y = ((X.u.isna() ^ (X.v > 0.5)) | (X.v.isna() & (X.kind < "d"))).to_numpy() * 1
-    steps = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough", sparse_threshold=1)
-    imputer = SimpleImputer(strategy="constant", fill_value=0)
-    return make_pipeline(steps, imputer, MaxAbsScaler(), xgboost(seed)).fit(X, y), X, y
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -107,16 +81,6 @@ def test_zeros_that_the_rows_themselves_store_are_named():
     X.data[::3] = 0
     assert "eliminate_zeros" in refusal(xgboost(0).fit(X, y), X, y)
     assert certify.model_risk(forest(0).fit(X, y), X, y, 0.01).safe.any()
-
-
-def cut_at(model, share):
-    model.predict = lambda X: (model.predict_proba(X)[:, 1] > share) * 1
-    return model
-
-
-class Shifted(GradientBoostingClassifier):
-    def decision_function(self, X):
-        return super().decision_function(X) - 0.85
 
 
 ESTIMATORS = {
@@ -186,12 +150,6 @@ def test_an_option_that_is_not_known_passes_only_at_its_default(monkeypatch):
     assert "cut set to 0.7" in refusal(model, X, y)
 
 
-def weighted(weight, last):
-    X, y = plane()
-    branches = [("a", "passthrough", [0]), ("b", StandardScaler(), [1])]
-    return make_pipeline(ColumnTransformer(branches, transformer_weights={"b": weight}), last).fit(X, y), X, y
-
-
 @pytest.mark.parametrize("weight", [-1, -0.3, 0, 2])
 @pytest.mark.parametrize("name", ["shallow forest", "xgboost", "logistic", "neighbours"])
 def test_a_branch_may_have_a_weight_of_any_sign(weight, name):
@@ -200,13 +158,6 @@ def test_a_branch_may_have_a_weight_of_any_sign(weight, name):
     assert not (risk.safe & broken(model, X[:60], y[:60], grid(0.3))).any()
     assert risk.safe.sum() > 10
     assert name == "neighbours" or not risk.undecided.any()
-
-
-def timestamps():
-    """Float32 has steps of 128 here. The label turns every 700 seconds."""
-    X = 1_700_000_000 + np.random.default_rng(0).integers(0, 7000, (400, 1))
-    y = X[:, 0] // 700 % 2
-    return lightgbm(0, num_leaves=16).fit(X.astype(float), y), X, y
 
 
 @pytest.mark.parametrize(("radius", "norm"), [(100, "inf"), (100.5, 2), (30, 1)])

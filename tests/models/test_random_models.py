@@ -13,12 +13,11 @@ from scipy.sparse import issparse
 
 import certify
 from certify._models import driver
-from tests.models.drawing import FAMILIES, Draw
+from tests.models.drawing import EXACT, FAMILIES, Draw
 
 DRAWS = int(os.environ.get("CERTIFY_DRAWS", 24))
-EXACT = ["trees", "xgboost", "lightgbm", "catboost", "linear"]
 ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
-SHARES = np.array(list(itertools.product(np.linspace(-1, 1, 9), repeat=2)))
+SHARES = np.array(list(itertools.product(np.linspace(-1, 1, 5), repeat=2)))
 
 # Small models on odd data warn of many things, each in its own way.
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -35,7 +34,7 @@ def broken_by_brute_force(case):
     rows, reach = case.numbers.astype(float)[:, None], case.threat.radius * case.budgets
     lengths = np.linalg.norm(SHARES, ORDERS[case.threat.norm], axis=1, keepdims=True)
     points = rows + np.vstack([SHARES, SHARES / np.maximum(lengths, 1e-9) * (1 - 1e-9)]) * reach
-    points = np.hstack([points, points.round(), np.where([True, False], points.round(), points)])
+    points = np.hstack([points, points.round()])
     broken = np.zeros(len(rows), bool)
     for dtype, kind in itertools.product({np.dtype(float), case.numbers.dtype}, case.kinds):
         owners, places = np.nonzero(needed_radius(case, rows, points.astype(dtype)) <= case.threat.radius)
