@@ -9,7 +9,7 @@ import typer
 
 from certify._certificates import features_path
 from certify._core.arguments import as_count, as_fraction
-from certify._core.doubts import collected_warnings
+from certify._core.doubts import DataWarning, collected_warnings
 from certify._core.saving import Output
 from certify._core.terminal import wrapped
 from certify._core.wording import percent_down
@@ -85,7 +85,6 @@ def audit(
     machine: Machine,
 ) -> None:
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check."""
-    from certify import _report
     from certify._embedding import holds_items
 
     is_embedded = items.text is not None or items.encoder is not None or is_image_folder(data)
@@ -120,7 +119,7 @@ def audit(
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
     threat, reading = attack.as_threat("cosine" if is_embedded else "inf"), reading.with_text(items.text)
     if not json:
-        warnings.simplefilter("ignore", _report.DataWarning)  # The summary has them.
+        warnings.simplefilter("ignore", DataWarning)  # The summary has them.
 
     def read(reading: Reading) -> "Dataset":
         dataset = read_data(data, **reading.given(), **asdict(test_set))
@@ -137,6 +136,8 @@ def audit(
         threat = attack.as_threat("cosine")
     if needed := [name for name in ignored if name not in (reading.ignore or [])]:
         threat = replace(threat, ignore=[*threat.ignore, *needed])
+    from certify import _report  # Only now, so that a bad file is refused without the wait.
+
     report = _report.audit(
         dataset,
         **asdict(items),

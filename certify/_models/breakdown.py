@@ -57,7 +57,7 @@ def class_risks(
     counts = np.transpose(
         [np.bincount(codes[rows], minlength=len(labels)) for rows in (..., attacked, misclassified, safe)]
     )
-    n_present = max(1, np.count_nonzero(counts[:, 0]))
+    n_present = max(1, int(np.count_nonzero(counts[:, 0])))
     risks = []
     for label, (n_rows, n_attacked, n_wrong, n_safe) in zip(labels, counts.tolist(), strict=True):
         lower = upper = None

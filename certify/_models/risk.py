@@ -123,7 +123,7 @@ def risk_on_sample(
         sample.reach if divisors is None else replace(sample.reach, budgets=sample.reach.budgets * divisors)
     )
     model, rng = as_classifier(model, table, labels or sample.labels), np.random.default_rng(seed)
-    problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng)
+    problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng, deadline.end)
     verdicts = decide(problem, deadline, obstacle)
     is_same = (verdicts.examples == problem.rows) | (np.isnan(verdicts.examples) & np.isnan(problem.rows))
     uses = (~is_same).sum(axis=0)

@@ -116,12 +116,13 @@ def _rise(old: ModelRisk | ClassRisk, new: ModelRisk | ClassRisk) -> float:
 
 def _figures(report: Contents, labels: list[Name]) -> dict[str, str | None]:
     tradeoff, by_class = report.tradeoff, _by_class(report)
+    with_errors = None if tradeoff is None else percent_down(tradeoff.at(_TRAIN_ERROR))
     return {
         "model's risk": _interval(report.model),
         **{f"on {label!r:.24}": _interval(by_class.get(label)) for label in labels},
         "triggers": None if report.triggers is None else str(len(report.triggers)),
         "floor": percent_down(report.floor.lower_bound),
-        f"floor at {_TRAIN_ERROR:.0%} training error": tradeoff and percent_down(tradeoff.at(_TRAIN_ERROR)),
+        f"floor at {_TRAIN_ERROR:.0%} training error": with_errors,
         "vulnerable probes": f"{report.floor.n_vulnerable:,} of {report.floor.n_probes:,}",
         "conflict bound": percent_down(report.conflicts.lower_bound),
         "rows": f"{report.data.n_rows:,}",

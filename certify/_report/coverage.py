@@ -7,6 +7,7 @@ them, the floor would be 0 for shuffled labels too, and so is no evidence.
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certify._core.slices import Indices, nearest_rows, part_of
 from certify._inputs import Sample, Table
@@ -91,9 +92,9 @@ def _unshared_columns(sample: Sample, training: Indices, probes: Indices) -> lis
     places = np.flatnonzero(is_fixed | (sample.reach.moving & (table.has_missing | tested.has_missing)))
     places, size = places[:_MOST_COLUMNS], max(1, _VALUES_SAMPLED // table.n_columns)
 
-    def fixed_cells(side: Table, rows: Indices) -> np.ndarray:
+    def fixed_cells(side: Table, rows: Indices) -> NDArray[np.float64]:
         cells = side.comparable[rows[evenly_spaced(len(rows), size)]][:, places]
-        return np.where(is_fixed[places], cells, np.isinf(cells)).T
+        return np.asarray(np.where(is_fixed[places], cells, np.isinf(cells)).T, np.float64)
 
     pairs = zip(fixed_cells(tested, probes), fixed_cells(table, training), strict=True)
     shares = np.array([np.mean(~np.isin(own, known)) for own, known in pairs])

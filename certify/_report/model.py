@@ -13,7 +13,14 @@ from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import counted
 from certify._floor import RiskTradeoff
 from certify._inputs import Sample, as_threat, is_inside, predicted_codes, require_inside
-from certify._models import as_classifier, as_estimator, class_risks, deadline_after, risk_on_sample
+from certify._models import (
+    as_classifier,
+    as_estimator,
+    better_order,
+    class_risks,
+    deadline_after,
+    risk_on_sample,
+)
 
 from .parts import Fault, Floor, ModelRisk, as_name
 from .setting import Setting
@@ -62,6 +69,8 @@ def model_part(
     answers = (
         row_codes[probes] if sample.test is None else predicted_codes(model, sample.test, labels, probes)
     )
+    if better_order(row_codes, labels.codes, len(labels.classes), is_guessed=False) is not None:
+        note("The model fits the labels far better with its classes in another order. Check their coding.")
     # A probe's class is its label or, where it has none, the model's answer.
     own_labels = labels if sample.test is None else sample.test_labels
     classes = answers if own_labels is None else own_labels.codes[probes]

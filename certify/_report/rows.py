@@ -50,11 +50,12 @@ def rows_to_recheck(setting: Setting, blame: NDArray[np.float64]) -> tuple[Row, 
     )
     entries = zip(described(chosen), blame[chosen].tolist(), witnessed, judged, strict=True)
     return tuple(
-        Row(*row, float(f"{blamed:.6g}"), *witness, *verdict) for row, blamed, witness, verdict in entries
+        Row(index, id, label, float(f"{blamed:.6g}"), *witness, score, suggested)
+        for (index, id, label), blamed, witness, (score, suggested) in entries
     )
 
 
-def _least_score(scores: NDArray[np.float64]) -> float:
+def _least_score(scores: NDArray[np.floating]) -> float:
     """Where noise cannot be told from overlap every score is low, yet the order still finds wrong labels.
 
     A score then has to stand out from the mean, and from that of a row that is merely ambiguous.

@@ -51,7 +51,7 @@ def _scores(table: Table, values: NDArray[Any], codes: Codes, is_fitted: NDArray
     A column counts only as far as it is related to the labels beyond chance, so that many idle columns do not
     drown one that matters.
     """
-    scores = np.zeros((np.sum(~is_fitted), codes.max() + 1))
+    scores = np.zeros((int(np.sum(~is_fitted)), int(codes.max()) + 1))
     for kind, cells in zip(table.kinds, values.T, strict=True):
         bins = _bins(cells.astype(np.float64), is_category=kind == "category")
         counts = np.zeros((bins.max() + 1, scores.shape[1]))

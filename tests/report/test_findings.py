@@ -85,6 +85,12 @@ def test_a_network_is_searched_on_enough_rows_of_a_rare_class_and_the_whole_stay
     assert found.lower_bound <= 59 / 6000 <= found.upper_bound < 0.1
 
 
+def test_a_model_whose_classes_stand_for_other_labels_is_pointed_out():
+    for labels, is_told in ((TRUTH == "left", False), (TRUTH != "left", True)):
+        model = DecisionTreeClassifier().fit(X, labels)
+        assert ("another order" in words(audit(X, TRUTH == "left", 5, model=model))) == is_told
+
+
 def test_columns_that_tie_are_not_named():
     rows = np.random.default_rng(0).normal(size=(300, 12))
     for weights, named in ((np.ones(12), False), (np.arange(12) == 7, True)):
