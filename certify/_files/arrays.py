@@ -79,6 +79,7 @@ def opened_npz(path: Path) -> Iterator[NpzFile]:
         with _naming_faults(path):
             archive = NpzFile(file, allow_pickle=False)
         with archive:
+            assert archive.zip is not None
             require_zip_expansion(
                 archive.zip, path, "if you trust it, save it with np.savez, which does not pack"
             )

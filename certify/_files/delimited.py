@@ -21,6 +21,8 @@ from .options import Options
 from .text import TextFile
 
 _LONGEST_CELL = 131_072
+# One such cell makes pandas keep the whole column as text, which is faster than asking it to.
+_WORD = re.compile(r"(?!true|false|inf|nan)[a-z].*", re.IGNORECASE)
 # In a pattern, D stands for the delimiter and Q for the quote mark. `marks` is a string of those two.
 _INSIDE, _CLOSING = r"Q[^Q]*+(?:QQ[^Q]*+)*", r"Q *(?![^D\r\n])"
 CELL = rf" *+({_INSIDE}Q|(?!Q)[^D\r\n]*+)"
@@ -71,6 +73,7 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
     numeric = {
         at for at in grid.roles.typed if any(is_number(row[at]) for row, _ in sample[options.has_header :])
     }
+    spelt = {*grid.roles.naming, *grid.roles.features} - grid.roles.typed
     (stream := io.BytesIO(file.content)).seek(begins[0])
     try:
         frame = pandas.read_csv(
@@ -82,7 +85,7 @@ def parsed(file: TextFile, options: Options, wanted: Wanted) -> tuple[Grid, dict
             skipinitialspace=is_spaced,
             skip_blank_lines=False,
             low_memory=False,
-            dtype=dict.fromkeys({*grid.roles.naming, *grid.roles.features} - grid.roles.typed, object),
+            dtype={at: object for at in spelt if not _WORD.fullmatch(sample[-1][0][at])},
             keep_default_na=False,
             na_values={at: MISSING_SPELLINGS if at in numeric else ["", " "] for at in columns},
             decimal=options.decimal or ("," if marks[0] == ";" else "."),

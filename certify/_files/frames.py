@@ -98,7 +98,7 @@ def table_of_columns(
 
     if not columns or not columns[0][1].size:
         raise ValueError(f"{source} has no rows of data")
-    names, cells, ragged, label = [], [], {}, None
+    names, cells, ragged, label = list[str](), [], {}, None
     if not options.as_written:
         with suppress(UnknownColumn):
             label = Names([str(name).strip() for name, _ in columns]).label(options.label)

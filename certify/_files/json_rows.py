@@ -66,12 +66,10 @@ class JsonRows:
 
     def label_places(self, row: int, name: str) -> list[Place]:
         """Where a row's label is written: within its list if it has one, and once for each annotation."""
-        cells = self.rows[row]
+        cells, ways, above = self.rows[row], list[Keys](), list[str]()
         if _is_task(cells):
             ways = [(*keys, 0) for question, keys, choices in _answers(cells) if question == name and choices]
-            cells, above = cells["data"], ("data",)
-        else:
-            ways, above = [], ()
+            cells, above = cells["data"], ["data"]
         if not ways:
             key = next(key for key in cells if key.strip() == name)
             ways = [

@@ -185,8 +185,9 @@ def _read_test(
     if is_image_folder(path) != is_image_folder(source) and not has_images:
         raise ValueError(f"{path} and {source} must both be folders of images, or neither")
     if format in ("npy", "idx", "libsvm") or is_image_folder(source):
-        writing = {} if source.is_dir() else {"encoding": options.encoding, "skip_lines": options.skip_lines}
-        return _read(source, replace(Options(as_written=options.as_written), **writing), wanted)
+        plain = Options(as_written=options.as_written)
+        text = replace(plain, encoding=options.encoding, skip_lines=options.skip_lines)
+        return _read(source, plain if source.is_dir() else text, wanted)
     if wanted.features is None:
         raise ValueError(f"{path} has no column names to match those of {test}; save both in one format")
     return _read(source, options, wanted)

@@ -206,6 +206,8 @@ def test_labels_that_differ_in_case_merge_to_the_commonest_or_stay_apart(read):
         (["007", "7"], ["007", "7"]),
         (["1.1", "1.20"], ["1.1", "1.20"]),
         (["NA", "None"], ["NA", "None"]),
+        (["TRUE", "false"], ["TRUE", "false"]),
+        (["007", "cat"], ["007", "cat"]),
         (["caf\xe9", "cafe\u0301"], ["caf\xe9"] * 2),
     ],
 )
