@@ -9,13 +9,13 @@ import typer
 
 from certify._certificates import features_path
 from certify._core.arguments import as_count, as_fraction
-from certify._core.doubts import collected_warnings
+from certify._core.doubts import DataWarning, collected_warnings
 from certify._core.saving import Output
 from certify._core.terminal import wrapped
-from certify._core.wording import percent_down, percent_up
+from certify._core.wording import percent_down
 from certify._files import check_outputs, is_image_folder, read_data
 
-from .console import ExitCode, complain, say, saying_afterwards
+from .console import conclude, say, saying_afterwards
 from .flags import (
     OUTPUT,
     Attack,
@@ -35,6 +35,7 @@ from .models import ModelFlags, model_and_data
 from .verifying import remembered_settings
 
 if TYPE_CHECKING:
+    from certify._inputs import Dataset
     from certify._report import Report
 
 Html = Annotated[Path | None, flag("Write the report as one page.", "FILE", OUTPUT)]
@@ -43,6 +44,7 @@ Explain = Annotated[
 ]
 
 _NOISE = "Label noise"
+_NO_MODEL_OF_ITEMS = "--model takes a table or an array, and not text or images that are embedded here"
 _DEMO_NOISE_RATE = 0.1
 _DEMO_RADIUS = 22
 
@@ -64,7 +66,7 @@ def audit(
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
     fail_above: Annotated[
         float | None,
-        number_flag("Exit with 1 if the floor, or a model's upper end, is higher.", "SHARE", OUTPUT),
+        number_flag("Exit with 1 if a risk is higher, and with 3 if there is no evidence.", "SHARE", OUTPUT),
     ] = None,
     reading: Reading,
     items: Encoding,
@@ -83,7 +85,7 @@ def audit(
     machine: Machine,
 ) -> None:
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check."""
-    from certify import _report
+    from certify._embedding import holds_items
 
     is_embedded = items.text is not None or items.encoder is not None or is_image_folder(data)
     check_outputs(
@@ -91,7 +93,7 @@ def audit(
             Output.PAGE: html,
             Output.ROWS: rows,
             Output.CERTIFICATE: certificate,
-            Output.FEATURES: features_path(certificate) if certificate and is_embedded else None,
+            Output.FEATURES: features_path(certificate) if certificate else None,
         },
         [
             data,
@@ -113,20 +115,29 @@ def audit(
                 "with --model, --fail-above judges the upper end of the model's risk, which needs test rows "
                 "with correct labels: give --test FILE and --trust-test-labels"
             )
-    if model_flags.model and is_embedded:
-        raise ValueError("--model takes a table or an array, and not text or images that are embedded here")
     if attack.free and not attack.is_given:
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
     threat, reading = attack.as_threat("cosine" if is_embedded else "inf"), reading.with_text(items.text)
     if not json:
-        warnings.simplefilter("ignore", _report.DataWarning)  # The summary has them.
+        warnings.simplefilter("ignore", DataWarning)  # The summary has them.
+
+    def read(reading: Reading) -> "Dataset":
+        dataset = read_data(data, **reading.given(), **asdict(test_set))
+        if model_flags.model and holds_items(dataset.X):
+            raise ValueError(_NO_MODEL_OF_ITEMS)
+        return dataset
+
+    if model_flags.model and is_embedded:
+        raise ValueError(_NO_MODEL_OF_ITEMS)
     with collected_warnings() as notes:
         ignored = reading.ignore or []
-        model, dataset, reading = model_and_data(
-            model_flags, reading, lambda reading: read_data(data, **reading.given(), **asdict(test_set))
-        )
+        model, dataset, reading = model_and_data(model_flags, reading, read)
+    if holds_items(dataset.X):  # Only reading shows that a table lists images.
+        threat = attack.as_threat("cosine")
     if needed := [name for name in ignored if name not in (reading.ignore or [])]:
         threat = replace(threat, ignore=[*threat.ignore, *needed])
+    from certify import _report  # Only now, so that a bad file is refused without the wait.
+
     report = _report.audit(
         dataset,
         **asdict(items),
@@ -156,21 +167,9 @@ def audit(
 
 
 def _gate(report: "Report", limit: float) -> None:
-    model, above = report.model, f"is above --fail-above {100 * limit:.10g}%"
-    if report.floor.lower_bound > limit:
-        complain(f"failed: the floor of {percent_down(report.floor.lower_bound)} {above}")
-        raise typer.Exit(ExitCode.REFUSED)
-    if model is not None and (model.upper_bound or 1) > limit:
-        complain(f"failed: the model's upper end of {percent_up(model.upper_bound or 1)} {above}")
-        raise typer.Exit(ExitCode.REFUSED)
-    if report.triggers:
-        complain("failed: the rows seem to hold a backdoor, whatever the floor; certify triggers shows it")
-        raise typer.Exit(ExitCode.REFUSED)
-    if report.faults:
-        complain(
-            f"inconclusive: a low risk means nothing here ({', '.join(report.faults).replace('_', ' ')})"
-        )
-        raise typer.Exit(ExitCode.INCONCLUSIVE)
+    from certify._report import doubts, failures
+
+    conclude(failures(report, limit), doubts(report, limit))
 
 
 def show(

@@ -12,6 +12,12 @@ from certify._core.slices import per_row
 from .table import Table
 
 
+def is_inside(table: Table, box: Box | None) -> NDArray[np.bool_]:
+    if box is None:
+        return np.ones(len(table), bool)
+    return np.asarray(per_row(table.values, partial(_first_outside, box)) < 0)
+
+
 def require_inside(table: Table, box: Box | None, name: str) -> None:
     """Bounds rest on real rows as attacks, and on the points between them, which a box must all allow."""
     if box is None:

@@ -1,5 +1,7 @@
 """The rows as plain numbers, and the way back to what the model takes."""
 
+import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +11,16 @@ from scipy.sparse import issparse
 from certify._core.labels import Labels, as_labels, is_missing
 from certify._core.slices import row_slices
 from certify._core.wording import listed
-from certify._inputs import Table, holds_objects, model_columns, model_input
+from certify._inputs import Table, as_frame, holds_objects, model_columns, model_input
 
 from .moves import Floats, Mask
 from .problem import Codes
+from .timing import OutOfTime, Pace
+
+_FIRST_ROWS = 4
+"""They show how fast the model is."""
+_LEAST_SECONDS = 0.25
+"""So that a fast model's wrong rows are counted under any time limit."""
 
 
 class Asker:
@@ -25,15 +33,13 @@ class Asker:
         labels: Labels | None,
         free: Mask,
         known: dict[int, list[Any]],
-        *,
-        in_float64: bool,
+        end: float,
     ) -> None:
-        self.model, values = model, np.asarray(table.values[:])
+        self.model, self.pace, values = model, Pace(), np.asarray(table.values[:])
         self.rows: Floats = values.astype(np.float64)
         if values.dtype.kind in "iu" and np.abs(self.rows).max() >= 2**53:
             raise ValueError("X has whole numbers that a float would round; subtract a constant from them")
-        # A scaler rounds in the type of its input, and a proof can follow only one way of rounding.
-        self.table = _with_categories(_in_float64(table) if in_float64 else table, self.rows, free, known)
+        self.table = _with_categories(table, self.rows, free, known)
         self.n_categories = np.array([len(column.categories) for column in self.table.columns], np.int64)
         self._numbers: dict[int, Floats] = {}
         for column in (column for column in known if not self.n_categories[column]):
@@ -42,9 +48,11 @@ class Asker:
             self._numbers[column] = numbers = numbers[~np.isnan(numbers)]
             self.rows[:, column] = np.where(np.isnan(given), np.nan, np.searchsorted(numbers, given))
             self.n_categories[column] = len(numbers)
-        answers = self._answers(self.rows)
+        answers = self._first_answers(end)
         self._coding = _coding(model, labels or as_labels(answers, len(answers)), answers)
-        self._own_codes = self.codes_of(answers)
+        # No search starts after the end, so a row that was not asked about stays undecided.
+        self._own_codes = np.zeros(len(self.rows), np.int32) if labels is None else labels.codes.copy()
+        self._own_codes[: len(answers)] = self.codes_of(answers)
         self.labels: Codes = self._own_codes if labels is None else labels.codes
 
     @property
@@ -77,12 +85,29 @@ class Asker:
         return rows
 
     def _answers(self, rows: Floats) -> Any:
-        parts = [rows[part] for part in row_slices(rows)]
-        batches = [rows] if len(parts) == 1 else parts
-        answers = (
-            as_labels(self.model.predict(self.restore(part)), len(part), "model.predict") for part in batches
-        )
-        return np.concatenate([answer.values for answer in answers])
+        def answers_for(part: Floats) -> Any:
+            return self._labels_for(self.restore(part), len(part))
+
+        return np.concatenate([self.pace.ask(answers_for, rows[part]) for part in row_slices(rows)])
+
+    def _first_answers(self, end: float) -> Any:
+        """For the rows as they are, or for as many of the first as there is time for."""
+        answers, places = [], np.arange(len(self.rows))
+
+        def note(part: Any) -> Any:
+            given = model_input(self.model, self.table, part, self._decoded(self.rows[part]))
+            answers.append(self._labels_for(given, len(part)))
+            return part
+
+        self.pace.ask(note, places[:_FIRST_ROWS])
+        self.pace.end = max(end, time.monotonic() + _LEAST_SECONDS)
+        with suppress(OutOfTime):
+            for part in row_slices(self.rows[_FIRST_ROWS:]):
+                self.pace.ask(note, places[_FIRST_ROWS:][part])
+        return np.concatenate(answers)
+
+    def _labels_for(self, given: Any, n_rows: int) -> Any:
+        return as_labels(self.model.predict(given), n_rows, "model.predict").values
 
 
 def _coding(model: Any, labels: Labels, answers: Any) -> Labels:
@@ -102,12 +127,15 @@ def _coding(model: Any, labels: Labels, answers: Any) -> Labels:
     return Labels(labels.codes, np.fromiter([*labels.classes.tolist(), *classes[is_new].tolist()], object))
 
 
-def _in_float64(table: Table) -> Table:
+def in_float64(table: Table, *, integers: bool) -> Table:
+    """With its shorter floats widened and, if asked, its integers."""
     if table.frame is None:
         if issparse(table.source):
             return table
-        whole = table._whole and _in_float64(table._whole)
-        is_short = table.values.dtype in (np.float16, np.float32)
+        whole = table._whole and in_float64(table._whole, integers=integers)
+        is_short = table.values.dtype in (np.float16, np.float32) or (
+            integers and table.values.dtype.kind in "iu"
+        )
         return (
             replace(table, values=np.asarray(table.values[:], np.float64), _whole=whole)
             if is_short
@@ -115,8 +143,34 @@ def _in_float64(table: Table) -> Table:
         )
     import narwhals.stable.v2 as nw
 
-    short = [key for key, dtype in table.frame.schema.items() if dtype == nw.Float32]
+    numbers = {column.key for column in table.columns if column.kind == "number"}
+    whole = [key for key, dtype in table.frame.schema.items() if dtype.is_integer() and key in numbers]
+    short = _short_keys(table.frame) + (whole if integers else [])
     return replace(table, frame=table.frame.with_columns(nw.col(short).cast(nw.Float64))) if short else table
+
+
+def short_type(table: Table) -> np.dtype[Any] | None:
+    """The type of the floats that `in_float64` widens, if there are any."""
+    if table.frame is None:
+        is_short = table.values.dtype in (np.float16, np.float32) and not issparse(table.source)
+        return table.values.dtype if is_short else None
+    return np.dtype(np.float32) if _short_keys(table.frame) else None
+
+
+def shortened(data: Any, table: Table) -> Any:
+    """A model's input, with its floats as short as the table has them."""
+    if (frame := as_frame(data, "X")) is None:
+        return np.asarray(data, short_type(table))
+    import narwhals.stable.v2 as nw
+
+    keys = [key for key in frame.columns if table.frame is None or key in _short_keys(table.frame)]
+    return frame.with_columns(nw.col(keys).cast(nw.Float32)).to_native() if keys else data
+
+
+def _short_keys(frame: Any) -> list[Any]:
+    import narwhals.stable.v2 as nw
+
+    return [key for key, dtype in frame.schema.items() if dtype == nw.Float32]
 
 
 def _key(cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """Linear classifiers. The worst move against each rival class has a closed form."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,9 +12,9 @@ from certify import _backdoors
 from certify._core.slices import row_slices
 
 from .affine import EPS, STEPS_OF_SCALERS, Affine, FreeColumn, coarsest_type, rooms, steepest
+from .known import is_scikit_learn, require_own_methods
 from .moves import Floats, Indices, Mask
-from .pipelines import is_sklearn
-from .problem import Findings, Problem, Unsupported
+from .problem import Comparison, Findings, Problem, Unsupported
 
 _CHECKED_ROWS = 64
 _SCIKIT_LEARN = {
@@ -63,9 +64,9 @@ def scores_of(coef: Any, intercept: Any, affine: Affine, problem: Problem) -> Sc
 
 def _read_scikit_learn(problem: Problem) -> Scores | None:
     model = problem.estimator
-    if any(is_sklearn(model, module, *names) for module, names in _SCIKIT_LEARN.items()):
+    if any(is_scikit_learn(model, module, *names) for module, names in _SCIKIT_LEARN.items()):
         return scores_of(model.coef_, model.intercept_, Affine.of(problem), problem)
-    if not is_sklearn(model, "svm", "SVC", "NuSVC") or model.kernel != "linear":
+    if not is_scikit_learn(model, "svm", "SVC", "NuSVC"):
         return None
     if len(model.classes_) > 2:
         raise Unsupported("an SVC of several classes decides by votes between pairs; LinearSVC does not")
@@ -83,6 +84,7 @@ def _read_ours(problem: Problem) -> Scores | None:
         or type(model) is not _backdoors.RobustLinearClassifier
     ):
         return None
+    require_own_methods(model)
     coding, rows = model._features, problem.rows[:_CHECKED_ROWS]
     if coding is None:
         raise Unsupported("the model was not fitted")
@@ -126,7 +128,8 @@ class LinearSearch:
         self._outputs = problem.outputs_of_labels(problem.estimator.classes_)
         # A sum of n terms in any order, each step rounded by a share u, errs by at most n u / (1 - n u) times
         # the sum of their sizes. The second part is for the scalers, and for the sums that are made here.
-        theirs = (scores.n_terms + 4) * float(np.finfo(scores.dtype).eps) / 2
+        n_steps = scores.n_terms + (4 if problem.features.short_type is None else STEPS_OF_SCALERS)
+        theirs = n_steps * float(np.finfo(scores.dtype).eps) / 2
         if theirs > 1 / 4:
             raise Unsupported(f"a sum of {scores.n_terms:,} terms in {scores.dtype} has no useful bound")
         self._rounding = theirs / (1 - theirs) + 4 * (scores.n_terms + STEPS_OF_SCALERS) * EPS
@@ -136,23 +139,32 @@ class LinearSearch:
         )
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+        if (self._outputs[indices] < 0).any():
+            raise Unsupported("the model answers with labels that are not among its classes")
         rows, safe = self._problem.rows[indices], np.zeros(len(indices), bool)
-        examples = rows.copy()
+        examples, is_done = rows.copy(), safe.copy()
         for part in row_slices(np.broadcast_to(False, (len(rows), max(self._scores.weights.shape)))):
-            examples[part], safe[part] = self._worst(rows[part], self._outputs[indices[part]])
+            if time.monotonic() < deadline:
+                examples[part], safe[part] = self._worst(rows[part], self._outputs[indices[part]])
+                is_done[part] = True
         examples = self._problem.moves.pulled_in(rows, examples)
-        return Findings(examples=examples, found=~safe, safe=safe, spent=np.ones_like(safe))
+        return Findings(examples=examples, found=is_done & ~safe, safe=safe, spent=is_done)
+
+    def compare(self, rows: Floats, points: Floats) -> Comparison:
+        scores, problem, model = self._scores, self._problem, self._problem.estimator
+        inputs, sizes = scores.affine.inputs_at(rows, points)
+        has_scores = hasattr(model, "decision_function")
+        return Comparison.of_classes(
+            inputs @ scores.weights.T + scores.intercepts,
+            model.decision_function(problem.features.feed(points)) if has_scores else None,
+            self._rounding * (sizes @ scores.sizes.T + np.abs(scores.intercepts)),
+            problem.codes_of(model.classes_),
+        )
 
     def _worst(self, rows: Floats, own: Indices) -> tuple[Floats, Mask]:
         scores, affine, moves = self._scores, self._scores.affine, self._problem.moves
         inputs, (down, up) = affine.inputs_of(rows), rooms(rows, moves)
         inputs, at = inputs.copy(), np.arange(len(rows))
-        given = inputs @ scores.weights.T + scores.intercepts
-        all_sizes = (np.abs(inputs) + affine.shifts) @ scores.sizes.T + np.abs(scores.intercepts)
-        if (own < 0).any() or not (
-            given.max(axis=1) - given[at, own] <= 2 * self._rounding * all_sizes.max(axis=1)
-        ).all():
-            raise Unsupported("the weights, as they were read, do not give the model's own predictions")
         for free in affine.free:
             inputs[:, free.inputs] = 0
         values = inputs @ scores.weights.T + scores.intercepts

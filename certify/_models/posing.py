@@ -10,19 +10,24 @@ import numpy as np
 from scipy.sparse import issparse
 
 from certify._core.labels import Labels, is_missing
-from certify._inputs import Table, Threat, as_frame, model_columns
+from certify._core.wording import listed
+from certify._inputs import Table, Threat, model_columns, model_input
 from certify._threat import Moves as SampleMoves
 from certify_kernels import Execution
 
-from .asking import Asker
-from .features import Features
+from .asking import Asker, in_float64, short_type, shortened
+from .features import Features, as_floats
 from .moves import Floats, Mask, Moves
 from .pipelines import Track, Tracker, UnknownStep, taken_apart
 from .problem import Problem, Unsupported
 from .stored import StoredModel
-from .trees import native_categories
+from .trees import EXACT_IN_FLOAT32, is_lightgbm, native_categories
 
 _CHECKED_ROWS = 64
+
+
+class NothingMoves(ValueError):
+    """An interval would be that of the plain error, and would read as robustness."""
 
 
 def pose(
@@ -33,9 +38,17 @@ def pose(
     reach: SampleMoves,
     execution: Execution,
     rng: np.random.Generator,
+    end: float = np.inf,
 ) -> tuple[Problem, Asker, str | None]:
-    """Also returns what stands in the way of any proof. Without labels, the model's own are taken."""
-    (steps, estimator), tracker = taken_apart(model), Tracker()
+    """Also returns what stands in the way of any proof. Without labels, the model's own are taken.
+
+    `end` is that of the time limit.
+    """
+    tracker, obstacle = Tracker(), None
+    try:
+        steps, estimator = taken_apart(model)
+    except Unsupported as error:
+        steps, estimator, obstacle = [], model, str(error)
     tracks = [
         Track(frozenset([place]), is_sparse=issparse(table.source)) for place in model_columns(model, table)
     ]
@@ -45,23 +58,46 @@ def pose(
     except UnknownStep as step:
         unknown = step.track(tracks)
     if free.any() and not unknown:
-        is_named = [
-            not track.obscured_by and table.kinds[min(track.sources)] == "category" for track in tracks
+        stored = model.categories if isinstance(model, StoredModel) else {}
+        as_codes = {place for place, category in stored.items() if category.form == "code"}
+        named = [
+            feature
+            for feature, track in enumerate(tracks)
+            if not track.obscured_by
+            and table.kinds[min(track.sources)] == "category"
+            and feature not in as_codes
         ]
-        for feature, categories in native_categories(estimator, np.flatnonzero(is_named).tolist()).items():
+        for feature, categories in native_categories(estimator, named).items():
             tracker.note(tracks[feature], categories)
     known = {column: values for column, values in tracker.categories.items() if free[column]}
-    asker = Asker(model, table, labels, free, known, in_float64=any(track.scalings for track in tracks))
-    moves = _moves(asker, threat, reach)
 
-    def feed(rows: Floats) -> Any:
-        data = asker.restore(rows)
+    def through_steps(data: Any) -> Any:
         for step in steps:
             data = step.transform(data)
         return data
 
-    features, obstacle = replace(Features.unchanged(moves), feed=feed), None
-    if steps or not asker.is_plain:
+    def feed(rows: Floats) -> Any:
+        return through_steps(asker.restore(rows))
+
+    # A scaler rounds in the type of its input, and only float64 can hold every attack. An attack on an array
+    # changes the type of its fixed columns too, which any step may compute with.
+    is_obscured = table.frame is None and any(track.obscured_by for track in tracks)
+    given, is_scaled = table, is_obscured or any(track.scalings for track in tracks)
+    table = in_float64(table, integers=False) if is_scaled else table
+    # LightGBM casts an array of integers to float32, so a label would depend on whether its batch is whole.
+    were_integers = (
+        is_lightgbm(estimator)
+        and _is_integer_array(through_steps(model_input(model, table, slice(1))))
+        and np.abs(table.values[:], dtype=np.float64).max() + threat.radius * float(reach.budgets.max())
+        > EXACT_IN_FLOAT32
+    )
+    asker = Asker(
+        model, in_float64(table, integers=True) if were_integers else table, labels, free, known, end
+    )
+    moves = _moves(asker, threat, reach)
+    _require_movement(asker, moves)
+    features = replace(Features.unchanged(moves), feed=feed)
+    if obstacle is None and (steps or not asker.is_plain):
         try:
             tracks = [unknown] * np.shape(feed(asker.rows[:1]))[1] if unknown else tracks
             features = _features(tracks, feed, asker, moves)
@@ -70,7 +106,13 @@ def pose(
     problem = Problem(
         model=model,
         estimator=estimator,
-        features=features,
+        features=replace(
+            features,
+            were_integers=bool(were_integers),
+            short_type=short_type(given) if is_scaled else None,
+            feed_short=lambda rows: through_steps(shortened(asker.restore(rows), given)),
+            had_stored_zeros=issparse(table.source) and table.source.count_nonzero() < table.source.nnz,
+        ),
         rows=asker.rows,
         row_shape=table.shape,
         labels=asker.labels,
@@ -80,8 +122,27 @@ def pose(
         restore=asker.restore,
         execution=execution,
         rng=rng,
+        pace=asker.pace,
     )
     return problem, asker, obstacle
+
+
+def _is_integer_array(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.kind in "iu"
+
+
+def _require_movement(asker: Asker, moves: Moves) -> None:
+    """A radius of 0 asks for the plain error."""
+    has_room = np.where(moves.n_categories > 0, moves.n_categories > 1, moves.low < moves.high)
+    is_present = ~np.isnan(asker.rows).all(axis=0)
+    can_move = (moves.budgeted & is_present & has_room) | (moves.free & (has_room | moves.may_blank))
+    if moves.radius > 0 and not can_move.any():
+        names = listed([column.name for column in asker.table.columns], 4)
+        raise NothingMoves(
+            f"no cell of X can change under this threat, so there is no attack to bound: each column "
+            f"({names}) is fixed or blank. Text and categories are fixed unless the Threat makes them free; "
+            "to attack texts, give their features and a model of those"
+        )
 
 
 def _moves(asker: Asker, threat: Threat, reach: SampleMoves) -> Moves:
@@ -118,9 +179,10 @@ def _blankable(asker: Asker, free: Mask) -> Mask:
 
 def _features(tracks: list[Track], feed: Callable[[Floats], Any], asker: Asker, moves: Moves) -> Features:
     def transform(rows: Floats) -> Floats:
-        return _as_floats(feed(rows))
+        return as_floats(feed(rows))
 
-    sample = transform(rows := asker.rows[:_CHECKED_ROWS])
+    first_blanks = np.isnan(asker.rows).argmax(axis=0)
+    sample = transform(rows := asker.rows[np.union1d(range(len(asker.rows))[:_CHECKED_ROWS], first_blanks)])
     if sample.shape[1] != len(tracks):
         raise Unsupported("the pipeline gives other columns than its steps suggest")
     source = np.array([_moving_source(track, asker, moves) for track in tracks])
@@ -164,19 +226,3 @@ def _moving_source(track: Track, asker: Asker, moves: Moves) -> int:
     if track.obscured_by and (len(track.sources) > 1 or not moves.n_categories[moving[0]]):
         raise Unsupported(f"{asker.name_of(moving[0])} can move, and goes through {track.obscured_by}")
     return moving[0]
-
-
-def _as_floats(data: Any) -> Floats:
-    """Text, which only an estimator that has its own categories is fed, becomes NaN."""
-    frame = as_frame(data, "X")
-    if frame is not None and not frame.implementation.is_pandas_like():  # These mix no dates with numbers.
-        columns = [column.to_numpy() for column in frame.iter_columns()]
-        data = np.column_stack(
-            [cells.astype(object) if cells.dtype.kind in "mM" else cells for cells in columns]
-        )
-    array = np.asarray(data.toarray() if issparse(data) else data)
-    if array.dtype.kind not in "biuf":
-        from pandas import to_numeric
-
-        array = np.asarray(to_numeric(array.ravel(), errors="coerce"), np.float64).reshape(array.shape)
-    return array.reshape(len(array), -1).astype(np.float64)

@@ -120,7 +120,7 @@ def risk_on_sample(
     divisors = column_divisors(sample) if divisors is None else divisors
     reach = sample.moves.scaled(divisors)
     model, rng = as_classifier(model, table, labels or sample.labels), np.random.default_rng(seed)
-    problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng)
+    problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng, deadline.end)
     verdicts = decide(problem, deadline, obstacle)
     is_same = (verdicts.examples == problem.rows) | (np.isnan(verdicts.examples) & np.isnan(problem.rows))
     uses = (~is_same).sum(axis=0)

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.slices import row_slices
 from certify_kernels.trees import SPLIT, Forest, Queries
 
+from ..features import as_floats
 from ..moves import Floats, Indices, Mask, Moves
-from ..problem import Problem, Unsupported
+from ..problem import Comparison, Problem, Unsupported
 from .ensemble import Ensemble, Nodes
-from .margins import margins_of
+from .forms import ShortForm, WholeForm
+from .margins import margins_of, sizes_and_errors
 
 _LARGEST = float(np.finfo(np.float64).max)
+_LEAVES_AT_ONCE = 2**16
 
 
 class Variables:
@@ -50,10 +54,14 @@ class Variables:
             else:
                 thresholds, which = np.unique(nodes.threshold[tests], return_inverse=True)
                 edges, missing_left = ensemble.edges_of(thresholds), nodes.missing_left[tests]
-                if source >= 0 and not np.isnan(filled := problem.features.if_missing[feature]):
+                if source >= 0 and not np.isnan(filled := self._if_missing(feature, source)):
                     missing_left = (filled <= edges)[which]
                 if source >= 0 and feature in problem.features.curves:
-                    edges = _last_inputs(problem.features.curves[feature], edges)
+                    falls = problem.features.slope[feature] < 0
+                    edges = _last_inputs(problem.features.curves[feature], edges, falls)
+                    if falls:
+                        splits["left"][tests], splits["right"][tests] = nodes.right[tests], nodes.left[tests]
+                        missing_left = ~missing_left
                 splits["members"][tests] = missing_left
                 cuts[variable].append((tests, which, edges))
         lines = [np.unique(np.concatenate([[np.inf], *(edges for *_, edges in found)])) for found in cuts]
@@ -62,6 +70,17 @@ class Variables:
                 splits["cut"][tests] = np.searchsorted(line, edges)[which]
         size = 8 * (int(self._n_states.max()) // 64 + 1)
         members = np.frombuffer(b"".join(bits.ljust(size, b"\0") for bits in self._members), "<i8")
+        self.thresholds = {
+            column: line[:-1] for column, line in zip(self._columns.tolist(), lines, strict=False)
+        }
+        sizes, self._errors = sizes_and_errors(ensemble, nodes.scores, roots)
+        self._whole = WholeForm(problem, lines) if problem.features.were_integers else None
+        self._short = None if problem.features.short_type is None else ShortForm(problem, self._columns)
+        self._uncertain_states = [
+            column
+            for column in self._columns
+            if self._short and self._states_differ(column, nodes, by_feature)
+        ]
         self.forest = Forest(
             splits,
             roots,
@@ -70,27 +89,21 @@ class Variables:
             np.cumsum([0, *map(len, lines)]),
             self._n_states > 0,
             nodes.scores,
-            *margins_of(ensemble, nodes.scores, roots),
+            *margins_of(ensemble, sizes, self._errors),
         )
 
     @property
-    def is_exact(self) -> bool:
-        """False where the search lets the attacker choose a derived feature that it cannot follow."""
-        return not self._loose
+    def looseness(self) -> str | None:
+        """Why the search allows the attacker more than the threat does, if so."""
+        if self._loose:
+            return "the model mixes categories with columns that move, which the search can only bound"
+        if self._short:
+            return self._short.obstacle
+        return self._whole.obstacle if self._whole and len(self._whole.variables) else None
 
     def queries(self, rows: Floats, labels: Indices, moves: Moves | None) -> Queries:
         """Without `moves`, nothing does."""
-        n_columns = len(self._columns)
-        values = np.zeros((len(rows), len(self._n_states)))
-        values[:, :n_columns] = rows[:, self._columns]
-        if self._features:
-            features = self._encoded(rows)
-            # The last state of a feature of categories stands for all that no test lists.
-            others = self._n_states[n_columns:] - 1
-            codes = np.trunc(fixed := features[:, self._features])
-            values[:, n_columns:] = np.where(
-                others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes)
-            )
+        n_columns, values = len(self._columns), self._values(rows)
         lower, upper = values.copy(), values.copy()
         may_blank, prices = np.zeros(values.shape[1], np.bool_), np.zeros(values.shape[1])
         if moves is not None:
@@ -102,15 +115,98 @@ class Variables:
             for feature in self._loose:
                 at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends)
                 lower[is_open, at], upper[is_open, at] = 0, 1
-        return Queries(values, lower, upper, labels, may_blank, prices, self._problem.moves.norm == "l2")
+        queries = Queries(values, lower, upper, labels, may_blank, prices, self._problem.moves.norm == "l2")
+        if self._whole:
+            self._whole.widen(queries)
+        if self._short:
+            self._short.widen(queries, self._values(rows, is_short=True)[:, n_columns:])
+        return queries
+
+    def holds_in_each_type(self, rows: Floats) -> Mask:
+        """False for a row with a blank or a free category that takes other ways in the user's type."""
+        moves, columns = self._problem.moves, self._uncertain_states
+        return np.asarray(~(np.isnan(rows[:, columns]) | moves.free[columns]).any(axis=1))
 
     def rows_at(self, rows: Floats, points: Floats) -> Floats:
         moved = rows.copy()
         moved[:, self._columns] = points[:, : len(self._columns)]
         return moved
 
-    def _encoded(self, rows: Floats) -> Floats:
+    def compare(self, rows: Floats, points: Floats) -> Comparison:
+        """Walks the very arrays that the search does. What it takes for fixed comes from the rows."""
+        ensemble, problem = self._ensemble, self._problem
+        values = self._values(points if self._loose else rows)
+        values[:, : len(self._columns)] = points[:, self._columns]
+        parts = row_slices(values, max(1, _LEAVES_AT_ONCE // len(ensemble.trees)))
+        read = ensemble.base + np.concatenate([self._sums(values[part]) for part in parts])
+        own = ensemble.raw_scores(problem.features.feed(points)) if ensemble.raw_scores else None
+        tolerance = 2 * self._errors + ensemble.slack
+        return Comparison.of_classes(read, own, tolerance, problem.codes_of(ensemble.classes))
+
+    def _values(self, rows: Floats, is_short: bool = False) -> Floats:
+        n_columns, values = len(self._columns), np.zeros((len(rows), len(self._n_states)))
+        values[:, :n_columns] = rows[:, self._columns]
+        if self._features:
+            # The last state of a feature of categories stands for all that no test lists.
+            others = self._n_states[n_columns:] - 1
+            codes = np.trunc(fixed := self._encoded(rows, is_short)[:, self._features])
+            values[:, n_columns:] = np.where(
+                others < 0, fixed, np.where((codes < 0) | (codes > others), others, codes)
+            )
+        return values
+
+    def _states_differ(self, column: int, nodes: Nodes, tests_of: dict[int, Indices]) -> bool:
+        """Whether a blank or a category of this column passes some test otherwise in the user's type."""
+        problem, states = self._problem, list(map(float, range(self._problem.moves.n_categories[column])))
+        states += (
+            [np.nan] if problem.moves.may_blank[column] or np.isnan(problem.rows[:, column]).any() else []
+        )
+        if not states:
+            return False
+        probes = np.repeat(problem.rows[:1], len(states), axis=0)
+        probes[:, column] = states
+        forms = np.array([self._encoded(probes), self._encoded(probes, is_short=True)])
+        for feature in tests_of.keys() & np.flatnonzero(problem.features.source == column).tolist():
+            edges = self._ensemble.edges_of(np.unique(nodes.threshold[tests_of[feature]]))
+            if np.ptp(np.searchsorted(edges, forms[:, :, feature]), axis=0).any():
+                return True
+        return False
+
+    def _sums(self, values: Floats) -> Floats:
+        forest, n_trees = self.forest, len(self.forest.roots)
+        has_state = np.isnan(values) | forest.is_category
+        states = np.where(forest.is_category & ~np.isnan(values), values + 1, 0).astype(np.int64)
+        nodes, walking = np.tile(forest.roots, len(values)), np.arange(len(values) * n_trees)
+        while len(walking := walking[forest.splits["variable"][nodes[walking]] >= 0]):
+            tests = forest.splits.take(nodes[walking])
+            cells = walking // n_trees * values.shape[1] + tests["variable"]
+            left = values.take(cells) <= forest.edges.take(
+                forest.first_cell[tests["variable"]] + tests["cut"], mode="clip"
+            )
+            if len(listed := np.flatnonzero(has_state.take(cells))):
+                state = states.take(cells[listed])
+                left[listed] = forest.members[tests["members"][listed], state >> 6] >> (state & 63) & 1
+            nodes[walking] = np.where(left, tests["left"], tests["right"])
+        leaves = forest.scores[nodes.reshape(len(values), n_trees)]
+        sums, first_class = np.zeros((len(values), len(self._ensemble.base))), self._ensemble.first_class
+        for first in np.unique(first_class):
+            sums[:, first : first + leaves.shape[2]] += leaves[:, first_class == first].sum(axis=1)
+        return sums
+
+    def _if_missing(self, feature: int, column: int) -> float:
+        """Only `encode` knows whether a zero that was filled in is stored."""
+        problem, filled = self._problem, float(self._problem.features.if_missing[feature])
+        can_be_blank = problem.moves.may_blank[column] or np.isnan(problem.rows[:, column]).any()
+        if filled != 0 or self._ensemble.encode is None or not can_be_blank:
+            return filled
+        probe = problem.rows[:1].copy()
+        probe[0, column] = np.nan
+        return float(self._encoded(probe)[0, feature])
+
+    def _encoded(self, rows: Floats, is_short: bool = False) -> Floats:
         encode, features = self._ensemble.encode, self._problem.features
+        if is_short:
+            return (encode or as_floats)(features.feed_short(rows))
         return encode(features.feed(rows)) if encode else features.transform(rows)
 
     def _source(self, feature: int) -> int:
@@ -128,7 +224,7 @@ class Variables:
     def _can_change(self, feature: int, ends: Floats) -> Mask:
         problem, is_open = self._problem, np.zeros(ends.shape[1], np.bool_)
         for column, part, edge in self._moving_parts(feature):
-            lowest, highest = problem.features.curves.get(part, np.asarray)(ends[:, :, column])
+            lowest, highest = np.sort(problem.features.curves.get(part, np.asarray)(ends[:, :, column]), 0)
             is_open |= problem.moves.free[column] | ((lowest <= edge) & (edge < highest))
         return is_open
 
@@ -174,8 +270,9 @@ def _groups(features: NDArray[Any]) -> Iterator[tuple[int, Indices]]:
             yield feature, group
 
 
-def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats) -> Floats:
-    """The greatest floats at which a rising curve is at most the edges, or -inf, found bit by bit."""
+def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats, falls: bool) -> Floats:
+    """The greatest floats at which a rising curve is at most the edges, or a falling one above them; or
+    else -inf. They are found bit by bit."""
 
     def as_floats(ranks: NDArray[np.uint64]) -> Floats:
         sign = np.uint64(2**63)
@@ -186,5 +283,6 @@ def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats) -> Floats:
         for bit in reversed(range(64)):
             trial = ranks | np.uint64(2**bit)
             # The ranks at either end are NaNs. Those below -inf count as left.
-            ranks = np.where((trial < 2**52) | (curve(as_floats(trial)) <= edges), trial, ranks)
+            values = curve(as_floats(trial))
+            ranks = np.where((trial < 2**52) | (values > edges if falls else values <= edges), trial, ranks)
     return as_floats(ranks)
