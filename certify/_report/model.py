@@ -79,7 +79,7 @@ def model_part(
         searched, in_whole = _network_sample(classes, setting.seed)
         probes, answers, classes = probes[searched], answers[searched], classes[searched]
 
-    allowed = is_inside(table, boxed.reach.box)
+    allowed = is_inside(table, boxed.moves.bounds)
     if n_outside := int(np.sum(~allowed)):
         note(
             f"The bounds leave out {counted(n_outside, 'training row')}. Attacks on the model stay inside "
@@ -164,7 +164,7 @@ def _within_bounds(sample: Sample, bounds: Any) -> Sample:
     if bounds is None:
         return sample
     boxed = sample.under(as_threat(sample.threat, bounds=bounds))
-    require_inside(sample.test or sample.table, boxed.reach.box, "X" if sample.test is None else "X_test")
+    require_inside(sample.test or sample.table, boxed.moves.bounds, "X" if sample.test is None else "X_test")
     return boxed
 
 
