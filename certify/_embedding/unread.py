@@ -39,7 +39,10 @@ def unread_keys(sides: list[Items], entries: list[list[Entry]], encoder: str) ->
             finding, remedy = _described(items, rows, side[rows[0]], encoder)
             if len(rows) > _MOST_UNREAD * len(items) and len(unread) > 1:
                 raise ValueError(f"{finding}. {remedy}")
-            warn(f"Here {finding}. Those count as near nothing, and their labels are not judged. {remedy}.")
+            warn(
+                f"{finding[0].upper()}{finding[1:]}. Those count as near nothing, and their labels are not "
+                f"judged. {remedy}."
+            )
     return unread
 
 
