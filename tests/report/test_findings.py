@@ -127,12 +127,12 @@ def test_one_weak_column_among_many_shows_that_labels_are_not_shuffled(share, sh
 
 
 def test_rows_to_recheck_need_no_witness_and_no_high_score(tmp_path):
-    sites = pd.read_csv(real_file("phishing.csv.gz")).sample(1040, random_state=1, ignore_index=True)
-    is_wrong = sites.index % 20 == 0
+    sites = pd.read_csv(real_file("phishing.csv.gz")).sample(5200, random_state=1, ignore_index=True)
+    is_wrong = sites.index % 100 == 99
     labels = (sites.pop("status") == "phishing") ^ is_wrong
     report = audit(sites, labels, certify.Threat(budgets={"length_url": 5}))
     assert sum(is_wrong[row.index] for row in report.rows[:52]) >= 25
-    assert len(report.rows) < 100
+    assert len(report.rows) < 200
     assert (report.rows[0].witness_index, report.to_dataframe().witness_row[0]) == (None, None)
     assert "None" not in report.explain().partition("Rows to re-check")[2]
     report.save(tmp_path / "report.json")
