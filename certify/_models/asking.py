@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_matrix, issparse, spmatrix
 
 from certify._core.labels import Labels, as_labels, is_missing
 from certify._core.slices import row_slices
@@ -72,11 +72,18 @@ class Asker:
 
     def restore(self, rows: Floats) -> Any:
         places = np.arange(len(rows)) if rows is self.rows else np.zeros(len(rows), np.int64)
-        return model_input(self.model, self.table, places, self._decoded(rows))
+        return self._input(places, rows)
 
     def in_form_of_X(self, rows: Floats) -> Any:
         """One for each row of X, with all of X's columns."""
-        return self.table.original(values=self._decoded(rows))
+        return self._like_source(self.table.original(values=self._decoded(rows)))
+
+    def _input(self, places: Any, rows: Floats) -> Any:
+        return self._like_source(model_input(self.model, self.table, places, self._decoded(rows)))
+
+    def _like_source(self, data: Any) -> Any:
+        """CatBoost takes SciPy's sparse matrices, and not its sparse arrays."""
+        return csr_matrix(data) if issparse(data) and isinstance(self.table.source, spmatrix) else data
 
     def _decoded(self, rows: Floats) -> Floats:
         rows = rows.copy() if self._numbers else rows
@@ -95,8 +102,7 @@ class Asker:
         answers, places = [], np.arange(len(self.rows))
 
         def note(part: Any) -> Any:
-            given = model_input(self.model, self.table, part, self._decoded(self.rows[part]))
-            answers.append(self._labels_for(given, len(part)))
+            answers.append(self._labels_for(self._input(part, self.rows[part]), len(part)))
             return part
 
         self.pace.ask(note, places[:_FIRST_ROWS])
