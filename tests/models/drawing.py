@@ -70,7 +70,7 @@ class Draw:
         rng, family, n_rows = self.rng, self.family, 120
         has_steps = family not in ("torch", "onnx") and self.happens("pipeline", 0.6)
         has_kind = has_steps and self.happens("category", 0.7)
-        is_frame = has_kind or (family not in ("torch", "onnx") and self.happens("frame", 0.3))
+        is_frame = has_kind or (family not in ("torch", "onnx") and self.happens("frame", 0.2))
         takes_blanks = has_steps or family in ("xgboost", "lightgbm", "catboost")
         has_blanks = is_frame and takes_blanks and self.happens("blanks", 0.6)
         dtype = self.pick(np.float64, np.float64, np.float32, np.float64 if has_blanks else np.int64)
@@ -79,7 +79,7 @@ class Draw:
 
         # Whole numbers put thresholds at the rows, at zero, and at the ends of boxes.
         numbers, codes = rng.integers(-3, 4, (n_rows, 2)).astype(float), rng.integers(0, 4, n_rows)
-        if unit > 1 or (dtype != np.int64 and self.happens("fractions", 0.3)):
+        if unit > 1 or (dtype != np.int64 and self.happens("fractions", 0.5)):
             numbers += (numbers != 0) * rng.normal(0, 0.3, numbers.shape)
         blank = rng.random(numbers.shape) < 0.2 * has_blanks
         signal = (
@@ -233,7 +233,7 @@ class Draw:
             and self.happens("subclass", 0.12, is_plain=False)
         ):
             base = type(estimator)
-            lean = np.array([0.8, 0, 0])[: 1 if is_binary else 3]
+            lean = np.array([2, 0, 0])[: 1 if is_binary else 3]
             methods = {"decision_function": lambda model, rows: base.decision_function(model, rows) - lean}
             estimator.__class__ = type(f"Leaning{base.__name__}", (base,), methods)
         fed = make_pipeline(*steps).fit_transform(X, y) if steps else X
@@ -254,7 +254,7 @@ class Draw:
         model = make_pipeline(*steps, estimator) if steps else estimator
         if may_differ and hasattr(model, "predict_proba") and self.happens("cut", 0.1, is_plain=False):
             part = self.pick(model, estimator)
-            part.predict = lambda rows: (part.predict_proba(rows) * [1, 0.4, 1][: y.max() + 1]).argmax(axis=1)
+            part.predict = lambda rows: (part.predict_proba(rows) * [1, 0.1, 1][: y.max() + 1]).argmax(axis=1)
         return model
 
     def reloaded(self, model, X, y):

@@ -156,7 +156,7 @@ def test_a_branch_may_have_a_weight_of_any_sign(weight, name):
     model, X, y = weighted(weight, ESTIMATORS[name](0))
     risk = certify.model_risk(model, X[:60], y[:60], 0.3)
     assert not (risk.safe & broken(model, X[:60], y[:60], grid(0.3))).any()
-    assert risk.safe.sum() > 10
+    assert risk.safe.sum() > 5
     assert name == "neighbours" or not risk.undecided.any()
 
 

@@ -1,0 +1,65 @@
+"""The time limit, on a clock that only the model advances."""
+
+import math
+import time
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+
+import certify
+from certify._models.asking import Asker
+from certify._models.timing import DEFAULT_SECONDS
+from tests.models.ensembles import forest
+from tests.models.misleading import plane
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Each row that a model is asked about takes `clock["cost"]` seconds."""
+    clock, ask = {"now": 0.0, "cost": 0.0}, Asker._labels_for
+
+    def slowly(asker, given, n_rows):
+        clock["now"] += clock["cost"] * n_rows
+        return ask(asker, given, n_rows)
+
+    monkeypatch.setattr(Asker, "_labels_for", slowly)
+    monkeypatch.setattr(time, "monotonic", lambda: clock["now"])
+    return clock
+
+
+MODELS = {
+    "forest": lambda X, y: forest(0).fit(X, y),
+    "linear": lambda X, y: LogisticRegression().fit(X, y),
+    "neighbours": lambda X, y: KNeighborsClassifier().fit(X, y),
+    "function": lambda X, y: lambda rows: (rows.sum(axis=1) > 0) * 1,
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("limit", [20, None])
+@pytest.mark.parametrize("share", [1 / 4000, 1 / 1500, 1 / 100])
+def test_a_slow_model_keeps_to_the_limit(name, limit, share, clock):
+    """At the last share, one pass over the rows takes ten times the limit."""
+    (X, y), seconds = plane(n_rows=1000), limit or DEFAULT_SECONDS
+    model, clock["cost"] = MODELS[name](X, y), seconds * share
+    risk = certify.model_risk(model, X, y, 0.3, time_limit=limit, n_jobs=1)
+    assert 0.8 * seconds < clock["now"] <= 1.1 * seconds or not risk.undecided.any()
+    assert clock["now"] <= 1.1 * seconds
+    assert risk.out_of_time == risk.undecided.any() == ("time limit" in str(risk))
+    assert (getattr(model, "predict", model)(risk.examples) != y)[risk.attacked].all()
+    if share < 1 / 2000:
+        assert (risk.attacked | risk.safe).sum() > risk.misclassified.sum()
+
+
+@pytest.mark.parametrize("name", ["neighbours", "function"])
+def test_a_search_that_ends_before_the_default_limit_does_not_depend_on_the_clock(name, clock):
+    X, y = plane(n_rows=300)
+    model, risks = MODELS[name](X, y), []
+    for clock["cost"], limit in [(0, None), (5e-5, None), (1, math.inf)]:
+        risks.append(certify.model_risk(model, X, y, 0.3, time_limit=limit, n_jobs=1))
+    assert [risk.out_of_time for risk in risks] == [False] * 3
+    for risk in risks[1:]:
+        assert np.array_equal(risk.examples, risks[0].examples)
+        assert np.array_equal(risk.safe, risks[0].safe)
