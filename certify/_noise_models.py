@@ -11,7 +11,7 @@ from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction, o
 from certify._core.arrays import Codes, Floats, Mask
 from certify._core.labels import Labels, as_labels
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._inputs import Sample, as_sample, geometry_of
+from certify._data import Sample, as_sample, geometry_of
 from certify._threat import Threat, as_unsized_threat
 from certify_kernels import Execution, RowSubset, nearest_other
 

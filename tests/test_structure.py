@@ -11,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-import certify
-
 ROOT = Path(__file__).parents[1]
 # A package may import those on the lines below its own.
 LAYERS = [
@@ -21,12 +19,13 @@ LAYERS = [
     ["certify._report"],
     ["certify._label_noise", "certify.datasets", "certify.torch", "certify._files"],
     ["certify.corrupt", "certify._repair"],
-    ["certify._models"],
     ["certify._backdoors"],
-    ["certify._floor"],
-    ["certify._networks", "certify._triggers", "certify._certificates"],
+    ["certify._learners"],
+    ["certify._models"],
+    ["certify._bounds"],
+    ["certify._models.networks", "certify._backdoors.triggers", "certify._certificates"],
     ["certify._noise_models", "certify._embedding"],
-    ["certify._inputs"],
+    ["certify._data"],
     ["certify._threat"],
     ["certify._core"],
     ["certify_kernels"],
@@ -48,26 +47,28 @@ def imports():
 
 
 def package_of(module):
-    return ".".join(module.split(".")[: 2 if module.startswith("certify.") else 1])
+    listed = [package for package in DEPTH if f"{module}.".startswith(f"{package}.")]
+    return max(listed, key=len, default=module if module.startswith("certify.") else module.split(".")[0])
 
 
 def test_imports_run_one_way():
     edges = {
         (package_of(module), package_of(name)) for module, name in imports() if name.startswith("certify")
     }
-    assert ("certify._floor", "certify._core") in edges
+    assert ("certify._bounds", "certify._core") in edges
     edges = {(user, used) for user, used in edges if user not in (used, "certify.__init__")}
     assert not {(user, used) for user, used in edges if DEPTH[user] >= DEPTH[used]}
 
 
 def test_a_package_is_entered_only_through_its_own_list_of_names():
-    entered = [(module, name.split(".")) for module, name in imports() if name.startswith("certify.")]
-    crossings = [(module, parts) for module, parts in entered if package_of(module) != ".".join(parts[:2])]
+    entered = [(module, name, package_of(name)) for module, name in imports() if name.startswith("certify.")]
+    crossings = [crossing for crossing in entered if package_of(crossing[0]) != crossing[2]]
     assert len(crossings) > 100
     assert [
-        (module, ".".join(parts))
-        for module, parts in crossings
-        if (parts[-1].startswith("_") and len(parts) > 2) or (len(parts) > 3 and parts[1] != "_core")
+        (module, name)
+        for module, name, package in crossings
+        if name != package
+        and (name.split(".")[-1][0] == "_" or package not in (name.rpartition(".")[0], "certify._core"))
     ] == []
 
 
@@ -82,7 +83,7 @@ def test_no_modules_import_each_other_in_a_circle():
 @pytest.mark.parametrize(
     ("library", "homes"),
     [
-        ("torch", {"certify._networks", "certify._embedding"}),
+        ("torch", {"certify._models.networks", "certify._embedding"}),
         ("transformers", {"certify._embedding"}),
         ("cupy", {"certify_kernels"}),
         ("numba", {"certify_kernels"}),
@@ -99,12 +100,6 @@ def test_heavy_libraries_load_only_when_used():
     ).stdout
     assert "certify._report" in loaded.split()
     assert not {"torch", "cupy", "dask", "pandas", "matplotlib", "sklearn"} & set(loaded.split())
-
-
-@pytest.mark.parametrize("subpackage", certify._PUBLIC_NAMES)
-def test_type_checkers_see_the_names_that_programs_see(subpackage):
-    exported = import_module(f"certify.{subpackage}").__all__
-    assert set(certify._PUBLIC_NAMES[subpackage].split()) <= set(exported)
 
 
 @pytest.mark.parametrize("module", ["certify", "certify.corrupt", "certify.datasets", "certify.torch"])

@@ -18,25 +18,25 @@ from torch import Tensor
 import certify
 from bench import data
 from bench.measuring import hardware, print_table, timed
-from certify_kernels import Execution, Norm
+from certify_kernels import Execution, NormName
 from certify_kernels.blocks import Block
 from certify_kernels.cuda.launches import Launches
 from certify_kernels.cuda.runtime import load_cupy
 from certify_kernels.metric import Metric
 from certify_kernels.rule import Rule
 
-ORDERS: dict[Norm, float] = {"linf": np.inf, "l2": 2, "l1": 1}
+ORDERS: dict[NormName, float] = {"linf": np.inf, "l2": 2, "l1": 1}
 MOST_SECONDS = 0.05
 LEAST_SPEEDUPS = {"linf": 10, "l2": 2, "l1": 10}
 HEADER = [
-    *("Storage", "Norm", "certify, ms", "Its launches, ms", "certify on the CPU", "torch.cdist"),
+    *("Storage", "NormName", "certify, ms", "Its launches, ms", "certify on the CPU", "torch.cdist"),
     *("CuPy product", "Equals the CPU", "Targets"),
 ]
 _QUERIES_PER_CHUNK = 2000
 _MOST_REPEATS, _SECONDS_OF_REPEATS = 10, 1
 
 
-def with_cdist(X: Tensor, y: Tensor, queries: Tensor, query_labels: Tensor, norm: Norm) -> NDArray[Any]:
+def with_cdist(X: Tensor, y: Tensor, queries: Tensor, query_labels: Tensor, norm: NormName) -> NDArray[Any]:
     nearest = [
         torch.cdist(chunk, X, ORDERS[norm]).masked_fill_(labels[:, None] == y, torch.inf).min(dim=1).indices
         for chunk, labels in zip(
@@ -61,7 +61,7 @@ def warm_seconds(work: Callable[[], Any]) -> tuple[float, Any]:
     return timed(work, int(np.clip(_SECONDS_OF_REPEATS / first, 1, _MOST_REPEATS)))
 
 
-def compared(arrays: list[NDArray[Any]], norm: Norm, torch_device: str, xp: Any) -> list[str]:
+def compared(arrays: list[NDArray[Any]], norm: NormName, torch_device: str, xp: Any) -> list[str]:
     """`arrays` are the rows, their labels, the queries and theirs. The peers are given float32."""
     cupy = load_cupy()
     X, y, queries, query_labels = (torch.tensor(array, device=torch_device) for array in arrays)

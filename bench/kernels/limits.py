@@ -14,7 +14,7 @@ from bench.kernels.scans import NORMS, Work
 from bench.kernels.tables import tables
 from bench.measuring import clock_for, hardware, print_table
 from bench.measuring import timed as timed_by
-from certify_kernels import Execution, Norm
+from certify_kernels import Execution, NormName
 from certify_kernels.blocks import Scan
 from certify_kernels.cpu.backend import choose_search
 from certify_kernels.cpu.collector import NEAREST, new_collector
@@ -36,7 +36,7 @@ _BYTES = 512 if register_bytes() == 64 else 128  # A quarter of the registers.
 timed = partial(timed_by, clock=clock_for(1))
 _ROUNDS = 10**7
 # Each norm's word, the values in one, and its step. A step feeds on its own result, so none can be skipped.
-_STEPS: dict[Norm, tuple[Any, int, Any]] = {
+_STEPS: dict[NormName, tuple[Any, int, Any]] = {
     "linf": (np.uint8, 1, lambda sums, words: larger(words, larger(sums, words) - smaller(sums, words))),
     "l1": (np.int64, 8, lambda sums, words: sums + byte_gap_sums(sums, words)),
     "l2": (np.uint32, 4, lambda sums, words: add_byte_products(sums, words, words))
@@ -47,7 +47,7 @@ _STEPS: dict[Norm, tuple[Any, int, Any]] = {
 }
 
 
-def values_per_second(norm: Norm) -> float:
+def values_per_second(norm: NormName) -> float:
     dtype, values_per_word, step = _STEPS[norm]
     step, lanes = numba.njit(step, forceinline=True), _BYTES // np.dtype(dtype).itemsize
 
@@ -94,7 +94,7 @@ if __name__ == "__main__":
     print_table(
         [
             "Data",
-            "Norm",
+            "NormName",
             "Scan",
             "Every value at the peak rate",
             "Preparing",

@@ -20,7 +20,7 @@ from pykdtree import kdtree
 from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 
-from certify_kernels import Norm
+from certify_kernels import NormName
 
 Array = NDArray[Any]
 _ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
@@ -30,7 +30,7 @@ class Index(Protocol):
     name: str
     dtype: type
 
-    def __init__(self, rows: Array, norm: Norm, n_threads: int) -> None: ...
+    def __init__(self, rows: Array, norm: NormName, n_threads: int) -> None: ...
     def nearest(self, queries: Array) -> Array:
         """Return the distance from each query to its nearest row."""
 
@@ -42,13 +42,13 @@ class Index(Protocol):
 class Faiss:
     name, dtype = "faiss", np.float32
 
-    def __init__(self, rows: Array, norm: Norm, n_threads: int) -> None:
+    def __init__(self, rows: Array, norm: NormName, n_threads: int) -> None:
         faiss.omp_set_num_threads(n_threads)
         self._is_squared = norm == "l2"
         self._index = self._empty_index(rows, norm)
         self._index.add(rows)
 
-    def _empty_index(self, rows: Array, norm: Norm) -> Any:
+    def _empty_index(self, rows: Array, norm: NormName) -> Any:
         if norm == "l2":
             return faiss.IndexFlatL2(rows.shape[1])
         return faiss.IndexFlat(rows.shape[1], faiss.METRIC_L1 if norm == "l1" else faiss.METRIC_Linf)
@@ -70,7 +70,7 @@ class FaissInner(Faiss):
 
     name = "faiss"
 
-    def _empty_index(self, rows: Array, norm: Norm) -> Any:
+    def _empty_index(self, rows: Array, norm: NormName) -> Any:
         if norm != "l2" or not np.allclose(np.linalg.norm(rows[:99], axis=1), 1):
             raise NotImplementedError
         return faiss.IndexFlatIP(rows.shape[1])
@@ -89,7 +89,7 @@ class Panorama(Faiss):
 
     name = "faiss Panorama"
 
-    def _empty_index(self, rows: Array, norm: Norm) -> Any:
+    def _empty_index(self, rows: Array, norm: NormName) -> Any:
         if norm != "l2":
             raise NotImplementedError
         width = rows.shape[1]
@@ -102,7 +102,7 @@ class Panorama(Faiss):
 class ScikitLearn:
     name, dtype = "scikit-learn", np.float32
 
-    def __init__(self, rows: Array, norm: Norm, n_threads: int) -> None:
+    def __init__(self, rows: Array, norm: NormName, n_threads: int) -> None:
         self._index = NearestNeighbors(n_neighbors=1, p=_ORDERS[norm], n_jobs=n_threads).fit(rows)
 
     def nearest(self, queries: Array) -> Array:
@@ -118,7 +118,7 @@ class ScikitLearn:
 class Torch:
     name, dtype = "torch.cdist", np.float32
 
-    def __init__(self, rows: Array, norm: Norm, n_threads: int) -> None:
+    def __init__(self, rows: Array, norm: NormName, n_threads: int) -> None:
         torch.set_num_threads(n_threads)
         self._rows, self._order = torch.from_numpy(rows), _ORDERS[norm]
 
@@ -140,7 +140,7 @@ class Torch:
 class KDTree:
     name, dtype = "cKDTree", np.float64
 
-    def __init__(self, rows: Array, norm: Norm, n_threads: int) -> None:
+    def __init__(self, rows: Array, norm: NormName, n_threads: int) -> None:
         self._tree, self._options = cKDTree(rows), {"p": _ORDERS[norm], "workers": n_threads}
 
     def nearest(self, queries: Array) -> Array:
@@ -156,7 +156,7 @@ class KDTree:
 class _OnlyL2:
     dtype: type = np.float32
 
-    def __init__(self, rows: Array, norm: Norm, n_threads: int) -> None:
+    def __init__(self, rows: Array, norm: NormName, n_threads: int) -> None:
         if norm != "l2":
             raise NotImplementedError
         self._index, self._n_threads = self._build(rows), n_threads

@@ -24,7 +24,15 @@ import certify
 from bench.kernels.peers import BY_PRODUCTS, PEERS, Array, FaissInner, Index
 from bench.kernels.tables import clusters, gaussian, tables
 from bench.measuring import clock_for, hardware, print_table, timed
-from certify_kernels import Execution, Metric, Norm, count_within, nearest_other, nearest_two, pairs_within
+from certify_kernels import (
+    Execution,
+    Metric,
+    NormName,
+    count_within,
+    nearest_other,
+    nearest_two,
+    pairs_within,
+)
 from certify_kernels.execution import usable_cores
 
 NORMS, SCANS = ("linf", "l2", "l1"), ("other", "nearest", "count", "pairs")
@@ -46,7 +54,7 @@ class Work:
     rows: Array
     query_labels: Array
     row_labels: Array
-    norm: Norm
+    norm: NormName
     n_threads: int
     scan: str = "other"
     radius: float = 0.0
@@ -269,7 +277,17 @@ def main() -> None:
     )
     options = parser.parse_args()
     print(f"{hardware()}; {options.threads} threads\n")
-    header = ["Data", "Type", "Scan", "Norm", "Ours (s)", "Ratio", "Extra MB", "Peers (s)", "Disagreements"]
+    header = [
+        "Data",
+        "Type",
+        "Scan",
+        "NormName",
+        "Ours (s)",
+        "Ratio",
+        "Extra MB",
+        "Peers (s)",
+        "Disagreements",
+    ]
     if not options.data and not options.shape:
         options.data, options.shape = DATA, SHAPES
     with threadpool_limits(options.threads):

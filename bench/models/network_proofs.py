@@ -14,7 +14,7 @@ from bench import data
 from bench.measuring import hardware, print_table
 from bench.networks import perceptron, small_mnist_network, trained_once
 from certify._core.labels import as_labels
-from certify._networks import Allowance, Examiner, LabelledModule, classifier_of
+from certify._models.networks import Allowance, Examiner, LabelledModule, classifier_of
 from certify.torch import AdversarialTrainer
 
 RADIUS, SHAPE, ROUNDS = 8 / 255, (1, 28, 28), 5

@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 import certify
 from bench.data import load
 from bench.measuring import hardware, peak_memory, print_table, timed
+from certify._bounds import BallSearch
 from certify._core.identical import Distinct
-from certify._floor import BallSearch
 from certify._label_noise.coverage import greedy_selection
 from certify._threat import Ball
 from certify_kernels import Execution, Metric, count_within

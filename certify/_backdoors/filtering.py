@@ -14,14 +14,15 @@ from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import nearest_rows
 from certify._core.wording import Evidence, counted
-from certify._inputs import Learner, Sample, Threat, UnderThreat, as_seed, geometry_of, threat_lines
-from certify._triggers import TriggerSearch, triggers_in
+from certify._data import Learner, Sample, as_seed, geometry_of
+from certify._threat import Threat, UnderThreat, threat_lines
 from certify_kernels import Execution
 
 from .any_learner import agreed_threat
 from .halves import kept_by_halves
 from .held_out import as_tested_sample
 from .screening import screened
+from .triggers import TriggerSearch, triggers_in
 from .verdict import Screening
 
 if TYPE_CHECKING:

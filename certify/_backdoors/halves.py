@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from certify._core.slices import Codes
-from certify._inputs import Learner, Sample
-from certify._triggers import position_of
+from certify._core.arrays import Codes
+from certify._data import Learner, Sample
 
 from .any_learner import Fitted
+from .triggers import position_of
 
 Mask = NDArray[np.bool_]
 

@@ -10,16 +10,8 @@ from certify._core.labels import Labels
 from certify._core.results import Result
 from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import Evidence, confidence, counted, percent_up, radius_down
-from certify._inputs import (
-    Dataset,
-    Sample,
-    Split,
-    Table,
-    Threat,
-    UnderThreat,
-    as_sample,
-    within,
-)
+from certify._data import Dataset, Sample, Split, Table, as_sample
+from certify._threat import Threat, UnderThreat, within
 
 from .any_learner import Fitted
 

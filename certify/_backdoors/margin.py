@@ -12,7 +12,7 @@ from certify._core.assumptions import Assumption
 from certify._core.results import Result
 from certify._core.rows import EXACT_IN_FLOAT64
 from certify._core.wording import Evidence, radius_down, radius_up
-from certify._inputs import as_sample
+from certify._data import as_sample
 
 from .capacity.span import numbers_of
 from .limit_bars import Bars, plot_against_limit

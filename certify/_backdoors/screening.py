@@ -5,17 +5,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from certify._bounds import ConflictBound, bound_of
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.assumptions import Assumption
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import upper_limit
-from certify._floor import ConflictBound, bound_of
-from certify._inputs import Learner, Sample, Threat, as_seed, geometry_of, split_of
-from certify._triggers import triggers_in
+from certify._data import Learner, Sample, as_seed, geometry_of, split_of
+from certify._threat import Threat
 from certify_kernels import Execution
 
 from .any_learner import Fitted, Measurement, agreed_threat
 from .held_out import as_tested_sample, beats_constant, held_out_loss
+from .triggers import triggers_in
 from .verdict import Screening
 
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._bounds import ConflictBound
 from certify._core.results import Result
 from certify._core.wording import Evidence, counted, percent_down, percent_up
-from certify._floor import ConflictBound
-from certify._inputs import Threat, UnderThreat, every_classifier, threat_lines, within
-from certify._triggers import TriggerSearch
+from certify._threat import Threat, UnderThreat, every_classifier, threat_lines, within
 
 from .held_out import HeldOutLoss
 from .limit_bars import Bars, plot_against_limit
+from .triggers import TriggerSearch
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from certify._core.arrays import Indices
 from certify._core.identical import Distinct
-from certify._core.slices import Indices
 
 UNIT = 2**16
 """The value of one whole probe. It is part of the certificate format."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from certify._core.slices import Indices
-from certify._inputs import Geometry, Sample, column_divisors, geometry_of
+from certify._core.arrays import Indices
+from certify._data import Geometry, Sample, column_divisors, geometry_of
 
 from .storing import Document, InvalidCertificate
 

@@ -13,15 +13,8 @@ from certify._core.assumptions import Assumption, applying
 from certify._core.results import Result
 from certify._core.statistics import lower_limit, lower_limits
 from certify._core.wording import Evidence, confidence, counted, percent_down, radius_up
-from certify._inputs import (
-    Threat,
-    UnderThreat,
-    attack_assumptions,
-    every_classifier,
-    split_assumptions,
-    threat_lines,
-    within,
-)
+from certify._data import split_assumptions
+from certify._threat import Threat, UnderThreat, attack_assumptions, every_classifier, threat_lines, within
 
 _RISKS_PRINTED = (0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9)
 _TERMS = ("delta", "held_out", "labelled", "grouped", "n_probes", "n_anchors", "n_left_out", "n_unfitted")

@@ -6,10 +6,10 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Codes, Indices
 from certify._core.identical import first_identical
-from certify._core.slices import Codes, Indices
 from certify._core.vertex_cover import CHARGE_UNIT, MOST_VERTICES, least_cover
-from certify._inputs import Geometry, Sample
+from certify._data import Geometry, Sample
 from certify_kernels import Rows, RowSubset
 
 from .checking import as_indices, checked_geometry, require

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from certify._core.labels import Labels, spelling
 from certify._core.slices import each_slice, row_slices
-from certify._inputs import Sample, Table
+from certify._data import Sample, Table
 from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import as_fraction
+from certify._core.arrays import Indices
 from certify._core.assumptions import Assumption
 from certify._core.options import option
-from certify._core.slices import Indices
 from certify._core.statistics import lower_limits
 from certify._core.wording import confidence, counted, percent_down, percent_up
-from certify._inputs import every_classifier, threat_lines, within
+from certify._threat import every_classifier, threat_lines, within
 
 from .claims import FloorClaim, ProbeClaim, band_ranks
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from certify._core.arguments import as_fraction
+from certify._core.arrays import Indices
 from certify._core.identical import Distinct, first_identical, outvoted, unopposed
-from certify._core.slices import Indices, part_of
-from certify._inputs import Sample, Split, fittable
+from certify._core.slices import part_of
+from certify._data import Sample, Split, fittable
 from certify_kernels import RowSubset
 
 from .charges import Charges, fewest_vulnerable

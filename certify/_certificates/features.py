@@ -14,8 +14,8 @@ from certify._core.assumptions import Assumption
 from certify._core.limits import PastLimit, require_count, require_zip_expansion
 from certify._core.saving import Output, PathLike, replacing, require_replaceable
 from certify._core.settings import as_execution
+from certify._data import Dataset
 from certify._embedding import DECODING, Encoder, Features, Items, Raw, told_apart
-from certify._inputs import Dataset
 
 from .checking import require
 from .storing import Document, InvalidCertificate

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from certify._core.arguments import as_count, as_fraction
-from certify._core.slices import Indices
-from certify._inputs import Sample, Split, fittable, split_of
+from certify._core.arrays import Indices
+from certify._data import Sample, Split, fittable, split_of
 from certify_kernels import RowSubset, paired_distances
 
 from .checking import as_indices, checked_geometry, require

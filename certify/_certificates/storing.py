@@ -10,7 +10,7 @@ import numpy as np
 from certify._core.assumptions import as_stored
 from certify._core.documents import read_document
 from certify._core.saving import Output, PathLike, write_text
-from certify._inputs import Sample
+from certify._data import Sample
 
 from .claims import Claim
 from .digests import SparseDigest, sample_digests

@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from certify._core.columns import Names, UnknownColumn
 from certify._core.saving import PathLike
+from certify._data import Dataset, Sample, Source, as_sample
 from certify._embedding import as_raw, holds_items
-from certify._inputs import Dataset, Names, Sample, Source, Threat, UnknownColumn, as_sample, threat_of_record
+from certify._threat import Threat, threat_of_record
 
 from . import version1
 from .checking import are_close, require

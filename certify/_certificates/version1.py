@@ -3,7 +3,8 @@
 import numpy as np
 
 from certify._core.assumptions import as_stored
-from certify._inputs import Sample, Threat, column_divisors, fittable
+from certify._data import Sample, column_divisors, fittable
+from certify._threat import Threat
 
 from .checking import TOLERANCE, are_close, require
 from .claims import ConflictClaim, CurveClaim

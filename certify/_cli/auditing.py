@@ -9,7 +9,7 @@ import typer
 
 from certify._certificates import features_path
 from certify._core.arguments import as_count, as_fraction
-from certify._core.doubts import DataWarning, collected_warnings
+from certify._core.data_warnings import DataWarning, collected_warnings
 from certify._core.saving import Output
 from certify._core.terminal import wrapped
 from certify._core.wording import percent_down
@@ -35,7 +35,7 @@ from .models import ModelFlags, model_and_data
 from .verifying import remembered_settings
 
 if TYPE_CHECKING:
-    from certify._inputs import Dataset
+    from certify._data import Dataset
     from certify._report import Report
 
 Html = Annotated[Path | None, flag("Write the report as one page.", "FILE", OUTPUT)]

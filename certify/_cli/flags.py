@@ -11,7 +11,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from certify._inputs import Threat, read_threat
+from certify._threat import Threat, read_threat
 
 
 def number(text: str | float) -> float:

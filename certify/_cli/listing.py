@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from certify._core.saving import Output
 from certify._core.wording import counted
+from certify._data import Dataset
 from certify._files import Options, check_part, write_part, write_spreadsheet
-from certify._inputs import Dataset
 
 from .flags import Reading
 

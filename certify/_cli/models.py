@@ -9,7 +9,7 @@ import numpy as np
 
 from certify._core.labels import spelling
 from certify._core.wording import counted, listed
-from certify._inputs import Dataset, Source, model_columns, model_input
+from certify._data import Dataset, Source, model_columns, model_input
 
 from .console import complain
 from .flags import Reading, flag, number_flag

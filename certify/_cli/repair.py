@@ -9,8 +9,8 @@ import typer
 from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
+from certify._data import as_sample
 from certify._files import check_outputs, check_part_format, read_data, write_spreadsheet
-from certify._inputs import as_sample
 
 from .console import say, saying_afterwards
 from .flags import (

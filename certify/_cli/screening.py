@@ -11,8 +11,9 @@ import typer
 from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
+from certify._data import Dataset, as_sample
 from certify._files import check_outputs, check_part_format, read_data
-from certify._inputs import Dataset, Threat, as_sample
+from certify._threat import Threat
 
 from .console import ExitCode, say, saying_afterwards
 from .flags import (

@@ -16,7 +16,7 @@ from .flags import OUTPUT, DataFile, Machine, Reading, Seed, flag, switch
 from .listing import check_copy, copy_rows, listing, save_rows
 
 if TYPE_CHECKING:
-    from certify._triggers import TriggerSearch
+    from certify._backdoors.triggers import TriggerSearch
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
@@ -36,7 +36,7 @@ def triggers(
 
     Exit with 1 if it finds one, 0 if it finds none, and 2 for an error.
     """
-    from certify._triggers import find_triggers
+    from certify._backdoors.triggers import find_triggers
 
     check_outputs({Output.ROWS: rows, Output.KEPT: kept, Output.PLOT: plot}, [data, reading.labels_file])
     if kept:

@@ -17,8 +17,8 @@ from certify._certificates import (
 )
 from certify._core.options import option
 from certify._core.terminal import printable, wrapped, wrapped_lines
+from certify._data import Dataset
 from certify._files import Options, read_data
-from certify._inputs import Dataset
 
 from .console import ExitCode, complain, say
 from .flags import DataFile, Reading, TestSet, flag

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from certify_kernels import Norm
+from certify_kernels import NormName
 
 NormLike = str | int | float
 Seed = int | np.random.Generator
 
-_NORMS: dict[Any, Norm] = {
+_NORMS: dict[Any, NormName] = {
     **dict.fromkeys((1, "1", "l1"), "l1"),
     **dict.fromkeys((2, "2", "l2"), "l2"),
     **dict.fromkeys((math.inf, "inf", "linf"), "linf"),
@@ -26,7 +26,7 @@ class _Default(str):
 DEFAULT_NORM: str = _Default("inf")
 
 
-def as_norm(norm: NormLike) -> Norm:
+def as_norm(norm: NormLike) -> NormName:
     key = norm.lower() if isinstance(norm, str) else norm
     if isinstance(key, bool) or not isinstance(key, str | numbers.Real) or key not in _NORMS:
         raise ValueError(f'norm must be 1, 2, "inf" or "cosine" (or "l1", "l2", "linf"), not {norm!r}')

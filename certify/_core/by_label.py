@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.labels import Labels
-from certify._core.plotting import BOUND_COLOR, axes_or_new
+from .labels import Labels
+from .plotting import BOUND_COLOR, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .doubts import warn
+from .data_warnings import warn
 from .rows import to_numpy
 from .wording import counted, listed
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from certify_kernels import Execution, Metric, Nearest, Rows, RowSubset, nearest_other, nearest_two
 
-from .arrays import Codes as Codes
-from .arrays import Indices as Indices
+from .arrays import Codes
 
 OfSlice = Callable[[NDArray[Any]], Any]
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from certify._core.doubts import warn
+from certify._core.arrays import Codes
+from certify._core.data_warnings import warn
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import Codes
 from certify._core.wording import counted
 from certify_kernels import Execution
 from certify_kernels.execution import usable_cores

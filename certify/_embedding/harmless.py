@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Indices
-from certify_kernels import Norm
+from certify._core.arrays import Indices
+from certify_kernels import NormName
 
 from .changes import USUAL, Change
 from .encoder import Encoder, Features
@@ -46,7 +46,12 @@ def as_changes(harmless: Any, kind: Kind) -> dict[str, Change]:
 
 
 def measured_changes(
-    changes: dict[str, Change], encoder: Encoder, items: Items, features: Features, rows: Indices, norm: Norm
+    changes: dict[str, Change],
+    encoder: Encoder,
+    items: Items,
+    features: Features,
+    rows: Indices,
+    norm: NormName,
 ) -> tuple[HarmlessChange, ...]:
     """Content decides which of the rows change and how, so that a second audit finds them in the cache."""
     by_key = {items.keys[row]: row for row in rows.tolist() if items.keys[row] not in encoder.unread}
@@ -81,7 +86,7 @@ def _changed(items: Items, row: int, change: Change) -> Any:
     return change(item, np.random.default_rng(list(items.keys[row])))
 
 
-def _distances(before: Features, after: Features, norm: Norm) -> NDArray[np.float64]:
+def _distances(before: Features, after: Features, norm: NormName) -> NDArray[np.float64]:
     steps = after.astype(np.float64) - before
     lengths = np.linalg.norm(steps, axis=1)
     distances = lengths**2 / 2 if norm == "cosine" else np.linalg.norm(steps, _ORDERS[norm], axis=1)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from certify._core.doubts import warn
+from certify._core.data_warnings import warn
 from certify._core.labels import is_missing
 from certify._core.saving import PathLike
 from certify._core.wording import counted
-from certify._inputs import Dataset, Source, as_sample
+from certify._data import Dataset, Source, as_sample
 from certify_kernels import Execution
 
 from .encoder import Encoder, Features

@@ -6,9 +6,9 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.doubts import warn
+from certify._core.arrays import Codes
+from certify._core.data_warnings import warn
 from certify._core.options import option
-from certify._core.slices import Codes
 from certify._core.wording import counted, loosely
 
 from .cache import Entry

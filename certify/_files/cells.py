@@ -11,7 +11,7 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from certify._core.doubts import warn
+from certify._core.data_warnings import warn
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
 

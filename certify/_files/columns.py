@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.columns import Names, UnknownColumn
 from certify._core.options import option
 from certify._core.wording import counted, listed
-from certify._inputs import Names, UnknownColumn
 
 from .limits import require_columns
 from .options import Options

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.doubts import warn
+from certify._core.data_warnings import warn
 from certify._core.options import option
 from certify._core.wording import counted, listed
 from certify._embedding import has_image_suffix

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.columns import Names, UnknownColumn
 from certify._core.extras import library
 from certify._core.limits import require_expansion, require_memory
 from certify._core.spilling import NoRoom
-from certify._inputs import Names, UnknownColumn
 
 from .columns import Table, Wanted, assign_roles, ragged_vector
 from .formats import format_of

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from certify._core.columns import UnknownColumn
 from certify._core.options import option
 from certify._core.wording import counted
-from certify._inputs import UnknownColumn
 
 from .columns import Roles, Table, Wanted, assign_roles
 from .limits import require_columns

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from certify._core.doubts import warn
+from certify._core.columns import Names
+from certify._core.data_warnings import warn
 from certify._core.options import option
 from certify._core.saving import PathLike, add_inputs
 from certify._embedding import has_image_suffix
-from certify._inputs import Names
 
 from .columns import Table
 from .json_rows import LABEL_STUDIO_NOTES

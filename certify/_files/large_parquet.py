@@ -13,9 +13,9 @@ import pyarrow.dataset
 import pyarrow.parquet
 from numpy.typing import NDArray
 
+from certify._core.columns import Names, UnknownColumn
 from certify._core.limits import MB, machine_memory, require_expansion, require_memory, require_size
 from certify._core.spilling import is_too_large, on_disk
-from certify._inputs import Names, UnknownColumn
 
 from .columns import ragged_vector
 from .limits import require_columns

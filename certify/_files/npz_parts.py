@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.wording import listed
-from certify._inputs import Dataset
+from certify._data import Dataset
 
 from .arrays import _ROWS, member, opened_npz
 from .formats import format_of

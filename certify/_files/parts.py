@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._inputs import Dataset
+from certify._data import Dataset
 
 from .folders import is_image_folder
 from .formats import Format, format_of, suffix_of

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from certify._core.options import option
 from certify._core.saving import PathLike
-from certify._inputs import Dataset
+from certify._data import Dataset
 
 from .arff import read_arff
 from .arrays import read_idx, read_libsvm, read_npy, read_npz, read_npz_test

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.options import option
-from certify._inputs import Dataset
+from certify._data import Dataset
 
 from .arff import arff_position, arff_rows, has_sparse_rows
 from .columns import Wanted

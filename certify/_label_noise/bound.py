@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import numpy as np
 
+from certify._bounds import BallSearch, ProbeScan, scan_probes
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction
 from certify._core.arrays import Mask
 from certify._core.assumptions import Assumption, applying
@@ -18,8 +19,7 @@ from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import nearest_rows, part_of
 from certify._core.statistics import lower_limit
 from certify._core.wording import counted
-from certify._floor import BallSearch, ProbeScan, scan_probes
-from certify._inputs import Geometry, Split, as_sample, as_seed, split_rows
+from certify._data import Geometry, Split, as_sample, as_seed, split_rows
 from certify._threat import Threat, as_threat
 from certify_kernels import Execution, Rows
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._bounds import BallSearch
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.identical import Distinct
 from certify._core.slices import part_of, per_row, row_slices
-from certify._floor import BallSearch
-from certify._inputs import Geometry, Sample, Table
+from certify._data import Geometry, Sample, Table
 from certify_kernels import Rows
 
 from .coverage import greedy_selection

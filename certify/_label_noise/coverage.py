@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from certify._bounds import MOST_PAIRS, BallSearch
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.identical import Distinct
 from certify._core.slices import part_of
-from certify._floor import MOST_PAIRS, BallSearch
 from certify_kernels import Pairs, Rows, RowSubset, TooManyPairsError
 from certify_kernels.coverage import UNCOVERED, Selection, greedy_coverage
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from certify._bounds import BallSearch
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, own_stream
 from certify._core.arrays import Floats, Indices
 from certify._core.identical import Distinct
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import counted
-from certify._floor import BallSearch
-from certify._inputs import array_or_frame, geometry_of
+from certify._data import array_or_frame, geometry_of
 from certify._threat import Threat, as_threat, within
 from certify_kernels import Rows, RowSubset
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from certify._bounds import BallSearch
 from certify._core.arguments import DEFAULT_NORM, NormLike, as_fraction
 from certify._core.arrays import Floats, Indices
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
 from certify._core.rows import as_rows
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import counted, percent_down
-from certify._floor import BallSearch
-from certify._inputs import Dataset, Spelling, geometry_of
+from certify._data import Dataset, Spelling, geometry_of
 from certify._threat import Threat, as_threat
 from certify_kernels import RowSubset
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from certify._bounds import MOST_PAIRS, BallSearch
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction
 from certify._core.arrays import Codes, Floats, Indices
 from certify._core.assumptions import Assumption, applying
@@ -23,8 +24,7 @@ from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import part_of
 from certify._core.statistics import lower_limits
 from certify._core.wording import counted, percent_down
-from certify._floor import MOST_PAIRS, BallSearch
-from certify._inputs import (
+from certify._data import (
     Geometry,
     Sample,
     Spelling,

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from certify._bounds import NearCopies
 from certify._core.arguments import own_stream
 from certify._core.assumptions import Assumption, applying
-from certify._core.doubts import warn
+from certify._core.data_warnings import warn
 from certify._core.identical import first_identical
 from certify._core.slices import part_of
 from certify._core.wording import counted
-from certify._floor import NearCopies
-from certify._inputs import (
+from certify._data import (
     Dataset,
     Geometry,
     Sample,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from certify._bounds import BallSearch, plot_shares
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction, own_stream
 from certify._core.arrays import Floats, Indices
 from certify._core.assumptions import Assumption
@@ -14,8 +15,7 @@ from certify._core.rows import to_numpy
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import lower_limit
 from certify._core.wording import confidence, counted, percent_down, percent_up
-from certify._floor import BallSearch, plot_shares
-from certify._inputs import Geometry, Split, as_seed, geometry_of, split_of
+from certify._data import Geometry, Split, as_seed, geometry_of, split_of
 from certify._threat import Threat, as_threat, norm_named, within
 from certify_kernels import Execution, Metric, Rows, RowSubset, nearest_other
 

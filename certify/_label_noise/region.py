@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._bounds import BallSearch
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_count, as_fraction
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.assumptions import Assumption
@@ -18,8 +19,7 @@ from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import lower_limits
 from certify._core.wording import counted, percent_down, percent_up
-from certify._floor import BallSearch
-from certify._inputs import Dataset, Geometry, Sample, Source, Split, array_or_frame, as_seed, geometry_of
+from certify._data import Dataset, Geometry, Sample, Source, Split, array_or_frame, as_seed, geometry_of
 from certify._threat import Threat, as_threat
 from certify_kernels import Execution
 

@@ -42,11 +42,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import lambertw
 
+from certify._bounds import BallSearch
 from certify._core.arrays import Floats, Indices
 from certify._core.identical import Distinct
 from certify._core.statistics import lower_limit
 from certify._core.wording import counted, percent_down
-from certify._floor import BallSearch
 from certify_kernels import Pairs, Rows
 from certify_kernels.coverage import add_window_loads, raise_to_window_loads
 

@@ -1,32 +1,5 @@
 """The adversarial risk of one model, from both sides. `problem.py` says how a kind of model plugs in."""
 
-from .breakdown import ClassRisk, class_risks, leading_columns, outstanding_class
-from .categories import as_number
-from .class_order import better_order
-from .files import read_model
-from .kinds import as_classifier
-from .networks import as_estimator
-from .posing import NothingMoves
-from .result import ModelRisk
-from .risk import model_risk, risk_on_sample
-from .stored import Refused, StoredModel
-from .timing import deadline_after
+import lazy_loader
 
-__all__ = [
-    "ClassRisk",
-    "ModelRisk",
-    "NothingMoves",
-    "Refused",
-    "StoredModel",
-    "as_classifier",
-    "as_estimator",
-    "as_number",
-    "better_order",
-    "class_risks",
-    "deadline_after",
-    "leading_columns",
-    "model_risk",
-    "outstanding_class",
-    "read_model",
-    "risk_on_sample",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from .moves import Floats, Indices, Moves
+from certify._core.arrays import Floats, Indices
+
+from .moves import Moves
 from .problem import Problem
 
 EPS = float(np.finfo(np.float64).eps)

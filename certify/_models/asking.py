@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix, issparse, spmatrix
 
+from certify._core.arrays import Floats, Mask
 from certify._core.labels import Labels, as_labels, is_missing
 from certify._core.slices import row_slices
 from certify._core.wording import listed
-from certify._inputs import Table, as_frame, holds_objects, model_columns, model_input
+from certify._data import Table, as_frame, holds_objects, model_columns, model_input
 
-from .moves import Floats, Mask
 from .problem import Codes
 from .timing import OutOfTime, Pace
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Codes
+from certify._core.arrays import Codes
 from certify._core.statistics import lower_limit, upper_limit
 
 Name = TypeVar("Name")

@@ -7,7 +7,9 @@ is to be called safe. These tests can find that a reading is wrong, and never sh
 
 import numpy as np
 
-from .moves import ORDERS, Floats, Indices, Mask
+from certify._core.arrays import Floats, Indices, Mask
+
+from .moves import ORDERS
 from .problem import Codes, Problem, Search, Unsupported
 
 POINTS_A_ROW = 5

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify_kernels.execution import Advance
 
 from .crosscheck import COMPARED_POINTS, POINTS_A_ROW, CrossCheck
 from .kinds import FALLBACKS, KINDS
-from .moves import Floats, Indices, Mask
 from .problem import Findings, Problem, Search, Unsupported
 from .timing import Deadline, OutOfTime
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from certify._inputs import as_frame
+from certify._core.arrays import Floats, Indices
+from certify._data import as_frame
 
-from .moves import Floats, Indices, Moves
+from .moves import Moves
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from certify._core.labels import Labels
-from certify._inputs import Table
+from certify._data import Table
 
-from . import files, linear, neighbours, networks, trees
+from . import files, linear, neighbours, network_search, trees
 from .black_box import BlackBox
 from .problem import Problem, Search
 
 KINDS: list[Callable[[Problem], Search | None]] = [
     trees.search_for,
-    networks.search_for,
+    network_search.search_for,
     linear.search_for,
     neighbours.search_for,
     files.search_for,

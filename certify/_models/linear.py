@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from certify import _backdoors
+from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 
 from .affine import EPS, STEPS_OF_SCALERS, Affine, FreeColumn, coarsest_type, rooms, steepest
-from .known import is_scikit_learn, require_own_methods
-from .moves import Floats, Indices, Mask
+from .known import is_known, is_scikit_learn
 from .problem import Comparison, Findings, Problem, Unsupported
 
 _CHECKED_ROWS = 64
@@ -79,12 +78,8 @@ def _read_scikit_learn(problem: Problem) -> Scores | None:
 
 def _read_ours(problem: Problem) -> Scores | None:
     model, features = problem.estimator, problem.features
-    if (
-        type(model).__name__ != "RobustLinearClassifier"
-        or type(model) is not _backdoors.RobustLinearClassifier
-    ):
+    if not is_known(model, "certify._learners.linear", "RobustLinearClassifier"):
         return None
-    require_own_methods(model)
     coding, rows = model._features, problem.rows[:_CHECKED_ROWS]
     if coding is None:
         raise Unsupported("the model was not fitted")

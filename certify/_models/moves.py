@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from certify_kernels import Norm
+from certify_kernels import NormName
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -26,7 +26,7 @@ class Moves:
     """
 
     radius: float
-    norm: Norm
+    norm: NormName
     budgets: Floats
     """0 for a fixed column, inf for a free one. A category is one or the other."""
     low: Floats

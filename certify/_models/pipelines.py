@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from certify._core.arrays import Floats
+
 from .known import is_known, is_scikit_learn
-from .moves import Floats
 from .problem import Unsupported
 from .stored import StoredModel
 

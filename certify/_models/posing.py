@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from certify._core.arrays import Floats, Mask
 from certify._core.labels import Labels, is_missing
 from certify._core.wording import listed
-from certify._inputs import Table, Threat, model_columns, model_input
+from certify._data import Table, model_columns, model_input
 from certify._threat import Moves as SampleMoves
+from certify._threat import Threat
 from certify_kernels import Execution
 
 from .asking import Asker, in_float64, short_type, shortened
 from .features import Features, as_floats
-from .moves import Floats, Mask, Moves
+from .moves import Moves
 from .pipelines import Track, Tracker, UnknownStep, taken_apart
 from .problem import Problem, Unsupported
 from .stored import StoredModel

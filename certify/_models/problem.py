@@ -19,10 +19,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Floats, Indices, Mask
 from certify_kernels import Execution
 
 from .features import Features
-from .moves import Floats, Indices, Mask, Moves
+from .moves import Moves
 from .timing import Pace
 
 Codes = NDArray[np.int32]

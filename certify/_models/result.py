@@ -11,7 +11,7 @@ from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axe
 from certify._core.results import Result
 from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
-from certify._inputs import Threat, UnderThreat, threat_lines, within
+from certify._threat import Threat, UnderThreat, threat_lines, within
 
 from .breakdown import ClassRisk, leading_columns, outstanding_class
 

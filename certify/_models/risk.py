@@ -5,24 +5,23 @@ from typing import Any, Unpack
 import numpy as np
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
+from certify._core.arrays import Floats
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._inputs import (
+from certify._data import (
     Sample,
-    Threat,
     as_sample,
     as_seed,
-    as_threat,
     column_divisors,
     one_of_each_group,
     require_inside,
     within_image_range,
 )
+from certify._threat import Threat, as_threat
 from certify_kernels import Execution
 
 from .breakdown import class_risks
 from .driver import decide
 from .kinds import as_classifier
-from .moves import Floats
 from .posing import pose
 from .result import ModelRisk
 from .timing import Deadline, deadline_after

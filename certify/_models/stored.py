@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.doubts import warn
+from certify._core.data_warnings import warn
 from certify._core.labels import as_labels, spelling
 from certify._core.wording import listed
-from certify._inputs import trained_names
+from certify._data import trained_names
 
 from .categories import Category
 

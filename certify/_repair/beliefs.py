@@ -3,8 +3,8 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from certify._core.slices import Codes, Indices
-from certify._inputs import Sample
+from certify._core.arrays import Codes, Indices
+from certify._data import Sample
 from certify_kernels import Execution
 from certify_kernels.sparse import SparseRows
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from certify._core.arrays import Codes
 from certify._core.labels import Labels
-from certify._core.slices import Codes
 from certify._core.statistics import upper_limit
 
 from .changes import Changes

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from certify._backdoors.triggers import Trigger, triggers_in
+from certify._bounds import blame_scores
+from certify._core.arrays import Codes, Indices
 from certify._core.labels import Labels
-from certify._core.slices import Codes, Indices, part_of
-from certify._floor import blame_scores
-from certify._inputs import Sample, Table, geometry_of
-from certify._triggers import Trigger, triggers_in
+from certify._core.slices import part_of
+from certify._data import Sample, Table, geometry_of
 from certify_kernels import Execution
 from certify_kernels.sparse import SparseRows
 

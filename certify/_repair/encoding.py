@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from certify._core.saving import PathLike
+from certify._data import Sample, Source, Table, as_sample
 from certify._embedding import as_raw
-from certify._inputs import Sample, Source, Table, Threat, as_sample
+from certify._threat import Threat
 from certify_kernels import Execution
 
 from .separation import Mask

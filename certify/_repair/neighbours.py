@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from certify._core.slices import Indices
+from certify._core.arrays import Indices
 
 from .points import Floats
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from certify._core.slices import Codes, Indices
+from certify._core.arrays import Codes, Indices
 
 from .points import MOST_TABLE_COLUMNS, Floats
 

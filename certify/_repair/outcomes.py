@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from certify._bounds import scan_probes
+from certify._core.arrays import Codes, Indices
+from certify._core.columns import Column
 from certify._core.labels import Labels
-from certify._core.slices import Codes, Indices
-from certify._floor import scan_probes
-from certify._inputs import Column, Sample, Split, Table, column_divisors, split_of, split_rows
+from certify._data import Sample, Split, Table, column_divisors, split_of, split_rows
 from certify._models import NothingMoves, deadline_after, risk_on_sample
 from certify_kernels import Execution
 from certify_kernels.sparse import SparseRows

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Codes, Indices, part_of, per_row
-from certify._inputs import Table
+from certify._core.arrays import Codes, Indices
+from certify._core.slices import part_of, per_row
+from certify._data import Table
 from certify_kernels.sparse import SparseRows
 
 Floats = NDArray[np.floating[Any]]

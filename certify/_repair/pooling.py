@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify._core.slices import Codes, Indices
+from certify._core.arrays import Codes, Indices
 
 from .opinions import Opinion
 from .points import Floats

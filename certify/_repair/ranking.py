@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._bounds import blame_scores
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed
+from certify._core.arrays import Indices
 from certify._core.assumptions import Assumption
 from certify._core.labels import Labels
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
@@ -14,10 +16,9 @@ from certify._core.results import Result
 from certify._core.rows import to_numpy
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import Indices
 from certify._core.wording import Evidence, counted, listed
-from certify._floor import blame_scores
-from certify._inputs import Threat, as_seed, as_threat, geometry_of
+from certify._data import as_seed, geometry_of
+from certify._threat import Threat, as_threat
 
 from .beliefs import beliefs_about
 from .encoding import sample_and_texts

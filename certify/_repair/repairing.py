@@ -6,8 +6,9 @@ from typing import Any, Unpack
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._inputs import Scale, Threat, as_seed, as_threat, split_of
+from certify._data import as_seed, split_of
 from certify._models import deadline_after
+from certify._threat import Scale, Threat, as_threat
 
 from .by_class import repaired_classes
 from .changes import changes_to

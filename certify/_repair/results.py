@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._backdoors.triggers import Trigger
+from certify._core.arrays import Codes
 from certify._core.assumptions import Assumption, applying
 from certify._core.labels import Labels
 from certify._core.options import option
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axes_or_new
 from certify._core.results import Result
-from certify._core.slices import Codes
 from certify._core.terminal import table
 from certify._core.wording import Evidence, confidence, counted, listed, percent_down, percent_up
-from certify._inputs import Threat, UnderThreat, within
-from certify._triggers import Trigger
+from certify._threat import Threat, UnderThreat, within
 
 from .by_class import RepairedClass
 from .outcomes import N_TREES, RepairOutcome

@@ -8,7 +8,7 @@ believed only where overlap would be a strained explanation.
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Codes
+from certify._core.arrays import Codes
 from certify._core.statistics import lower_limit
 
 from .points import Floats

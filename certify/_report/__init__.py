@@ -1,6 +1,6 @@
 """One call that gathers every bound that applies, and the report that shows them."""
 
-from certify._core.doubts import DataWarning
+from certify._core.data_warnings import DataWarning
 
 from .auditing import audit
 from .checks import warn_about

@@ -6,13 +6,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
-from certify._core.doubts import collected_warnings, note
-from certify._core.saving import PathLike
-from certify._core.settings import Settings, as_execution, takes_settings
-from certify._embedding import as_raw
-from certify._files import is_image_folder, read_data
-from certify._floor import (
+from certify._backdoors.triggers import TriggerSummary, triggers_in
+from certify._bounds import (
     RiskCurve,
     RiskFloor,
     RiskTradeoff,
@@ -22,8 +17,14 @@ from certify._floor import (
     scan_probes,
     tradeoff_of,
 )
-from certify._inputs import Sample, Scale, Threat, as_sample, as_seed, as_threat, misordered, split_of
-from certify._triggers import TriggerSummary, triggers_in
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
+from certify._core.data_warnings import collected_warnings, note
+from certify._core.saving import PathLike
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._data import Sample, as_sample, as_seed, misordered, split_of
+from certify._embedding import as_raw
+from certify._files import is_image_folder, read_data
+from certify._threat import Scale, Threat, as_threat
 
 from .checks import warn_about
 from .coverage import measure_coverage

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.doubts import warn
+from certify._core.arrays import Indices
+from certify._core.data_warnings import warn
 from certify._core.identical import row_hashes
 from certify._core.options import option
-from certify._core.slices import Indices, mapped, per_row
+from certify._core.slices import mapped, per_row
 from certify._core.wording import counted, listed, loosely
+from certify._data import Sample, Table
 from certify._files import usual_spellings
-from certify._inputs import Sample, Table
 
 _FEWEST_ROWS = 20
 _VALUES_SAMPLED = 2**20

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from certify._backdoors.triggers import TriggerSummary
 from certify._core.terminal import table, wrapped
 from certify._core.wording import counted, listed, percent_down, percent_up
 from certify._models import ClassRisk
-from certify._triggers import TriggerSummary
 
 from .contents import Contents
 from .parts import ModelRisk, Name

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from certify._inputs import Scale, Threat
-from certify._triggers import TriggerSummary
-from certify_kernels import Norm
+from certify._backdoors.triggers import TriggerSummary
+from certify._threat import Scale, Threat
+from certify_kernels import NormName
 
 from .parts import (
     ClassShare,
@@ -28,7 +28,7 @@ from .parts import (
 class Contents:
     radius: float
     radius_given: bool
-    norm: Norm
+    norm: NormName
     scale: Scale | None
     threat: Threat
     delta: float

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Indices, nearest_rows, part_of
-from certify._inputs import Sample, Table
+from certify._core.arrays import Indices
+from certify._core.slices import nearest_rows, part_of
+from certify._data import Sample, Table
 from certify_kernels.execution import silent
 
 from .checks import evenly_spaced, id_columns

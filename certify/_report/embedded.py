@@ -4,12 +4,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
 from certify._certificates import EncoderRecord
+from certify._core.arrays import Indices
 from certify._core.assumptions import Assumption
 from certify._core.options import option
 from certify._core.saving import PathLike
-from certify._core.slices import Indices
+from certify._data import Dataset, Sample, Source
 from certify._embedding import Encoder, Raw, as_changes, measured_changes, picture_of
-from certify._inputs import Dataset, Sample, Source, Threat
+from certify._threat import Threat
 from certify_kernels import Execution
 
 from .guess import guessed_threat

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Indices
-from certify._inputs import Sample, Table, Threat, field_of, within_image_range
+from certify._core.arrays import Indices
+from certify._core.columns import field_of
+from certify._data import Sample, Table, within_image_range
+from certify._threat import Threat
 from certify_kernels.sparse import SparseRows
 
 from .checks import evenly_spaced

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._bounds import RiskTradeoff
+from certify._core.arrays import Codes, Indices
 from certify._core.assumptions import Assumption
-from certify._core.doubts import note
-from certify._core.slices import Codes, Indices, nearest_rows, part_of
+from certify._core.data_warnings import note
+from certify._core.slices import nearest_rows, part_of
 from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import counted
-from certify._floor import RiskTradeoff
-from certify._inputs import Sample, as_threat, is_inside, predicted_codes, require_inside
+from certify._data import Sample, is_inside, predicted_codes, require_inside
 from certify._models import (
     as_classifier,
     as_estimator,
@@ -21,6 +22,7 @@ from certify._models import (
     deadline_after,
     risk_on_sample,
 )
+from certify._threat import as_threat
 
 from .parts import Fault, Floor, ModelRisk, as_name
 from .setting import Setting

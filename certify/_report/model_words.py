@@ -4,8 +4,8 @@ import math
 
 from certify._core.options import option
 from certify._core.wording import confidence, counted, listed, percent_down, percent_up
-from certify._inputs import threat_lines, within
 from certify._models import ClassRisk, leading_columns, outstanding_class
+from certify._threat import threat_lines, within
 
 from .contents import Contents
 from .parts import ModelRisk

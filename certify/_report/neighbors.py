@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Codes, Indices, nearest_rows, part_of
+from certify._core.arrays import Codes, Indices
+from certify._core.slices import nearest_rows, part_of
 from certify_kernels.execution import silent
 
 from .setting import Setting

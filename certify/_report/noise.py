@@ -7,7 +7,7 @@ import numpy as np
 
 from certify._core.arguments import as_count, as_fraction
 from certify._core.options import option
-from certify._inputs import one_of_each_group
+from certify._data import one_of_each_group
 from certify._label_noise import (
     HIGHEST_SHARP_RATE,
     LEAST_ROWS,

@@ -7,8 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from certify._backdoors.triggers import NO_PROOF
 from certify._core.wording import confidence, counted, percent_down, radius_up
-from certify._triggers import NO_PROOF
 
 from . import findings, item_words, model_words, sentences, summary
 from .charts import floor_chart, frontier_chart, tradeoff_chart

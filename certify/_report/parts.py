@@ -11,8 +11,8 @@ from certify._core.arguments import as_fraction, as_radius
 from certify._core.results import Result
 from certify._core.wording import Evidence
 from certify._embedding import HarmlessChange, Kind
-from certify._inputs import Threat
 from certify._models import ClassRisk
+from certify._threat import Threat
 
 Name = bool | int | float | str
 """A label or an id."""

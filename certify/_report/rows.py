@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._inputs import Table
+from certify._data import Table
 from certify._repair import LIKELY, beliefs_about, ranking_of
 from certify_kernels import RowSubset, nearest_other
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from certify._certificates import left_out_line
 from certify._core.wording import confidence, counted, listed, percent_down, radius_up
-from certify._inputs import every_classifier, threat_lines, within
+from certify._threat import every_classifier, threat_lines, within
 
 from . import item_words
 from .contents import Contents

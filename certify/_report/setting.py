@@ -8,9 +8,9 @@ together with at most the sum of their shares of delta.
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context, Decimal
 
-from certify._core.slices import Codes
-from certify._floor import ProbeScan
-from certify._inputs import Sample
+from certify._bounds import ProbeScan
+from certify._core.arrays import Codes
+from certify._data import Sample
 from certify_kernels import Execution, Metric, Rows
 
 _LEADING_SHARE = Decimal("0.9")

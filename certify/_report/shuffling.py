@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.slices import Codes, Indices
-from certify._inputs import Sample, Table
+from certify._core.arrays import Codes, Indices
+from certify._data import Sample, Table
 
 from .neighbors import Neighbors
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 from certify._core.assumptions import as_stored, from_stored
 from certify._core.documents import read_document
 from certify._core.saving import PathLike
-from certify._inputs import Threat, threat_of_record
+from certify._threat import Threat, threat_of_record
 
 from .parts import Assumptions, Name
 

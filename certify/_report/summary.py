@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from certify._core.options import option
 from certify._core.terminal import wrapped
 from certify._core.wording import counted, percent_down
-from certify._inputs import threat_file
 from certify._repair import LIKELY
+from certify._threat import threat_file
 
 from . import model_words, sentences
 from .contents import Contents

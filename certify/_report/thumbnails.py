@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._inputs import Table
+from certify._data import Table
 
 from .parts import Row, Thumbnails
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from certify._core.arrays import Floats, Indices
-from certify_kernels import Norm as NormName
+from certify_kernels import NormName
 from certify_kernels.coordinates import unit_rows
 
 

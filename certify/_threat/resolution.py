@@ -1,6 +1,6 @@
 """Applying a threat, which names columns, to the columns of one table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Protocol
@@ -20,7 +20,7 @@ class Schema(Protocol):
     """What a threat needs to know of a table."""
 
     @property
-    def columns(self) -> tuple[Column, ...]: ...
+    def columns(self) -> Sequence[Column]: ...
     @property
     def kinds(self) -> NDArray[np.str_]: ...
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from certify._core.arguments import DEFAULT_NORM, NormLike, as_norm, as_radius
 from certify._core.columns import Name
 from certify._core.rows import to_numpy
-from certify_kernels import Norm
+from certify_kernels import NormName
 
 Scale = Literal["range", "std"]
 
@@ -84,8 +84,8 @@ class Threat:
             raise ValueError("cosine distance compares directions, so it takes no budgets, scale or bounds")
 
     @property
-    def _norm(self) -> Norm:
-        return cast(Norm, self.norm)
+    def _norm(self) -> NormName:
+        return cast(NormName, self.norm)
 
     @property
     def _has_budgets(self) -> bool:
@@ -135,7 +135,7 @@ class UnderThreat:
         return self.threat.radius
 
     @property
-    def norm(self) -> Norm:
+    def norm(self) -> NormName:
         return self.threat._norm
 
     @property

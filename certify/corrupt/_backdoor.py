@@ -12,7 +12,7 @@ from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_ge
 from certify._core.arrays import Floats, Mask
 from certify._core.labels import as_labels
 from certify._core.rows import as_rows
-from certify._inputs import Dataset, Sample, array_or_frame, as_sample, model_input
+from certify._data import Dataset, Sample, array_or_frame, as_sample, model_input
 from certify._threat import Threat, norm_named
 from certify_kernels import paired_distances
 

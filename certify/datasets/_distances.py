@@ -13,7 +13,7 @@ from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import Evidence, radius_down
-from certify._inputs import as_sample, geometry_of
+from certify._data import as_sample, geometry_of
 from certify._threat import Threat, UnderThreat, as_unsized_threat, norm_named, threat_lines
 from certify_kernels import Metric, RowSubset, nearest_other, paired_distances
 

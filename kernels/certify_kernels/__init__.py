@@ -26,7 +26,7 @@ pairs that a scan has listed, and `trees` searches tree ensembles.
 """
 
 from .execution import Execution
-from .metric import Metric, Norm
+from .metric import Metric, NormName
 from .paired import paired_distances
 from .results import Nearest, Pairs, TooManyPairsError
 from .rule import UnderflowError
@@ -37,7 +37,7 @@ __all__ = [
     "Execution",
     "Metric",
     "Nearest",
-    "Norm",
+    "NormName",
     "Pairs",
     "RowSubset",
     "Rows",

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, get_args
 
-Norm = Literal["l1", "l2", "linf", "cosine"]
+NormName = Literal["l1", "l2", "linf", "cosine"]
 
 
 @dataclass(frozen=True)
 class Metric:
     """The distance of two rows is a norm of their gaps or, for "cosine", 1 - cos of their angle."""
 
-    norm: Norm
+    norm: NormName
     budgets: tuple[float, ...] | None = None
     """Each gap is divided by its column's budget, after the subtraction."""
     keyed: bool = False
     """The last column, which has no budget, is a group key. Rows of two groups are infinitely far apart."""
 
     def __post_init__(self) -> None:
-        if self.norm not in get_args(Norm):
-            raise ValueError(f"the norm must be one of {', '.join(get_args(Norm))}, not {self.norm!r}")
+        if self.norm not in get_args(NormName):
+            raise ValueError(f"the norm must be one of {', '.join(get_args(NormName))}, not {self.norm!r}")
         if self.budgets is not None:
             object.__setattr__(self, "budgets", tuple(map(float, self.budgets)))
             if self.norm == "cosine":
@@ -29,7 +29,7 @@ class Metric:
                 raise ValueError("every budget must be positive and finite")
 
     @classmethod
-    def of(cls, metric: "Metric | Norm") -> "Metric":
+    def of(cls, metric: "Metric | NormName") -> "Metric":
         return metric if isinstance(metric, Metric) else cls(metric)
 
     @property

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .coordinates import row_slices
-from .metric import Metric, Norm
+from .metric import Metric, NormName
 from .rule import Rule, check_distances
 from .sparse.rows import is_sparse, matrix_of, paired_sparse, read_tables
 from .storage import Rows, common_storage
 
 
-def paired_distances(first: Rows, second: Rows, metric: Metric | Norm) -> NDArray[np.float64]:
+def paired_distances(first: Rows, second: Rows, metric: Metric | NormName) -> NDArray[np.float64]:
     """Return the distance from `first[i]` to `second[i]` for each i."""
     metric = Metric.of(metric)
     rule, distances = Rule.of(metric), np.empty(len(first))

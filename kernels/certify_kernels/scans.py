@@ -19,7 +19,7 @@ from .blocks import Scan
 from .coordinates import normalised_by
 from .devices import place
 from .execution import Execution, silent
-from .metric import Metric, Norm
+from .metric import Metric, NormName
 from .results import BYTES_PER_PAIR, Nearest, Pairs, TooManyPairsError
 from .rule import Rule, check_distances, least_trusted, may_underflow, underflow_error
 from .sparse.rows import SparseScan, is_sparse, read_tables
@@ -36,7 +36,7 @@ def nearest_two(
     queries: Rows,
     rows: Rows,
     row_labels: Labels,
-    metric: Metric | Norm,
+    metric: Metric | NormName,
     execution: Execution,
     *,
     within: Within = math.inf,
@@ -48,7 +48,7 @@ def nearest_two(
 def nearest_other(
     queries: Rows,
     rows: Rows,
-    metric: Metric | Norm,
+    metric: Metric | NormName,
     execution: Execution,
     *,
     query_labels: Labels | None = None,
@@ -64,7 +64,7 @@ def count_within(
     queries: Rows,
     rows: Rows,
     radius: float,
-    metric: Metric | Norm,
+    metric: Metric | NormName,
     execution: Execution,
     *,
     query_labels: Labels | None = None,
@@ -87,7 +87,7 @@ def pairs_within(
     queries: Rows,
     rows: Rows,
     radius: float,
-    metric: Metric | Norm,
+    metric: Metric | NormName,
     execution: Execution,
     *,
     query_labels: Labels | None = None,
@@ -127,7 +127,7 @@ def _scan(
     rows: Rows,
     query_labels: Labels | None,
     row_labels: Labels | None,
-    metric: Metric | Norm,
+    metric: Metric | NormName,
     execution: Execution,
 ) -> Scan:
     def codes(labels: Labels | None, length: int, default: int) -> NDArray[np.int32]:

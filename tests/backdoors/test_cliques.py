@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import certify
+from certify._bounds.conflicts import cover
 from certify._certificates.conflicts import conflict_claim
-from certify._floor.conflicts import cover
-from certify._inputs import as_sample
+from certify._data import as_sample
 from tests.backdoors.test_conflicts import check_witnesses
 from tests.backdoors.truth import least_loss, small_sets
 

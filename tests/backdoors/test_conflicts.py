@@ -8,9 +8,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import certify
+from certify._bounds.conflicts import cover, graph
+from certify._bounds.conflicts.cover import solved_cover
 from certify._core.vertex_cover import least_cover
-from certify._floor.conflicts import cover, graph
-from certify._floor.conflicts.cover import solved_cover
 from tests.backdoors.truth import broken_by, conflicts, least_cover_weight, least_loss, small_sets
 
 

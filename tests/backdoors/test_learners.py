@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import certify
 from certify import PrunedNearestNeighbor, RobustLinearClassifier, RobustLoss
-from certify._backdoors.learners.surrogate import _surrogate
+from certify._learners.surrogate import _surrogate
 from tests.backdoors.truth import NORMS, ORDERS, broken_by, extreme_moves, least_loss, small_sets
 
 LEARNERS = (RobustLinearClassifier, PrunedNearestNeighbor)

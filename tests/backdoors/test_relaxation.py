@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from certify._floor.conflicts.relaxation import _by_augmenting_paths, _by_push_relabel
+from certify._bounds.conflicts.relaxation import _by_augmenting_paths, _by_push_relabel
 
 
 @settings(max_examples=200)

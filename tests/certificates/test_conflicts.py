@@ -10,7 +10,7 @@ import certify
 from certify._certificates.claims import ConflictClaim
 from certify._certificates.conflicts import conflict_claim
 from certify._certificates.storing import data_record, new_document, write_certificate
-from certify._inputs import as_sample
+from certify._data import as_sample
 from tests.oracle import distance_matrix
 
 # At radius 1: a pair, a triangle, four labels that all conflict (one on two rows), and two rows on their own.

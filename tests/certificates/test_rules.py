@@ -14,7 +14,7 @@ from certify._certificates.claims import band_ranks
 from certify._certificates.digests import labels_digest, rows_digest
 from certify._core.identical import first_identical, group_by_hash, row_hashes
 from certify._core.labels import as_labels
-from certify._inputs import split_rows
+from certify._data import split_rows
 
 small_tables = arrays(
     float, st.tuples(st.integers(1, 20), st.integers(1, 9)), elements=st.sampled_from([0.0, -0.0, 1])

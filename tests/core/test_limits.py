@@ -19,7 +19,7 @@ from certify._certificates import digests, features
 from certify._core import documents, limits
 from certify._core.limits import PastLimit
 from certify._files import workbooks
-from certify._inputs import read_threat
+from certify._threat import read_threat
 from certify_kernels.sparse import SparseRows
 from tests.files.test_workbook_parts import SHEET, edit_parts
 

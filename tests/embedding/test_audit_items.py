@@ -14,9 +14,9 @@ from PIL import Image
 
 import certify
 from certify._certificates import read_certificate, write_certificate
+from certify._data import split_rows
 from certify._embedding import Items, picture_of, told_apart
 from certify._embedding.changes import typo
-from certify._inputs import split_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::certify.DataWarning")
 HOSTILE = '=HYPERLINK("x") <b>\x1b[2J'

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
 
 import certify
-from certify._floor import floor as floor_module
+from certify._bounds import floor as floor_module
 from tests.floor.strategies import norms, radii, tables
 
 X = np.random.default_rng(0).random((4000, 2))

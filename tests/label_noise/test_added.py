@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 import certify
 from bench.papers.constructions.added import METHODS, stripe_of, striped_risk, striped_trial, trial
-from certify._inputs import split_rows
+from certify._data import split_rows
 from tests.label_noise.oracles import clopper_pearson, holds, norms, radii, tables
 
 pytestmark = pytest.mark.filterwarnings(

@@ -8,7 +8,7 @@ import pytest
 
 import certify
 from certify import corrupt, datasets
-from certify._floor import balls
+from certify._bounds import balls
 
 RNG = np.random.default_rng(0)
 SQUARE = RNG.random((1500, 2))

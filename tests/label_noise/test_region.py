@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 import certify
-from certify._inputs import Split, as_sample, geometry_of
+from certify._data import Split, as_sample, geometry_of
 from certify._label_noise import trace_frontier
 from certify_kernels import Execution
 from tests.label_noise.oracles import best_coverage, clopper_pearson, holds, norms, radii, tables

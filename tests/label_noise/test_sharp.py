@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
+from certify._bounds import BallSearch
 from certify._core.identical import Distinct
-from certify._floor import BallSearch
 from certify._label_noise.sharp import SharpBound, Windows, _windows, fit_sharp_bound
 from certify._threat import Ball
 from certify_kernels import Execution, Metric

@@ -9,7 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import certify
 from certify._cli import main
-from certify._inputs import split_rows
+from certify._data import split_rows
 
 rng = np.random.default_rng(0)
 X, X_TEST = rng.random((800, 2)), rng.random((150, 2))

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from certify._core.doubts import collected_warnings
-from certify._inputs import Threat, as_sample
+from certify._core.data_warnings import collected_warnings
+from certify._data import as_sample
 from certify._report import DataWarning, audit
 from certify._report.checks import warn_about
+from certify._threat import Threat
 from tests.report.tables import noisy_square
 
 X, Y, _ = noisy_square()

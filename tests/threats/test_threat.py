@@ -9,7 +9,7 @@ import pytest
 
 import certify
 from certify import Threat
-from certify._inputs import read_threat, threat_file
+from certify._threat import read_threat, threat_file
 
 X = pd.DataFrame({"age": [30, 31, 50], "job": ["cook", "cook", "nurse"]})
 y = [0, 1, 1]

@@ -93,8 +93,8 @@ def assert_sound(result, model, X, y, bounds=None):
 
 
 def examiner_of(model, X, radius, norm="linf", budgets=1.0, box=None):
-    from certify._networks import Allowance, Examiner
-    from certify._networks.classifier import Classifier
+    from certify._models.networks import Allowance, Examiner
+    from certify._models.networks.classifier import Classifier
 
     rows = X.reshape(len(X), -1)
     box = box and tuple(np.full(rows.shape[1], end, float) for end in box)

@@ -148,7 +148,7 @@ def test_a_module_that_depends_on_the_size_of_its_batch_gets_no_proof(is_odd):
 
 
 def test_scores_are_compared_at_the_corners_of_the_real_rows(monkeypatch):
-    monkeypatch.setattr("certify._networks.proof.tracing.reads_values", lambda *_: False)
+    monkeypatch.setattr("certify._models.networks.proof.tracing.reads_values", lambda *_: False)
 
     def unseen(x):
         with ThreadPoolExecutor(1) as pool:

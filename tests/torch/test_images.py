@@ -5,7 +5,7 @@ import torch
 from sklearn.datasets import load_digits
 
 from certify import Threat, model_risk
-from certify._inputs import as_sample, within_image_range
+from certify._data import as_sample, within_image_range
 from certify.torch import AdversarialTrainer, pgd
 
 DIGITS = load_digits().data[:200]

@@ -20,7 +20,7 @@ from tests.torch.cases import (
 )
 
 # isort: split
-from certify._networks.attack.balls import ball_around
+from certify._models.networks.attack.balls import ball_around
 from certify.torch import pgd
 
 seeds = st.integers(0, 2**32 - 1)

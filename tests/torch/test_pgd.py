@@ -13,7 +13,7 @@ from tests.torch.cases import NORMS, RADIUS, Slab, assert_sound, linear, nn, pai
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
-from certify._networks.attack import ascent, findings
+from certify._models.networks.attack import ascent, findings
 from certify.torch import pgd
 
 X, y, GAPS = slab_rows()
@@ -233,7 +233,7 @@ def test_a_start_that_is_no_example_is_climbed_from(device):
 def test_progress_adds_up_to_the_whole(model, monkeypatch):
     fractions = []
     monkeypatch.setattr(
-        "certify._networks.attack.search.progress_display",
+        "certify._models.networks.attack.search.progress_display",
         lambda shown: lambda title: nullcontext(fractions.append),
     )
     pgd(model, X, y, [0, 0.01, 1], steps=2, restarts=3, batch_size=64)

@@ -12,8 +12,8 @@ from scipy.optimize import linprog
 from tests.torch.cases import NORMS, Slab, best_leads, examiner_of, linear, nn, pair, slab_rows, torch
 
 # isort: split
-from certify._networks.proof.propagation import relaxed
-from certify._networks.proof.region import Region
+from certify._models.networks.proof.propagation import relaxed
+from certify._models.networks.proof.region import Region
 
 F = nn.functional
 

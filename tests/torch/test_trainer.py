@@ -15,7 +15,7 @@ from tests.torch.cases import NORMS, nn, torch
 # isort: split
 from bench.networks import paper_mnist_learner, small_mnist_learner
 from certify import Dataset, Threat, screen
-from certify._networks import Examiner
+from certify._models.networks import Examiner
 from certify.torch import AdversarialTrainer, pgd
 
 rng = np.random.default_rng(0)
@@ -123,7 +123,7 @@ def test_frames_are_matched_by_column_and_loaders_are_read(device):
 def test_progress_adds_up_to_the_whole(monkeypatch):
     fractions = []
     monkeypatch.setattr(
-        "certify._networks.trainer.progress_display",
+        "certify._models.networks.trainer.progress_display",
         lambda shown: lambda title: nullcontext(fractions.append),
     )
     trainer(epochs=2).fit(X, y)
@@ -195,7 +195,9 @@ def test_a_loss_is_proved_only_as_far_as_the_proof_goes(monkeypatch):
         return safe & (rows[:, 1] > 0), points
 
     monkeypatch.setattr(Examiner, "prove", loose)
-    monkeypatch.setattr("certify._networks.examiner._ATTACKS", {})  # The quick attack has found all there is.
+    monkeypatch.setattr(
+        "certify._models.networks.examiner._ATTACKS", {}
+    )  # The quick attack has found all there is.
     unproved = exact.failed | (y == 0)
     for max_loss, bound, failed in [
         (None, "lower", exact.failed),

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
+from certify._bounds import BallSearch
+from certify._bounds.tradeoff import charges as charge_search
 from certify._certificates import UNIT, Charges, fewest_vulnerable
 from certify._core.identical import Distinct, unopposed
-from certify._floor import BallSearch
-from certify._floor.tradeoff import charges as charge_search
 from certify._threat import Ball
 from certify_kernels import Execution, Metric
 from tests.floor.strategies import noisy_square

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import certify
 from bench.triggers.sets import poisoned, with_noise
-from certify._triggers import search
+from certify._backdoors.triggers import search
 from tests.triggers.sets import clusters, people, pictures, texts
 
 

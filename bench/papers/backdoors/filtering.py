@@ -6,7 +6,8 @@ import numpy as np
 
 from bench.measuring import hardware, print_table
 from certify._backdoors.halves import cross_predicted
-from certify._inputs import Threat, as_sample
+from certify._data import as_sample
+from certify._threat import Threat
 from certify.corrupt import PoisonedSet
 
 from .common import FILTERED_SETS, RADIUS, Array, Experiment, percents, removed_shares, set_columns

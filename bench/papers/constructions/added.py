@@ -11,7 +11,7 @@ import certify
 from bench.data import load
 from bench.measuring import print_table
 from certify._core.wording import percent_down
-from certify._inputs import split_rows
+from certify._data import split_rows
 
 from .overclaiming import KINDS, N_ROWS, NOISE_RATE, RADIUS, Rows
 

@@ -10,10 +10,10 @@ import numpy as np
 import certify
 from bench.data import load
 from bench.measuring import figure, print_table
+from certify._bounds import BallSearch
 from certify._core.identical import Distinct
 from certify._core.statistics import lower_limits
-from certify._floor import BallSearch
-from certify._inputs import split_rows
+from certify._data import split_rows
 from certify._label_noise.centers import place_centers
 from certify._threat import Ball
 from certify_kernels import Execution, Metric

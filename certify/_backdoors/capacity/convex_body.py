@@ -11,7 +11,7 @@ from certify._core.plotting import BOUND_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.rows import as_rows
 from certify._core.wording import Evidence, counted, percent_down
-from certify._inputs import as_sample
+from certify._data import as_sample
 
 from .span import Floats, numbers_of
 

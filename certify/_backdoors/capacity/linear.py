@@ -13,14 +13,14 @@ from certify._core.results import Result
 from certify._core.slices import part_of
 from certify._core.statistics import upper_limit
 from certify._core.wording import Evidence, confidence, counted, percent_up
-from certify._inputs import as_sample, as_seed, split_of
+from certify._data import as_sample, as_seed, split_of
 
 from .span import Floats, Span, numbers_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..learners.linear import RobustLinearClassifier
+    from certify._learners import RobustLinearClassifier
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.slices import row_slices
-from certify._inputs import Table
+from certify._data import Table
 from certify_kernels import Rows
 
 Floats = NDArray[np.float64]

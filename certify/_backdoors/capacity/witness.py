@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from certify._core.slices import row_slices
-from certify._inputs import as_sample, model_columns, model_input
+from certify._data import as_sample, model_columns, model_input
+from certify._learners import RobustLinearClassifier, class_scores
 
-from ..learners.linear import RobustLinearClassifier, class_scores
 from ..patterns import as_backdoors
 from .span import Floats, numbers_of
 

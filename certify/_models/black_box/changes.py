@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..moves import ORDERS, Floats, Mask, Moves
+from certify._core.arrays import Floats, Mask
+
+from ..moves import ORDERS, Moves
 
 _REACH_OF_FREE = (0.5, 0.5, 2.0, 1000.0)
 """How far from the middle of its values a free number is tried, in units of their range."""

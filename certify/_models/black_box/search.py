@@ -12,11 +12,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify_kernels import nearest_other
 from certify_kernels.execution import silent
 
-from ..moves import Floats, Indices, Mask
 from ..problem import Codes, Findings, Problem
 from ..timing import OutOfTime
 from .changes import Changes, Ranges

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from certify._core.arrays import Floats, Indices
 from certify._core.slices import row_slices
 
 from ..affine import rooms, steepest
-from ..moves import Floats, Indices
 from ..problem import Codes, Problem
 from .changes import Ranges
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from certify._core.arrays import Floats
+
 from ..affine import Affine
 from ..categories import Category
 from ..linear import LinearSearch, scores_of
-from ..moves import Floats
-from ..networks import DenseNetwork
+from ..network_search import DenseNetwork
 from ..problem import Problem, Unsupported
 from ..stored import Refused
 from .onnx_running import RESHAPES, Graph, Node, Runner

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.limits import MB, past_limit, require_count, require_depth, require_expansion
-from certify._inputs import cut_of_one_score
+from certify._data import cut_of_one_score
 
 from ..stored import Refused
 from .limits import (

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 
 from ..affine import rooms, steepest
-from ..moves import ORDERS, Floats, Indices, Mask
+from ..moves import ORDERS
 from .memory import Memory
 
 _ROWS_A_SCAN = 32

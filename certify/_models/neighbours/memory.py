@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from certify_kernels import Norm, nearest_other, pairs_within
+from certify._core.arrays import Floats, Indices
+from certify_kernels import NormName, nearest_other, pairs_within
 from certify_kernels.execution import silent
 
 from ..affine import EPS, STEPS_OF_SCALERS, Affine, coarsest_type
-from ..moves import ORDERS, Floats, Indices
+from ..moves import ORDERS
 from ..problem import Problem, Unsupported
 
-_NORMS: dict[str, Norm] = {
+_NORMS: dict[str, NormName] = {
     "euclidean": "l2",
     "l2": "l2",
     "manhattan": "l1",

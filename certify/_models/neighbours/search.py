@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
+from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify_kernels import UnderflowError
 
 from ..affine import rooms, steepest
 from ..known import is_scikit_learn
-from ..moves import Floats, Indices, Mask
 from ..problem import Comparison, Findings, Problem, Unsupported
 from ..timing import OutOfTime
 from .bounds import Bounds

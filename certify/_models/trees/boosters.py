@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._inputs import trained_names
+from certify._core.arrays import Floats
+from certify._data import trained_names
 
 from ..known import is_known, require_known_options
-from ..moves import Floats
 from ..options import LIGHTGBM, XGBOOST
 from ..problem import Unsupported
 from .ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, base_scores, float32_below, is_instance

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from certify._core.arrays import Floats
+
 from ..known import is_known
-from ..moves import Floats
 from ..options import CATBOOST_LOSSES
 from ..problem import Unsupported
 from .ensemble import Ensemble, Nodes, base_scores, float32_at_most

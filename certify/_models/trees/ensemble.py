@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..moves import Floats, Indices, Mask
+from certify._core.arrays import Floats, Indices, Mask
 
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
 EXACT_IN_FLOAT32 = 2**24

@@ -6,10 +6,11 @@ integers to float32. Either can take a value across a threshold, so the search g
 
 import numpy as np
 
+from certify._core.arrays import Floats, Indices
 from certify_kernels.trees import Queries
 
 from ..affine import STEPS_OF_SCALERS
-from ..moves import ORDERS, Floats, Indices
+from ..moves import ORDERS
 from ..problem import Problem, Unsupported
 from .ensemble import EXACT_IN_FLOAT32
 

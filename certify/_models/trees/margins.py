@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..moves import Floats, Indices
+from certify._core.arrays import Floats, Indices
+
 from ..problem import Unsupported
 from .ensemble import Ensemble
 

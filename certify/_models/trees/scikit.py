@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from certify._core.arrays import Floats
+
 from ..known import is_known, is_scikit_learn, require_own_methods
-from ..moves import Floats
 from ..problem import Unsupported
 from .ensemble import Ensemble, Nodes, base_scores, boosted_classes, float32_at_most
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from certify._core.arrays import Floats, Indices, Mask
 from certify_kernels.trees import Outcome, Searcher
 
-from ..moves import Floats, Indices, Mask, Moves
+from ..moves import Moves
 from ..problem import Findings, Problem, Unsupported
 from .boosters import is_lightgbm, read_booster
 from .catboost import read_catboost

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify_kernels.trees import SPLIT, Forest, Queries
 
 from ..features import as_floats
-from ..moves import Floats, Indices, Mask, Moves
+from ..moves import Moves
 from ..problem import Comparison, Problem, Unsupported
 from .ensemble import Ensemble, Nodes
 from .forms import ShortForm, WholeForm

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..moves import Floats
+from certify._core.arrays import Floats
+
 from ..problem import Unsupported
 from .ensemble import Ensemble, Nodes
 

@@ -4,7 +4,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from ..metric import Norm
+from ..metric import NormName
 
 STORAGE_TYPES = ("uint8", "float32", "float64")
 LEAST_COMPUTE_CAPABILITY = 75
@@ -22,7 +22,7 @@ class Variant(NamedTuple):
     """What one build of the kernels serves. Bytes have neither budgets nor the cosine."""
 
     storage: str
-    norm: Norm
+    norm: NormName
     has_budgets: bool = False
 
     def options(self) -> tuple[str, ...]:
@@ -36,7 +36,7 @@ class Variant(NamedTuple):
         )
 
 
-_NORMS: tuple[Norm, ...] = ("l1", "l2", "linf")
+_NORMS: tuple[NormName, ...] = ("l1", "l2", "linf")
 VARIANTS = (
     *(Variant(storage, norm) for storage in STORAGE_TYPES for norm in _NORMS),
     *(Variant(storage, norm, True) for storage in STORAGE_TYPES[1:] for norm in _NORMS),

@@ -1,1 +1,0 @@
-"""The two built-in learners. Only this package imports scikit-learn as it loads."""

@@ -1,0 +1,113 @@
+"""Ranking the training rows by the vulnerability that they cause."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from certify._core.arguments import DEFAULT_NORM, NormLike
+from certify._core.arrays import Codes, Floats, Indices
+from certify._core.identical import first_identical
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._data import Geometry, as_sample, geometry_of
+from certify._threat import Threat, as_threat
+from certify_kernels import Execution, Metric, Rows, RowSubset, count_within
+
+# A count of 8 bytes, a block's copy of it, and as much again left for the scan.
+_BYTES_PER_COUNT = 32
+
+
+@takes_settings
+def blame(
+    X: Any,
+    y: Any = None,
+    radius: float | Threat | None = None,
+    *,
+    norm: NormLike = DEFAULT_NORM,
+    **settings: Unpack[Settings],
+) -> Floats:
+    """Score each row by the vulnerability that its label causes. Re-check the highest first.
+
+    In the ball around each row, the rows outside the majority label share one unit. Where labels tie for
+    the majority there is none, and all rows of the ball share the unit. So a score is about the number of
+    rows that a label makes vulnerable. This is advice (empirical evidence) and certifies nothing. After
+    relabelling by blame, a floor needs a separate test set.
+
+    No pairs of rows are stored, so a large radius costs no memory.
+
+    Parameters
+    ----------
+    X, y : array-like
+        The training inputs and their labels.
+    radius : float or Threat
+        The attack's radius, in the units of X.
+    norm, device, n_jobs, progress, memory_limit
+        As in `risk_floor`.
+
+    Returns
+    -------
+    ndarray of shape (rows,)
+
+    Examples
+    --------
+    >>> import certify
+    >>> certify.blame([[0], [1], [2], [3], [4]], ["a", "a", "b", "a", "a"], radius=2)
+    array([0., 0., 5., 0., 0.])
+    """
+    sample, execution = as_sample(X, y, as_threat(radius, norm)), as_execution(**settings)
+    return blame_scores(geometry_of(sample), sample.labels.codes, sample.threat.radius, execution)
+
+
+def blame_scores(geometry: Geometry, codes: Codes, radius: float, execution: Execution) -> Floats:
+    """Compute `blame`. Identical rows are scanned as one centre, and as one weighted row for each label."""
+    rows, metric = geometry.rows, geometry.metric
+    groups = first_identical(rows)
+    centers, n_balls = np.unique(groups, return_counts=True)
+    _, firsts, example_of_row, n_copies = np.unique(
+        groups << 32 | codes, return_index=True, return_inverse=True, return_counts=True
+    )
+    examples = rows if len(centers) == len(rows) else RowSubset(rows, firsts)
+    center_rows = examples if len(centers) == len(firsts) else RowSubset(rows, centers)
+    majorities, n_sharing = _majorities(
+        center_rows, examples, codes[firsts], n_copies, radius, metric, execution
+    )
+
+    # Shares are fixed-point integers, whose sums do not depend on their order. No sum exceeds n units.
+    unit = 2 ** (62 - len(rows).bit_length())
+    mixed = np.flatnonzero(n_sharing)
+    totals = count_within(
+        examples,
+        RowSubset(center_rows, mixed),
+        radius,
+        metric,
+        execution,
+        query_labels=codes[firsts],
+        row_labels=majorities[mixed],
+        weights=n_balls[mixed] * unit // n_sharing[mixed],
+    )
+    return totals[example_of_row] / float(unit)
+
+
+def _majorities(
+    centers: Rows,
+    examples: Rows,
+    codes: Codes,
+    n_copies: Indices,
+    radius: float,
+    metric: Metric,
+    execution: Execution,
+) -> tuple[Indices, Indices]:
+    """Find each ball's majority label (in a tie, one that no row has) and the number of other rows."""
+    n_labels = int(codes.max()) + 1
+    majorities, n_outside = np.empty((2, len(centers)), np.int64)
+    step = max(1, execution.memory_limit // (_BYTES_PER_COUNT * n_labels))
+    for start in range(0, len(centers), step):
+        part = np.arange(start, min(start + step, len(centers)))
+        strip = centers if len(part) == len(centers) else RowSubset(centers, part)
+        counts = count_within(
+            strip, examples, radius, metric, execution, row_labels=codes, weights=n_copies, n_labels=n_labels
+        )
+        most = counts.max(axis=1)
+        is_tie = (counts == most[:, None]).sum(axis=1) > 1
+        majorities[part] = np.where(is_tie, n_labels, counts.argmax(axis=1))
+        n_outside[part] = counts.sum(axis=1) - np.where(is_tie, 0, most)
+    return majorities, n_outside

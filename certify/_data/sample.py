@@ -1,0 +1,209 @@
+"""The door: everything that a caller says about the data, checked once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arrays import Indices
+from certify._core.columns import Name
+from certify._core.data_warnings import warn
+from certify._core.labels import Labels, as_labels, spelling
+from certify._core.rows import to_numpy
+from certify._core.wording import counted, listed
+from certify._threat import Moves, Threat, resolve, with_names
+
+from .dataset import Dataset
+from .predictions import columns_seen
+from .table import Place, Source, Table, is_dask
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    table: Table
+    labels: Labels
+    """All alike in a call that takes no labels."""
+    threat: Threat
+    """Spelt as the table spells its columns."""
+    moves: Moves
+    ids: NDArray[Any] | None = None
+    label_name: str | None = None
+    groups: Indices | None = None
+    """Numbered from 0 in the order in which they appear."""
+    test: Table | None = None
+    test_labels: Labels | None = None
+    """Their classes go on from those of `labels`."""
+    test_groups: Indices | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def under(self, threat: Threat) -> "Sample":
+        """The same rows under another threat, which ignores the same columns."""
+        spelt, moves = resolve(replace(threat, ignore=()), self.table, self.test)
+        return replace(self, threat=replace(spelt, ignore=self.threat.ignore), moves=moves)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What a call names its arguments, for messages."""
+
+    y: str = "y"
+    X_test: str = "X_test"
+    y_test: str = "y_test_clean"
+
+
+def as_sample(
+    X: Any,
+    y: Any,
+    threat: Threat | None = None,
+    *,
+    X_test: Any = None,
+    y_test_clean: Any = None,
+    groups: Any = None,
+    ids: Any = None,
+    model: Any = None,
+    labelled: bool = True,
+    stays: Literal["cluster", "anywhere"] | None = None,
+    spelling: Spelling = Spelling(),
+) -> Sample:
+    """From arrays, frames or a Dataset. With a frame, y, y_test_clean, groups and ids may name columns.
+
+    An ignored column that `model` was trained on becomes free. `stays` lets a Dask array remain on its
+    cluster and, for a call that only scans, an array on its GPU.
+    """
+    threat, names, label_name = threat or Threat(), None, None
+    unread = X.ignored if isinstance(X, Dataset) else ()
+    threat = replace(threat, ignore=[name for name in threat.ignore if name not in unread])
+    if isinstance(X, Dataset):
+        if (
+            y is not None
+            or (X.ids is not None and ids is not None)
+            or not (X.X_test is None or X_test is None)
+        ):
+            raise TypeError("a Dataset brings its own labels, ids and test set: write (data, radius=...)")
+        if groups is None and (X.groups is not None or X.groups_test is not None):
+            groups = X.groups if X.groups_test is None else (X.groups, X.groups_test)
+        if X_test is None:
+            X_test, y_test_clean = X.X_test, X.y_test_clean if y_test_clean is None else y_test_clean
+        X, y, ids, names, label_name = X.X, X.y, X.ids if ids is None else ids, X.columns, X.label_name
+    if X_test is None and y_test_clean is not None:
+        raise ValueError(f"{spelling.y_test} needs {spelling.X_test}, the rows that it labels")
+    test_names = X_test.columns if isinstance(X_test, Dataset) else names if hasattr(X_test, "ndim") else None
+    if isinstance(X_test, Dataset):
+        if X_test.groups is not None and not isinstance(groups, tuple | str):
+            groups = groups, X_test.groups
+        X_test = X_test.X
+    place: Place = "gpu" if stays == "anywhere" else "host"
+    place = "cluster" if stays and (is_dask(X) or is_dask(X_test)) else place
+    source = Source(X, "X", names, place=place)
+    test_source = None if X_test is None else Source(X_test, spelling.X_test, test_names, place=place)
+    for name, rows, values in [
+        (spelling.y, X, y),
+        ("groups", X, groups),
+        (spelling.y_test, X_test, y_test_clean),
+    ]:
+        if trouble := misordered(rows, values, name):
+            warn(trouble)
+
+    if labelled and y is None and source.frame is None:
+        raise TypeError(f"{spelling.y} is required unless X is a DataFrame or comes from read_data")
+    if labelled and source.frame is not None and (y is None or isinstance(y, str)):
+        y = label_name = str(source.names.label(y))
+    roles = {spelling.y: y, "ids": ids, "groups": groups}
+    taken = {role: name for role, name in roles.items() if isinstance(name, str)}
+    given = roles | {role: source.column(name, role) for role, name in taken.items()}
+    threat = _with_names(
+        threat, source, list(taken.values()), label_name if spelling.y in taken else None, model
+    )
+    table = source.table([*taken.values(), *threat.ignore], one_radius=not threat._has_budgets)
+    labels = as_labels(
+        given[spelling.y] if labelled else np.zeros(len(table), np.int8), len(table), spelling.y
+    )
+
+    test = test_labels = None
+    if test_source is not None:
+        test = test_source.table_like(table)
+        if isinstance(y_test_clean, str):
+            y_test_clean = test_source.column(y_test_clean, spelling.y_test)
+        if labelled and y_test_clean is not None:
+            test_labels = labels.continued(y_test_clean, len(test), spelling.y_test)
+        if isinstance(groups, str) and test_source.frame is not None and groups in test_source.names:
+            given["groups"] = given["groups"], test_source.column(groups, "groups")
+    group_codes, test_groups = _as_groups(given["groups"], len(table), 0 if test is None else len(test))
+    spelt, moves = resolve(replace(threat, ignore=()), table, test)
+    ids = _as_ids(given["ids"], X, len(table))
+    threat = replace(spelt, ignore=[*unread, *threat.ignore])
+    return Sample(table, labels, threat, moves, ids, label_name, group_codes, test, test_labels, test_groups)
+
+
+def misordered(rows: Any, values: Any, name: str) -> str | None:
+    """pandas would pair them by index, and everything here pairs them by position."""
+    if not (hasattr(rows, "iloc") and hasattr(values, "iloc")) or rows.index.equals(values.index):
+        return None
+    if len(values) != len(rows) or set(values.index) != set(rows.index):
+        return None
+    return (
+        f"{name} has the index of its rows in another order; use {name}.loc[rows.index] to pair them by "
+        f"index, or {name}.to_numpy() to pair them by position"
+    )
+
+
+def _with_names(threat: Threat, source: Source, taken: list[Name], label: str | None, model: Any) -> Threat:
+    """Positions count among all columns of X, so they become names before any column is left out."""
+    if threat._is_ball and not isinstance(threat.bounds, Mapping):
+        return threat
+
+    apart = {source.names.canonical(name) for name in taken}
+    threat = with_names(threat, source.names, apart)
+    ignored = threat.ignore
+    if label in ignored:
+        raise ValueError(f"the column {label!r} holds labels, ids or groups, so the threat cannot name it")
+    if seen := [name for name in ignored if name in columns_seen(model, source)]:
+        warn(
+            f"The model was trained on {listed(seen)}, so it still gets what was to be ignored. For this "
+            "model the floor treats that as free: an attacker may set it to any value."
+        )
+    unseen = [name for name in ignored if name not in seen and name not in apart]
+    bounds = threat.bounds
+    if isinstance(bounds, Mapping):
+        bounds = {name: ends for name, ends in bounds.items() if name not in unseen}
+    return replace(threat, free=[*threat.free, *seen], ignore=unseen, bounds=bounds)
+
+
+def _as_ids(ids: Any, X: Any, n_rows: int) -> NDArray[Any] | None:
+    if ids is None and hasattr(X, "iloc") and hasattr(X, "columns"):
+        index = X.index.to_numpy()
+        ids = None if index.dtype.kind == "i" and np.array_equal(index, np.arange(n_rows)) else index
+    if ids is None:
+        return None
+    if (values := to_numpy(ids)).shape != (n_rows,):
+        raise ValueError(f"ids has shape {values.shape}, but X has {n_rows:,} rows")
+    return np.asarray(values, str) if values.dtype.kind in "mM" else values  # Or they would become integers.
+
+
+def _as_groups(groups: Any, n_rows: int, n_test: int) -> tuple[Indices | None, Indices | None]:
+    """One for each row of X, or a pair of those for X and for the test rows."""
+    if groups is None:
+        return None, None
+    if isinstance(groups, tuple) and len(groups) == 2 and groups[0] is None:
+        raise ValueError("the test rows have groups, so those of X need theirs too")
+    is_pair = isinstance(groups, tuple) and len(groups) == 2 and all(np.ndim(side) for side in groups)
+    own = as_labels(groups[0] if is_pair else groups, n_rows, "groups")
+    if not is_pair or not n_test:
+        return _in_order_seen(own.codes), None
+    other = as_labels(groups[1], n_test, "the test rows' groups")
+    known = set(map(spelling, own.classes.tolist()))
+    if shared := [group for group in other.classes.tolist() if spelling(group) in known]:
+        raise ValueError(
+            f"the training and test rows share {counted(len(shared), 'group')}, such as {shared[0]!r}, so "
+            "the test rows are not independent; keep each group on one side"
+        )
+    return _in_order_seen(own.codes), _in_order_seen(other.codes)
+
+
+def _in_order_seen(codes: NDArray[np.int32]) -> Indices:
+    firsts = np.unique(codes, return_index=True)[1]
+    return np.argsort(np.argsort(firsts))[codes]

@@ -1,0 +1,5 @@
+"""The two built-in learners. Only this package imports scikit-learn as it loads."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

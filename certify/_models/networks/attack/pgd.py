@@ -1,0 +1,190 @@
+"""The attack as users call it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction, as_generator
+from certify._core.assumptions import Assumption, applying
+from certify._core.rows import row_shape, to_numpy
+from certify._core.statistics import lower_limits
+from certify._core.wording import counted
+from certify._data import Source, Table, as_sample, as_seed, one_of_each_group, within_image_range
+from certify._threat import Threat, as_threat
+
+from ..arguments import allowance_of, as_batch_size, network_rows, require_in_box
+from ..classifier import Classifier, Outputs
+from ..loaders import gathered
+from ..model_state import evaluating, seeded
+from ..modules import as_module, device_of
+from ..predictions import least_classes, output_numbers
+from .findings import Findings
+from .result import PGDResult
+from .search import Plan, search_and_warn
+
+
+def pgd(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    radius: Any = None,
+    *,
+    norm: NormLike = DEFAULT_NORM,
+    bounds: Any = None,
+    groups: Any = None,
+    steps: int = 40,
+    step_size: float | None = None,
+    restarts: int = 15,
+    starts: Any = None,
+    classes: Any = None,
+    outputs: Outputs = "auto",
+    output_key: int | str | None = None,
+    batch_size: int | None = None,
+    delta: float = 0.05,
+    rng: Seed = 0,
+    progress: bool | None = None,
+) -> PGDResult:
+    """Measure a model's adversarial risk by projected gradient descent.
+
+    The model is attacked in evaluation mode, on its own device and in its own dtype, and is left as it was.
+    Each example is checked again for ball, box and label before it counts.
+
+    Parameters
+    ----------
+    model : torch.nn.Module or torch.export.ExportedProgram
+        Returns logits, log-probabilities or probabilities: one per class, or one in all for two classes.
+    X : array, tensor, DataFrame, certify.Dataset, DataLoader or torch Dataset
+        Rows in the shape and units that the model takes. A loader yields (rows, labels) or dictionaries.
+        Of a `certify.Dataset` that has test rows, those are attacked.
+    y : array of labels, or the name of a column
+        The true labels. Leave it out with a loader, or name its keys: ``y=("image", "label")``.
+    radius : float or Threat, or a sequence of them
+        In the units of X. A sequence is a sweep, whose threats may differ only in their radius.
+    norm : {"inf", 2, 1}
+    bounds : (low, high), optional
+        The box that examples stay in. Each side is a number, None, or an array that broadcasts to a row.
+        Images in bytes or from 0 to 1 get that range by default, and ``(None, None)`` asks for no box.
+    groups : array, or the name of a column, optional
+        Whom each row belongs to. The limit then counts one random row of each group.
+    steps : int
+        Gradient steps in each run.
+    step_size : float, optional
+        Gives the classic attack: steps of this length on the cross-entropy, from random starts. By default
+        the loss is a margin, the step adapts, and each run after the first aims at one rival class.
+    restarts : int
+        The number of runs in all. Each works on the rows that are still unbroken. With no `step_size`,
+        a third of them are spent on the rows that came nearest to breaking.
+    starts : array, optional
+        Points to try and to climb from: one per row, shaped like X, or several, along a second axis. Those
+        outside the ball are ignored. With a floor's probes as X, pass ``X_train[floor.witnesses]``; a model
+        that fits the anchors then loses at least the floor's count.
+    classes : sequence, optional
+        The label of each of the model's classes, in order. By default the labels 0, 1, ... stand for
+        themselves; any others, one per class, are taken in sorted order.
+    outputs : {"auto", "logits", "probabilities"}
+        How to read the model. A single output decides at 0 as a logit and at 1/2 as a probability.
+    output_key : int or str, optional
+        The place or name of the scores, if the model returns several things. By default the one named
+        `logits`, or else the narrowest that has room for the labels.
+    batch_size : int, optional
+        By default a loader's own, or from 32 to 4,096 by the size of a row.
+    delta : float
+        The probability with which the lower limit may fail.
+    rng : int or numpy.random.Generator
+    progress : bool, optional
+        By default, on for a terminal or notebook.
+
+    Returns
+    -------
+    PGDResult
+
+    Warns
+    -----
+    AttackWarning
+        If gradients vanish or are not finite, or outputs are random or NaN.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from certify.torch import pgd
+    >>> model = torch.nn.Linear(1, 2, bias=False)
+    >>> _ = model.load_state_dict({"weight": torch.tensor([[-1.0], [1.0]])})
+    >>> X, y = [[-0.9], [-0.1], [0.3], [0.8]], [0, 0, 1, 1]
+    >>> pgd(model, X, y, 0.2).success
+    array([False,  True, False, False])
+    >>> pgd(model, X, y, [0, 0.2, 0.5, 1]).risk
+    array([0.  , 0.25, 0.5 , 1.  ])
+    """
+    model, delta = as_module(model), as_fraction(delta, "delta")
+    batch_size = getattr(X, "batch_size", None) if batch_size is None else batch_size
+    threat, radii = _as_sweep(radius, norm, bounds)
+    sample, of_images = within_image_range(as_sample(*gathered(X, y), threat, groups=groups, model=model))
+    table, labels, groups, name = sample.table, sample.labels, sample.groups, "X"
+    if sample.test is not None:
+        if sample.test_labels is None:
+            raise ValueError("the Dataset's test rows have no trusted labels, which PGD needs")
+        table, labels, groups, name = sample.test, sample.test_labels, sample.test_groups, "X_test"
+    rows, allowance = network_rows(table, name), allowance_of(sample)
+    require_in_box(table, allowance.box, name)
+    plan, batch_size = Plan.of(steps, step_size, restarts), as_batch_size(batch_size, table.n_columns)
+    starts = _as_starts(starts, table)
+    with evaluating(model) as module, seeded(as_generator(rng), device_of(model)) as generator:
+        classifier = Classifier(
+            module, rows, table.shape, outputs, least_classes(labels, classes), output_key
+        )
+        numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
+        if numbers.max() < 0:
+            raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
+        found = Findings(classifier, rows, numbers, allowance, starts)
+        search_and_warn(found, plan, np.unique(radii), batch_size, generator, progress)
+    success = found.broken_at <= radii[..., None]
+    counted_rows = one_of_each_group(groups, len(rows), 0 if groups is None else as_seed(rng))
+    limits = lower_limits(
+        success[..., counted_rows].sum(-1), len(counted_rows), delta / len(np.unique(radii))
+    )
+    risk, limit, radius = (v if radii.ndim else float(v) for v in (success.mean(-1), limits, radii))
+    conditions: dict[str, bool] = {
+        Assumption.INDEPENDENT_TEST_ROWS: groups is None,
+        Assumption.INDEPENDENT_TEST_GROUPS: groups is not None,
+        Assumption.UNSEEN_TEST_ROWS: True,
+        Assumption.TRUE_TEST_LABELS: True,
+        Assumption.WITHIN_BOUNDS: allowance.box is not None and not of_images,
+    }
+    return PGDResult(
+        risk=risk,
+        lower_bound=limit,
+        radius=radius,
+        threat=sample.threat,
+        delta=delta,
+        clean_error=found.clean_error,
+        success=success,
+        examples=found.examples.reshape(len(rows), *table.shape),
+        warnings=found.troubles(),
+        assumptions=(*applying(conditions), *of_images, *assumed),
+    )
+
+
+def _as_sweep(radius: Any, norm: NormLike, bounds: Any) -> tuple[Threat, NDArray[np.float64]]:
+    """The threat at the largest radius, and the radii in the caller's shape."""
+    given = to_numpy(radius)
+    if given.ndim > 1 or given.size == 0:
+        raise ValueError(f"radius must be a number or a flat list of numbers, not shape {given.shape}")
+    threats = [as_threat(value, norm, bounds=bounds) for value in given.ravel().tolist()]
+    largest = max(threats, key=lambda threat: threat.radius)
+    if any(replace(threat, radius=largest.radius) != largest for threat in threats):
+        raise ValueError("the threats of a sweep may differ only in their radius")
+    return largest, np.reshape([threat.radius for threat in threats], given.shape)
+
+
+def _as_starts(starts: Any, table: Table) -> list[NDArray[Any]]:
+    if starts is None:
+        return []
+    if len(starts) != len(table):
+        raise ValueError(f"starts has {counted(len(starts), 'row')} for the {len(table):,} of X")
+    several = len(row_shape(starts)) > len(table.shape)
+    return [
+        network_rows(Source(points, "starts").table_like(table), "starts")
+        for points in (to_numpy(starts).swapaxes(0, 1) if several else [starts])
+    ]
