@@ -31,7 +31,7 @@ class Function:
 
 def as_classifier(model: Any, table: Table, labels: Labels) -> Any:
     """The model, with a `predict` that gives labels."""
-    model = trees.with_labels(networks.as_estimator(model, table.values, table.shape, labels))
+    model = trees.with_labels(network_search.as_estimator(model, table.values, table.shape, labels))
     if callable(getattr(model, "predict", None)):
         return model
     if callable(model) and not isinstance(model, type):
