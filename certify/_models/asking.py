@@ -150,8 +150,8 @@ def in_float64(table: Table, *, integers: bool) -> Table:
     import narwhals.stable.v2 as nw
 
     numbers = {column.key for column in table.columns if column.kind == "number"}
-    whole = [key for key, dtype in table.frame.schema.items() if dtype.is_integer() and key in numbers]
-    short = _short_keys(table.frame) + (whole if integers else [])
+    integer_keys = [key for key, dtype in table.frame.schema.items() if dtype.is_integer() and key in numbers]
+    short = _short_keys(table.frame) + (integer_keys if integers else [])
     return replace(table, frame=table.frame.with_columns(nw.col(short).cast(nw.Float64))) if short else table
 
 

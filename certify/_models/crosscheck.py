@@ -28,7 +28,7 @@ class CrossCheck:
         self._problem, self._search, self._rng = problem, search, problem.rng.spawn(1)[0]
         self.has_compared = False
         # A row's corners depend on its number alone, and not on the batch that it is checked in.
-        self._draws = self._rng.random((_PATTERNS, problem.rows.shape[1]), np.float32)
+        self._draws = self._rng.random((_PATTERNS, problem.rows.shape[1]))
         low, high = np.nan_to_num([np.fmin.reduce(problem.rows), np.fmax.reduce(problem.rows)])
         self._far = 2 * low - high - 1, 2 * high - low + 1
 
@@ -146,7 +146,7 @@ class CrossCheck:
         """As many cells as one move in the ball can set to 0."""
         moves = self._problem.moves
         if not (has_zero := has_zero & (rows != 0)).any() or moves.radius == 0:
-            return has_zero
+            return np.asarray(has_zero)
         shares = np.where(has_zero & moves.budgeted, np.abs(rows), 0) / np.where(
             moves.budgeted, moves.budgets, 1
         )
@@ -154,4 +154,4 @@ class CrossCheck:
         used = (np.take_along_axis(shares / moves.radius, order, 1) ** ORDERS[moves.norm]).cumsum(axis=1)
         fits = np.empty_like(has_zero)
         np.put_along_axis(fits, order, used <= 1, 1)
-        return has_zero & fits
+        return np.asarray(has_zero & fits)

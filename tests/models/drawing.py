@@ -107,7 +107,9 @@ class Draw:
         else:
             model = self.estimator(n_classes, is_sparse)
             steps = self.steps(model, is_frame, has_kind, has_blanks) if has_steps else []
-            model, predict = self.reloaded(self.fitted(steps, model, X, y), X, y)
+            # Trained on floats, its thresholds do not fall in with the rounding of integers.
+            trained_on = X.astype(float) if unit > 1 else X
+            model, predict = self.reloaded(self.fitted(steps, model, trained_on, y), X, y)
         names, budgets = ["u", "v"] if is_frame else [0, 1], np.array(self.pick((1, 1), (1, 0), (0.5, 2)))
         is_free = has_kind and self.happens("free category", 0.3)
         threat = Threat(
