@@ -20,7 +20,7 @@ _NORMS: dict[Any, NormName] = {
 
 
 class _Default(str):
-    """Equal to the plain text, and known by identity for a keyword that the caller left out."""
+    """A default that equals the plain text, but shows by its identity that the caller left it out."""
 
 
 DEFAULT_NORM: str = _Default("inf")
@@ -47,7 +47,7 @@ def as_radius(radius: Any, name: str = "radius") -> float:
 
 
 def as_fraction(fraction: Any, name: str, *, zero: bool = False, one: bool = False) -> float:
-    """A number between 0 and 1; `zero` and `one` admit the ends."""
+    """Check a number between 0 and 1; `zero` and `one` admit the ends."""
     value = as_real(fraction, name)
     if not (0 < value < 1 or (zero and value == 0) or (one and value == 1)):
         low, high = "at least 0" if zero else "above 0", "at most 1" if one else "below 1"

@@ -16,12 +16,12 @@ _LONGEST_LABEL = 24
 
 
 def shares_by_label(labels: Labels, marked: NDArray[Any]) -> NDArray[np.float64]:
-    """For each label, the share of its rows that a mask or a list of indices marks."""
+    """Measure for each label the share of its rows that a mask or a list of indices marks."""
     return np.bincount(labels.codes[marked], minlength=len(labels.classes)) / np.bincount(labels.codes)
 
 
 def hardest_hit(labels: Labels, marked: NDArray[Any], what: str) -> str:
-    """A backdoor's target label stands out here."""
+    """Name the label with the largest share of marked rows. A backdoor's target stands out there."""
     shares = shares_by_label(labels, marked)
     if len(shares) < 2 or not shares.any():
         return ""

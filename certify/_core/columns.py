@@ -25,7 +25,7 @@ class UnknownColumn(ValueError):
 @dataclass(frozen=True)
 class Column:
     name: Name
-    """In an array with no names, its position."""
+    """The column's name or, in an array with no names, its position."""
     key: Hashable
     """What indexes it in the caller's X. The columns that come from one column of vectors share it."""
     kind: Kind = "number"
@@ -34,7 +34,7 @@ class Column:
     has_missing: bool = False
 
     def cell(self, value: Any) -> bool | int | float | str | None:
-        """A held value as people read it."""
+        """Convert a stored number back to the value that people read."""
         if value != value:
             return None
         if self.categories:
@@ -47,7 +47,7 @@ class Column:
 
 
 def field_of(name: Name) -> Name:
-    """The name of the column of vectors that "v[3]" comes from."""
+    """Return the name of the column of vectors that "v[3]" comes from."""
     return re.sub(r"\[\d+\]$", "", name) if isinstance(name, str) else name
 
 
@@ -67,7 +67,7 @@ class Names:
         return str(name).strip() in self._places
 
     def canonical(self, name: Name) -> Name:
-        """As the table spells it. A number is a name where a column has it, and else a position."""
+        """Spell a name as the table does. A number is a position, unless a column has it as its name."""
         if name not in self:
             alike = [spelt for spelt in self._places if loosely(spelt) == loosely(str(name))]
             if isinstance(name, int) and -len(self.names) <= name < len(self.names):
@@ -78,7 +78,7 @@ class Names:
         return int(name) if isinstance(self.names[0], int) else str(name).strip()
 
     def places(self, name: Name) -> list[int]:
-        """Several for a column of vectors."""
+        """List a column's positions. A column of vectors has several."""
         return self._places[str(self.canonical(name))]
 
     def label(self, name: Name | None) -> Name:

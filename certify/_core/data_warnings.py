@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class DataWarning(UserWarning):
@@ -23,19 +23,22 @@ def warn(text: str, category: type[Warning] = DataWarning) -> None:
 
 
 def note(text: str) -> bool:
-    """Keeps a text for `collected_warnings`, and says whether it is new."""
-    heard = _heard.get()
-    if is_new := heard is None or text not in heard:
-        (heard if heard is not None else []).append(text)
-    return is_new
+    """Keep a text for `collected_warnings`, and tell whether it is new."""
+    texts = _collected.get()
+    if texts is None:
+        return True
+    if text in texts:
+        return False
+    texts.append(text)
+    return True
 
 
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """The texts that `warn` raises within the block, each once."""
+    """Collect the texts that `warn` raises within the block, each once."""
     texts: list[str] = []
-    token = _heard.set(texts)
+    token = _collected.set(texts)
     try:
         yield texts
     finally:
-        _heard.reset(token)
+        _collected.reset(token)

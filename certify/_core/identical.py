@@ -14,12 +14,12 @@ from .arrays import Codes, Indices
 from .slices import part_of, per_row, row_slices
 
 _WORDS_IN_CACHE = 2**15
-_TELLING_COLUMNS = 8
+_SCREENED_COLUMNS = 8
 
 
 @singledispatch
 def first_identical(rows: Rows) -> Indices:
-    """For each row, the index of the first row with the same values (its own, if none comes before)."""
+    """Find for each row the first row with the same values, which may be the row itself."""
     groups, alike = np.arange(len(rows)), _maybe_repeated(rows)
     part = part_of(rows, alike)
     firsts = group_by_hash(row_hashes(part), lambda a, b: are_equal(RowSubset(part, a), RowSubset(part, b)))
@@ -28,11 +28,11 @@ def first_identical(rows: Rows) -> Indices:
 
 
 def _maybe_repeated(rows: Rows) -> Indices:
-    """A few columns tell most wide rows apart. They are from the middle, since images have blank edges."""
-    if rows.shape[1] < 8 * _TELLING_COLUMNS:
+    """Rule out most wide rows by a few columns. Those are from the middle, since images have blank edges."""
+    if rows.shape[1] < 8 * _SCREENED_COLUMNS:
         return np.arange(len(rows))
     start = rows.shape[1] * 9 // 17
-    leaders = _leaders(per_row(rows, lambda values: _hashes(values[:, start : start + _TELLING_COLUMNS])))
+    leaders = _leaders(per_row(rows, lambda values: _hashes(values[:, start : start + _SCREENED_COLUMNS])))
     return np.flatnonzero(np.bincount(leaders)[leaders] > 1)
 
 
@@ -67,7 +67,7 @@ class Distinct:
 
 
 def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
-    """Which rows have an identical row with another label. `groups` comes from `first_identical`."""
+    """Mark the rows that have an identical row with another label. `groups` comes from `first_identical`."""
     is_mixed = np.zeros(len(groups), bool)
     is_mixed[groups[codes != codes[groups]]] = True
     return is_mixed[groups]
@@ -76,7 +76,7 @@ def contradictory(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.boo
 def outvoted(
     groups: Indices, codes: NDArray[np.integer], doubts: NDArray[np.float64] | None = None
 ) -> NDArray[np.bool_]:
-    """The fewest rows without which none is contradictory. Of tied labels, the least doubted stays."""
+    """Mark the fewest rows without which none is contradictory. Of tied labels, the least doubted stays."""
     _, pair_of_row, votes = np.unique(groups << 32 | codes, return_inverse=True, return_counts=True)
     ranked = np.lexsort((codes if doubts is None else doubts, -votes[pair_of_row]))
     _, group_of_row = np.unique(groups, return_inverse=True)
@@ -85,7 +85,7 @@ def outvoted(
 
 
 def unopposed(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
-    """As many rows of each group's majority label as it leads by. Overruling it adds so many errors."""
+    """Mark as many rows of each group's majority as it leads by: the errors that overruling it adds."""
     _, pair_of_row, votes = np.unique(groups << 32 | codes, return_inverse=True, return_counts=True)
     is_outvoted, rival_votes = outvoted(groups, codes), np.zeros(len(groups), np.int64)
     np.maximum.at(rival_votes, groups[is_outvoted], votes[pair_of_row[is_outvoted]])
@@ -96,7 +96,7 @@ def unopposed(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
 def group_by_hash(
     hashes: NDArray[np.uint64], confirm: Callable[[Indices, Indices], NDArray[np.bool_]]
 ) -> Indices:
-    """A hash only proposes a group. A row that differs from the group's first goes into the next round."""
+    """Group rows by hash and confirm each. A row that differs from its group's first goes round again."""
     groups = np.arange(len(hashes))
     waiting = groups.copy()
     while len(waiting):
@@ -109,7 +109,7 @@ def group_by_hash(
 
 
 def _leaders(hashes: NDArray[np.uint64]) -> Indices:
-    """The first place with the same high bits. The low ones carry the place, which spares an argsort."""
+    """Find the first place with the same high bits. The low ones carry the place, to spare an argsort."""
     bits = np.uint64(len(hashes).bit_length())
     keys = np.sort(hashes >> bits << bits | np.arange(len(hashes), dtype=np.uint64))
     high, leaders = keys >> bits, np.empty(len(keys), np.int64)

@@ -19,7 +19,7 @@ class Labels:
     """The caller's values, sorted where they can be: `classes[codes]` gives the labels back."""
 
     def codes_of(self, other: Any, n_rows: int, name: str) -> NDArray[np.int32]:
-        """Further labels in the same coding. Unseen ones get codes from `len(classes)` up."""
+        """Code further labels in the same way. Unseen ones get codes from `len(classes)` up."""
         found = as_labels(other, n_rows, name)
         known = {label: code for code, label in enumerate(self.classes.tolist())}
         spellings = {_loose_spelling(label): label for label in known}
@@ -45,7 +45,7 @@ class Labels:
         return self.classes[self.codes]
 
     def continued(self, other: Any, n_rows: int, name: str) -> "Labels":
-        """Trusted labels of further rows. Their classes start with these, so that codes can be compared."""
+        """Code the trusted labels of further rows. Their classes start with these, so codes agree."""
         found = as_labels(other, n_rows, name)
         codes = self.codes_of(found.classes, len(found.classes), name)
         unseen = found.classes[codes >= len(self.classes)].tolist()
@@ -64,7 +64,7 @@ class Labels:
 
 
 def spelling(value: Any) -> str:
-    """The same for 1, 1.0, True and "1", since file formats turn one into another."""
+    """Spell 1, 1.0, True and "1" alike, since file formats turn one into another."""
     if isinstance(value, numbers.Real | np.bool_):
         number: Any = value
         is_whole = isinstance(value, numbers.Integral) or float(number).is_integer()
@@ -73,7 +73,7 @@ def spelling(value: Any) -> str:
 
 
 def as_labels(y: Any, n_rows: int | None, name: str = "y") -> Labels:
-    """One label per row; `n_rows=None` takes any number of them."""
+    """Check and code one label per row. `n_rows=None` takes any number of them."""
     values = _as_vector(y, name)
     if n_rows is not None and len(values) != n_rows:
         raise ValueError(f"{name} has {len(values):,} labels for {n_rows:,} rows")

@@ -18,7 +18,7 @@ def naming_flags() -> Iterator[None]:
 
 
 def option(name: str, value: object = True, *, flag: str | None = None) -> str:
-    """The option as the caller would type it: `--skip-lines 2`, or `skip_lines=2`."""
+    """Write the option as the caller would type it: `--skip-lines 2`, or `skip_lines=2`."""
     if not _on_command_line.get():
         return f"{name}={value!r}"
     flag = f"--{flag or name.replace('_', '-')}"

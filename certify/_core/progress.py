@@ -1,18 +1,16 @@
 """One line of progress on standard error, which terminals and notebooks both redraw."""
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from certify_kernels.execution import Advance, Progress, silent
 
 _QUIET_SECONDS = 0.5
-_BAR_WIDTH = 24
 
 
 def progress_display(progress: bool | None) -> Progress:
-    """Use as `with progress_display(progress)("Title") as advance: advance(further_fraction_done)`."""
+    """Choose between a bar and silence. By default, a terminal or a notebook gets the bar."""
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return _bar if progress else silent
@@ -20,22 +18,15 @@ def progress_display(progress: bool | None) -> Progress:
 
 @contextmanager
 def _bar(title: str) -> Iterator[Advance]:
-    started = last_drawn = time.monotonic()
-    done, width = 0.0, 0
+    from tqdm import tqdm
 
-    def advance(fraction: float) -> None:
-        nonlocal done, last_drawn, width
-        done = min(1.0, done + fraction)
-        now = time.monotonic()
-        if done > 0 and now - last_drawn >= _QUIET_SECONDS:
-            seconds_left = (now - started) * (1 - done) / done
-            filled = "#" * int(done * _BAR_WIDTH)
-            line = f"{title} [{filled:{_BAR_WIDTH}}] {done:4.0%}, {seconds_left:.0f} s left"
-            last_drawn, width = now, max(width, len(line))
-            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # The monitor is a thread that outlives the bar, and makes a later fork unsafe.
 
-    try:
+    layout = "{desc} |{bar:24}| {percentage:3.0f}%, {remaining} left"
+    with Bar(total=1.0, miniters=0, desc=title, bar_format=layout, delay=_QUIET_SECONDS, leave=False) as bar:
+
+        def advance(fraction: float) -> None:
+            bar.update(min(fraction, 1 - bar.n))
+
         yield advance
-    finally:
-        if width:
-            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)

@@ -20,7 +20,7 @@ _MOST_GATHERED_BYTES = 10**9
 
 
 def to_numpy(values: Any) -> NDArray[Any]:
-    """An array in host memory, also from CuPy, or from a tensor that tracks gradients or lives on a GPU."""
+    """Return an array in host memory, also for a CuPy array or any tensor."""
     if isinstance(values, list | tuple) and _starts_with_tensor(values):
         return np.array([to_numpy(item) for item in values])
     if hasattr(values, "detach"):
@@ -37,7 +37,7 @@ def _starts_with_tensor(values: Any) -> bool:
 
 
 def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
-    """X as finite numbers of shape (rows, values). A one-dimensional X holds one value per row."""
+    """Return X as finite numbers of shape (rows, values). A vector holds one value per row."""
     if hasattr(X, "toarray"):
         raise TypeError(f"{name} is sparse; pass {name}.toarray()")
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
@@ -79,7 +79,7 @@ def as_rows(X: Any, name: str = "X") -> NDArray[Any]:
 
 
 def as_scanned_rows(X: Any, name: str = "X") -> Rows:
-    """Like `as_rows`, for a caller that only scans: what lives on a GPU stays there."""
+    """Do as `as_rows` does, for a caller that only scans: what lives on a GPU stays there."""
     rows = device_rows(X, LARGEST_VALUE)
     if rows is None or len(rows) > MOST_ROWS:
         return as_rows(X, name)  # This also words every error.
@@ -113,7 +113,7 @@ def require_finite(rows: Rows, name: str, columns: Any, first_row: int = 0) -> N
 
 
 def _require_unrounded(X: Any, rows: NDArray[Any], name: str, columns: Any) -> None:
-    """NumPy turns integers that stand beside floats into floats."""
+    """Refuse large integers that NumPy rounded because they stood beside floats."""
     is_large = np.abs(rows, dtype=np.float64) >= EXACT_IN_FLOAT64
     if is_large.any():
         given = np.array(X, object).reshape(rows.shape)
@@ -126,7 +126,7 @@ def _require_unrounded(X: Any, rows: NDArray[Any], name: str, columns: Any) -> N
 
 
 def _numbers_from_objects(rows: NDArray[Any], name: str, columns: Any) -> NDArray[Any]:
-    """DataFrames with columns of mixed or nullable types arrive as Python objects."""
+    """Convert Python objects, which is how columns of mixed or nullable types arrive."""
     is_number = np.frompyfunc(lambda value: isinstance(value, int | float | np.number | np.bool_), 1, 1)
     if len(bad := np.argwhere(~is_number(rows).astype(bool))):
         row, column = bad[0]

@@ -41,7 +41,7 @@ def as_execution(
 
 
 def takes_settings(function: Function) -> Function:
-    """Shows the four keywords by name in the signature of a function that takes `**settings`."""
+    """Show the four keywords by name in the signature of a function that takes `**settings`."""
     signature = inspect.signature(function)
     own, shared = (
         [parameter for parameter in source.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
@@ -53,7 +53,7 @@ def takes_settings(function: Function) -> Function:
 
 
 def _as_threads(n_jobs: int | None) -> int:
-    """As in joblib: -1 is every core, and -2 all but one."""
+    """Count as joblib does: -1 is every core, and -2 all but one."""
     if n_jobs is None:
         return usable_cores()
     if (count := as_count(n_jobs, "n_jobs", least=-(2**31))) == 0:

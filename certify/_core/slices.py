@@ -22,31 +22,31 @@ def rows_per_slice(rows: Rows) -> int:
 
 
 def row_slices(rows: Rows, step: int | None = None) -> Iterator[slice]:
-    """Slices of a few megabytes."""
+    """Cut the rows into slices of a few megabytes."""
     size = step or rows_per_slice(rows)
     return (slice(start, start + size) for start in range(0, len(rows), size))
 
 
 @singledispatch
 def each_slice(rows: Rows, function: OfSlice, step: int | None = None) -> Iterable[Any]:
-    """The function's result for each slice, in order. Slices are cut alike wherever the rows lie."""
+    """Apply a function to each slice, in order. Slices are cut alike wherever the rows lie."""
     return (function(rows[part]) for part in row_slices(rows, step))
 
 
 def per_row(rows: Rows, function: OfSlice) -> NDArray[Any]:
-    """For a function that gives an entry for each row of a slice."""
+    """Apply a function that gives an entry for each row of a slice, and join its results."""
     return np.concatenate(list(each_slice(rows, function)) or [function(np.empty(rows.shape, rows.dtype))])
 
 
 @singledispatch
 def part_of(rows: Rows, indices: NDArray[np.integer]) -> Rows:
-    """For rising indices. All of them give the table itself, whose scan against itself needs one index."""
+    """Select rows by rising indices. All of them give the table itself, so a self-scan builds one index."""
     return rows if len(indices) == len(rows) else RowSubset(rows, indices)
 
 
 @singledispatch
 def mapped(rows: Rows, function: OfSlice, last_column: NDArray[Any] | None = None) -> Rows:
-    """The rows as a function that treats each by itself makes them, without the copy."""
+    """View the rows through a function that treats each by itself, without copying them."""
     return MappedRows(rows, function, last_column)
 
 
@@ -60,7 +60,7 @@ def nearest_rows(
     execution: Execution,
     within: float | NDArray[np.float64] = np.inf,
 ) -> Nearest:
-    """The nearest two rows of different labels or, given `query_codes`, the nearest of another label."""
+    """Find the nearest two rows of different labels or, given `query_codes`, the nearest of another."""
     if query_codes is None:
         return nearest_two(queries, rows, codes, metric, execution, within=within)
     found = Nearest.nothing(len(queries))
@@ -92,7 +92,7 @@ class MappedRows:
         return len(self.source)
 
     def _mapped(self, rows: Any) -> Any:
-        """A slice at a time, since the source's rows may be far wider than the function leaves them."""
+        """Map a slice at a time, since the source's rows may be far wider than the function leaves them."""
         step = rows_per_slice(self.source)
         is_list = isinstance(rows, np.ndarray) and rows.ndim == 1 and rows.dtype.kind in "iu"
         chosen = range(len(self))[rows] if isinstance(rows, slice) else rows if is_list else ()
@@ -111,5 +111,5 @@ class MappedRows:
 
 
 def _as_index(rows: Any) -> Any:
-    """A slice reads an array with no copy."""
+    """Prefer a slice, which reads an array with no copy."""
     return slice(rows.start, rows.stop) if isinstance(rows, range) and rows.step == 1 else np.asarray(rows)

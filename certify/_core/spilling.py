@@ -25,7 +25,7 @@ def is_too_large(n_bytes: float) -> bool:
 
 
 def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """The file has no name, so it goes with the array, also when the process is killed."""
+    """Map an array to a file with no name, which goes with the array even if the process is killed."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     with tempfile.TemporaryFile() as file:
         try:
@@ -40,7 +40,7 @@ def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def column_stack(blocks: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """As NumPy's, but on disk if need be."""
+    """Stack columns as NumPy does, but on disk if they are too large for memory."""
     dtype = np.result_type(*{block.dtype for block in blocks})
     shape = len(blocks[0]), sum(math.prod(block.shape[1:]) for block in blocks)
     if not is_too_large(math.prod(shape) * dtype.itemsize):

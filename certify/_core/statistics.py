@@ -10,7 +10,7 @@ _ROUNDING = 1e-11
 
 
 def lower_limits(successes: ArrayLike, trials: int, delta: float) -> NDArray[np.float64]:
-    """One-sided Clopper-Pearson: each limit exceeds the true rate with probability at most `delta`."""
+    """Return Clopper-Pearson limits. Each exceeds the true rate with probability at most `delta`."""
     k = np.asarray(successes, np.float64)
     shapes = np.maximum(k, 1), trials - k + 1
     quantiles = np.where(k > 0, np.nan_to_num(betaincinv(*shapes, delta)), 0.0)
@@ -25,7 +25,7 @@ def lower_limit(successes: int, trials: int, delta: float) -> float:
 
 
 def upper_limit(successes: int, trials: int, delta: float) -> float:
-    """One-sided Clopper-Pearson: it is below the true rate with probability at most `delta`."""
+    """Return the Clopper-Pearson limit, which is below the true rate with probability at most `delta`."""
     if successes == trials:
         return 1.0
     shapes, margin = (successes + 1, trials - successes), _ROUNDING

@@ -13,12 +13,12 @@ def wrapped(text: str, first: str = "", indent: int = 0) -> str:
 
 
 def wrapped_lines(text: str) -> str:
-    """A result's own text, line by line."""
+    """Wrap a result's text line by line, and indent the items of a list."""
     return "\n".join(wrapped(line, indent=2 * line.startswith("- ")) for line in text.split("\n"))
 
 
 def printable(text: str) -> str:
-    """A label could hold the codes that steer a terminal."""
+    """Escape what is not printable, since a label could hold the codes that steer a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

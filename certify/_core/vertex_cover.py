@@ -17,26 +17,29 @@ CHARGE_UNIT = 10_000
 
 
 def least_cover(edges: NDArray[np.integer], weights: NDArray[np.integer]) -> NDArray[np.bool_]:
-    """A mask of the vertices, of least total weight, that holds an end of each edge (a row of `edges`)."""
+    """Mark the vertices of least total weight that hold an end of each edge (a row of `edges`)."""
     neighbors = [0] * len(weights)
     for first, second in edges.tolist():
         neighbors[first] |= 1 << second
         neighbors[second] |= 1 << first
 
     @cache
-    def heaviest_spared(among: int) -> tuple[int, int]:
-        """The weight and the members of the heaviest subset that holds no edge."""
+    def heaviest_independent(among: int) -> tuple[int, int]:
+        """Return the weight and the members of the heaviest independent subset."""
         if not among:
             return 0, 0
         if (part := _first_component(among, neighbors)) != among:
-            (weight, spared), (more_weight, more) = heaviest_spared(part), heaviest_spared(among ^ part)
+            (weight, spared), (more_weight, more) = (
+                heaviest_independent(part),
+                heaviest_independent(among ^ part),
+            )
             return weight + more_weight, spared | more
         busiest = max(_members(among), key=lambda vertex: (neighbors[vertex] & among).bit_count())
         others = among ^ 1 << busiest
-        weight, spared = heaviest_spared(others & ~neighbors[busiest])
-        return max(heaviest_spared(others), (weight + int(weights[busiest]), spared | 1 << busiest))
+        weight, spared = heaviest_independent(others & ~neighbors[busiest])
+        return max(heaviest_independent(others), (weight + int(weights[busiest]), spared | 1 << busiest))
 
-    spared = heaviest_spared((1 << len(weights)) - 1)[1]
+    spared = heaviest_independent((1 << len(weights)) - 1)[1]
     return np.array([not spared >> vertex & 1 for vertex in range(len(weights))], bool)
 
 

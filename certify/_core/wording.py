@@ -14,13 +14,13 @@ _NAMES_LISTED = 12
 
 
 def with_assumptions(lines: Iterable[object], assumptions: tuple[str, ...]) -> str:
-    """Lines that are None or empty are left out."""
+    """Join the lines that are not empty, and list the assumptions below them."""
     assumed = ["Assumptions:", *(f"- {sentence}" for sentence in assumptions)] if assumptions else []
     return "\n".join([*(str(line) for line in lines if line), *assumed])
 
 
 def listed(names: Sequence[object], most: int = _NAMES_LISTED) -> str:
-    """Quoted, so that the caller's text cannot pass for ours."""
+    """List names in quotes, so that the caller's text cannot pass for ours."""
     shown = [repr(name) for name in names]
     if len(shown) > most:
         shown[most - 2 : -2] = ["..."]
@@ -28,39 +28,39 @@ def listed(names: Sequence[object], most: int = _NAMES_LISTED) -> str:
 
 
 def loosely(text: str) -> str:
-    """The same for texts that differ only in case, width, spacing or invisible characters."""
+    """Normalise a text's case, width, spacing and invisible characters."""
     spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return "".join(filter(str.isprintable, spaced))
 
 
 def percent_down(share: float) -> str:
-    """For "at least": one decimal, or two significant digits of a share under 1%."""
+    """Round down, for "at least": to one decimal, or to two significant digits under 1%."""
     return _percent(share, ROUND_FLOOR)
 
 
 def percent_up(share: float) -> str:
-    """For "at most"."""
+    """Round up, for "at most"."""
     return _percent(share, ROUND_CEILING)
 
 
 def confidence(delta: float) -> str:
-    """0.05 gives "95%"."""
+    """Write a confidence level: 0.05 gives "95%"."""
     level = (100 - 100 * Decimal(str(delta))).quantize(Decimal("1e-6"), ROUND_FLOOR)
     return f"{level.normalize():f}%"
 
 
 def radius_up(radius: float) -> str:
-    """Six significant digits, rounded up, since a lower bound on the risk holds at any larger radius."""
+    """Round up to six digits, since a lower bound on the risk holds at any larger radius."""
     return _significant(radius, ROUND_CEILING)
 
 
 def radius_down(radius: float) -> str:
-    """For claims of robustness, which hold at any smaller radius."""
+    """Round down to six digits, since a claim of robustness holds at any smaller radius."""
     return _significant(radius, ROUND_FLOOR)
 
 
 def counted(count: int, noun: str) -> str:
-    """Gives "1 row" and "1,200 rows"."""
+    """Write a count with its noun, as in "1 row" and "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

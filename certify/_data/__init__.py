@@ -1,8 +1,18 @@
-"""The door. A call's data becomes one Sample under one Threat here, and plain geometry for the kernels."""
+"""A call's data, validated once.
+
+arrays, frames, a Dataset
+   | Source.table        table.py; frames.py, sparse.py and cluster.py know the containers
+Table                    every cell as a number, and the way back to the caller's form
+   | as_sample           sample.py
+Sample                   with labels, groups, test rows, and the threat applied to the columns
+   | split_of            splits.py: which rows train, and which are counted
+   | geometry_of         geometry.py
+Geometry                 the columns that move and one key for all that is fixed, for the kernels
+"""
 
 from .dataset import Dataset
-from .frames import as_frame
-from .geometry import Geometry, geometry_of
+from .frames import as_frame, holds_objects
+from .geometry import Geometry, column_divisors, geometry_of
 from .images import within_image_range
 from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import (
@@ -13,12 +23,9 @@ from .predictions import (
     predicted_codes,
     trained_names,
 )
-from .reach import is_inside, require_inside
-from .rewriting import holds_objects
 from .sample import Sample, Spelling, as_sample, misordered
-from .scaling import column_divisors
 from .splits import Split, as_seed, fittable, one_of_each_group, split_assumptions, split_of, split_rows
-from .table import Source, Table
+from .table import Source, Table, is_inside, require_inside
 
 __all__ = [
     "Dataset",

@@ -30,7 +30,7 @@ MOST_TASKS = 10**6
 
 
 def cluster_rows(X: Any, name: str) -> Any:
-    """The checks of a local table: shape and type on a stand-in row, and values on the cluster."""
+    """Check the rows as a local table's: shape and type on a stand-in row, and values on the cluster."""
     if not dask.is_dask_collection(X):
         return dask.array.from_array(as_rows(X, name), chunks=("auto", -1))
     if not isinstance(X, dask.array.Array):
@@ -103,7 +103,7 @@ def _nearest_rows(
     execution: Execution,
     within: float | NDArray[np.float64] = np.inf,
 ) -> Nearest:
-    """One task for each pair of blocks. Dask supplies the parallelism, so each takes one thread."""
+    """Run one task for each pair of blocks. Dask supplies the parallelism, so each takes one thread."""
     execution = replace(execution, n_threads=1, progress=silent)
     queries = queries if dask.is_dask_collection(queries) else dask.array.from_array(queries[:], ("auto", -1))
     row_blocks, query_blocks = _blocks(array), _blocks(queries)
@@ -128,13 +128,13 @@ def _nearest_rows(
 
 
 def _blocks(array: Any) -> list[tuple[slice, Any]]:
-    """The blocks that hold rows, each with its place."""
+    """List the blocks that hold rows, each with its place."""
     blocks = zip(pairwise(np.cumsum([0, *array.chunks[0]]).tolist()), array.to_delayed().ravel(), strict=True)
     return [(slice(start, stop), block) for (start, stop), block in blocks if stop > start]
 
 
 def _are_equal(array: Any, first: Indices, second: Indices) -> NDArray[np.bool_]:
-    """Compares rows where they lie, with one task for each pair of blocks that needs it."""
+    """Compare rows where they lie, with one task for each pair of blocks that needs it."""
     blocks = _blocks(array)
     starts = np.array([part.start for part, _ in blocks])
     left, right = (np.searchsorted(starts, side, side="right") - 1 for side in (first, second))
@@ -166,7 +166,7 @@ def _nearest(rows: NDArray[Any], codes: Codes, first_row: int, *search: Any) -> 
 
 
 def _merged(found: list[Any], codes: Any) -> Any:
-    """In pairs, so that no worker holds the answers of all blocks at once."""
+    """Merge in pairs, so that no worker holds the answers of all blocks at once."""
     if len(found) == 1:
         return found[0]
     half = len(found) // 2

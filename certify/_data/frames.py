@@ -4,6 +4,7 @@ import datetime
 import numbers
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -25,7 +26,7 @@ _KIND_WORDS = {"number": "numbers", "boolean": "numbers", "date": "dates", "cate
 
 
 def as_frame(X: Any, name: str) -> Frame | None:
-    """None for anything that is read as an array."""
+    """Wrap X in narwhals, or return None if it is to be read as an array."""
     if isinstance(X, np.ndarray | list | tuple) or hasattr(X, "__dask_graph__"):
         return None
     if hasattr(X, "with_format"):
@@ -42,7 +43,7 @@ def as_frame(X: Any, name: str) -> Frame | None:
 
 
 def _arrow_table_of(dataset: Any, name: str) -> Any:
-    """The rows of a Hugging Face dataset, after any shuffle or selection."""
+    """Read the rows of a Hugging Face dataset, after any shuffle or selection."""
     if isinstance(dataset, dict):
         raise TypeError(
             f"{name} holds several splits; pass one of them, as in {name}[{next(iter(dataset), '')!r}]"
@@ -60,7 +61,7 @@ def _arrow_table_of(dataset: Any, name: str) -> Any:
 def encoded(
     frame: Frame, keys: Sequence[Hashable], source: str, like: Sequence[Column] | None, *, as_numbers: bool
 ) -> tuple[NDArray[Any], tuple[Column, ...]]:
-    """One array, with NaN for a missing cell. Further rows get the kinds and the codes of `like`.
+    """Encode columns as one array, with NaN where missing. Further rows get the kinds and codes of `like`.
 
     With `as_numbers`, a categorical column of numbers is read as numbers.
     """
@@ -84,9 +85,9 @@ def encoded(
         blocks.append(block)
         elements = [f"{column.name}[{index}]" for index in range(block.shape[1])] if block.ndim > 1 else []
         columns += [replace(column, name=name) for name in elements] or [column]
-    for name, count in Counter(column.name for column in columns).most_common(1):
-        if count > 1:
-            raise ValueError(f"{source} has both a column and a vector's element named {name!r}; rename one")
+    [(name, count)] = Counter(column.name for column in columns).most_common(1)
+    if count > 1:
+        raise ValueError(f"{source} has both a column and a vector's element named {name!r}; rename one")
     if like is not None:
         for key, block, width in zip(keys, blocks, Counter(own.key for own in like).values(), strict=True):
             if (found := block.size // len(block)) != width:
@@ -115,7 +116,9 @@ def read_column(
         raise _other_kind(column, like, source)
     if values.dtype.kind == "f" and values.size:
         is_nan = np.isnan(values) if values.ndim == 1 else np.zeros(len(values), bool)
-        for row in np.flatnonzero(~is_nan & ~(np.abs(values.reshape(len(values), -1).T) < np.inf).all(0))[:1]:
+        is_infinite = ~is_nan & ~(np.abs(values.reshape(len(values), -1).T) < np.inf).all(0)
+        if is_infinite.any():
+            row = is_infinite.argmax()
             raise ValueError(
                 f"{source} has {values[row]!s:.40} at row {np.flatnonzero(~missing)[row]}, column "
                 f"{column.name!r}; values must be finite"
@@ -170,7 +173,7 @@ def _microseconds(times: NDArray[Any]) -> tuple[Kind, Any]:
 
 
 def _coded(cells: list[Any], missing: NDArray[np.bool_], column: Column, like: Column | None) -> Part:
-    """Categories are compared as written, less the space around them. A blank one is a missing cell."""
+    """Code categories as they are written, less the space around them. A blank one is a missing cell."""
     try:
         spelt = {cell: "" if is_missing(cell) else spelling(cell).strip() for cell in dict.fromkeys(cells)}
     except TypeError:
@@ -213,3 +216,58 @@ def _as_floats(
 def _other_kind(column: Column, like: Column, source: str) -> ValueError:
     found = _KIND_WORDS.get(column.kind, "larger numbers")
     return ValueError(f"column {column.name!r} holds {_KIND_WORDS[like.kind]} in X, but {found} in {source}")
+
+
+def with_values(frame: Frame, columns: Sequence[Column], old: NDArray[Any], new: NDArray[Any]) -> Frame:
+    """Put `new` into the frame that `old` encodes. A column keeps its type if that is exact."""
+    is_changed = ((old != new) & ~(np.isnan(old) & np.isnan(new))).any(axis=0)
+    replaced = {}
+    for key in dict.fromkeys(columns[place].key for place in np.flatnonzero(is_changed).tolist()):
+        places = [place for place, column in enumerate(columns) if column.key == key]
+        replaced[key] = _written(frame.get_column(key), columns[places[0]], old[:, places], new[:, places])
+    if not frame.implementation.is_pandas_like():
+        return frame.with_columns(series.alias(key) for key, series in replaced.items())
+    native = frame.to_native().copy()
+    for key, series in replaced.items():
+        native[key] = series.to_native().set_axis(native.index)
+    return nw.from_native(native)
+
+
+def holds_objects(series: Series) -> bool:
+    """Tell whether a column may write a blank as None, NaN or NA, which scikit-learn tells apart."""
+    return series.implementation.is_pandas_like() and bool(series.to_native().dtype == object)
+
+
+def _written(series: Series, column: Column, old: NDArray[Any], new: NDArray[Any]) -> Series:
+    cells: Any = new[:, 0]
+    if column.name != str(column.key).strip():
+        cells = list(new)
+    elif column.categories:
+        changes = zip(series.to_list(), old[:, 0], cells, strict=True)
+        blank = np.nan if holds_objects(series) else None
+        cells = [
+            cell if code == was or (code != code and was != was) else
+            blank if code != code else column.categories[int(code)]
+            for cell, was, code in changes
+        ]  # fmt: skip
+        if holds_objects(series):
+            return nw.from_native(type(series.to_native())(cells, dtype=object), series_only=True)
+    elif column.kind == "date":
+        cells = [None if value != value else np.datetime64(int(value), "us").item() for value in cells]
+    elif np.isnan(cells).any():
+        cells = [None if value != value else value for value in cells.tolist()]
+    wide = nw.new_series(series.name, cells, backend=series.implementation)
+    if zone := getattr(series.dtype, "time_zone", None):
+        wide = wide.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    # Boosting libraries and pipelines treat a column by its type. Each library fails a cast in its own way.
+    with suppress(Exception), np.errstate(all="ignore"):
+        if series.implementation.is_pandas_like():
+            cast = nw.from_native(wide.to_native().astype(series.to_native().dtype), series_only=True)
+        elif series.implementation.is_pyarrow():
+            cast = nw.from_native(wide.to_native().cast(series.to_native().type), series_only=True)
+        else:
+            cast = wide.cast(series.dtype)
+        values, missing, _ = read_column(cast, column.key, "X", column)
+        if np.array_equal(values.reshape(-1, new.shape[1]), new[~missing]) and np.isnan(new[missing]).all():
+            return cast
+    return wide

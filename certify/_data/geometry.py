@@ -1,7 +1,7 @@
 """A sample under its threat as the kernels see it: the columns that move, and a key for all that is fixed."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,20 @@ from numpy.typing import NDArray
 from certify._core.arrays import Floats, Indices
 from certify._core.identical import first_identical
 from certify._core.rows import LARGEST_VALUE
-from certify._core.slices import mapped, per_row
+from certify._core.slices import each_slice, mapped, part_of, per_row
 from certify._threat import Ball
 from certify_kernels import Metric, Rows
 from certify_kernels.sparse import SparseRows
 from certify_kernels.storage import common_storage
 
-from .reach import require_inside
 from .sample import Sample
-from .scaling import column_divisors
 from .sparse import largest_sizes, sparse_columns, stacked_columns
-from .table import Table, missing_as_infinite
+from .table import Table, missing_as_infinite, require_inside
 
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """Finite numbers. One row can be turned into another if their distance is at most the threat's radius.
+    """The rows as finite numbers, among which the attacker's moves are those of `ball`.
 
     Free columns are gone, so rows that are equal here may differ to a model: see `Table.comparable`.
     """
@@ -44,7 +42,7 @@ class Geometry:
 
 
 def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
-    """A scale is measured on all rows of X, unless `divisors` come from fewer."""
+    """Build the geometry. A scale is measured on all rows of X, unless `divisors` come from fewer."""
     tables = {"X": sample.table} | ({} if sample.test is None else {"X_test": sample.test})
     divisors = column_divisors(sample) if divisors is None else divisors
     moves, places = sample.moves, np.flatnonzero(sample.moves.budgeted)
@@ -80,7 +78,7 @@ def _moving(places: Indices | None, divisors: Floats | None, values: NDArray[Any
 
 
 def _keys(tables: list[Table], fixed: Indices, gappy: Indices) -> list[NDArray[np.int32] | None]:
-    """Equal for two rows, of either table, that agree on all fixed cells and on which others are missing."""
+    """Give one key to the rows, of either table, that agree on all fixed cells and on which are missing."""
     if not len(fixed) and not len(gappy):
         return [None] * len(tables)
     sparse = [table.values for table in tables if isinstance(table.values, SparseRows)]
@@ -110,7 +108,8 @@ def _are_zero(values: NDArray[Any]) -> Any:
 
 def _require_measurable(rows: Rows, name: str) -> None:
     sizes = largest_sizes(rows) if isinstance(rows, SparseRows) else per_row(rows, _sizes)
-    for row in np.flatnonzero(sizes > LARGEST_VALUE):
+    if (too_large := sizes > LARGEST_VALUE).any():
+        row = too_large.argmax()
         raise ValueError(
             f"{name}, once scaled, has {sizes[row]:g} at row {row}; the limit is {LARGEST_VALUE:g}"
         )
@@ -118,5 +117,71 @@ def _require_measurable(rows: Rows, name: str) -> None:
 
 def _require_directions(rows: Rows, name: str) -> None:
     are_zero = largest_sizes(rows) == 0 if isinstance(rows, SparseRows) else per_row(rows, _are_zero)
-    for row in np.flatnonzero(are_zero):
+    if are_zero.any():
+        row = are_zero.argmax()
         raise ValueError(f"row {row} of {name} is all zeros, so it has no direction for the cosine distance")
+
+
+Summary = tuple[NDArray[Any], NDArray[Any], Floats, Indices]
+"""Each column's least and greatest value, unrounded, its sum, and its number of present cells."""
+
+_MOST_RANGES_FROM_ZERO = 1e8
+
+
+def column_divisors(
+    sample: Sample, among: Indices | None = None, training: Indices | None = None
+) -> Floats | None:
+    """Measure each moving number's spread among some rows (by default, all). Other columns get 1.
+
+    Where those rows have no spread, that of all `training` rows counts: with 1, a radius that is a share of
+    the spread would be taken in the column's own units, which may be any number of spreads.
+    """
+    if sample.threat.scale is None:
+        return None
+    spreads = np.zeros(sample.table.n_columns)
+    columns = np.flatnonzero(sample.moves.budgeted & (sample.table.kinds != "date"))
+    spreads[columns] = _spreads(sample, among, columns)
+    if among is not None and training is not None and len(among) < len(training):
+        constant = columns[spreads[columns] == 0]
+        spreads[constant] = _spreads(sample, training, constant)
+    return np.where(spreads > 0, spreads, 1.0)
+
+
+def _spreads(sample: Sample, among: Indices | None, columns: Indices) -> Floats:
+    table = sample.table
+    if not len(columns) or (among is not None and not len(among)):
+        return np.zeros(len(columns))
+    rows = table.values if among is None else part_of(table.values, among)
+    if len(columns) < table.n_columns:
+        rows = mapped(rows, partial(np.take, indices=columns, axis=-1))
+    least, most, total, n_present = reduce(_joined, each_slice(rows, _summary))
+    low, high, varies = least.astype(np.float64), most.astype(np.float64), most > least
+    spreads, n_present = np.where(varies, high - low, 1.0), np.maximum(n_present, 1)
+    # Each quotient is rounded by up to 1e-16 of its size, which could bring far rows together.
+    sizes = np.where(varies, np.maximum(-low, high), 0)
+    if (is_coarse := sizes > _MOST_RANGES_FROM_ZERO * spreads).any():
+        coarse = is_coarse.argmax()
+        raise ValueError(
+            f"scale cannot divide column {table.columns[columns[coarse]].name!r} precisely: its values lie "
+            f"near {sizes[coarse]:g}, over {_MOST_RANGES_FROM_ZERO:g} times their range; subtract a constant "
+            "from it, or round it"
+        )
+    if sample.threat.scale == "std":
+        squares = sum(each_slice(rows, partial(_squares, total / n_present, spreads)))
+        spreads = spreads * np.sqrt(squares / n_present)
+    return np.where(varies, spreads, 0.0)
+
+
+def _summary(rows: NDArray[Any]) -> Summary:
+    floats = np.asarray(rows, np.float64, order="C")  # NumPy's order of addition follows the layout.
+    return np.fmin.reduce(rows), np.fmax.reduce(rows), np.nansum(floats, 0), np.sum(~np.isnan(floats), 0)
+
+
+def _joined(first: Summary, second: Summary) -> Summary:
+    least, most = np.fmin(first[0], second[0]), np.fmax(first[1], second[1])
+    return least, most, first[2] + second[2], first[3] + second[3]
+
+
+def _squares(mean: Floats, ranges: Floats, rows: NDArray[Any]) -> Any:
+    """Sum the squared deviations in units of the range, where they neither overflow nor vanish."""
+    return np.nansum((np.subtract(rows, mean, order="C") / ranges) ** 2, axis=0)

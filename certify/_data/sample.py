@@ -1,4 +1,4 @@
-"""The door: everything that a caller says about the data, checked once."""
+"""Everything that a caller says about the data, validated once."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,14 +24,14 @@ from .table import Place, Source, Table, is_dask
 class Sample:
     table: Table
     labels: Labels
-    """All alike in a call that takes no labels."""
+    """In a call that takes no labels, all rows have the same one."""
     threat: Threat
-    """Spelt as the table spells its columns."""
+    """It is spelt as the table spells its columns."""
     moves: Moves
     ids: NDArray[Any] | None = None
     label_name: str | None = None
     groups: Indices | None = None
-    """Numbered from 0 in the order in which they appear."""
+    """Groups are numbered from 0 in the order in which they appear."""
     test: Table | None = None
     test_labels: Labels | None = None
     """Their classes go on from those of `labels`."""
@@ -41,7 +41,7 @@ class Sample:
         return len(self.table)
 
     def under(self, threat: Threat) -> "Sample":
-        """The same rows under another threat, which ignores the same columns."""
+        """Put the same rows under another threat, which ignores the same columns."""
         spelt, moves = resolve(replace(threat, ignore=()), self.table, self.test)
         return replace(self, threat=replace(spelt, ignore=self.threat.ignore), moves=moves)
 
@@ -69,7 +69,7 @@ def as_sample(
     stays: Literal["cluster", "anywhere"] | None = None,
     spelling: Spelling = Spelling(),
 ) -> Sample:
-    """From arrays, frames or a Dataset. With a frame, y, y_test_clean, groups and ids may name columns.
+    """Validate arrays, frames or a Dataset. With a frame, y, y_test_clean, groups and ids may be names.
 
     An ignored column that `model` was trained on becomes free. `stays` lets a Dask array remain on its
     cluster and, for a call that only scans, an array on its GPU.
@@ -140,7 +140,7 @@ def as_sample(
 
 
 def misordered(rows: Any, values: Any, name: str) -> str | None:
-    """pandas would pair them by index, and everything here pairs them by position."""
+    """Word a warning if pandas would pair rows and values by index otherwise than we do by position."""
     if not (hasattr(rows, "iloc") and hasattr(values, "iloc")) or rows.index.equals(values.index):
         return None
     if len(values) != len(rows) or set(values.index) != set(rows.index):
@@ -152,7 +152,7 @@ def misordered(rows: Any, values: Any, name: str) -> str | None:
 
 
 def _with_names(threat: Threat, source: Source, taken: list[Name], label: str | None, model: Any) -> Threat:
-    """Positions count among all columns of X, so they become names before any column is left out."""
+    """Spell the threat in the names of X, and free the ignored columns that the model was trained on."""
     if threat._is_ball and not isinstance(threat.bounds, Mapping):
         return threat
 
@@ -185,7 +185,7 @@ def _as_ids(ids: Any, X: Any, n_rows: int) -> NDArray[Any] | None:
 
 
 def _as_groups(groups: Any, n_rows: int, n_test: int) -> tuple[Indices | None, Indices | None]:
-    """One for each row of X, or a pair of those for X and for the test rows."""
+    """Number the groups, given as one for each row of X, or as a pair of those for X and the test rows."""
     if groups is None:
         return None, None
     if isinstance(groups, tuple) and len(groups) == 2 and groups[0] is None:

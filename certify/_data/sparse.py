@@ -38,7 +38,7 @@ def sparse_rows(X: Any, name: str) -> SparseRows:
 def sparse_columns(
     rows: SparseRows, places: Indices, divisors: NDArray[np.float64] | None = None, key: Any = None
 ) -> SparseRows:
-    """Those columns, each over its divisor, and then a column of keys. With no places, a column of zeros."""
+    """Select columns, divide each by its divisor, and append the keys. No columns give one of zeros."""
     from scipy.sparse import csr_array, hstack
 
     matrix = rows.matrix[:, places] if len(places) else csr_array((len(rows), 1), dtype=np.uint8)
@@ -66,7 +66,7 @@ def _part_of(rows: SparseRows, indices: NDArray[np.integer]) -> SparseRows:
 
 @first_identical.register
 def _first_identical(rows: SparseRows) -> Indices:
-    """No zero is stored and columns rise, so equal rows have equal bytes."""
+    """Compare rows by their bytes, which works because no zero is stored and columns rise."""
     columns, values, ends = rows.matrix.indices, rows.matrix.data, rows.matrix.indptr.tolist()
     entries = (columns[part].tobytes() + values[part].tobytes() for part in map(slice, ends, ends[1:]))
     firsts: dict[bytes, int] = {}

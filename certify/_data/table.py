@@ -10,15 +10,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Box
 from certify._core.columns import Column, Name, Names, UnknownColumn
 from certify._core.rows import as_rows, as_scanned_rows, require_same_shape, row_shape
-from certify._core.slices import mapped
+from certify._core.slices import mapped, per_row
 from certify._core.spilling import is_too_large
 from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
 
-from .frames import Frame, as_frame, encoded
-from .rewriting import with_values
+from .frames import Frame, as_frame, encoded, with_values
 from .sparse import is_sparse_matrix, sparse_columns, sparse_rows
 
 Chosen = NDArray[Any] | slice
@@ -28,7 +28,7 @@ EVERY = slice(None)
 
 @dataclass(frozen=True)
 class _ArrayColumns(Sequence[Column]):
-    """Each is made when it is asked for, since a sparse matrix may have millions."""
+    """The columns of an array. Each is made on request, since a sparse matrix may have millions."""
 
     places: range
 
@@ -45,9 +45,9 @@ class Table:
     """The columns that count, as flat numbers. Labels, ids, groups and ignored columns are not among them."""
 
     values: Rows
-    """In the columns' own units. A category is its code, a date is microseconds, and a missing cell NaN."""
+    """Values keep their units. A category is its code, a date is microseconds, and a missing cell NaN."""
     shape: tuple[int, ...]
-    """Of one row, as the caller has it."""
+    """The shape of one row, as the caller has it."""
     source: Any
     """The caller's X."""
     frame: Frame | None = None
@@ -78,7 +78,7 @@ class Table:
 
     @cached_property
     def has_missing(self) -> NDArray[np.bool_]:
-        """For each column."""
+        """Whether each column has a missing cell."""
         return np.broadcast_to(
             [column.has_missing for column in self._columns or ()] or False, self.n_columns
         )
@@ -113,7 +113,7 @@ class Table:
         )
 
     def part(self, rows: NDArray[np.integer]) -> "Table":
-        """For rising indices."""
+        """Select rows by rising indices."""
         if len(rows) == len(self):
             return self
         frame, whole = (
@@ -123,11 +123,11 @@ class Table:
         return replace(self, values=self.values[rows], frame=frame, _whole=whole)
 
     def cells(self, row: int) -> list[Any]:
-        """One row's values as people read them."""
+        """List one row's values as people read them."""
         return [column.cell(value) for column, value in zip(self.columns, self.values[[row]][0], strict=True)]
 
     def original(self, rows: Chosen = EVERY, values: NDArray[Any] | None = None) -> Any:
-        """These rows in the form of X, with all its columns. Given `values`, those replace the rows' own."""
+        """Return these rows in the form of X, with all its columns. `values` replace the rows' own."""
         if self.frame is not None:
             part = self.frame[rows if isinstance(rows, slice) else np.arange(len(self))[rows]]
             if values is not None:
@@ -158,7 +158,7 @@ def is_dask(X: Any) -> bool:
 
 
 class Source:
-    """The caller's X, opened as far as its names."""
+    """The caller's X before it is converted, when only its columns' names are known."""
 
     def __init__(
         self, X: Any, name: str, names: Sequence[str] | None = None, *, place: Place = "host"
@@ -191,7 +191,7 @@ class Source:
         return self.frame.get_column(self._key(name)).to_numpy()
 
     def table(self, without: Sequence[Name] = (), *, one_radius: bool = True) -> Table:
-        """Under `one_radius`, a frame of nothing but numbers is an array, whatever its columns' types."""
+        """Convert X. Under `one_radius`, a frame of nothing but numbers counts as an array of them."""
         if self.frame is None and not without:
             return self._array
         dropped = {place for name in without for place in self.names.places(name)}
@@ -213,7 +213,7 @@ class Source:
         return table
 
     def table_like(self, other: Table) -> Table:
-        """With the columns of `other`: by name where both have names, and else by position."""
+        """Convert X to the columns of `other`: by name where both have names, and else by position."""
         if other.frame is not None and self.frame is not None:
             keys = [self._key(str(key)) for key in dict.fromkeys(column.key for column in other.columns)]
             self._require_distinct(keys)
@@ -234,11 +234,9 @@ class Source:
         return table
 
     def _require_distinct(self, matches: list[Any]) -> None:
-        for name, count in Counter(matches).most_common(1):
-            if count > 1:
-                raise UnknownColumn(
-                    f"the column {name!r} of {self.name} matches several of X; name them alike"
-                )
+        [(name, count)] = Counter(matches).most_common(1)
+        if count > 1:
+            raise UnknownColumn(f"the column {name!r} of {self.name} matches several of X; name them alike")
 
     def _key(self, name: Name) -> Any:
         return self._keys[self.names.places(name)[0]]
@@ -266,3 +264,30 @@ class Source:
             raise ValueError(f"{self.name} has {values.shape[1]:,} columns, but {len(names):,} names")
         columns = None if names is None else tuple(Column(name, place) for place, name in enumerate(names))
         return Table(values, row_shape(self.X), self.X, None, columns)
+
+
+def is_inside(table: Table, box: Box | None) -> NDArray[np.bool_]:
+    if box is None:
+        return np.ones(len(table), bool)
+    return np.asarray(per_row(table.values, partial(_first_outside, box)) < 0)
+
+
+def require_inside(table: Table, box: Box | None, name: str) -> None:
+    """Refuse a row outside the box, since the proofs use real rows and the points between as attacks."""
+    if box is None:
+        return
+    columns = per_row(table.values, partial(_first_outside, box))
+    if (columns >= 0).any():
+        row = (columns >= 0).argmax()
+        place = columns[row]
+        raise ValueError(
+            f"{name} has a value outside bounds at row {row}, column {table.columns[place].name!r}, where "
+            f"they are {box[0][place]:g} to {box[1][place]:g}"
+        )
+
+
+def _first_outside(box: Box, values: NDArray[Any]) -> Any:
+    with np.errstate(over="ignore"):  # The float32 nearest to an end counts as that end.
+        low, high = (end.astype(values.dtype) if values.dtype.kind == "f" else end for end in box)
+    is_outside = (values < low) | (values > high)
+    return np.where(is_outside.any(axis=1), is_outside.argmax(axis=1), -1)

@@ -31,7 +31,7 @@ def every_classifier(threat: Threat) -> str:
     return f"every classifier blind to {listed(threat.ignore, _NAMES_IN_A_CLAIM)}"
 
 
-def threat_lines(threat: Threat, scaled_on: str = "the anchors") -> list[str]:
+def threat_lines(threat: Threat, scaled_on: str = "the training rows") -> list[str]:
     """State all of the threat that `within` and `every_classifier` leave out."""
     lines = []
     if threat.budgets is not None:

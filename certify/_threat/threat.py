@@ -202,7 +202,7 @@ def threat_of_record(record: Mapping[str, Any]) -> Threat:
 
 
 def _by_column(values: Any) -> Any:
-    """The keys of a JSON object are text, so positions are listed apart from their values."""
+    """Store a mapping of columns. JSON's keys are text, so positions are listed beside their values."""
     if not isinstance(values, Mapping):
         return values
     if all(isinstance(name, str) for name in values):
@@ -279,7 +279,7 @@ def _as_ends(ends: Any) -> tuple[Any, Any]:
 
 
 def _nested_tuples(value: Any) -> Any:
-    """An open end is None, since JSON has no infinity."""
+    """Freeze the ends of bounds. An open end is None, since JSON has no infinity."""
     if isinstance(value, list):
         return tuple(map(_nested_tuples, value))
     return value if abs(value) < np.inf else None

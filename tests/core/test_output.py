@@ -39,8 +39,8 @@ def test_a_place_that_cannot_take_a_file_is_named(tmp_path):
 
 @pytest.mark.parametrize(("asked", "shown"), [(True, True), (False, False), (None, False)])
 def test_progress_shows_off_a_terminal_only_when_asked(asked, shown, capsys, monkeypatch):
-    monkeypatch.setattr(progress.time, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)
     with progress.progress_display(asked)("Scanning") as advance:
         advance(0.25)
     printed = capsys.readouterr()
-    assert ("25%, 3 s left" in printed.err, printed.out) == (shown, "")
+    assert ("25%, 00:" in printed.err, printed.out) == (shown, "")
