@@ -70,6 +70,7 @@ nav:
       - measurements/risk-floor.md
       - measurements/label-noise.md
       - measurements/experiments.md
+      - measurements/overclaiming.md
   - Contributing:
       - architecture.md
       - development.md
