@@ -32,7 +32,7 @@ class Moves:
     """0 for a fixed column, and inf for a free one. A category is one or the other."""
     low: Floats
     high: Floats
-    """With `low`, the closed box that holds every row and every attack. Its open ends are infinite."""
+    """With `low`, the closed box that holds every row, up to rounding. Its open ends are infinite."""
     n_categories: Indices
     """0 for a number. A free category may take each code below this."""
     may_blank: Mask
@@ -69,6 +69,16 @@ class Moves:
         """The columns that are neither fixed nor free."""
         return ~(self.fixed | self.free)
 
+    @property
+    def unbounded(self) -> Mask:
+        """The free numbers that have an open end."""
+        return np.asarray(self.free & (self.n_categories == 0) & (np.isinf(self.low) | np.isinf(self.high)))
+
+    @property
+    def can_move(self) -> bool:
+        """Whether any column may change. A free one may at radius 0 too."""
+        return bool(self.free.any() or (self.radius > 0 and self.budgeted.any()))
+
     @cached_property
     def bounds(self) -> Box | None:
         """The ends `low` and `high`, or None if all of them are open."""
@@ -80,6 +90,16 @@ class Moves:
         """How far each column with a budget moves if it moves alone, and 0 for the other columns."""
         return np.asarray(self.norm.length_of(self.radius) * np.where(self.budgeted, self.budgets, 0))
 
+    @cached_property
+    def _largest_changes(self) -> Floats:
+        """`half_widths` to the last bit, with inf for the free columns."""
+        changes = np.where(self.free, np.inf, 0)
+        changes[self.budgeted] = _largest_change(self.radius, self.budgets[self.budgeted])
+        return changes
+
+    def with_radius(self, radius: float) -> Self:
+        return replace(self, radius=radius)
+
     def with_bounds(self, bounds: Box | None) -> Self:
         low, high = (np.broadcast_to(end, self.budgets.shape) for end in bounds or (-np.inf, np.inf))
         return replace(self, low=low, high=high)
@@ -88,11 +108,27 @@ class Moves:
         """Convert budgets that are shares of these spreads to the columns' own units."""
         return self if spreads is None else replace(self, budgets=self.budgets * spreads)
 
+    def take(self, columns: Indices) -> Self:
+        """Return the moves on these columns, in this order. Each -1 gives a fixed number with no bounds."""
+        is_new = columns < 0
+        return replace(
+            self,
+            budgets=np.where(is_new, 0, self.budgets[columns]),
+            low=np.where(is_new, -np.inf, self.low[columns]),
+            high=np.where(is_new, np.inf, self.high[columns]),
+            n_categories=np.where(is_new, 0, self.n_categories[columns]),
+            may_blank=self.may_blank[columns] & ~is_new,
+        )
+
     def ball(self, *, keyed: bool = False) -> Ball:
         """Return the ball over the columns with a budget. With `keyed`, a key for the others follows them."""
         budgets = self.budgets[self.budgeted]
         units = None if (budgets == 1).all() else tuple(budgets.tolist())
         return Ball(Metric(self.norm.name, units, keyed), self.radius)
+
+    def bounds_around(self, rows: Floats) -> Box:
+        """Stretch the bounds, cell by cell, to hold a row that rounding has put just outside them."""
+        return np.fmin(self.low, rows), np.fmax(self.high, rows)
 
     def box(self, rows: Floats) -> Box:
         """Find the least and the greatest value that each cell can take, to the last bit, if it alone moves.
@@ -100,12 +136,13 @@ class Moves:
         Both are NaN for a cell that must stay missing. A free number without bounds has infinite ends.
         """
         lower, upper, moving = rows.copy(), rows.copy(), self.budgeted
-        change = _largest_change(self.radius, self.budgets[moving])
+        change = self._largest_changes[moving]
         lower[:, moving] = -_furthest_above(-rows[:, moving], change)
         upper[:, moving] = _furthest_above(rows[:, moving], change)
         lower[:, self.free] = np.where(self.n_categories > 0, 0, -np.inf)[self.free]
         upper[:, self.free] = np.where(self.n_categories > 0, self.n_categories - 1, np.inf)[self.free]
-        return np.maximum(lower, self.low), np.minimum(upper, self.high)
+        low, high = self.bounds_around(rows)
+        return np.maximum(lower, low), np.minimum(upper, high)
 
     def room(self, rows: Floats) -> tuple[Floats, Floats]:
         """Find how far down and how far up each cell can go within its budget."""
@@ -118,17 +155,28 @@ class Moves:
         if not self.budgeted.any():
             return np.zeros(len(rows))
         with np.errstate(over="ignore"):
-            changes = examples[:, self.budgeted] - rows[:, self.budgeted]
+            changes = examples - rows if self.budgeted.all() else (examples - rows)[:, self.budgeted]
         changes[np.isnan(changes)] = 0
         return Rule.of(self.ball().metric).distances(changes, np.zeros(1))
 
     def allows(self, rows: Floats, examples: Floats) -> Mask:
         """Tell whether each example may stand in for its row. Every attack is judged by this."""
-        lower, upper = self.box(rows)
-        is_valid = np.isfinite(examples) & ((self.n_categories == 0) | (examples == np.floor(examples)))
-        present = is_valid & (lower <= examples) & (examples <= upper)
-        missing = np.isnan(examples) & (np.isnan(rows) | self.may_blank)
-        return np.asarray((present | missing).all(axis=1) & (self.distances(rows, examples) <= self.radius))
+        with np.errstate(over="ignore"):
+            changes = examples - rows
+        # These tests put each cell in its `box`, at a small part of the cost of finding that.
+        is_allowed = (np.abs(changes, out=changes) <= self._largest_changes) | self.free
+        is_allowed &= np.isfinite(examples)
+        if self.bounds is not None:
+            is_allowed &= (examples >= self.low) | (examples >= rows)
+            is_allowed &= (examples <= self.high) | (examples <= rows)
+        if (categories := np.flatnonzero(self.n_categories)).size:
+            codes = examples[:, categories]
+            is_listed = (codes >= 0) & (codes < self.n_categories[categories])
+            is_allowed[:, categories] &= (codes == np.floor(codes)) & (is_listed | ~self.free[categories])
+        if (is_missing := np.isnan(examples)).any():
+            is_allowed |= is_missing & (np.isnan(rows) | self.may_blank)
+        in_box = np.asarray(is_allowed.all(axis=1))
+        return in_box if self.norm.is_separable else in_box & (self.distances(rows, examples) <= self.radius)
 
     def pulled_in(self, rows: Floats, examples: Floats) -> Floats:
         """Clip the examples to the box, then draw them towards their rows until they are allowed."""
