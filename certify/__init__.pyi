@@ -35,7 +35,7 @@ from ._bounds import (
     witness_attack,
 )
 from ._certificates import InvalidCertificate, verify
-from ._data import Dataset, Learner, RobustLoss
+from ._data import Dataset
 from ._embedding import embed
 from ._files import read_data
 from ._label_noise import (
@@ -64,7 +64,7 @@ from ._label_noise import (
     theorem11_samples,
     worst_poisoning,
 )
-from ._learners import PrunedNearestNeighbor, RobustLinearClassifier
+from ._learners import Learner, PrunedNearestNeighbor, RobustLinearClassifier, RobustLoss
 from ._models import ModelRisk, model_risk
 from ._repair import LabelRanking, Repair, RepairOutcome, rank_labels, repair
 from ._report import DataWarning, Report, audit, load_report

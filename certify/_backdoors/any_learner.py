@@ -11,7 +11,8 @@ from certify._core.arguments import DEFAULT_NORM, NormLike, as_fraction
 from certify._core.arrays import Codes, Indices
 from certify._core.labels import Labels
 from certify._core.wording import NORM_NAMES
-from certify._data import Learner, RobustLoss, Sample, Table, model_input, threat_of_learner
+from certify._data import Sample, Table, model_input
+from certify._learners import Learner, RobustLoss, threat_of_learner
 from certify._threat import Threat, as_threat
 
 _PROTOCOL = ("radius", "norm", "fit", "predict", "robust_loss")

@@ -12,7 +12,8 @@ from certify._core.assumptions import Assumption
 from certify._core.by_label import hardest_hit
 from certify._core.rows import to_numpy
 from certify._core.wording import counted, percent_up, radius_down
-from certify._data import Learner, as_seed, split_of
+from certify._data import as_seed, split_of
+from certify._learners import Learner
 from certify._threat import threat_lines, within
 
 from .any_learner import Fitted, agreed_threat

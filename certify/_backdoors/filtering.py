@@ -14,7 +14,8 @@ from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import nearest_rows
 from certify._core.wording import Evidence, counted
-from certify._data import Learner, Sample, as_seed, geometry_of
+from certify._data import Sample, as_seed, geometry_of
+from certify._learners import Learner
 from certify._threat import Threat, UnderThreat, threat_lines
 from certify_kernels import Execution
 

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from certify._core.arrays import Codes
-from certify._data import Learner, Sample
+from certify._data import Sample
+from certify._learners import Learner
 
 from .any_learner import Fitted
 from .triggers import position_of

@@ -10,7 +10,8 @@ from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.assumptions import Assumption
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import upper_limit
-from certify._data import Learner, Sample, as_seed, geometry_of, split_of
+from certify._data import Sample, as_seed, geometry_of, split_of
+from certify._learners import Learner
 from certify._threat import Threat
 from certify_kernels import Execution
 

@@ -120,9 +120,9 @@ def filter(
 
 
 def _learner(kind: Learner, threat: Threat) -> Any:
-    from certify import _backdoors
+    from certify import _learners
 
-    return _backdoors.RobustLinearClassifier(threat) if kind == Learner.linear else None
+    return _learners.RobustLinearClassifier(threat) if kind == Learner.linear else None
 
 
 def read_warily(data: Path, threat: Threat, reading: Reading, test_set: TestSet) -> Dataset:

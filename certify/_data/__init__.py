@@ -14,7 +14,6 @@ from .dataset import Dataset
 from .frames import as_frame, holds_objects
 from .geometry import Geometry, column_divisors, geometry_of
 from .images import within_image_range
-from .learner import Learner, RobustLoss, threat_of_learner
 from .predictions import (
     array_or_frame,
     cut_of_one_score,
@@ -30,8 +29,6 @@ from .table import Source, Table, is_inside, require_inside
 __all__ = [
     "Dataset",
     "Geometry",
-    "Learner",
-    "RobustLoss",
     "Sample",
     "Source",
     "Spelling",
@@ -56,7 +53,6 @@ __all__ = [
     "split_assumptions",
     "split_of",
     "split_rows",
-    "threat_of_learner",
     "trained_names",
     "within_image_range",
 ]

@@ -1,8 +1,14 @@
+from .base import RobustClassifier
 from .linear import RobustLinearClassifier, class_scores
 from .neighbors import PrunedNearestNeighbor
+from .protocol import Learner, RobustLoss, threat_of_learner
 
 __all__ = [
+    "Learner",
     "PrunedNearestNeighbor",
+    "RobustClassifier",
     "RobustLinearClassifier",
+    "RobustLoss",
     "class_scores",
+    "threat_of_learner",
 ]

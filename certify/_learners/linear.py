@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from certify._core.arguments import NormLike, as_count, as_radius
 from certify._core.slices import row_slices
-from certify._data import RobustLoss, Sample, require_inside
+from certify._data import Sample, require_inside
 from certify._threat import Threat
 
 from .base import RobustClassifier
 from .features import Features
+from .protocol import RobustLoss
 from .surrogate import Floats, minimize_surrogate
 
 MOST_CLASSES = 500

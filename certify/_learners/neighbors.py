@@ -11,11 +11,12 @@ from certify._core.arguments import NormLike
 from certify._core.arrays import Codes
 from certify._core.settings import as_execution
 from certify._core.slices import nearest_rows
-from certify._data import RobustLoss, Sample, geometry_of
+from certify._data import Sample, geometry_of
 from certify._threat import Threat
 from certify_kernels import Execution, Metric
 
-from .base import RobustClassifier, outline_of
+from .base import RobustClassifier, without_rows
+from .protocol import RobustLoss
 
 
 class PrunedNearestNeighbor(RobustClassifier):
@@ -69,7 +70,7 @@ class PrunedNearestNeighbor(RobustClassifier):
         graph = ConflictGraph.of(geometry.rows, codes, geometry.ball, self._execution())
         spared = ~bracket_cover(graph)[0].cover
         self.keep_, self._kept_codes = spared[graph.vertex_of_row], graph.labels[spared]
-        self._kept = replace(outline_of(sample.table), values=sample.table.values[graph.first_rows[spared]])
+        self._kept = replace(without_rows(sample.table), values=sample.table.values[graph.first_rows[spared]])
         self._threat, self._divisors = sample.threat, geometry.divisors
         self._commonest = np.bincount(codes).argmax()
         return self

@@ -25,7 +25,8 @@ from certify._core.assumptions import Assumption, applying
 from certify._core.labels import Labels
 from certify._core.progress import progress_display
 from certify._core.wording import counted
-from certify._data import RobustLoss, Sample, threat_of_learner, within_image_range
+from certify._data import Sample, within_image_range
+from certify._learners import RobustLoss, threat_of_learner
 from certify._threat import Threat, as_threat
 from certify_kernels.execution import Device
 
