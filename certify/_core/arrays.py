@@ -1,9 +1,13 @@
 """The types of the arrays that the packages pass to each other."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Reals = NDArray[np.floating[Any]]
+"""Floats of either precision, where float32 saves time or memory."""
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 Codes = NDArray[np.int32]

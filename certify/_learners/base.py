@@ -62,7 +62,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._trained_on = Sample(table, no_labels, sample.threat, sample.moves, label_name=sample.label_name)
         self.__dict__.pop("feature_names_in_", None)
         if table.names is None:
-            self.n_features_in_ = (table._whole or table).n_columns
+            self.n_features_in_ = (table if table._whole is None else table._whole).n_columns
             return
         keys = list(dict.fromkeys(c.key if table.frame is not None else c.name for c in table.columns))
         self.n_features_in_ = len(keys)
