@@ -1,19 +1,25 @@
-from .breakdown import ClassRisk, class_risks, leading_columns, outstanding_class
-from .categories import as_number
-from .class_order import better_order
+from .encoding import NothingMoves
 from .files import read_model
-from .kinds import as_classifier
 from .network_search import as_estimator
-from .posing import NothingMoves
-from .result import ModelRisk
-from .risk import model_risk, risk_on_sample
-from .stored import Refused, StoredModel
+from .predictor import NOT_ASKED, Predictor, as_classifier, better_order
+from .risk import (
+    ClassRisk,
+    ModelRisk,
+    class_risks,
+    leading_columns,
+    model_risk,
+    outstanding_class,
+    risk_on_sample,
+)
+from .stored import Refused, StoredModel, as_number
 from .timing import deadline_after
 
 __all__ = [
+    "NOT_ASKED",
     "ClassRisk",
     "ModelRisk",
     "NothingMoves",
+    "Predictor",
     "Refused",
     "StoredModel",
     "as_classifier",

@@ -9,7 +9,6 @@ from scipy.sparse import csr_array
 
 from certify._core.arrays import Floats, Indices
 
-from .moves import Moves
 from .problem import Problem
 
 EPS = float(np.finfo(np.float64).eps)
@@ -44,7 +43,7 @@ class Affine:
     ) -> None:
         self.inputs_of, moves = inputs_of, problem.moves
         moving = np.flatnonzero((source >= 0) & moves.budgeted[source] & (slope != 0))
-        self.slopes = csr_array((slope[moving], (moving, source[moving])), (len(source), len(moves.budgets)))
+        self.slopes = csr_array((slope[moving], (moving, source[moving])), (len(source), moves.n_columns))
         """Of each input in each column that has a budget."""
         self.free = [self._free(problem, int(column), source, slope) for column in np.flatnonzero(moves.free)]
         self.shifts = 2 * shifts
@@ -92,51 +91,3 @@ def coarsest_type(dtype: np.dtype[Any], problem: Problem) -> np.dtype[Any]:
     types = [dtype, np.dtype(np.float64), *([np.asarray(fed).dtype] if hasattr(fed, "detach") else [])]
     types += [problem.features.short_type] if problem.features.short_type is not None else []
     return min((each for each in types if each.kind == "f"), key=lambda each: each.itemsize)
-
-
-def steepest(slopes: Floats, down: Floats, up: Floats, moves: Moves) -> tuple[Floats, Floats]:
-    """For each row, the allowed step that lowers `slopes @ step` the most, and a bound on that fall.
-
-    `down` and `up` are how far each cell can go alone. Split each gain into a part that the ball limits, by
-    the dual norm, and a part that the box limits. Any split gives a bound, so an error in finding the best
-    one, at which the bound is the fall of the step, cannot make it false.
-    """
-    room = np.where(slopes > 0, down, up)
-    if moves.norm == "linf" or moves.radius == 0:
-        return -np.sign(slopes) * room, (np.abs(slopes) * room).sum(axis=1)
-    # In these units the ball has radius 1, and no square overflows.
-    reach = np.where(moves.budgeted, moves.radius * moves.budgets, 1)
-    gains, room = np.abs(slopes) * reach * (room > 0), room / reach
-    scale = np.maximum(gains.max(axis=1, keepdims=True), np.finfo(np.float64).tiny)
-    gains /= scale
-    step, in_ball = (_under_l1 if moves.norm == "l1" else _under_l2)(gains, room)
-    dual = in_ball.max(axis=1) if moves.norm == "l1" else np.hypot.reduce(in_ball, axis=1)
-    return -np.sign(slopes) * step * reach, (dual + ((gains - in_ball) * room).sum(axis=1)) * scale[:, 0]
-
-
-def rooms(rows: Floats, moves: Moves) -> tuple[Floats, Floats]:
-    """How far down and up each cell can go within its budget."""
-    lower, upper = moves.box(rows)
-    can_move = moves.budgeted & ~np.isnan(rows)
-    return np.where(can_move, rows - lower, 0), np.where(can_move, upper - rows, 0)
-
-
-def _under_l1(gains: Floats, room: Floats) -> tuple[Floats, Floats]:
-    """A knapsack: the columns fill up in the order of their gains."""
-    order = np.argsort(-gains, axis=1)
-    ordered, step = np.take_along_axis(room, order, 1), np.empty_like(room)
-    np.put_along_axis(step, order, np.clip(1 - ordered.cumsum(axis=1) + ordered, 0, ordered), 1)
-    price = np.where(step < room, gains, 0).max(axis=1, keepdims=True)
-    return step, np.minimum(gains, price)
-
-
-def _under_l2(gains: Floats, room: Floats) -> tuple[Floats, Floats]:
-    """The step is min(room, gains / price), at the price that uses up the ball."""
-    room = np.where(gains > 0, room, 0)
-    order = np.argsort(np.where(gains > 0, room, np.inf) / np.maximum(gains, 1e-300), axis=1)
-    squares, used = (np.take_along_axis(values, order, 1) ** 2 for values in (gains, room))
-    rest, left = squares[:, ::-1].cumsum(axis=1)[:, ::-1], 1 - (used.cumsum(axis=1) - used)
-    # Taking any other number of columns for full overrates the step's length, and so the price.
-    price = np.sqrt(np.where(left > 0, rest / np.maximum(left, 1e-300), np.inf).min(axis=1, keepdims=True))
-    price = np.where(used.sum(axis=1, keepdims=True) <= 1, 0, price)
-    return np.minimum(room, gains / np.maximum(price, 1e-300)), np.minimum(gains, price * room)

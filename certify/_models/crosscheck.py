@@ -7,10 +7,10 @@ is to be called safe. These tests can find that a reading is wrong, and never sh
 
 import numpy as np
 
-from certify._core.arrays import Floats, Indices, Mask
+from certify._core.arrays import Codes, Floats, Indices
+from certify._threat import ExtremePoints
 
-from .moves import ORDERS
-from .problem import Codes, Problem, Search, Unsupported
+from .problem import Problem, Search, Unsupported
 
 POINTS_A_ROW = 5
 """The most dangerous points that one row has."""
@@ -19,10 +19,9 @@ COMPARED_POINTS = 256
 _COMPARED_ROWS = 64
 _COMPARED_CELLS = 2**21
 _PATTERNS = 61
-_SHARE_OF_BLANKS = 0.2
-_SMALLEST, _LARGEST = 1e-30, 1e30
-"""Beyond these sizes a scaler or a cast to float32 may turn a number into 0 or infinity, and LightGBM
-takes it for 0 in some containers."""
+_SMALLEST = 1e-30
+"""Below this size a scaler or a cast to float32 may turn a number into 0, and LightGBM takes it for 0 in
+some containers."""
 
 
 class CrossCheck:
@@ -31,8 +30,7 @@ class CrossCheck:
         self.has_compared = False
         # A row's corners depend on its number alone, and not on the batch that it is checked in.
         self._draws = self._rng.random((_PATTERNS, problem.rows.shape[1]))
-        low, high = np.nan_to_num([np.fmin.reduce(problem.rows), np.fmax.reduce(problem.rows)])
-        self._far = 2 * low - high - 1, 2 * high - low + 1
+        self._extremes = ExtremePoints(problem.rows, problem.moves)
 
     def compare_near_rows(self) -> None:
         """Raises `Unsupported` where the reading and the model differ. The work is done once."""
@@ -54,23 +52,10 @@ class CrossCheck:
 
     def dangerous_points(self, indices: Indices, tightest: Floats) -> tuple[Indices, Floats]:
         """Allowed points of these rows, each with the row that it belongs to."""
-        moves, rows = self._problem.moves, self._problem.rows[indices]
-        draws, box = self._draws[indices % _PATTERNS], self._box(rows)
-        tightest = moves.pulled_in(rows, np.clip(tightest, -_LARGEST, _LARGEST))
-        first, second = self._corners(draws, *box), self._corners(1 - draws, *box)
-        has_zero = (box[0] <= 0) & (box[1] >= 0) & (moves.n_categories == 0)
-        if moves.norm == "linf":
-            points = [tightest, first, second, np.where(has_zero, 0, rows), np.where(has_zero, 0, tightest)]
-            is_new = [(tightest != rows), True, True, has_zero & (rows != 0), has_zero & (tightest != 0)]
-        else:  # The second corner is one of the ball's own, on an axis.
-            axis = np.where(moves.budgeted & ~np.isnan(rows), draws, -1).argmax(axis=1)
-            second = np.where(moves.free | (np.arange(rows.shape[1]) == axis[:, None]), second, rows)
-            first, zeros = moves.pulled_in(rows, first), self._affordable_zeros(rows, has_zero)
-            points = [tightest, first, second, np.where(zeros, 0, rows)]
-            is_new = [(tightest != rows), True, True, zeros & (rows != 0)]
-        asked = [np.broadcast_to(cells, rows.shape).any(axis=1) for cells in is_new]
-        owners = np.concatenate([indices[kept] for kept in asked])
-        return owners, np.concatenate([each[kept] for each, kept in zip(points, asked, strict=True)])
+        owners, points = self._extremes.around(
+            self._problem.rows[indices], tightest, self._draws[indices % _PATTERNS]
+        )
+        return indices[owners], points
 
     def _compare(self, indices: Indices, points: Floats, labels: Codes) -> None:
         if (compare := getattr(self._search, "compare", None)) is None:
@@ -87,7 +72,7 @@ class CrossCheck:
             gaps = np.nan_to_num(np.abs(found.read - found.own), nan=np.inf)
             return np.column_stack([np.where(gaps > found.tolerance, gaps, 0).max(axis=1), is_other])
 
-        gap, is_other = problem.pace.ask(differences, np.arange(len(points))).max(axis=0)
+        gap, is_other = problem.timer.call(differences, np.arange(len(points))).max(axis=0)
         if gap:
             raise Unsupported(
                 f"near the rows, the model's own scores differ by up to {gap:.2g} from those of the model as "
@@ -110,8 +95,8 @@ class CrossCheck:
             indices[2 * at : 2 * at + 2] = (order == 0).argmax(), order.argmax()
             draws[2 * at : 2 * at + 2, column] = 0, 1
         rows = problem.rows[indices]
-        lower, upper = self._box(rows)
-        corners, marks = self._corners(draws, lower, upper), np.clip(0, lower, upper)
+        lower, upper = self._extremes.box(rows)
+        corners, marks = self._extremes.corners(draws, lower, upper), np.clip(0, lower, upper)
         thresholds = list(getattr(self._search, "thresholds", {}).items())
         for at in rng.permutation(len(thresholds))[:COMPARED_POINTS]:
             column, edges = thresholds[at]
@@ -126,34 +111,3 @@ class CrossCheck:
             rng.random(rows.shape) < 0.6, marks, np.where(rng.random(rows.shape) < 0.5, corners, rows)
         )
         return indices, np.where(np.arange(count)[:, None] < 3 * count // 8, corners, mixed)
-
-    def _box(self, rows: Floats) -> tuple[Floats, Floats]:
-        """A free number without an end stops well beyond the rows."""
-        lower, upper = self._problem.moves.box(rows)
-        low, high = self._far
-        return np.where(lower < -_LARGEST, np.fmin(low, rows), lower), np.where(
-            upper > _LARGEST, np.fmax(high, rows), upper
-        )
-
-    def _corners(self, draws: Floats, lower: Floats, upper: Floats) -> Floats:
-        """Each draw, from 0 to 1, picks an end, a category or a blank."""
-        moves, corners = self._problem.moves, np.where(draws < 0.5, lower, upper)
-        if moves.free.any():
-            codes = np.minimum(np.floor(draws * moves.n_categories), upper)
-            corners = np.where(moves.free & (moves.n_categories > 0), codes, corners)
-            corners[moves.may_blank & (draws * 1024 % 1 < _SHARE_OF_BLANKS)] = np.nan
-        return corners
-
-    def _affordable_zeros(self, rows: Floats, has_zero: Mask) -> Mask:
-        """As many cells as one move in the ball can set to 0."""
-        moves = self._problem.moves
-        if not (has_zero := has_zero & (rows != 0)).any() or moves.radius == 0:
-            return np.asarray(has_zero)
-        shares = np.where(has_zero & moves.budgeted, np.abs(rows), 0) / np.where(
-            moves.budgeted, moves.budgets, 1
-        )
-        order = np.argsort(shares, axis=1)
-        used = (np.take_along_axis(shares / moves.radius, order, 1) ** ORDERS[moves.norm]).cumsum(axis=1)
-        fits = np.empty_like(has_zero)
-        np.put_along_axis(fits, order, used <= 1, 1)
-        return np.asarray(has_zero & fits)

@@ -1,6 +1,7 @@
 """Spreading the time over the rows, and judging what the searches find."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,10 +11,24 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify_kernels.execution import Advance
 
+from . import files, linear, neighbours, network_search, trees
+from .black_box import BlackBox
 from .crosscheck import COMPARED_POINTS, POINTS_A_ROW, CrossCheck
-from .kinds import FALLBACKS, KINDS
-from .problem import Findings, Problem, Search, Unsupported
+from .predictor import NOT_ASKED
+from .problem import Problem, Search, SearchResult, Unsupported
 from .timing import Deadline, OutOfTime
+
+KINDS: list[Callable[[Problem], Search | None]] = [
+    trees.search_for,
+    network_search.search_for,
+    linear.search_for,
+    neighbours.search_for,
+    files.search_for,
+]
+"""Asked in turn, until one knows the model."""
+
+FALLBACKS: list[Callable[[Problem], Search]] = [BlackBox]
+"""Attacks that need only `predict`. They get the rows that the model's own kind leaves undecided."""
 
 _FIRST_BATCH = 64
 _LARGEST_BATCH = 4096
@@ -45,33 +60,33 @@ class Verdicts:
 
 def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) -> Verdicts:
     """With an `obstacle`, only the fallbacks run."""
-    ledger = _Ledger(problem, obstacle)
-    problem.pace.end = deadline.end
+    validator = _Validator(problem, obstacle)
+    problem.timer.end = deadline.end
     with problem.execution.progress("Attacking and proving") as advance:
         own = None
-        if (search := ledger.start_own_search()) is not None:
+        if (search := validator.start_own_search()) is not None:
             # Or the first call on a machine would spend its time limit, and decide nothing.
             deadline = replace(deadline, end=deadline.end + getattr(search, "seconds_compiling", 0))
-            own, now = _Rounds(search, ledger, deadline), time.monotonic()
+            own, now = _Rounds(search, validator, deadline), time.monotonic()
             own.run(now + (deadline.end - now) * (1 - _FALLBACK_SHARE), advance)
         started = [own] if own else []
         for fallback in FALLBACKS:
-            if ledger.open.any() and time.monotonic() < deadline.end:
-                problem.pace.end = deadline.end
-                started.append(_Rounds(fallback(problem), ledger, deadline))
+            if validator.open.any() and time.monotonic() < deadline.end:
+                problem.timer.end = deadline.end
+                started.append(_Rounds(fallback(problem), validator, deadline))
                 started[-1].run(deadline.end, advance)
         if own:
             own.run(deadline.end, advance)
     was_hurried = time.monotonic() >= deadline.end or any(rounds.was_hurried for rounds in started)
-    is_all_decided = ledger.safe.any() and not ledger.open.any()
+    is_all_decided = validator.safe.any() and not validator.open.any()
     return Verdicts(
-        misclassified=ledger.misclassified,
-        attacked=ledger.attacked,
-        safe=ledger.safe,
-        examples=ledger.examples,
+        misclassified=validator.misclassified,
+        attacked=validator.attacked,
+        safe=validator.safe,
+        examples=validator.examples,
         methods=tuple(rounds.search.method for rounds in started if not rounds.has_failed),
-        obstacle=ledger.obstacle or (None if is_all_decided else getattr(search, "obstacle", None)),
-        out_of_time=was_hurried and bool(ledger.open.any()),
+        obstacle=validator.obstacle or (None if is_all_decided else getattr(search, "obstacle", None)),
+        out_of_time=was_hurried and bool(validator.open.any()),
     )
 
 
@@ -82,17 +97,19 @@ def _own_search(problem: Problem) -> Search:
     raise Unsupported(f"there is no method of proof for a {type(problem.estimator).__name__}")
 
 
-class _Ledger:
+class _Validator:
     """What is known of each row. A row is attacked or safe only after the model has been asked."""
 
     def __init__(self, problem: Problem, obstacle: str | None) -> None:
         self.problem, self.obstacle = problem, obstacle
-        self.misclassified: Mask = problem.predict(problem.rows) != problem.labels
+        # No search starts after the deadline, so a row that was not asked about stays undecided.
+        predictions = problem.predict(problem.rows)
+        self.misclassified: Mask = (predictions != problem.labels) & (predictions != NOT_ASKED)
         self.attacked: Mask = self.misclassified.copy()
         self.safe: Mask = np.zeros_like(self.attacked)
         self.examples = problem.rows.copy()
         self._check: CrossCheck | None = None
-        self._offered: list[tuple[Indices, Floats]] = []
+        self._candidates: list[tuple[Indices, Floats]] = []
         self._proved: list[tuple[Indices, Floats]] = []
         self._failed: list[tuple[Indices, Floats]] = []
         """Examples that did not fool the model, though a search thought that they might."""
@@ -118,34 +135,34 @@ class _Ledger:
         """No proof about this model stands, and none is taken later."""
         self.obstacle, self._check, self.safe[:] = self.obstacle or reason, None, False
 
-    def enter(self, indices: Indices, findings: Findings) -> None:
-        for entries, chosen in [(self._offered, findings.found), (self._proved, findings.safe)]:
+    def submit(self, indices: Indices, result: SearchResult) -> None:
+        for entries, chosen in [(self._candidates, result.found), (self._proved, result.safe)]:
             if chosen.any():
-                entries.append((indices[chosen], findings.examples[chosen]))
+                entries.append((indices[chosen], result.examples[chosen]))
 
-    def seconds_to_judge(self, n_more: int) -> float:
+    def seconds_to_validate(self, n_more: int) -> float:
         """For what has been entered, and for as many more rows."""
-        n_points = sum(len(rows) for rows, _ in self._offered) + n_more
+        n_points = sum(len(rows) for rows, _ in self._candidates) + n_more
         if self._check is not None:
             n_points += POINTS_A_ROW * (sum(len(rows) for rows, _ in self._proved) + n_more)
             n_points += 0 if self._check.has_compared else 3 * COMPARED_POINTS
-        return n_points * self.problem.pace.seconds_a_row
+        return n_points * self.problem.timer.seconds_a_row
 
-    def judge(self) -> None:
+    def validate(self) -> None:
         """Check several batches at once, since a call of `predict` can have a high fixed cost.
 
         What there is no time to check stays open.
         """
-        offered, proved, self._offered, self._proved = self._offered, self._proved, [], []
+        candidates, proved, self._candidates, self._proved = self._candidates, self._proved, [], []
         with suppress(OutOfTime):
             try:
-                for rows, examples in _in_slices(offered):
-                    self._judge_examples(rows, examples)
-                self._judge_proofs(proved)
+                for rows, examples in _in_slices(candidates):
+                    self._validate_examples(rows, examples)
+                self._validate_proofs(proved)
             except Unsupported as error:
                 self.withdraw(str(error))
 
-    def _judge_examples(self, rows: Indices, examples: Floats) -> None:
+    def _validate_examples(self, rows: Indices, examples: Floats) -> None:
         problem = self.problem
         allowed = problem.moves.allows(problem.rows[rows], examples)
         if not allowed.any():
@@ -158,7 +175,7 @@ class _Ledger:
         if not fooled.all() and len(self._failed) < _FAILED_KEPT:
             self._failed.append((rows[~fooled][:COMPARED_POINTS], examples[~fooled][:COMPARED_POINTS]))
 
-    def _judge_proofs(self, proved: list[tuple[Indices, Floats]]) -> None:
+    def _validate_proofs(self, proved: list[tuple[Indices, Floats]]) -> None:
         problem, check = self.problem, self._check
         if check is None or not (proved or self.safe.any()):
             return
@@ -168,7 +185,7 @@ class _Ledger:
         for rows, tightest in _in_slices(proved):
             owners, points = check.dangerous_points(rows, tightest)
             if (fooled := problem.predict(points) != problem.labels[owners]).any():
-                self._judge_examples(owners[fooled], points[fooled])
+                self._validate_examples(owners[fooled], points[fooled])
             if self.attacked[rows].any():
                 raise Unsupported(_FOOLED)
             self.safe[rows] = True
@@ -186,18 +203,18 @@ def _in_slices(entries: list[tuple[Indices, Floats]]) -> list[tuple[Indices, Flo
 class _Rounds:
     """One search's way through the rows. No row gets a higher effort before all have had the lower one."""
 
-    def __init__(self, search: Search, ledger: _Ledger, deadline: Deadline) -> None:
-        self.search, self._ledger, self._deadline = search, ledger, deadline
+    def __init__(self, search: Search, validator: _Validator, deadline: Deadline) -> None:
+        self.search, self._validator, self._deadline = search, validator, deadline
         self.has_failed = self.was_hurried = False
-        self._efforts = np.zeros(len(ledger.safe), np.int64)
+        self._efforts = np.zeros(len(validator.safe), np.int64)
         # Rows are often sorted by class, and a round may be cut short.
-        self._order = ledger.problem.rng.permutation(len(ledger.safe))
-        self._largest_batch = max(1, min(_LARGEST_BATCH, _BATCH_CELLS // ledger.problem.rows.shape[1]))
+        self._order = validator.problem.rng.permutation(len(validator.safe))
+        self._largest_batch = max(1, min(_LARGEST_BATCH, _BATCH_CELLS // validator.problem.rows.shape[1]))
 
     def run(self, end: float, advance: Advance) -> None:
         is_spent_in_full = self._deadline.is_spent_in_full
         while not self.has_failed:
-            waiting = self._order[self._ledger.open[self._order]]
+            waiting = self._order[self._validator.open[self._order]]
             effort = int(self._efforts[waiting].min(initial=_LAST_EFFORT))
             if effort >= (_LAST_EFFORT if is_spent_in_full else min(self.search.rounds, _LAST_EFFORT)):
                 return
@@ -211,41 +228,41 @@ class _Rounds:
 
         Until then its size ignores the clock, which would otherwise steer a random search.
         """
-        ledger, pace, size = self._ledger, self._ledger.problem.pace, _FIRST_BATCH
-        n_open, judged = ledger.open.sum(), time.monotonic()
+        validator, timer, size = self._validator, self._validator.problem.timer, _FIRST_BATCH
+        n_open, validated = validator.open.sum(), time.monotonic()
         while len(due) and not self.has_failed and (began := time.monotonic()) < end:
             size = min(size, self._largest_batch, len(due))
-            if size > (affordable := (end - began) / max(_QUESTIONS_A_ROW * pace.seconds_a_row, 1e-12)):
+            if size > (affordable := (end - began) / max(_QUESTIONS_A_ROW * timer.seconds_a_row, 1e-12)):
                 size, self.was_hurried = max(1, int(affordable)), True
             indices, due = np.split(due, [size])
-            pace.end = end - min(ledger.seconds_to_judge(size), (end - began) / 2)
-            self._attempt(indices, effort, pace.end)
+            timer.end = end - min(validator.seconds_to_validate(size), (end - began) / 2)
+            self._attempt(indices, effort, timer.end)
             now = time.monotonic()
-            is_late = now + ledger.seconds_to_judge(size) >= end
-            self.was_hurried |= now >= pace.end
-            if is_late or now - judged > _SECONDS_BETWEEN_CHECKS or not len(due):
-                self._judge()
-                advance(max(0, n_open - ledger.open.sum()) / len(ledger.safe))
-                n_open, judged = ledger.open.sum(), time.monotonic()
+            is_late = now + validator.seconds_to_validate(size) >= end
+            self.was_hurried |= now >= timer.end
+            if is_late or now - validated > _SECONDS_BETWEEN_CHECKS or not len(due):
+                self._validate()
+                advance(max(0, n_open - validator.open.sum()) / len(validator.safe))
+                n_open, validated = validator.open.sum(), time.monotonic()
             size = 4 * len(indices)
             if self._deadline.is_spent_in_full:
                 size = int(min(size, len(indices) * (end - now) / max(2 * (now - began), 1e-6)))
-            size = max(size, ledger.problem.execution.n_threads)
-        self._judge()
+            size = max(size, validator.problem.execution.n_threads)
+        self._validate()
 
     def _attempt(self, indices: Indices, effort: int, end: float) -> None:
         try:
-            findings = self.search.attempt(indices, effort, end)
+            result = self.search.attempt(indices, effort, end)
         except Unsupported as error:
             self.has_failed = True
-            self._ledger.withdraw(str(error))
+            self._validator.withdraw(str(error))
         except OutOfTime:
             self.was_hurried = True
         else:
-            self._ledger.enter(indices, findings)
+            self._validator.submit(indices, result)
             # If its proof is withdrawn, this search has nothing more to say about a row.
-            self._efforts[indices] = np.where(findings.spent | findings.safe, _LAST_EFFORT, effort + 1)
+            self._efforts[indices] = np.where(result.spent | result.safe, _LAST_EFFORT, effort + 1)
 
-    def _judge(self) -> None:
-        self._ledger.problem.pace.end = self._deadline.end + _GRACE * self._deadline.seconds
-        self._ledger.judge()
+    def _validate(self) -> None:
+        self._validator.problem.timer.end = self._deadline.end + _GRACE * self._deadline.seconds
+        self._validator.validate()

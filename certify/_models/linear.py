@@ -1,7 +1,7 @@
 """Linear classifiers. The worst move against each rival class has a closed form."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +10,11 @@ from scipy.sparse import issparse
 
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
+from certify._threat import Moves
 
-from .affine import EPS, STEPS_OF_SCALERS, Affine, FreeColumn, coarsest_type, rooms, steepest
-from .known import is_known, is_scikit_learn
-from .problem import Comparison, Findings, Problem, Unsupported
+from .affine import EPS, STEPS_OF_SCALERS, Affine, FreeColumn, coarsest_type
+from .problem import Problem, ScoreComparison, SearchResult, Unsupported
+from .supported import is_known, is_scikit_learn
 
 _CHECKED_ROWS = 64
 _SCIKIT_LEARN = {
@@ -44,13 +45,32 @@ class Scores:
     dtype: np.dtype[Any]
 
 
-def scores_of(coef: Any, intercept: Any, affine: Affine, problem: Problem) -> Scores:
-    """From scikit-learn's form, in which two classes share one row."""
-    coef = coef.toarray() if issparse(coef) else np.asarray(coef)
+def class_scores(coef: Any, intercept: Any) -> tuple[Floats, Floats]:
+    """Return weights and an intercept for each class. In scikit-learn's form, two classes share one row."""
     weights = np.array(coef, np.float64, ndmin=2)
     intercepts = np.broadcast_to(np.asarray(intercept, np.float64), len(weights))
     if len(weights) == 1:
-        weights, intercepts = np.vstack([np.zeros_like(weights), weights]), np.append(0.0, intercepts)
+        return np.vstack([np.zeros_like(weights), weights]), np.append(0.0, intercepts)
+    return weights, intercepts
+
+
+def worst_leads(
+    scores: Floats, slopes: Floats, own: Indices, moves: Moves, room: tuple[Floats, Floats]
+) -> Iterator[tuple[int, Floats, Floats]]:
+    """Yield each class with the rows' worst steps towards it, and the leads of their own classes after those.
+
+    `scores` has a column for each class, and `slopes` a row. `room` comes from `moves.room`. No allowed
+    move leaves a smaller lead, up to rounding.
+    """
+    own_scores = scores[np.arange(len(scores)), own]
+    for rival in range(len(slopes)):
+        step, fall = moves.worst_step(slopes[own] - slopes[rival], *room)
+        yield rival, step, own_scores - scores[:, rival] - fall
+
+
+def scores_of(coef: Any, intercept: Any, affine: Affine, problem: Problem) -> Scores:
+    coef = coef.toarray() if issparse(coef) else np.asarray(coef)
+    weights, intercepts = class_scores(coef, intercept)
     return Scores(
         affine=affine,
         weights=weights,
@@ -133,7 +153,7 @@ class LinearSearch:
             f"of {scores.dtype} sums"
         )
 
-    def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+    def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
         if (self._outputs[indices] < 0).any():
             raise Unsupported("the model answers with labels that are not among its classes")
         rows, safe = self._problem.rows[indices], np.zeros(len(indices), bool)
@@ -143,13 +163,13 @@ class LinearSearch:
                 examples[part], safe[part] = self._worst(rows[part], self._outputs[indices[part]])
                 is_done[part] = True
         examples = self._problem.moves.pulled_in(rows, examples)
-        return Findings(examples=examples, found=is_done & ~safe, safe=safe, spent=is_done)
+        return SearchResult(examples=examples, found=is_done & ~safe, safe=safe, spent=is_done)
 
-    def compare(self, rows: Floats, points: Floats) -> Comparison:
+    def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
         scores, problem, model = self._scores, self._problem, self._problem.estimator
         inputs, sizes = scores.affine.inputs_at(rows, points)
         has_scores = hasattr(model, "decision_function")
-        return Comparison.of_classes(
+        return ScoreComparison.of_classes(
             inputs @ scores.weights.T + scores.intercepts,
             model.decision_function(problem.features.feed(points)) if has_scores else None,
             self._rounding * (sizes @ scores.sizes.T + np.abs(scores.intercepts)),
@@ -158,18 +178,17 @@ class LinearSearch:
 
     def _worst(self, rows: Floats, own: Indices) -> tuple[Floats, Mask]:
         scores, affine, moves = self._scores, self._scores.affine, self._problem.moves
-        inputs, (down, up) = affine.inputs_of(rows), rooms(rows, moves)
+        inputs, room = affine.inputs_of(rows), moves.room(rows)
         inputs, at = inputs.copy(), np.arange(len(rows))
         for free in affine.free:
             inputs[:, free.inputs] = 0
         values = inputs @ scores.weights.T + scores.intercepts
-        largest = np.abs(inputs) + affine.shifts + np.maximum(down, up) @ abs(affine.slopes).T
+        largest = np.abs(inputs) + affine.shifts + np.maximum(*room) @ abs(affine.slopes).T
         sizes = largest @ scores.sizes.T + np.abs(scores.intercepts)
         slopes = scores.weights @ affine.slopes
         examples, least, safe = rows.copy(), np.full(len(rows), np.inf), np.ones(len(rows), bool)
-        for rival in range(len(scores.weights)):
-            step, fall = steepest(slopes[own] - slopes[rival], down, up, moves)
-            lead, doubt = values[at, own] - values[:, rival] - fall, sizes[at, own] + sizes[:, rival]
+        for rival, step, lead in worst_leads(values, slopes, own, moves, room):
+            doubt = sizes[at, own] + sizes[:, rival]
             moved, sure = rows + step, lead - self._rounding * doubt
             for free in affine.free:
                 moved[:, free.column], added, surely_added = self._worst_state(free, own, rival)

@@ -13,8 +13,8 @@ import numpy as np
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.labels import Labels
 
-from .known import is_known, require_known_options
-from .problem import Comparison, Findings, Problem, Search, Unsupported
+from .problem import Problem, ScoreComparison, Search, SearchResult, Unsupported
+from .supported import is_known, require_known_options
 
 if TYPE_CHECKING:
     from .networks import Allowance
@@ -129,7 +129,7 @@ class _NetworkSearch:
             f"of plain {self._examiner.precision} arithmetic"
         )
 
-    def compare(self, rows: Floats, points: Floats) -> Comparison:
+    def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
         """The examiner compares a module with its trace. An MLP or a file is also asked for its scores."""
         from scipy.special import softmax
 
@@ -138,12 +138,12 @@ class _NetworkSearch:
             raise Unsupported(self.obstacle)
         classes, feed = self.problem.codes_of(estimator.classes_), self.problem.features.feed
         own = estimator.logits(feed(points)) if isinstance(estimator, DenseNetwork) else None
-        found = Comparison.of_classes(logits, own, tolerance, classes)
+        found = ScoreComparison.of_classes(logits, own, tolerance, classes)
         if not hasattr(estimator, "predict_proba"):
             return found
         return replace(found, read=softmax(logits, axis=1), own=estimator.predict_proba(feed(points)))
 
-    def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+    def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
         if len(due := indices[self._efforts[indices] <= effort]):
             # A round on two small rows costs as much as on a hundred, so later rows are examined with them.
             is_waiting = (self._efforts == effort) & ~(self._found | self._safe)
@@ -152,7 +152,7 @@ class _NetworkSearch:
             room = min(room, self._classifier.rows_per_pass or room)
             self._examine(np.append(due, np.flatnonzero(is_waiting)[:room]), effort, deadline)
         spent = np.full(len(indices), effort + 1 >= self._examiner.n_efforts)
-        return Findings(
+        return SearchResult(
             examples=self._examples[indices],
             found=self._found[indices],
             safe=self._safe[indices],
@@ -228,7 +228,7 @@ class _NetworkSearch:
             return np.append(np.where(blanks, fill, values[self._moving]), np.full(n_offsets, fill))
 
         box = padded(moves.low, -np.inf), padded(moves.high, np.inf)
-        return Allowance(moves.norm, padded(moves.budgets, 0), box if np.isfinite(box).any() else None)
+        return Allowance(moves.norm.name, padded(moves.budgets, 0), box if np.isfinite(box).any() else None)
 
 
 def _states(problem: Problem) -> dict[int, list[float]]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from certify._core.arrays import Floats
 
-from .known import is_known, is_scikit_learn
 from .problem import Unsupported
 from .stored import StoredModel
+from .supported import is_known, is_scikit_learn
 
 Scaling = tuple[float, float, float, float]
 """(x - a) / b * c + d. Each scaler leaves out some of these steps, and none takes them in another order."""

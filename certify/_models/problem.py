@@ -1,6 +1,6 @@
 """What a kind of model is given, and what it gives back.
 
-A kind is one module with a function `search_for(problem) -> Search | None`, listed in `kinds.py`. It returns
+A kind is one module with a function `search_for(problem) -> Search | None`, listed in `driver.py`. It returns
 None for a model that is not of its kind, without importing that kind's library. It raises `Unsupported` for a
 model of its kind that it cannot reason about; the black-box attack then takes over, and the result gives the
 reason.
@@ -17,16 +17,81 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.sparse import issparse
 
-from certify._core.arrays import Floats, Indices, Mask
+from certify._core.arrays import Codes, Floats, Indices, Mask
+from certify._data import as_frame
+from certify._threat import Moves
 from certify_kernels import Execution
 
-from .features import Features
-from .moves import Moves
-from .timing import Pace
+from .timing import BatchTimer
 
-Codes = NDArray[np.int32]
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FeatureMap:
+    """The inputs of a pipeline's last step. Each array has one entry per feature.
+
+    A feature follows one of the user's columns, or none that can move. Without a pipeline, feature j is
+    column j. Preprocessing that cannot be described so never reaches a kind of model.
+    """
+
+    transform: Callable[[Floats], Floats]
+    """Rows to features, by the pipeline's own arithmetic."""
+    source: Indices
+    """The column that the feature follows. With -1 no attack changes it: take its value from `transform`."""
+    slope: Floats
+    offset: Floats
+    """Where the source is a present number x, the feature is slope * x + offset, up to float64 rounding."""
+    shifts: Floats
+    """The sizes of the terms that add up to the offset. They may cancel, and their rounding does not."""
+    if_missing: Floats
+    """The feature where its source is missing: what an imputer fills in, or NaN."""
+    levels: dict[int, Floats]
+    """For a feature whose source is a category, its value at each code. Its slope and offset are 0."""
+    curves: dict[int, Callable[[Floats], Floats]] = field(default_factory=dict)
+    """For a feature that is not its source itself, slope * x + offset as the pipeline rounds it."""
+    feed: Callable[[Floats], Any] = np.asarray
+    """Rows to the estimator's own input, which may be a frame or a sparse matrix."""
+    were_integers: bool = False
+    """The estimator is fed float64 in place of the user's integers, which it would round to float32."""
+    short_type: np.dtype[Any] | None = None
+    """The user's type of floats, where a scaler is fed float64 in its place. A proof must hold for both."""
+    feed_short: Callable[[Floats], Any] = np.asarray
+    """As `feed`, from rows in that type."""
+    had_stored_zeros: bool = False
+    """The user's sparse matrix stores zeros, which `feed` leaves out."""
+
+    @classmethod
+    def unchanged(cls, moves: Moves) -> "FeatureMap":
+        columns, is_number = np.arange(moves.n_columns), moves.n_categories == 0
+        return cls(
+            transform=lambda rows: rows,
+            source=np.where(moves.fixed, -1, columns),
+            slope=is_number.astype(np.float64),
+            offset=np.zeros(len(columns)),
+            shifts=np.zeros(len(columns)),
+            if_missing=np.full(len(columns), np.nan),
+            levels={
+                int(column): np.arange(moves.n_categories[column], dtype=np.float64)
+                for column in columns[moves.free & ~is_number]
+            },
+        )
+
+
+def as_floats(data: Any) -> Floats:
+    """Text, which only an estimator that has its own categories is fed, becomes NaN."""
+    frame = as_frame(data, "X")
+    if frame is not None and not frame.implementation.is_pandas_like():  # These mix no dates with numbers.
+        columns = [column.to_numpy() for column in frame.iter_columns()]
+        data = np.column_stack(
+            [cells.astype(object) if cells.dtype.kind in "mM" else cells for cells in columns]
+        )
+    array = np.asarray(data.toarray() if issparse(data) else data)
+    if array.dtype.kind not in "biuf":
+        from pandas import to_numeric
+
+        array = np.asarray(to_numeric(array.ravel(), errors="coerce"), np.float64).reshape(array.shape)
+    return array.reshape(len(array), -1).astype(np.float64)
 
 
 class Unsupported(Exception):
@@ -39,7 +104,7 @@ class Problem:
     """As the user gave it."""
     estimator: Any
     """What a kind recognises: the last step of a pipeline, or else the model."""
-    features: Features
+    features: FeatureMap
     """What the estimator is fed. The black-box attack has no use for it, and must not rely on it."""
     rows: Floats
     """Flat, in the user's own columns, with NaN for missing cells and codes for categories."""
@@ -55,13 +120,13 @@ class Problem:
     """Rows in the form of X, for asking the model something other than `predict`."""
     execution: Execution
     rng: np.random.Generator
-    pace: Pace = field(default_factory=Pace)
+    timer: BatchTimer = field(default_factory=BatchTimer)
     """`predict` goes through it, and so should any other long call of the model."""
 
     @property
     def deadline(self) -> float:
         """When the work in hand must end, on the clock of `time.monotonic`."""
-        return self.pace.end
+        return self.timer.end
 
     def outputs_of_labels(self, classes: Any) -> Indices:
         """For each row, the position of its label among the model's classes, or -1 if it is not there."""
@@ -70,7 +135,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Findings:
+class SearchResult:
     """One entry for each row that was handed out."""
 
     examples: Floats
@@ -85,7 +150,7 @@ class Findings:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Comparison:
+class ScoreComparison:
     """The model as a proof reads it, beside the model itself. Each array has a line for each point."""
 
     read: Floats
@@ -98,7 +163,7 @@ class Comparison:
     """As read, coded as `Problem.labels` is. -1 where rounding could change the label."""
 
     @classmethod
-    def of_classes(cls, read: Floats, own: Any, tolerance: Any, classes: Codes) -> "Comparison":
+    def of_classes(cls, read: Floats, own: Any, tolerance: Any, classes: Codes) -> "ScoreComparison":
         """For a score of each class, of which the greatest wins. Of two classes, `own` may be the lead of
         the second."""
         tolerance, best = np.broadcast_to(tolerance, read.shape), read.argmax(axis=1)
@@ -116,8 +181,8 @@ class Search(Protocol):
 
     - `obstacle`, worded as for `Unsupported`, if it can attack but not always prove;
     - `seconds_compiling`, which the time limit does not count;
-    - `compare(rows, points) -> Comparison`, without which its proofs are not taken. Each point lies in the
-      box of its row, though perhaps outside the ball. Both are in the user's own columns;
+    - `compare(rows, points) -> ScoreComparison`, without which its proofs are not taken. Each point lies in
+      the box of its row, though perhaps outside the ball. Both are in the user's own columns;
     - `thresholds`, a dict from a column to the sorted values just above which the model's scores jump.
     """
 
@@ -129,7 +194,7 @@ class Search(Protocol):
     def rounds(self) -> int:
         """How many rounds to run when there is no time limit. With one, rounds go on until it is reached."""
 
-    def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+    def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
         """Work on these rows of the problem.
 
         `effort` counts the rounds from 0. The first should be cheap, and each should cost a row two to four

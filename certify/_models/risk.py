@@ -1,12 +1,21 @@
-"""The public call, and the same on a sample that is already checked."""
+"""The adversarial risk of one model: the public call, its result, and the risk of each class."""
 
-from typing import Any, Unpack
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
-from certify._core.arrays import Floats
+from certify._core.arrays import Codes, Floats
+from certify._core.assumptions import Assumption, applying
+from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axes_or_new
+from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.statistics import lower_limit, upper_limit
+from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
 from certify._data import (
     Sample,
     as_sample,
@@ -16,15 +25,273 @@ from certify._data import (
     require_inside,
     within_image_range,
 )
-from certify._threat import Threat, as_threat
+from certify._threat import Threat, UnderThreat, as_threat, threat_lines, within
 from certify_kernels import Execution
 
-from .breakdown import class_risks
 from .driver import decide
-from .kinds import as_classifier
-from .posing import pose
-from .result import ModelRisk
+from .encoding import encode_problem
+from .predictor import Predictor, like_source
 from .timing import Deadline, deadline_after
+
+Name = TypeVar("Name")
+
+_NOTABLE_EXCESS = 0.05
+_CLEAR_LEAD = 0.1
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLUMNS_NAMED = 5
+_CLASSES_NAMED, _CLASSES_DRAWN = 3, 10
+
+
+@dataclass(frozen=True)
+class ClassRisk:
+    """The rows of one class by their verdict, and the limits for new inputs of that class.
+
+    The counts are of the rows that the limits rest on, which with groups is one row of each. Only in a report
+    can a limit be None, and that is where the same limit of the whole model is.
+    """
+
+    label: Any
+    n_rows: int
+    n_attacked: int
+    n_misclassified: int
+    n_safe: int
+    lower_bound: float | None
+    upper_bound: float | None
+
+    @property
+    def risk(self) -> float:
+        """The share of its rows that are attacked."""
+        return self.n_attacked / max(1, self.n_rows)
+
+
+def class_risks(
+    labels: Sequence[Any],
+    codes: Codes,
+    *,
+    attacked: NDArray[np.bool_],
+    misclassified: NDArray[np.bool_],
+    safe: NDArray[np.bool_],
+    delta: float | None,
+    two_sided: bool = True,
+) -> dict[Any, ClassRisk]:
+    """The worst class comes first. All limits hold together with probability `1 - delta`.
+
+    Given the labels of independent rows, each class's count is binomial, so `delta` is shared among the
+    classes that have rows. A class with none has the limits 0 and 1, which cannot be wrong.
+    """
+    counts = np.transpose(
+        [np.bincount(codes[rows], minlength=len(labels)) for rows in (..., attacked, misclassified, safe)]
+    )
+    n_present = max(1, int(np.count_nonzero(counts[:, 0])))
+    risks = []
+    for label, (n_rows, n_attacked, n_wrong, n_safe) in zip(labels, counts.tolist(), strict=True):
+        lower = upper = None
+        if delta is not None:
+            share = delta / (2 * n_present)
+            lower = lower_limit(n_attacked, n_rows, share)
+            upper = upper_limit(n_rows - n_safe, n_rows, share) if two_sided else None
+        risks.append(ClassRisk(label, n_rows, n_attacked, n_wrong, n_safe, lower, upper))
+    risks.sort(key=lambda risk: (risk.lower_bound or 0, risk.risk), reverse=True)
+    return {risk.label: risk for risk in risks}
+
+
+def outstanding_class(risks: Iterable[ClassRisk], overall: float) -> ClassRisk | None:
+    """The worst of the classes whose risk is well above the share `overall`, and not by chance alone."""
+    for risk in risks:
+        least = (
+            lower_limit(risk.n_attacked, risk.n_rows, 0.01) if risk.lower_bound is None else risk.lower_bound
+        )
+        if risk.risk >= overall + _NOTABLE_EXCESS and least > overall:
+            return risk
+    return None
+
+
+def leading_columns(uses: Mapping[Name, int], n_movable: int, most: int) -> list[Name]:
+    """Up to `most` columns that clearly more attacks change than change the first column left unnamed.
+
+    `uses` has the most used first. Where the columns tie, as pixels do, none is named.
+    """
+    counts = [*uses.values(), 0][: max(n_movable, len(uses))][: most + 1]
+    return [
+        name
+        for name, count in zip(uses, counts, strict=False)
+        if count - counts[-1] > max(_CLEAR_LEAD * count, 2 * math.sqrt(count))
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelRisk(Result, UnderThreat):
+    """What is known of one model on each test row, and the interval for its risk on new inputs.
+
+    Attributes
+    ----------
+    lower_bound, upper_bound : float
+        With probability `1 - delta`, the model's adversarial risk lies between them.
+    by_class : dict
+        For each label, the worst first, a `lower_bound` and an `upper_bound` of the risk on inputs with that
+        label, from `n_attacked` and `n_safe` of `n_rows`. They hold together with probability `1 - delta`,
+        and together with the interval of the whole with probability `1 - 2 * delta`.
+    attacked, safe, undecided : boolean ndarray
+        Each row is one of these. A row that the model gets wrong as it is counts as attacked.
+    misclassified : boolean ndarray
+    examples
+        In the form of X. For an attacked row, an input that the model gets wrong; for any other, the row.
+    columns_used : dict
+        For each column, how many of the attacks change it, the most used first.
+    methods : tuple of str
+    obstacle : str or None
+        What kept rows from being proved safe, other than time.
+    out_of_time : bool
+        Whether the time limit ended the search with rows still undecided.
+    """
+
+    evidence: ClassVar[Evidence] = "statistical"
+    _shown = ("lower_bound", "upper_bound", "radius", "norm")
+
+    threat: Threat
+    delta: float
+    attacked: NDArray[np.bool_]
+    safe: NDArray[np.bool_]
+    misclassified: NDArray[np.bool_]
+    by_class: dict[Any, ClassRisk]
+    columns_used: dict[str | int, int]
+    methods: tuple[str, ...]
+    obstacle: str | None
+    out_of_time: bool
+    _examples: Any
+    _independent: NDArray[np.int64]
+    """The rows that the confidence limits count: all, or one of each group."""
+    _grouped: bool
+    _labelled: bool
+    _has_free_categories: bool
+    _n_movable: int
+    _is_table: bool
+    _image_range: tuple[str, ...]
+    """The assumption that names the range of images, if the attack kept to one."""
+
+    @property
+    def examples(self) -> Any:
+        return self._examples
+
+    @property
+    def undecided(self) -> NDArray[np.bool_]:
+        return np.asarray(~(self.attacked | self.safe))
+
+    @property
+    def lower_bound(self) -> float:
+        return lower_limit(
+            int(self.attacked[self._independent].sum()), len(self._independent), self.delta / 2
+        )
+
+    @property
+    def upper_bound(self) -> float:
+        n_unsafe = int((~self.safe[self._independent]).sum()) if self._labelled else len(self._independent)
+        return upper_limit(n_unsafe, len(self._independent), self.delta / 2)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return self._image_range + applying(
+            {
+                Assumption.INDEPENDENT_TEST_ROWS: not self._grouped,
+                Assumption.INDEPENDENT_TEST_GROUPS: self._grouped,
+                Assumption.UNSEEN_TEST_ROWS: True,
+                Assumption.GIVEN_LABELS: self._labelled,
+                Assumption.BLIND_RADIUS: True,
+                Assumption.GIVEN_SCALE: self.scale is not None,
+                Assumption.ANY_POINT: True,
+                Assumption.KNOWN_CATEGORIES: self._has_free_categories,
+                Assumption.STEADY_MODEL: True,
+            }
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The rows by their verdict, the intervals of the whole and by class, and any leading columns."""
+        from matplotlib.ticker import PercentFormatter
+
+        ax, start = axes_or_new(ax), 0.0
+        for name, rows, color in [
+            ("Wrong as it is", self.misclassified, "#55160c"),
+            ("Attacked", self.attacked & ~self.misclassified, BOUND_COLOR),
+            ("Undecided", self.undecided, "#d0d5dd"),
+            ("Proved safe", self.safe, MEASURED_COLOR),
+        ]:
+            ax.barh(0, rows.mean(), left=start, color=color, label=f"{name}: {rows.sum():,}")
+            start += rows.mean()
+        names = ["Test rows"]
+        intervals = [(f"Risk, {confidence(self.delta)} confidence", self.lower_bound, self.upper_bound)]
+        if len(self.by_class) > 1:
+            intervals += [
+                (f"Risk of {risk.label!r:.24}", risk.lower_bound or 0, risk.upper_bound or 1)
+                for risk in list(self.by_class.values())[:_CLASSES_DRAWN]
+            ]
+        for name, *ends in intervals:
+            ax.plot(ends, [len(names)] * 2, "|-", color="black", markersize=12, clip_on=False)
+            names.append(name)
+        for column in self._leading_columns:
+            ax.barh(len(names), self.columns_used[column] / len(self.safe), 0.6, color=MUTED_COLOR)
+            names.append(f"Attacked by changing {column!r:.24}")
+        ax.set_yticks(range(len(names)), names, parse_math=False)
+        ax.set(xlim=(0, 1), ylim=(len(names) - 0.4, -0.6))
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        return ax
+
+    @property
+    def _leading_columns(self) -> list[str | int]:
+        return leading_columns(self.columns_used, self._n_movable, _COLUMNS_NAMED) if self._is_table else []
+
+    def _worst_class(self) -> str:
+        worst = outstanding_class(self.by_class.values(), float(self.attacked[self._independent].mean()))
+        if worst is None:
+            return ""
+        return (
+            f" Of those labelled {worst.label!r:.80}, it is at least {percent_down(worst.lower_bound or 0)} "
+            f"(a second claim, also with {confidence(self.delta)} confidence)."
+        )
+
+    def _classes_line(self) -> str:
+        if len(self.by_class) < 2:
+            return ""
+        intervals = [
+            f"{risk.label!r:.80} {percent_down(risk.lower_bound or 0)} to "
+            f"{percent_up(risk.upper_bound or 1)} ({risk.n_attacked:,} of {risk.n_rows:,} attacked)"
+            for risk in list(self.by_class.values())[:_CLASSES_NAMED]
+        ]
+        n_more = len(self.by_class) - len(intervals)
+        more = f"; and {n_more:,} more in by_class" if n_more else ""
+        return (
+            f"By class, the worst first, with {confidence(self.delta)} confidence for all of them together: "
+            f"{'; '.join(intervals)}{more}."
+        )
+
+    def _lines(self) -> list[str]:
+        n_rows, n_attacked, n_safe = len(self.safe), int(self.attacked.sum()), int(self.safe.sum())
+        n_open, n_wrong = n_rows - n_attacked - n_safe, int(self.misclassified.sum())
+        most = f" and at most {percent_up(self.upper_bound)}" if self.upper_bound < 1 else ""
+        or_all = "" if most else ", and perhaps on all"
+        used = [f"{name!r} ({self.columns_used[name]:,})" for name in self._leading_columns]
+        wrong = f" ({n_wrong:,} wrong with no change)" if self._labelled else ""
+        return [
+            f"With {confidence(self.delta)} confidence, this model can be fooled {within(self.threat)} on at "
+            f"least {percent_down(self.lower_bound)}{most} of inputs{or_all}.{self._worst_class()}",
+            f"Of {counted(n_rows, 'test row')}: {n_attacked:,} attacked{wrong}, {n_safe:,} proved safe, "
+            f"{n_open:,} undecided.",
+            self._classes_line(),
+            f"The limits count one row of each of {counted(len(self._independent), 'group')}."
+            * self._grouped,
+            "With no test labels, a safe row is one whose label cannot be changed. It may be a wrong one."
+            * (not self._labelled),
+            f"Proofs are missing, because {self.obstacle}." if self.obstacle and n_open else "",
+            f"The time limit ran out with {counted(n_open, 'row')} undecided." if self.out_of_time else "",
+            "A longer time_limit may decide more rows."
+            if self.out_of_time or (n_open and not self.obstacle)
+            else "",
+            f"The columns that most attacks change: {', '.join(used)}." if used else "",
+            f"The rows were searched by {'; then by '.join(self.methods)}." if self.methods else "",
+            *threat_lines(self.threat, "the rows of X"),
+        ]
 
 
 @takes_settings
@@ -117,9 +384,9 @@ def risk_on_sample(
     )
     require_inside(table, sample.moves.bounds, "X" if sample.test is None else "X_test")
     divisors = column_divisors(sample) if divisors is None else divisors
-    reach = sample.moves.scaled(divisors)
-    model, rng = as_classifier(model, table, labels or sample.labels), np.random.default_rng(seed)
-    problem, asker, obstacle = pose(model, table, labels, sample.threat, reach, execution, rng, deadline.end)
+    moves, rng = sample.moves.scaled(divisors), np.random.default_rng(seed)
+    predictor = model if isinstance(model, Predictor) else Predictor(model, table, labels or sample.labels)
+    problem, encoded, obstacle = encode_problem(predictor, table, labels, moves, execution, rng, deadline.end)
     verdicts = decide(problem, deadline, obstacle)
     is_same = (verdicts.examples == problem.rows) | (np.isnan(verdicts.examples) & np.isnan(problem.rows))
     uses = (~is_same).sum(axis=0)
@@ -147,11 +414,11 @@ def risk_on_sample(
         methods=verdicts.methods,
         obstacle=verdicts.obstacle,
         out_of_time=verdicts.out_of_time,
-        _examples=asker.in_form_of_X(verdicts.examples),
+        _examples=like_source(encoded.table.original(values=encoded.decoded(verdicts.examples)), table),
         _independent=counted,
         _grouped=groups is not None,
         _labelled=labels is not None,
-        _n_movable=int(np.count_nonzero(reach.budgets)),
+        _n_movable=int(np.sum(~moves.fixed)),
         _is_table=len(table.shape) < 2,
         _image_range=of_images,
         _has_free_categories=bool((problem.moves.free & (problem.moves.n_categories > 0)).any()),

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +20,14 @@ _LONG_CALL = 0.25
 class Deadline:
     seconds: float
     end: float
-    """On the clock of `time.monotonic`."""
+    """It is a time on the clock of `time.monotonic`."""
     is_spent_in_full: bool
     """Whether efforts grow until the end. If not, the clock can only stop a search, and never steers it."""
+
+    def share(self, share: float) -> float:
+        """Return the moment at which this share of the remaining time will have passed."""
+        now = time.monotonic()
+        return now + (self.end - now) * share
 
 
 def deadline_after(time_limit: float | None) -> Deadline:
@@ -32,28 +38,38 @@ def deadline_after(time_limit: float | None) -> Deadline:
 
 
 class OutOfTime(Exception):
-    """The model was not asked about all the rows. The driver catches it."""
+    """The time ran out before the model had been asked about all the rows."""
 
 
 @dataclass
-class Pace:
-    """A call of a model cannot be stopped, so a long one is made in parts."""
+class BatchTimer:
+    """Measures a model's speed, and cuts long calls of it into parts, since a call cannot be stopped."""
 
     end: float = math.inf
     seconds_a_row: float = 0.0
-    """From a large or a long call, in which the fixed cost of a call matters least."""
+    """It is measured on a large or a long call, in which the fixed cost of a call matters least."""
     _most_rows: int = 0
 
-    def ask(self, answers_for: Callable[[Any], Any], rows: NDArray[Any]) -> NDArray[Any]:
+    def call(self, function: Callable[[Any], Any], rows: NDArray[Any]) -> NDArray[Any]:
+        """Apply the function to the rows, in parts that end in time. Raise `OutOfTime` after `end`."""
         answers, rest = [], rows
         while len(rest):
             if (began := time.monotonic()) >= self.end:
                 raise OutOfTime
             affordable = (self.end - began) / max(2 * self.seconds_a_row, 1e-12)
             part = rest if len(rest) <= affordable else rest[: max(1, int(affordable))]
-            answers.append(answers_for(part))
+            answers.append(function(part))
             seconds = time.monotonic() - began
             if len(part) >= self._most_rows or seconds > _LONG_CALL:
                 self.seconds_a_row, self._most_rows = seconds / len(part), len(part)
             rest = rest[len(part) :]
-        return np.concatenate(answers or [answers_for(rows)])
+        return np.concatenate(answers or [function(rows)])
+
+    @contextmanager
+    def until(self, end: float) -> Iterator[None]:
+        """Use this end within the block."""
+        kept, self.end = self.end, end
+        try:
+            yield
+        finally:
+            self.end = kept

@@ -14,22 +14,27 @@ The rest of the library asks four questions:
 3. What encloses a row's allowed set? `Moves.box`, and `Moves.ball`.
 4. What is the worst allowed move against a linear score? `Moves.worst_step`.
 
-Whatever differs between l1, l2, l-infinity and the cosine is a method of a `Norm` (norms.py), and
-sentences.py puts a threat into words.
+Whatever differs between l1, l2, l-infinity and the cosine is a method of a `Norm` (norms.py).
+sampling.py draws allowed points for the black-box attack and the tests of proofs. sentences.py puts a threat
+into words.
 """
 
 from .ball import Ball
 from .files import read_threat, threat_file
 from .moves import Moves
-from .norms import Norm, norm_named
+from .norms import Norm, norm_named, norm_of_metric
 from .resolution import box_of, resolve, with_names
+from .sampling import ColumnRanges, ExtremePoints, RandomMoves
 from .sentences import attack_assumptions, every_classifier, threat_lines, within
 from .threat import Scale, Threat, UnderThreat, as_names, as_threat, as_unsized_threat, threat_of_record
 
 __all__ = [
     "Ball",
+    "ColumnRanges",
+    "ExtremePoints",
     "Moves",
     "Norm",
+    "RandomMoves",
     "Scale",
     "Threat",
     "UnderThreat",
@@ -40,6 +45,7 @@ __all__ = [
     "box_of",
     "every_classifier",
     "norm_named",
+    "norm_of_metric",
     "read_threat",
     "resolve",
     "threat_file",

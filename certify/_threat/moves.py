@@ -97,6 +97,17 @@ class Moves:
         changes[self.budgeted] = _largest_change(self.radius, self.budgets[self.budgeted])
         return changes
 
+    @property
+    def unit_costs(self) -> Floats:
+        """The share of the radius that a change of 1 uses up in each column with a budget.
+
+        It is 0 in the other columns, and in all of them if the box alone is the limit.
+        """
+        costs = np.zeros(self.n_columns)
+        if not self.norm.is_separable and self.radius > 0:
+            costs[self.budgeted] = 1 / self.budgets[self.budgeted] / self.radius
+        return costs
+
     def with_radius(self, radius: float) -> Self:
         return replace(self, radius=radius)
 

@@ -22,6 +22,10 @@ class Norm(ABC):
     """As a sentence spells it."""
     order: ClassVar[float]
     """The p of the lp norm in which `lengths` measures."""
+    combine: ClassVar[np.ufunc]
+    """It gives the length of a vector from the lengths of two parts of it."""
+    metric_names: ClassVar[tuple[str, ...]]
+    """What scikit-learn calls the distance."""
     is_separable: ClassVar[bool] = False
     """Whether the ball is a box, so that a change to one column does not limit the others."""
     by_direction: ClassVar[bool] = False
@@ -56,6 +60,14 @@ class Norm(ABC):
         """Return the length of a change of 1 in each of so many columns."""
         return float(n_columns ** (1 / self.order))
 
+    def longest_image(self, factors: Floats, other: "Norm") -> float:
+        """Find how long, in the other norm, a change of length 1 gets if each column is scaled by a factor.
+
+        By Hölder's inequality that is the r-norm of the factors, with 1/r = max(0, 1/q - 1/p).
+        """
+        inverse = 1 / other.order - 1 / self.order
+        return float(np.linalg.norm(factors, 1 / inverse if inverse > 0 else np.inf))
+
     @abstractmethod
     def dual_lengths(self, sizes: Floats) -> Floats:
         """Return the most that a change of length 1 adds to a linear score with slopes of these sizes."""
@@ -70,6 +82,7 @@ class Norm(ABC):
 
 class L1(Norm):
     name, word, order = "l1", "l1", 1
+    combine, metric_names = np.add, ("l1", "manhattan", "cityblock")
 
     def dual_lengths(self, sizes: Floats) -> Floats:
         return np.asarray(sizes.max(axis=-1))
@@ -86,6 +99,7 @@ class L1(Norm):
 class L2(Norm):
     name: ClassVar[NormName] = "l2"
     word, order = "l2", 2
+    combine, metric_names = np.hypot, ("l2", "euclidean")
 
     def dual_lengths(self, sizes: Floats) -> Floats:
         return np.asarray(np.hypot.reduce(sizes, axis=-1))  # Squares could underflow.
@@ -105,6 +119,7 @@ class L2(Norm):
 
 class LInfinity(Norm):
     name, word, order = "linf", "l-infinity", math.inf
+    combine, metric_names = np.maximum, ("chebyshev", "infinity")
     is_separable = True
 
     def dual_lengths(self, sizes: Floats) -> Floats:
@@ -139,6 +154,13 @@ _NORMS: dict[NormName, Norm] = {norm.name: norm for norm in (L1(), L2(), LInfini
 
 def norm_named(name: NormName) -> Norm:
     return _NORMS[name]
+
+
+def norm_of_metric(name: str) -> Norm | None:
+    """Find the lp norm that scikit-learn calls by this name, if there is one."""
+    return next(
+        (norm for norm in _NORMS.values() if name in norm.metric_names and not norm.by_direction), None
+    )
 
 
 def _fullest_box(points: Floats, weights: Indices, sides: Floats) -> Floats:

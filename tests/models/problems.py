@@ -3,9 +3,8 @@
 import numpy as np
 
 from certify._core.labels import as_labels
-from certify._models.features import Features
-from certify._models.moves import Moves
-from certify._models.problem import Problem
+from certify._models.problem import FeatureMap, Problem
+from certify._threat import Moves, norm_named
 from certify_kernels import Execution
 
 
@@ -14,7 +13,7 @@ def moves_for(
 ):
     return Moves(
         radius=float(radius),
-        norm=norm,
+        norm=norm_named(norm),
         budgets=np.full(width, budgets, np.float64),
         low=np.full(width, low, np.float64),
         high=np.full(width, high, np.float64),
@@ -35,7 +34,7 @@ def problem_for(model, X, y, moves, predict=None):
     return Problem(
         model=model,
         estimator=model,
-        features=Features.unchanged(moves),
+        features=FeatureMap.unchanged(moves),
         rows=X.reshape(len(X), -1),
         row_shape=X.shape[1:],
         labels=labels.codes,

@@ -10,10 +10,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 import certify
 from certify import Threat
-from certify._models import crosscheck, driver, known, posing
-from certify._models.problem import Comparison, Findings
+from certify._models import crosscheck, driver, encoding, supported
+from certify._models.problem import ScoreComparison, SearchResult
 from certify._models.timing import deadline_after
-from certify._models.trees import boosters, search, variables, zeros
+from certify._models.trees import boosters, search, variables
 from tests.models.ensembles import MAKERS, forest
 from tests.models.misleading import Shifted, cut_at, plane, stored_zeros, timestamps, trained_with, weighted
 from tests.models.problems import moves_for, problem_for
@@ -40,20 +40,20 @@ def test_zero_as_missing(monkeypatch, tmp_path):
 
 
 def test_stored_zeros(monkeypatch):
-    monkeypatch.setattr(zeros, "_with_stored_zeros", None)
+    monkeypatch.setattr(boosters, "_with_stored_zeros", None)
     assert_withdrawn(*stored_zeros(0), Threat(budgets={"u": 0.3}), "own scores differ")
 
 
 @pytest.mark.parametrize("model", [KNeighborsClassifier(9), LogisticRegression(), MAKERS["histogram"](0)])
 def test_a_replaced_predict(model, monkeypatch):
-    monkeypatch.setattr(known, "require_own_methods", lambda *values: None)
+    monkeypatch.setattr(supported, "require_own_methods", lambda *values: None)
     X, y = plane()
     assert_withdrawn(cut_at(model.fit(X, y), 0.7), X, y, 0.1, "own labels differ")
 
 
 def test_a_subclass(monkeypatch):
     monkeypatch.setattr(
-        known, "is_known", lambda value, module, *names: "GradientBoostingClassifier" in names
+        supported, "is_known", lambda value, module, *names: "GradientBoostingClassifier" in names
     )
     X, y = plane()
     assert_withdrawn(Shifted(n_estimators=10).fit(X, y), X, y, 0.1, "differ by up to 0.85")
@@ -69,7 +69,7 @@ def test_a_falling_weight(monkeypatch):
 
 
 def test_integers_that_are_rounded(monkeypatch):
-    monkeypatch.setattr(posing, "is_lightgbm", lambda estimator: False)
+    monkeypatch.setattr(encoding, "is_lightgbm", lambda estimator: False)
     assert_withdrawn(*timestamps(), 100, "own scores differ")
 
 
@@ -92,11 +92,11 @@ class Credulous:
         self.rows, self.step = problem.rows, step
 
     def compare(self, rows, points):
-        return Comparison(read=points, own=None, tolerance=0, labels=np.full(len(rows), -1))
+        return ScoreComparison(read=points, own=None, tolerance=0, labels=np.full(len(rows), -1))
 
     def attempt(self, indices, effort, deadline):
         yes = np.ones(len(indices), bool)
-        return Findings(examples=self.rows[indices] + self.step, found=~yes, safe=yes, spent=yes)
+        return SearchResult(examples=self.rows[indices] + self.step, found=~yes, safe=yes, spent=yes)
 
 
 @pytest.mark.parametrize("norm", ["linf", "l1", "l2"])
@@ -142,5 +142,5 @@ def test_the_tree_search_gives_the_point_at_which_a_rival_came_nearest():
     X = np.repeat([[0.0], [2], [4]], 10, axis=0)
     y = np.array([0] * 10 + [0] * 9 + [1] + [0] * 6 + [1] * 4)
     problem = problem_for(DecisionTreeClassifier().fit(X, y), [[1.5]], [0], moves_for(1, 2))
-    findings = search.search_for(problem).attempt(np.arange(1), 0, np.inf)
-    assert (findings.safe.item(), findings.examples.item()) == (True, pytest.approx(3))
+    result = search.search_for(problem).attempt(np.arange(1), 0, np.inf)
+    assert (result.safe.item(), result.examples.item()) == (True, pytest.approx(3))

@@ -15,7 +15,6 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import certify
 from certify import Threat
 from certify._models import linear
-from certify._models.affine import rooms, steepest
 from tests.models.problems import moves_for, problem_for
 from tests.models.tables import THREAT, blobs, encoded, every_state, people
 
@@ -34,9 +33,9 @@ def greatest_fall(slopes, row, moves):
     reach, gains = moves.radius * moves.budgets, np.abs(slopes) * moves.budgets
     room = np.minimum(np.where(slopes > 0, row - moves.low, moves.high - row), reach)
     room = room / np.where(moves.budgets > 0, moves.budgets, 1) * (gains > 0)
-    if moves.norm == "l1":
+    if moves.norm.name == "l1":
         return -linprog(-gains, [np.ones(len(row))], [moves.radius], bounds=[(0, most) for most in room]).fun
-    if moves.norm == "l2" and np.linalg.norm(room) > moves.radius * (1 + 1e-12):
+    if moves.norm.name == "l2" and np.linalg.norm(room) > moves.radius * (1 + 1e-12):
         times = brentq(
             lambda t: np.linalg.norm(np.minimum(room, t * gains)) - moves.radius, 0, 1e9, xtol=1e-14
         )
@@ -54,7 +53,7 @@ def test_the_step_is_allowed_and_falls_as_far_as_the_bound_and_the_oracle_say(se
     rng = np.random.default_rng(seed)
     moves, rows = random_moves(rng, 6, norm), rng.choice([0, 0.05, 0.3, 0.9, 1], (3, 6))
     slopes = rng.choice([0, 1, -1, 0.3, -2.5, 7], (3, 6))
-    step, fall = steepest(slopes, *rooms(rows, moves), moves)
+    step, fall = moves.worst_step(slopes, *moves.room(rows))
     expected = [greatest_fall(*pair, moves) for pair in zip(slopes, rows, strict=True)]
     assert fall == pytest.approx(expected, abs=1e-9)
     assert -(slopes * step).sum(axis=1) == pytest.approx(expected, abs=1e-9)

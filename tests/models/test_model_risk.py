@@ -15,7 +15,7 @@ import certify
 from certify import Threat
 from certify._core.wording import percent_down, percent_up
 from certify._models import driver
-from certify._models.problem import Findings
+from certify._models.problem import SearchResult
 from certify._models.timing import deadline_after
 from tests.models.problems import moves_for, problem_for
 from tests.models.tables import THREAT, encoded, people, reads_polars
@@ -127,7 +127,7 @@ class Scripted:
     def attempt(self, indices, effort, deadline):
         self.calls += [effort] * len(indices)
         no = np.zeros(len(indices), bool)
-        return Findings(examples=np.full((len(indices), 1), self.example), found=~no, safe=no, spent=no)
+        return SearchResult(examples=np.full((len(indices), 1), self.example), found=~no, safe=no, spent=no)
 
 
 def test_a_model_that_is_slow_to_ask_is_not_asked_row_by_row():

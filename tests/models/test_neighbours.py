@@ -9,8 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import certify
 from certify import Threat
 from certify._models import driver
-from certify._models.neighbours.bounds import Bounds
-from certify._models.neighbours.memory import Memory
+from certify._models.neighbours import NeighbourBounds, TrainingSet
 from tests.models.problems import moves_for, problem_for
 from tests.models.tables import THREAT, blobs, encoded, every_state, people
 
@@ -33,8 +32,8 @@ def test_no_point_of_a_grid_breaks_a_row_that_is_proved_safe(seed):
     moves = moves_for(2, rng.choice([0.25, 0.5, 1, 2]), norm, rng.choice([0, 0.5, 1, 1], 2), low=0, high=11)
     y, rows = model.predict(X), np.repeat(X, len(GRID), axis=0)
     problem = problem_for(model, X, y, moves)
-    memory, own = Memory(problem), problem.outputs_of_labels(model.classes_)
-    safe = Bounds(memory).prove(X, own, memory.nearest(X, 16), 16, np.inf)
+    training, own = TrainingSet(problem), problem.outputs_of_labels(model.classes_)
+    safe = NeighbourBounds(training).prove(X, own, training.nearest(X, 16), 16, np.inf)
     points = moves.pulled_in(rows, rows + np.tile(GRID, (len(X), 1)) * moves.radius * moves.budgets)
     assert (model.predict(points).reshape(len(X), -1) == y[:, None])[safe].all()
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 import certify
-from certify._models.asking import Asker
+from certify._models import Predictor
 from certify._models.timing import DEFAULT_SECONDS
 from tests.models.ensembles import forest
 from tests.models.misleading import plane
@@ -18,13 +18,13 @@ from tests.models.misleading import plane
 @pytest.fixture
 def clock(monkeypatch):
     """Each row that a model is asked about takes `clock["cost"]` seconds."""
-    clock, ask = {"now": 0.0, "cost": 0.0}, Asker._labels_for
+    clock, ask = {"now": 0.0, "cost": 0.0}, Predictor._labels_for
 
-    def slowly(asker, given, n_rows):
+    def slowly(predictor, given, n_rows):
         clock["now"] += clock["cost"] * n_rows
-        return ask(asker, given, n_rows)
+        return ask(predictor, given, n_rows)
 
-    monkeypatch.setattr(Asker, "_labels_for", slowly)
+    monkeypatch.setattr(Predictor, "_labels_for", slowly)
     monkeypatch.setattr(time, "monotonic", lambda: clock["now"])
     return clock
 

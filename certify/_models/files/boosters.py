@@ -14,8 +14,7 @@ from certify._core.extras import library
 from certify._core.limits import require_json_depth
 from certify._core.wording import listed
 
-from ..categories import Category, as_number
-from ..stored import Refused, StoredModel, stored_classifier
+from ..stored import Category, Refused, StoredModel, as_number, stored_classifier
 from ..trees import with_labels
 from .limits import require_possible_counts, require_ubjson_depth
 

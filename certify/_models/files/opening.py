@@ -9,10 +9,9 @@ from certify._core.extras import library
 from certify._core.limits import PastLimit
 from certify._core.wording import listed
 
-from ..categories import Category
 from ..pipelines import Track, Tracker, UnknownStep, taken_apart
 from ..problem import Unsupported
-from ..stored import Refused, StoredModel, cause_of, quietly, stored_classifier
+from ..stored import Category, Refused, StoredModel, cause_of, quietly, stored_classifier
 from .boosters import read_catboost, read_lightgbm, read_xgboost
 from .limits import IN_PYTHON, model_bytes, require_small_archive
 from .onnx_graphs import categories_of, estimator_of

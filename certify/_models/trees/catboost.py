@@ -14,9 +14,8 @@ import numpy as np
 
 from certify._core.arrays import Floats
 
-from ..known import is_known
-from ..options import CATBOOST_LOSSES
 from ..problem import Unsupported
+from ..supported import CATBOOST_LOSSES, is_known
 from .ensemble import Ensemble, Nodes, base_scores, float32_at_most
 
 Test = tuple[int, float, bool]

@@ -1,14 +1,17 @@
-"""The one form that every library's trees are read into."""
+"""The one form that every library's trees are read into, and the bounds on the rounding of their sums."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arrays import Floats, Indices, Mask
+
+from ..problem import Unsupported
 
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
 EXACT_IN_FLOAT32 = 2**24
@@ -58,7 +61,7 @@ class Ensemble:
     frame_categories: list[list[Any]] = field(default_factory=list)
     """The same, where the model knows only their order among a frame's columns of categories."""
     derived: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
-    """Features of 0 or 1 that only `encode` can compute. For each, the features that it comes from, with
+    """FeatureMap of 0 or 1 that only `encode` can compute. For each, the features that it comes from, with
     the edge at which a number matters, or NaN for a category."""
 
     def joined(self) -> tuple[Nodes, Indices]:
@@ -117,3 +120,43 @@ def _last_rounding_to(thresholds: Floats, goes_right: Callable[[NDArray[Any]], M
 def is_instance(model: Any, module: str, name: str) -> bool:
     """Without importing the module: if it is not loaded, the model is not from it."""
     return isinstance(model, getattr(sys.modules.get(module), name, ()))
+
+
+class Margins(NamedTuple):
+    units: float
+    leaf_doubt: int
+    head_start: Indices
+    clear: int
+
+
+def sizes_and_errors(ensemble: Ensemble, scores: Floats, roots: Indices) -> tuple[Floats, Floats]:
+    """For each class, the most that its sum can be, and can be rounded by.
+
+    A sum of m numbers in any order, each step rounded by a share u, errs by at most m u / (1 - m u) times
+    the sum of their sizes (Higham, Accuracy and Stability of Numerical Algorithms, section 4.2). For m u
+    below 1/4, `errors` exceeds that, with room for a weight on each leaf and a division at the end.
+    """
+    n_trees, n_classes = len(roots), len(ensemble.base)
+    largest = np.ones(n_trees) if ensemble.is_vote else np.maximum.reduceat(np.abs(scores).max(axis=1), roots)
+    sizes, counts = np.abs(ensemble.base), np.zeros(n_classes)
+    for position in range(scores.shape[1]):
+        sizes = sizes + np.bincount(ensemble.first_class + position, largest, n_classes)
+        counts += np.bincount(ensemble.first_class + position, minlength=n_classes)
+    if not np.isfinite(sizes).all() or counts.max() * ensemble.rounding > 1 / 4:
+        raise Unsupported("the sums of the model's leaves have no useful bound")
+    return sizes, 2 * (counts + 4) * ensemble.rounding * sizes
+
+
+def margins_of(ensemble: Ensemble, sizes: Floats, errors: Floats) -> Margins:
+    n_trees, n_classes = len(ensemble.trees), len(ensemble.base)
+    doubt = errors[:, None] + errors + ensemble.slack
+    units = 2.0 ** (58 - math.frexp(sizes.max() + doubt.max() + 1)[1])
+    most_doubt = math.ceil(doubt.max() * units) + 2
+    if ensemble.is_vote:
+        # Multiples of 2**-20 add up with no error, and stay apart when divided. So ties among them are real
+        # ones, and only other leaves bring doubt: each of them brings all of it.
+        loses_ties = np.triu(np.ones((n_classes, n_classes), np.int64), 1)
+        return Margins(units, most_doubt, -loses_ties, (n_trees + 1) * (most_doubt + 2))
+    lead = ensemble.base - ensemble.base[:, None]
+    head_start = np.ceil(lead * units).astype(np.int64) + np.ceil(doubt * units).astype(np.int64)
+    return Margins(units, 0, head_start, 2 * (most_doubt + n_trees))

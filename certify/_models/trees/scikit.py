@@ -6,8 +6,8 @@ import numpy as np
 
 from certify._core.arrays import Floats
 
-from ..known import is_known, is_scikit_learn, require_own_methods
 from ..problem import Unsupported
+from ..supported import is_known, is_scikit_learn, require_own_methods
 from .ensemble import Ensemble, Nodes, base_scores, boosted_classes, float32_at_most
 
 _CLASSIFYING_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")

@@ -11,16 +11,15 @@ import numpy as np
 from scipy.sparse import issparse
 
 from certify._core.arrays import Floats, Indices, Mask
+from certify._threat import Moves
 from certify_kernels.trees import Outcome, Searcher
 
-from ..moves import Moves
-from ..problem import Findings, Problem, Unsupported
-from .boosters import is_lightgbm, read_booster
+from ..problem import Problem, SearchResult, Unsupported
+from .boosters import is_lightgbm, read_booster, with_zeros_missing
 from .catboost import read_catboost
 from .ensemble import Ensemble
 from .scikit import read_scikit_learn
 from .variables import Variables
-from .zeros import with_zeros_missing
 
 READERS: list[Callable[[Any], Ensemble | None]] = [read_scikit_learn, read_booster, read_catboost]
 
@@ -105,7 +104,7 @@ class TreeSearch:
         )
         return 1 + max([1, *affordable])
 
-    def attempt(self, indices: Indices, effort: int, deadline: float) -> Findings:
+    def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
         if (self._outputs[indices] < 0).any():
             raise Unsupported("the model answers with labels that are not among its classes")
         moves, steps = self._problem.moves, self._steps(effort)
@@ -113,19 +112,19 @@ class TreeSearch:
         # A smaller box reaches far fewer leaves, and where there are very many it often holds an attack too.
         for share in _SHORT_CUTS.get(effort, ()):
             if len(left := np.flatnonzero(outcomes == Outcome.OUT_OF_STEPS)):
-                near = replace(moves, radius=moves.radius * share)
+                near = moves.with_radius(moves.radius * share)
                 nearer, examples[left], found[left] = self._search(indices[left], near, steps, deadline)
                 outcomes[left[found[left]]] = nearer[found[left]]
         safe = (outcomes == Outcome.SAFE) & self._variables.holds_in_each_type(self._problem.rows[indices])
         spent = (outcomes == Outcome.OUT_OF_ROOM) | (outcomes == Outcome.SAFE)
-        findings = Findings(examples=examples, found=found, safe=safe, spent=spent)
+        result = SearchResult(examples=examples, found=found, safe=safe, spent=spent)
         # A row comes back after an example if the sums there are within the margin of a tie.
         for at in np.flatnonzero(self._gave_example[indices]):
             if time.monotonic() < deadline:
-                self._ask_about_close_cells(indices[at], steps, deadline, findings, at)
+                self._ask_about_close_cells(indices[at], steps, deadline, result, at)
         self._gave_example[indices] |= found
         self._left_open[effort] += int((~(safe | spent | (outcomes == Outcome.CLEAR))).sum())
-        return findings
+        return result
 
     def _steps(self, effort: int) -> int:
         return self._first_steps << 2 * min(effort, 16)
@@ -142,7 +141,7 @@ class TreeSearch:
         return outcomes, examples, n_points > 0
 
     def _ask_about_close_cells(
-        self, index: int, steps: int, deadline: float, findings: Findings, at: Any
+        self, index: int, steps: int, deadline: float, result: SearchResult, at: Any
     ) -> None:
         """Near a tie only the model knows the label, which is the same throughout a cell."""
         problem, row = self._problem, self._problem.rows[[index]]
@@ -152,6 +151,6 @@ class TreeSearch:
         examples = self._variables.rows_at(rows, points[:count])
         examples = examples[problem.moves.allows(rows, examples)]
         fooling = examples[problem.predict(examples) != problem.labels[index]] if len(examples) else examples
-        findings.found[at], findings.examples[at] = len(fooling) > 0, fooling[0] if len(fooling) else row[0]
-        findings.safe[at] = outcome == Outcome.SAFE and not len(fooling) and self.obstacle is None
-        findings.spent[at] = outcome != Outcome.OUT_OF_STEPS
+        result.found[at], result.examples[at] = len(fooling) > 0, fooling[0] if len(fooling) else row[0]
+        result.safe[at] = outcome == Outcome.SAFE and not len(fooling) and self.obstacle is None
+        result.spent[at] = outcome != Outcome.OUT_OF_STEPS

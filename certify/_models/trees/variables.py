@@ -1,6 +1,10 @@
-"""Putting an ensemble's tests in terms of what the attacker moves.
+"""An ensemble's tests in terms of what the attacker moves, as the search kernel takes them.
 
 The search has a variable for each column that can move, and one for each feature that stays as it is.
+
+A proof must hold both for rows in float64, in which the model is asked, and for rows in the user's own type.
+In a shorter type of floats a scaler rounds otherwise, and LightGBM rounds integers to float32. Either can
+take a value across a threshold, so the search gets that much more room.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,14 +15,12 @@ from numpy.typing import NDArray
 
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
+from certify._threat import Moves
 from certify_kernels.trees import SPLIT, Forest, Queries
 
-from ..features import as_floats
-from ..moves import Moves
-from ..problem import Comparison, Problem, Unsupported
-from .ensemble import Ensemble, Nodes
-from .forms import ShortForm, WholeForm
-from .margins import margins_of, sizes_and_errors
+from ..affine import STEPS_OF_SCALERS
+from ..problem import Problem, ScoreComparison, Unsupported, as_floats
+from .ensemble import EXACT_IN_FLOAT32, Ensemble, Nodes, margins_of, sizes_and_errors
 
 _LARGEST = float(np.finfo(np.float64).max)
 _LEAVES_AT_ONCE = 2**16
@@ -75,8 +77,10 @@ class Variables:
             column: line[:-1] for column, line in zip(self._columns.tolist(), lines, strict=False)
         }
         sizes, self._errors = sizes_and_errors(ensemble, nodes.scores, roots)
-        self._whole = WholeForm(problem, lines) if problem.features.were_integers else None
-        self._short = None if problem.features.short_type is None else ShortForm(problem, self._columns)
+        self._whole = IntegerRounding(problem, lines) if problem.features.were_integers else None
+        self._short = (
+            None if problem.features.short_type is None else ShortFloatRounding(problem, self._columns)
+        )
         self._uncertain_states = [
             column
             for column in self._columns
@@ -111,12 +115,13 @@ class Variables:
             ends = np.clip(moves.box(rows), -_LARGEST, _LARGEST)
             lower[:, :n_columns], upper[:, :n_columns] = ends[:, :, self._columns]
             may_blank[:n_columns] = moves.may_blank[self._columns]
-            if moves.norm != "linf" and moves.radius > 0:
-                prices[:n_columns] = 1 / moves.budgets[self._columns] / moves.radius
+            prices[:n_columns] = moves.unit_costs[self._columns]
             for feature in self._loose:
                 at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends)
                 lower[is_open, at], upper[is_open, at] = 0, 1
-        queries = Queries(values, lower, upper, labels, may_blank, prices, self._problem.moves.norm == "l2")
+        queries = Queries(
+            values, lower, upper, labels, may_blank, prices, self._problem.moves.norm.order == 2
+        )
         if self._whole:
             self._whole.widen(queries)
         if self._short:
@@ -133,7 +138,7 @@ class Variables:
         moved[:, self._columns] = points[:, : len(self._columns)]
         return moved
 
-    def compare(self, rows: Floats, points: Floats) -> Comparison:
+    def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
         """Walks the very arrays that the search does. What it takes for fixed comes from the rows."""
         ensemble, problem = self._ensemble, self._problem
         values = self._values(points if self._loose else rows)
@@ -142,7 +147,7 @@ class Variables:
         read = ensemble.base + np.concatenate([self._sums(values[part]) for part in parts])
         own = ensemble.raw_scores(problem.features.feed(points)) if ensemble.raw_scores else None
         tolerance = 2 * self._errors + ensemble.slack
-        return Comparison.of_classes(read, own, tolerance, problem.codes_of(ensemble.classes))
+        return ScoreComparison.of_classes(read, own, tolerance, problem.codes_of(ensemble.classes))
 
     def _values(self, rows: Floats, is_short: bool = False) -> Floats:
         n_columns, values = len(self._columns), np.zeros((len(rows), len(self._n_states)))
@@ -287,3 +292,58 @@ def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats, falls: bool) 
             values = curve(as_floats(trial))
             ranks = np.where((trial < 2**52) | (values > edges if falls else values <= edges), trial, ranks)
     return as_floats(ranks)
+
+
+class IntegerRounding:
+    obstacle = (
+        "LightGBM rounds large integers to float32, and a safe row must be so both as integers and as "
+        "floats; give X as floats if the model gets those"
+    )
+
+    def __init__(self, problem: Problem, lines: list[Floats]) -> None:
+        features = problem.features
+        if any(features.slope[feature] for feature in features.curves):
+            raise Unsupported("LightGBM rounds large integers to float32 after they are weighted")
+        sizes = [np.abs(line) for line in lines]
+        self.variables = np.flatnonzero(
+            [((size >= EXACT_IN_FLOAT32) & (size < 2.0**64)).any() for size in sizes]
+        )
+        """Those with a threshold that an integer can cross as it is cast."""
+
+    def widen(self, queries: Queries) -> None:
+        at, lower, upper = self.variables, queries.lower, queries.upper
+        with np.errstate(over="ignore"):
+            whole = np.array([np.ceil(lower[:, at]), np.floor(upper[:, at])], np.float32)
+        least, most = np.clip(whole, -_LARGEST, _LARGEST, dtype=np.float64)
+        lower[:, at], upper[:, at] = np.minimum(lower[:, at], least), np.maximum(upper[:, at], most)
+        queries.prices[at] = 0
+
+
+class ShortFloatRounding:
+    def __init__(self, problem: Problem, columns: Indices) -> None:
+        features, moves = problem.features, problem.moves
+        self.obstacle = (
+            f"a scaler rounds {features.short_type} rows otherwise than float64 ones, and a safe row must "
+            "be so as both; give X as float64 if the model gets that"
+        )
+        # Each rounding on the way to a feature is as if the column had moved by a share of these sizes.
+        scaled = [feature for feature in features.curves if features.slope[feature]]
+        shifts, is_scaled = np.zeros(moves.n_columns), np.isin(columns, features.source[scaled])
+        np.maximum.at(
+            shifts, features.source[scaled], features.shifts[scaled] / np.abs(features.slope[scaled])
+        )
+        ends = np.abs(moves.box(np.array([np.fmin.reduce(problem.rows), np.fmax.reduce(problem.rows)])))
+        sizes = np.where(np.isfinite(ends), ends, 0).max(axis=(0, 1)) + shifts
+        self._room = (
+            STEPS_OF_SCALERS * float(np.finfo(features.short_type).eps) / 2 * sizes[columns] * is_scaled
+        )
+        self._norm = moves.norm
+
+    def widen(self, queries: Queries, short_values: Floats) -> None:
+        """`short_values` are those of the variables that do not move."""
+        n_columns, lower, upper = len(self._room), queries.lower, queries.upper
+        lower[:, :n_columns] -= self._room
+        upper[:, :n_columns] += self._room
+        lower[:, n_columns:] = np.minimum(lower[:, n_columns:], short_values)
+        upper[:, n_columns:] = np.maximum(upper[:, n_columns:], short_values)
+        queries.prices[:] /= 1 + self._norm.lengths(np.append(self._room * queries.prices[:n_columns], 0))

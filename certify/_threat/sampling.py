@@ -8,23 +8,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify._core.arrays import Floats, Mask
+from certify._core.arrays import Box, Floats, Indices, Mask
 
-from ..moves import ORDERS, Moves
+from .moves import Moves
 
 _REACH_OF_FREE = (0.5, 0.5, 2.0, 1000.0)
 """How far from the middle of its values a free number is tried, in units of their range."""
+_FARTHEST = 1e30
+_SHARE_OF_BLANKS = 0.2
 
 
 @dataclass(frozen=True)
-class Ranges:
+class ColumnRanges:
     """For each column, the least and the greatest value among the rows."""
 
     low: Floats
     high: Floats
 
     @classmethod
-    def of(cls, rows: Floats, moves: Moves) -> "Ranges":
+    def of(cls, rows: Floats, moves: Moves) -> "ColumnRanges":
         inside = np.clip(0, moves.low, moves.high)
         low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
         return cls(np.where(np.isnan(low), inside, low), np.where(np.isnan(high), inside, high))
@@ -33,14 +35,26 @@ class Ranges:
     def widths(self) -> Floats:
         return np.where(self.high > self.low, self.high - self.low, 1)
 
+    def coordinates(self, rows: Floats, moves: Moves) -> Floats:
+        """Place the rows so that near ones are, roughly, those that a small move joins.
 
-class Changes:
-    def __init__(self, rows: Floats, moves: Moves, ranges: Ranges, n_walkers: int, seed: list[int]) -> None:
+        Rounding the coordinates to float32 keeps their squares in range.
+        """
+        columns = moves.budgeted if moves.budgeted.any() else moves.free
+        units = np.where(moves.budgeted, moves.budgets, self.widths)
+        scaled = np.nan_to_num(((rows - self.low) / units)[:, columns])
+        return np.ascontiguousarray(scaled.clip(-_FARTHEST, _FARTHEST).astype(np.float32), np.float64)
+
+
+class RandomMoves:
+    def __init__(
+        self, rows: Floats, moves: Moves, ranges: ColumnRanges, n_walkers: int, seed: list[int]
+    ) -> None:
         self.rows, self._moves, self._ranges = rows[:, None], moves, ranges
         self._rng, self._shape = np.random.default_rng(seed), (n_walkers, rows.shape[1])
         self._lower, self._upper = (end[:, None] for end in moves.box(rows))
         self._budgeted, self._free = moves.budgeted, np.flatnonzero(moves.free)
-        self._reach = moves.radius * np.where(self._budgeted, moves.budgets, 0)
+        self._reach, self._is_box = moves.half_widths, moves.norm.is_separable
         self._units = np.where(self._reach > 0, self._reach, np.inf)
 
     def keep(self, kept: Mask) -> None:
@@ -50,7 +64,7 @@ class Changes:
         """Allowed points near these, up to rounding."""
         clipped = np.minimum(np.maximum(points, self._lower), self._upper)
         clipped = np.where(np.isnan(points) & ~self._moves.may_blank, self.rows, clipped)
-        if self._moves.norm == "linf":
+        if self._is_box:
             return clipped
         steps = self._steps(clipped)
         lengths = self._lengths(steps) * (1 + 1e-9)
@@ -59,7 +73,7 @@ class Changes:
     def stretched(self, points: Floats) -> Floats:
         """As far as the ball goes in the direction of each point; under l-infinity, to a corner."""
         steps = self._steps(points)
-        steps = np.sign(steps) * self._reach if self._moves.norm == "linf" else steps
+        steps = np.sign(steps) * self._reach if self._is_box else steps
         steps = steps / np.maximum(self._lengths(steps), 1e-100)
         return self.inside(np.where(self._budgeted, self.rows + steps, points))
 
@@ -68,14 +82,14 @@ class Changes:
         differs = (points != allowed) & ~(np.isnan(points) & np.isnan(allowed))
         gaps = np.abs(points - allowed) / self._units
         is_wrong = differs & ~(gaps > 0)
-        if self._moves.norm == "linf":
+        if self._is_box:
             return np.asarray(np.where(gaps > 0, gaps, is_wrong).sum(axis=2))
         beyond = np.maximum(self._lengths(self._steps(points))[..., 0] - 1, 1e-9 * differs.any(axis=2))
         return np.asarray(beyond + is_wrong.sum(axis=2))
 
     def corners(self, times: float = 1) -> Floats:
         """With `times`, those of a larger ball, which stay among the values that the model has been given."""
-        steps = self._random_steps(np.ones(self._shape, bool) if self._moves.norm != "l1" else self._some())
+        steps = self._random_steps(np.ones(self._shape, bool) if self._moves.norm.order > 1 else self._some())
         points = self._with_free(self.rows + times * steps, np.ones(self._shape, bool))
         low, high = np.fmin(self._lower, self._ranges.low), np.fmax(self._upper, self._ranges.high)
         return self.inside(points) if times == 1 else np.clip(points, low, high)
@@ -85,7 +99,7 @@ class Changes:
         chosen, n_walkers = self._some(), self._shape[0]
         shares = np.where(self._coin(), 1, self._rng.random(self._shape) * self._rng.random((n_walkers, 1)))
         steps = self._random_steps(chosen) * shares
-        if self._moves.norm == "linf":
+        if self._is_box:
             return self._with_free(np.where(chosen & self._budgeted, self.rows + steps, points), chosen)
         return self._with_free(points + steps * self._rng.random((n_walkers, 1)), chosen)
 
@@ -101,30 +115,30 @@ class Changes:
     def nearer(self, points: Floats, allowed: Floats) -> Floats:
         """A step of the search from outside: along the line to the ball, in some coordinates or in all."""
         shares = np.where(self._coin(), 1, 2 ** -self._rng.uniform(0, 6, (self._shape[0], 1)))
-        if self._moves.norm != "linf":  # What one column gives back, the others can use.
+        if not self._is_box:  # What one column gives back, the others can use.
             allowed = np.where(self._budgeted, self.rows, allowed)
         between = points + shares * (allowed - points)
         # A fixed number may be a code, and then the model knows nothing between two of them.
         moved = np.where(self._budgeted & ~np.isnan(between), between, allowed)
         moved = np.where(self._some(), moved, points)
         # A move along the boundary makes room for the next step.
-        shaken, is_inside = self.redrawn(moved), (points == allowed) | (self._moves.norm != "linf")
+        shaken, is_inside = self.redrawn(moved), (points == allowed) | (not self._is_box)
         shaken = np.clip(shaken, np.fmin(self._lower, points), np.fmax(self._upper, points))
-        return np.where(is_inside & self._coin() & (self._moves.budgets > 0), shaken, moved)
+        return np.where(is_inside & self._coin() & ~self._moves.fixed, shaken, moved)
 
     def _steps(self, points: Floats) -> Floats:
         steps = points - self.rows
         return np.where(self._budgeted & ~np.isnan(steps), steps, 0)
 
     def _lengths(self, steps: Floats) -> Floats:
-        return np.asarray(np.linalg.norm(steps / self._units, ORDERS[self._moves.norm], -1, keepdims=True))
+        return self._moves.norm.lengths(steps / self._units)[..., None]
 
     def _coin(self) -> Mask:
         return self._rng.random((self._shape[0], 1)) < 0.5
 
     def _some(self) -> Mask:
         """Each order of magnitude of the number of columns is as likely, and one that can move is chosen."""
-        movable = np.flatnonzero(self._moves.budgets > 0)
+        movable = np.flatnonzero(~self._moves.fixed)
         shares = (2.0 * len(movable)) ** -self._rng.random((self._shape[0], 1))
         chosen = self._rng.random(self._shape) < shares
         chosen[np.arange(len(chosen)), self._rng.choice(movable, len(chosen))] = True
@@ -132,7 +146,7 @@ class Changes:
 
     def _random_steps(self, chosen: Mask) -> Floats:
         steps = np.where(self._rng.random(self._shape) < 0.5, -self._reach, self._reach) * chosen
-        if self._moves.norm != "linf":
+        if not self._is_box:
             steps = steps * self._rng.exponential(size=self._shape)
         return np.asarray(steps / np.maximum(self._lengths(steps), 1e-100))
 
@@ -147,3 +161,61 @@ class Changes:
         values[moves.may_blank[free] & (self._rng.random(shape) < 0.15)] = np.nan
         points[:, :, free] = np.where(chosen[:, free], values, points[:, :, free])
         return points
+
+
+class ExtremePoints:
+    """The allowed points at which a wrong proof is most likely to fail: corners, and zeros."""
+
+    def __init__(self, rows: Floats, moves: Moves) -> None:
+        low, high = np.nan_to_num([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+        self._moves, self._far = moves, (2 * low - high - 1, 2 * high - low + 1)
+
+    def box(self, rows: Floats) -> Box:
+        """Return `Moves.box`, in which a free number without an end stops well beyond all the rows."""
+        (lower, upper), (low, high) = self._moves.box(rows), self._far
+        lower = np.where(lower < -_FARTHEST, np.fmin(low, rows), lower)
+        return lower, np.where(upper > _FARTHEST, np.fmax(high, rows), upper)
+
+    def corners(self, draws: Floats, lower: Floats, upper: Floats) -> Floats:
+        """Pick corners of the box. Each draw, from 0 to 1, chooses an end, a category or a blank."""
+        moves, corners = self._moves, np.where(draws < 0.5, lower, upper)
+        if moves.free.any():
+            codes = np.minimum(np.floor(draws * moves.n_categories), upper)
+            corners = np.where(moves.free & (moves.n_categories > 0), codes, corners)
+            corners[moves.may_blank & (draws * 1024 % 1 < _SHARE_OF_BLANKS)] = np.nan
+        return corners
+
+    def around(self, rows: Floats, tightest: Floats, draws: Floats) -> tuple[Indices, Floats]:
+        """List up to five allowed points for each row, with the row that each belongs to.
+
+        They are the point `tightest`, two corners that `draws` choose, and points with cells set to 0.
+        """
+        moves, box = self._moves, self.box(rows)
+        tightest = moves.pulled_in(rows, np.clip(tightest, -_FARTHEST, _FARTHEST))
+        first, second = self.corners(draws, *box), self.corners(1 - draws, *box)
+        has_zero = (box[0] <= 0) & (box[1] >= 0) & (moves.n_categories == 0)
+        if moves.norm.is_separable:
+            points = [tightest, first, second, np.where(has_zero, 0, rows), np.where(has_zero, 0, tightest)]
+            is_new = [(tightest != rows), True, True, has_zero & (rows != 0), has_zero & (tightest != 0)]
+        else:  # The second corner is one of the ball's own, on an axis.
+            axis = np.where(moves.budgeted & ~np.isnan(rows), draws, -1).argmax(axis=1)
+            second = np.where(moves.free | (np.arange(rows.shape[1]) == axis[:, None]), second, rows)
+            first, zeros = moves.pulled_in(rows, first), self._affordable_zeros(rows, has_zero)
+            points = [tightest, first, second, np.where(zeros, 0, rows)]
+            is_new = [(tightest != rows), True, True, zeros & (rows != 0)]
+        owners = [np.flatnonzero(np.broadcast_to(cells, rows.shape).any(axis=1)) for cells in is_new]
+        kept = [each[chosen] for each, chosen in zip(points, owners, strict=True)]
+        return np.concatenate(owners), np.concatenate(kept)
+
+    def _affordable_zeros(self, rows: Floats, has_zero: Mask) -> Mask:
+        """Mark as many cells as one move in the ball can set to 0."""
+        moves, has_zero = self._moves, has_zero & (rows != 0)
+        if not has_zero.any() or moves.radius == 0:
+            return np.asarray(has_zero)
+        units = np.where(moves.budgeted, moves.budgets, 1)
+        shares = np.where(has_zero & moves.budgeted, np.abs(rows), 0) / units
+        order = np.argsort(shares, axis=1)
+        used = (np.take_along_axis(shares / moves.radius, order, 1) ** moves.norm.order).cumsum(axis=1)
+        fits = np.empty_like(has_zero)
+        np.put_along_axis(fits, order, used <= 1, 1)
+        return np.asarray(has_zero & fits)

@@ -1,0 +1,365 @@
+"""Turning a checked table, a threat and a model into a `Problem` on plain arrays.
+
+The table becomes float64 rows. The user's columns are followed through any pipeline, which gives the map from
+them to the estimator's features, and shows which categories the model knows.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from certify._core.arrays import Codes, Floats, Mask
+from certify._core.labels import Labels, is_missing
+from certify._core.wording import listed
+from certify._data import Table, as_frame, holds_objects, model_columns, model_input
+from certify._threat import Moves
+from certify_kernels import Execution
+
+from .pipelines import Track, Tracker, UnknownStep, taken_apart
+from .predictor import Predictor
+from .problem import FeatureMap, Problem, Unsupported, as_floats
+from .stored import StoredModel
+from .trees import EXACT_IN_FLOAT32, is_lightgbm, native_categories
+
+_CHECKED_ROWS = 64
+
+
+class NothingMoves(ValueError):
+    """An interval would be that of the plain error, and would read as robustness."""
+
+
+class EncodedTable:
+    """A table as float64 rows with codes for categories, and the way back to what the model takes.
+
+    `known` has the categories that the model knows in free columns. Where those are numbers, they are coded
+    too. The rows are predicted at once, as far as there is time before `end`.
+    """
+
+    def __init__(
+        self, predictor: Predictor, table: Table, free: Mask, known: dict[int, list[Any]], end: float
+    ) -> None:
+        self._predictor, values = predictor, np.asarray(table.values[:])
+        self.rows: Floats = values.astype(np.float64)
+        if values.dtype.kind in "iu" and np.abs(self.rows).max() >= 2**53:
+            raise ValueError("X has whole numbers that a float would round; subtract a constant from them")
+        self.table = _with_categories(table, self.rows, free, known)
+        self.n_categories = np.array([len(column.categories) for column in self.table.columns], np.int64)
+        self._numbers: dict[int, Floats] = {}
+        for column in (column for column in known if not self.n_categories[column]):
+            given = self.rows[:, column]
+            numbers = np.unique(np.concatenate([given, np.array(known[column], np.float64)]))
+            self._numbers[column] = numbers = numbers[~np.isnan(numbers)]
+            self.rows[:, column] = np.where(np.isnan(given), np.nan, np.searchsorted(numbers, given))
+            self.n_categories[column] = len(numbers)
+        self.predictions = predictor.predict_in_time(self.table, end, values=self.decoded(self.rows))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model gets the very numbers of `rows`."""
+        in_order = model_columns(self._predictor.model, self.table) == list(range(self.table.n_columns))
+        return in_order and not self.n_categories.any() and "date" not in self.table.kinds
+
+    def name_of(self, column: Any) -> str:
+        return f"column {self.table.columns[column].name!r}"
+
+    def predict(self, rows: Floats) -> Codes:
+        if rows is self.rows:
+            return self.predictions.copy()
+        return self._predictor.predict(self.table, np.zeros(len(rows), np.int64), self.decoded(rows))
+
+    def restore(self, rows: Floats) -> Any:
+        """Return the rows in the form that the model takes."""
+        places = np.arange(len(rows)) if rows is self.rows else np.zeros(len(rows), np.int64)
+        return self._predictor.inputs(self.table, places, self.decoded(rows))
+
+    def decoded(self, rows: Floats) -> Floats:
+        """Return the rows as values of `table`, with each coded number as that number again."""
+        rows = rows.copy() if self._numbers else rows
+        for column, numbers in self._numbers.items():
+            rows[:, column] = np.append(numbers, np.nan)[np.nan_to_num(rows[:, column], nan=-1).astype(int)]
+        return rows
+
+
+def encode_problem(
+    predictor: Predictor,
+    table: Table,
+    labels: Labels | None,
+    moves: Moves,
+    execution: Execution,
+    rng: np.random.Generator,
+    end: float = np.inf,
+) -> tuple[Problem, EncodedTable, str | None]:
+    """Also returns what stands in the way of any proof. Without labels, the model's own are taken.
+
+    `end` is that of the time limit.
+    """
+    model, tracker, obstacle = predictor.model, Tracker(), None
+    try:
+        steps, estimator = taken_apart(model)
+    except Unsupported as error:
+        steps, estimator, obstacle = [], model, str(error)
+    tracks = [
+        Track(frozenset([place]), is_sparse=issparse(table.source)) for place in model_columns(model, table)
+    ]
+    free, unknown = moves.free, None
+    try:
+        tracks = tracker.through(steps, tracks)
+    except UnknownStep as step:
+        unknown = step.track(tracks)
+    if free.any() and not unknown:
+        stored = model.categories if isinstance(model, StoredModel) else {}
+        as_codes = {place for place, category in stored.items() if category.form == "code"}
+        named = [
+            feature
+            for feature, track in enumerate(tracks)
+            if not track.obscured_by
+            and table.kinds[min(track.sources)] == "category"
+            and feature not in as_codes
+        ]
+        for feature, categories in native_categories(estimator, named).items():
+            tracker.note(tracks[feature], categories)
+    known = {column: values for column, values in tracker.categories.items() if free[column]}
+
+    def through_steps(data: Any) -> Any:
+        for step in steps:
+            data = step.transform(data)
+        return data
+
+    def feed(rows: Floats) -> Any:
+        return through_steps(encoded.restore(rows))
+
+    # A scaler rounds in the type of its input, and only float64 can hold every attack. An attack on an array
+    # changes the type of its fixed columns too, which any step may compute with.
+    is_obscured = table.frame is None and any(track.obscured_by for track in tracks)
+    given, is_scaled = table, is_obscured or any(track.scalings for track in tracks)
+    table = _in_float64(table, integers=False) if is_scaled else table
+    # LightGBM casts an array of integers to float32, so a label would depend on whether its batch is whole.
+    were_integers = (
+        is_lightgbm(estimator)
+        and _is_integer_array(through_steps(model_input(model, table, slice(1))))
+        and np.abs(table.values[:], dtype=np.float64).max()
+        + (np.inf if free.any() else moves.half_widths.max())
+        > EXACT_IN_FLOAT32
+    )
+    table = _in_float64(table, integers=True) if were_integers else table
+    encoded = EncodedTable(predictor, table, free, known, end)
+    moves = _encoded_moves(encoded, moves)
+    _require_movement(encoded, moves)
+    features = replace(FeatureMap.unchanged(moves), feed=feed)
+    if obstacle is None and (steps or not encoded.is_plain):
+        try:
+            tracks = [unknown] * np.shape(feed(encoded.rows[:1]))[1] if unknown else tracks
+            features = _features(tracks, feed, encoded, moves)
+        except Unsupported as error:
+            obstacle = str(error)
+    problem = Problem(
+        model=model,
+        estimator=estimator,
+        features=replace(
+            features,
+            were_integers=bool(were_integers),
+            short_type=_short_type(given) if is_scaled else None,
+            feed_short=lambda rows: through_steps(_shortened(encoded.restore(rows), given)),
+            had_stored_zeros=issparse(table.source) and table.source.count_nonzero() < table.source.nnz,
+        ),
+        rows=encoded.rows,
+        row_shape=table.shape,
+        labels=encoded.predictions if labels is None else labels.codes,
+        moves=moves,
+        predict=encoded.predict,
+        codes_of=lambda own: predictor.codes_of(
+            model.labels_of(own) if isinstance(model, StoredModel) else own
+        ),
+        restore=encoded.restore,
+        execution=execution,
+        rng=rng,
+        timer=predictor.timer,
+    )
+    return problem, encoded, obstacle
+
+
+def _is_integer_array(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.kind in "iu"
+
+
+def _require_movement(encoded: EncodedTable, moves: Moves) -> None:
+    """A radius of 0 asks for the plain error."""
+    has_room = np.where(moves.n_categories > 0, moves.n_categories > 1, moves.low < moves.high)
+    is_present = ~np.isnan(encoded.rows).all(axis=0)
+    can_move = (moves.budgeted & is_present & has_room) | (moves.free & (has_room | moves.may_blank))
+    if moves.radius > 0 and not can_move.any():
+        names = listed([column.name for column in encoded.table.columns], 4)
+        raise NothingMoves(
+            f"no cell of X can change under this threat, so there is no attack to bound: each column "
+            f"({names}) is fixed or blank. Text and categories are fixed unless the Threat makes them free; "
+            "to attack texts, give their features and a model of those"
+        )
+
+
+def _encoded_moves(encoded: EncodedTable, moves: Moves) -> Moves:
+    """Add the categories and the blanks that the model takes. A category has no bounds."""
+    is_number, rows = encoded.n_categories == 0, encoded.rows
+    # A float32 row may lie a rounding outside the bounds.
+    low, high = np.fmin(moves.low, np.fmin.reduce(rows)), np.fmax(moves.high, np.fmax.reduce(rows))
+    return replace(
+        moves,
+        low=np.where(is_number, low, -np.inf),
+        high=np.where(is_number, high, np.inf),
+        n_categories=encoded.n_categories,
+        may_blank=_blankable(encoded, moves.free),
+    )
+
+
+def _blankable(encoded: EncodedTable, free: Mask) -> Mask:
+    """A blank is an input only in a table, and only where the model answers for it."""
+    may_blank: Mask = free & (encoded.table.frame is not None or encoded.table.has_missing.any())
+    # A blank that is among the categories is tried as one of those.
+    may_blank &= [not any(map(is_missing, column.categories)) for column in encoded.table.columns]
+    for column in np.flatnonzero(may_blank & ~np.isnan(encoded.rows).any(axis=0)):
+        probe = encoded.rows[:2].copy()
+        probe[0, column] = np.nan
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                encoded.predict(probe)
+        except Exception:  # Each library refuses in its own way.
+            may_blank[column] = False
+    return may_blank
+
+
+def _features(
+    tracks: list[Track], feed: Callable[[Floats], Any], encoded: EncodedTable, moves: Moves
+) -> FeatureMap:
+    def transform(rows: Floats) -> Floats:
+        return as_floats(feed(rows))
+
+    first_blanks = np.isnan(encoded.rows).argmax(axis=0)
+    sample = transform(
+        rows := encoded.rows[np.union1d(range(len(encoded.rows))[:_CHECKED_ROWS], first_blanks)]
+    )
+    if sample.shape[1] != len(tracks):
+        raise Unsupported("the pipeline gives other columns than its steps suggest")
+    source = np.array([_moving_source(track, encoded, moves) for track in tracks])
+    slope, offset, if_missing = np.zeros(len(tracks)), np.zeros(len(tracks)), np.full(len(tracks), np.nan)
+    levels, curves = {}, {}
+    for column in np.flatnonzero(moves.free & (moves.n_categories > 0)):
+        probes = np.repeat(rows[:1], moves.n_categories[column] + moves.may_blank[column], axis=0)
+        probes[:, column] = [*range(moves.n_categories[column]), np.nan][: len(probes)]
+        values = transform(probes)
+        for feature in np.flatnonzero(source == column).tolist():
+            levels[feature] = values[: moves.n_categories[column], feature]
+            if_missing[feature] = values[-1, feature] if moves.may_blank[column] else np.nan
+    for feature in np.flatnonzero((source >= 0) & (moves.n_categories[source] == 0)).tolist():
+        track, given = tracks[feature], rows[:, source[feature]]
+        slope[feature] = np.prod([factor / divisor for _, divisor, factor, _ in track.scalings])
+        offset[feature], if_missing[feature] = track(np.zeros(1))[0], track.if_missing
+        expected = np.where(np.isnan(given), track.if_missing, track(given))
+        if not np.array_equal(expected, sample[:, feature], equal_nan=True):
+            raise Unsupported(
+                f"the pipeline changes {encoded.name_of(source[feature])} in a way that is not known"
+            )
+        if track.scalings:
+            curves[feature] = partial(track)
+    return FeatureMap(
+        transform=transform,
+        source=source,
+        slope=slope,
+        offset=offset,
+        shifts=np.where(slope != 0, [track.shift for track in tracks], 0),
+        if_missing=if_missing,
+        levels=levels,
+        curves=dict(curves),
+        feed=feed,
+    )
+
+
+def _moving_source(track: Track, encoded: EncodedTable, moves: Moves) -> int:
+    moving = [column for column in sorted(track.sources) if not moves.fixed[column]]
+    if not moving:
+        return -1
+    if track.obscured_by and (len(track.sources) > 1 or not moves.n_categories[moving[0]]):
+        raise Unsupported(f"{encoded.name_of(moving[0])} can move, and goes through {track.obscured_by}")
+    return moving[0]
+
+
+def _in_float64(table: Table, *, integers: bool) -> Table:
+    """With its shorter floats widened and, if asked, its integers."""
+    if table.frame is None:
+        if issparse(table.source):
+            return table
+        whole = table._whole and _in_float64(table._whole, integers=integers)
+        is_short = table.values.dtype in (np.float16, np.float32) or (
+            integers and table.values.dtype.kind in "iu"
+        )
+        return (
+            replace(table, values=np.asarray(table.values[:], np.float64), _whole=whole)
+            if is_short
+            else table
+        )
+    import narwhals.stable.v2 as nw
+
+    numbers = {column.key for column in table.columns if column.kind == "number"}
+    integer_keys = [key for key, dtype in table.frame.schema.items() if dtype.is_integer() and key in numbers]
+    short = _short_keys(table.frame) + (integer_keys if integers else [])
+    return replace(table, frame=table.frame.with_columns(nw.col(short).cast(nw.Float64))) if short else table
+
+
+def _short_type(table: Table) -> np.dtype[Any] | None:
+    """The type of the floats that `_in_float64` widens, if there are any."""
+    if table.frame is None:
+        is_short = table.values.dtype in (np.float16, np.float32) and not issparse(table.source)
+        return table.values.dtype if is_short else None
+    return np.dtype(np.float32) if _short_keys(table.frame) else None
+
+
+def _shortened(data: Any, table: Table) -> Any:
+    """A model's input, with its floats as short as the table has them."""
+    if (frame := as_frame(data, "X")) is None:
+        return np.asarray(data, _short_type(table))
+    import narwhals.stable.v2 as nw
+
+    keys = [key for key in frame.columns if table.frame is None or key in _short_keys(table.frame)]
+    return frame.with_columns(nw.col(keys).cast(nw.Float32)).to_native() if keys else data
+
+
+def _short_keys(frame: Any) -> list[Any]:
+    import narwhals.stable.v2 as nw
+
+    return [key for key, dtype in frame.schema.items() if dtype == nw.Float32]
+
+
+def _key(cell: Any) -> Any:
+    """NaN does not equal itself."""
+    return type(cell) if is_missing(cell) else cell
+
+
+def _with_categories(table: Table, rows: Floats, free: Mask, known: dict[int, list[Any]]) -> Table:
+    """Adds what is known. Recodes `rows`, since a model tells apart more spellings, also of a blank."""
+    if table.frame is None or not any(column.categories for column in table.columns):
+        return table
+    import narwhals.stable.v2 as nw
+
+    columns, frame = list(table.columns), table.frame
+    for place, column in enumerate(columns):
+        if not column.categories:
+            continue
+        series = frame.get_column(column.key)
+        cells, has_list = series.to_list(), series.dtype in (nw.Categorical, nw.Enum)
+        more = known.get(place) or (series.cat.get_categories().to_list() if has_list and free[place] else [])
+        by_key = {_key(cell): cell for cell in [*column.categories, *cells, *more]}
+        categories = tuple(cell for cell in by_key.values() if holds_objects(series) or not is_missing(cell))
+        code_of = {_key(cell): code for code, cell in enumerate(categories)}
+        rows[:, place] = [code_of.get(_key(cell), np.nan) for cell in cells]
+        columns[place] = replace(column, categories=categories)
+        if has_list and frame.implementation.is_pandas_like():
+            native = frame.to_native().copy(deep=False)
+            listing = native[column.key].cat
+            native[column.key] = listing.add_categories(
+                [cell for cell in categories if cell not in listing.categories]
+            )
+            frame = nw.from_native(native)
+    return replace(table, values=rows.copy(), frame=frame, _columns=tuple(columns))
