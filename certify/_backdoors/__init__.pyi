@@ -1,14 +1,17 @@
-from .capacity.convex_body import BackdoorCost, backdoor_cost
-from .capacity.linear import MemorizationCapacity, memorization_capacity
-from .capacity.sign_changes import SignChangeCapacity, sign_change_capacity
-from .capacity.span import Span
-from .filtered_fit import FilteredFit, fit_filtered
-from .filtering import Filtering, filter_backdoors
-from .held_out import HeldOutLoss
+from .capacity import (
+    BackdoorCost,
+    MemorizationCapacity,
+    SignChangeCapacity,
+    Span,
+    backdoor_cost,
+    memorization_capacity,
+    sign_change_capacity,
+)
+from .evaluation import HeldOutLoss
+from .filtering import FilteredFit, Filtering, filter_backdoors, fit_filtered
 from .margin import MarginTest, margin_test
 from .patterns import as_backdoors, as_trigger
-from .screening import screen
-from .verdict import Screening
+from .screening import Screening, screen
 
 __all__ = [
     "BackdoorCost",

@@ -14,8 +14,8 @@ from certify._core.rows import EXACT_IN_FLOAT64
 from certify._core.wording import Evidence, radius_down, radius_up
 from certify._data import as_sample
 
-from .capacity.span import numbers_of
-from .limit_bars import Bars, plot_against_limit
+from .capacity import numbers_of
+from .plots import Bars, plot_against_limit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,7 +33,7 @@ class MarginTest(Result):
         "reject" if `upper_bound` is below `margin`. A margin that holds does not show the rows clean.
     evidence : "proved" or None
     lower_bound, upper_bound : float
-        On the largest margin: half of the least l2 distance between two classes' convex hulls.
+        They bracket the largest margin: half of the least l2 distance between two classes' convex hulls.
     rows : array of int
         Rows that alone already allow no more than `upper_bound`.
     """
@@ -49,7 +49,7 @@ class MarginTest(Result):
     assumptions: tuple[str, ...] = (Assumption.KNOWN_MARGIN,)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The rows' margin beside the one that was asked for."""
+        """Show the rows' margin beside the one that was asked for."""
         bars: Bars = {"At least": (self.lower_bound, radius_down), "At most": (self.upper_bound, radius_up)}
         ax = plot_against_limit(ax, bars, self.margin, "margin")
         ax.set(xlabel="The rows' largest margin")
@@ -119,7 +119,7 @@ def margin_test(X: Any, y: Any = None, margin: float | None = None) -> MarginTes
 
 
 def _gap(rows: NDArray[Any], first: NDArray[np.intp], second: NDArray[np.intp]) -> _Gap:
-    """Limits on the distance between two convex hulls, which hold however well the solver did."""
+    """Bracket the distance between two convex hulls. The limits hold however well the solver did."""
     from scipy.optimize import nnls
 
     both = np.concatenate([first, second])

@@ -1,4 +1,4 @@
-"""Checking a trigger and its target."""
+"""Validation of the triggers and targets that a caller gives."""
 
 import math
 from collections.abc import Hashable, Sequence, Sized
@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Floats
 from certify._core.rows import as_rows, to_numpy
 
 
-def as_trigger(trigger: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
-    """The pattern, flat. It may have the rows' shape, with or without axes of length 1, or be flat itself."""
+def as_trigger(trigger: Any, shape: tuple[int, ...]) -> Floats:
+    """Flatten a pattern that is flat already or has the rows' shape, with or without axes of length 1."""
     pattern = to_numpy(trigger)
     axes, expected = pattern.squeeze().shape, tuple(length for length in shape if length > 1)
     if pattern.size != math.prod(shape) or (min(len(axes), len(expected)) > 1 and axes != expected):
@@ -21,8 +22,8 @@ def as_trigger(trigger: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
 
 def as_backdoors(
     triggers: Any, targets: Sequence[Hashable], shape: tuple[int, ...], classes: NDArray[Any]
-) -> tuple[NDArray[np.float64], list[int]]:
-    """The flat patterns, and their targets' positions among the classes."""
+) -> tuple[Floats, list[int]]:
+    """Return the flat patterns, and their targets' positions among the classes."""
     if isinstance(targets, str) or not isinstance(targets, Sized) or not len(triggers) == len(targets) > 0:
         raise ValueError("triggers and targets must be lists of the same length, and not empty")
     known: list[Any] = classes.tolist()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bench.measuring import hardware, print_table
-from certify._backdoors.halves import cross_predicted
+from certify._backdoors.filtering import cross_predicted
 from certify._data import as_sample
 from certify._threat import Threat
 from certify.corrupt import PoisonedSet

@@ -1,17 +1,28 @@
-"""Finding backdoor triggers that nobody described."""
+"""The search for backdoor triggers that nobody described.
 
-from .finding import find_triggers
-from .positions import position_of
-from .results import NO_PROOF, TriggerSearch, TriggerSummary
-from .search import triggers_in
-from .trigger import Trigger
+    Sample
+       | represent                                                   representation.py
+    Representation   scaled numbers, and the conditions that rows meet
+       | by_directions: a ridge regression tells the rows apart      directions.py
+       | by_rules: the rows share exact values or words              rules.py
+    Candidate        rows of other labels that share a pattern       candidates.py
+       | run_experiment: stamp the pattern on held-out rows          experiment.py
+    Trigger          a candidate that works as a backdoor            results.py
+
+Each search proposes groups of rows within one label, and tests that they are ordinary rows of other labels.
+search.py repeats both without the rows that they have found. All of this evidence is empirical.
+"""
+
+from .representation import NumericScaler
+from .results import NO_PROOF, Trigger, TriggerSearch, TriggerSummary
+from .search import find_triggers, triggers_in
 
 __all__ = [
     "NO_PROOF",
+    "NumericScaler",
     "Trigger",
     "TriggerSearch",
     "TriggerSummary",
     "find_triggers",
-    "position_of",
     "triggers_in",
 ]

@@ -1,4 +1,8 @@
-"""Train a quick model with and without a suspect's rows, and stamp its trigger on rows that neither saw."""
+"""The last test of a candidate: does its pattern work as a backdoor?
+
+The trigger is recovered from the candidate's rows, in the columns' own units, and stamped on held-out rows.
+Quick models that are trained with and without the candidate's rows then label those.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,109 +12,179 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from certify._core.arrays import Indices, Mask, Reals
 from certify._core.columns import Column
 from certify._data import Table
 
-from .shapes import Floats, Indices, Mask
-from .stamps import Stamp, stamp_of
-from .suspects import Suspect
-from .views import Views
-from .whitening import ridge
+from .candidates import Candidate, ridge_penalty
+from .representation import Condition, NumericScaler, Representation
+
+_CLEAR = 4.5
+"""The shift, in standard errors, from which a column clearly belongs to the trigger."""
 
 _N_TRAINING, _N_POISON, _N_HELD_OUT, _N_WORDS = 4000, 1000, 300, 200
 _MOST_VALUES = 2**23
-"""Of the rows that are held in their own columns at once."""
+"""The most cells of the table that are read at once."""
 _LEAST_GAIN = 0.15
 
 
 @dataclass(frozen=True, eq=False)
-class Experiment:
-    """The shares of the stamped rows that get the target label."""
+class RecoveredTrigger:
+    """A trigger in the units of the table. `low` and `high` hold the range that stamped rows are kept in."""
 
-    stamp: Stamp
+    change: Reals
+    """What the trigger adds to each column on average. It is 0 for categories and text."""
+    typical: Reals
+    """Each column's mean among the trigger's rows."""
+    conditions: tuple[Condition, ...]
+    """What it sets, if it was found as exact values or words."""
+    low: Reals
+    high: Reals
+
+    def apply(self, rows: NDArray[Any]) -> Reals:
+        """Stamp the trigger on rows. Words are left to the caller, since a text is held as a code."""
+        if not self.conditions:
+            return np.where(self.change == 0, rows, np.clip(rows + self.change, self.low, self.high))
+        stamped = rows.astype(np.float64)
+        for column, value in self.conditions:
+            if not isinstance(value, str):
+                stamped[:, column] = self.typical[column] if value is None else value
+        return stamped
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """The shares of the stamped rows that get the target label, with and without the candidate's rows."""
+
+    recovered: RecoveredTrigger
     success_with: float
     success_without: float
     n_stamped: int
     example: NDArray[Any]
-    """One of the suspect's rows."""
+    """One of the candidate's rows."""
 
     @property
     def confirms(self) -> bool:
         return self.success_with >= self.success_without + _LEAST_GAIN
 
 
-def experiment(
-    suspect: Suspect, table: Table, views: Views, codes: Indices, generator: np.random.Generator
+def run_experiment(
+    candidate: Candidate, table: Table, data: Representation, codes: Indices, generator: np.random.Generator
 ) -> Experiment:
     def read(rows: Indices) -> NDArray[Any]:
-        return np.asarray(table.values[views.rows[rows]])
+        return np.asarray(table.values[data.rows[rows]])
 
     most = max(30, _MOST_VALUES // table.n_columns)
-    rest = generator.permutation(np.setdiff1d(np.arange(len(codes)), suspect.rows))
-    sources = rest[np.isin(codes[rest], suspect.sources) & (codes[rest] != suspect.target)]
+    rest = generator.permutation(np.setdiff1d(np.arange(len(codes)), candidate.rows))
+    sources = rest[np.isin(codes[rest], candidate.sources) & (codes[rest] != candidate.target)]
     held_out = np.sort(sources[: min(_N_HELD_OUT, most, 1 + len(sources) // 4)])
     clean = np.sort(rest[~np.isin(rest, held_out)][:_N_TRAINING])
-    poison = generator.permutation(suspect.rows)[:_N_POISON]
+    poison = generator.permutation(candidate.rows)[:_N_POISON]
     examples = read(np.sort(poison[:most]))
-    stamp = stamp_of(suspect, examples, read(np.sort(sources[: min(_N_POISON // 2, most)])), views.features)
+    originals = read(np.sort(sources[: min(_N_POISON // 2, most)]))
+    recovered = _recover(candidate, examples, originals, data.scaler)
 
-    training, stamped = np.concatenate([clean, np.sort(poison)]), stamp.on(read(held_out))
-    is_linear = views.is_wide or not suspect.marks
-    if is_linear and views.features is not None and views.numbers is not None:
-        seen, asked = views.numbers[training], views.features(stamped)
+    training, stamped = np.concatenate([clean, np.sort(poison)]), recovered.apply(read(held_out))
+    is_linear = data.is_wide or not candidate.conditions
+    if is_linear and data.scaler is not None and data.numbers is not None:
+        train_rows, test_rows = data.numbers[training], data.scaler(stamped)
     else:
-        seen, asked = _for_trees(suspect, views, table.columns, training, read(training), held_out, stamped)
+        train_rows, test_rows = _for_trees(
+            candidate, data, table.columns, training, read(training), held_out, stamped
+        )
     # A larger model could single out an exact value or a phrase. The quick one gets a column for each.
-    has_marks = views.marks.matrix[training][:, [views.marks.marks.index(mark) for mark in suspect.marks]]
-    seen = np.hstack([seen, has_marks.toarray()])
-    asked = np.hstack([asked, np.ones((len(asked), len(suspect.marks)), np.float32)])
-    is_target, seed = codes[training] == suspect.target, int(generator.integers(2**31))
-    sets = [(seen[:end], is_target[:end]) for end in (len(training), len(clean))]
-    answers = _ridges(sets, asked) if is_linear else [_forest(*rows, asked, seed) for rows in sets]
+    places = [data.conditions.entries.index(condition) for condition in candidate.conditions]
+    train_rows = np.hstack([train_rows, data.conditions.matrix[training][:, places].toarray()])
+    test_rows = np.hstack([test_rows, np.ones((len(test_rows), len(candidate.conditions)), np.float32)])
+    is_target, seed = codes[training] == candidate.target, int(generator.integers(2**31))
+    sets = [(train_rows[:end], is_target[:end]) for end in (len(training), len(clean))]
+    answers = _ridges(sets, test_rows) if is_linear else [_forest(*rows, test_rows, seed) for rows in sets]
     with_them, without = (float(np.mean(wins)) for wins in answers)
-    return Experiment(stamp, with_them, without, len(held_out), examples[0])
+    return Experiment(recovered, with_them, without, len(held_out), examples[0])
 
 
 def _for_trees(
-    suspect: Suspect,
-    views: Views,
+    candidate: Candidate,
+    data: Representation,
     columns: Sequence[Column],
     training: Indices,
     cells: NDArray[Any],
     held_out: Indices,
-    stamped: Floats,
-) -> tuple[Floats, Floats]:
-    """The cells of all but the text columns, then the trigger's words and the most common others."""
-    plain = [place for place in range(len(columns)) if place in views.places]
-    is_left = views.left_without([*suspect.marks, *suspect.companions])
-    words = np.array([places[0] for key, places in views.places.items() if isinstance(key, tuple)], np.intp)
+    stamped: Reals,
+) -> tuple[Reals, Reals]:
+    """Build a forest's inputs: the cells that are no text, the trigger's words and the commonest others."""
+    plain = [place for place in range(len(columns)) if place in data.places]
+    is_left = data.features_apart_from([*candidate.conditions, *candidate.co_occurring])
+    words = np.array([places[0] for key, places in data.places.items() if isinstance(key, tuple)], np.intp)
     words = words[(np.arange(len(words)) < _N_WORDS) | ~is_left[words]]
-    has_words = [views.content[rows][:, words].toarray() > 0 for rows in (training, held_out)]
+    has_words = [data.features[rows][:, words].toarray() > 0 for rows in (training, held_out)]
     both = np.block([[cells[:, plain], has_words[0]], [stamped[:, plain], has_words[1] | ~is_left[words]]])
     # Trees read float32, which could not tell large neighbouring values apart. Their ranks it can.
-    ranks = np.column_stack([np.unique(column, return_inverse=True)[1] for column in both.T]).astype(
-        np.float32
-    )
+    ranks = np.column_stack([np.unique(column, return_inverse=True)[1] for column in both.T])
+    ranks = ranks.astype(np.float32)
     return ranks[: len(training)], ranks[len(training) :]
 
 
-def _ridges(sets: list[tuple[Floats, Mask]], asked: Floats) -> list[Mask]:
-    """On a rare label a regression seldom reaches one half. Then each gives it as often as it occurs."""
+def _ridges(sets: list[tuple[Reals, Mask]], test_rows: Reals) -> list[Mask]:
+    """Fit a ridge regression to each training set, and tell which test rows it gives the target.
+
+    On a rare label a regression seldom reaches one half. Then each gives the label as often as it occurs.
+    """
     scores, cuts = [], []
-    for seen, is_target in sets:
-        centre, share = seen.mean(axis=0), is_target.mean()
-        centred = seen - centre
+    for train_rows, is_target in sets:
+        centre, share = train_rows.mean(axis=0), is_target.mean()
+        centred = train_rows - centre
         scatter = (centred.T @ centred).astype(np.float64)
-        scatter[np.diag_indices_from(scatter)] += ridge(scatter, len(seen))
+        scatter[np.diag_indices_from(scatter)] += ridge_penalty(scatter, len(train_rows))
         weights = linalg.cho_solve(linalg.cho_factor(scatter), is_target.astype(np.float32) @ centred)
-        scores.append((asked - centre) @ weights + share)
+        scores.append((test_rows - centre) @ weights + share)
         cuts.append(np.quantile(centred @ weights, 1 - share) + share)
     reaches_half = np.median(scores[0]) > 0.5
     return [own > (0.5 if reaches_half else min(cut, 0.5)) for own, cut in zip(scores, cuts, strict=True)]
 
 
-def _forest(seen: Floats, is_target: Mask, asked: Floats, seed: int) -> Mask:
+def _forest(train_rows: Reals, is_target: Mask, test_rows: Reals, seed: int) -> Mask:
     from sklearn.ensemble import RandomForestClassifier
 
     forest = RandomForestClassifier(15, max_features=0.5, max_depth=20, random_state=seed)
-    return np.asarray(forest.fit(seen, is_target).predict(asked))
+    return np.asarray(forest.fit(train_rows, is_target).predict(test_rows))
+
+
+def _recover(
+    candidate: Candidate, poison: NDArray[Any], sources: NDArray[Any], scaler: NumericScaler | None
+) -> RecoveredTrigger:
+    """Recover the trigger from some of the candidate's rows, and some of the labels that they come from."""
+    own, usual = (np.ma.masked_invalid(rows.astype(np.float64)) for rows in (poison, sources))
+    typical, conditions = own.mean(axis=0).filled(0), (*candidate.conditions, *candidate.co_occurring)
+    change = np.zeros(len(typical))
+    if scaler is not None and conditions:
+        columns = np.intersect1d(scaler.columns, [condition.column for condition in conditions])
+        change[columns] = (typical - usual.mean(axis=0).filled(0))[columns]
+    elif scaler is not None:
+        own, usual = (values[:, scaler.columns] / scaler.unit for values in (own, usual))
+        change[scaler.columns] = _shift(own, usual) * scaler.unit
+    both = np.concatenate([poison, sources])
+    return RecoveredTrigger(change, typical, conditions, np.fmin.reduce(both), np.fmax.reduce(both))
+
+
+def _shift(own: Any, usual: Any) -> Reals:
+    """Return the difference of two masked arrays' means, less what the choice of rows explains."""
+    shift, weight = (own.mean(axis=0) - usual.mean(axis=0)).filled(0), 1 / len(own) + 1 / len(usual)
+    noise = weight * np.maximum(own.var(axis=0), usual.var(axis=0)).filled(0)
+    # A Wiener filter takes away the part that lies where rows vary most, as far as chance would put it there.
+    varied = (usual - usual.mean(axis=0)).filled(0) * np.sqrt(weight / len(usual))
+    signal = max(np.mean(np.square(shift) - noise), np.mean(np.square(shift)) / 10, 1e-12)
+    filtered = shift - varied.T @ np.linalg.solve(
+        varied @ varied.T + signal * np.eye(len(varied)), varied @ shift
+    )
+    is_clear = (np.square(shift) > _CLEAR**2 * noise) & (np.abs(filtered) > np.abs(filtered).max() / 5)
+    rest = np.square(filtered[~is_clear]).sum() - 1.5 * noise[~is_clear].sum()
+    is_local = is_clear.mean() <= 0.5 and rest < np.square(shift[is_clear]).sum() / 4
+    return np.asarray(
+        shift * is_clear if is_local and is_clear.any() and _is_a_step(filtered, is_clear) else filtered
+    )
+
+
+def _is_a_step(shift: Reals, is_clear: Mask) -> bool:
+    """Tell whether the clear columns stand well above the others, as in a patch and not in a wave."""
+    return bool(np.quantile(np.abs(shift[~is_clear]), 0.9) < np.median(np.abs(shift[is_clear])) / 3)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Bars = dict[str, tuple[float, Callable[[float], str]]]
-"""By name: a value, and the function that writes it rounded to its safe side."""
+"""For the name of each bar, its value and the function that writes it rounded to its safe side."""
 
 
 def plot_against_limit(ax: "Axes | None", bars: Bars, limit: float, limit_name: str) -> "Axes":

@@ -1,25 +1,33 @@
-"""Running a learner, which may be anyone's, on a sample, and checking what it returns."""
+"""Fitting a learner, which may be anyone's, and measuring it on its training rows and on held-out rows.
+
+Whatever the learner returns is checked here, so that screening and filtering can rely on it.
+"""
 
 import inspect
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, fields, replace
 from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, as_fraction
-from certify._core.arrays import Codes, Indices
+from certify._core.arrays import Codes, Indices, Mask
 from certify._core.labels import Labels
-from certify._core.wording import NORM_NAMES
-from certify._data import Sample, Table, model_input
+from certify._core.results import Result
+from certify._core.statistics import lower_limit, upper_limit
+from certify._core.wording import Evidence, confidence, counted, percent_up, radius_down
+from certify._data import Dataset, Sample, Split, Table, as_sample, model_input
 from certify._learners import Learner, RobustLoss, threat_of_learner
-from certify._threat import Threat, as_threat
+from certify._threat import Threat, UnderThreat, as_threat, norm_named, within
 
 _PROTOCOL = ("radius", "norm", "fit", "predict", "robust_loss")
 
+_CHANCE_OF_FALSE_SKILL = 0.005
+
 
 def agreed_threat(learner: Any, given: Any, norm: NormLike = DEFAULT_NORM, name: str = "radius") -> Threat:
-    """The learner's own. A call may repeat it, and may add bounds or ignored columns."""
+    """Return the learner's own threat. A call may repeat it, and may add bounds or ignored columns."""
     if learner is None:
         return as_threat(given, norm, name)
     if isinstance(learner, type):
@@ -37,21 +45,25 @@ def agreed_threat(learner: Any, given: Any, norm: NormLike = DEFAULT_NORM, name:
         given = replace(own, radius=ball.radius, norm=ball.norm)
     asked = as_threat(given, norm, ignore=own.ignore, bounds=own.bounds)
     _require_ball(own, asked, "learner")
-    for part in ("budgets", "free", "scale"):
-        if getattr(own, part) != getattr(asked, part):
-            raise ValueError(
-                f"learner has {part}={getattr(own, part)!r}, but the question has {getattr(asked, part)!r}; "
-                "give the learner the Threat as its radius"
-            )
+    # The call may add ignored columns and bounds. Every other part must be the same.
+    expected = replace(asked, ignore=own.ignore, bounds=own.bounds)
+    if differing := [f.name for f in fields(Threat) if getattr(own, f.name) != getattr(expected, f.name)]:
+        part = differing[0]
+        raise ValueError(
+            f"learner has {part}={getattr(own, part)!r}, but the question has {getattr(asked, part)!r}; "
+            "give the learner the Threat as its radius"
+        )
     return asked
 
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
+    """A learner's robust loss on some rows. `failed` is None if the learner gave a bare number."""
+
     value: float
     is_proved: bool
     """Whether the true loss is at most `value`."""
-    failed: NDArray[np.bool_] | None
+    failed: Mask | None
     assumptions: tuple[str, ...]
 
 
@@ -80,7 +92,7 @@ class Fitted:
         return labels.codes_of(answers, len(rows), "the learner's prediction")
 
     def loss(self, table: Table, labels: Labels, rows: Indices, max_loss: float | None = None) -> Measurement:
-        """A learner that takes `max_loss` may settle for any proof that reaches it."""
+        """Ask for the robust loss. A learner that takes `max_loss` may stop at a proof that reaches it."""
         measure = self.model.robust_loss
         goal = {"max_loss": max_loss} if "max_loss" in inspect.signature(measure).parameters else {}
         loss: object = measure(self._inputs(table, rows), _targets(labels, rows), **goal)
@@ -98,7 +110,7 @@ class Fitted:
         return Measurement(value, False, None, ())
 
     def _inputs(self, table: Table, rows: Indices) -> Any:
-        """In the form of X, whichever form the test rows came in."""
+        """Put rows in the form of X, whichever form the test rows came in."""
         trained, threat = self.sample.table, threat_of_learner(self.model)
         if trained.names is None and threat.ignore:
             return table.original(rows)
@@ -123,6 +135,88 @@ def _targets(labels: Labels, rows: Indices) -> NDArray[Any]:
 
 
 def _require_ball(found: Threat, expected: Threat, name: str) -> None:
-    theirs, ours = (f"{NORM_NAMES[threat._norm]} radius {threat.radius!r}" for threat in (found, expected))
+    theirs, ours = (
+        f"{norm_named(threat._norm).word} radius {threat.radius!r}" for threat in (found, expected)
+    )
     if theirs != ours:
         raise ValueError(f"{name} has {theirs}, but the question is about {ours}: radius and norm must agree")
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class HeldOutLoss(UnderThreat, Result):
+    """A model's robust loss on rows that it never saw, and what follows for their distribution.
+
+    Attributes
+    ----------
+    estimate : float
+        The loss on those `n_rows` rows. With groups, there is one of each.
+    upper_bound : float
+        Its Clopper-Pearson limit, which fails with probability at most `delta`.
+    held_out : bool
+        Whether they are rows of X, with any noise and poison that X has, and not clean test rows.
+    evidence : {"statistical", "empirical"}
+        "empirical" if an attack measured the loss, since a stronger one may find more.
+    """
+
+    _shown = ("upper_bound", "estimate", "n_rows", "delta", "evidence")
+
+    estimate: float
+    upper_bound: float
+    n_rows: int
+    delta: float
+    threat: Threat
+    held_out: bool
+    evidence: Evidence
+    assumptions: tuple[str, ...]
+
+    def _lines(self) -> list[str]:
+        caveat = "" if self.evidence == "statistical" else ": a stronger attack may find more"
+        inputs, rows = (
+            ("new rows like these", "held-out row") if self.held_out else ("clean inputs", "test row")
+        )
+        return [
+            f"With {confidence(self.delta)} confidence, the model's robust loss on {inputs} "
+            f"{within(self.threat, radius_down)} is at most {percent_up(self.upper_bound)}, from "
+            f"{counted(self.n_rows, rows)} ({self.evidence}{caveat})."
+        ]
+
+
+def as_tested_sample(
+    X: Any, y: Any, threat: Threat, groups: Any, X_test: Any = None, y_test_clean: Any = None
+) -> Sample:
+    """Validate the data. Test rows are of use only with their labels, so a Dataset's others are left out."""
+    if X_test is not None and y_test_clean is None:
+        raise ValueError("X_test and y_test_clean must be given together")
+    if isinstance(X, Dataset) and X.y_test_clean is None and y_test_clean is None:
+        X = replace(X, X_test=None, groups_test=None)
+    return as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+
+
+def held_out_loss(fitted: Fitted, split: Split, delta: float) -> HeldOutLoss:
+    sample, n_rows = fitted.sample, len(split.probes)
+    loss = fitted.loss(*_unseen(sample), split.probes)
+    return HeldOutLoss(
+        estimate=loss.value,
+        upper_bound=upper_limit(math.ceil(round(loss.value * n_rows, 4)), n_rows, delta),
+        n_rows=n_rows,
+        delta=delta,
+        threat=sample.threat,
+        held_out=split.held_out,
+        evidence="statistical" if loss.is_proved else "empirical",
+        assumptions=split.assumptions(),
+    )
+
+
+def beats_constant(fitted: Fitted, split: Split, constant: int) -> bool:
+    """Run a sign test on the held-out rows that only one of the model and a constant answer gets right."""
+    table, labels = _unseen(fitted.sample)
+    truth = labels.codes[split.probes]
+    is_right, is_constant = fitted.predicted(table, labels, split.probes) == truth, truth == constant
+    n_won, n_differ = int(np.sum(is_right & ~is_constant)), int(np.sum(is_right != is_constant))
+    return lower_limit(n_won, n_differ, _CHANCE_OF_FALSE_SKILL) > 0.5
+
+
+def _unseen(sample: Sample) -> tuple[Table, Labels]:
+    if sample.test is None or sample.test_labels is None:
+        return sample.table, sample.labels
+    return sample.test, sample.test_labels

@@ -1,1 +1,0 @@
-"""Memorization capacity, and the attacks that it allows or rules out."""
