@@ -25,14 +25,12 @@ from ._bounds import (
     RiskCurve,
     RiskFloor,
     RiskTradeoff,
-    WitnessAttack,
     blame,
     conflict_bound,
     nearest_other_label,
     risk_curve,
     risk_floor,
     risk_tradeoff,
-    witness_attack,
 )
 from ._certificates import InvalidCertificate, verify
 from ._data import Dataset
@@ -111,7 +109,6 @@ __all__ = [
     "Threat",
     "Trigger",
     "TriggerSearch",
-    "WitnessAttack",
     "WorstPoisoning",
     "added_noise_bound",
     "audit",
@@ -147,6 +144,5 @@ __all__ = [
     "theorem1_samples",
     "theorem11_samples",
     "verify",
-    "witness_attack",
     "worst_poisoning",
 ]

@@ -35,7 +35,7 @@ CALLS = {
     "forecast": ((X, TRUTH, RADIUS), {"noise": 0.004, "X_test": X_TEST}),
     "forecast_sweep": ((X, TRUTH, RADIUS), {"noises": [0.004], "train_sizes": [100, 700]}),
     "match_poisoner": ((X, RADIUS, 3), NOISE),
-    "model_risk": ((TREE, X_TEST, Y_TEST, 0.02), {}),
+    "model_risk": ((TREE, X_TEST, Y_TEST, 0.02), {"X_train": X}),
     "nearest_other_label": ((X, Y), {}),
     "noise_bound": ((X, RADIUS), {"n_train": 200, **NOISE}),
     "proxy_risk": ((X, Y != TRUTH, 0.03), {"X_test": X_TEST}),
@@ -45,7 +45,6 @@ CALLS = {
     "risk_floor": ((X, Y, RADIUS), {"train_error": 0.08}),
     "risk_tradeoff": ((X, Y, RADIUS), {}),
     "screen": ((X[:300], Y[:300], 0.05), {"max_loss": 0.1}),
-    "witness_attack": ((TREE, X, Y, 0.02), {"X_test": X_TEST}),
     "worst_poisoning": ((X, RADIUS, 3), {}),
 }
 NO_BOUNDS = {"embed"}

@@ -15,7 +15,6 @@ finds each row's nearest row of another label, and `attack.py` tries training ro
 `balls.py`, `near_copies.py` and `plots.py` also serve `_label_noise`.
 """
 
-from .attack import WitnessAttack, witness_attack
 from .balls import MOST_PAIRS, BallSearch
 from .blame_scores import blame, blame_scores
 from .conflicts.bound import ConflictBound, bound_of, conflict_bound
@@ -38,7 +37,6 @@ __all__ = [
     "RiskCurve",
     "RiskFloor",
     "RiskTradeoff",
-    "WitnessAttack",
     "blame",
     "blame_scores",
     "bound_of",
@@ -52,5 +50,4 @@ __all__ = [
     "risk_tradeoff",
     "scan_probes",
     "tradeoff_of",
-    "witness_attack",
 ]

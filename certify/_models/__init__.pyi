@@ -1,5 +1,7 @@
 from .encoding import NothingMoves
 from .files import read_model
+from .hints import Hints
+from .linear import class_scores, worst_leads
 from .network_search import as_estimator
 from .predictor import NOT_ASKED, Predictor, as_classifier, better_order
 from .risk import (
@@ -17,6 +19,7 @@ from .timing import deadline_after
 __all__ = [
     "NOT_ASKED",
     "ClassRisk",
+    "Hints",
     "ModelRisk",
     "NothingMoves",
     "Predictor",
@@ -27,10 +30,12 @@ __all__ = [
     "as_number",
     "better_order",
     "class_risks",
+    "class_scores",
     "deadline_after",
     "leading_columns",
     "model_risk",
     "outstanding_class",
     "read_model",
     "risk_on_sample",
+    "worst_leads",
 ]

@@ -50,7 +50,6 @@ class Verdicts:
     misclassified: Mask
     attacked: Mask
     safe: Mask
-    examples: Floats
     methods: tuple[str, ...]
     obstacle: str | None
     """Why nothing could be proved about this model, if so."""
@@ -58,7 +57,7 @@ class Verdicts:
     """The clock ended the search with rows still open, so another machine may decide other rows."""
 
 
-def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) -> Verdicts:
+def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) -> tuple[Verdicts, Floats]:
     """With an `obstacle`, only the fallbacks run."""
     validator = _Validator(problem, obstacle)
     problem.timer.end = deadline.end
@@ -79,15 +78,15 @@ def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) ->
             own.run(deadline.end, advance)
     was_hurried = time.monotonic() >= deadline.end or any(rounds.was_hurried for rounds in started)
     is_all_decided = validator.safe.any() and not validator.open.any()
-    return Verdicts(
+    verdicts = Verdicts(
         misclassified=validator.misclassified,
         attacked=validator.attacked,
         safe=validator.safe,
-        examples=validator.examples,
         methods=tuple(rounds.search.method for rounds in started if not rounds.has_failed),
         obstacle=validator.obstacle or (None if is_all_decided else getattr(search, "obstacle", None)),
         out_of_time=was_hurried and bool(validator.open.any()),
     )
+    return verdicts, validator.examples
 
 
 def _own_search(problem: Problem) -> Search:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.arrays import Codes, Floats
 from certify._core.assumptions import Assumption, applying
+from certify._core.data_warnings import warn
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
@@ -18,6 +19,7 @@ from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
 from certify._data import (
     Sample,
+    Table,
     as_sample,
     as_seed,
     column_divisors,
@@ -28,18 +30,19 @@ from certify._data import (
 from certify._threat import Threat, UnderThreat, as_threat, threat_lines, within
 from certify_kernels import Execution
 
-from .driver import decide
+from .driver import Verdicts, decide
 from .encoding import encode_problem
-from .predictor import Predictor, like_source
+from .hints import HintAttack, Hints, with_training_rows
+from .predictor import NOT_ASKED, Predictor, like_source
 from .timing import Deadline, deadline_after
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Name = TypeVar("Name")
 
 _NOTABLE_EXCESS = 0.05
 _CLEAR_LEAD = 0.1
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _COLUMNS_NAMED = 5
 _CLASSES_NAMED, _CLASSES_DRAWN = 3, 10
 
@@ -301,6 +304,7 @@ def model_risk(
     y: Any = None,
     radius: float | Threat | None = None,
     *,
+    X_train: Any = None,
     time_limit: float | None = None,
     groups: Any = None,
     norm: NormLike = DEFAULT_NORM,
@@ -320,20 +324,24 @@ def model_risk(
         A fitted classifier or pipeline, or a function from a batch of rows to labels. There are proofs for
         the kinds that docs/model-risk.md lists. Any other is attacked, and its upper end is 100%.
     X : array-like of shape (rows, ...), DataFrame or Dataset
-        Test rows, which played no part in training or choosing the model. Of a Dataset that has labelled test
-        rows, those are taken.
+        Test rows, which played no part in training or choosing the model. Of a Dataset that has test rows,
+        those are taken. If they have no labels, an attack is any change of the model's label.
     y : array-like of shape (rows,), or the name of a column
         Their labels. A wrong one raises both ends.
     radius : float or Threat
         What the attacker may do, in the columns of X, before any preprocessing. Images stay within their
         range, unless the threat has `bounds=(None, None)`.
+    X_train : array-like or DataFrame, optional
+        The model's training rows, as hints: one that lies within the threat of a test row, and that the model
+        gives another label, is an attack. Of a Dataset with test rows, its training rows serve by default.
     time_limit : float, optional
         Seconds for the whole call (less compiling, on first use), spread evenly over the rows that are still
         open. Without it each search stops at an effort of its own, and the call within 60 seconds.
         `math.inf` lifts that limit.
     groups : array-like or the name of a column, optional
         Whom each row belongs to. The limits then count one random row of each group.
-    norm : {"inf", 1, 2}
+    norm : {"inf", 1, 2, "cosine"}
+        Under the cosine distance only the training rows attack, and no row is proved safe.
     delta : float
         The interval misses the risk with probability at most this, half of it at each end. The intervals of
         `by_class` are a second claim: that any of them misses has probability at most this too.
@@ -357,7 +365,8 @@ def model_risk(
     threat, execution = as_threat(radius, norm), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
     sample = as_sample(X, y, threat, groups=groups, model=model)
-    return risk_on_sample(model, sample, execution, delta=delta, seed=seed, deadline=deadline)
+    sample, hints = with_training_rows(sample, X_train)
+    return risk_on_sample(model, sample, execution, delta=delta, seed=seed, deadline=deadline, hints=hints)
 
 
 def risk_on_sample(
@@ -369,13 +378,19 @@ def risk_on_sample(
     seed: int,
     deadline: Deadline,
     divisors: Floats | None = None,
+    hints: Hints | None = None,
 ) -> ModelRisk:
-    """On the sample's test rows if it has any, with or without their labels, and else on its own rows.
+    """Bound the risk on the sample's test rows, with or without their labels, or else on its own rows.
 
-    A scale is measured on the sample's own rows, unless `divisors` are given.
+    `model` may be a `Predictor` for the sample's labels. A scale is measured on the sample's own rows, unless
+    `divisors` are given.
     """
-    if sample.threat.norm == "cosine":
-        raise ValueError('a model cannot be attacked under norm="cosine"; use norm=2 on rows of length 1')
+    has_search = not sample.moves.norm.by_direction
+    if not has_search and hints is None:
+        raise ValueError(
+            'under norm="cosine" only training rows can attack a model: give X_train, or use norm=2 on rows '
+            "of length 1"
+        )
     sample, of_images = within_image_range(sample)
     table, labels, groups = (
         (sample.table, sample.labels, sample.groups)
@@ -386,10 +401,33 @@ def risk_on_sample(
     divisors = column_divisors(sample) if divisors is None else divisors
     moves, rng = sample.moves.scaled(divisors), np.random.default_rng(seed)
     predictor = model if isinstance(model, Predictor) else Predictor(model, table, labels or sample.labels)
-    problem, encoded, obstacle = encode_problem(predictor, table, labels, moves, execution, rng, deadline.end)
-    verdicts = decide(problem, deadline, obstacle)
-    is_same = (verdicts.examples == problem.rows) | (np.isnan(verdicts.examples) & np.isnan(problem.rows))
-    uses = (~is_same).sum(axis=0)
+    if has_search:
+        problem, encoded, obstacle = encode_problem(
+            predictor, table, labels, moves, execution, rng, deadline.end
+        )
+        table, predictions, moves = encoded.table, encoded.predictions, problem.moves
+    else:
+        predictions = predictor.predict_in_time(table, deadline.share(1 / 2))
+    expected = predictions if labels is None else labels.codes
+    if warning := predictor.class_order_warning(predictions, expected):
+        warn(warning)
+    correct = np.where(predictions == expected, predictions, NOT_ASKED)
+    hinted = hints and HintAttack(hints, predictor, sample, table, correct, divisors, execution, deadline)
+    has_free_categories = bool((moves.free & (moves.n_categories > 0)).any())
+
+    if has_search:
+        verdicts, values = decide(problem, deadline, obstacle)
+        values = encoded.decoded(values)
+        if hinted is not None and (is_new := ~verdicts.attacked[hinted.rows]).any():
+            values[hinted.rows[is_new]] = hinted.values()[is_new]
+        examples = like_source(table.original(values=values), table)
+        columns_used = _columns_used(table, encoded.decoded(problem.rows), values)
+    else:
+        assert hinted is not None
+        verdicts, examples, columns_used = _without_search(predictions, expected), hinted.examples(), {}
+    if hinted is not None:
+        verdicts = _with_hints(verdicts, hinted, has_free_categories)
+
     counted, by_class = one_of_each_group(groups, len(table), seed), {}
     if labels is not None:
         present, codes = np.unique(labels.codes, return_inverse=True)
@@ -408,18 +446,53 @@ def risk_on_sample(
         safe=verdicts.safe,
         misclassified=verdicts.misclassified,
         by_class=by_class,
-        columns_used={
-            table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]
-        },
+        columns_used=columns_used,
         methods=verdicts.methods,
         obstacle=verdicts.obstacle,
         out_of_time=verdicts.out_of_time,
-        _examples=like_source(encoded.table.original(values=encoded.decoded(verdicts.examples)), table),
+        _examples=examples,
         _independent=counted,
         _grouped=groups is not None,
         _labelled=labels is not None,
         _n_movable=int(np.sum(~moves.fixed)),
         _is_table=len(table.shape) < 2,
         _image_range=of_images,
-        _has_free_categories=bool((problem.moves.free & (problem.moves.n_categories > 0)).any()),
+        _has_free_categories=has_free_categories,
+    )
+
+
+def _columns_used(table: Table, rows: Floats, examples: Floats) -> dict[str | int, int]:
+    uses = ((examples != rows) & ~(np.isnan(examples) & np.isnan(rows))).sum(axis=0)
+    return {table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]}
+
+
+def _without_search(predictions: Codes, expected: Codes) -> Verdicts:
+    misclassified = (predictions != expected) & (predictions != NOT_ASKED)
+    return Verdicts(
+        misclassified=misclassified,
+        attacked=misclassified,
+        safe=np.zeros_like(misclassified),
+        methods=(),
+        obstacle="there is no search under the cosine distance",
+        out_of_time=bool((predictions == NOT_ASKED).any()),
+    )
+
+
+def _with_hints(verdicts: Verdicts, hinted: HintAttack, has_free_categories: bool) -> Verdicts:
+    attacked, obstacle = verdicts.attacked.copy(), verdicts.obstacle
+    attacked[hinted.rows] = True
+    safe = verdicts.safe & ~attacked
+    # A training row may have a free category that the proofs, as they say, do not cover.
+    if verdicts.safe[hinted.rows].any() and not has_free_categories:
+        safe[:], obstacle = (
+            False,
+            "a training row within the threat fools the model on a row that seemed safe",
+        )
+    return replace(
+        verdicts,
+        attacked=attacked,
+        safe=safe,
+        methods=(hinted.method, *verdicts.methods),
+        obstacle=obstacle,
+        out_of_time=(verdicts.out_of_time or hinted.out_of_time) and not (attacked | safe).all(),
     )

@@ -60,10 +60,13 @@ def test_a_model_gets_sparse_rows():
         def predict(self, X):
             return super().predict(X.toarray())
 
-    tested = {"radius": 0.1, "X_test": sparse.csr_array(X_TEST)}
-    found = certify.witness_attack(SparseOnly(random_state=0).fit(X, Y), sparse.csr_array(X), Y, **tested)
-    plain = DecisionTreeClassifier(random_state=0).fit(X, Y)
-    assert_array_equal(found.success, certify.witness_attack(plain, X, Y, 0.1, X_test=X_TEST).success)
+    model, plain = SparseOnly(random_state=0).fit(X, Y), DecisionTreeClassifier(random_state=0).fit(X, Y)
+    given = certify.Dataset(sparse.csr_array(X), Y, X_test=sparse.csr_array(X_TEST))
+    found = certify.model_risk(model, given, radius=0.001, norm="cosine")
+    dense = certify.model_risk(plain, certify.Dataset(X, Y, X_test=X_TEST), radius=0.001, norm="cosine")
+    assert found.attacked.any()
+    assert_array_equal(found.attacked, dense.attacked)
+    assert_array_equal(found.examples.toarray(), dense.examples)
 
 
 def test_a_wide_matrix_is_never_dense():

@@ -109,7 +109,7 @@ def test_the_model_is_asked_at_zero_at_the_tightest_point_and_at_corners(hole, s
     )
     monkeypatch.setattr(driver, "KINDS", [lambda problem: Credulous(problem, step)])
     monkeypatch.setattr(driver, "_SECONDS_BETWEEN_CHECKS", -1)
-    verdicts = driver.decide(problem, deadline_after(None))
+    verdicts, _ = driver.decide(problem, deadline_after(None))
     if hole == 0.3:
         assert (verdicts.safe.all(), verdicts.obstacle) == (True, None)
     else:

@@ -134,7 +134,7 @@ def test_a_model_that_is_slow_to_ask_is_not_asked_row_by_row():
     X, y = uniform_rows(3000)
     problem = problem_for(STUMP, X, y, moves_for(1, 0.1), lambda rows: asked.append(1) or STUMP.predict(rows))
     asked = []
-    assert driver.decide(problem, deadline_after(None)).attacked.sum() > 500
+    assert driver.decide(problem, deadline_after(None))[0].attacked.sum() > 500
     assert len(asked) < 10
 
 
@@ -143,8 +143,18 @@ def test_the_driver_takes_only_allowed_examples_that_fool_the_model_and_is_fair(
     monkeypatch.setattr(driver, "KINDS", [lambda problem: search])
     monkeypatch.setattr(driver, "FALLBACKS", [])
     search, problem = Scripted(0.55), problem_for(STUMP, X, y, moves_for(1, 0.1))
-    attacked = driver.decide(problem, deadline_after(None)).attacked
+    attacked = driver.decide(problem, deadline_after(None))[0].attacked
     assert attacked.tolist() == ((X[:, 0] > 0.45) & (X[:, 0] < 0.5)).tolist()
     assert search.calls == [0] * 500 + [1] * (~attacked).sum() + [2] * (~attacked).sum()
     driver.decide(problem, deadline_after(600))
     assert max(search.calls) > search.rounds
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_classes_in_another_order_than_the_labels_are_pointed_out(as_function):
+    X = np.random.default_rng(0).random((300, 1))
+    y = (3 * X[:, 0]).astype(int)
+    right, swapped = (DecisionTreeClassifier().fit(X, labels) for labels in (y, np.array([0, 2, 1])[y]))
+    certify.model_risk(right.predict if as_function else right, X, y, 0)
+    with pytest.warns(certify.DataWarning, match="classes in another order"):
+        certify.model_risk(swapped.predict if as_function else swapped, X, y, 0)
