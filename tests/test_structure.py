@@ -23,7 +23,7 @@ LAYERS = [
     ["certify._learners"],
     ["certify._models"],
     ["certify._bounds"],
-    ["certify._models.networks", "certify._backdoors.triggers", "certify._certificates"],
+    ["certify._backdoors.triggers", "certify._certificates"],
     ["certify._noise_models", "certify._embedding"],
     ["certify._data"],
     ["certify._threat"],
@@ -31,6 +31,8 @@ LAYERS = [
     ["certify_kernels"],
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
+# These need torch, so their packages do not list their names.
+TORCH_ENTRIES = ("certify._models.networks", "certify._threat.tensors")
 
 
 def imports():
@@ -68,6 +70,7 @@ def test_a_package_is_entered_only_through_its_own_list_of_names():
         (module, name)
         for module, name, package in crossings
         if name != package
+        and name.rpartition(".")[0] not in TORCH_ENTRIES
         and (name.split(".")[-1][0] == "_" or package not in (name.rpartition(".")[0], "certify._core"))
     ] == []
 
@@ -83,7 +86,6 @@ def test_no_modules_import_each_other_in_a_circle():
 @pytest.mark.parametrize(
     ("library", "homes"),
     [
-        ("torch", {"certify._models.networks", "certify._embedding"}),
         ("transformers", {"certify._embedding"}),
         ("cupy", {"certify_kernels"}),
         ("numba", {"certify_kernels"}),
@@ -91,6 +93,12 @@ def test_no_modules_import_each_other_in_a_circle():
 )
 def test_a_library_stays_in_its_package(library, homes):
     assert {package_of(module) for module, name in imports() if package_of(name) == library} == homes
+
+
+def test_torch_stays_in_the_modules_for_networks():
+    homes = (*TORCH_ENTRIES, "certify._learners.adversarial", "certify._embedding", "certify.torch")
+    users = {module for module, name in imports() if package_of(name) == "torch"}
+    assert {next((home for home in homes if user.startswith(home)), user) for user in users} == set(homes)
 
 
 def test_heavy_libraries_load_only_when_used():

@@ -14,7 +14,9 @@ from bench import data
 from bench.measuring import hardware, print_table
 from bench.networks import perceptron, small_mnist_network, trained_once
 from certify._core.labels import as_labels
-from certify._models.networks import Allowance, Examiner, LabelledModule, classifier_of
+from certify._models.networks.analyzer import NetworkAnalyzer
+from certify._models.networks.estimators import LabelledModule, classifier_of
+from certify._threat import Moves, norm_named
 from certify.torch import AdversarialTrainer
 
 RADIUS, SHAPE, ROUNDS = 8 / 255, (1, 28, 28), 5
@@ -32,14 +34,16 @@ def line(name: str, kind: str) -> list[object]:
 
     started = time.process_time()
     classifier = classifier_of(LabelledModule(model, rows, SHAPE, as_labels(labels, n_rows)), rows)
-    examiner = Examiner(classifier, RADIUS, Allowance("linf", np.ones(784), (np.zeros(784), np.ones(784))))
+    analyzer = NetworkAnalyzer(
+        classifier, Moves.of(RADIUS, norm_named("linf"), np.ones(784), (np.zeros(784), np.ones(784)))
+    )
     left, n_attacked, widths = np.arange(n_rows), 0, []
-    for effort in range(ROUNDS):
-        broken = examiner.attack(rows[left], labels[left], effort, rng)[0]
+    for round_index in range(ROUNDS):
+        broken = analyzer.attack(rows[left], labels[left], round_index, rng)[0]
         left, n_attacked = left[~broken], n_attacked + int(broken.sum())
-        left = left[~examiner.prove(rows[left], labels[left], effort)[0]]
+        left = left[~analyzer.prove(rows[left], labels[left], round_index)[0]]
         widths.append(f"{100 * len(left) / n_rows:.1f}")
-    seconds, error = time.process_time() - started, np.mean(examiner.outputs(rows) != labels)
+    seconds, error = time.process_time() - started, np.mean(analyzer.outputs(rows) != labels)
     interval = f"{n_attacked / n_rows:.1%} to {(n_attacked + len(left)) / n_rows:.1%}"
     return [name, kind, n_rows, f"{error:.1%}", interval, ", ".join(widths), f"{seconds:.0f}"]
 

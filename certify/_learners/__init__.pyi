@@ -1,9 +1,11 @@
+from .adversarial import AdversarialTrainer
 from .base import RobustClassifier
 from .linear import RobustLinearClassifier, class_scores
 from .neighbors import PrunedNearestNeighbor
 from .protocol import Learner, RobustLoss, threat_of_learner
 
 __all__ = [
+    "AdversarialTrainer",
     "Learner",
     "PrunedNearestNeighbor",
     "RobustClassifier",

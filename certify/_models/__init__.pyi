@@ -2,7 +2,7 @@ from .encoding import NothingMoves
 from .files import read_model
 from .hints import Hints
 from .linear import class_scores, worst_leads
-from .network_search import as_estimator
+from .networks.search import as_estimator
 from .predictor import NOT_ASKED, Predictor, as_classifier, better_order
 from .risk import (
     ClassRisk,

@@ -11,7 +11,7 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify_kernels.execution import Advance
 
-from . import files, linear, neighbours, network_search, trees
+from . import files, linear, neighbours, networks, trees
 from .black_box import BlackBox
 from .crosscheck import COMPARED_POINTS, POINTS_A_ROW, CrossCheck
 from .predictor import NOT_ASKED
@@ -20,7 +20,7 @@ from .timing import Deadline, OutOfTime
 
 KINDS: list[Callable[[Problem], Search | None]] = [
     trees.search_for,
-    network_search.search_for,
+    networks.search_for,
     linear.search_for,
     neighbours.search_for,
     files.search_for,

@@ -16,7 +16,7 @@ from certify._core.slices import row_slices
 from certify._core.wording import listed
 from certify._data import Table, model_input
 
-from .network_search import as_estimator
+from .networks.search import as_estimator
 from .timing import BatchTimer, OutOfTime
 from .trees import with_labels
 

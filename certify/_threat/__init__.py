@@ -16,7 +16,7 @@ The rest of the library asks four questions:
 
 Whatever differs between l1, l2, l-infinity and the cosine is a method of a `Norm` (norms.py).
 sampling.py draws allowed points for the black-box attack and the tests of proofs. sentences.py puts a threat
-into words.
+into words. tensors.py has the same moves on torch tensors. It loads torch, so it is imported by its own name.
 """
 
 from .ball import Ball

@@ -92,11 +92,12 @@ def assert_sound(result, model, X, y, bounds=None):
     assert result.risk == success.mean()
 
 
-def examiner_of(model, X, radius, norm="linf", budgets=1.0, box=None):
-    from certify._models.networks import Allowance, Examiner
-    from certify._models.networks.classifier import Classifier
+def analyzer_of(model, X, radius, norm="linf", budgets=1.0, box=None):
+    from certify._models.networks.analyzer import NetworkAnalyzer
+    from certify._models.networks.classifier import TorchClassifier
+    from certify._threat import Moves, norm_named
 
     rows = X.reshape(len(X), -1)
     box = box and tuple(np.full(rows.shape[1], end, float) for end in box)
-    allowance = Allowance(norm, np.full(rows.shape[1], budgets, float), box)
-    return Examiner(Classifier(model, rows, X.shape[1:], "auto"), radius, allowance)
+    moves = Moves.of(radius, norm_named(norm), np.full(rows.shape[1], budgets, float), box)
+    return NetworkAnalyzer(TorchClassifier(model, rows, X.shape[1:], "auto"), moves)

@@ -20,7 +20,8 @@ from tests.torch.cases import (
 )
 
 # isort: split
-from certify._models.networks.attack.balls import ball_around
+from certify._threat import norm_named
+from certify._threat.tensors import perturbations_in
 from certify.torch import pgd
 
 seeds = st.integers(0, 2**32 - 1)
@@ -61,12 +62,14 @@ def test_moves_stay_allowed_and_steps_reach_the_extreme(device, norm, boxed, see
     centers = rng.uniform(-0.3, 1.3, (4, n_values)).clip(0, 1)
     slopes = rng.normal(size=centers.shape) * (rng.random(centers.shape) < 0.8)
     box = (torch.tensor(0.0), torch.tensor(1.0)) if boxed else None
-    ball = ball_around(torch.tensor(centers, device=device), radius, norm, box)
+    ball = perturbations_in(norm_named(norm)).around(torch.tensor(centers, device=device), radius, box)
     gradient = torch.tensor(slopes, device=device)
     start = climbed = ball.sample(torch.Generator(device).manual_seed(seed))
     for _ in range(20):
         climbed = ball.step(climbed, gradient, 2 * radius)
-    found = [m.cpu().numpy() for m in (start, ball.project(9 * gradient), climbed, ball.extreme(gradient))]
+    found = [
+        m.cpu().numpy() for m in (start, ball.project(9 * gradient), climbed, ball.maximise_linear(gradient))
+    ]
     for moves in found:
         assert distance_matrix(moves, np.zeros((1, n_values)), norm).max() <= radius * (1 + 1e-12)
         assert not boxed or np.abs(centers + moves - 0.5).max() <= 0.5 + 1e-12

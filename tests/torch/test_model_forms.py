@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from tests.torch.cases import RADIUS, Slab, examiner_of, linear, nn, pair, slab_rows, torch
+from tests.torch.cases import RADIUS, Slab, analyzer_of, linear, nn, pair, slab_rows, torch
 
 # isort: split
 from certify.torch import pgd
@@ -91,7 +91,7 @@ def test_scripts_and_exports_are_attacked_and_proved(form):
         model = FORMS[form](plain())
     rows = X[:37].astype(float)  # Not the model's dtype, which a frozen module has no parameter to show.
     assert np.array_equal(broken(model, rows, y[:37]), BROKEN[:37])
-    assert np.array_equal(examiner_of(model, rows, RADIUS).prove(rows, y[:37], 0)[0], ~BROKEN[:37])
+    assert np.array_equal(analyzer_of(model, rows, RADIUS).prove(rows, y[:37], 0)[0], ~BROKEN[:37])
 
 
 def test_an_exported_program_is_taken_as_it_is():

@@ -85,7 +85,7 @@ def test_a_network_that_predicts_in_its_own_way_is_only_attacked(change):
 
 
 def test_a_network_too_large_to_prove_is_still_attacked(monkeypatch):
-    monkeypatch.setattr("certify._models.networks.proof.tracing._MOST_VALUES", 2)
+    monkeypatch.setattr("certify._models.networks.tracing._MOST_VALUES", 2)
     result = model_risk(Slab(), X[:30], y[:30], 0.05)
     assert np.array_equal(result.attacked, GAPS[:30] < 0.2) and "values for a row" in result.obstacle
 

@@ -13,7 +13,7 @@ from tests.torch.cases import NORMS, RADIUS, Slab, assert_sound, linear, nn, pai
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
-from certify._models.networks.attack import ascent, findings
+from certify._models.networks import ascent, attack
 from certify.torch import pgd
 
 X, y, GAPS = slab_rows()
@@ -189,7 +189,7 @@ def test_a_false_success_is_caught(model, monkeypatch, fault):
     def faulty(rows, moves, *_):
         return rows + {"ball": 3, "box": 0.999, "label": 0}[fault] * np.sign(moves) * RADIUS
 
-    monkeypatch.setattr(findings, "rounded_inwards", faulty)
+    monkeypatch.setattr(attack, "rounded_inwards", faulty)
     bounds = (0.25, 0.75) if fault == "box" else None
     assert_sound(pgd(model, X, y, RADIUS, bounds=bounds, steps=2, restarts=1), model, X, y, bounds)
 
@@ -233,7 +233,7 @@ def test_a_start_that_is_no_example_is_climbed_from(device):
 def test_progress_adds_up_to_the_whole(model, monkeypatch):
     fractions = []
     monkeypatch.setattr(
-        "certify._models.networks.attack.search.progress_display",
+        "certify._models.networks.attack.progress_display",
         lambda shown: lambda title: nullcontext(fractions.append),
     )
     pgd(model, X, y, [0, 0.01, 1], steps=2, restarts=3, batch_size=64)

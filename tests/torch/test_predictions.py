@@ -5,7 +5,7 @@ from tests.torch.cases import Slab, linear, slab_rows
 
 # isort: split
 from certify._core.labels import as_labels
-from certify._models.networks import LabelledModule
+from certify._models.networks.estimators import LabelledModule
 
 X, y, GAPS = slab_rows()
 

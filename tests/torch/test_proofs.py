@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from tests.torch.cases import NORMS, Slab, best_leads, examiner_of, linear, nn, pair, slab_rows, torch
+from tests.torch.cases import NORMS, Slab, analyzer_of, best_leads, linear, nn, pair, slab_rows, torch
 
 # isort: split
-from certify._models.networks.proof.propagation import relaxed
-from certify._models.networks.proof.region import Region
+from certify._models.networks.bound_propagation import propagate_bounds
+from certify._threat.tensors import InputRegion
 
 F = nn.functional
 
@@ -77,13 +77,13 @@ def built(name, device):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_bounds_hold_the_modules_scores_and_close_in_on_them(device, name):
     model, X = built(name, device), np.random.default_rng(0).normal(size=(2, 2, 6, 6)).astype(np.float32)
-    examiner = examiner_of(model, X, 0)
-    examiner.prove(X.reshape(2, -1), np.zeros(2, int), 0)
-    assert examiner.obstacle is None
-    network, signs = examiner.trace.network, torch.cat([torch.eye(3), -torch.eye(3)]).double().to(device)
+    analyzer = analyzer_of(model, X, 0)
+    analyzer.prove(X.reshape(2, -1), np.zeros(2, int), 0)
+    assert analyzer.obstacle is None
+    network, signs = analyzer.trace.network, torch.cat([torch.eye(3), -torch.eye(3)]).double().to(device)
     for radius in (0, 0.3):
-        region = Region.around(X.reshape(2, -1), radius, examiner.allowance, network.device)
-        relaxation = relaxed(network, region, 10**6, 2, lambda: None)
+        region = InputRegion.around(X.reshape(2, -1), analyzer.moves.with_radius(radius), network.device)
+        relaxation = propagate_bounds(network, region, 10**6, 2, lambda: None)
         bound = relaxation.bound(network.last, signs.expand(2, -1, -1))
         corners = region.centers + radius * torch.randn(2, 50, 72, device=device).sign()
         points = torch.cat([bound.point, corners], 1)
@@ -100,10 +100,10 @@ def test_a_linear_model_is_decided_as_in_closed_form(device, norm, box):
     y, budgets = (X @ weights.T).argmax(1), np.array([1, 0.5, 2, 3, 0.2])
     scaled_box = box and (box[0] / budgets, box[1] / budgets)
     leads = best_leads(weights * budgets, biases, X / budgets, y, 0.2, norm, scaled_box)
-    examiner = examiner_of(linear(weights, biases, torch.float64).to(device), X, 0.2, norm, budgets, box)
+    analyzer = analyzer_of(linear(weights, biases, torch.float64).to(device), X, 0.2, norm, budgets, box)
     assert 0.1 < np.mean(leads < 0) < 0.9
-    assert np.array_equal(examiner.prove(X, y, 0)[0], leads < 0)
-    assert np.array_equal(examiner.attack(X, y, 1, rng)[0], leads > 0)
+    assert np.array_equal(analyzer.prove(X, y, 0)[0], leads < 0)
+    assert np.array_equal(analyzer.attack(X, y, 1, rng)[0], leads > 0)
 
 
 def least_lead(model, row, label, radius):
@@ -136,9 +136,9 @@ def test_splitting_closes_in_on_the_exact_lead():
         for shift, expected in ((-1e-6, False), (0.05, True)):
             with torch.no_grad():
                 model[-1].bias[0] += shift - exact
-            exact, examiner = shift, examiner_of(model, row, 1)
-            assert examiner.prove(row, np.array([0]), 3)[0][0] == expected
-        loose += not examiner.prove(row, np.array([0]), 1)[0][0]
+            exact, analyzer = shift, analyzer_of(model, row, 1)
+            assert analyzer.prove(row, np.array([0]), 3)[0][0] == expected
+        loose += not analyzer.prove(row, np.array([0]), 1)[0][0]
     assert loose
 
 
@@ -148,12 +148,12 @@ def test_no_attack_breaks_a_row_called_safe(seed, norm, radius, mixed):
     rng, model = np.random.default_rng(seed), perceptron(seed, 4, 8, 8, 3)
     X, budgets = rng.uniform(-1, 1, (24, 4)), [1, 0, 2, np.inf] if mixed else 1
     X[:, 3] /= 8
-    examiner = examiner_of(model, X, radius, norm, budgets, (-np.array([1, 1, 1, 1 / 8]), [1, 1, 1, 1 / 8]))
-    y = examiner.outputs(X)
-    safe, (broken, examples) = examiner.prove(X, y, 3)[0], examiner.attack(X, y, 1, rng)
+    analyzer = analyzer_of(model, X, radius, norm, budgets, (-np.array([1, 1, 1, 1 / 8]), [1, 1, 1, 1 / 8]))
+    y = analyzer.outputs(X)
+    safe, (broken, examples) = analyzer.prove(X, y, 3)[0], analyzer.attack(X, y, 1, rng)
     assert not (safe & broken).any() and np.mean(safe | broken) > 0.6
-    assert examiner.allowance.allows(X, examples, radius).all()
-    assert np.array_equal(examiner.outputs(examples) != y, broken)
+    assert analyzer.moves.allows(X, examples).all()
+    assert np.array_equal(analyzer.outputs(examples) != y, broken)
 
 
 def test_a_lead_that_float32_rounds_away_is_not_proved(device):
@@ -161,20 +161,20 @@ def test_a_lead_that_float32_rounds_away_is_not_proved(device):
     row, one = np.ones((1, 1)), np.array([1])
     for dtype, expected in ((torch.float32, False), (torch.float64, True)):
         layers = linear([[1.0]], [2.0**25], dtype), linear([[0.0], [1.0]], [0, -(2.0**25)], dtype)
-        examiner = examiner_of(nn.Sequential(*layers).to(device), row, 0)
-        assert examiner.outputs(row)[0] == examiner.prove(row, one, 2)[0][0] == expected
+        analyzer = analyzer_of(nn.Sequential(*layers).to(device), row, 0)
+        assert analyzer.outputs(row)[0] == analyzer.prove(row, one, 2)[0][0] == expected
 
 
 def test_a_lead_that_the_softmax_rounds_away_is_not_proved(device):
     row, layer = np.ones((1, 1)), linear([[0.0], [1e-9]], [0, 0]).to(device)
     for model, expected in ((layer, True), (nn.Sequential(layer, nn.Softmax(1)), False)):
-        examiner = examiner_of(model, row, 0.1)
-        assert examiner.outputs(row)[0] == examiner.prove(row, np.array([1]), 0)[0][0] == expected
+        analyzer = analyzer_of(model, row, 0.1)
+        assert analyzer.outputs(row)[0] == analyzer.prove(row, np.array([1]), 0)[0][0] == expected
 
 
 def test_a_model_that_may_overflow_is_not_proved(device):
     model = nn.Sequential(linear([[1e38]], [0]), nn.ReLU(), linear([[0.0], [1e-38]], [0, 1])).to(device)
-    assert examiner_of(model, np.ones((1, 1)), 0.5).prove(np.array([[1.0], [3.3]]), np.ones(2, int), 2)[
+    assert analyzer_of(model, np.ones((1, 1)), 0.5).prove(np.array([[1.0], [3.3]]), np.ones(2, int), 2)[
         0
     ].tolist() == [True, False]
 
@@ -192,7 +192,7 @@ HEADS = {
 
 @pytest.mark.parametrize("head", HEADS)
 def test_each_usual_head_is_proved_exactly(device, head):
-    assert np.array_equal(examiner_of(Slab(HEADS[head]).to(device), X, 0.05).prove(X, y, 0)[0], GAPS > 0.2)
+    assert np.array_equal(analyzer_of(Slab(HEADS[head]).to(device), X, 0.05).prove(X, y, 0)[0], GAPS > 0.2)
 
 
 def overwritten(s):
@@ -219,5 +219,5 @@ def overwritten(s):
 )
 def test_what_cannot_be_followed_is_named_and_proves_nothing(head, named):
     with warnings.catch_warnings(action="ignore"):
-        examiner = examiner_of(Slab(head), X, 0.05)
-    assert not examiner.prove(X, y, 0)[0].any() and named in examiner.obstacle
+        analyzer = analyzer_of(Slab(head), X, 0.05)
+    assert not analyzer.prove(X, y, 0)[0].any() and named in analyzer.obstacle

@@ -15,7 +15,7 @@ from tests.torch.cases import NORMS, nn, torch
 # isort: split
 from bench.networks import paper_mnist_learner, small_mnist_learner
 from certify import Dataset, Threat, screen
-from certify._models.networks import Examiner
+from certify._models.networks.analyzer import NetworkAnalyzer
 from certify.torch import AdversarialTrainer, pgd
 
 rng = np.random.default_rng(0)
@@ -123,7 +123,7 @@ def test_frames_are_matched_by_column_and_loaders_are_read(device):
 def test_progress_adds_up_to_the_whole(monkeypatch):
     fractions = []
     monkeypatch.setattr(
-        "certify._models.networks.trainer.progress_display",
+        "certify._learners.adversarial.progress_display",
         lambda shown: lambda title: nullcontext(fractions.append),
     )
     trainer(epochs=2).fit(X, y)
@@ -186,7 +186,7 @@ def test_it_trains_against_its_threat_and_keeps_it(device):
 
 def test_a_loss_is_proved_only_as_far_as_the_proof_goes(monkeypatch):
     fitted = trainer(proof_time=np.inf).fit(X, y)
-    exact, prove = fitted.robust_loss(X, y), Examiner.prove
+    exact, prove = fitted.robust_loss(X, y), NetworkAnalyzer.prove
     assert screen(X, y, 0.3, max_loss=0.2, learner=fitted).evidence == "proved"
     assert trainer(proof_time=0).fit(X, y).robust_loss(X, y).bound == "lower"
 
@@ -194,9 +194,9 @@ def test_a_loss_is_proved_only_as_far_as_the_proof_goes(monkeypatch):
         safe, points = prove(self, rows, *arguments)
         return safe & (rows[:, 1] > 0), points
 
-    monkeypatch.setattr(Examiner, "prove", loose)
+    monkeypatch.setattr(NetworkAnalyzer, "prove", loose)
     monkeypatch.setattr(
-        "certify._models.networks.examiner._ATTACKS", {}
+        "certify._models.networks.analyzer._ATTACKS", {}
     )  # The quick attack has found all there is.
     unproved = exact.failed | (y == 0)
     for max_loss, bound, failed in [
@@ -252,3 +252,11 @@ def test_other_mistakes_are_named():
         trainer().fit(X, np.arange(256) % 3)
     with pytest.raises(FloatingPointError, match="epoch 1"):
         trainer(optimizer=partial(torch.optim.SGD, lr=1e30)).fit(1e30 * X, y)
+
+
+def test_a_fit_that_fails_leaves_the_earlier_model_whole():
+    fitted = trainer(epochs=2).fit(X, y)
+    before = fitted.predict(X)
+    with pytest.raises(ValueError, match="3 different labels"):
+        fitted.fit(X, np.array(["a", "b", "c"])[np.arange(len(X)) % 3])
+    assert np.array_equal(fitted.predict(X), before)

@@ -13,7 +13,7 @@ from certify._core.arrays import Floats
 
 from ..affine import Affine
 from ..linear import LinearSearch, scores_of
-from ..network_search import DenseNetwork
+from ..networks.search import DenseNetwork
 from ..problem import Problem, Unsupported
 from ..stored import Category, Refused
 from ..trees.ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, float32_at_most, float32_below

@@ -1,13 +1,19 @@
-"""Attacks on networks, proofs about them, and adversarial training. No other package uses torch."""
+"""Attacks on networks, which bound their risk from below, and proofs, which bound it from above.
 
-try:
-    import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        "Networks need PyTorch: install certify's `torch` extra", name="torch"
-    ) from None
+    model_risk -> search.py ------+
+                                  +--> analyzer.py --+--> tracing.py           reads the module as a graph
+    AdversarialTrainer            |         |        +--> branch_and_bound.py  proves rows safe
+        -> robust_loss.py --------+         v                 -> bound_propagation.py
+    pgd (projected_gradient.py) ------> attack.py -> ascent.py
+
+`TorchClassifier` (classifier.py) makes any module a map from flat rows to logits, and all the rest work on
+that. modules.py leaves the caller's module as it was, inputs.py validates arguments, and estimators.py
+matches outputs with labels. A trace becomes a `Network` (graph.py) by the rules in operations.py, and
+value_reads.py checks that nothing bypassed it.
+
+What the attacker may do is a `Moves`, which `certify._threat.tensors` puts on the device. An example counts
+only once `Moves.allows` accepts it. Every module here but search.py imports torch, so each loads on use.
+"""
 
 import lazy_loader
 

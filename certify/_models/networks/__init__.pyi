@@ -1,21 +1,29 @@
-from .allowance import Allowance
-from .attack.pgd import pgd
-from .attack.result import PGDResult
-from .classifier import AttackWarning, Classifier
-from .examiner import Examiner
-from .perceptron import classifier_of, preprocessed
-from .predictions import LabelledModule
-from .trainer import AdversarialTrainer
+from .attack import AttackSettings, training_examples
+from .classifier import AttackWarning, OutputKind, TorchClassifier
+from .estimators import class_names, labels_by, output_numbers
+from .inputs import gathered, network_moves, network_rows, require_in_box
+from .modules import seeded, without_autocast
+from .projected_gradient import PGDResult, pgd
+from .robust_loss import measured_loss
+from .search import search_for
 
 __all__ = [
-    "AdversarialTrainer",
-    "Allowance",
+    "AttackSettings",
     "AttackWarning",
-    "Classifier",
-    "Examiner",
-    "LabelledModule",
+    "OutputKind",
     "PGDResult",
-    "classifier_of",
+    "TorchClassifier",
+    "class_names",
+    "gathered",
+    "labels_by",
+    "measured_loss",
+    "network_moves",
+    "network_rows",
+    "output_numbers",
     "pgd",
-    "preprocessed",
+    "require_in_box",
+    "search_for",
+    "seeded",
+    "training_examples",
+    "without_autocast",
 ]

@@ -1,8 +1,8 @@
-"""Noticing a value that depends on the input and leaves the traced operations.
+"""Detecting that a module reads a value that depends on its input, outside the traced operations.
 
-A trace would hold whatever is computed from such a value as a constant. `Reads` watches the calls that Python
-makes during the trace. TorchScript, extensions and other threads make none, so `reads_values` also runs the
-module on tensors that have a shape and no values, where any reading fails.
+A trace would hold whatever is computed from such a value as a constant. `PythonReads` watches the calls that
+Python makes during the trace. TorchScript, extensions and other threads make none, so `reads_values` also
+runs the module on tensors that have a shape and no values, where any reading fails.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,9 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode  # Where "Extending PyTorch" documents it.
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,  # Where "Extending PyTorch" documents it.  # Where "Extending PyTorch" documents it.
+)
 
-from ..classifier import Classifier
+from .classifier import TorchClassifier
 
 READS_VALUES = "the model reads or branches on the values that it computes"
 
@@ -23,13 +25,18 @@ _META = torch.device("meta")
 
 
 class Interceptor(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """A dispatch mode that does not load PyTorch's compiler."""
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or PyTorch imports its compiler, which takes seconds.
 
 
-class Reads(TorchFunctionMode):
-    """`operands` is the list to which the tracer adds each tensor that an operation takes."""
+class PythonReads(TorchFunctionMode):
+    """Sets `any` if Python code reads the values of a tensor that depends on the input.
+
+    `operands` is the list to which the tracer adds each tensor that an operation takes.
+    """
 
     def __init__(self, depends_on_input: Callable[[Tensor], bool], operands: list[Tensor]) -> None:
         super().__init__()
@@ -49,7 +56,7 @@ class Reads(TorchFunctionMode):
         return result
 
 
-def reads_values(classifier: Classifier, rows: Tensor) -> bool:
+def reads_values(classifier: TorchClassifier, rows: Tensor) -> bool:
     """Tell whether the module fails once the values of all that depends on its input are hidden."""
     hiding = _Hiding(rows.device)
     try:
@@ -60,7 +67,7 @@ def reads_values(classifier: Classifier, rows: Tensor) -> bool:
         return True
     finally:
         hiding.reveal()
-    return hiding.has_escape
+    return hiding.has_read
 
 
 class _Hiding(Interceptor):
@@ -68,7 +75,7 @@ class _Hiding(Interceptor):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.device, self.is_nested, self.has_escape = device, False, False
+        self.device, self.is_nested, self.has_read = device, False, False
         self._real: dict[int, Tensor] = {}
         self._shown: dict[int, Tensor] = {}
 
@@ -98,7 +105,7 @@ class _Hiding(Interceptor):
         try:
             if not was_nested:
                 storages = (tensor.untyped_storage() for tensor in tensors_in(arguments) if tensor.is_meta)
-                self.has_escape |= any(id(storage) not in self._real for storage in storages)
+                self.has_read |= any(id(storage) not in self._real for storage in storages)
             yield was_nested
         finally:
             self.is_nested = was_nested

@@ -1,16 +1,14 @@
-"""Adversarial training as a scikit-learn estimator."""
+"""Adversarial training of a torch module, as a scikit-learn estimator."""
 
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from certify._core.arguments import (
@@ -21,28 +19,52 @@ from certify._core.arguments import (
     as_generator,
     as_radius,
 )
+from certify._core.arrays import Indices
 from certify._core.assumptions import Assumption, applying
 from certify._core.labels import Labels
 from certify._core.progress import progress_display
 from certify._core.wording import counted
 from certify._data import Sample, within_image_range
-from certify._learners import RobustLoss, threat_of_learner
-from certify._threat import Threat, as_threat
-from certify_kernels.execution import Device
+from certify._models.networks import (
+    AttackSettings,
+    OutputKind,
+    TorchClassifier,
+    class_names,
+    gathered,
+    labels_by,
+    measured_loss,
+    network_moves,
+    network_rows,
+    output_numbers,
+    require_in_box,
+    seeded,
+    training_examples,
+    without_autocast,
+)
+from certify._threat import Moves, Threat, as_threat
+from certify._threat.tensors import TensorMoves
+from certify_kernels.execution import Advance, Device
 
-from .arguments import allowance_of, network_rows, require_in_box
-from .attack.search import Plan
-from .classifier import Classifier, Outputs
-from .estimator_inputs import Columns, training_sample
-from .model_state import seeded, without_autocast
-from .predictions import class_names, labels_by, output_numbers
-from .training_loop import Recipe, train
-from .training_loss import measured_loss
+from .base import RobustClassifier
+from .protocol import RobustLoss, threat_of_learner
 
 _FEWEST_EPOCHS, _FEWEST_UPDATES = 2, 1800
+_PEAK_RATE = 0.003
 
 
-class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+@dataclass(frozen=True, eq=False)
+class _TrainingSettings:
+    """The checked settings of `AdversarialTrainer`."""
+
+    moves: Moves
+    epochs: int
+    batch_size: int
+    optimizer: Callable[[Iterator[nn.Parameter]], torch.optim.Optimizer] | None
+    warmup: float
+    attack: AttackSettings
+
+
+class AdversarialTrainer(RobustClassifier):
     """Train a network on PGD examples in place of its rows. It is a learner for `certify.screen`.
 
     Parameters
@@ -97,6 +119,8 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     (['high'], 0.0)
     """
 
+    _takes_scalar_rows = True
+
     def __init__(
         self,
         make_model: Callable[[], nn.Module],
@@ -115,7 +139,7 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         eval_step_size: float | None = None,
         eval_restarts: int = 3,
         proof_time: float = 10,
-        outputs: Outputs = "auto",
+        outputs: OutputKind = "auto",
         rng: Seed = 0,
         device: Device = "auto",
         progress: bool | None = None,
@@ -129,62 +153,40 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train a new model. X and y are as for `pgd`; of a `certify.Dataset`, the training rows are used."""
-        sample = training_sample(X, y, as_threat(threat_of_learner(self), bounds=self.bounds))
-        sample, of_images = within_image_range(sample)
-        rows, labels, recipe = network_rows(sample.table), sample.labels, self._recipe(sample)
-        self._evaluation()  # A mistake there should not wait for the end of training.
-        device, rng = _as_device(self.device), as_generator(self.rng)
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            without_autocast(),
-            seeded(rng, device) as draws,
-        ):
-            classifier, classes = self._untrained(rows, sample.table.shape, labels, device)
-            numbers = output_numbers(labels, len(classes), classes)[0]
-            with progress_display(self.progress)("Training") as advance:
-                self.loss_curve_ = train(classifier, rows, numbers, recipe, draws, advance)
-        self.model_, self.classes_, self._classifier = classifier.model, classes, classifier
-        self._columns, self._threat, self._allowance = (
-            Columns.of(sample),
-            threat_of_learner(self),
-            recipe.allowance,
-        )
-        self._of_images = of_images
-        self.n_features_in_ = self._columns.count
-        self.__dict__.pop("feature_names_in_", None)
-        if sample.table.names is not None:
-            self.feature_names_in_ = np.array(sample.table.names, object)
+        before = dict(self.__dict__)
+        try:
+            self._fit(*gathered(X, y))
+        except BaseException:  # An earlier model must not be left with the new data's classes and columns.
+            self.__dict__ = before
+            raise
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The label of each row."""
-        check_is_fitted(self)
-        return labels_by(self._classifier, self.classes_, network_rows(self._columns.table(X)))
+        """Predict the label of each row."""
+        rows = network_rows(self._queries(X).table)
+        return labels_by(self._classifier, self.classes_, rows)
 
     def robust_loss(self, X: Any, y: Any = None, *, max_loss: float | None = None) -> RobustLoss:
-        """The share of these rows that an attacker can get a wrong label for.
+        """Measure the share of these rows that an attacker can get a wrong label for.
 
         It is exact if each row is broken or proved safe within `proof_time`. Otherwise it is an upper bound,
         if one of at most `max_loss` is proved. Otherwise it is what PGD finds, and a stronger attack may find
         more.
         """
-        check_is_fitted(self)
-        table, labels = self._columns.labelled(X, y)
-        allowance, of_images = self._allowance, self._of_images
+        queries, codes = self._labelled_queries(*gathered(X, y))
+        moves, of_images = self._moves, self._of_images
         try:
-            require_in_box(table, allowance.box)
+            require_in_box(queries.table, moves.bounds)
         except ValueError:
             if not of_images:
                 raise
-            allowance, of_images = replace(allowance, box=None), ()  # These rows have no such range.
-        of_box = of_images or applying({Assumption.WITHIN_BOUNDS: allowance.box is not None})
+            moves, of_images = moves.with_bounds(None), ()  # These rows have no such range.
+        of_box = of_images or applying({Assumption.WITHIN_BOUNDS: moves.bounds is not None})
         failed, bound, notes = measured_loss(
             self._classifier,
-            network_rows(table),
-            output_numbers(labels, len(self.classes_), self.classes_)[0],
-            self._threat.radius,
-            allowance,
+            network_rows(queries.table),
+            np.where(codes < len(self.classes_), codes, -1).astype(np.int64),
+            moves,
             *self._evaluation(),
             None if max_loss is None else as_fraction(max_loss, "max_loss", zero=True, one=True),
             as_generator(self.rng),
@@ -197,12 +199,33 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    def _current_threat(self) -> Threat:
+        return as_threat(threat_of_learner(self), bounds=self.bounds)
+
+    def _fit(self, X: Any, y: Any) -> None:
+        sample, self._of_images = within_image_range(self._training_sample(X, y))
+        rows, labels, settings = network_rows(sample.table), sample.labels, self._settings(sample)
+        self._evaluation()  # A mistake there should not wait for the end of training.
+        device, rng = _as_device(self.device), as_generator(self.rng)
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            without_autocast(),
+            seeded(rng, device) as draws,
+        ):
+            classifier, classes = self._untrained(rows, sample.table.shape, labels, device)
+            numbers = output_numbers(labels, len(classes), classes)[0]
+            with progress_display(self.progress)("Training") as advance:
+                self.loss_curve_ = _train(classifier, rows, numbers, settings, draws, advance)
+        self.model_, self.classes_, self._classifier = classifier.model, classes, classifier
+        self._threat, self._moves = threat_of_learner(self), settings.moves
+
     def _untrained(
         self, rows: NDArray[Any], shape: tuple[int, ...], labels: Labels, device: torch.device
-    ) -> tuple[Classifier, NDArray[Any]]:
-        """A new model, and the label of each of its classes."""
+    ) -> tuple[TorchClassifier, NDArray[Any]]:
+        """Build a new model, and return it with the label of each of its classes."""
         model = self._new_model().to(device).eval()
-        classifier = Classifier(model, rows, shape, self.outputs, len(labels.classes))
+        classifier = TorchClassifier(model, rows, shape, self.outputs, len(labels.classes))
         classes = class_names(labels, classifier.n_classes)
         if not 2 <= len(classes) <= classifier.n_classes:
             are_many_floats = classes.dtype.kind == "f" and len(classes) > 1
@@ -211,7 +234,9 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"{classifier.n_classes} classes{'; is y continuous?' if are_many_floats else ''}"
             )
         if len(classes) < classifier.n_classes:
-            classifier = Classifier(_FirstClasses(classifier, len(classes)).eval(), rows, shape, "logits")
+            classifier = TorchClassifier(
+                _FirstClasses(classifier, len(classes)).eval(), rows, shape, "logits"
+            )
         return classifier, classes
 
     def _new_model(self) -> nn.Module:
@@ -225,10 +250,11 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("make_model must build new weights at each call; use copy.deepcopy(model)")
         return model
 
-    def _recipe(self, sample: Sample) -> Recipe:
-        allowance = allowance_of(sample)
-        require_in_box(sample.table, allowance.box)
-        for place in np.flatnonzero(allowance.unbounded).tolist():
+    def _settings(self, sample: Sample) -> _TrainingSettings:
+        moves = network_moves(sample)
+        require_in_box(sample.table, moves.bounds)
+        if moves.unbounded.any():
+            place = int(moves.unbounded.argmax())
             raise ValueError(
                 f"training cannot draw the free column {sample.table.columns[place].name!r} from all "
                 "numbers; give it bounds, or ignore it"
@@ -237,25 +263,25 @@ class AdversarialTrainer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         enough = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_UPDATES / math.ceil(len(sample) / batch_size)))
         if not (self.optimizer is None or callable(self.optimizer)):
             raise TypeError("optimizer must be a function of the parameters, such as torch.optim.Adam")
-        return Recipe(
-            radius=sample.threat.radius,
-            allowance=allowance,
+        return _TrainingSettings(
+            moves=moves,
             epochs=enough if self.epochs is None else as_count(self.epochs, "epochs"),
             batch_size=batch_size,
             optimizer=self.optimizer,
             warmup=as_fraction(self.warmup, "warmup", zero=True, one=True),
-            attack=Plan.of(self.steps, self.step_size, self.restarts),
+            attack=AttackSettings.of(self.steps, self.step_size, self.restarts),
         )
 
-    def _evaluation(self) -> tuple[Plan, float]:
-        plan = Plan.of(self.eval_steps, self.eval_step_size, self.eval_restarts, "eval_")
-        return plan, math.inf if self.proof_time == math.inf else as_radius(self.proof_time, "proof_time")
+    def _evaluation(self) -> tuple[AttackSettings, float]:
+        """Validate the settings of `robust_loss`: those of its attack, and the seconds for its proof."""
+        attack = AttackSettings.of(self.eval_steps, self.eval_step_size, self.eval_restarts, "eval_")
+        return attack, math.inf if self.proof_time == math.inf else as_radius(self.proof_time, "proof_time")
 
 
 class _FirstClasses(nn.Module):
     """Drops the outputs that no label stands for, as when a sample lacks a rare class."""
 
-    def __init__(self, classifier: Classifier, count: int) -> None:
+    def __init__(self, classifier: TorchClassifier, count: int) -> None:
         super().__init__()
         self.whole, self.classifier, self.count = classifier.model, classifier, count
 
@@ -272,3 +298,60 @@ def _as_device(device: Device | torch.device) -> torch.device:
     if name != "cpu" and (torch.device(name).index or 0) >= torch.cuda.device_count():
         raise ValueError(f'device is "{name}", but PyTorch finds no GPU there')
     return torch.device(name)
+
+
+def _train(
+    classifier: TorchClassifier,
+    rows: NDArray[Any],
+    labels: Indices,
+    settings: _TrainingSettings,
+    generator: torch.Generator,
+    advance: Advance,
+) -> list[float]:
+    """Train the model in place, leave it in evaluation mode, and return each epoch's mean loss.
+
+    A value is read back from the device only once an epoch.
+    """
+    model, n_batches = classifier.model, math.ceil(len(rows) / settings.batch_size)
+    n_updates = settings.epochs * n_batches
+    optimizer, schedule = _optimizer(model, settings, n_updates)
+    on_device, attacks = TensorMoves(settings.moves, classifier.tensor(rows[:1])), settings.moves.can_move
+    losses = []
+    for epoch in range(settings.epochs):
+        total = torch.zeros((), device=classifier.device)
+        # Batches of nearly one size, since batch normalisation cannot train on a last batch of one row.
+        for position, batch in enumerate(np.array_split(torch.randperm(len(rows)).numpy(), n_batches)):
+            points = classifier.tensor(rows[batch])
+            targets = torch.from_numpy(labels[batch]).to(classifier.device)
+            if attacks:
+                done = (epoch * n_batches + position + 1) / n_updates
+                radius = settings.moves.radius * (done / settings.warmup if done < settings.warmup else 1)
+                model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
+                allowed = on_device.around(points, radius)
+                points = training_examples(classifier, allowed, targets, settings.attack, generator)
+            model.train()
+            loss = nn.functional.cross_entropy(classifier.logits(points), targets)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss)
+            optimizer.step()
+            if schedule is not None:
+                schedule.step()
+            total += loss.detach() * len(batch)
+            advance(1 / n_updates)
+        losses.append(float(total) / len(rows))
+        if not math.isfinite(losses[-1]):
+            raise FloatingPointError(
+                f"the loss is {losses[-1]} in epoch {epoch + 1}; scale X, or lower the optimizer's rate"
+            )
+    optimizer.zero_grad()
+    model.eval()
+    return losses
+
+
+def _optimizer(
+    model: nn.Module, settings: _TrainingSettings, n_updates: int
+) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler | None]:
+    if settings.optimizer is not None:
+        return settings.optimizer(model.parameters()), None
+    adam = torch.optim.Adam(model.parameters(), fused=True)
+    return adam, torch.optim.lr_scheduler.OneCycleLR(adam, _PEAK_RATE, total_steps=n_updates)

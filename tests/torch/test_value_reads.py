@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.torch.cases import examiner_of, linear, nn, torch
+from tests.torch.cases import analyzer_of, linear, nn, torch
 
 # isort: split
 from torch.utils.checkpoint import checkpoint
@@ -113,9 +113,9 @@ ESCAPES = {
 def test_a_value_that_leaves_the_trace_means_no_proof(name):
     model = WithBonus(ESCAPES[name]())
     assert model(torch.tensor([[65.31]])) > 0
-    examiner = examiner_of(model, AGES, 2)
-    assert not examiner.prove(AGES, YOUNG, 0)[0].any()
-    assert examiner.obstacle is not None
+    analyzer = analyzer_of(model, AGES, 2)
+    assert not analyzer.prove(AGES, YOUNG, 0)[0].any()
+    assert analyzer.obstacle is not None
 
 
 def hooked():
@@ -142,21 +142,21 @@ def test_model_risk_gives_the_reason(make):
 
 @pytest.mark.parametrize("is_odd", [lambda n: n == 1, lambda n: n > 40], ids=["alone", "in a large batch"])
 def test_a_module_that_depends_on_the_size_of_its_batch_gets_no_proof(is_odd):
-    examiner = examiner_of(WithBonus(lambda x: torch.full((len(x),), float(is_odd(len(x))))), AGES, 2)
-    assert not examiner.prove(AGES, YOUNG, 0)[0].any()
-    assert "differ" in examiner.obstacle
+    analyzer = analyzer_of(WithBonus(lambda x: torch.full((len(x),), float(is_odd(len(x))))), AGES, 2)
+    assert not analyzer.prove(AGES, YOUNG, 0)[0].any()
+    assert "differ" in analyzer.obstacle
 
 
 def test_scores_are_compared_at_the_corners_of_the_real_rows(monkeypatch):
-    monkeypatch.setattr("certify._models.networks.proof.tracing.reads_values", lambda *_: False)
+    monkeypatch.setattr("certify._models.networks.tracing.reads_values", lambda *_: False)
 
     def unseen(x):
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(lambda: (x > 66) / 100).result()  # It changes no label.
 
-    examiner = examiner_of(WithBonus(unseen), AGES, 2)
-    assert not examiner.prove(AGES, YOUNG, 0)[0].any()
-    assert "differ" in examiner.obstacle
+    analyzer = analyzer_of(WithBonus(unseen), AGES, 2)
+    assert not analyzer.prove(AGES, YOUNG, 0)[0].any()
+    assert "differ" in analyzer.obstacle
 
 
 HARMLESS = {

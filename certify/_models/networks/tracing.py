@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..classifier import Classifier
-from ..outputs import LastSquash
-from .call import Call, Traced, require
-from .escapes import READS_VALUES, Interceptor, Reads, reads_values, tensors_in
-from .maps import Selection
-from .network import Network, Unsupported
-from .operations import RULES
+from ..problem import Unsupported
+from .classifier import LastSquash, TorchClassifier
+from .graph import Network, SelectionMap
+from .operations import RULES, OperationCall, TracedTensor, require
+from .value_reads import READS_VALUES, Interceptor, PythonReads, reads_values, tensors_in
 
 _TRACED_ROWS = 3
 _ERROR_FACTOR = 16
@@ -30,20 +28,22 @@ _SQUASHES = {"_softmax", "_log_softmax", *_THRESHOLDS}
 _RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze", "detach", "alias", "clone"}
 
 
-def traced(classifier: Classifier, rows: Tensor, checkpoint: Callable[[], None]) -> "Trace":
+def traced(classifier: TorchClassifier, rows: Tensor, check_time: Callable[[], None]) -> "Trace":
     """Trace the module on some of these rows. Raises `Unsupported`, naming the operation at fault."""
-    require(classifier.is_steady, "the model's outputs are random, or depend on the other rows of a batch")
+    require(
+        classifier.is_deterministic, "the model's outputs are random, or depend on the other rows of a batch"
+    )
     require(classifier.device.type in ("cpu", "cuda"), "the proof runs only on a CPU or a CUDA device")
     rows = rows[torch.arange(classifier.fixed_batch or _TRACED_ROWS, device=rows.device) % len(rows)]
     with torch.no_grad(), _uncompiled():
-        network, node, squash = _run(classifier, rows, checkpoint)
-        checkpoint()
+        network, node, squash = _run(classifier, rows, check_time)
+        check_time()
         require(not reads_values(classifier, rows), READS_VALUES)
     trace = Trace(classifier, network, node, squash)
     if squash is not None:
         node = network.squashed(node, squash.dtype)
     if network.sizes[node] == 1:
-        pair = Selection(node, network.constant([0, 1]), torch.zeros(2, device=network.device).long(), 1)
+        pair = SelectionMap(node, network.constant([0, 1]), torch.zeros(2, device=network.device).long(), 1)
         network.affine([pair], [classifier.threshold if squash is None else 0, 0])
     elif node != network.last:
         network.scaled(node)
@@ -52,7 +52,7 @@ def traced(classifier: Classifier, rows: Tensor, checkpoint: Callable[[], None])
 
 @contextmanager
 def _uncompiled() -> Iterator[None]:
-    """TorchScript would fuse operations, and `torch.compile` would compile the tracer with the module."""
+    """Keep TorchScript from fusing operations, and `torch.compile` from compiling the tracer."""
     with torch.jit.optimized_execution(False), ExitStack() as stack:  # type: ignore[attr-defined]
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -61,7 +61,9 @@ def _uncompiled() -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    classifier: Classifier
+    """A module beside the network that was read from it."""
+
+    classifier: TorchClassifier
     network: Network
     node: int
     """The node that holds the module's scores, before any last squash."""
@@ -109,31 +111,33 @@ class Trace:
 
 
 def _run(
-    classifier: Classifier, rows: Tensor, checkpoint: Callable[[], None]
+    classifier: TorchClassifier, rows: Tensor, check_time: Callable[[], None]
 ) -> tuple[Network, int, "_Squashed | None"]:
     """Return the network, the node of the scores before any last squash, and that squash."""
     network, given = Network(rows.shape[1], rows.device), rows.clone()
-    tracer = _Tracer(network, len(rows), checkpoint)
+    tracer = _Tracer(network, len(rows), check_time)
     tracer.note(given, network.scaled(0, dtype=classifier.dtype))  # The attacker's point is rounded too.
-    with tracer, Reads(tracer.depends_on_input, tracer.operands) as reads:
+    with tracer, PythonReads(tracer.depends_on_input, tracer.operands) as reads:
         scores = classifier.scores(given)
     if tracer.interruption is not None:
         raise tracer.interruption
     require(not reads.any, READS_VALUES)
-    if tracer.trouble:
-        raise Unsupported(tracer.trouble)
+    if tracer.obstacle:
+        raise Unsupported(tracer.obstacle)
     found = tracer.find(scores)
     if isinstance(found, _Squashed):
         is_binary = scores.shape[1] == 1 and _THRESHOLDS.get(found.name) == classifier.threshold
         is_ordered = scores.shape[1] > 1 and found.width == scores.shape[1] and "softmax" in found.name
         require(is_binary or is_ordered, f"the model ends in {found.name}, which can tie unequal scores")
         return network, found.node, found
-    if not isinstance(found, Traced):
+    if not isinstance(found, TracedTensor):
         raise Unsupported(found if isinstance(found, str) else "the model's scores could not be traced")
     return network, found.node, None
 
 
 class _Squashed(NamedTuple):
+    """A tensor that is the softmax or sigmoid of a node. Only the model's scores may be one."""
+
     name: str
     node: int
     dtype: torch.dtype
@@ -146,15 +150,18 @@ class _Squashed(NamedTuple):
 
 
 class _Tracer(Interceptor):
-    """What it cannot follow is marked with the reason, which matters only if the scores depend on it."""
+    """Builds the network from the operations that the dispatcher sees.
 
-    def __init__(self, network: Network, n_rows: int, checkpoint: Callable[[], None]) -> None:
+    A tensor that it cannot follow is marked with the reason, which matters only if the scores depend on it.
+    """
+
+    def __init__(self, network: Network, n_rows: int, check_time: Callable[[], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.network, self.n_rows, self.trouble = network, n_rows, ""
-        self.storages: dict[int, dict[tuple[Any, ...], Traced | _Squashed | str]] = {}
+        self.network, self.n_rows, self.obstacle = network, n_rows, ""
+        self.storages: dict[int, dict[tuple[Any, ...], TracedTensor | _Squashed | str]] = {}
         self.kept: list[Tensor] = []  # So that no address is used twice.
         self.operands: list[Tensor] = []
-        self.checkpoint, self.n_values = checkpoint, 0
+        self.check_time, self.n_values = check_time, 0
         self.interruption: Exception | None = None
         """Raised only once the module has returned, since TorchScript would turn it into another error."""
 
@@ -165,11 +172,11 @@ class _Tracer(Interceptor):
         self.kept.append(tensor)
         views = self.storages.setdefault(_address(tensor), {})
         views[_view(tensor)] = (
-            Traced(what, tuple(tensor.shape), tensor.dtype) if isinstance(what, int) else what
+            TracedTensor(what, tuple(tensor.shape), tensor.dtype) if isinstance(what, int) else what
         )
 
     def find(self, value: Any) -> Any:
-        """What is known of a tensor that depends on the input; anything else as it is."""
+        """Return what is known of a tensor that depends on the input, and any other value as it is."""
         if isinstance(value, list | tuple):
             return [self.find(item) for item in value]
         if isinstance(value, Tensor) and (views := self.storages.get(_address(value))) is not None:
@@ -195,29 +202,34 @@ class _Tracer(Interceptor):
         outputs = [tensor for tensor in tensors_in(result) if tensor.numel()]
         is_by_constants = name == "index" and len(found) == 1
         if not outputs or (torch.Tag.dynamic_output_shape in func.tags and not is_by_constants):
-            self.trouble = READS_VALUES
+            self.obstacle = READS_VALUES
             return result
         self.n_values += 0 if func.is_view else outputs[0].numel() // self.n_rows
         try:
-            self.checkpoint()
+            self.check_time()
             require(
                 self.n_values <= _MOST_VALUES, f"the model computes over {_MOST_VALUES:,} values for a row"
             )
         except Exception as interruption:
             self.interruption = interruption
             return result
-        call = Call(self.network, self.n_rows, func, dict(zip(given, arguments, strict=True)), outputs[0])
-        meaning = _meaning(name, call, found)
+        call = OperationCall(
+            self.network, self.n_rows, func, dict(zip(given, arguments, strict=True)), outputs[0]
+        )
+        translated = _translated(name, call, found)
         if func._schema.is_mutable and torch.Tag.inplace_view not in func.tags:
             self.storages.get(_address(outputs[0]), {}).clear()  # Other views of it are out of date.
-        self.note(outputs[0], meaning)
+        self.note(outputs[0], translated)
         for output in outputs[1:]:
             self.note(output, _unsupported(name))
         return result
 
 
-def _meaning(name: str, call: Call, found: list[Any]) -> int | _Squashed | str:
-    """`found` is what is known of the operands that depend on the input."""
+def _translated(name: str, call: OperationCall, found: list[Any]) -> int | _Squashed | str:
+    """Add an operation to the network, and return its node, its squash, or the reason why it has neither.
+
+    `found` is what is known of the operands that depend on the input.
+    """
     for operand in found:
         if isinstance(operand, str):
             return operand

@@ -7,62 +7,67 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Indices, Mask
 from certify._core.assumptions import Assumption
+from certify._threat import Moves
 
-from .allowance import Allowance, Mask
-from .arguments import as_batch_size
-from .attack.findings import Findings
-from .attack.search import Plan, search_and_warn
-from .classifier import Classifier
-from .examiner import Examiner, Outputs
-from .model_state import evaluating, seeded, without_autocast
+from .analyzer import NetworkAnalyzer
+from .attack import AttackRecord, AttackSettings, attack_and_warn
+from .classifier import TorchClassifier
+from .inputs import as_batch_size
+from .modules import evaluating, seeded, without_autocast
 
 Direction = Literal["exact", "upper", "lower"]
 
 _FIRST_BATCH, _LARGEST_BATCH = 16, 1024
-_ATTACKING_EFFORT, _LAST_EFFORT = 2, 4
+_ATTACKING_ROUND, _LAST_ROUND = 2, 4
 
 
 def measured_loss(
-    classifier: Classifier,
+    classifier: TorchClassifier,
     rows: NDArray[Any],
-    labels: Outputs,
-    radius: float,
-    allowance: Allowance,
-    plan: Plan,
+    labels: Indices,
+    moves: Moves,
+    settings: AttackSettings,
     proof_time: float,
     max_loss: float | None,
     rng: np.random.Generator,
     progress: bool | None,
 ) -> tuple[Mask, Direction, tuple[str, ...]]:
-    """The rows that count against the network, the side on which they bound its loss, and the assumptions."""
-    found = Findings(classifier, rows, labels, allowance, [])
+    """Return the rows that count as errors, the side on which they bound the loss, and the assumptions."""
+    record = AttackRecord(classifier, rows, labels, moves, [])
     with without_autocast(), evaluating(classifier.model), seeded(rng, classifier.device) as generator:
-        search_and_warn(
-            found, plan, np.array([radius]), as_batch_size(None, rows.shape[1]), generator, progress
+        attack_and_warn(
+            record,
+            settings,
+            np.array([moves.radius]),
+            as_batch_size(None, rows.shape[1]),
+            generator,
+            progress,
         )
-    broken = np.isfinite(found.broken_at)
+    broken = np.isfinite(record.broken_at)
     is_hopeless = max_loss is not None and int(broken.sum()) / len(rows) > max_loss
     if proof_time and not is_hopeless:
-        examiner = Examiner(classifier, radius, allowance)
-        if proof := _proved_failures(examiner, rows, labels, broken, max_loss, proof_time, rng):
+        analyzer = NetworkAnalyzer(classifier, moves)
+        if proof := _proved_failures(analyzer, rows, labels, broken, max_loss, proof_time, rng):
             return *proof, (Assumption.PLAIN_ARITHMETIC,)
-    return broken, "lower", found.troubles()
+    return broken, "lower", record.warnings()
 
 
 def _proved_failures(
-    examiner: Examiner,
+    analyzer: NetworkAnalyzer,
     rows: NDArray[Any],
-    labels: Outputs,
+    labels: Indices,
     broken: Mask,
     max_loss: float | None,
     seconds: float,
     rng: np.random.Generator,
 ) -> tuple[Mask, Direction] | None:
-    """The rows that are not proved safe: an exact loss if each of them is broken.
+    """Return the rows that are not proved safe. They give the exact loss if each of them is broken.
 
-    None if any is left undecided, unless they make a share of at most `max_loss` even so. The rows are taken
-    in random order, so that the first few show when the proof is too loose or too slow to be worth going on.
+    Return None if any is left undecided, unless they make a share of at most `max_loss` even so. The rows are
+    taken in random order, so that the first few show when the proof is too loose or too slow to be worth
+    going on.
     """
     started, broken, failed = time.monotonic(), broken.copy(), np.ones(len(rows), bool)
     waiting, size, deadline = rng.permutation(np.flatnonzero(~broken)), _FIRST_BATCH, started + seconds
@@ -71,12 +76,12 @@ def _proved_failures(
     while n_done < n_open:
         batch = waiting[n_done : n_done + size]
         n_done, size = n_done + len(batch), min(2 * size, _LARGEST_BATCH)
-        for effort in range(_LAST_EFFORT + 1):
-            if effort == _ATTACKING_EFFORT:  # The caller's attack was a quick one.
-                found = examiner.attack(rows[batch], labels[batch], effort, rng, deadline)[0]
+        for round_index in range(_LAST_ROUND + 1):
+            if round_index == _ATTACKING_ROUND:  # The caller's attack was a quick one.
+                found = analyzer.attack(rows[batch], labels[batch], round_index, rng, deadline)[0]
                 broken[batch[found]], batch = True, batch[~found]
-            safe = examiner.prove(rows[batch], labels[batch], effort, deadline)[0]
-            if examiner.obstacle is not None:
+            safe = analyzer.prove(rows[batch], labels[batch], round_index, deadline)[0]
+            if analyzer.obstacle is not None:
                 return None
             failed[batch[safe]], batch = False, batch[~safe]
         n_undecided += len(batch)

@@ -1,28 +1,130 @@
-"""The attack as users call it."""
+"""`pgd`, the attack as users call it, and its result."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction, as_generator
+from certify._core.arrays import Floats, Mask
 from certify._core.assumptions import Assumption, applying
+from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axes_or_new
+from certify._core.results import Result
 from certify._core.rows import row_shape, to_numpy
 from certify._core.statistics import lower_limits
-from certify._core.wording import counted
+from certify._core.wording import Evidence, confidence, counted, listed, percent_down, radius_up
 from certify._data import Source, Table, as_sample, as_seed, one_of_each_group, within_image_range
-from certify._threat import Threat, as_threat
+from certify._threat import Threat, as_threat, norm_named, threat_lines, within
+from certify_kernels import NormName
 
-from ..arguments import allowance_of, as_batch_size, network_rows, require_in_box
-from ..classifier import Classifier, Outputs
-from ..loaders import gathered
-from ..model_state import evaluating, seeded
-from ..modules import as_module, device_of
-from ..predictions import least_classes, output_numbers
-from .findings import Findings
-from .result import PGDResult
-from .search import Plan, search_and_warn
+from .attack import AttackRecord, AttackSettings, attack_and_warn
+from .classifier import OutputKind, TorchClassifier
+from .estimators import least_classes, output_numbers
+from .inputs import as_batch_size, gathered, network_moves, network_rows, require_in_box
+from .modules import as_module, device_of, evaluating, seeded
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PGDResult(Result):
+    """The adversarial examples that an attack found for one model. The true risk may be higher.
+
+    For a sweep, `radius`, `risk` and `lower_bound` are arrays in the order of the caller's radii, and
+    `success` has one line per radius.
+
+    Attributes
+    ----------
+    risk : float or array
+        The share of rows that were broken, counting those that were wrong with no attack.
+    lower_bound : float or array
+        A Clopper-Pearson lower limit on the model's adversarial risk. The limits of a sweep hold together.
+    threat, radius, norm, delta
+        The threat (in a sweep, at the largest radius), its ball, and the chance that a limit fails.
+    clean_error : float
+        The share of rows that were wrong with no attack.
+    success : array of bool
+        Whether each row was broken.
+    examples : array, shaped like the rows that the model takes
+        For a broken row, a point of its ball that the model gets wrong; for any other, the row itself.
+        In a sweep, the point found at the least radius, which serves every larger one.
+    warnings : tuple of str
+        The text of each `AttackWarning` about the attack's strength.
+    assumptions : tuple of str
+    evidence : str
+        "empirical": an attack can miss examples.
+    """
+
+    evidence: ClassVar[Evidence] = "empirical"
+
+    _shown = ("risk", "lower_bound", "radius", "norm")
+
+    risk: Any
+    lower_bound: Any
+    radius: Any
+    threat: Threat
+    delta: float
+    clean_error: float
+    success: Mask
+    examples: NDArray[Any]
+    warnings: tuple[str, ...]
+    assumptions: tuple[str, ...]
+
+    @property
+    def norm(self) -> NormName:
+        return self.threat._norm
+
+    def _lines(self) -> list[str]:
+        rows, norm = counted(len(self.examples), "row"), norm_named(self.norm).word
+        is_ball = self.threat._is_ball and not self.threat.scale
+        if np.ndim(self.radius) == 0:
+            where = (
+                f"At {norm} radius {radius_up(self.radius)}" if is_ball else f"Moving {within(self.threat)}"
+            )
+            lines = [
+                f"{where.rstrip(',')}, PGD broke {self.success.sum():,} of {rows} "
+                f"({percent_down(self.risk)}). With {confidence(self.delta)} confidence, this model's "
+                f"adversarial risk is at least {percent_down(self.lower_bound)}."
+            ]
+        else:
+            free = f", with {listed(self.threat.free)} free" if self.threat.free else ""
+            lines = [
+                f"PGD on {rows}. With {confidence(self.delta)} confidence, this model's adversarial risk "
+                f"is at least the limit at every {norm} radius below{free}.",
+                f"{'radius':>12} {'broken':>8} {'limit':>8}",
+                *(
+                    f"{radius_up(radius):>12} {percent_down(risk):>8} {percent_down(limit):>8}"
+                    for radius, risk, limit in zip(*self._by_radius(), strict=True)
+                ),
+            ]
+        lines.append(
+            f"With no attack it gets {percent_down(self.clean_error)} of the rows wrong. "
+            "The true risk may be higher, since a stronger attack may find more (empirical)."
+        )
+        moves = threat_lines(replace(self.threat, bounds=None))  # The box is among the assumptions.
+        return [*lines, *moves, *(f"Warning: {text}" for text in self.warnings)]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot the measured risk and its lower limit against the radius, and return the axes."""
+        ax = axes_or_new(ax)
+        radii, risks, limits = self._by_radius()
+        ax.plot(radii, risks, "o", color=MEASURED_COLOR, label="Found by PGD", clip_on=False)
+        # A limit holds from its radius upwards, and says nothing below it.
+        label = f"Lower limit, {confidence(self.delta)} confidence"
+        ax.step(radii, limits, "_-", where="post", color=BOUND_COLOR, markersize=12, label=label)
+        ax.axhline(self.clean_error, color=MUTED_COLOR, linestyle=":", label="Error with no attack")
+        ax.set(xlabel=f"Radius ({norm_named(self.norm).word})", ylabel="Adversarial risk", ylim=(0, 1))
+        ax.set_xlim(0, 1.05 * radii[-1] or 1)
+        ax.legend(frameon=False)
+        return ax
+
+    def _by_radius(self) -> list[list[float]]:
+        order = np.argsort(np.atleast_1d(self.radius))
+        return [
+            np.atleast_1d(values)[order].tolist() for values in (self.radius, self.risk, self.lower_bound)
+        ]
 
 
 def pgd(
@@ -39,7 +141,7 @@ def pgd(
     restarts: int = 15,
     starts: Any = None,
     classes: Any = None,
-    outputs: Outputs = "auto",
+    outputs: OutputKind = "auto",
     output_key: int | str | None = None,
     batch_size: int | None = None,
     delta: float = 0.05,
@@ -78,8 +180,8 @@ def pgd(
         a third of them are spent on the rows that came nearest to breaking.
     starts : array, optional
         Points to try and to climb from: one per row, shaped like X, or several, along a second axis. Those
-        outside the ball are ignored. With a floor's probes as X, pass ``X_train[floor.witnesses]``; a model
-        that fits the anchors then loses at least the floor's count.
+        outside the ball are ignored. With a floor's test rows as X, pass ``X_train[floor.witnesses]``; a
+        model that fits its training rows then loses at least the floor's count.
     classes : sequence, optional
         The label of each of the model's classes, in order. By default the labels 0, 1, ... stand for
         themselves; any others, one per class, are taken in sorted order.
@@ -126,20 +228,23 @@ def pgd(
         if sample.test_labels is None:
             raise ValueError("the Dataset's test rows have no trusted labels, which PGD needs")
         table, labels, groups, name = sample.test, sample.test_labels, sample.test_groups, "X_test"
-    rows, allowance = network_rows(table, name), allowance_of(sample)
-    require_in_box(table, allowance.box, name)
-    plan, batch_size = Plan.of(steps, step_size, restarts), as_batch_size(batch_size, table.n_columns)
+    rows, moves = network_rows(table, name), network_moves(sample)
+    require_in_box(table, moves.bounds, name)
+    settings, batch_size = (
+        AttackSettings.of(steps, step_size, restarts),
+        as_batch_size(batch_size, table.n_columns),
+    )
     starts = _as_starts(starts, table)
     with evaluating(model) as module, seeded(as_generator(rng), device_of(model)) as generator:
-        classifier = Classifier(
+        classifier = TorchClassifier(
             module, rows, table.shape, outputs, least_classes(labels, classes), output_key
         )
         numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
         if numbers.max() < 0:
             raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
-        found = Findings(classifier, rows, numbers, allowance, starts)
-        search_and_warn(found, plan, np.unique(radii), batch_size, generator, progress)
-    success = found.broken_at <= radii[..., None]
+        record = AttackRecord(classifier, rows, numbers, moves, starts)
+        attack_and_warn(record, settings, np.unique(radii), batch_size, generator, progress)
+    success = record.broken_at <= radii[..., None]
     counted_rows = one_of_each_group(groups, len(rows), 0 if groups is None else as_seed(rng))
     limits = lower_limits(
         success[..., counted_rows].sum(-1), len(counted_rows), delta / len(np.unique(radii))
@@ -150,7 +255,7 @@ def pgd(
         Assumption.INDEPENDENT_TEST_GROUPS: groups is not None,
         Assumption.UNSEEN_TEST_ROWS: True,
         Assumption.TRUE_TEST_LABELS: True,
-        Assumption.WITHIN_BOUNDS: allowance.box is not None and not of_images,
+        Assumption.WITHIN_BOUNDS: moves.bounds is not None and not of_images,
     }
     return PGDResult(
         risk=risk,
@@ -158,16 +263,16 @@ def pgd(
         radius=radius,
         threat=sample.threat,
         delta=delta,
-        clean_error=found.clean_error,
+        clean_error=record.clean_error,
         success=success,
-        examples=found.examples.reshape(len(rows), *table.shape),
-        warnings=found.troubles(),
+        examples=record.examples.reshape(len(rows), *table.shape),
+        warnings=record.warnings(),
         assumptions=(*applying(conditions), *of_images, *assumed),
     )
 
 
-def _as_sweep(radius: Any, norm: NormLike, bounds: Any) -> tuple[Threat, NDArray[np.float64]]:
-    """The threat at the largest radius, and the radii in the caller's shape."""
+def _as_sweep(radius: Any, norm: NormLike, bounds: Any) -> tuple[Threat, Floats]:
+    """Return the threat at the largest radius, and the radii in the caller's shape."""
     given = to_numpy(radius)
     if given.ndim > 1 or given.size == 0:
         raise ValueError(f"radius must be a number or a flat list of numbers, not shape {given.shape}")

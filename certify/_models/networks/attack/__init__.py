@@ -1,1 +1,0 @@
-"""Projected gradient descent, which bounds a network's risk from below."""
