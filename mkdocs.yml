@@ -68,6 +68,7 @@ nav:
       - papers.md
   - Measurements:
       - measurements/risk-floor.md
+      - measurements/models.md
       - measurements/label-noise.md
       - measurements/experiments.md
       - measurements/overclaiming.md

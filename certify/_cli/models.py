@@ -1,4 +1,4 @@
-"""`--model FILE`: the data read as the model needs it, and the model's classes matched to the labels."""
+"""`--model FILE`: reading the data as the model needs it, and matching the model's classes to the labels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -35,7 +35,10 @@ class ModelFlags:
 def model_and_data(
     flags: ModelFlags, reading: Reading, read: Callable[[Reading], Dataset]
 ) -> tuple["StoredModel | None", Dataset, Reading]:
-    """The reading that is returned has the model's categories, and ignores none of its columns."""
+    """Read the model and the data.
+
+    The reading that is returned has the model's categories, and ignores none of the model's columns.
+    """
     if flags.model is None:
         if flags.classes is not None or flags.time_limit is not None:
             raise ValueError("--classes and --time-limit are for the attack on a model; give --model FILE")
@@ -91,7 +94,7 @@ def _input_names(model: "StoredModel", data: Dataset) -> list[str]:
 
 
 def _inputs(data: Dataset, columns: list[str]) -> Any:
-    """The model's columns of the training and the test rows, in one pandas frame."""
+    """Gather the model's columns of the training and the test rows in one pandas frame."""
     import pandas
 
     parts = (part for part in (data.X, data.X_test) if part is not None)
@@ -133,7 +136,7 @@ def _with_unseen_noted(model: "StoredModel", inputs: Any, path: Path) -> "Stored
 
 
 def _try_out(model: "StoredModel", data: Dataset, flags: ModelFlags) -> None:
-    """Before any long work. Classes in the wrong order would pass for a high risk."""
+    """Try the model on some rows before any long work. Misordered classes would pass for a high risk."""
     from certify._models import Refused, as_number, better_order
 
     size = max(1, min(_CHECKED_ROWS, _CHECKED_VALUES // _width(data)))

@@ -1,4 +1,4 @@
-"""Asking the caller's model for labels, with its columns as it was trained on them."""
+"""Rows in the form that a user's model takes, with the columns as it was trained on them."""
 
 import math
 from collections.abc import Collection
@@ -20,7 +20,7 @@ _NAME_ATTRIBUTES = ("feature_names_in_", "feature_name_", "feature_names_", "fea
 
 
 def trained_names(model: Any) -> list[str] | None:
-    """The model's columns in its own order; None if it was trained on an array, or does not say."""
+    """Return the model's columns in its own order, or None if it was trained on an array or does not say."""
     found = (getattr(model, attribute, None) for attribute in _NAME_ATTRIBUTES)
     names = next((names for names in found if names is not None), None)
     if names is None and callable(getattr(model, "feature_name", None)):
@@ -33,7 +33,7 @@ def trained_names(model: Any) -> list[str] | None:
 
 
 def columns_seen(model: Any, source: Source) -> Collection[Name]:
-    """The columns of X that the model is known to take."""
+    """List the columns of X that the model is known to take."""
     if model is None:
         return ()
     if (trained := trained_names(model)) is not None and source.is_named:
@@ -46,7 +46,7 @@ def columns_seen(model: Any, source: Source) -> Collection[Name]:
 
 
 def model_columns(model: Any, table: Table) -> list[int]:
-    """For each of the model's inputs, in its order, the place in `table.columns`."""
+    """Find each of the model's inputs, in its order, among `table.columns`."""
     if (trained := trained_names(model)) is None or table.names is None:
         return list(range(table.n_columns))
     names = Names(table.names, "X, less its labels, ids and groups,")
@@ -58,7 +58,7 @@ def model_columns(model: Any, table: Table) -> list[int]:
 
 
 def model_input(model: Any, table: Table, rows: Chosen = EVERY, values: NDArray[Any] | None = None) -> Any:
-    """These rows, or `values` in their place, in the form that the model takes."""
+    """Return these rows, or `values` in their place, in the form that the model takes."""
     inputs = _own_columns(model, table, rows, values)
     # A model from a file has no data at hand to share its types with, so it is given them here.
     return model.in_own_types(inputs) if hasattr(type(model), "in_own_types") else inputs
@@ -101,7 +101,7 @@ def cut_of_one_score(seen: NDArray[Any]) -> float:
 
 
 def array_or_frame(table: Table, rows: Chosen, values: NDArray[Any] | None = None) -> Any:
-    """These rows, or `values` in their place: an array where all cells are numbers, and else a frame."""
+    """Return these rows, or `values` in their place, as an array if all are numbers, and else as a frame."""
     if not table.is_numeric:
         return model_input(None, table, rows, values)
     array = table.values[rows] if values is None else values

@@ -1,4 +1,21 @@
-"""The adversarial risk of one model, from both sides. `problem.py` says how a kind of model plugs in."""
+"""The adversarial risk of one model, from both sides.
+
+    model_risk, ModelRisk                                                        risk.py
+       | Predictor: the one way to ask any model for labels, in time             predictor.py, timing.py
+       | HintAttack: training rows as attacks                                    hints.py
+       | encode_problem: float64 rows, and the map through any pipeline          encoding.py, pipelines.py
+    Problem                                                                      problem.py
+       | decide: rounds of growing effort                                        driver.py
+       |    the first kind that knows the model attacks and proves:
+       |       trees/, networks/, linear.py, neighbours.py, files/onnx_graphs.py
+       |    the rows that stay open go to black_box.py
+       |    the model itself confirms each attack, and tests each proof          crosscheck.py
+    Verdicts
+
+A new kind of model is one module with `search_for`, and a line in driver.py; problem.py has the contract.
+supported.py lists the estimators and options that proofs cover, and affine.py serves the kinds whose inputs
+are linear in the attacker's moves. files/ reads a model's file into a `StoredModel` (stored.py).
+"""
 
 import lazy_loader
 

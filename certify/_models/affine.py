@@ -1,4 +1,4 @@
-"""How a model's inputs follow the attacker's moves, and the move that lowers a linear score the most."""
+"""A model's inputs as affine functions of the attacker's moves, for linear models and nearest neighbours."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,20 +18,22 @@ STEPS_OF_SCALERS = 64
 
 @dataclass(frozen=True, eq=False)
 class FreeColumn:
+    """The states that a free column can take, and what each does to the model's inputs."""
+
     column: int
     states: Floats
-    """Each category, or the two ends of a number; and then NaN if the cell may be blank."""
+    """The code of each category, or the two ends of a number, followed by NaN if the cell may be blank."""
     inputs: Indices
     """The inputs that it changes. No other column does."""
     values: Floats
-    """Those inputs in each state."""
+    """The values of those inputs in each state."""
     slopes: Floats
-    endless: tuple[int, ...]
+    open_ends: tuple[int, ...]
     """The directions, -1 and 1, in which a number has no end. Its state there is a stand-in."""
 
 
-class Affine:
-    """Each input is a line in one of the user's numbers, or depends on one category or blank, or is fixed."""
+class AffineInputs:
+    """Each input is affine in one of the user's numbers, depends on one category or blank, or is fixed."""
 
     def __init__(
         self,
@@ -44,18 +46,18 @@ class Affine:
         self.inputs_of, moves = inputs_of, problem.moves
         moving = np.flatnonzero((source >= 0) & moves.budgeted[source] & (slope != 0))
         self.slopes = csr_array((slope[moving], (moving, source[moving])), (len(source), moves.n_columns))
-        """Of each input in each column that has a budget."""
+        """The slope of each input in each column that has a budget."""
         self.free = [self._free(problem, int(column), source, slope) for column in np.flatnonzero(moves.free)]
         self.shifts = 2 * shifts
         """No value on the way through the scalers is larger than the input by more than this."""
 
     @classmethod
-    def of(cls, problem: Problem) -> "Affine":
+    def of(cls, problem: Problem) -> "AffineInputs":
         features = problem.features
         return cls(problem, features.transform, features.source, features.slope, features.shifts)
 
     def inputs_at(self, rows: Floats, points: Floats) -> tuple[Floats, Floats]:
-        """The inputs at points in the rows' boxes, as the proofs take them, and the sizes of their terms."""
+        """Compute the inputs at points in the rows' boxes as the proofs do, and the sizes of their terms."""
         given, steps = self.inputs_of(rows), np.nan_to_num(points - rows)
         inputs, sizes = given + steps @ self.slopes.T, np.abs(given) + np.abs(steps) @ abs(self.slopes).T
         for free in self.free:
@@ -69,24 +71,27 @@ class Affine:
         return inputs, sizes + self.shifts
 
     def _free(self, problem: Problem, column: int, source: Indices, slope: Floats) -> FreeColumn:
-        moves, cells, endless = problem.moves, problem.rows[:, column], ()
+        moves, cells, open_ends = problem.moves, problem.rows[:, column], ()
         states = np.arange(moves.n_categories[column], dtype=np.float64)
         if not len(states):
             ends = np.array([moves.low[column], moves.high[column]])
             seen = np.append(cells[~np.isnan(cells)], np.clip(0, *ends))
             states = np.where(np.isinf(ends), [seen.min(), seen.max()], ends)
-            endless = tuple(np.sign(ends[np.isinf(ends)]).astype(int).tolist())
+            open_ends = tuple(np.sign(ends[np.isinf(ends)]).astype(int).tolist())
         if moves.may_blank[column] or np.isnan(cells).any():
             states = np.append(states, np.nan)
         probes = np.repeat(problem.rows[:1], len(states), axis=0)
         probes[:, column] = states
         values = self.inputs_of(probes)
         inputs = np.flatnonzero((source == column) | (values != values[0]).any(axis=0))
-        return FreeColumn(column, states, inputs, values[:, inputs], slope[inputs], endless)
+        return FreeColumn(column, states, inputs, values[:, inputs], slope[inputs], open_ends)
 
 
 def coarsest_type(dtype: np.dtype[Any], problem: Problem) -> np.dtype[Any]:
-    """In which a model with parameters of this type may compute. A tensor rounds what is put into it."""
+    """Find the least precise type in which a model with such parameters may compute.
+
+    A tensor rounds what is put into it, so the type of the input counts too.
+    """
     fed = problem.features.feed(problem.rows[:1])
     types = [dtype, np.dtype(np.float64), *([np.asarray(fed).dtype] if hasattr(fed, "detach") else [])]
     types += [problem.features.short_type] if problem.features.short_type is not None else []

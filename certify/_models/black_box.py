@@ -31,7 +31,7 @@ _MOST_STARTS = 2**15
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 8
 _WORTHWHILE = 0.02
 _COLUMNS_FOR_GRADIENT = 6
-"""With fewer, random corners soon try them all."""
+"""With fewer columns, the random tries soon cover every corner."""
 Leads = Callable[[Floats, Codes], Floats]
 
 _MOST_SIGNS = 2**20
@@ -41,6 +41,8 @@ _PROBE_LENGTH = 0.3
 
 
 class BlackBox:
+    """The search for a model of any kind."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem, self._ranges = problem, ColumnRanges.of(problem.rows, problem.moves)
         self._seed, self._leads = int(problem.rng.integers(2**32)), _leads_of(problem)
@@ -56,7 +58,7 @@ class BlackBox:
 
     @property
     def rounds(self) -> int:
-        """After the first few, another one follows for as long as the last has paid."""
+        """After the first few rounds, another follows for as long as the last broke enough rows."""
         paid = [effort for effort, count in self._found.items() if count > _WORTHWHILE * self._tried[effort]]
         return int(np.clip(max(paid, default=0) + 2, _FEWEST_ROUNDS, _MOST_ROUNDS))
 
@@ -80,7 +82,7 @@ class BlackBox:
         )
 
     def _start_round(self, effort: int) -> None:
-        """The starts change only between rounds, so the result does not depend on the batches."""
+        """Choose the walkers' starts. They change only between rounds, so batches do not affect them."""
         if effort == self._effort:
             return
         rows, self._effort = self._problem.rows, effort
@@ -96,6 +98,7 @@ class BlackBox:
         ]
 
     def _walk(self, indices: Indices, examples: Floats, found: Mask, deadline: float) -> None:
+        """Run one round on these rows, and write the attacks into `examples` and `found`."""
         problem, at = self._problem, np.arange(len(indices))
         seed = [self._seed, self._effort]
         changes = RandomMoves(problem.rows[indices], problem.moves, self._ranges, self._n_walkers, seed)
@@ -150,6 +153,7 @@ class BlackBox:
         neighbours: Floats,
         best: Floats,
     ) -> Floats:
+        """Propose a point in the ball for each walker. The kinds of proposal take turns."""
         if step % 3 == 0:
             return best if step == 0 else changes.inside(changes.redrawn(best))
         match (step - step // 3 - 1) % 8:
@@ -166,7 +170,7 @@ class BlackBox:
         return changes.inside(changes.redrawn(np.broadcast_to(changes.rows, allowed.shape)))
 
     def _nearest(self, indices: Indices, other_than: Codes | None) -> Indices:
-        """For each walker, the nearest in its share of the known points, or else the row itself."""
+        """Find for each walker the nearest in its share of the known points, or else the row itself."""
         problem = self._problem
         queries = self._ranges.coordinates(problem.rows[indices], problem.moves)
         execution, nearest = replace(problem.execution, progress=silent), []
@@ -180,7 +184,10 @@ class BlackBox:
 
 
 def _leads_of(problem: Problem) -> Leads | None:
-    """How far each point's label is ahead of the next, if the model gives scores. They only guide."""
+    """Return a function for how far each point's label leads the next, if the model gives scores.
+
+    Scores only guide the attack.
+    """
     model = problem.model
     scores_of = getattr(model, "decision_function", None) or getattr(model, "predict_proba", None)
     if scores_of is None or not hasattr(model, "classes_"):
@@ -205,7 +212,7 @@ def _leads_of(problem: Problem) -> Leads | None:
 
 
 class GradientEstimate:
-    """For each row, a running estimate of how its label's lead changes with each column, over its reach."""
+    """For each row, a running estimate of how its label's lead changes over each column's range."""
 
     def __init__(self, problem: Problem, ranges: ColumnRanges, leads: Leads | None) -> None:
         self._problem, self._ranges, self._leads = problem, ranges, leads
@@ -214,7 +221,7 @@ class GradientEstimate:
         self._sums = np.zeros(problem.rows.shape, np.float32)
 
     def step(self, indices: Indices) -> Floats:
-        """The allowed step that would be best, if the estimate were true."""
+        """Return the allowed step that would be best, if the estimate were true."""
         moves = self._problem.moves
         slopes = self._sums[indices] / self._units
         return moves.worst_step(slopes, *moves.room(self._problem.rows[indices]))[0]
@@ -222,7 +229,7 @@ class GradientEstimate:
     def learn(
         self, indices: Indices, starts: Floats, shape: tuple[int, int], seed: list[int], deadline: float
     ) -> None:
-        """`shape` is the number of batches of probes, and of probes in each."""
+        """Refine the estimate. `shape` is the number of batches of queries, and of queries in each."""
         problem, rng = self._problem, np.random.default_rng(seed)
         rows, labels = problem.rows[indices], problem.labels[indices, None]
         lower, upper = problem.moves.box(rows)
@@ -254,7 +261,10 @@ class GradientEstimate:
     def _boundary(
         self, rows: Floats, labels: Codes, step: Floats, starts: Floats, box: tuple[Floats, Floats]
     ) -> Floats:
-        """A line search: along the best step so far if that reaches another label, else to the start."""
+        """Find the decision boundary by bisection.
+
+        The line follows the best step so far if that reaches another label, and else leads to the start.
+        """
         outer = np.where((self._reach > 0) & ~np.isnan(starts - rows), starts, rows)
         for times in _STRETCHES:
             further = np.clip(rows + times * step, *box)

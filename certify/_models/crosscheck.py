@@ -13,7 +13,7 @@ from certify._threat import ExtremePoints
 from .problem import Problem, Search, Unsupported
 
 POINTS_A_ROW = 5
-"""The most dangerous points that one row has."""
+"""`dangerous_points` gives at most so many for one row."""
 COMPARED_POINTS = 256
 
 _COMPARED_ROWS = 64
@@ -25,6 +25,8 @@ some containers."""
 
 
 class CrossCheck:
+    """Raises `Unsupported` wherever the model as it was read differs from the model itself."""
+
     def __init__(self, problem: Problem, search: Search) -> None:
         self._problem, self._search, self._rng = problem, search, problem.rng.spawn(1)[0]
         self.has_compared = False
@@ -33,7 +35,7 @@ class CrossCheck:
         self._extremes = ExtremePoints(problem.rows, problem.moves)
 
     def compare_near_rows(self) -> None:
-        """Raises `Unsupported` where the reading and the model differ. The work is done once."""
+        """Compare the two on some rows, and on points in their boxes. The work is done once."""
         if self.has_compared:
             return
         problem, (n_rows, width) = self._problem, self._problem.rows.shape
@@ -45,13 +47,13 @@ class CrossCheck:
         self.has_compared = True
 
     def compare(self, indices: Indices, points: Floats) -> None:
-        """At points in the boxes of these rows."""
+        """Compare the two at these points, each of which lies in the box of its row."""
         kept = ~((np.abs(points) < _SMALLEST) & (points != 0)).any(axis=1)
         if kept.any():
             self._compare(indices[kept], points[kept], self._problem.predict(points[kept]))
 
     def dangerous_points(self, indices: Indices, tightest: Floats) -> tuple[Indices, Floats]:
-        """Allowed points of these rows, each with the row that it belongs to."""
+        """List the allowed points at which these rows' proofs would most likely fail, each with its row."""
         owners, points = self._extremes.around(
             self._problem.rows[indices], tightest, self._draws[indices % _PATTERNS]
         )
@@ -84,7 +86,7 @@ class CrossCheck:
             )
 
     def _points_to_compare(self, count: int) -> tuple[Indices, Floats]:
-        """Corners of the rows' boxes; and mixtures of those with the rows, zeros and thresholds."""
+        """Draw corners of the rows' boxes, and mixtures of those with the rows, zeros and thresholds."""
         problem, rng = self._problem, self._rng
         indices = rng.permutation(np.resize(rng.permutation(len(problem.rows)), count))
         draws = rng.random((count, problem.rows.shape[1]))

@@ -1,4 +1,7 @@
-"""Spreading the time over the rows, and judging what the searches find."""
+"""Spreading the time over the rows, and validating what the searches find.
+
+The model's own kind of search goes first, then the fallbacks, and then the own search again if time remains.
+"""
 
 import time
 from collections.abc import Callable
@@ -25,10 +28,10 @@ KINDS: list[Callable[[Problem], Search | None]] = [
     neighbours.search_for,
     files.search_for,
 ]
-"""Asked in turn, until one knows the model."""
+"""They are asked in turn, until one knows the model."""
 
 FALLBACKS: list[Callable[[Problem], Search]] = [BlackBox]
-"""Attacks that need only `predict`. They get the rows that the model's own kind leaves undecided."""
+"""These attacks need only `predict`. They get the rows that the model's own kind leaves undecided."""
 
 _FIRST_BATCH = 64
 _LARGEST_BATCH = 4096
@@ -38,7 +41,7 @@ _CHECKED_CELLS = 2**18
 _FAILED_KEPT = 4
 _FALLBACK_SHARE = 0.15
 _LAST_EFFORT = 40
-_QUESTIONS_A_ROW = 64
+_QUERIES_A_ROW = 64
 """About how often the cheapest round of an attack asks the model about one row."""
 _GRACE = 0.03
 """The share of the time limit by which the last check of what was found may run over."""
@@ -47,6 +50,8 @@ _FOOLED = "the model was fooled on a row that had been proved safe, so it does n
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Verdicts:
+    """What is known of each row at the end. A row that is neither attacked nor safe is undecided."""
+
     misclassified: Mask
     attacked: Mask
     safe: Mask
@@ -58,13 +63,16 @@ class Verdicts:
 
 
 def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) -> tuple[Verdicts, Floats]:
-    """With an `obstacle`, only the fallbacks run."""
+    """Attack or prove each row, and return the verdicts and the examples.
+
+    Given an `obstacle`, only the fallbacks run.
+    """
     validator = _Validator(problem, obstacle)
     problem.timer.end = deadline.end
     with problem.execution.progress("Attacking and proving") as advance:
         own = None
         if (search := validator.start_own_search()) is not None:
-            # Or the first call on a machine would spend its time limit, and decide nothing.
+            # Otherwise the first call on a machine would spend its limit on compiling.
             deadline = replace(deadline, end=deadline.end + getattr(search, "seconds_compiling", 0))
             own, now = _Rounds(search, validator, deadline), time.monotonic()
             own.run(now + (deadline.end - now) * (1 - _FALLBACK_SHARE), advance)
@@ -97,7 +105,7 @@ def _own_search(problem: Problem) -> Search:
 
 
 class _Validator:
-    """What is known of each row. A row is attacked or safe only after the model has been asked."""
+    """Keeps the verdict on each row. A row is attacked or safe only after the model has been asked."""
 
     def __init__(self, problem: Problem, obstacle: str | None) -> None:
         self.problem, self.obstacle = problem, obstacle
@@ -131,16 +139,17 @@ class _Validator:
         return search
 
     def withdraw(self, reason: str) -> None:
-        """No proof about this model stands, and none is taken later."""
+        """Withdraw every proof about this model, and accept no later one."""
         self.obstacle, self._check, self.safe[:] = self.obstacle or reason, None, False
 
     def submit(self, indices: Indices, result: SearchResult) -> None:
+        """Queue a search's examples and proofs for `validate`."""
         for entries, chosen in [(self._candidates, result.found), (self._proved, result.safe)]:
             if chosen.any():
                 entries.append((indices[chosen], result.examples[chosen]))
 
     def seconds_to_validate(self, n_more: int) -> float:
-        """For what has been entered, and for as many more rows."""
+        """Estimate the time that the queued rows, and so many more, take to validate."""
         n_points = sum(len(rows) for rows, _ in self._candidates) + n_more
         if self._check is not None:
             n_points += POINTS_A_ROW * (sum(len(rows) for rows, _ in self._proved) + n_more)
@@ -148,9 +157,9 @@ class _Validator:
         return n_points * self.problem.timer.seconds_a_row
 
     def validate(self) -> None:
-        """Check several batches at once, since a call of `predict` can have a high fixed cost.
+        """Validate all queued batches at once, since a call of `predict` can have a high fixed cost.
 
-        What there is no time to check stays open.
+        A row that there is no time to validate stays open.
         """
         candidates, proved, self._candidates, self._proved = self._candidates, self._proved, [], []
         with suppress(OutOfTime):
@@ -200,7 +209,7 @@ def _in_slices(entries: list[tuple[Indices, Floats]]) -> list[tuple[Indices, Flo
 
 
 class _Rounds:
-    """One search's way through the rows. No row gets a higher effort before all have had the lower one."""
+    """Runs one search over the open rows. No row gets a higher effort before all have had the lower one."""
 
     def __init__(self, search: Search, validator: _Validator, deadline: Deadline) -> None:
         self.search, self._validator, self._deadline = search, validator, deadline
@@ -223,15 +232,16 @@ class _Rounds:
             self._one_round(waiting[self._efforts[waiting] == effort], effort, end, advance)
 
     def _one_round(self, due: Indices, effort: int, end: float, advance: Advance) -> None:
-        """A batch may have a high fixed cost, so it shrinks only to end in time.
+        """Hand out the rows that are due, in growing batches.
 
-        Until then its size ignores the clock, which would otherwise steer a random search.
+        A batch may have a high fixed cost, so it shrinks only to end in time. Until then its size ignores the
+        clock, which would otherwise steer a random search.
         """
         validator, timer, size = self._validator, self._validator.problem.timer, _FIRST_BATCH
         n_open, validated = validator.open.sum(), time.monotonic()
         while len(due) and not self.has_failed and (began := time.monotonic()) < end:
             size = min(size, self._largest_batch, len(due))
-            if size > (affordable := (end - began) / max(_QUESTIONS_A_ROW * timer.seconds_a_row, 1e-12)):
+            if size > (affordable := (end - began) / max(_QUERIES_A_ROW * timer.seconds_a_row, 1e-12)):
                 size, self.was_hurried = max(1, int(affordable)), True
             indices, due = np.split(due, [size])
             timer.end = end - min(validator.seconds_to_validate(size), (end - began) / 2)

@@ -20,7 +20,7 @@ from certify._data import Table, as_frame, holds_objects, model_columns, model_i
 from certify._threat import Moves
 from certify_kernels import Execution
 
-from .pipelines import Track, Tracker, UnknownStep, taken_apart
+from .pipelines import ColumnTrace, ColumnTracer, UnknownStep, split_pipeline
 from .predictor import Predictor
 from .problem import FeatureMap, Problem, Unsupported, as_floats
 from .stored import StoredModel
@@ -30,7 +30,7 @@ _CHECKED_ROWS = 64
 
 
 class NothingMoves(ValueError):
-    """An interval would be that of the plain error, and would read as robustness."""
+    """No cell can change. An interval would be that of the plain error, and would read as robustness."""
 
 
 class EncodedTable:
@@ -94,36 +94,37 @@ def encode_problem(
     rng: np.random.Generator,
     end: float = np.inf,
 ) -> tuple[Problem, EncodedTable, str | None]:
-    """Also returns what stands in the way of any proof. Without labels, the model's own are taken.
+    """Build the problem, and say what stands in the way of any proof, if anything does.
 
-    `end` is that of the time limit.
+    Without labels, the model's own are taken. `end` is that of the time limit.
     """
-    model, tracker, obstacle = predictor.model, Tracker(), None
+    model, tracer, obstacle = predictor.model, ColumnTracer(), None
     try:
-        steps, estimator = taken_apart(model)
+        steps, estimator = split_pipeline(model)
     except Unsupported as error:
         steps, estimator, obstacle = [], model, str(error)
-    tracks = [
-        Track(frozenset([place]), is_sparse=issparse(table.source)) for place in model_columns(model, table)
+    traces = [
+        ColumnTrace(frozenset([place]), is_sparse=issparse(table.source))
+        for place in model_columns(model, table)
     ]
     free, unknown = moves.free, None
     try:
-        tracks = tracker.through(steps, tracks)
+        traces = tracer.through(steps, traces)
     except UnknownStep as step:
-        unknown = step.track(tracks)
+        unknown = step.trace(traces)
     if free.any() and not unknown:
         stored = model.categories if isinstance(model, StoredModel) else {}
         as_codes = {place for place, category in stored.items() if category.form == "code"}
         named = [
             feature
-            for feature, track in enumerate(tracks)
-            if not track.obscured_by
-            and table.kinds[min(track.sources)] == "category"
+            for feature, trace in enumerate(traces)
+            if not trace.opaque_step
+            and table.kinds[min(trace.sources)] == "category"
             and feature not in as_codes
         ]
         for feature, categories in native_categories(estimator, named).items():
-            tracker.note(tracks[feature], categories)
-    known = {column: values for column, values in tracker.categories.items() if free[column]}
+            tracer.note(traces[feature], categories)
+    known = {column: values for column, values in tracer.categories.items() if free[column]}
 
     def through_steps(data: Any) -> Any:
         for step in steps:
@@ -135,8 +136,8 @@ def encode_problem(
 
     # A scaler rounds in the type of its input, and only float64 can hold every attack. An attack on an array
     # changes the type of its fixed columns too, which any step may compute with.
-    is_obscured = table.frame is None and any(track.obscured_by for track in tracks)
-    given, is_scaled = table, is_obscured or any(track.scalings for track in tracks)
+    is_opaque = table.frame is None and any(trace.opaque_step for trace in traces)
+    given, is_scaled = table, is_opaque or any(trace.scalings for trace in traces)
     table = _in_float64(table, integers=False) if is_scaled else table
     # LightGBM casts an array of integers to float32, so a label would depend on whether its batch is whole.
     were_integers = (
@@ -153,8 +154,8 @@ def encode_problem(
     features = replace(FeatureMap.unchanged(moves), feed=feed)
     if obstacle is None and (steps or not encoded.is_plain):
         try:
-            tracks = [unknown] * np.shape(feed(encoded.rows[:1]))[1] if unknown else tracks
-            features = _features(tracks, feed, encoded, moves)
+            traces = [unknown] * np.shape(feed(encoded.rows[:1]))[1] if unknown else traces
+            features = _features(traces, feed, encoded, moves)
         except Unsupported as error:
             obstacle = str(error)
     problem = Problem(
@@ -188,7 +189,7 @@ def _is_integer_array(data: Any) -> bool:
 
 
 def _require_movement(encoded: EncodedTable, moves: Moves) -> None:
-    """A radius of 0 asks for the plain error."""
+    """Refuse a threat under which nothing moves, unless a radius of 0 asks for the plain error."""
     has_room = np.where(moves.n_categories > 0, moves.n_categories > 1, moves.low < moves.high)
     is_present = ~np.isnan(encoded.rows).all(axis=0)
     can_move = (moves.budgeted & is_present & has_room) | (moves.free & (has_room | moves.may_blank))
@@ -216,7 +217,7 @@ def _encoded_moves(encoded: EncodedTable, moves: Moves) -> Moves:
 
 
 def _blankable(encoded: EncodedTable, free: Mask) -> Mask:
-    """A blank is an input only in a table, and only where the model answers for it."""
+    """Find the free columns that may be blank: only in a table, and only if the model answers for that."""
     may_blank: Mask = free & (encoded.table.frame is not None or encoded.table.has_missing.any())
     # A blank that is among the categories is tried as one of those.
     may_blank &= [not any(map(is_missing, column.categories)) for column in encoded.table.columns]
@@ -232,8 +233,10 @@ def _blankable(encoded: EncodedTable, free: Mask) -> Mask:
 
 
 def _features(
-    tracks: list[Track], feed: Callable[[Floats], Any], encoded: EncodedTable, moves: Moves
+    traces: list[ColumnTrace], feed: Callable[[Floats], Any], encoded: EncodedTable, moves: Moves
 ) -> FeatureMap:
+    """Turn the traces into a feature map, and check it against the pipeline on some rows."""
+
     def transform(rows: Floats) -> Floats:
         return as_floats(feed(rows))
 
@@ -241,10 +244,10 @@ def _features(
     sample = transform(
         rows := encoded.rows[np.union1d(range(len(encoded.rows))[:_CHECKED_ROWS], first_blanks)]
     )
-    if sample.shape[1] != len(tracks):
+    if sample.shape[1] != len(traces):
         raise Unsupported("the pipeline gives other columns than its steps suggest")
-    source = np.array([_moving_source(track, encoded, moves) for track in tracks])
-    slope, offset, if_missing = np.zeros(len(tracks)), np.zeros(len(tracks)), np.full(len(tracks), np.nan)
+    source = np.array([_moving_source(trace, encoded, moves) for trace in traces])
+    slope, offset, if_missing = np.zeros(len(traces)), np.zeros(len(traces)), np.full(len(traces), np.nan)
     levels, curves = {}, {}
     for column in np.flatnonzero(moves.free & (moves.n_categories > 0)):
         probes = np.repeat(rows[:1], moves.n_categories[column] + moves.may_blank[column], axis=0)
@@ -254,22 +257,22 @@ def _features(
             levels[feature] = values[: moves.n_categories[column], feature]
             if_missing[feature] = values[-1, feature] if moves.may_blank[column] else np.nan
     for feature in np.flatnonzero((source >= 0) & (moves.n_categories[source] == 0)).tolist():
-        track, given = tracks[feature], rows[:, source[feature]]
-        slope[feature] = np.prod([factor / divisor for _, divisor, factor, _ in track.scalings])
-        offset[feature], if_missing[feature] = track(np.zeros(1))[0], track.if_missing
-        expected = np.where(np.isnan(given), track.if_missing, track(given))
+        trace, given = traces[feature], rows[:, source[feature]]
+        slope[feature] = np.prod([factor / divisor for _, divisor, factor, _ in trace.scalings])
+        offset[feature], if_missing[feature] = trace(np.zeros(1))[0], trace.if_missing
+        expected = np.where(np.isnan(given), trace.if_missing, trace(given))
         if not np.array_equal(expected, sample[:, feature], equal_nan=True):
             raise Unsupported(
                 f"the pipeline changes {encoded.name_of(source[feature])} in a way that is not known"
             )
-        if track.scalings:
-            curves[feature] = partial(track)
+        if trace.scalings:
+            curves[feature] = partial(trace)
     return FeatureMap(
         transform=transform,
         source=source,
         slope=slope,
         offset=offset,
-        shifts=np.where(slope != 0, [track.shift for track in tracks], 0),
+        shifts=np.where(slope != 0, [trace.shift for trace in traces], 0),
         if_missing=if_missing,
         levels=levels,
         curves=dict(curves),
@@ -277,17 +280,18 @@ def _features(
     )
 
 
-def _moving_source(track: Track, encoded: EncodedTable, moves: Moves) -> int:
-    moving = [column for column in sorted(track.sources) if not moves.fixed[column]]
+def _moving_source(trace: ColumnTrace, encoded: EncodedTable, moves: Moves) -> int:
+    """Find the one column that can move and that a feature follows, or return -1 if there is none."""
+    moving = [column for column in sorted(trace.sources) if not moves.fixed[column]]
     if not moving:
         return -1
-    if track.obscured_by and (len(track.sources) > 1 or not moves.n_categories[moving[0]]):
-        raise Unsupported(f"{encoded.name_of(moving[0])} can move, and goes through {track.obscured_by}")
+    if trace.opaque_step and (len(trace.sources) > 1 or not moves.n_categories[moving[0]]):
+        raise Unsupported(f"{encoded.name_of(moving[0])} can move, and goes through {trace.opaque_step}")
     return moving[0]
 
 
 def _in_float64(table: Table, *, integers: bool) -> Table:
-    """With its shorter floats widened and, if asked, its integers."""
+    """Widen the table's shorter floats to float64 and, if asked, its integers too."""
     if table.frame is None:
         if issparse(table.source):
             return table
@@ -309,7 +313,7 @@ def _in_float64(table: Table, *, integers: bool) -> Table:
 
 
 def _short_type(table: Table) -> np.dtype[Any] | None:
-    """The type of the floats that `_in_float64` widens, if there are any."""
+    """Return the type of the floats that `_in_float64` widens, if there are any."""
     if table.frame is None:
         is_short = table.values.dtype in (np.float16, np.float32) and not issparse(table.source)
         return table.values.dtype if is_short else None
@@ -317,7 +321,7 @@ def _short_type(table: Table) -> np.dtype[Any] | None:
 
 
 def _shortened(data: Any, table: Table) -> Any:
-    """A model's input, with its floats as short as the table has them."""
+    """Round a model's input to floats as short as the table has."""
     if (frame := as_frame(data, "X")) is None:
         return np.asarray(data, _short_type(table))
     import narwhals.stable.v2 as nw
@@ -333,12 +337,15 @@ def _short_keys(frame: Any) -> list[Any]:
 
 
 def _key(cell: Any) -> Any:
-    """NaN does not equal itself."""
+    """Return a dictionary key for a cell. A blank needs its own, since NaN does not equal itself."""
     return type(cell) if is_missing(cell) else cell
 
 
 def _with_categories(table: Table, rows: Floats, free: Mask, known: dict[int, list[Any]]) -> Table:
-    """Adds what is known. Recodes `rows`, since a model tells apart more spellings, also of a blank."""
+    """Add the categories that the model knows to the table, and recode `rows` in place.
+
+    A model tells apart more spellings than the table does, also of a blank.
+    """
     if table.frame is None or not any(column.categories for column in table.columns):
         return table
     import narwhals.stable.v2 as nw

@@ -12,7 +12,7 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify._threat import Moves
 
-from .affine import EPS, STEPS_OF_SCALERS, Affine, FreeColumn, coarsest_type
+from .affine import EPS, STEPS_OF_SCALERS, AffineInputs, FreeColumn, coarsest_type
 from .problem import Problem, ScoreComparison, SearchResult, Unsupported
 from .supported import is_known, is_scikit_learn
 
@@ -33,10 +33,10 @@ _SCIKIT_LEARN = {
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scores:
+class LinearScores:
     """The class with the greatest `weights @ inputs + intercepts` wins."""
 
-    affine: Affine
+    affine: AffineInputs
     weights: Floats
     intercepts: Floats
     sizes: Floats
@@ -68,10 +68,11 @@ def worst_leads(
         yield rival, step, own_scores - scores[:, rival] - fall
 
 
-def scores_of(coef: Any, intercept: Any, affine: Affine, problem: Problem) -> Scores:
+def scores_of(coef: Any, intercept: Any, affine: AffineInputs, problem: Problem) -> LinearScores:
+    """Read the scores from scikit-learn's `coef_` and `intercept_`."""
     coef = coef.toarray() if issparse(coef) else np.asarray(coef)
     weights, intercepts = class_scores(coef, intercept)
-    return Scores(
+    return LinearScores(
         affine=affine,
         weights=weights,
         intercepts=intercepts,
@@ -81,22 +82,22 @@ def scores_of(coef: Any, intercept: Any, affine: Affine, problem: Problem) -> Sc
     )
 
 
-def _read_scikit_learn(problem: Problem) -> Scores | None:
+def _read_scikit_learn(problem: Problem) -> LinearScores | None:
     model = problem.estimator
     if any(is_scikit_learn(model, module, *names) for module, names in _SCIKIT_LEARN.items()):
-        return scores_of(model.coef_, model.intercept_, Affine.of(problem), problem)
+        return scores_of(model.coef_, model.intercept_, AffineInputs.of(problem), problem)
     if not is_scikit_learn(model, "svm", "SVC", "NuSVC"):
         return None
     if len(model.classes_) > 2:
         raise Unsupported("an SVC of several classes decides by votes between pairs; LinearSVC does not")
     # It predicts from its support vectors, whose terms may be far larger than their sum.
-    scores = scores_of(model.coef_, model.intercept_, Affine.of(problem), problem)
+    scores = scores_of(model.coef_, model.intercept_, AffineInputs.of(problem), problem)
     sizes = abs(model.dual_coef_) @ abs(model.support_vectors_)
     sizes = np.vstack([scores.sizes[0], sizes.toarray() if issparse(sizes) else sizes])
     return replace(scores, sizes=sizes, n_terms=scores.n_terms + 2 * len(model.support_))
 
 
-def _read_ours(problem: Problem) -> Scores | None:
+def _read_ours(problem: Problem) -> LinearScores | None:
     model, features = problem.estimator, problem.features
     if not is_known(model, "certify._learners.linear", "RobustLinearClassifier"):
         return None
@@ -121,11 +122,11 @@ def _read_ours(problem: Problem) -> Scores | None:
     source, slope, shifts = np.full(model.coef_.shape[1], -1), *np.zeros((2, model.coef_.shape[1]))
     source[numbers], slope[numbers] = features.source[fed], features.slope[fed]
     shifts[numbers] = features.shifts[fed]
-    affine = Affine(problem, inputs_of, source, slope, shifts)
+    affine = AffineInputs(problem, inputs_of, source, slope, shifts)
     return scores_of(model.coef_, model.intercept_, affine, problem)
 
 
-READERS: list[Callable[[Problem], Scores | None]] = [_read_scikit_learn, _read_ours]
+READERS: list[Callable[[Problem], LinearScores | None]] = [_read_scikit_learn, _read_ours]
 
 
 def search_for(problem: Problem) -> "LinearSearch | None":
@@ -134,9 +135,11 @@ def search_for(problem: Problem) -> "LinearSearch | None":
 
 
 class LinearSearch:
+    """One round decides every row that is not within rounding of a tie."""
+
     rounds = 1
 
-    def __init__(self, scores: Scores, problem: Problem) -> None:
+    def __init__(self, scores: LinearScores, problem: Problem) -> None:
         if len(scores.weights) != len(problem.estimator.classes_):
             raise Unsupported("the model does not choose one of several classes")
         self._scores, self._problem = scores, problem
@@ -177,6 +180,7 @@ class LinearSearch:
         )
 
     def _worst(self, rows: Floats, own: Indices) -> tuple[Floats, Mask]:
+        """Find each row's worst allowed point, and tell whether the row is safe."""
         scores, affine, moves = self._scores, self._scores.affine, self._problem.moves
         inputs, room = affine.inputs_of(rows), moves.room(rows)
         inputs, at = inputs.copy(), np.arange(len(rows))
@@ -188,41 +192,45 @@ class LinearSearch:
         slopes = scores.weights @ affine.slopes
         examples, least, safe = rows.copy(), np.full(len(rows), np.inf), np.ones(len(rows), bool)
         for rival, step, lead in worst_leads(values, slopes, own, moves, room):
-            doubt = sizes[at, own] + sizes[:, rival]
-            moved, sure = rows + step, lead - self._rounding * doubt
+            size = sizes[at, own] + sizes[:, rival]
+            moved, proved_lead = rows + step, lead - self._rounding * size
             for free in affine.free:
-                moved[:, free.column], added, surely_added = self._worst_state(free, own, rival)
-                lead, sure = lead + added, sure + surely_added
-            for free in (free for free in affine.free if free.endless):
-                sure[self._run_away(free, own, rival, moved[:, free.column], lead, doubt)] = -np.inf
-            safe &= (sure > 0) | (own == rival)
+                moved[:, free.column], added, least_added = self._worst_state(free, own, rival)
+                lead, proved_lead = lead + added, proved_lead + least_added
+            for free in (free for free in affine.free if free.open_ends):
+                cells = moved[:, free.column]
+                proved_lead[self._exploit_open_ends(free, own, rival, cells, lead, size)] = -np.inf
+            safe &= (proved_lead > 0) | (own == rival)
             is_worst = (lead < least) & (own != rival)
             examples[is_worst], least[is_worst] = moved[is_worst], lead[is_worst]
         return examples, safe
 
     def _worst_state(self, free: FreeColumn, own: Indices, rival: int) -> tuple[Floats, Floats, Floats]:
-        """The state, what it adds to the lead, and the least that any state adds after rounding."""
+        """Find a free column's worst state, what it adds to the lead, and the least added after rounding."""
         values = self._scores.weights[:, free.inputs] @ free.values.T
         sizes = self._scores.sizes[:, free.inputs] @ np.abs(free.values.T)
         leads = values - values[rival]
-        sure = leads - self._rounding * (sizes + sizes[rival])
-        return free.states[leads.argmin(axis=1)][own], leads.min(axis=1)[own], sure.min(axis=1)[own]
+        proved_lead = leads - self._rounding * (sizes + sizes[rival])
+        return free.states[leads.argmin(axis=1)][own], leads.min(axis=1)[own], proved_lead.min(axis=1)[own]
 
-    def _run_away(
-        self, free: FreeColumn, own: Indices, rival: int, cells: Floats, lead: Floats, doubt: Floats
+    def _exploit_open_ends(
+        self, free: FreeColumn, own: Indices, rival: int, cells: Floats, lead: Floats, size: Floats
     ) -> Mask:
-        """The rows whose lead this number can wear down without end. Their `cells` are sent far enough."""
+        """Mark the rows whose lead an unbounded free number can lower without limit.
+
+        Their `cells` are moved far enough to lose it, and `lead` is updated.
+        """
         weights, sizes = self._scores.weights[:, free.inputs], self._scores.sizes[:, free.inputs]
         slopes = ((weights - weights[rival]) @ free.slopes)[own]
-        slope_doubt = self._rounding * ((sizes + sizes[rival]) @ np.abs(free.slopes))[own]
-        unsure = np.zeros(len(own), bool)
-        for direction in free.endless:
-            unsure |= direction * slopes < slope_doubt
-            sent = (direction * slopes < 0) & (lead > -self._rounding * doubt)
+        slope_error = self._rounding * ((sizes + sizes[rival]) @ np.abs(free.slopes))[own]
+        is_unproved = np.zeros(len(own), bool)
+        for direction in free.open_ends:
+            is_unproved |= direction * slopes < slope_error
+            sent = (direction * slopes < 0) & (lead > -self._rounding * size)
             # The worst state may have been the blank, so the way starts from the number's own end.
             end = int(direction > 0)
             at_end = ((weights - weights[rival]) @ free.values.T)[own[sent]]
             to_lose = lead[sent] + at_end[:, end] - at_end.min(axis=1)
-            beyond = np.abs(to_lose) + np.sqrt(self._rounding) * (doubt[sent] + np.abs(at_end[:, end]) + 1)
+            beyond = np.abs(to_lose) + np.sqrt(self._rounding) * (size[sent] + np.abs(at_end[:, end]) + 1)
             cells[sent], lead[sent] = free.states[end] - (to_lose + beyond) / slopes[sent], -beyond
-        return unsure
+        return is_unproved

@@ -19,7 +19,7 @@ from certify._threat import norm_of_metric
 from certify_kernels import UnderflowError, nearest_other, pairs_within
 from certify_kernels.execution import silent
 
-from .affine import EPS, STEPS_OF_SCALERS, Affine, coarsest_type
+from .affine import EPS, STEPS_OF_SCALERS, AffineInputs, coarsest_type
 from .problem import Problem, ScoreComparison, SearchResult, Unsupported
 from .supported import is_scikit_learn
 from .timing import OutOfTime
@@ -49,7 +49,7 @@ class TrainingSet:
             raise Unsupported("a function weighs the neighbours")
         if issparse(model._fit_X) and np.prod(model._fit_X.shape) > _MOST_CELLS:
             raise Unsupported(f"the model's sparse rows have more than {_MOST_CELLS:,} cells")
-        self.problem, self.affine, self.norm = problem, Affine.of(problem), norm
+        self.problem, self.affine, self.norm = problem, AffineInputs.of(problem), norm
         self.power = 2 if norm.order == 2 else 1
         """Distances are compared at this power, since differences of Euclidean squares are linear."""
         rows = model._fit_X.toarray() if issparse(model._fit_X) else model._fit_X
@@ -64,8 +64,7 @@ class TrainingSet:
         self._rounding = (rows.shape[1] + STEPS_OF_SCALERS) * (2 * theirs + 32 * EPS)
 
     def tolerance(self, lengths: Floats) -> Floats:
-        """For inputs up to these lengths, the most that rounding changes a difference of two distances or,
-        under l2, of their squares."""
+        """Bound the rounding of a difference of two distances, at `power`, for inputs up to these lengths."""
         sizes = (lengths + self._longest) ** self.power
         return np.asarray(self._rounding * sizes + np.finfo(np.float32).tiny)
 
@@ -73,7 +72,7 @@ class TrainingSet:
         return self.norm.lengths(vectors)
 
     def nearest(self, rows: Floats, count: int) -> Indices:
-        """For rows in the user's columns. No proof rests on these being the nearest."""
+        """Ask the model for the neighbours of rows in the user's columns. No proof rests on the answer."""
         model, feed = self.problem.estimator, self.problem.features.feed
         return self.problem.timer.call(lambda part: model.kneighbors(feed(part), count, False), rows)
 
@@ -104,17 +103,19 @@ class Regions:
     """The rows as the classifier's inputs."""
     down: Floats
     up: Floats
-    """In the user's columns."""
+    """How far down and up each of the user's columns can go."""
     below: Floats
     above: Floats
     """The least and the greatest change of each input."""
     reach: Floats
-    """The furthest in all, by the classifier's metric."""
+    """The length of the longest move, by the classifier's metric."""
     tolerance: Floats
     """The most that rounding takes from a lead. Under l2 both are differences of squares."""
 
 
 class NeighbourBounds:
+    """Proves rows safe. The bounds are sound, but not exact."""
+
     def __init__(self, training: TrainingSet) -> None:
         self._training, affine, moves = training, training.affine, training.problem.moves
         # No two columns share an input, so their shifts add up as the coordinates of one vector do.
@@ -161,7 +162,10 @@ class NeighbourBounds:
         return Regions(points, down, up, below, above, reach, tolerance)
 
     def _are_kept_out(self, rivals: Floats, friends: Floats, regions: Regions, at: int) -> bool:
-        """Both are relative to the row. The nearest rivals come first, so that a lost row ends soon."""
+        """Tell whether too few rivals can get past the friends. Both are given relative to the row.
+
+        The nearest rivals come first, so that the work on a row that cannot be proved ends soon.
+        """
         rivals_needed, n_in, start = self._training.rivals_needed, 0, 0
         while start < len(rivals) and n_in < rivals_needed:
             end = start + max(1, min(4 * start + 8 * rivals_needed, _CELLS_A_COMPARISON // friends.size))
@@ -171,7 +175,7 @@ class NeighbourBounds:
         return n_in < rivals_needed
 
     def _least_leads(self, rivals: Floats, friends: Floats, regions: Regions, at: int) -> Floats:
-        """For each rival and each friend, a lower bound on how much nearer the friend stays."""
+        """Bound from below, for each rival and each friend, how much nearer the friend stays."""
         training, below, above = self._training, regions.below[at], regions.above[at]
         if training.power == 2:  # The difference of the squares is linear in the move.
             slopes, leads = 2 * (friends - rivals), (rivals**2).sum(axis=2) - (friends**2).sum(axis=1)
@@ -199,6 +203,8 @@ def search_for(problem: Problem) -> "NeighbourSearch | None":
 
 
 class NeighbourSearch:
+    """Each round attacks, and then tries proofs, with more neighbours than the last."""
+
     rounds = 3
     method = (
         "moves towards rival neighbours, and bounds on which neighbours can come first, with a margin for "
@@ -208,11 +214,11 @@ class NeighbourSearch:
     def __init__(self, training: TrainingSet) -> None:
         self._training, self._problem = training, training.problem
         self._outputs = self._problem.outputs_of_labels(self._problem.estimator.classes_)
-        is_endless = any(free.endless and free.slopes.any() for free in training.affine.free)
-        self._bounds = None if is_endless else NeighbourBounds(training)
+        is_unbounded = any(free.open_ends and free.slopes.any() for free in training.affine.free)
+        self._bounds = None if is_unbounded else NeighbourBounds(training)
         self.obstacle = (
             "a free number without bounds can take a row away from all its neighbours"
-            if is_endless
+            if is_unbounded
             else "the bounds for nearest neighbours are not exact"
         )
 
@@ -240,7 +246,7 @@ class NeighbourSearch:
         return SearchResult(examples=examples, found=found, safe=safe, spent=spent)
 
     def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
-        """The raw scores are the distances to the neighbours that the model names, and to the next one."""
+        """Compare the distances to the neighbours that the model names, and to the next one."""
         training, problem, model = self._training, self._problem, self._problem.estimator
         k, (inputs, sizes) = model.n_neighbors, training.affine.inputs_at(rows, points)
         own, near = model.kneighbors(problem.features.feed(points), min(k + 1, len(training.rows)))
@@ -256,7 +262,7 @@ class NeighbourSearch:
         )
 
     def _attack(self, indices: Indices, near: Indices, effort: int, deadline: float) -> tuple[Floats, Mask]:
-        """Frank-Wolfe steps, from a start towards each of a few rivals."""
+        """Take Frank-Wolfe steps, from a first move towards each of a few rivals."""
         training, problem, own = self._training, self._problem, self._outputs[indices]
         rows, found = problem.rows[indices], np.zeros(len(indices), bool)
         examples, points = rows.copy(), training.affine.inputs_of(rows)
@@ -280,7 +286,7 @@ class NeighbourSearch:
         return examples, found
 
     def _goals(self, rows: Floats, own: Indices, targets: Indices, count: int) -> tuple[Floats, Floats]:
-        """The middle of the rivals that should come first, and of the friends that stand in their way."""
+        """Find the mean of the rivals that should come first, and of the friends that stand in their way."""
         training, near = self._training, self._training.nearest(rows, count)
         is_friend = training.labels[near] == own[:, None]
         n_rivals, n_friends = (~is_friend).cumsum(axis=1), is_friend.cumsum(axis=1)
@@ -295,7 +301,7 @@ class NeighbourSearch:
         return goals, np.einsum("rn,rni->ri", in_way, training.rows[near]) / counts
 
     def _towards(self, rows: Floats, moved: Floats, goals: Floats, sources: Floats, share: float) -> Floats:
-        """This share of the way to the move that most favours the goals; with 0, straight at them."""
+        """Go this share of the way to the move that most favours the goals. With 0, go straight at them."""
         affine, moves = self._training.affine, self._problem.moves
         if share:
             corners = rows + moves.worst_step((sources - goals) @ affine.slopes, *moves.room(rows))[0]

@@ -15,7 +15,7 @@ from .stored import StoredModel
 from .supported import is_known, is_scikit_learn
 
 Scaling = tuple[float, float, float, float]
-"""(x - a) / b * c + d. Each scaler leaves out some of these steps, and none takes them in another order."""
+"""The a, b, c and d of (x - a) / b * c + d. A scaler may leave out steps, but never changes their order."""
 
 _SELECTORS = (
     "GenericUnivariateSelect",
@@ -33,15 +33,15 @@ _SELECTORS = (
 
 
 @dataclass(frozen=True)
-class Track:
-    """One column of the data between two steps."""
+class ColumnTrace:
+    """How one column between two steps of a pipeline depends on the user's columns."""
 
     sources: frozenset[int]
     """The user's columns that it depends on."""
     scalings: tuple[Scaling, ...] = ()
     if_missing: float = np.nan
-    obscured_by: str | None = None
-    """The step from which it is more than its one source, scaled."""
+    opaque_step: str | None = None
+    """The name of the step, if any, after which it is no longer just its one source, scaled."""
     is_sparse: bool = False
 
     def __call__(self, values: Floats) -> Floats:
@@ -51,13 +51,15 @@ class Track:
 
     @property
     def shift(self) -> float:
-        """Its value at 0, if no two terms cancelled."""
+        """The size that its value at 0 would have, if no two terms cancelled."""
         size = 0.0
         for centre, divisor, factor, shift in self.scalings:
             size = (size + abs(centre)) * abs(factor / divisor) + abs(shift)
         return size
 
-    def scaled(self, centre: float = 0, divisor: float = 1, factor: float = 1, shift: float = 0) -> "Track":
+    def scaled(
+        self, centre: float = 0, divisor: float = 1, factor: float = 1, shift: float = 0
+    ) -> "ColumnTrace":
         if self.is_sparse:  # scikit-learn multiplies a sparse column by the reciprocal.
             divisor, factor = 1, factor / divisor
         scalings = (*self.scalings, (centre, divisor, factor, shift))
@@ -66,91 +68,94 @@ class Track:
         )
 
 
-def taken_apart(model: Any) -> tuple[list[Any], Any]:
-    """The steps of preprocessing, and the estimator at their end."""
+def split_pipeline(model: Any) -> tuple[list[Any], Any]:
+    """Return the steps of preprocessing, and the estimator at their end."""
     if is_scikit_learn(model, "model_selection", "GridSearchCV", "RandomizedSearchCV"):
-        return taken_apart(getattr(model, "best_estimator_", None))
+        return split_pipeline(getattr(model, "best_estimator_", None))
     if is_scikit_learn(model, "frozen", "FrozenEstimator") or isinstance(model, StoredModel):
-        return taken_apart(model.estimator)
+        return split_pipeline(model.estimator)
     if not is_scikit_learn(model, "pipeline", "Pipeline"):
         return [], model
-    steps, estimator = taken_apart(model[-1])
+    steps, estimator = split_pipeline(model[-1])
     return [*(step for _, step in model.steps[:-1] if step not in (None, "passthrough")), *steps], estimator
 
 
 class UnknownStep(Exception):
-    """Each of its outputs may depend on each of its inputs."""
+    """A step cannot be followed, so each of its outputs may depend on each of its inputs."""
 
-    def track(self, inputs: Sequence[Track]) -> Track:
-        return Track(frozenset().union(*(track.sources for track in inputs)), obscured_by=str(self))
+    def trace(self, inputs: Sequence[ColumnTrace]) -> ColumnTrace:
+        return ColumnTrace(frozenset().union(*(trace.sources for trace in inputs)), opaque_step=str(self))
 
 
 @dataclass
-class Tracker:
+class ColumnTracer:
+    """Follows columns through the steps, and collects the categories that the encoders know."""
+
     categories: dict[int, list[Any]] = field(default_factory=dict)
     """For each column that reaches an encoder unscaled, the values that the encoder knows."""
 
-    def through(self, steps: Sequence[Any], tracks: list[Track]) -> list[Track]:
+    def through(self, steps: Sequence[Any], traces: list[ColumnTrace]) -> list[ColumnTrace]:
         for step in steps:
-            tracks = self._one_step(step, tracks)
-        return tracks
+            traces = self._one_step(step, traces)
+        return traces
 
-    def note(self, track: Track, categories: Sequence[Any]) -> None:
-        if not track.obscured_by and not track.scalings:
-            self.categories.setdefault(min(track.sources), []).extend(categories)
+    def note(self, trace: ColumnTrace, categories: Sequence[Any]) -> None:
+        if not trace.opaque_step and not trace.scalings:
+            self.categories.setdefault(min(trace.sources), []).extend(categories)
 
-    def _one_step(self, step: Any, tracks: list[Track]) -> list[Track]:
+    def _one_step(self, step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
         try:
-            return self._known_step(step, tracks)
+            return self._known_step(step, traces)
         except Unsupported as error:
             raise UnknownStep(f"{type(step).__name__} ({error})") from None
 
-    def _known_step(self, step: Any, tracks: list[Track]) -> list[Track]:
+    def _known_step(self, step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
         name = type(step).__name__
         if step in (None, "passthrough") or is_scikit_learn(step, "preprocessing", "FunctionTransformer"):
-            return tracks
+            return traces
         if is_scikit_learn(step, "pipeline", "Pipeline"):
-            return self.through([inner for _, inner in step.steps], tracks)
+            return self.through([inner for _, inner in step.steps], traces)
         if is_scikit_learn(step, "compose", "ColumnTransformer"):
-            return self._branches(step, tracks)
+            return self._branches(step, traces)
         if is_scikit_learn(step, "impute", "SimpleImputer"):
-            return _imputed(step, tracks)
+            return _imputed(step, traces)
         if is_scikit_learn(step, "preprocessing", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
-            for track, categories in zip(tracks, step.categories_, strict=True):
-                self.note(track, categories.tolist())
-            n_outputs = len(step.get_feature_names_out()) // len(tracks)
-            widths = step._n_features_outs if name == "OneHotEncoder" else [n_outputs] * len(tracks)
+            for trace, categories in zip(traces, step.categories_, strict=True):
+                self.note(trace, categories.tolist())
+            n_outputs = len(step.get_feature_names_out()) // len(traces)
+            widths = step._n_features_outs if name == "OneHotEncoder" else [n_outputs] * len(traces)
             return [
-                replace(track, obscured_by=name)
-                for track, width in zip(tracks, widths, strict=True)
+                replace(trace, opaque_step=name)
+                for trace, width in zip(traces, widths, strict=True)
                 for _ in range(width)
             ]
         if is_scikit_learn(step, "feature_selection", *_SELECTORS):
-            return [tracks[kept] for kept in step.get_support(indices=True)]
+            return [traces[kept] for kept in step.get_support(indices=True)]
         if (scalings := _scalings(step)) is not None:
-            return [track.scaled(*scaling) for track, scaling in zip(tracks, scalings, strict=True)]
+            return [trace.scaled(*scaling) for trace, scaling in zip(traces, scalings, strict=True)]
         raise UnknownStep(name)
 
-    def _branches(self, step: Any, tracks: list[Track]) -> list[Track]:
+    def _branches(self, step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
         outputs = []
         for name, branch, _ in step.transformers_:
             if not (width := step.output_indices_[name].stop - step.output_indices_[name].start):
                 continue
-            inputs = [tracks[place] for place in step._transformer_to_input_indices[name]]
+            inputs = [traces[place] for place in step._transformer_to_input_indices[name]]
             try:
                 made = self._one_step(branch, inputs)
             except UnknownStep as unknown:
-                made = [unknown.track(inputs)] * width
+                made = [unknown.trace(inputs)] * width
             if (weight := (step.transformer_weights or {}).get(name)) is None:
                 outputs += made
             elif isinstance(weight, Real):
-                outputs += [track.scaled(factor=float(weight)) for track in made]
+                outputs += [trace.scaled(factor=float(weight)) for trace in made]
             else:
-                outputs += [replace(track, obscured_by="a weight that is not one number") for track in made]
-        return [replace(track, is_sparse=step.sparse_output_) for track in outputs]
+                outputs += [replace(trace, opaque_step="a weight that is not one number") for trace in made]
+        return [replace(trace, is_sparse=step.sparse_output_) for trace in outputs]
 
 
 def _scalings(step: Any) -> list[Scaling] | None:
+    """Read a scaler's arithmetic for each column. Return None for any other step."""
     parts: tuple[Any, ...]
     if is_scikit_learn(step, "preprocessing", "StandardScaler"):
         parts = step.mean_ if step.with_mean else 0, step.scale_ if step.with_std else 1, 1, 0
@@ -167,19 +172,19 @@ def _scalings(step: Any) -> list[Scaling] | None:
     )
 
 
-def _imputed(step: Any, tracks: list[Track]) -> list[Track]:
-    def filled(track: Track, value: Any) -> Track:
+def _imputed(step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
+    def filled(trace: ColumnTrace, value: Any) -> ColumnTrace:
         if isinstance(value, str):
-            return replace(track, if_missing=np.inf)  # No number, and so only an encoder can follow.
-        return replace(track, if_missing=float(value)) if np.isnan(track.if_missing) else track
+            return replace(trace, if_missing=np.inf)  # It is text, so only an encoder can follow.
+        return replace(trace, if_missing=float(value)) if np.isnan(trace.if_missing) else trace
 
-    def flag(track: Track) -> Track:
-        return replace(track.scaled(factor=0), if_missing=float(np.isnan(track.if_missing)))
+    def flag(trace: ColumnTrace) -> ColumnTrace:
+        return replace(trace.scaled(factor=0), if_missing=float(np.isnan(trace.if_missing)))
 
     if step.add_indicator and not is_known(step.indicator_, "sklearn.impute", "MissingIndicator"):
         raise Unsupported("its indicator is not known")
     # A column that was empty in training has no statistic, and is dropped.
     is_kept = [value == value for value in step.statistics_]
     values = step.statistics_[is_kept].astype(getattr(step, "_fill_dtype", step.statistics_.dtype))
-    kept = [filled(*pair) for pair in zip(compress(tracks, is_kept), values, strict=True)]
-    return kept + [flag(tracks[place]) for place in (step.indicator_.features_ if step.add_indicator else ())]
+    kept = [filled(*pair) for pair in zip(compress(traces, is_kept), values, strict=True)]
+    return kept + [flag(traces[place]) for place in (step.indicator_.features_ if step.add_indicator else ())]

@@ -29,14 +29,14 @@ from .timing import BatchTimer
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FeatureMap:
-    """The inputs of a pipeline's last step. Each array has one entry per feature.
+    """How the inputs of a pipeline's last step follow the user's columns. Arrays have an entry per feature.
 
     A feature follows one of the user's columns, or none that can move. Without a pipeline, feature j is
     column j. Preprocessing that cannot be described so never reaches a kind of model.
     """
 
     transform: Callable[[Floats], Floats]
-    """Rows to features, by the pipeline's own arithmetic."""
+    """Maps rows to features, by the pipeline's own arithmetic."""
     source: Indices
     """The column that the feature follows. With -1 no attack changes it: take its value from `transform`."""
     slope: Floats
@@ -51,18 +51,19 @@ class FeatureMap:
     curves: dict[int, Callable[[Floats], Floats]] = field(default_factory=dict)
     """For a feature that is not its source itself, slope * x + offset as the pipeline rounds it."""
     feed: Callable[[Floats], Any] = np.asarray
-    """Rows to the estimator's own input, which may be a frame or a sparse matrix."""
+    """Maps rows to the estimator's own input, which may be a frame or a sparse matrix."""
     were_integers: bool = False
     """The estimator is fed float64 in place of the user's integers, which it would round to float32."""
     short_type: np.dtype[Any] | None = None
     """The user's type of floats, where a scaler is fed float64 in its place. A proof must hold for both."""
     feed_short: Callable[[Floats], Any] = np.asarray
-    """As `feed`, from rows in that type."""
+    """Does what `feed` does, with the rows rounded to `short_type`."""
     had_stored_zeros: bool = False
     """The user's sparse matrix stores zeros, which `feed` leaves out."""
 
     @classmethod
     def unchanged(cls, moves: Moves) -> "FeatureMap":
+        """Return the map of a model that has no pipeline."""
         columns, is_number = np.arange(moves.n_columns), moves.n_categories == 0
         return cls(
             transform=lambda rows: rows,
@@ -79,7 +80,10 @@ class FeatureMap:
 
 
 def as_floats(data: Any) -> Floats:
-    """Text, which only an estimator that has its own categories is fed, becomes NaN."""
+    """Convert any container to a float64 array.
+
+    Text, which only an estimator that has its own categories is fed, becomes NaN.
+    """
     frame = as_frame(data, "X")
     if frame is not None and not frame.implementation.is_pandas_like():  # These mix no dates with numbers.
         columns = [column.to_numpy() for column in frame.iter_columns()]
@@ -95,29 +99,34 @@ def as_floats(data: Any) -> Floats:
 
 
 class Unsupported(Exception):
-    """Its text ends the sentence "Nothing is proved, because ...", as in "the network has a GELU layer"."""
+    """The model cannot be reasoned about.
+
+    The text ends the sentence "Proofs are missing, because ...", as in "the network has a GELU layer".
+    """
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
+    """One model, its test rows and the attacker's moves, on plain arrays."""
+
     model: Any
-    """As the user gave it."""
+    """The whole model, with any pipeline."""
     estimator: Any
     """What a kind recognises: the last step of a pipeline, or else the model."""
     features: FeatureMap
     """What the estimator is fed. The black-box attack has no use for it, and must not rely on it."""
     rows: Floats
-    """Flat, in the user's own columns, with NaN for missing cells and codes for categories."""
+    """The test rows, flat, in the user's own columns, with NaN for missing cells and codes for categories."""
     row_shape: tuple[int, ...]
     """The shape of one row of X, such as (1, 28, 28)."""
     labels: Codes
     moves: Moves
     predict: Callable[[Floats], Codes]
-    """The whole model's labels for a batch of rows, coded as `labels` is. It may raise `OutOfTime`."""
+    """Gives the whole model's labels for a batch of rows, coded as `labels` is. It may raise `OutOfTime`."""
     codes_of: Callable[[Any], Codes]
-    """The codes of label values, as in `codes_of(estimator.classes_)`. One that y lacks gets a new code."""
+    """Codes label values, as in `codes_of(estimator.classes_)`. One that y lacks gets a new code."""
     restore: Callable[[Floats], Any]
-    """Rows in the form of X, for asking the model something other than `predict`."""
+    """Puts rows into the form of X, for asking the model something other than `predict`."""
     execution: Execution
     rng: np.random.Generator
     timer: BatchTimer = field(default_factory=BatchTimer)
@@ -125,22 +134,22 @@ class Problem:
 
     @property
     def deadline(self) -> float:
-        """When the work in hand must end, on the clock of `time.monotonic`."""
+        """The time at which the work in hand must end, on the clock of `time.monotonic`."""
         return self.timer.end
 
     def outputs_of_labels(self, classes: Any) -> Indices:
-        """For each row, the position of its label among the model's classes, or -1 if it is not there."""
+        """Find each row's label among the model's classes. The position is -1 if it is not there."""
         matches = self.labels[:, None] == self.codes_of(classes)
         return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SearchResult:
-    """One entry for each row that was handed out."""
+    """What one attempt of a search found. Each array has an entry for each row that was handed out."""
 
     examples: Floats
-    """In the user's own columns. For a `safe` row, the point at which the bound was tightest, or else the
-    row. Of the others, only those marked `found` are read."""
+    """Points in the user's own columns. A `safe` row has the point at which its bound was tightest, or else
+    the row itself. Of the others, only those marked `found` are read."""
     found: Mask
     """The example is worth checking. If the check fails the row stays open, unless it is `spent`."""
     safe: Mask
@@ -154,18 +163,20 @@ class ScoreComparison:
     """The model as a proof reads it, beside the model itself. Each array has a line for each point."""
 
     read: Floats
-    """Raw scores, from what the proofs work on."""
+    """The raw scores of the model as the proofs read it."""
     own: Floats | None
-    """The same from the model's library, or None if it gives none."""
+    """The raw scores from the model's library, or None if it gives none."""
     tolerance: Floats
     """How far rounding can put the two apart. It is broadcast against them."""
     labels: Codes
-    """As read, coded as `Problem.labels` is. -1 where rounding could change the label."""
+    """The labels of the model as read, coded as `Problem.labels` is; -1 where rounding could change one."""
 
     @classmethod
     def of_classes(cls, read: Floats, own: Any, tolerance: Any, classes: Codes) -> "ScoreComparison":
-        """For a score of each class, of which the greatest wins. Of two classes, `own` may be the lead of
-        the second."""
+        """Compare a score for each class, of which the greatest wins.
+
+        With two classes, `own` may be the lead of the second.
+        """
         tolerance, best = np.broadcast_to(tolerance, read.shape), read.argmax(axis=1)
         least = np.take_along_axis(read - tolerance, best[:, None], 1)
         labels = np.where((read + tolerance >= least).sum(axis=1) == 1, classes[best], -1)
@@ -177,7 +188,7 @@ class ScoreComparison:
 
 
 class Search(Protocol):
-    """It may also have:
+    """Attacks and proofs for one problem. A search may also have:
 
     - `obstacle`, worded as for `Unsupported`, if it can attack but not always prove;
     - `seconds_compiling`, which the time limit does not count;
@@ -188,7 +199,7 @@ class Search(Protocol):
 
     @property
     def method(self) -> str:
-        """Ends the sentence "The rows were searched by ...", with any margin that the proofs keep."""
+        """The words that end "The rows were searched by ...", with any margin that the proofs keep."""
 
     @property
     def rounds(self) -> int:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
-from certify._core.arrays import Codes, Floats
+from certify._core.arrays import Codes, Floats, Indices, Mask
 from certify._core.assumptions import Assumption, applying
 from certify._core.data_warnings import warn
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axes_or_new
@@ -73,13 +72,13 @@ def class_risks(
     labels: Sequence[Any],
     codes: Codes,
     *,
-    attacked: NDArray[np.bool_],
-    misclassified: NDArray[np.bool_],
-    safe: NDArray[np.bool_],
+    attacked: Mask,
+    misclassified: Mask,
+    safe: Mask,
     delta: float | None,
     two_sided: bool = True,
 ) -> dict[Any, ClassRisk]:
-    """The worst class comes first. All limits hold together with probability `1 - delta`.
+    """Bound the risk of each class, the worst first. All limits hold together with probability `1 - delta`.
 
     Given the labels of independent rows, each class's count is binomial, so `delta` is shared among the
     classes that have rows. A class with none has the limits 0 and 1, which cannot be wrong.
@@ -101,7 +100,7 @@ def class_risks(
 
 
 def outstanding_class(risks: Iterable[ClassRisk], overall: float) -> ClassRisk | None:
-    """The worst of the classes whose risk is well above the share `overall`, and not by chance alone."""
+    """Find the worst class whose risk is well above the share `overall`, and not by chance alone."""
     for risk in risks:
         least = (
             lower_limit(risk.n_attacked, risk.n_rows, 0.01) if risk.lower_bound is None else risk.lower_bound
@@ -112,7 +111,7 @@ def outstanding_class(risks: Iterable[ClassRisk], overall: float) -> ClassRisk |
 
 
 def leading_columns(uses: Mapping[Name, int], n_movable: int, most: int) -> list[Name]:
-    """Up to `most` columns that clearly more attacks change than change the first column left unnamed.
+    """List up to `most` columns that clearly more attacks change than the first column left unnamed.
 
     `uses` has the most used first. Where the columns tie, as pixels do, none is named.
     """
@@ -155,16 +154,16 @@ class ModelRisk(Result, UnderThreat):
 
     threat: Threat
     delta: float
-    attacked: NDArray[np.bool_]
-    safe: NDArray[np.bool_]
-    misclassified: NDArray[np.bool_]
+    attacked: Mask
+    safe: Mask
+    misclassified: Mask
     by_class: dict[Any, ClassRisk]
     columns_used: dict[str | int, int]
     methods: tuple[str, ...]
     obstacle: str | None
     out_of_time: bool
     _examples: Any
-    _independent: NDArray[np.int64]
+    _independent: Indices
     """The rows that the confidence limits count: all, or one of each group."""
     _grouped: bool
     _labelled: bool
@@ -179,7 +178,7 @@ class ModelRisk(Result, UnderThreat):
         return self._examples
 
     @property
-    def undecided(self) -> NDArray[np.bool_]:
+    def undecided(self) -> Mask:
         return np.asarray(~(self.attacked | self.safe))
 
     @property
@@ -210,7 +209,7 @@ class ModelRisk(Result, UnderThreat):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The rows by their verdict, the intervals of the whole and by class, and any leading columns."""
+        """Plot the rows by verdict, the intervals of the whole and by class, and any leading columns."""
         from matplotlib.ticker import PercentFormatter
 
         ax, start = axes_or_new(ax), 0.0
@@ -275,6 +274,7 @@ class ModelRisk(Result, UnderThreat):
         most = f" and at most {percent_up(self.upper_bound)}" if self.upper_bound < 1 else ""
         or_all = "" if most else ", and perhaps on all"
         used = [f"{name!r} ({self.columns_used[name]:,})" for name in self._leading_columns]
+        n_groups = counted(len(self._independent), "group")
         wrong = f" ({n_wrong:,} wrong with no change)" if self._labelled else ""
         return [
             f"With {confidence(self.delta)} confidence, this model can be fooled {within(self.threat)} on at "
@@ -282,10 +282,10 @@ class ModelRisk(Result, UnderThreat):
             f"Of {counted(n_rows, 'test row')}: {n_attacked:,} attacked{wrong}, {n_safe:,} proved safe, "
             f"{n_open:,} undecided.",
             self._classes_line(),
-            f"The limits count one row of each of {counted(len(self._independent), 'group')}."
-            * self._grouped,
+            f"The limits count one row of each of {n_groups}." if self._grouped else "",
             "With no test labels, a safe row is one whose label cannot be changed. It may be a wrong one."
-            * (not self._labelled),
+            if not self._labelled
+            else "",
             f"Proofs are missing, because {self.obstacle}." if self.obstacle and n_open else "",
             f"The time limit ran out with {counted(n_open, 'row')} undecided." if self.out_of_time else "",
             "A longer time_limit may decide more rows."

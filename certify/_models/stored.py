@@ -25,17 +25,19 @@ _LONGEST_CAUSE = 200
 _STANDARD_ERROR = 2
 _CODE_PLACE = re.compile(
     r"^.*\.(?:cc|cpp|h|cuh?|pyx):\d+:? (?:[^()]*::[^()]*\(.*?\)(?: const)? (?:\[with .*?\] )?)?"
-    r"|^\[ONNXRuntimeError\] : \d+ : \w+ : (?:This is an invalid model\. (?:In Node.* , Error )?)?"
+    r"|^\[ONNXRuntimeError\] : \d+ : \w+ : (?:This is an invalid model\. (?:In OnnxNode.* , Error )?)?"
     r"| at \S+\.(?:cpp|h), line \d+ ?"
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Category:
+    """How a stored model takes one column of categories."""
+
     form: Literal["pandas", "plain", "code"]
-    """pandas' type for categories; the values themselves; or numbers that the model takes as they are."""
+    """The model takes pandas' type for categories, the values themselves, or codes as they are."""
     values: Any = ()
-    """Those that the model knows, in its order, if its file lists them."""
+    """The categories that the model knows, in its order, if its file lists them."""
     has_numbers: bool = False
     """Whether the values are numbers, where none is listed."""
 
@@ -61,7 +63,7 @@ class Category:
 
     @cached_property
     def _blank(self) -> Any:
-        """scikit-learn's encoders tell None from NaN."""
+        """The model's own way to write a blank. scikit-learn's encoders tell None from NaN."""
         return next((value for value in self.values if is_missing(value)), np.nan)
 
     @cached_property
@@ -74,7 +76,7 @@ class Category:
         return {as_number(key): key for key in self._known if isinstance(key, str)}
 
     def _key(self, cell: Any) -> Any:
-        """A cell matches as written or else as a number, since a column with a blank writes 2 as 2.0."""
+        """Match a cell as written or else as a number, since a column with a blank writes 2 as 2.0."""
         key = _tidied(cell) if isinstance(cell, str) else cell
         if key in self._known or (number := as_number(key)) is None:
             return key
@@ -100,27 +102,29 @@ def as_number(cell: Any) -> Any:
 
 
 def _tidied(text: str) -> str:
-    """As the readers of files leave a cell."""
+    """Normalise text as the readers of files do."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 class Refused(ValueError):
-    """The file was understood, and will not do."""
+    """The file was understood, but its model cannot be used."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StoredModel:
+    """A model from a file, with a `predict` that gives the data's labels."""
+
     answer: Callable[[Any], Any]
-    """From rows to the file's own classes, by the library that the file was made for."""
+    """Maps rows to the file's own classes, by the library that the file was made for."""
     estimator: Any
     """What a kind of model recognises."""
     own_classes: list[Any]
     n_features_in_: int
     feature_names: list[str] | None
     categories: dict[int, Category] = field(default_factory=dict)
-    """By their place among the model's inputs."""
+    """The key is the column's place among the model's inputs."""
     complete_categories: Callable[[Any], dict[int, Category]] | None = None
-    """Where the file leaves something open: all the categories, given its inputs as a pandas frame."""
+    """Where the file leaves something open, this finds all the categories from a pandas frame of inputs."""
     needs_table: bool = False
     """Whether it has categories that `categories` may lack, and that no plain array can hold."""
     classes_: Any = None
@@ -148,11 +152,12 @@ class StoredModel:
         return X.to_numpy() if is_plain else X
 
     def tried_on(self, X: Any) -> NDArray[Any]:
-        """Like `predict`, for the first time that the library sees the data."""
+        """Predict without the noise that a library makes when it first sees the data."""
         with quietly():
             return self.predict(X)
 
     def labels_of(self, values: Any) -> NDArray[Any]:
+        """Translate the file's own classes to the data's labels."""
         given, known = as_labels(values, None, "the model's answer"), [*map(spelling, self.own_classes)]
         if strange := [value for value in given.classes.tolist() if spelling(value) not in known]:
             raise ValueError(
@@ -162,7 +167,7 @@ class StoredModel:
         return np.asarray(self.classes_[places[given.codes]])
 
     def matched(self, y: Any, named: list[str] | None = None) -> "StoredModel":
-        """By `named`, or else by spelling, or else class i is the i-th label in sorted order."""
+        """Match the model's classes to the labels: by `named`, else by spelling, else in sorted order."""
         labels, own = as_labels(y, None).classes, [*map(spelling, self.own_classes)]
         by_spelling = {spelling(label): label for label in labels.tolist()}
         advice = "give --classes, the label of each of the model's classes in order"
@@ -195,6 +200,7 @@ class StoredModel:
 def stored_classifier(
     model: Any, classes: Any, n_columns: int, categories: dict[int, Category]
 ) -> StoredModel:
+    """Wrap a library's classifier that has its own `predict`."""
     if len(classes) < 2:
         raise Refused("it is not a classifier of two or more classes")
     return StoredModel(

@@ -16,7 +16,7 @@ from typing import Any
 from .problem import Unsupported
 
 Options = tuple[str, dict[str, Collection[Any]]]
-"""Those that may have any value, and the values that some others may have. The rest keep their defaults."""
+"""The options that may have any value, and the allowed values of others. The rest keep their defaults."""
 
 _TREES: Options = (
     """bootstrap categorical_features ccp_alpha class_weight criterion early_stopping interaction_cst
@@ -86,49 +86,51 @@ SCIKIT_LEARN: dict[str, Options] = {
     "OrdinalEncoder": _ENCODERS,
     "TargetEncoder": _ENCODERS,
 }
-"""By class, or else by module."""
+"""The key is a class or, for all its other classes, a module."""
 
 XGBOOST: Options = (
-    """alpha base_score callbacks colsample_bylevel colsample_bynode colsample_bytree device
-    disable_default_eval_metric early_stopping_rounds enable_categorical eta eval_metric feature_types
-    feature_weights gamma gpu_id grow_policy importance_type interaction_constraints lambda learning_rate
-    max_bin max_cached_hist_node max_cat_threshold max_cat_to_onehot max_delta_step max_depth max_leaves
-    min_child_weight min_split_loss monotone_constraints multi_strategy n_estimators n_jobs normalize_type
-    nthread num_class num_parallel_tree objective one_drop predictor process_type random_state rate_drop
-    refresh_leaf reg_alpha reg_lambda sample_type sampling_method scale_pos_weight seed seed_per_iteration
-    silent skip_drop subsample tree_method updater use_label_encoder validate_parameters verbose verbosity""",
+    """base_score callbacks colsample_bylevel colsample_bynode colsample_bytree device early_stopping_rounds
+    enable_categorical eval_metric feature_types feature_weights gamma grow_policy importance_type
+    interaction_constraints learning_rate max_bin max_cat_threshold max_cat_to_onehot max_delta_step max_depth
+    max_leaves min_child_weight monotone_constraints multi_strategy n_estimators n_jobs num_parallel_tree
+    objective random_state reg_alpha reg_lambda sampling_method scale_pos_weight subsample tree_method
+    validate_parameters verbosity""",
     {"booster": (None, "gbtree", "dart"), "missing": (math.nan,)},
 )
 """The objective is checked where the booster keeps it."""
 
 LIGHTGBM = """
-    auc_mu_weights bagging_fraction bagging_freq bagging_seed bin_construct_sample_cnt boost_from_average
-    boosting cat_l2 cat_smooth categorical_feature cegb_penalty_feature_coupled cegb_penalty_feature_lazy
-    cegb_penalty_split cegb_tradeoff class_weight data_random_seed data_sample_strategy deterministic
-    device_type drop_rate drop_seed early_stopping_min_delta early_stopping_round enable_bundle extra_seed
-    extra_trees feature_contri feature_fraction feature_fraction_bynode feature_fraction_seed
-    feature_pre_filter first_metric_only force_col_wise force_row_wise forcedbins_filename
-    forcedsplits_filename gpu_device_id gpu_platform_id gpu_use_dp histogram_pool_size importance_type
-    interaction_constraints is_enable_sparse is_provide_training_metric is_unbalance lambda_l1 lambda_l2
-    learning_rate linear_lambda linear_tree max_bin max_bin_by_feature max_cat_threshold max_cat_to_onehot
-    max_delta_step max_depth max_drop metric metric_freq min_data_in_bin min_data_in_leaf min_data_per_group
-    min_gain_to_split min_sum_hessian_in_leaf monotone_constraints monotone_constraints_method
-    monotone_penalty multi_error_top_k neg_bagging_fraction num_class num_gpu num_grad_quant_bins
-    num_iterations num_leaves num_threads objective other_rate path_smooth pos_bagging_fraction
-    predict_disable_shape_check
-    quant_train_renew_leaf scale_pos_weight seed sigmoid silent skip_drop stochastic_rounding top_k top_rate
-    tree_learner uniform_drop use_missing use_quantized_grad verbosity xgboost_dart_mode zero_as_missing
+    alpha auc_mu_weights bagging_by_query bagging_fraction bagging_freq bagging_seed
+    bin_construct_sample_cnt boost_from_average boosting cat_l2 cat_smooth categorical_feature
+    cegb_penalty_feature_coupled cegb_penalty_feature_lazy cegb_penalty_split cegb_tradeoff class_weight
+    data_random_seed data_sample_strategy deterministic device_type drop_rate drop_seed
+    early_stopping_min_delta early_stopping_round enable_bundle eval_at extra_seed extra_trees fair_c
+    feature_contri feature_fraction feature_fraction_bynode feature_fraction_seed feature_pre_filter
+    first_metric_only force_col_wise force_row_wise forcedbins_filename forcedsplits_filename gpu_device_id
+    gpu_device_id_list gpu_platform_id gpu_use_dp histogram_pool_size importance_type
+    interaction_constraints is_enable_sparse is_provide_training_metric is_unbalance label_gain lambda_l1
+    lambda_l2 learning_rate linear_lambda linear_tree local_listen_port machine_list_filename machines
+    max_bin max_bin_by_feature max_cat_threshold max_cat_to_onehot max_delta_step max_depth max_drop metric
+    metric_freq min_data_in_bin min_data_in_leaf min_data_per_group min_gain_to_split
+    min_sum_hessian_in_leaf monotone_constraints monotone_constraints_method monotone_penalty
+    multi_error_top_k neg_bagging_fraction num_class num_gpu num_grad_quant_bins num_iterations num_leaves
+    num_machines num_threads objective objective_seed other_rate path_smooth poisson_max_delta_step
+    pos_bagging_fraction pre_partition precise_float_parser predict_disable_shape_check
+    quant_train_renew_leaf refit_decay_rate save_binary saved_feature_importance_type scale_pos_weight seed
+    sigmoid silent skip_drop snapshot_freq stochastic_rounding time_out top_k top_rate tree_learner
+    tweedie_variance_power two_round uniform_drop use_missing use_quantized_grad verbosity
+    xgboost_dart_mode zero_as_missing
 """
-"""By their main names. Its classifier hands them all to `predict`. The objective, linear leaves and the rule
-for zeros are checked in the trees, which may come from an earlier training."""
+"""Harmless options, by their main names. LightGBM's classifier hands them all to `predict`. The objective,
+linear leaves and the rule for zeros are checked in the trees, which may come from an earlier training."""
 
 CATBOOST_LOSSES = ("CrossEntropy", "Focal", "Logloss", "MultiClass", "MultiClassOneVsAll")
 """CatBoost predicts from its saved model alone, so only what that holds is checked."""
-_ANSWERING = ("predict", "predict_proba", "decision_function", "transform")
+_PREDICTING = ("predict", "predict_proba", "decision_function", "transform")
 
 
 def is_known(value: Any, module: str, *names: str) -> bool:
-    """Whether the value is of one of these classes. If the module is not loaded, it is not.
+    """Tell whether the value is of one of these classes. If their module is not loaded, it is not.
 
     Raises `Unsupported` for a subclass, which may do anything, and where a method was replaced.
     """
@@ -146,7 +148,7 @@ def is_known(value: Any, module: str, *names: str) -> bool:
 
 
 def is_scikit_learn(value: Any, module: str, *names: str) -> bool:
-    """As `is_known`, for a module of scikit-learn. It also raises for an option that is not known."""
+    """Do what `is_known` does for a module of scikit-learn, and also refuse an option that is not known."""
     if not is_known(value, f"sklearn.{module}", *names):
         return False
     harmless, allowed = SCIKIT_LEARN.get(type(value).__name__) or SCIKIT_LEARN[module]
@@ -155,7 +157,7 @@ def is_scikit_learn(value: Any, module: str, *names: str) -> bool:
 
 
 def require_own_methods(*values: Any) -> None:
-    """No method was replaced, on these objects or on their classes."""
+    """Require that no method was replaced, on these objects or on their classes."""
     kinds: set[type] = {type(value) for value in values}
     replaced = [(name, kind) for kind in kinds for name in _replaced_in_class(kind)]
     for value in values:
@@ -167,7 +169,7 @@ def require_own_methods(*values: Any) -> None:
 
 
 def require_known_options(estimator: Any, harmless: str, **allowed: Collection[Any]) -> None:
-    """Each option of a scikit-learn estimator is `harmless` at any value, or has an `allowed` value.
+    """Require that each option of an estimator is `harmless` at any value, or has an `allowed` value.
 
     An option that a later release adds passes at its default, which keeps the earlier behaviour.
     """
@@ -193,9 +195,9 @@ def _package(module: str) -> str:
 
 @cache
 def _methods(kind: type) -> frozenset[str]:
-    """A wrapper may hand on the answering methods without having them."""
+    """List a class's methods, and always those that predict, since a wrapper may forward them."""
     members = [member for base in kind.__mro__ for member in vars(base).items()]
-    return frozenset(_ANSWERING).union(
+    return frozenset(_PREDICTING).union(
         name
         for name, member in members
         if inspect.isroutine(member) and not isinstance(member, cached_property)
@@ -203,14 +205,17 @@ def _methods(kind: type) -> frozenset[str]:
 
 
 def _replaced_in_class(kind: type) -> list[str]:
-    """By where a function was written, since a wrapper copies the name and module of what it wraps."""
+    """List the methods that another package has put on a class.
+
+    They are told by where they were written, since a wrapper copies the name and module of what it wraps.
+    """
     packages = {_package(base.__module__) for base in kind.__mro__} | {"typing_extensions"}
 
     def is_foreign(name: str, member: Any) -> bool:
         if isinstance(member, FunctionType):
             home = _package(member.__globals__.get("__name__", ""))
             return home not in packages and home not in sys.stdlib_module_names
-        return name in _ANSWERING and _package(type(member).__module__) not in packages
+        return name in _PREDICTING and _package(type(member).__module__) not in packages
 
     return [
         name

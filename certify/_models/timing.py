@@ -1,4 +1,4 @@
-"""The time that a call has, and asking a model without running past it."""
+"""The time limit of a call, and how a model is asked without running past it."""
 
 import math
 import time
@@ -18,11 +18,13 @@ _LONG_CALL = 0.25
 
 @dataclass(frozen=True)
 class Deadline:
+    """The time limit of one call."""
+
     seconds: float
     end: float
     """It is a time on the clock of `time.monotonic`."""
     is_spent_in_full: bool
-    """Whether efforts grow until the end. If not, the clock can only stop a search, and never steers it."""
+    """Whether efforts grow until the end. If not, the clock can stop a search, but never steers it."""
 
     def share(self, share: float) -> float:
         """Return the moment at which this share of the remaining time will have passed."""
@@ -31,6 +33,7 @@ class Deadline:
 
 
 def deadline_after(time_limit: float | None) -> Deadline:
+    """Start the clock. Without a limit, the call gets `DEFAULT_SECONDS`."""
     if time_limit is not None and not as_real(time_limit, "time_limit") >= 0:
         raise ValueError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}")
     seconds = DEFAULT_SECONDS if time_limit is None else float(time_limit)

@@ -1,8 +1,4 @@
-"""Random changes to rows, for the attack that sees only a model's answers.
-
-Arrays have the shape (rows, walkers, columns). A draw has no axis for the rows: they all share it, so what
-is found for a row does not depend on which others are in its batch.
-"""
+"""Drawing allowed points: random ones for the black-box attack, and extreme ones to test a proof."""
 
 from dataclasses import dataclass
 
@@ -20,7 +16,7 @@ _SHARE_OF_BLANKS = 0.2
 
 @dataclass(frozen=True)
 class ColumnRanges:
-    """For each column, the least and the greatest value among the rows."""
+    """The least and the greatest value of each column among the rows."""
 
     low: Floats
     high: Floats
@@ -47,6 +43,12 @@ class ColumnRanges:
 
 
 class RandomMoves:
+    """Random changes to rows, for an attack that sees only a model's answers.
+
+    Points have the shape (rows, walkers, columns). All rows share each random draw, so what is found for a
+    row does not depend on which others are in its batch.
+    """
+
     def __init__(
         self, rows: Floats, moves: Moves, ranges: ColumnRanges, n_walkers: int, seed: list[int]
     ) -> None:
@@ -58,10 +60,11 @@ class RandomMoves:
         self._units = np.where(self._reach > 0, self._reach, np.inf)
 
     def keep(self, kept: Mask) -> None:
+        """Drop all rows but these."""
         self.rows, self._lower, self._upper = self.rows[kept], self._lower[kept], self._upper[kept]
 
     def inside(self, points: Floats) -> Floats:
-        """Allowed points near these, up to rounding."""
+        """Return points near these that are allowed, up to rounding."""
         clipped = np.minimum(np.maximum(points, self._lower), self._upper)
         clipped = np.where(np.isnan(points) & ~self._moves.may_blank, self.rows, clipped)
         if self._is_box:
@@ -71,14 +74,14 @@ class RandomMoves:
         return np.where((lengths > 1) & (steps != 0), self.rows + steps / np.maximum(lengths, 1), clipped)
 
     def stretched(self, points: Floats) -> Floats:
-        """As far as the ball goes in the direction of each point; under l-infinity, to a corner."""
+        """Go as far as the ball allows in the direction of each point. In a box, go to a corner."""
         steps = self._steps(points)
         steps = np.sign(steps) * self._reach if self._is_box else steps
         steps = steps / np.maximum(self._lengths(steps), 1e-100)
         return self.inside(np.where(self._budgeted, self.rows + steps, points))
 
     def excess(self, points: Floats, allowed: Floats) -> Floats:
-        """How far the points are outside, given the `inside` of them. A wrong fixed cell counts 1."""
+        """Measure how far the points are outside, given their `inside`. A wrong fixed cell counts 1."""
         differs = (points != allowed) & ~(np.isnan(points) & np.isnan(allowed))
         gaps = np.abs(points - allowed) / self._units
         is_wrong = differs & ~(gaps > 0)
@@ -88,14 +91,14 @@ class RandomMoves:
         return np.asarray(beyond + is_wrong.sum(axis=2))
 
     def corners(self, times: float = 1) -> Floats:
-        """With `times`, those of a larger ball, which stay among the values that the model has been given."""
+        """Draw corners of the ball. Those of a ball `times` as large stay within the columns' ranges."""
         steps = self._random_steps(np.ones(self._shape, bool) if self._moves.norm.order > 1 else self._some())
         points = self._with_free(self.rows + times * steps, np.ones(self._shape, bool))
         low, high = np.fmin(self._lower, self._ranges.low), np.fmax(self._upper, self._ranges.high)
         return self.inside(points) if times == 1 else np.clip(points, low, high)
 
     def redrawn(self, points: Floats) -> Floats:
-        """From one coordinate to all, each set anew: at an end of its range, or anywhere in it."""
+        """Draw anew from one coordinate to all, each at an end of its range or anywhere in it."""
         chosen, n_walkers = self._some(), self._shape[0]
         shares = np.where(self._coin(), 1, self._rng.random(self._shape) * self._rng.random((n_walkers, 1)))
         steps = self._random_steps(chosen) * shares
@@ -104,16 +107,17 @@ class RandomMoves:
         return self._with_free(points + steps * self._rng.random((n_walkers, 1)), chosen)
 
     def crossed(self, points: Floats) -> Floats:
-        """Each takes some coordinates from another. Models have most detail where the rows lie."""
+        """Give each point some coordinates of another. Models have most detail where the rows lie."""
         others = points[:, self._rng.permutation(self._shape[0])]
         return np.where(self._rng.random(self._shape) < self._rng.random((self._shape[0], 1)), others, points)
 
     def jittered(self, points: Floats) -> Floats:
+        """Add a small random step to each point."""
         sizes = self._rng.random((self._shape[0], 1)) * self._rng.random(self._shape)
         return np.asarray(points + self._random_steps(self._some()) * sizes)
 
     def nearer(self, points: Floats, allowed: Floats) -> Floats:
-        """A step of the search from outside: along the line to the ball, in some coordinates or in all."""
+        """Move points that lie outside towards the ball, in some coordinates or in all."""
         shares = np.where(self._coin(), 1, 2 ** -self._rng.uniform(0, 6, (self._shape[0], 1)))
         if not self._is_box:  # What one column gives back, the others can use.
             allowed = np.where(self._budgeted, self.rows, allowed)
@@ -137,7 +141,10 @@ class RandomMoves:
         return self._rng.random((self._shape[0], 1)) < 0.5
 
     def _some(self) -> Mask:
-        """Each order of magnitude of the number of columns is as likely, and one that can move is chosen."""
+        """Choose columns, at least one of which can move.
+
+        Each order of magnitude of their number is equally likely.
+        """
         movable = np.flatnonzero(~self._moves.fixed)
         shares = (2.0 * len(movable)) ** -self._rng.random((self._shape[0], 1))
         chosen = self._rng.random(self._shape) < shares
@@ -151,6 +158,7 @@ class RandomMoves:
         return np.asarray(steps / np.maximum(self._lengths(steps), 1e-100))
 
     def _with_free(self, points: Floats, chosen: Mask) -> Floats:
+        """Draw new values for the chosen free cells."""
         if not len(free := self._free):
             return points
         moves, shape = self._moves, (self._shape[0], len(free))

@@ -56,9 +56,25 @@ def test_lightgbm_rules_are_read_from_the_trees(option, way, tmp_path):
 
 
 @pytest.mark.parametrize("option", ["pred_early_stop", "an_option_of_tomorrow"])
-def test_lightgbm_hands_its_options_to_predict(option):
+def test_lightgbm_hands_its_options_to_predict(option, monkeypatch):
+    aliases = pytest.importorskip("lightgbm").basic._ConfigAliases
+    monkeypatch.setattr(aliases, "aliases", aliases._get_all_param_aliases() | {option: [option]})
     X, y = plane()
     assert option in refusal(lightgbm(0, **{option: True}).fit(X, y), X, y)
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*are not used")
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lightgbm, {"eval_metric": "auc", "gamma": 0.1, "two_round": True, "alpha": 0.5}),
+        (xgboost, {"class_weight": "balanced", "min_samples_split": 2, "eta": 0.2}),
+    ],
+)
+def test_keywords_that_do_not_reach_a_prediction_cost_no_proofs(make, options):
+    X, y = plane()
+    risk = certify.model_risk(make(0, **options).fit(X, y), X, y, 0.1)
+    assert risk.safe.any() and not risk.undecided.any()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,4 +1,13 @@
-"""Models from files that hold no code."""
+"""Models from files that hold no code.
+
+    read_model: chooses a reader by the file's name, and reads skops      opening.py
+       | XGBoost, LightGBM, CatBoost                                      boosters.py
+       | ONNX: onnxruntime gives the labels                               onnx_running.py
+       |       the proofs read trees, linear models and dense networks    onnx_graphs.py
+    StoredModel                                                           ../stored.py
+
+limits.py checks the sizes that a file declares before its library sees it.
+"""
 
 from .onnx_graphs import search_for
 from .opening import read_model

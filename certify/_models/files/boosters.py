@@ -107,9 +107,9 @@ def read_lightgbm(content: bytes, path: Path) -> StoredModel:
 def _lightgbm_categories(
     categories: dict[int, Category], infos: list[str], lists: list[list[Any]], frame: Any
 ) -> dict[int, Category]:
-    """LightGBM keeps the values of each of pandas' categories in order, but not their columns.
+    """Assign LightGBM's lists of categories to columns. It keeps the lists in order, but not their columns.
 
-    It takes an ordered one for a number, and may take a number for a category. So the lists go, in their
+    It takes an ordered category for a number, and may take a number for a category. So the lists go, in their
     order, to the columns that they fit best.
     """
     named, fits = [Category("pandas", values) for values in lists], np.full((len(lists), len(infos)), -np.inf)
@@ -145,9 +145,10 @@ def read_catboost(content: bytes, path: Path) -> StoredModel:
 
 
 def _catboost_categories(model: Any, frame: Any) -> dict[int, Category]:
-    """CatBoost keeps only hashes, and to it 1 and True are "1", which neither "01" nor "True" is.
+    """Decide for each column of categories whether the model knows it as numbers or as text.
 
-    A column is taken as numbers if the model knows more of its cells in that way than as they are written.
+    CatBoost keeps only hashes, and to it 1 and True are "1", which neither "01" nor "True" is. A column is
+    taken as numbers if the model knows more of its cells in that way than as they are written.
     """
     places, categories = model.get_cat_feature_indices(), {}
     rows = frame.iloc[:: -(-len(frame) // _PROBED_ROWS)].astype(object)

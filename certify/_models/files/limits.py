@@ -87,7 +87,10 @@ def require_ubjson_depth(content: bytes, path: Path) -> None:
 
 
 def require_small_archive(content: bytes, path: Path) -> None:
-    """skops keeps a sparse matrix as an archive within its own, and reads a member once for each use."""
+    """Limit what a skops file unpacks to.
+
+    skops keeps a sparse matrix as an archive within its own, and reads a member once for each use.
+    """
     with ZipFile(io.BytesIO(content)) as archive:
         require_zip_expansion(archive, path, IN_PYTHON)
         require_json_depth(schema := archive.read("schema.json"), path)

@@ -11,26 +11,28 @@ import numpy as np
 
 from certify._core.arrays import Floats
 
-from ..affine import Affine
+from ..affine import AffineInputs
 from ..linear import LinearSearch, scores_of
 from ..networks.search import DenseNetwork
 from ..problem import Problem, Unsupported
 from ..stored import Category, Refused
 from ..trees.ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, float32_at_most, float32_below
-from .onnx_running import RESHAPES, Graph, Node, Runner
+from .onnx_running import RESHAPES, OnnxGraph, OnnxNode, OnnxRunner
 
 _ENCODERS = ("OneHotEncoder", "LabelEncoder", "CategoryMapper")
 _RULES = {b"BRANCH_LEQ": float32_at_most, b"BRANCH_LT": float32_below}
 
 
 @dataclass(frozen=True)
-class Unread:
+class UnreadGraph:
+    """Stands in for the estimator of a graph that the proofs cannot follow."""
+
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
 class ScaledLinear:
-    """All in float32: `weights @ ((x - offset) * scale) + intercepts`."""
+    """A linear model that computes `weights @ ((x - offset) * scale) + intercepts`, all in float32."""
 
     classes_: Any
     weights: Floats
@@ -40,22 +42,22 @@ class ScaledLinear:
 
 
 def search_for(problem: Problem) -> LinearSearch | None:
-    if isinstance(model := problem.estimator, Unread):
+    if isinstance(model := problem.estimator, UnreadGraph):
         raise Unsupported(model.reason)
     if not isinstance(model, ScaledLinear):
         return None
     features, weights = problem.features, model.weights * model.scale
-    affine = Affine(problem, features.transform, features.source, features.slope, np.abs(model.offset))
+    affine = AffineInputs(problem, features.transform, features.source, features.slope, np.abs(model.offset))
     scores = scores_of(weights, model.intercepts - weights @ model.offset, affine, problem)
     return LinearSearch(replace(scores, dtype=np.dtype(np.float32), n_terms=scores.n_terms + 4), problem)
 
 
-def estimator_of(graph: Graph, runner: Runner) -> tuple[Any, list[Any]]:
-    """What the proofs work on, and the classes that the graph answers with."""
-    last = graph.maker(graph.output, *RESHAPES, *([] if runner.gives_scores else ["Cast"]))
+def estimator_of(graph: OnnxGraph, runner: OnnxRunner) -> tuple[Any, list[Any]]:
+    """Return what the proofs work on, and the classes that the graph answers with."""
+    last = graph.producer(graph.output, *RESHAPES, *([] if runner.gives_scores else ["Cast"]))
     listed = [value for name, value in last.settings.items() if name.startswith("classlabels_") and value]
     if last.kind == "ArrayFeatureExtractor" and last.inputs[0] in graph.constants:
-        listed, last = [graph.constants[last.inputs[0]].tolist()], graph.maker(last.inputs[1])
+        listed, last = [graph.constants[last.inputs[0]].tolist()], graph.producer(last.inputs[1])
     if not listed and not runner.gives_scores:
         raise Refused("it does not list its classes; export the scores in place of the labels")
     classes = listed[0] if listed else range(max(2, runner.n_scores))
@@ -64,19 +66,19 @@ def estimator_of(graph: Graph, runner: Runner) -> tuple[Any, list[Any]]:
         if not runner.takes_floats:
             raise Unsupported("the ONNX graph does not take one table of float32")
         if last.kind == "TreeEnsembleClassifier" and last.is_first_output:
-            _require(graph.maker(last.inputs[0]), "input")
+            _require(graph.producer(last.inputs[0]), "input")
             return _ensemble(last.settings, np.array(classes)), classes
         if last.kind == "LinearClassifier" and last.is_first_output:
             return _linear(graph, last, np.array(classes), runner.n_columns), classes
         if not runner.gives_scores:
             _require(last, "ArgMax", axis=(1, -1))
-            last = graph.maker(last.inputs[0])
+            last = graph.producer(last.inputs[0])
         return _network(graph, last, np.array(classes), runner), classes
     except Unsupported as error:
-        return Unread(str(error)), classes
+        return UnreadGraph(str(error)), classes
 
 
-def categories_of(graph: Graph, runner: Runner) -> dict[int, Category]:
+def categories_of(graph: OnnxGraph, runner: OnnxRunner) -> dict[int, Category]:
     """Find the columns that are text, or that reach an encoder or a tree's test of equality unchanged."""
     columns: dict[str, Any] = {}
     is_text: list[bool] = []
@@ -85,7 +87,7 @@ def categories_of(graph: Graph, runner: Runner) -> dict[int, Category]:
         columns[given.name] = np.arange(len(is_text), len(is_text) + width)
         is_text += [given.type == "tensor(string)"] * width
     categories = {int(place): Category("plain") for place in np.flatnonzero(is_text)}
-    for name, node in graph.makers.items():
+    for name, node in graph.producers.items():
         if not node.inputs or (places := columns.get(node.inputs[0])) is None:
             continue
         if node.kind in ("Cast", "Identity", "Imputer", *RESHAPES):
@@ -108,41 +110,41 @@ def categories_of(graph: Graph, runner: Runner) -> dict[int, Category]:
     return categories
 
 
-def _require(node: Node, kind: str, **allowed: tuple[Any, ...]) -> None:
-    """A setting that the node leaves out is taken for 0."""
+def _require(node: OnnxNode, kind: str, **allowed: tuple[Any, ...]) -> None:
+    """Require a node of this kind with allowed settings. A setting that it leaves out is taken for 0."""
     if node.kind != kind or any(node.settings.get(name, 0) not in allowed[name] for name in allowed):
         raise Unsupported(f"the ONNX graph has a {node.kind!r} node that the proofs cannot follow")
 
 
-def _linear(graph: Graph, node: Node, classes: Any, width: int) -> ScaledLinear:
-    before, scaling = graph.maker(node.inputs[0]), {}
+def _linear(graph: OnnxGraph, node: OnnxNode, classes: Any, width: int) -> ScaledLinear:
+    before, scaling = graph.producer(node.inputs[0]), {}
     if before.kind == "Scaler":
-        before, scaling = graph.maker(before.inputs[0]), before.settings
+        before, scaling = graph.producer(before.inputs[0]), before.settings
     _require(before, "input")
     offset, scale = np.full(width, scaling.get("offset", 0.0)), np.full(width, scaling.get("scale", 1.0))
     weights = np.reshape(node.settings["coefficients"], (-1, width))
     return ScaledLinear(classes, weights, np.array(node.settings["intercepts"]), offset, scale)
 
 
-def _network(graph: Graph, node: Node, classes: Any, runner: Runner) -> DenseNetwork:
+def _network(graph: OnnxGraph, node: OnnxNode, classes: Any, runner: OnnxRunner) -> DenseNetwork:
     if node.kind == "Concat" and len(node.inputs) == 2:  # The two probabilities, 1 - p and p.
-        _require(rest := graph.maker(node.inputs[0]), "Sub")
+        _require(rest := graph.producer(node.inputs[0]), "Sub")
         is_complement = np.all(graph.constants.get(rest.inputs[0]) == 1) and rest.inputs[1] == node.inputs[1]
         _require(node, "Concat", axis=(1, -1) if is_complement else ())
-        _require(node := graph.maker(node.inputs[1]), "Sigmoid")
+        _require(node := graph.producer(node.inputs[1]), "Sigmoid")
     is_single, is_squashed = node.kind == "Sigmoid", False
     if node.kind in ("Softmax", "LogSoftmax", "Sigmoid") and node.settings.get("axis", 1) in (1, -1):
-        node = graph.maker(node.inputs[0], *(RESHAPES if is_single else ()))
+        node = graph.producer(node.inputs[0], *(RESHAPES if is_single else ()))
         is_squashed = True
     read_logits = runner.reader_of(node.output)
     layers: list[tuple[Any, Any]] = []
     while True:
         weights, biases, before = _dense(graph, node)
         layers.insert(0, (weights, biases))
-        if (node := graph.maker(before, *RESHAPES)).kind == "input":
+        if (node := graph.producer(before, *RESHAPES)).kind == "input":
             break
-        _require(node := graph.maker(before, "Flatten"), "Relu")
-        node = graph.maker(node.inputs[0])
+        _require(node := graph.producer(before, "Flatten"), "Relu")
+        node = graph.producer(node.inputs[0])
     n_outputs = len(layers[-1][1])
     # A softmax of one score is constant, and a bare score that is cut elsewhere than at 0 is no logit.
     is_logit = is_single or not (is_squashed or runner.cut)
@@ -159,11 +161,11 @@ def _network(graph: Graph, node: Node, classes: Any, runner: Runner) -> DenseNet
     )
 
 
-def _dense(graph: Graph, node: Node) -> tuple[Any, Any, str]:
-    """The weights, the biases, and the name of the layer's input."""
+def _dense(graph: OnnxGraph, node: OnnxNode) -> tuple[Any, Any, str]:
+    """Read a dense layer: its weights, its biases, and the name of its input."""
     biases: Any = None
     if node.kind == "Add" and len(fixed := [name for name in node.inputs if name in graph.constants]) == 1:
-        biases, node = graph.constants[fixed[0]], graph.maker(node.inputs[node.inputs[0] == fixed[0]])
+        biases, node = graph.constants[fixed[0]], graph.producer(node.inputs[node.inputs[0] == fixed[0]])
     is_product = node.kind == "MatMul" or (node.kind == "Gemm" and biases is None)
     is_plain = {"alpha": 1, "beta": 1, "transA": 0}.items() >= {
         name: value for name, value in node.settings.items() if name != "transB"
@@ -180,7 +182,10 @@ def _dense(graph: Graph, node: Node) -> tuple[Any, Any, str]:
 
 
 def _ensemble(settings: dict[str, Any], classes: Any) -> Ensemble:
-    """ONNX leaves the rule for two classes open. This is onnxruntime's, for the converters' usual form."""
+    """Read a TreeEnsembleClassifier.
+
+    ONNX leaves the rule for two classes open. This is onnxruntime's, for the converters' usual form.
+    """
     if any(name.endswith("_as_tensor") for name in settings):
         raise Unsupported("the ONNX trees are stored in float64")
     given = {name: np.array(value) for name, value in settings.items()}

@@ -25,7 +25,7 @@ from .limits import (
 )
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
-"""They keep the values in their order."""
+"""These nodes keep the values in their order."""
 
 _FLOAT32, _FLOAT64 = 1, 11
 _TYPES = {"float": np.float32, "double": np.float64, "string": object}
@@ -33,7 +33,7 @@ _PROBED_VALUES = 2**16
 
 
 @dataclass(frozen=True)
-class Node:
+class OnnxNode:
     kind: str
     inputs: list[str]
     settings: dict[str, Any]
@@ -41,7 +41,9 @@ class Node:
     is_first_output: bool
 
 
-class Graph:
+class OnnxGraph:
+    """The nodes and constants of a file that is within the limits."""
+
     def __init__(self, onnx: Any, content: bytes, path: Path) -> None:
         self.onnx, self.content, model = onnx, content, onnx.load_model_from_string(content)
         graph = model.graph
@@ -51,20 +53,23 @@ class Graph:
         self.has_loop = any(node.op_type == "Loop" for node in nodes)
         self.constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self.output = graph.output[0].name
-        self.makers: dict[str, Node] = {}
-        """By the name of each output, in the order in which the nodes run."""
+        self.producers: dict[str, OnnxNode] = {}
+        """The key is the name of an output. The nodes are in the order in which they run."""
         for node in graph.node:
             settings = {setting.name: onnx.helper.get_attribute_value(setting) for setting in node.attribute}
             kind = node.op_type if node.domain in ("", "ai.onnx", "ai.onnx.ml") else f"custom {node.op_type}"
             if kind == "Constant" and "value" in settings:
                 self.constants[node.output[0]] = onnx.numpy_helper.to_array(settings["value"])
             for place, name in enumerate(node.output):
-                self.makers[name] = Node(kind, list(node.input), settings, name, place == 0)
+                self.producers[name] = OnnxNode(kind, list(node.input), settings, name, place == 0)
 
-    def maker(self, name: str, *skipped: str) -> Node:
-        """Past the nodes that change nothing. An input of the graph comes from a node of the kind "input"."""
+    def producer(self, name: str, *skipped: str) -> OnnxNode:
+        """Find the node that computes this value, past any that change nothing.
+
+        An input of the graph comes from a node of the kind "input".
+        """
         while True:
-            node = self.makers.get(name) or Node(
+            node = self.producers.get(name) or OnnxNode(
                 "constant" if name in self.constants else "input", [], {}, name, True
             )
             keeps_floats = node.kind == "Cast" and node.settings["to"] in (_FLOAT32, _FLOAT64)
@@ -105,10 +110,10 @@ def _checked_nodes(model: Any, n_bytes: int, path: Path) -> list[Any]:
     return nodes
 
 
-class Runner:
-    """The first output holds the labels, or scores of which the greatest wins."""
+class OnnxRunner:
+    """Runs a graph whose first output holds the labels, or scores of which the greatest wins."""
 
-    def __init__(self, onnxruntime: Any, graph: Graph, path: Path) -> None:
+    def __init__(self, onnxruntime: Any, graph: OnnxGraph, path: Path) -> None:
         self._onnxruntime, self._graph = onnxruntime, graph
         trial = self._opened(graph.content, is_capped=True)
         self.inputs, output = trial.get_inputs(), trial.get_outputs()[0]
@@ -123,7 +128,7 @@ class Runner:
         self.names = [given.name for given in self.inputs] if is_by_name else None
         self.takes_floats = [given.type for given in self.inputs] == ["tensor(float)"]
         self.gives_scores = output.type in ("tensor(float)", "tensor(double)", "tensor(float16)")
-        last = graph.maker(graph.output, *RESHAPES).kind
+        last = graph.producer(graph.output, *RESHAPES).kind
         self.gives_scores &= last not in ("ArgMax", "ArrayFeatureExtractor")
         self.n_scores = self._tried(trial, path)
         require_count(self.n_scores, MAX_CLASSES, "classes", path)
@@ -210,7 +215,7 @@ class Runner:
 
 @cache
 def _register_capped_allocator(onnxruntime: Any) -> None:
-    """Only a session that asks for the process's allocators uses it."""
+    """Register an allocator with a limit. Only a session that asks for the process's allocators uses it."""
     memory = onnxruntime.OrtMemoryInfo(
         "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
     )

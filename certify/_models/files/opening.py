@@ -1,4 +1,4 @@
-"""Each format, read by its own library. The file's name alone decides which."""
+"""Opening a model's file with its own library. The file's name alone decides the format."""
 
 import re
 from collections.abc import Callable
@@ -9,13 +9,13 @@ from certify._core.extras import library
 from certify._core.limits import PastLimit
 from certify._core.wording import listed
 
-from ..pipelines import Track, Tracker, UnknownStep, taken_apart
+from ..pipelines import ColumnTrace, ColumnTracer, UnknownStep, split_pipeline
 from ..problem import Unsupported
 from ..stored import Category, Refused, StoredModel, cause_of, quietly, stored_classifier
 from .boosters import read_catboost, read_lightgbm, read_xgboost
 from .limits import IN_PYTHON, model_bytes, require_small_archive
 from .onnx_graphs import categories_of, estimator_of
-from .onnx_running import Graph, Runner
+from .onnx_running import OnnxGraph, OnnxRunner
 
 _MAY_RUN_CODE = ".pkl .pickle .p .pk .sav .joblib .jbl .dill .pt .pth .pt2 .ckpt .h5 .keras"
 _FORMATS = "XGBoost (.json, .ubj), LightGBM (.txt), CatBoost (.cbm), skops (.skops) or ONNX (.onnx)"
@@ -42,10 +42,11 @@ _SIGNATURES = {
     rb"CBM1": ("a CatBoost model, so its name must end in .cbm", (".cbm",)),
     rb"version https://git-lfs": ("a Git LFS pointer; fetch the model with git lfs pull", ()),
 }
-"""By how a file starts: what it is, and the names under which it is read."""
+"""For each way that a file can start, what it is, and the suffixes under which it is read."""
 
 
 def read_model(path: Path) -> StoredModel:
+    """Read the file, or raise ValueError with the cause."""
     if (suffix := path.suffix.lower()) not in _READERS:
         if unsafe := [suffix for suffix in path.suffixes if suffix.lower() in _MAY_RUN_CODE.split()]:
             raise ValueError(
@@ -81,17 +82,20 @@ def _skops(content: bytes, path: Path) -> StoredModel:
     model = skops.loads(content)
     if not (hasattr(model, "predict") and hasattr(model, "classes_")):
         raise Refused(f"it holds a {type(model).__name__} that is not a fitted classifier")
-    stored, tracker = stored_classifier(model, model.classes_.tolist(), model.n_features_in_, {}), Tracker()
+    stored, tracer = (
+        stored_classifier(model, model.classes_.tolist(), model.n_features_in_, {}),
+        ColumnTracer(),
+    )
     with suppress(UnknownStep, Unsupported):  # The encoders before such a step have been noted.
-        tracks = [Track(frozenset([place])) for place in range(stored.n_features_in_)]
-        tracker.through(taken_apart(model)[0], tracks)
-    stored.categories.update({place: Category("plain", known) for place, known in tracker.categories.items()})
+        traces = [ColumnTrace(frozenset([place])) for place in range(stored.n_features_in_)]
+        tracer.through(split_pipeline(model)[0], traces)
+    stored.categories.update({place: Category("plain", known) for place, known in tracer.categories.items()})
     return stored
 
 
 def _onnx(content: bytes, path: Path) -> StoredModel:
-    graph = Graph(library("onnx", "models", path), content, path)
-    runner = Runner(library("onnxruntime", "models", path), graph, path)
+    graph = OnnxGraph(library("onnx", "models", path), content, path)
+    runner = OnnxRunner(library("onnxruntime", "models", path), graph, path)
     estimator, classes = estimator_of(graph, runner)
     return StoredModel(
         answer=runner.predict,

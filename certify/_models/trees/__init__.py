@@ -1,4 +1,19 @@
-"""Tree ensembles: each library's are read into one form, put in terms of the user's columns, and searched."""
+"""Exact attacks and proofs for tree ensembles.
+
+a library's model
+   | scikit.py, boosters.py, catboost.py
+Ensemble     one form for all, with the rounding of its sums       ensemble.py
+   | Variables: the tests, in terms of the columns that move       variables.py
+Forest       the arrays that the kernel searches                   certify_kernels.trees
+   | TreeSearch: rounds of branch and bound                        search.py
+
+    Library                        A value x goes left if                                   Sums in
+    scikit-learn                   float32(x) <= threshold                                  float64
+    its histogram boosting         x <= threshold                                           float64
+    XGBoost                        float32(x) < threshold; an unstored zero is missing      float32
+    LightGBM                       x <= threshold; in dense rows, sizes up to 1e-35 are 0   float64
+    CatBoost                       float32(x) <= threshold                                  float64
+"""
 
 from .boosters import is_lightgbm, with_labels
 from .ensemble import EXACT_IN_FLOAT32

@@ -1,11 +1,12 @@
 """XGBoost's and LightGBM's trees, read through treelite."""
 
+import inspect
 import json
 import re
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ _CATEGORY_TEST = 2
 
 @dataclass(frozen=True)
 class BoosterClassifier:
-    """A bare booster gives probabilities. This gives labels from 0, as its library's classifier does."""
+    """A bare booster, which gives probabilities, as a classifier with labels from 0."""
 
     booster: Any
 
@@ -46,6 +47,7 @@ class BoosterClassifier:
 
 
 def with_labels(model: Any) -> Any:
+    """Wrap a bare booster as a classifier, and return any other model as it is."""
     is_bare = is_instance(model, "xgboost", "Booster") or is_instance(model, "lightgbm", "Booster")
     return BoosterClassifier(model) if is_bare else model
 
@@ -62,7 +64,9 @@ def read_booster(estimator: Any) -> Ensemble | None:
     if is_known(estimator, "xgboost", "XGBClassifier", "XGBRFClassifier"):
         if not np.isnan(estimator.missing):
             raise Unsupported(f"the model takes {estimator.missing} for a missing cell")
-        require_known_options(estimator, XGBOOST[0], **XGBOOST[1])
+        # Further keywords go to training alone, so whatever they do is in the booster.
+        harmless = " ".join([XGBOOST[0], *(getattr(estimator, "kwargs", None) or ())])
+        require_known_options(estimator, harmless, **XGBOOST[1])
         booster = estimator.get_booster()
         # A slice of the booster would forget the names of its categories.
         whole, n_rounds = _read_xgboost(booster), booster.num_boosted_rounds()
@@ -74,11 +78,18 @@ def read_booster(estimator: Any) -> Ensemble | None:
             raw_scores=partial(estimator.predict, output_margin=True),
         )
     if is_known(estimator, "lightgbm", "LGBMClassifier"):
-        names = sys.modules["lightgbm"].basic._ConfigAliases.get_by_alias(*LIGHTGBM.split())
-        require_known_options(estimator, " ".join(names), pred_early_stop=(None, False))
+        require_known_options(estimator, _harmless_to_lightgbm(estimator), pred_early_stop=(None, False))
         raw_scores = partial(estimator.predict, raw_score=True)
         return replace(_read_lightgbm(estimator.booster_), classes=estimator.classes_, raw_scores=raw_scores)
     return None
+
+
+def _harmless_to_lightgbm(estimator: Any) -> str:
+    """List the harmless options under all their names, and the keywords that LightGBM itself ignores."""
+    aliases = sys.modules["lightgbm"].basic._ConfigAliases
+    harmless = aliases.get_by_alias(*LIGHTGBM.split())
+    read = {*chain(*aliases.aliases.values()), *inspect.signature(estimator.booster_.predict).parameters}
+    return " ".join(harmless | (estimator.get_params().keys() - read))
 
 
 def _xgboost_objective(booster: Any) -> str:
@@ -130,7 +141,7 @@ def _xgboost_names(column: dict[str, Any]) -> list[Any]:
 
 
 def _read_lightgbm(booster: Any) -> Ensemble:
-    """Its `params` are those of the last training at most, so the rules are taken from the trees."""
+    """Read the rules from the trees themselves, since `params` are at most those of the last training."""
     is_known(booster, "lightgbm", "Booster")
     text = booster.model_to_string().partition("\nend of trees\n")[0]
     if "\nis_linear=1\n" in text:
@@ -155,7 +166,7 @@ def _read_lightgbm(booster: Any) -> Ensemble:
 
 
 def _coded(inputs: Any, categories: list[list[Any]] | None) -> Floats:
-    """A frame's categories are numbered as they were in training, if the model remembers that."""
+    """Number a frame's categories as they were in training, if the model remembers that."""
     inputs = inputs.to_pandas() if hasattr(inputs, "to_pandas") else inputs
     if not hasattr(inputs, "iloc"):
         return np.asarray(inputs, np.float64)
@@ -221,25 +232,32 @@ def _nodes(view: Any) -> Nodes:
 
 
 def with_zeros_missing(ensemble: Ensemble) -> Ensemble:
+    """Rewrite the trees for a sparse input, as one-hot pipelines give it.
+
+    To XGBoost, a zero that a sparse matrix leaves out is a missing cell.
+    """
     if any(tree.listed for tree in ensemble.trees):
         raise Unsupported("the model has categories, and takes zeros for missing cells")
     trees = [
-        _with_detours(replace(tree, threshold=ensemble.edges_of(tree.threshold.astype(np.float64))))
+        _with_zero_tests(replace(tree, threshold=ensemble.edges_of(tree.threshold.astype(np.float64))))
         for tree in ensemble.trees
     ]
     return replace(ensemble, trees=trees, edges_of=np.asarray, encode=_with_stored_zeros)
 
 
 def _with_stored_zeros(inputs: Any) -> Floats:
-    """A zero that is stored, as by an imputer, is present. It becomes the least float, which passes the
-    detours and is 0 to every test of XGBoost's own."""
+    """Make the input dense, and keep apart the zeros that are stored, as by an imputer.
+
+    Those are present. Each becomes the least float, which passes the added tests for zero, and is 0 to every
+    test of XGBoost's own.
+    """
     matrix = inputs.tocsr().astype(np.float64)
     matrix.data[matrix.data == 0] = np.nextafter(0, 1)
     return np.asarray(matrix.toarray())
 
 
-def _with_detours(tree: Nodes) -> Nodes:
-    """A test that would send zeros the wrong way becomes three: below zero, at zero, and the test itself."""
+def _with_zero_tests(tree: Nodes) -> Nodes:
+    """Replace each test that would send zeros the wrong way by three: below zero, at zero, and itself."""
     below = np.nextafter(0, -1)
     is_wrong = np.where(tree.missing_left, tree.threshold < 0, tree.threshold >= 0)
     tests = np.flatnonzero((tree.feature >= 0) & is_wrong)

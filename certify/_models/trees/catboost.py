@@ -113,7 +113,7 @@ class _Tests:
 
 
 def _symmetric(tests: list[Test], tree: dict[str, Any], scale: float) -> Nodes:
-    """In the order of a heap. The last test is the highest bit of a leaf's number, so it is the root."""
+    """Lay a symmetric tree out as a heap. Its last test is a leaf number's highest bit, and so the root."""
     n_leaves = 2 ** len(tests)
     by_node = np.repeat([*reversed(tests), (-1, 0, False)], 2 ** np.arange(len(tests) + 1), axis=0)
     scores = scale * np.reshape(tree["leaf_values"], (n_leaves, -1))

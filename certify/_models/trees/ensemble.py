@@ -15,15 +15,15 @@ from ..problem import Unsupported
 
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
 EXACT_IN_FLOAT32 = 2**24
-"""Every integer up to this size is."""
+"""Every integer up to this size is exact in float32."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Nodes:
-    """One tree or several. Each array has one entry per node."""
+    """The nodes of one tree or several. Each array has one entry per node."""
 
     feature: NDArray[Any]
-    """Negative for a leaf."""
+    """The feature that the node tests. It is negative for a leaf."""
     threshold: NDArray[Any]
     missing_left: NDArray[Any]
     left: NDArray[Any]
@@ -36,7 +36,7 @@ class Nodes:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ensemble:
-    """The class with the greatest sum wins."""
+    """Trees whose leaves add to the scores of classes. The class with the greatest sum wins."""
 
     trees: Sequence[Nodes]
     first_class: Indices
@@ -45,7 +45,7 @@ class Ensemble:
     raw_scores: Callable[[Any], Any] | None = None
     """The library's own sums for the estimator's input. Of two classes, it may give the second's lead."""
     edges_of: Callable[[Floats], Floats] = np.asarray
-    """From thresholds to the greatest float64 values that go left."""
+    """Maps thresholds to the greatest float64 values that go left."""
     rounding: float = FLOAT64_ROUNDING
     """The relative error of one addition in the library."""
     slack: float = 0.0
@@ -55,17 +55,17 @@ class Ensemble:
     skips_absent: bool = False
     """The cells that a sparse matrix leaves out are missing, not 0."""
     encode: Callable[[Any], Floats] | None = None
-    """From the estimator's input to the features that the trees test, where that is more than a cast."""
+    """Maps the estimator's input to the features that the trees test, where that is more than a cast."""
     categories: dict[int, list[Any]] = field(default_factory=dict)
     """The values that a feature of categories had in training, where they are not its codes."""
     frame_categories: list[list[Any]] = field(default_factory=list)
-    """The same, where the model knows only their order among a frame's columns of categories."""
+    """Such lists, where the model knows only their order among a frame's columns of categories."""
     derived: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
     """FeatureMap of 0 or 1 that only `encode` can compute. For each, the features that it comes from, with
     the edge at which a number matters, or NaN for a category."""
 
     def joined(self) -> tuple[Nodes, Indices]:
-        """All the nodes, and where each tree starts."""
+        """Return the nodes of all trees together, and where each tree starts."""
         sizes = [len(tree.feature) for tree in self.trees]
         roots = np.cumsum([0, *sizes[:-1]])
         shifts = np.repeat(roots.astype(np.int32), sizes)
@@ -90,7 +90,7 @@ class Ensemble:
 
 
 def boosted_classes(n_trees: int, n_classes: int) -> Indices:
-    """Trees take the classes in turn. With two classes they all speak for the second."""
+    """List each tree's class. Trees take the classes in turn, but with two all add to the second."""
     return np.ones(n_trees, np.int64) if n_classes == 2 else np.arange(n_trees) % n_classes
 
 
@@ -100,12 +100,12 @@ def base_scores(given: Any, n_classes: int) -> Floats:
 
 
 def float32_at_most(thresholds: Floats) -> Floats:
-    """Edges for the rule float32(x) <= threshold."""
+    """Find the greatest float64 values x with float32(x) <= threshold."""
     return _last_rounding_to(thresholds, lambda rounded: rounded > thresholds)
 
 
 def float32_below(thresholds: Floats) -> Floats:
-    """Edges for the rule float32(x) < threshold."""
+    """Find the greatest float64 values x with float32(x) < threshold."""
     return _last_rounding_to(thresholds, lambda rounded: rounded >= thresholds)
 
 
@@ -118,11 +118,13 @@ def _last_rounding_to(thresholds: Floats, goes_right: Callable[[NDArray[Any]], M
 
 
 def is_instance(model: Any, module: str, name: str) -> bool:
-    """Without importing the module: if it is not loaded, the model is not from it."""
+    """Test a class without importing its module. If that is not loaded, the model is not from it."""
     return isinstance(model, getattr(sys.modules.get(module), name, ()))
 
 
 class Margins(NamedTuple):
+    """The fields of a `Forest` that allow for the library's rounding, in the search's whole units."""
+
     units: float
     leaf_doubt: int
     head_start: Indices
@@ -130,7 +132,7 @@ class Margins(NamedTuple):
 
 
 def sizes_and_errors(ensemble: Ensemble, scores: Floats, roots: Indices) -> tuple[Floats, Floats]:
-    """For each class, the most that its sum can be, and can be rounded by.
+    """Bound, for each class, the size of its sum and the rounding of that sum.
 
     A sum of m numbers in any order, each step rounded by a share u, errs by at most m u / (1 - m u) times
     the sum of their sizes (Higham, Accuracy and Stability of Numerical Algorithms, section 4.2). For m u
@@ -149,14 +151,14 @@ def sizes_and_errors(ensemble: Ensemble, scores: Floats, roots: Indices) -> tupl
 
 def margins_of(ensemble: Ensemble, sizes: Floats, errors: Floats) -> Margins:
     n_trees, n_classes = len(ensemble.trees), len(ensemble.base)
-    doubt = errors[:, None] + errors + ensemble.slack
-    units = 2.0 ** (58 - math.frexp(sizes.max() + doubt.max() + 1)[1])
-    most_doubt = math.ceil(doubt.max() * units) + 2
+    error = errors[:, None] + errors + ensemble.slack
+    units = 2.0 ** (58 - math.frexp(sizes.max() + error.max() + 1)[1])
+    most_error = math.ceil(error.max() * units) + 2
     if ensemble.is_vote:
         # Multiples of 2**-20 add up with no error, and stay apart when divided. So ties among them are real
-        # ones, and only other leaves bring doubt: each of them brings all of it.
+        # ones, and only other leaves bring an error. Each of those is charged the whole bound.
         loses_ties = np.triu(np.ones((n_classes, n_classes), np.int64), 1)
-        return Margins(units, most_doubt, -loses_ties, (n_trees + 1) * (most_doubt + 2))
+        return Margins(units, most_error, -loses_ties, (n_trees + 1) * (most_error + 2))
     lead = ensemble.base - ensemble.base[:, None]
-    head_start = np.ceil(lead * units).astype(np.int64) + np.ceil(doubt * units).astype(np.int64)
-    return Margins(units, 0, head_start, 2 * (most_doubt + n_trees))
+    head_start = np.ceil(lead * units).astype(np.int64) + np.ceil(error * units).astype(np.int64)
+    return Margins(units, 0, head_start, 2 * (most_error + n_trees))

@@ -47,7 +47,7 @@ def search_for(problem: Problem) -> "TreeSearch | None":
 
 
 def native_categories(estimator: Any, named: list[int]) -> dict[int, list[Any]]:
-    """The features that the estimator itself takes for categories, each with the values that it knows.
+    """List the features that the estimator itself takes for categories, with the values that it knows.
 
     `named` are the features that come as categories, and not as numbers.
     """
@@ -76,6 +76,8 @@ def _read(estimator: Any) -> Ensemble | None:
 
 
 class TreeSearch:
+    """Each round gives a row four times the steps of branch and bound that the last one did."""
+
     method = (
         "branch and bound over the cells of the trees, with a proved margin for the rounding of their sums"
     )
@@ -143,7 +145,7 @@ class TreeSearch:
     def _ask_about_close_cells(
         self, index: int, steps: int, deadline: float, result: SearchResult, at: Any
     ) -> None:
-        """Near a tie only the model knows the label, which is the same throughout a cell."""
+        """Ask the model about each cell near a tie, where only it knows the label, and update `result`."""
         problem, row = self._problem, self._problem.rows[[index]]
         queries = self._variables.queries(row, self._outputs[[index]], problem.moves)
         (outcome,), (points,), (count,) = self._searcher.search(queries, steps, deadline, _MOST_CLOSE_CELLS)

@@ -27,7 +27,7 @@ _LEAVES_AT_ONCE = 2**16
 
 
 class Variables:
-    """The columns come first, then the features."""
+    """An ensemble as the kernel's `Forest`. The columns that move come first, then the fixed features."""
 
     def __init__(self, ensemble: Ensemble, problem: Problem) -> None:
         self._ensemble, self._problem = ensemble, problem
@@ -99,7 +99,7 @@ class Variables:
 
     @property
     def looseness(self) -> str | None:
-        """Why the search allows the attacker more than the threat does, if so."""
+        """The reason why the search allows the attacker more than the threat does, if it does."""
         if self._loose:
             return "the model mixes categories with columns that move, which the search can only bound"
         if self._short:
@@ -107,7 +107,7 @@ class Variables:
         return self._whole.obstacle if self._whole and len(self._whole.variables) else None
 
     def queries(self, rows: Floats, labels: Indices, moves: Moves | None) -> Queries:
-        """Without `moves`, nothing does."""
+        """Describe where these rows can go. Without `moves` they stay where they are."""
         n_columns, values = len(self._columns), self._values(rows)
         lower, upper = values.copy(), values.copy()
         may_blank, prices = np.zeros(values.shape[1], np.bool_), np.zeros(values.shape[1])
@@ -129,7 +129,7 @@ class Variables:
         return queries
 
     def holds_in_each_type(self, rows: Floats) -> Mask:
-        """False for a row with a blank or a free category that takes other ways in the user's type."""
+        """Mark the rows, except those whose blank or free category takes other paths in the user's type."""
         moves, columns = self._problem.moves, self._uncertain_states
         return np.asarray(~(np.isnan(rows[:, columns]) | moves.free[columns]).any(axis=1))
 
@@ -139,7 +139,7 @@ class Variables:
         return moved
 
     def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
-        """Walks the very arrays that the search does. What it takes for fixed comes from the rows."""
+        """Score the points on the very arrays that the search uses. Fixed features come from the rows."""
         ensemble, problem = self._ensemble, self._problem
         values = self._values(points if self._loose else rows)
         values[:, : len(self._columns)] = points[:, self._columns]
@@ -162,7 +162,7 @@ class Variables:
         return values
 
     def _states_differ(self, column: int, nodes: Nodes, tests_of: dict[int, Indices]) -> bool:
-        """Whether a blank or a category of this column passes some test otherwise in the user's type."""
+        """Tell whether a blank or a category of this column passes a test otherwise in the user's type."""
         problem, states = self._problem, list(map(float, range(self._problem.moves.n_categories[column])))
         states += (
             [np.nan] if problem.moves.may_blank[column] or np.isnan(problem.rows[:, column]).any() else []
@@ -200,7 +200,7 @@ class Variables:
         return sums
 
     def _if_missing(self, feature: int, column: int) -> float:
-        """Only `encode` knows whether a zero that was filled in is stored."""
+        """Find the feature's value for a blank. Only `encode` knows whether a filled-in zero is stored."""
         problem, filled = self._problem, float(self._problem.features.if_missing[feature])
         can_be_blank = problem.moves.may_blank[column] or np.isnan(problem.rows[:, column]).any()
         if filled != 0 or self._ensemble.encode is None or not can_be_blank:
@@ -235,7 +235,7 @@ class Variables:
         return is_open
 
     def _states(self, nodes: Nodes, tests: Indices, source: int, variable: int) -> Floats:
-        """The tested feature's value in each state of its variable."""
+        """Return the tested feature's value in each state of its variable."""
         if source < 0:
             self._n_states[variable] = 2 + max(int(nodes.listed[test].max(initial=0)) for test in tests)
             return np.array([np.nan, *range(self._n_states[variable])])
@@ -250,7 +250,7 @@ class Variables:
         return self._levels[source][:, nodes.feature[tests[0]]]
 
     def _sets(self, nodes: Nodes, tests: Indices, values: Floats) -> NDArray[Any]:
-        """For each test, the number of the set of states that it sends left."""
+        """Return for each test the number of the set of states that it sends left."""
         if tests[0] in nodes.listed:
             left = np.array([np.isin(np.trunc(values), nodes.listed[test]) for test in tests])
             which = np.arange(len(tests))
@@ -277,8 +277,10 @@ def _groups(features: NDArray[Any]) -> Iterator[tuple[int, Indices]]:
 
 
 def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats, falls: bool) -> Floats:
-    """The greatest floats at which a rising curve is at most the edges, or a falling one above them; or
-    else -inf. They are found bit by bit."""
+    """Find, bit by bit, the greatest floats at which a rising curve is at most the edges.
+
+    For a falling curve they are the greatest at which it is above the edges. Where there is none, -inf.
+    """
 
     def as_floats(ranks: NDArray[np.uint64]) -> Floats:
         sign = np.uint64(2**63)
@@ -295,6 +297,8 @@ def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats, falls: bool) 
 
 
 class IntegerRounding:
+    """Widens the search's boxes by what LightGBM's cast of integers to float32 can do."""
+
     obstacle = (
         "LightGBM rounds large integers to float32, and a safe row must be so both as integers and as "
         "floats; give X as floats if the model gets those"
@@ -308,7 +312,7 @@ class IntegerRounding:
         self.variables = np.flatnonzero(
             [((size >= EXACT_IN_FLOAT32) & (size < 2.0**64)).any() for size in sizes]
         )
-        """Those with a threshold that an integer can cross as it is cast."""
+        """These variables have a threshold that an integer can cross as it is cast."""
 
     def widen(self, queries: Queries) -> None:
         at, lower, upper = self.variables, queries.lower, queries.upper
@@ -320,6 +324,8 @@ class IntegerRounding:
 
 
 class ShortFloatRounding:
+    """Widens the search's boxes by what a scaler's rounding in a short type of floats can do."""
+
     def __init__(self, problem: Problem, columns: Indices) -> None:
         features, moves = problem.features, problem.moves
         self.obstacle = (
@@ -340,7 +346,7 @@ class ShortFloatRounding:
         self._norm = moves.norm
 
     def widen(self, queries: Queries, short_values: Floats) -> None:
-        """`short_values` are those of the variables that do not move."""
+        """Widen in place. `short_values` are those of the variables that do not move, in the short type."""
         n_columns, lower, upper = len(self._room), queries.lower, queries.upper
         lower[:, :n_columns] -= self._room
         upper[:, :n_columns] += self._room
