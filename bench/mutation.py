@@ -24,15 +24,13 @@ from cosmic_ray.operators.provider import OperatorProvider
 
 ROOT = Path(__file__).parents[1]
 PARTS = {
-    "probes": ("_certificates/probes _certificates/checking _certificates/verifier", "certificates"),
-    "conflicts": ("_certificates/conflicts", "certificates/test_conflicts.py backdoors/test_cliques.py"),
-    "charges": (
-        "_certificates/charges _certificates/errors",
-        "tradeoff/test_certificates.py tradeoff/test_counts.py",
+    "checks": (
+        "_certificates/checks _certificates/verifier",
+        "certificates backdoors/test_cliques.py tradeoff/test_certificates.py tradeoff/test_counts.py",
     ),
     "limits": ("_core/statistics", "core/test_statistics.py"),
     "claims": (
-        "_certificates/claims _certificates/error_claims _inputs/splits",
+        "_certificates/claims _data/splits",
         "release/test_version2.py certificates/test_verify.py floor/test_results.py tradeoff/test_results.py",
     ),
     "noise": (
@@ -42,7 +40,7 @@ PARTS = {
 }
 SWAPS = "Lt_LtE LtE_Lt Gt_GtE GtE_Gt Eq_GtE Add_Sub Sub_Add Div_Mul Mul_Div"
 OPERATORS = re.compile(rf"Replace(Comparison|Binary)Operator_({'|'.join(SWAPS.split())})|ReplaceAndWithOr")
-WORDING = re.compile(r"_(lines?|details|headline|demand|table_\w+|plain_floor|forced|probes)|plot|__repr__")
+WORDING = re.compile(r"_(lines?|details|fits|demand|table_\w+|plain_floor|forced|probes)|plot|__repr__")
 
 
 def mutants(source: str) -> Iterator[tuple[int, str, str]]:

@@ -46,7 +46,7 @@ def test_rows_that_are_left_out_do_not_set_the_scale(tmp_path):
         document["version"], claim["assumptions"] = 1, list(floor.assumptions)
 
     for change, reason in (
-        (stretched, "not those of the anchors"),
+        (stretched, "not those of the training rows"),
         (as_version_1, "rows that it leaves out"),
     ):
         rewritten(path, change)
@@ -68,7 +68,7 @@ def test_with_repeated_rows_the_headline_names_the_classifiers_that_it_binds():
     rng = np.random.default_rng(0)
     x = rng.integers(400, size=2000)
     report = certify.audit(x, (x >= 200) ^ (rng.random(2000) < 0.1), 6)
-    assert f"the {report.data.n_anchors:,} rows kept as anchors" in report.sentence
+    assert f"the {report.data.n_anchors:,} usable training rows" in report.sentence
     assert "majority label of repeated rows need not fit" in " ".join(report.explain().split())
 
 

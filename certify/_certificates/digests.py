@@ -74,7 +74,7 @@ def labels_digest(labels: Labels) -> str:
 
 
 def _table_digest(table: Table) -> str | SparseDigest:
-    """With what the codes of its categories stand for."""
+    """Hash the values, together with what the codes of the categories stand for."""
     if isinstance(table.values, SparseRows):
         return SparseDigest(table.values)
     digest = rows_digest(table.comparable)
@@ -88,7 +88,7 @@ def _table_digest(table: Table) -> str | SparseDigest:
 
 
 def _piece_digest(values: NDArray[Any]) -> bytes:
-    """The hash of the values in the narrowest type that holds them all exactly."""
+    """Hash the values in the narrowest type that holds them all exactly."""
     dtype = next(dtype for dtype in _NARROWEST_FIRST if _holds(dtype, values[:1]) and _holds(dtype, values))
     digest = hashlib.sha256(f"{dtype} {values.shape[0]} {values.shape[1]} ".encode())
     for part in row_slices(values, max(1, _VALUES_IN_CACHE // values.shape[1])):
@@ -98,7 +98,7 @@ def _piece_digest(values: NDArray[Any]) -> bytes:
 
 
 def _sparse_piece_digest(piece: Any) -> bytes:
-    """The same as for the dense piece. Every type holds the zeros, so only the other values choose it."""
+    """Give the hash of the dense piece. Every type holds the zeros, so only the other values choose it."""
     dtype = next(dtype for dtype in _NARROWEST_FIRST if _holds(dtype, piece.data))
     n_rows, width = piece.shape
     digest = hashlib.sha256(f"{dtype} {n_rows} {width} ".encode())
@@ -133,5 +133,5 @@ def _holds(dtype: str, values: NDArray[Any]) -> bool:
 
 
 def _spelling(label: Any) -> str:
-    """The text of any other object may differ from one process to the next."""
+    """Spell a number or a text. The text of any other object may differ from one process to the next."""
     return spelling(label) if isinstance(label, numbers.Real | np.bool_ | bytes | str) else ""

@@ -17,12 +17,11 @@ from certify._core.settings import as_execution
 from certify._data import Dataset
 from certify._embedding import DECODING, Encoder, Features, Items, Raw, told_apart
 
-from .checking import require
-from .storing import Document, InvalidCertificate
+from .storing import Document, InvalidCertificate, require
 
 MAX_FEATURES = 2**16
 _MOST_DRIFT = 0.005
-"""In l2. Far more than float32 rounding, since a GPU may multiply with fewer bits."""
+"""The l2 distance allowed between saved and fresh features. A GPU may multiply with few bits."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class EncoderRecord:
 
 
 def features_path(certificate: PathLike) -> Path:
-    """The certificate names no file, so that checking one opens nothing of its maker's choice."""
+    """Derive the path from the certificate's, so that checking one opens no file of its maker's choice."""
     return Path(certificate).with_suffix(".features.npz")
 
 
@@ -77,7 +76,7 @@ def write_features(certificate: PathLike, features: dict[str, Any]) -> None:
 def with_saved_features(
     certificate: PathLike, record: EncoderRecord, raw: Raw | None, encoder: PathLike | None
 ) -> tuple[Dataset | None, tuple[str, ...]]:
-    """The data with the saved features as its rows, and what remains to be assumed about those."""
+    """Return the data with the saved features as its rows, and what remains to be assumed about those."""
     named = f"{record.name!r:.100} at revision {record.revision}"
     if raw is None:
         require(encoder is None, "to check the features with an encoder, give the texts or images as X")

@@ -11,12 +11,14 @@ from certify._core.assumptions import as_stored
 from certify._core.documents import read_document
 from certify._core.saving import Output, PathLike, write_text
 from certify._data import Sample
+from certify._threat import Threat
 
 from .claims import Claim
 from .digests import SparseDigest, sample_digests
 
 FORMAT = "certify-certificate"
 VERSION = 2
+BALL_ENTRIES = ("radius", "norm", "scale")
 
 Document = dict[str, Any]
 
@@ -25,8 +27,13 @@ class InvalidCertificate(ValueError):
     """The file does not prove its claim about the given data. The message gives the reason."""
 
 
+def require(condition: bool | np.bool_, reason: str) -> None:
+    if not condition:
+        raise InvalidCertificate(reason)
+
+
 class Provable:
-    """For a result that is a claim and has a `_proof`: the data's record and the witnesses."""
+    """Gives `save` to a result that is a claim. Its `_proof` holds the data's record and the evidence."""
 
     _proof: Document
 
@@ -39,7 +46,7 @@ class Provable:
 
 
 def data_record(sample: Sample) -> Document:
-    """What binds a certificate to its data."""
+    """Return the entries that bind a certificate to its data."""
     return {"data": sample_digests(sample), "columns": sample.table.names}
 
 
@@ -47,9 +54,14 @@ def new_document(claim: Claim, **proof: Any) -> Document:
     return {"format": FORMAT, "version": VERSION, "kind": claim._kind, "claim": claim_record(claim), **proof}
 
 
+def threat_records(threat: Threat) -> tuple[Document, Document]:
+    """Split a threat into the entries that stand in the claim itself, and those under its "threat"."""
+    by_column = threat._record()
+    return {name: by_column.pop(name) for name in BALL_ENTRIES}, by_column
+
+
 def claim_record(claim: Claim) -> Document:
-    threat = claim.threat._record()
-    ball = {name: threat.pop(name) for name in ("radius", "norm", "scale")}
+    ball, threat = threat_records(claim.threat)
     if "radius" not in claim._stored:
         del ball["radius"]
     stored = {name: getattr(claim, name) for name in claim._stored}
@@ -59,7 +71,7 @@ def claim_record(claim: Claim) -> Document:
 
 
 def write_certificate(path: PathLike, document: Document, *, reading: Document | None = None) -> None:
-    """`reading` tells the command how the data file was read. It is no part of the claim."""
+    """Write the file. `reading` tells the command how the data was read, and is no part of the claim."""
     document = document if reading is None else {**document, "reading": reading}
     # People read the claim. The long lists of indices take one line each.
     entries = [
@@ -70,7 +82,7 @@ def write_certificate(path: PathLike, document: Document, *, reading: Document |
 
 
 def read_certificate(path: PathLike) -> Document:
-    """The file's content, of which only the format and the version have been checked."""
+    """Parse the file, and check only its format and its version."""
     if Path(path).exists() and not Path(path).is_file():
         raise ValueError(f"{path} is not a regular file, which a certificate must be")
     return read_document(
@@ -79,7 +91,7 @@ def read_certificate(path: PathLike) -> Document:
 
 
 def checksum(document: Document) -> str:
-    """Shows an edit that leaves the claim true. Anyone can recompute it, so no claim rests on it."""
+    """Hash the content, to show accidental edits. Anyone can recompute this, so no claim rests on it."""
     content = {key: value for key, value in document.items() if key != "checksum"}
     return hashlib.sha256(_as_json(content, sort_keys=True).encode()).hexdigest()
 

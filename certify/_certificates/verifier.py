@@ -1,6 +1,6 @@
 """Checking a certificate against the data, with no kernel and no search for neighbours.
 
-Nothing in the file is trusted. The claim is built again from the data and the witnesses, and must then
+Nothing in the file is trusted. The claim is built again from the data and the proof, and must then
 agree with the one that is stored.
 """
 
@@ -17,18 +17,22 @@ from certify._embedding import as_raw, holds_items
 from certify._threat import Threat, threat_of_record
 
 from . import version1
-from .checking import are_close, require
-from .claims import Claim, ConflictClaim, CurveClaim, FloorClaim
-from .conflicts import conflict_claim
+from .checks import are_close, conflict_claim, error_claim, probe_claim
+from .claims import Claim, ConflictClaim, CurveClaim, ErrorFloorClaim, FloorClaim, TradeoffClaim
 from .digests import sample_digests
-from .error_claims import ErrorFloorClaim, TradeoffClaim
-from .errors import error_claim
 from .features import EncoderRecord, with_saved_features
-from .probes import probe_claim
-from .storing import Document, InvalidCertificate, checksum, claim_record, read_certificate
+from .storing import (
+    BALL_ENTRIES,
+    Document,
+    InvalidCertificate,
+    checksum,
+    claim_record,
+    read_certificate,
+    require,
+    threat_records,
+)
 
 _COMMON_ENTRIES = {"format", "version", "kind", "claim", "data", "columns", "divisors", "reading", "checksum"}
-_THREAT_ENTRIES = ("budgets", "free", "ignore", "bounds")
 _KINDS: dict[str, tuple[Callable[[Document, Sample], Claim], set[str]]] = {
     FloorClaim._kind: (probe_claim, {"split", "witnesses", "encoder"}),
     CurveClaim._kind: (probe_claim, {"split", "witnesses", "encoder"}),
@@ -69,7 +73,7 @@ def verify(
     Returns
     -------
     claim
-        Computed again from the witnesses. It has `lower_bound`, `threat`, `evidence` and
+        Computed again from the proof. It has `lower_bound`, `threat`, `evidence` and
         `assumptions`, and prints as a sentence. A curve's also has `radii`, `lower_bounds` and `at`, and
         a trade-off's `train_errors`, `lower_bounds` and `at`.
 
@@ -109,7 +113,7 @@ def verify(
             columns is None or (type(columns) is list and set(map(type, columns)) == {str}),
             "the certificate is malformed: its columns are not names",
         )
-        ball = {name: stated[name] for name in ("radius", "norm", "scale") if name in stated}
+        ball = {name: stated[name] for name in BALL_ENTRIES if name in stated}
         threat = _for_data(_plainly_stated(stated["threat"], ball), columns, X)
     if "groups" not in used and document["kind"] != ConflictClaim._kind:
         require(
@@ -120,12 +124,7 @@ def verify(
         X_test, y_test_clean = (X.X_test, X.y_test_clean) if X_test is None else (X_test, y_test_clean)
         X = replace(X, X_test=None, y_test_clean=None, groups=X.groups if "groups" in used else None)
     given = {"X_test": X_test, "y_test_clean": None if X_test is None else y_test_clean, "groups": groups}
-    sample = as_sample(
-        X,
-        y,
-        Threat(ignore=threat.ignore, budgets=None if threat.budgets is None else {}),
-        **{name: given[name] for name in given if name in used},
-    )
+    sample = as_sample(X, y, threat._for_reading(), **{name: given[name] for name in given if name in used})
 
     with _as_malformed():
         sample = _in_order(sample, columns).under(threat)
@@ -136,7 +135,7 @@ def verify(
             require(
                 digests[name] == used.get(name), f"{name} is not the data that the certificate was made from"
             )
-        require(digests["X"] != digests.get("X_test"), "X_test equals X, so every probe is used as an anchor")
+        require(digests["X"] != digests.get("X_test"), "X_test equals X, so every test row is a training row")
         check, proof = _KINDS[document["kind"]]
         if is_old:
             document, is_rescaled = version1.with_anchors_scale(document, sample)
@@ -168,9 +167,9 @@ def _as_malformed() -> Iterator[None]:
 
 
 def _plainly_stated(record: Document, ball: Document) -> Threat:
-    """A second radius, or a column listed twice, would show a reader a threat that is not the one checked."""
+    """Read the threat. A second radius, or a column listed twice, could mislead a reader, and is refused."""
     threat = threat_of_record(record | ball)
-    written = {name: value for name, value in threat._record().items() if name in _THREAT_ENTRIES}
+    written = threat_records(threat)[1]
     require(
         json.loads(json.dumps(written)) == record, "the certificate is malformed: its threat is ambiguous"
     )
@@ -178,29 +177,15 @@ def _plainly_stated(record: Document, ball: Document) -> Threat:
 
 
 def _for_data(threat: Threat, columns: list[str] | None, X: Any) -> Threat:
-    """In the terms of the given data, so that no name from the file is ever printed as a finding."""
+    """Name the columns as the given data does, so that no name from the file is printed as a finding."""
     source = Source(X.X, "X", X.columns) if isinstance(X, Dataset) else Source(X, "X")
     if columns is None and source.is_named and threat.ignore:  # Leaving columns out would shift positions.
-        named = _renamed(threat, lambda place: [source.names.canonical(place)])
-        return replace(named, ignore=threat.ignore)
+        return threat._renamed(lambda place: [source.names.canonical(place)])
     if columns is None:
-        return threat  # It has positions, which the door looks up among the data's own columns.
+        return threat  # It has positions, which `as_sample` looks up among the data's own columns.
     if source.is_named:
         return replace(threat, ignore=[name for name in threat.ignore if name in source.names])
-    return _renamed(threat, Names(columns, "the certificate").places)
-
-
-def _renamed(threat: Threat, places: Callable[[Any], list[Any]]) -> Threat:
-    def by_place(values: Any) -> Any:
-        is_map = hasattr(values, "items")
-        return (
-            {place: value for name, value in values.items() for place in places(name)} if is_map else values
-        )
-
-    free = [place for name in threat.free for place in places(name)]
-    return replace(
-        threat, budgets=by_place(threat.budgets), bounds=by_place(threat.bounds), free=free, ignore=()
-    )
+    return replace(threat, ignore=())._renamed(Names(columns, "the certificate").places)
 
 
 def _in_order(sample: Sample, columns: list[str] | None) -> Sample:
@@ -219,4 +204,4 @@ def _require_same_claim(stated: Document, proved: Document) -> None:
     for name, value in proved.items():
         agrees = are_close(stated[name], value) if name.startswith("lower_bound") else stated[name] == value
         difference = "" if isinstance(value, list) else f": {stated[name]!r:.30} against {value!r}"
-        require(agrees, f"the claim and the witnesses disagree on {name}{difference}")
+        require(agrees, f"the claim and its proof disagree on {name}{difference}")

@@ -1,4 +1,4 @@
-"""A certificate of format version 1 as one of today's."""
+"""Reading a certificate of format version 1 as one of the current format."""
 
 import numpy as np
 
@@ -6,27 +6,25 @@ from certify._core.assumptions import as_stored
 from certify._data import Sample, column_divisors, fittable
 from certify._threat import Threat
 
-from .checking import TOLERANCE, are_close, require
+from .checks import TOLERANCE, are_close, checked_split
 from .claims import ConflictClaim, CurveClaim
-from .probes import checked_split
-from .storing import Document
+from .storing import Document, require, threat_records
 
 STRETCHED = "its scale was measured on rows that it leaves out, which stretched the threat; make a new one"
 
 
 def migrated(document: Document) -> Document:
-    """Version 1 knew one ball and no groups, and wrote its assumptions out."""
-    claim, ball = document["claim"], Threat()._record()
-    added = {"threat": {name: ball[name] for name in ("budgets", "free", "ignore", "bounds")}}
-    is_conflict = document["kind"] == ConflictClaim._kind
-    added |= {"scale": None} if is_conflict else {"grouped": False}  # type: ignore[dict-item]
+    """Add what version 1 lacked: roles of columns, groups, and codes for the sentences that it assumed."""
+    claim, is_conflict = document["claim"], document["kind"] == ConflictClaim._kind
+    added: Document = {"threat": threat_records(Threat())[1]}
+    added |= {"scale": None} if is_conflict else {"grouped": False}
     require(not added.keys() & claim.keys(), "the claim has entries that version 1 does not")
     claim = claim | added | {"assumptions": [as_stored(sentence) for sentence in claim["assumptions"]]}
     return document | {"claim": claim, "columns": None} | ({"divisors": None} if is_conflict else {})
 
 
 def with_anchors_scale(document: Document, sample: Sample) -> tuple[Document, bool]:
-    """Version 1 measured a scale on the left-out rows too. Also says whether that stretched a divisor."""
+    """Correct a scale that version 1 measured on the left-out rows too. Also tell whether it had to be."""
     if sample.threat.scale is None or document["divisors"] is None:
         return document, False
     split, candidates = checked_split(document["split"], sample)

@@ -4,7 +4,10 @@ from enum import StrEnum
 
 
 class Assumption(StrEnum):
-    """The code is the name in lower case. Codes are part of the stored formats: add, and never rename."""
+    """The code is the name in lower case. Codes are part of the stored formats: add, and never rename.
+
+    Certificates of version 1 hold the sentences themselves, so a sentence that they use cannot be reworded.
+    """
 
     # The attacker
     ANY_POINT = "An attack may move an input to any real point within the radius."
@@ -156,7 +159,7 @@ def applying(conditions: dict[str, bool]) -> tuple[str, ...]:
 
 
 def as_stored(sentence: str) -> str | dict[str, str]:
-    """Its code. A sentence that has none, such as one from the caller's own learner, is kept as text."""
+    """Return the code. A sentence that has none, such as one from the caller's learner, is kept as text."""
     return _CODES.get(sentence) or {"text": sentence}
 
 

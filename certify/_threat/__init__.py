@@ -25,7 +25,7 @@ from .moves import Moves
 from .norms import Norm, norm_named, norm_of_metric
 from .resolution import box_of, resolve, with_names
 from .sampling import ColumnRanges, ExtremePoints, RandomMoves
-from .sentences import attack_assumptions, every_classifier, threat_lines, within
+from .sentences import allowed_changes, attack_assumptions, every_classifier, threat_lines, within
 from .threat import Scale, Threat, UnderThreat, as_names, as_threat, as_unsized_threat, threat_of_record
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "Scale",
     "Threat",
     "UnderThreat",
+    "allowed_changes",
     "as_names",
     "as_threat",
     "as_unsized_threat",

@@ -20,6 +20,10 @@ class Norm(ABC):
     """As results, stored files and the kernels spell it."""
     word: ClassVar[str]
     """As a sentence spells it."""
+    symbol: ClassVar[str]
+    """As a chart spells it, since in most typefaces "l2" reads as twelve."""
+    in_plain_words: ClassVar[str]
+    """A change within a radius, for a reader who knows no norms. The radius goes in the braces."""
     order: ClassVar[float]
     """The p of the lp norm in which `lengths` measures."""
     combine: ClassVar[np.ufunc]
@@ -83,6 +87,7 @@ class Norm(ABC):
 class L1(Norm):
     name, word, order = "l1", "l1", 1
     combine, metric_names = np.add, ("l1", "manhattan", "cityblock")
+    symbol, in_plain_words = "\u2113\u2081", "Changes to its values that add up to at most {}"
 
     def dual_lengths(self, sizes: Floats) -> Floats:
         return np.asarray(sizes.max(axis=-1))
@@ -100,6 +105,7 @@ class L2(Norm):
     name: ClassVar[NormName] = "l2"
     word, order = "l2", 2
     combine, metric_names = np.hypot, ("l2", "euclidean")
+    symbol, in_plain_words = "\u2113\u2082", "Moving the input a straight-line distance of at most {}"
 
     def dual_lengths(self, sizes: Floats) -> Floats:
         return np.asarray(np.hypot.reduce(sizes, axis=-1))  # Squares could underflow.
@@ -120,6 +126,7 @@ class L2(Norm):
 class LInfinity(Norm):
     name, word, order = "linf", "l-infinity", math.inf
     combine, metric_names = np.maximum, ("chebyshev", "infinity")
+    symbol, in_plain_words = "\u2113\u221e", "Changing each value by at most {}"
     is_separable = True
 
     def dual_lengths(self, sizes: Floats) -> Floats:
@@ -133,6 +140,7 @@ class Cosine(L2):
     """The distance is 1 - cos, and the length of a change is the chord between the two unit rows."""
 
     name, word = "cosine", "cosine"
+    symbol, in_plain_words = "cosine", "Turning the input by a cosine distance of at most {}"
     by_direction = True
 
     def length_of(self, distance: Any) -> Any:

@@ -11,6 +11,7 @@ from .threat import DAY, Threat
 
 _NAMES_IN_A_CLAIM = 4
 _BUDGETS_LISTED = 30
+_MOST_GUESSES_LISTED = 8
 
 
 def within(threat: Threat, write: Callable[[float], str] = radius_up) -> str:
@@ -52,6 +53,18 @@ def threat_lines(threat: Threat, scaled_on: str = "the training rows") -> list[s
     elif threat.bounds not in (None, (None, None)):
         lines.append("Attacks stay within the given bounds.")
     return lines
+
+
+def allowed_changes(threat: Threat, *, is_guess: bool) -> str:
+    """Say briefly how far the columns move. Of many guessed budgets, only the first are listed."""
+    if threat.budgets is None:
+        change = norm_named(threat._norm).in_plain_words.format(radius_up(threat.radius))
+        return f"{change}, in units of each column's {_spread(threat)}." if threat.scale else f"{change}."
+    budgets = [f"{name!r} {_amount(size)}" for name, size in threat.budgets.items() if size]
+    if is_guess and len(budgets) > _MOST_GUESSES_LISTED:
+        first = ", ".join(budgets[:_NAMES_IN_A_CLAIM])
+        return f"Each of {len(budgets):,} columns has a budget from its own spread: {first}, and so on."
+    return threat_lines(threat)[0]
 
 
 def attack_assumptions(threat: Threat) -> tuple[str, ...]:

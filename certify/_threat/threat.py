@@ -1,7 +1,7 @@
 """What the attacker may do."""
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import timedelta
 from typing import Any, Literal, cast, get_args
@@ -101,6 +101,30 @@ class Threat:
     def _is_ball(self) -> bool:
         """Whether the threat gives no column a role of its own."""
         return self.budgets is None and not self.free and not self.ignore
+
+    @property
+    def _n_budgets(self) -> int:
+        """The number of columns that are given a budget, even one of 0."""
+        return len(self.budgets or ())
+
+    def _n_movable(self, n_columns: int) -> int:
+        """Count the columns that an attacker can change, in a table that has this many."""
+        return n_columns if self.budgets is None else sum(map(bool, self.budgets.values())) + len(self.free)
+
+    def _for_reading(self) -> "Threat":
+        """Keep only what decides how a table is read: the ignored columns, and whether all others move."""
+        return Threat(ignore=self.ignore, budgets=None if self.budgets is None else {})
+
+    def _renamed(self, new_names: Callable[[Any], list[Any]]) -> "Threat":
+        """Give each column's role to the columns that `new_names` lists for it. `ignore` stays as it is."""
+
+        def renamed(values: Any) -> Any:
+            if not isinstance(values, Mapping):
+                return values
+            return {new: value for name, value in values.items() for new in new_names(name)}
+
+        free = [new for name in self.free for new in new_names(name)]
+        return replace(self, budgets=renamed(self.budgets), bounds=renamed(self.bounds), free=free)
 
     def __repr__(self) -> str:
         values = ((field.name, getattr(self, field.name)) for field in fields(self))

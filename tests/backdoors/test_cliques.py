@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 import certify
 from certify._bounds.conflicts import cover
-from certify._certificates.conflicts import conflict_claim
+from certify._certificates.checks import conflict_claim
 from certify._data import as_sample
 from tests.backdoors.test_conflicts import check_witnesses
 from tests.backdoors.truth import least_loss, small_sets
@@ -46,7 +46,7 @@ def test_what_charges_prove(cliques, charges, n_lost):
         ([[1, 2, 5]], [10_000], {}, "more than twice the radius"),
         ([[0, 3, 4]], [10_000], {}, "same label"),
         ([[0, 0]], [10_000], {}, "same label"),
-        ([[0, 3]], [10_000], {"pairs": [[1, 4]]}, "used as a witness twice"),
+        ([[0, 3]], [10_000], {"pairs": [[1, 4]]}, "uses a row twice"),
         ([[0, 1]], [-1], {}, "charges"),
         ([[0, 1]], [0.5], {}, "charges"),
         ([[0, 1]], [], {}, "must have a charge"),

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import certify
+from certify._certificates.checks import conflict_claim
 from certify._certificates.claims import ConflictClaim
-from certify._certificates.conflicts import conflict_claim
 from certify._certificates.storing import data_record, new_document, write_certificate
 from certify._data import as_sample
 from tests.oracle import distance_matrix
@@ -51,8 +51,8 @@ def test_no_witnesses_prove_zero(tmp_path):
     [
         ({"n_lost": 7}, "disagree on n_lost"),
         ({"radius": 0.999}, "more than twice the radius apart"),
-        ({"n_lost": 7, "pairs": [[0, 1], [1, 0]]}, "used as a witness twice"),
-        ({"n_lost": 7, "pairs": [[0, 1], [5, 6]]}, "used as a witness twice"),
+        ({"n_lost": 7, "pairs": [[0, 1], [1, 0]]}, "uses a row twice"),
+        ({"n_lost": 7, "pairs": [[0, 1], [5, 6]]}, "uses a row twice"),
         ({"n_lost": 7, "pairs": [[0, 1], [10, 11]]}, "more than twice the radius apart"),
         ({"n_lost": 7, "cycles": [[2, 3, 4], [10]]}, "same label"),
         ({"n_lost": 7, "clusters": [[5, 6, 7, 8, 9], [10, 11]]}, "disagree on n_lost"),

@@ -35,7 +35,7 @@ def test_where_every_row_is_contradicted_the_scale_still_has_no_units(path, scal
     certify.risk_floor(x, y, 400, scale=scale, train_error=0.06, **test).save(path)
     assert certify.verify(path, x, y, **test).lower_bound > 0.8
     rewrite(path, lambda document: document.update(divisors=[1], claim=document["claim"] | {"radius": 0.05}))
-    with pytest.raises(InvalidCertificate, match="not those of the anchors"):
+    with pytest.raises(InvalidCertificate, match="not those of the training rows"):
         certify.verify(path, x, y, **test)
 
 
@@ -89,5 +89,5 @@ def test_a_curves_witness_must_share_the_fixed_columns(path):
     rows, threat = np.column_stack([X[:, 0], np.arange(60) // 30]), Threat(budgets={0: 1})
     certify.risk_curve(rows, Y, threat=threat, X_test=[[0.5, 0]]).save(path)
     rewrite(path, lambda document: document.update(witnesses=[[30, 31]]))
-    with pytest.raises(InvalidCertificate, match="differs from its probe in a fixed column"):
+    with pytest.raises(InvalidCertificate, match="differs from its test row in a fixed column"):
         certify.verify(path, rows, Y, X_test=[[0.5, 0]])

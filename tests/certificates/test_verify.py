@@ -82,7 +82,7 @@ def test_no_choice_of_witnesses_proves_a_probe_that_is_not_vulnerable(path, data
         floor.witnesses[probe] = draws.draw(st.tuples(*[st.integers(0, len(X) - 1)] * 2))
         object.__setattr__(floor, "n_vulnerable", floor.n_vulnerable + 1)
         floor.save(path)
-        with pytest.raises(certify.InvalidCertificate, match="a witness"):
+        with pytest.raises(certify.InvalidCertificate, match=r"the proof (uses|does|lies)"):
             certify.verify(path, X, y, X_test=X_test)
 
 
@@ -115,12 +115,16 @@ def probe_as_witness(document):
             put("split", "probes", value=lambda probes: probes[:-1]),
             "does not follow from its seed",
         ),
-        ("held_out", put("witnesses", value=lambda rows: rows[:-1]), "not one entry for each probe"),
-        ("held_out", put("witnesses", value=lambda rows: [*rows, rows[0]]), "not one entry for each probe"),
+        ("held_out", put("witnesses", value=lambda rows: rows[:-1]), "not one entry for each test row"),
+        (
+            "held_out",
+            put("witnesses", value=lambda rows: [*rows, rows[0]]),
+            "not one entry for each test row",
+        ),
         ("held_out", put("split", "probes", value=lambda probes: [*probes, 49]), "does not follow"),
         ("held_out", put("witnesses", 0, value=lambda pair: pair[:1] * 2), "not carry a different label"),
         ("held_out", put("witnesses", 0, 1, value=-1), "disagree on n_vulnerable"),
-        ("held_out", probe_as_witness, "a witness is a probe"),
+        ("held_out", probe_as_witness, "uses a held-out"),
         ("labelled", put("witnesses", 3, value=[41]), "contradicts an identical row"),
         ("labelled", put("witnesses", 0, value=[4]), "unfitted row"),
         ("labelled", put("witnesses", 0, value=[1]), "not carry a different label"),
@@ -130,9 +134,9 @@ def probe_as_witness(document):
         ("curve", put("claim", "radii", 0, value=0.0), "disagree on radii"),
         ("curve", put("claim", "radii", value=lambda radii: [radii[0] / 2, *radii]), "disagree on radii"),
         ("curve", put("claim", "lower_bounds", value=lambda all: [*all[1:], 1]), "disagree on lower_bounds"),
-        ("curve", put("divisors", 0, value=1000), "not those of the anchors"),
-        ("curve", put("divisors", 0, value=0), "not those of the anchors"),
-        ("curve", put("divisors", value=[[0.1], [0.1]]), "not those of the anchors"),
+        ("curve", put("divisors", 0, value=1000), "not those of the training rows"),
+        ("curve", put("divisors", 0, value=0), "not those of the training rows"),
+        ("curve", put("divisors", value=[[0.1], [0.1]]), "not those of the training rows"),
         ("curve", put("claim", "lower_bounds", value=lambda all: [all] * 99), "disagree on lower_bounds"),
         ("curve", put("claim", "scale", value=None), "divisors"),
         ("curve", put("kind", value="other"), "kind 'other' is unknown"),
@@ -216,7 +220,7 @@ def test_other_data_is_refused(change, reason):
 def test_the_training_set_as_probes_is_refused(path):
     with pytest.warns(UserWarning, match="X_test equals X"):
         certify.risk_floor(X, y, 3, X_test=X).save(path)
-    with pytest.raises(certify.InvalidCertificate, match="probe is used as an anchor"):
+    with pytest.raises(certify.InvalidCertificate, match="test row is a training row"):
         certify.verify(path, X, y, X_test=X)
 
 

@@ -42,7 +42,7 @@ def test_the_assumptions_are_those_that_apply(options, present, absent):
 
 def test_rows_left_out_narrow_the_claim():
     text = str(certify.risk_floor([[0], [0], [1], [2]], [0, 1, 0, 1], 1, X_test=[[1]]))
-    assert "fits the labels of the 2 rows kept as anchors" in text
+    assert "fits the labels of the 2 usable training rows" in text
     assert "Left out: 2 rows with identical inputs" in text
 
 

@@ -49,9 +49,9 @@ def farthest_anchor(document):
 @pytest.mark.parametrize(
     ("edit", "reason"),
     [
-        (set_first("rows", lambda document: document["split"]["probes"][0]), "not an anchor"),
+        (set_first("rows", lambda document: document["split"]["probes"][0]), "not a usable training row"),
         (set_first("rows", farthest_anchor), "outside the radius"),
-        (set_first("probes", lambda _: 100), "from no probe"),
+        (set_first("probes", lambda _: 100), "from no test row"),
         (set_first("amounts", lambda _: -1), "whole numbers"),
         (set_first("amounts", lambda _: 0.5), "whole numbers"),
         (set_first("amounts", lambda _: 2**62), "too large"),

@@ -1,6 +1,6 @@
 """The search for charges, which prove that probes stay vulnerable whichever anchors are given up.
 
-The search may be as rough as it likes, since `_certificates/charges.py` then works out the count exactly. A
+The search may be as rough as it likes, since `_certificates/checks.py` then works out the count exactly. A
 probe's ball has two *sides*: the anchors of its majority label, and the others. The *price* is the number of
 probes that one more row given up would free. Equal loads are best at all high prices. At a low one, a probe
 whose two sides are both dear does better to charge less.
