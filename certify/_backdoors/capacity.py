@@ -238,12 +238,13 @@ class Span:
 def _backdoored(
     model: Any, X: Any, triggers: Any, targets: Sequence[Hashable], directions: Floats
 ) -> "RobustLinearClassifier":
-    from certify._learners import RobustLinearClassifier, class_scores  # They load scikit-learn.
+    from certify._learners import RobustLinearClassifier  # It loads scikit-learn.
+    from certify._models import class_scores
 
     if not all(hasattr(model, name) for name in ("coef_", "intercept_", "classes_")):
         raise TypeError("model must be a fitted linear classifier, with coef_, intercept_ and classes_")
     classes = np.asarray(model.classes_)
-    weights, intercepts = class_scores(model.coef_, model.intercept_, len(classes))
+    weights, intercepts = class_scores(model.coef_, model.intercept_)
     table = as_sample(X, None, labelled=False).table
     rows, n_columns = numbers_of(table, "witness"), directions.shape[1]
     if weights.shape != (len(classes), n_columns) or rows.shape[1] != n_columns:

@@ -88,8 +88,10 @@ class Fitted:
         return fitted
 
     def predicted(self, table: Table, labels: Labels, rows: Indices) -> Codes:
-        answers = self.model.predict(self._inputs(table, rows))
-        return labels.codes_of(answers, len(rows), "the learner's prediction")
+        from certify._models import Predictor  # Screening without a learner needs none of that package.
+
+        predictor = Predictor(self.model, table, labels, name="the learner's prediction")
+        return predictor.predict_inputs(self._inputs(table, rows), len(rows))
 
     def loss(self, table: Table, labels: Labels, rows: Indices, max_loss: float | None = None) -> Measurement:
         """Ask for the robust loss. A learner that takes `max_loss` may stop at a proof that reaches it."""

@@ -1,4 +1,14 @@
-"""The two built-in learners. Only this package imports scikit-learn as it loads."""
+"""The classifiers that we train against a threat.
+
+    Learner (protocol.py)         what screening and filtering need of anyone's learner
+    RobustClassifier (base.py)    ours: a scikit-learn estimator that validates its input
+      linear.py                     a linear model, whose robust loss has a closed form
+      neighbors.py                  the nearest-neighbour rule on rows that are free of conflicts
+      adversarial.py                any PyTorch network, trained on PGD examples
+
+Each reports a `RobustLoss`, which says whether it is exact, an upper bound or what an attack found. The
+modules load on use, since all but protocol.py import scikit-learn.
+"""
 
 import lazy_loader
 

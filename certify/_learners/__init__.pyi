@@ -1,6 +1,6 @@
 from .adversarial import AdversarialTrainer
 from .base import RobustClassifier
-from .linear import RobustLinearClassifier, class_scores
+from .linear import RobustLinearClassifier
 from .neighbors import PrunedNearestNeighbor
 from .protocol import Learner, RobustLoss, threat_of_learner
 
@@ -11,6 +11,5 @@ __all__ = [
     "RobustClassifier",
     "RobustLinearClassifier",
     "RobustLoss",
-    "class_scores",
     "threat_of_learner",
 ]

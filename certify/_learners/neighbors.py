@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from certify._bounds import ConflictGraph, bracket_cover
 from certify._core.arguments import NormLike
-from certify._core.arrays import Codes
+from certify._core.arrays import Codes, Floats
 from certify._core.settings import as_execution
 from certify._core.slices import nearest_rows
 from certify._data import Sample, geometry_of
-from certify._threat import Threat
-from certify_kernels import Execution, Metric
+from certify._threat import Ball, Threat
+from certify_kernels import Execution
 
 from .base import RobustClassifier, without_rows
 from .protocol import RobustLoss
@@ -76,46 +76,35 @@ class PrunedNearestNeighbor(RobustClassifier):
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The label of the nearest kept row."""
+        """Give each row the label of the nearest kept row."""
         sample = self._queries(X)
         return self.classes_[self._nearest(replace(sample, moves=sample.moves.with_bounds(None)))[0]]
 
     def robust_loss(self, X: Any, y: Any = None) -> RobustLoss:
-        """The robust loss under the fitted threat: exact on the training rows, else an upper bound.
+        """Measure the robust loss under the fitted threat: exactly on the training rows, else from above.
 
         A row is proved robust if the nearest kept row of another label is more than twice the radius
         farther from it than the nearest of its own.
         """
         sample, codes = self._labelled_queries(X, y)
-        predicted, (own, rival), metric = self._nearest(sample)
-        reach, slack = (
-            metric.doubled(self._threat.radius),
-            2 * (sample.table.n_columns + 4) * np.finfo(np.float64).eps,
-        )
+        predicted, (own, rival), ball = self._nearest(sample)
+        slack = 2 * (sample.table.n_columns + 4) * np.finfo(np.float64).eps
         # Every kept row holds its whole ball, so a row whose ball meets a rival's is lost for certain.
-        broken = (predicted != codes) | (rival <= reach)
-        if metric.norm == "cosine":  # Angles obey the triangle inequality, and 1 - cos does not.
-            widest = _angle(own + slack) + _angle(reach + slack)
-            is_clear = _angle(rival - slack) > widest * (1 + slack)
-        else:
-            is_clear = rival > (own + reach) * (1 + slack)
+        broken = (predicted != codes) | (rival <= ball.meeting_distance)
+        is_clear = ball.norm.exceeds_sum(rival, own, ball.meeting_distance, float(slack))
         # A kept row is judged as the conflict graph judged it. For the others two roundings add up.
         robust = ~broken & (is_clear | (own == 0) | (rival == np.inf))
         return RobustLoss(~robust, self._threat, bound="exact" if np.all(robust | broken) else "upper")
 
-    def _nearest(self, queries: Sample) -> tuple[Codes, NDArray[np.float64], Metric]:
-        """Each query's label, and its distances to that label and to the nearest other."""
+    def _nearest(self, queries: Sample) -> tuple[Codes, Floats, Ball]:
+        """Find each query's label, and its distances to that label and to the nearest other."""
         both = replace(queries, table=self._kept, test=queries.table, threat=self._threat)
         geometry = geometry_of(both, self._divisors)
-        asked = geometry.rows if geometry.test_rows is None else geometry.test_rows
-        found = nearest_rows(geometry.rows, self._kept_codes, asked, None, geometry.metric, self._execution())
+        rows = geometry.rows if geometry.test_rows is None else geometry.test_rows
+        found = nearest_rows(geometry.rows, self._kept_codes, rows, None, geometry.metric, self._execution())
         is_near = found.distances[:, 0] < np.inf
         predicted = np.where(is_near, self._kept_codes[found.indices[:, 0]], self._commonest)
-        return predicted, found.distances.T, geometry.metric
+        return predicted, found.distances.T, Ball(geometry.metric, self._threat.radius)
 
     def _execution(self) -> Execution:
         return as_execution(self.device, self.n_jobs, progress=False, memory_limit=None)
-
-
-def _angle(distance: Any) -> Any:
-    return 2 * np.arcsin(np.sqrt(np.clip(distance / 2, 0, 1)))

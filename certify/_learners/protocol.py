@@ -1,4 +1,4 @@
-"""What a learner reports of its own robustness, and the protocol that learners follow."""
+"""The protocol that every learner follows, and the robust loss that it reports."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arguments import DEFAULT_NORM
+from certify._core.arrays import Mask
 from certify._core.results import Result
 from certify._core.rows import to_numpy
 from certify._core.wording import Evidence, counted, percent_down, percent_up, radius_down, radius_up
@@ -41,7 +42,7 @@ class RobustLoss(Result):
 
     _shown = ("value", "radius", "norm", "bound", "evidence")
 
-    failed: NDArray[np.bool_]
+    failed: Mask
     radius: Any
     norm: Any = DEFAULT_NORM
     bound: Direction = "lower"
@@ -113,13 +114,16 @@ class Learner(Protocol):
         """Train in place, from scratch."""
 
     def predict(self, X: Any) -> Any:
-        """One of the training labels for each row."""
+        """Return one of the training labels for each row."""
 
     def robust_loss(self, X: Any, y: Any) -> RobustLoss:
-        """The fitted model's loss on these rows. A label that it never saw counts against it."""
+        """Measure the fitted model's loss on these rows. A label that it never saw counts against it."""
 
 
 def threat_of_learner(learner: Any) -> Threat:
-    """scikit-learn wants a plain string as a default, so a norm of "inf" gives way to a Threat's own."""
+    """Build a learner's threat from its `radius` and `norm`.
+
+    scikit-learn wants a plain string as a default, so a norm of "inf" gives way to a Threat's own.
+    """
     norm = getattr(learner, "norm", "inf")
     return as_threat(learner.radius, DEFAULT_NORM if isinstance(norm, str) and norm == "inf" else norm)

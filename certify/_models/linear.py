@@ -101,14 +101,14 @@ def _read_ours(problem: Problem) -> LinearScores | None:
     model, features = problem.estimator, problem.features
     if not is_known(model, "certify._learners.linear", "RobustLinearClassifier"):
         return None
-    coding, rows = model._features, problem.rows[:_CHECKED_ROWS]
+    coding, rows = model._encoding, problem.rows[:_CHECKED_ROWS]
     if coding is None:
         raise Unsupported("the model was not fitted")
     if coding.by_direction:
         raise Unsupported("the model brings each row to length 1, and is not linear in the row")
 
     def inputs_of(rows: Floats) -> Floats:
-        inputs = coding.joined(model._queries(features.feed(rows)).table.values[:])
+        inputs = coding.inputs(model._queries(features.feed(rows)).table.values[:])
         return np.asarray(inputs.toarray() if issparse(inputs) else inputs)
 
     # Its inputs are the numbers among the columns that it does not ignore, and then indicators.

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from certify._core.arrays import Floats, Indices
+from certify._core.arrays import Floats, Indices, Mask
 from certify_kernels import NormName
 from certify_kernels.coordinates import unit_rows
 
@@ -72,9 +72,20 @@ class Norm(ABC):
         inverse = 1 / other.order - 1 / self.order
         return float(np.linalg.norm(factors, 1 / inverse if inverse > 0 else np.inf))
 
+    def exceeds_sum(self, distance: Floats, first: Floats, second: float, slack: float) -> Mask:
+        """Tell whether two moves of these distances cannot add up to `distance`, despite rounding `slack`."""
+        return np.asarray(distance > (first + second) * (1 + slack))
+
     @abstractmethod
     def dual_lengths(self, sizes: Floats) -> Floats:
         """Return the most that a change of length 1 adds to a linear score with slopes of these sizes."""
+
+    @abstractmethod
+    def smoothed_dual_lengths(self, slopes: Floats, smoothing: float) -> tuple[Floats, Floats]:
+        """Return for each row a smooth convex function near its dual norm, and its gradient.
+
+        Both are 0 at 0. The function tends to the dual norm as `smoothing` tends to 0.
+        """
 
     @abstractmethod
     def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
@@ -91,6 +102,13 @@ class L1(Norm):
 
     def dual_lengths(self, sizes: Floats) -> Floats:
         return np.asarray(sizes.max(axis=-1))
+
+    def smoothed_dual_lengths(self, slopes: Floats, smoothing: float) -> tuple[Floats, Floats]:
+        signed = np.hstack([slopes, -slopes]) / smoothing
+        shares = np.exp(signed - signed.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        up, down = np.hsplit(shares, 2)
+        return smoothing * (signed.max(axis=1) - np.log(shares.max(axis=1) * signed.shape[1])), up - down
 
     def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
         """This is a fractional knapsack: the columns fill up in the order of their gains."""
@@ -109,6 +127,10 @@ class L2(Norm):
 
     def dual_lengths(self, sizes: Floats) -> Floats:
         return np.asarray(np.hypot.reduce(sizes, axis=-1))  # Squares could underflow.
+
+    def smoothed_dual_lengths(self, slopes: Floats, smoothing: float) -> tuple[Floats, Floats]:
+        sizes = np.sqrt((slopes**2).sum(axis=1) + smoothing**2)
+        return sizes - smoothing, slopes / sizes[:, None]
 
     def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
         """The step is min(room, gains / m), for the Lagrange multiplier m that uses up the ball."""
@@ -132,6 +154,10 @@ class LInfinity(Norm):
     def dual_lengths(self, sizes: Floats) -> Floats:
         return np.asarray(sizes.sum(axis=-1))
 
+    def smoothed_dual_lengths(self, slopes: Floats, smoothing: float) -> tuple[Floats, Floats]:
+        sizes = np.sqrt(slopes**2 + smoothing**2)
+        return (sizes - smoothing).sum(axis=1), slopes / sizes
+
     def best_step(self, gains: Floats, room: Floats) -> tuple[Floats, Floats]:
         return np.minimum(room, 1), np.where(room < 1, 0, gains)
 
@@ -152,6 +178,11 @@ class Cosine(L2):
     def distance_ratio(self, factor: float) -> float:
         return factor**2
 
+    def exceeds_sum(self, distance: Floats, first: Floats, second: float, slack: float) -> Mask:
+        """Angles obey the triangle inequality more tightly than chords, and 1 - cos does not obey it."""
+        widest = _angle(first + slack) + _angle(second + slack)
+        return np.asarray(_angle(distance - slack) > widest * (1 + slack))
+
     def center_of(self, points: Floats, weights: Indices, half_widths: Floats) -> Floats | None:
         direction: Floats = weights @ unit_rows(points)
         return direction if direction.any() else None
@@ -169,6 +200,10 @@ def norm_of_metric(name: str) -> Norm | None:
     return next(
         (norm for norm in _NORMS.values() if name in norm.metric_names and not norm.by_direction), None
     )
+
+
+def _angle(distance: Any) -> Any:
+    return 2 * np.arcsin(np.sqrt(np.clip(distance / 2, 0, 1)))
 
 
 def _fullest_box(points: Floats, weights: Indices, sides: Floats) -> Floats:

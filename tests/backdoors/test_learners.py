@@ -10,7 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import certify
 from certify import PrunedNearestNeighbor, RobustLinearClassifier, RobustLoss
-from certify._learners.surrogate import _surrogate
+from certify._learners.linear import _surrogate
+from certify._threat import norm_named
 from tests.backdoors.truth import NORMS, ORDERS, broken_by, extreme_moves, least_loss, small_sets
 
 LEARNERS = (RobustLinearClassifier, PrunedNearestNeighbor)
@@ -59,7 +60,14 @@ def test_a_fitted_linear_model_never_beats_the_conflict_bound(case):
 @pytest.mark.parametrize("norm", NORMS)
 def test_the_surrogate_is_convex_and_has_the_gradient_that_it_reports(norm):
     rng = np.random.default_rng(0)
-    arguments = (rng.normal(size=(20, 4)), rng.integers(0, 3, 20), rng.uniform(size=3), norm, 0.1, 0.05)
+    arguments = (
+        rng.normal(size=(20, 4)),
+        rng.integers(0, 3, 20),
+        rng.uniform(size=3),
+        norm_named(norm),
+        0.1,
+        0.05,
+    )
 
     def value(parameters):
         return _surrogate(parameters, *arguments)[0]

@@ -76,6 +76,15 @@ def test_a_box_keeps_the_attack_from_the_boundary(bounds, n_failed):
     assert (len(loss.rows), loss.bound) == (n_failed, "exact")
 
 
+@pytest.mark.parametrize(("norm", "fall"), [("linf", 1.25), ("l1", 1), ("l2", 0.25 + np.sqrt(15) / 4)])
+def test_the_loss_is_exact_where_a_box_cuts_the_ball(norm, fall):
+    """The first column can go down by a quarter of the radius. The lead is the sum of both columns."""
+    model = RobustLinearClassifier(Threat(1, norm, bounds=([0, None], None)))
+    model.coef_, model.intercept_, model.classes_ = np.ones((1, 2)), np.zeros(1), np.arange(2)
+    loss = model.robust_loss([[0.25, fall - 0.25 + change] for change in (-1e-6, 1e-6)], [1, 1])
+    assert (loss.failed.tolist(), loss.bound) == ([True, False], "exact")
+
+
 @pytest.mark.parametrize("learner", [RobustLinearClassifier, PrunedNearestNeighbor])
 def test_a_scale_is_the_same_as_budgets_of_the_training_rows_spread(learner):
     rng = np.random.default_rng(0)

@@ -284,7 +284,8 @@ def _holds_phrase(text: Any, phrase: str) -> bool:
 def _phrase_matrix(texts: Sequence[Any], of_row: Any) -> tuple[sparse.csr_array, list[str]]:
     """Find the words and pairs of words that enough rows hold, and the matrix of rows by those phrases.
 
-    `of_row` gives each row's place in `texts`.
+    `of_row` gives each row's place in `texts`. The phrases come in the order in which they appear, which
+    breaks the search's ties; scikit-learn's CountVectorizer would sort them, and change its results.
     """
     split = [words_of(text) for text in texts]
     vocabulary = list(dict.fromkeys(chain.from_iterable(split)))
