@@ -70,6 +70,7 @@ nav:
       - measurements/risk-floor.md
       - measurements/models.md
       - measurements/label-noise.md
+      - measurements/backdoors.md
       - measurements/experiments.md
       - measurements/overclaiming.md
   - Contributing:

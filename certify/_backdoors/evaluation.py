@@ -90,7 +90,9 @@ class Fitted:
     def predicted(self, table: Table, labels: Labels, rows: Indices) -> Codes:
         from certify._models import Predictor  # Screening without a learner needs none of that package.
 
-        predictor = Predictor(self.model, table, labels, name="the learner's prediction")
+        # A learner that is itself a torch module must be asked through its own predict.
+        model = self.model.predict if callable(self.model) else self.model
+        predictor = Predictor(model, table, labels, name="the learner's prediction")
         return predictor.predict_inputs(self._inputs(table, rows), len(rows))
 
     def loss(self, table: Table, labels: Labels, rows: Indices, max_loss: float | None = None) -> Measurement:
