@@ -69,6 +69,7 @@ nav:
   - Measurements:
       - measurements/risk-floor.md
       - measurements/models.md
+      - measurements/networks.md
       - measurements/label-noise.md
       - measurements/backdoors.md
       - measurements/experiments.md

@@ -4,7 +4,7 @@
     python -m bench.models.attacks autoattack   # the default against AutoAttack's standard suite
 
 Times are CPU seconds on one thread, so other work on the machine hardly changes them.
-docs/pgd.md says how to install the peers.
+docs/measurements/networks.md says how to install the peers.
 """
 
 import argparse
