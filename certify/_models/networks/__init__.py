@@ -8,7 +8,7 @@
 
 `TorchClassifier` (classifier.py) makes any module a map from flat rows to logits, and all the rest work on
 that. modules.py leaves the caller's module as it was, inputs.py validates arguments, and estimators.py
-matches outputs with labels. A trace becomes a `Network` (graph.py) by the rules in operations.py, and
+matches outputs with labels. A trace becomes a `NetworkGraph` (graph.py) by the rules in operations.py, and
 value_reads.py checks that nothing bypassed it.
 
 What the attacker may do is a `Moves`, which `certify._threat.tensors` puts on the device. An example counts

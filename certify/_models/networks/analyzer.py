@@ -19,7 +19,7 @@ from certify._threat.tensors import InputRegion
 
 from ..problem import Unsupported
 from ..timing import OutOfTime
-from .attack import Attack, AttackRecord, AttackSettings
+from .attack import AttackRecord, AttackSettings, PGDAttack
 from .branch_and_bound import PROOF_ROUNDS, prove_in_batches
 from .classifier import TorchClassifier
 from .estimators import predicted_numbers
@@ -92,7 +92,7 @@ class NetworkAnalyzer:
             # A slow model finishes a few rows at a time, since the deadline may come before it has seen all.
             for part in batches(np.arange(len(rows)), classifier.rows_per_pass or len(rows)):
                 record = AttackRecord(classifier, rows[part], labels[part], moves or self.moves, [])
-                attack = Attack(record, _ATTACKS[round_index], generator)
+                attack = PGDAttack(record, _ATTACKS[round_index], generator)
                 if classifier.rows_per_pass:
                     attack.most_rivals_ranked = 0
                 try:

@@ -151,7 +151,7 @@ def attack_and_warn(
     progress: bool | None,
 ) -> None:
     with progress_display(progress)("PGD") as advance:
-        Attack(record, settings, generator).run(radii, batch_size, advance)
+        PGDAttack(record, settings, generator).run(radii, batch_size, advance)
     for text in record.warnings():
         warn(text, AttackWarning)
 
@@ -164,7 +164,7 @@ class _Stage(NamedTuple):
     """The weight of the stage in the progress display."""
 
 
-class Attack:
+class PGDAttack:
     """Fills in a record, stage by stage. Each stage makes new batches of the rows that are still unbroken."""
 
     def __init__(self, record: AttackRecord, settings: AttackSettings, generator: torch.Generator) -> None:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from certify._threat.tensors import PROOF_ROUNDING, InputRegion
 
-from .graph import Network, ReluNode
+from .graph import NetworkGraph, ReluNode
 
 _SLOPE_RATE, _MULTIPLIER_RATE, _RATE_DECAY = 0.3, 0.3, 0.9
 _VALUES_PER_PASS = 2**19
@@ -44,10 +44,10 @@ class LinearBound(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Relaxation:
+class LinearRelaxation:
     """A network with bounds, `lower` and `upper`, on the input of each unit, in shape (rows, 1, units)."""
 
-    network: Network
+    network: NetworkGraph
     region: InputRegion
     lower: Tensor
     upper: Tensor
@@ -143,7 +143,7 @@ class Relaxation:
         The steps run in float32, since any dual variables give a true bound.
         """
         region = self.region.take(slice(None), torch.float32)
-        rough = Relaxation(self.network, region, self.lower.float(), self.upper.float(), {})
+        rough = LinearRelaxation(self.network, region, self.lower.float(), self.upper.float(), {})
         coefficients, shape = coefficients.float(), (*coefficients.shape[:2], self.network.n_units)
         least, most = (rough.lower >= 0).float(), (rough.upper > 0).float()
         slopes = _Ascent(dual.slopes.float().expand(shape), least, most, _SLOPE_RATE)
@@ -188,14 +188,14 @@ class _Ascent:
         self.rate = self.rate * _RATE_DECAY
 
 
-def functions_per_pass(network: Network) -> int:
+def functions_per_pass(network: NetworkGraph) -> int:
     on_gpu = 64 if network.device.type == "cuda" else 1
     return max(2, on_gpu * _VALUES_PER_PASS // max(network.sizes))
 
 
 def propagate_bounds(
-    network: Network, region: InputRegion, n_units: int, steps: int, check_time: Callable[[], None]
-) -> Relaxation:
+    network: NetworkGraph, region: InputRegion, n_units: int, steps: int, check_time: Callable[[], None]
+) -> LinearRelaxation:
     """Bound the input of every ReLU, from the first layer to the last.
 
     Intervals bound every node. Backward passes then tighten up to `n_units` unstable units in each layer. The
@@ -219,7 +219,7 @@ def propagate_bounds(
             half = halves[source] + slacks[index]
             low, high = middles[source] - half, middles[source] + half
             if network.depths[source] > region.is_box:  # Else the intervals are exact.
-                so_far = Relaxation(network, region, lower, upper, slacks)
+                so_far = LinearRelaxation(network, region, lower, upper, slacks)
                 _tighten(so_far, source, low, high, n_units, steps, check_time)
             lower[:, 0, layer.units], upper[:, 0, layer.units] = low, high
             note(index, low.relu(), high.relu())
@@ -228,11 +228,11 @@ def propagate_bounds(
             middle = layer.linear(middles) + layer.bias
             half = layer.linear(halves, absolute=True) + slacks[index]
             note(index, middle - half, middle + half)
-    return Relaxation(network, region, lower, upper, slacks)
+    return LinearRelaxation(network, region, lower, upper, slacks)
 
 
 def _tighten(
-    so_far: Relaxation,
+    so_far: LinearRelaxation,
     node: int,
     low: Tensor,
     high: Tensor,

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from certify._threat.tensors import InputRegion
 
-from .bound_propagation import DualVariables, Relaxation, functions_per_pass, propagate_bounds
-from .graph import Network
+from .bound_propagation import DualVariables, LinearRelaxation, functions_per_pass, propagate_bounds
+from .graph import NetworkGraph
 
 _MOST_HELD_VALUES = 2**24
 _FIRST_STEPS, _LATER_STEPS = 20, 8
@@ -40,7 +40,7 @@ PROOF_ROUNDS = (
 
 
 def prove_in_batches(
-    network: Network,
+    network: NetworkGraph,
     region: InputRegion,
     labels: Tensor,
     settings: ProofSettings,
@@ -63,7 +63,7 @@ def prove_in_batches(
 
 @torch.no_grad()
 def _proved(
-    network: Network,
+    network: NetworkGraph,
     region: InputRegion,
     labels: Tensor,
     settings: ProofSettings,
@@ -100,7 +100,7 @@ class Subproblems(NamedTuple):
 
 
 def _branch_and_bound(
-    relaxation: Relaxation, rows: Tensor, leads: Tensor, n_splits: int, check_time: Callable[[], None]
+    relaxation: LinearRelaxation, rows: Tensor, leads: Tensor, n_splits: int, check_time: Callable[[], None]
 ) -> Tensor:
     """Tell for each row whether all its `leads` are shown to be above 0 within `n_splits` splits.
 
@@ -130,7 +130,7 @@ def _branch_and_bound(
 
 
 def _unsolved(
-    relaxation: Relaxation, subproblems: Subproblems, steps: int, check_time: Callable[[], None]
+    relaxation: LinearRelaxation, subproblems: Subproblems, steps: int, check_time: Callable[[], None]
 ) -> tuple[Tensor, ...]:
     """Bound the subproblems, and return those that stay open.
 

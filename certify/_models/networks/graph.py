@@ -176,7 +176,7 @@ class ReluNode:
     """The place of its units among all the network's ReLU units."""
 
 
-class Network:
+class NetworkGraph:
     """The graph. Node 0 is the input, each other node reads earlier ones, and the last gives the scores.
 
     A method that adds nodes returns the number of the last one.

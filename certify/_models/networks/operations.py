@@ -1,4 +1,4 @@
-"""Each of PyTorch's operations that a proof can follow, written as nodes of a `Network`."""
+"""Each of PyTorch's operations that a proof can follow, written as nodes of a `NetworkGraph`."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..problem import Unsupported
-from .graph import ConvolutionMap, DenseMap, LinearMap, Network, PoolingMap, SelectionMap
+from .graph import ConvolutionMap, DenseMap, LinearMap, NetworkGraph, PoolingMap, SelectionMap
 
 _BATCH_NORM_ROUNDINGS = 16
 
@@ -30,7 +30,7 @@ class TracedTensor:
 class OperationCall:
     """One operation as the model ran it on `n_rows` rows. Its arguments are by name, in their order."""
 
-    network: Network
+    network: NetworkGraph
     n_rows: int
     function: Any
     arguments: dict[str, Any]

@@ -1,4 +1,4 @@
-"""Reading a module as a `Network`, from the operations that it really runs.
+"""Reading a module as a `NetworkGraph`, from the operations that it really runs.
 
 The dispatcher sees what a module's source does not show: hooks, TorchScript, and exported graphs.
 """
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..problem import Unsupported
 from .classifier import LastSquash, TorchClassifier
-from .graph import Network, SelectionMap
+from .graph import NetworkGraph, SelectionMap
 from .operations import RULES, OperationCall, TracedTensor, require
 from .value_reads import READS_VALUES, Interceptor, PythonReads, reads_values, tensors_in
 
@@ -64,7 +64,7 @@ class Trace:
     """A module beside the network that was read from it."""
 
     classifier: TorchClassifier
-    network: Network
+    network: NetworkGraph
     node: int
     """The node that holds the module's scores, before any last squash."""
     squash: "_Squashed | None"
@@ -112,9 +112,9 @@ class Trace:
 
 def _run(
     classifier: TorchClassifier, rows: Tensor, check_time: Callable[[], None]
-) -> tuple[Network, int, "_Squashed | None"]:
+) -> tuple[NetworkGraph, int, "_Squashed | None"]:
     """Return the network, the node of the scores before any last squash, and that squash."""
-    network, given = Network(rows.shape[1], rows.device), rows.clone()
+    network, given = NetworkGraph(rows.shape[1], rows.device), rows.clone()
     tracer = _Tracer(network, len(rows), check_time)
     tracer.note(given, network.scaled(0, dtype=classifier.dtype))  # The attacker's point is rounded too.
     with tracer, PythonReads(tracer.depends_on_input, tracer.operands) as reads:
@@ -155,7 +155,7 @@ class _Tracer(Interceptor):
     A tensor that it cannot follow is marked with the reason, which matters only if the scores depend on it.
     """
 
-    def __init__(self, network: Network, n_rows: int, check_time: Callable[[], None]) -> None:
+    def __init__(self, network: NetworkGraph, n_rows: int, check_time: Callable[[], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.network, self.n_rows, self.obstacle = network, n_rows, ""
         self.storages: dict[int, dict[tuple[Any, ...], TracedTensor | _Squashed | str]] = {}
