@@ -3,14 +3,18 @@
 import datetime
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas
+import pyarrow
 from numpy.typing import NDArray
+from pyarrow import compute
 
+from certify._core.arrays import Floats
 from certify._core.data_warnings import warn
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
@@ -18,7 +22,7 @@ from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
 from .columns import Table, leave_out
 from .dates import UnclearDate, is_date, read_dates
 from .labels import usual_spellings
-from .numbers import NO_VALUE, NOT_AVAILABLE, TRUTH_VALUES, NumberReader, is_quantity
+from .numbers import MISSING_SPELLINGS, NO_VALUE, NOT_AVAILABLE, TRUTH_VALUES, NumberReader, is_quantity
 
 Kind = Literal["numbers", "dates", "text"]
 
@@ -34,14 +38,18 @@ class Cells:
         self._table, self._reader = table, reader
         self.name, self._column = table.columns[position], table.X[position]
         self._is_declared = isinstance(self._column.dtype, pandas.CategoricalDtype)
-        self._are_numbers = self._column.dtype.kind in "biuf" and isinstance(self._column.dtype, np.dtype)
+        self._numbers: Any = None
+        if self._column.dtype.kind in "biuf" and isinstance(self._column.dtype, np.dtype):
+            self._numbers = self._column
+        elif _is_arrow_text(self._column):
+            self._numbers = _plain_numbers(self._column, reader.mark)
 
     def kind(self) -> Kind | None:
         """What most of the cells look like. None if no cell has a value."""
         if self.name in self._table.categories:
             return "text"
-        if self._are_numbers:
-            return None if self._column.isna().all() else "numbers"
+        if self._numbers is not None:
+            return None if self._numbers.iloc[:1].hasnans and self._numbers.isna().all() else "numbers"
         counts = np.bincount(self._codes + 1, minlength=len(self.texts) + 1)[1:][self._has_value]
         texts = [text for text, has_value in zip(self.texts, self._has_value, strict=True) if has_value]
         if not texts:
@@ -58,17 +66,18 @@ class Cells:
 
     def numbers(self) -> Any:
         """A Series. Its type is nullable only for booleans, and for integers that a float would round."""
-        column = self._column if self._are_numbers else self._read_numbers()
+        column = self._read_numbers() if self._numbers is None else self._numbers
         if column.dtype.kind == "f":
             values = column.to_numpy()
-            if max(float(np.fmax.reduce(values)), -float(np.fmin.reduce(values))) > LARGEST_VALUE:
+            is_checked = column is self._numbers and _is_arrow_text(self._column)
+            if not is_checked and _largest(values) > LARGEST_VALUE:
                 row = int((np.abs(values, dtype=np.float64) > LARGEST_VALUE).argmax())
                 cell = str(self._column.iloc[row]).strip()
                 self._refuse(
                     row, f"values must be finite and at most {LARGEST_VALUE:g} in size, not {cell!r}"
                 )
             fractions = (np.abs(part - np.trunc(part)) > 0 for part in (values[:99], values))
-            if self._are_numbers and (has_mark := next(filter(np.any, fractions), None)) is not None:
+            if column is self._numbers and (has_mark := next(filter(np.any, fractions), None)) is not None:
                 mark, first = self._table.usual_mark, int(has_mark.argmax())
                 self._reader.note(mark, str(values[first]).replace(".", mark), lambda: self._place(first))
         return column
@@ -79,8 +88,10 @@ class Cells:
 
     def words(self, meant: list[Any]) -> Any:
         """A Series, from a text or NaN for each distinct cell. Most columns need no change."""
-        is_same = meant == self._factorized[1] and self._column.dtype == pandas.Series(meant).dtype == "str"
-        return self._column if is_same else self.spread(meant or [""])
+        is_same = meant == self._factorized[1] and _is_arrow_text(self._column)
+        if is_same and pandas.Series(meant).dtype == "str":  # Before pandas 3, text is held as objects.
+            return pyarrow.chunked_array(self._column).to_pandas()
+        return self.spread(meant or [""])
 
     def warn_of_lookalikes(self, words: list[str]) -> None:
         """Not for free text, in which most cells differ."""
@@ -182,6 +193,41 @@ def typed_together(parts: Sequence[Cells]) -> list[Any]:
         part._refuse(part._row(part.texts.index(cell)), f"{cell!r:.40} {fault}")
     meant = dict(zip(texts, dates, strict=True))
     return [part.spread(np.array([meant.get(text) for text in part.texts], dates.dtype)) for part in parts]
+
+
+def _is_arrow_text(column: Any) -> bool:
+    return bool(column.dtype == pandas.ArrowDtype(pyarrow.string()))
+
+
+def _plain_numbers(column: Any, mark: str) -> Any:
+    """Convert a column of text to floats at once. Return None unless each cell is missing or a short number.
+
+    This only saves time: `Cells` reads any other column cell by cell, and names its faults.
+    """
+    texts = pyarrow.chunked_array(column)
+    # A cast is slow to fail, since it words an error for each cell. So the first cells are tried alone.
+    if _floats(texts[:100], mark) is None or (numbers := _floats(texts, mark)) is None:
+        return None
+    return pandas.Series(numbers, copy=False) if _largest(numbers) < EXACT_IN_FLOAT64 else None
+
+
+def _largest(values: NDArray[Any]) -> float:
+    """Return the largest size among the values that are not NaN."""
+    return max(float(np.fmax.reduce(values)), -float(np.fmin.reduce(values)))
+
+
+def _floats(texts: Any, mark: str) -> Floats | None:
+    if mark == ",":  # A point may then mark thousands, so it is made to fail.
+        texts = compute.replace_substring(compute.replace_substring(texts, ".", "_"), ",", ".")
+    with suppress(pyarrow.ArrowInvalid):
+        return np.asarray(texts.cast("float64"))
+    with suppress(pyarrow.ArrowInvalid):
+        return np.asarray(compute.if_else(compute.equal(texts, ""), None, texts).cast("float64"))
+    with suppress(pyarrow.ArrowInvalid):
+        texts = compute.ascii_trim_whitespace(texts)
+        is_missing = compute.is_in(texts, pyarrow.array(MISSING_SPELLINGS))
+        return np.asarray(compute.if_else(is_missing, None, texts).cast("float64"))
+    return None
 
 
 def is_rounded(number: Any) -> bool:

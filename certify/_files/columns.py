@@ -50,8 +50,6 @@ class Wanted:
 
     labels: bool = True
     features: tuple[str, ...] | None = None
-    as_text: tuple[str, ...] = ()
-    """Those that may be categories in the training table, so that their spelling counts."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +62,6 @@ class Roles:
     label: int | None
     id: int | None
     group: int | None
-    typed: set[int]
-    """The features whose spelling does not count if they turn out to be numbers."""
-
-    @property
-    def naming(self) -> list[int]:
-        return [at for at in (self.label, self.id, self.group) if at is not None]
 
     def table(
         self, source: str, cells: Any, lines: Sequence[int] | NDArray[Any] | None, usual_mark: str = "."
@@ -92,7 +84,7 @@ class Roles:
             tuple(self.names[at] for at in self.categories),
         )
         for role, at in (("label", self.label), ("group", self.group)):
-            if at is not None and (is_missing := (cells[at].isna() | cells[at].eq("")).to_numpy()).any():
+            if at is not None and (is_missing := (cells[at].isna() | cells[at].eq("")).to_numpy(bool)).any():
                 state = "missing" if lines is None else "empty"
                 raise ValueError(
                     f"{table.place(is_missing.argmax())}: the {role} is {state}; fill it or remove its row"
@@ -124,9 +116,8 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
             group = place(options.group)
         except UnknownColumn:
             group = None
-        texts = set(wanted.as_text)
-        typed = {at for at, name in zip(features, wanted.features, strict=True) if name not in texts}
-        return Roles(names, features, [], label, None, group, typed)
+        categories = [at for at in features if names[at] in options.categories]
+        return Roles(names, features, categories, label, None, group)
     id, group = place(options.id), place(options.group)
     ignored = {at for name in options.ignore for at in places(name)}
     if label is not None and (label in (id, group) or label in ignored):
@@ -141,7 +132,7 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
     name = Counter(names[at] for at in features).most_common(1)[0][0]
     _only([at for at in features if names[at] == name], name, source)
     categories = [at for name in options.categories for at in places(name)]
-    return Roles(names, features, categories, label, id, group, {*features} - {*categories})
+    return Roles(names, features, categories, label, id, group)
 
 
 def leave_out(name: str) -> str:
@@ -175,7 +166,8 @@ def _only(places: list[int], name: str, source: str) -> int:
 def _as_text(column: Any) -> NDArray[Any]:
     import pandas
 
-    if pandas.api.types.infer_dtype(column) != "string":  # Among other cells, True would equal 1.
+    if column.dtype.kind != "U" and pandas.api.types.infer_dtype(column) != "string":
+        # Among other cells, True would equal 1.
         column = column.astype(object).where(column.notna(), "").map(str)
     codes, distinct = column.factorize()
     texts: NDArray[Any] = np.array([*(cell.strip() for cell in distinct.tolist()), ""], object)[codes]

@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.columns import Names, UnknownColumn
-from certify._core.extras import library
 from certify._core.limits import require_expansion, require_memory
 from certify._core.spilling import NoRoom
 
@@ -72,7 +72,7 @@ def _large_parquet(path: Path) -> Any:
 @contextmanager
 def _reader_of(path: Path) -> Iterator[Any]:
     format = format_of(path)
-    reader, pyarrow = (library(name, "parquet", path) for name in (f"pyarrow.{format}", "pyarrow"))
+    reader, pyarrow = import_module(f"pyarrow.{format}"), import_module("pyarrow")
     path.stat()  # pyarrow's own error would not say that the file is missing.
     try:
         yield reader

@@ -1,107 +1,84 @@
-"""The header and the rows of a grid of cells: delimited text, or a sheet of a workbook."""
+"""The header and the rows of a grid of cells, which is delimited text or a sheet of a workbook."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, islice, zip_longest
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from certify._core.arrays import Mask
 from certify._core.columns import UnknownColumn
 from certify._core.options import option
 from certify._core.wording import counted
 
-from .columns import Roles, Table, Wanted, assign_roles
-from .limits import require_columns
+from .columns import Roles, Wanted, assign_roles
 from .numbers import NO_VALUE, is_number, is_quantity
 from .options import Options
-from .text import Span
 
-Record = tuple[list[str], Span]
-"""The cells of a row that has something in it."""
-
-RECORDS_SAMPLED = 30
+_ROWS_SAMPLED = 30
 
 
-@dataclass(frozen=True)
-class Grid:
-    source: str
-    header: list[str]
-    """Blank where a column has no name."""
-    roles: Roles
-    spans: Any
-    """The span of each row of data."""
-
-    def checked(self, records: Iterable[Record]) -> list[Span]:
-        width, spans = len(self.header), []
-        for cells, span in records:
-            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-                raise ValueError(
-                    f"{self.source}, line {span[0]}: the row has {counted(len(cells), 'cell')}, but the "
-                    f"table has {width} columns; look for a missing cell, or a delimiter inside a cell with "
-                    f"no quotes. For another quote mark, use {option('quote', chr(39))}"
-                )
-            if list(map(str.strip, cells[:width])) == self.header:
-                raise ValueError(
-                    f"{self.source}, line {span[0]} repeats the names of the columns; remove it or, if the "
-                    f"first line is a row of data, use {option('no_header')}"
-                )
-            spans.append(span)
-        return spans
-
-    def table(self, cells: Any, wanted: Wanted, usual_mark: str = ".") -> Table:
-        """A column with neither a name nor a value is only a gap between others."""
-        kept = [
-            at for at in self.roles.features if self.header[at] or wanted.features or not _is_blank(cells[at])
-        ]
-        roles = replace(self.roles, features=kept or self.roles.features)
-        table = roles.table(self.source, cells, np.asarray(self.spans)[:, 0], usual_mark)
-        is_data = any(is_number(self.header[at]) or self.header[at].count(" ") > 2 for at in kept)
-        if is_data and table.labels is not None and table.label_name in table.labels:
-            raise _no_names(self.source)
-        return table
-
-
-def grid_of(
-    records: Iterator[Record], options: Options, wanted: Wanted, source: str, may_name_rows: bool = False
-) -> Grid:
-    sample = list(islice(records, RECORDS_SAMPLED))
-    if len(sample) <= options.has_header:
+def roles_in(
+    source: str, first: list[str], span: list[int], texts: Any, spans: Any, options: Options, wanted: Wanted
+) -> Roles:
+    """Find what each column is for, and refuse a first row that does not suit the rows of data, `texts`."""
+    if texts.empty:
         raise ValueError(f"{source} has no rows of data")
-    (first, span), rows = sample[0], [cells for cells, _ in sample[options.has_header :]]
-    # R's write.table puts a name before each row, and none above those.
-    is_longer = all(len(row) == len(first) + 1 for row in rows) and any(row[-1].strip() for row in rows)
-    if may_name_rows and is_longer and len({row[0] for row in rows}) == len(rows) > 1:
-        first = ["", *first]
+    rows = [[cell.strip() for cell in row] for row in texts[:_ROWS_SAMPLED].to_numpy().tolist()]
     width = 1 + max(at for row in (first, *rows) for at, cell in enumerate(row[: len(first)]) if cell.strip())
     if options.names and not width <= len(options.names) <= len(first):
-        raise ValueError(
-            f"{source}, line {span[0]}: the row has {counted(width, 'cell')}, but "
-            f"{counted(len(options.names), 'name')} were given"
-        )
-    header = [cell.strip() for cell in first[:width]] if options.has_header else [""] * width
-    header = list(options.names) or header
-    require_columns(width, source)
-    if options.has_header and _is_all_numbers(header):
+        raise ragged_row(source, span[0], width, f"{counted(len(options.names), 'name')} were given")
+    header = list(options.names) or [cell.strip() if options.has_header else "" for cell in first[:width]]
+    names = list(filter(None, header))  # pandas calls the columns of an array 0, 1, 2 and so on.
+    if options.has_header and all(map(is_number, names)) and names != [*map(str, range(len(names)))]:
         raise _no_names(source)
     try:
-        grid = Grid(source, header, assign_roles(header, options, wanted, source), [])
+        roles = assign_roles(header, options, wanted, source)
     except ValueError as error:
         if not options.has_header or (len({*header}) == width and not isinstance(error, UnknownColumn)):
             raise
-        pairs = (pair for row in rows[1:] if len(row) == width for pair in zip(header, row, strict=True))
-        if any(name == cell != "" for name, cell in pairs) and len(rows[0]) == width:
+        if any(name == cell != "" for row in rows[1:] for name, cell in zip(header, row, strict=False)):
             raise _no_names(source) from None
         advice = f"if it is a row of data, use {option('no_header')}, and {past_title(span[1])}"
         raise ValueError(f"{error}. Those come from line {span[0]}; {advice}") from None
-    if options.has_header and _starts_with_names(rows, grid.roles):
-        first_line, last_line = sample[1][1]
+    is_even = rows_equal(texts.iloc[:, len(header) :], repeat("")) & (len(rows[0]) >= len(header))
+    if not is_even.all():
+        raise ragged_row(source, spans[is_even.argmin(), 0], len(rows[0]), f"the table has {width} columns")
+    if (is_header := rows_equal(texts, header)).any():
         raise ValueError(
-            f"{source}, line {first_line} has no number, though numbers follow. Correct it or, if it is a "
-            f"second header, use {option('skip_lines', first_line - 1)} to take the names from it, or "
-            f"{option('skip_lines', last_line)} with {option('names', ','.join(header)):.200}"
+            f"{source}, line {spans[is_header.argmax(), 0]} repeats the names of the columns; remove it or, "
+            f"if the first line is a row of data, use {option('no_header')}"
         )
-    return replace(grid, spans=grid.checked(chain(sample[options.has_header :], records)))
+    if options.has_header and _starts_with_names(rows, roles):
+        start, end = spans[0].tolist()
+        raise ValueError(
+            f"{source}, line {start} has no number, though numbers follow. Correct it or, if it is a "
+            f"second header, use {option('skip_lines', start - 1)} to take the names from it, or "
+            f"{option('skip_lines', end)} with {option('names', ','.join(header)):.200}"
+        )
+    is_data = any(is_number(header[at]) or header[at].count(" ") > 2 for at in roles.features)
+    if is_data and roles.label is not None and rows_equal(texts[[roles.label]], [header[roles.label]]).any():
+        raise _no_names(source)
+    # A column with neither a name nor a value is only a gap between others.
+    kept = [at for at in roles.features if header[at] or not rows_equal(texts[[at]], [""]).all()]
+    return replace(roles, features=kept) if kept and not wanted.features else roles
+
+
+def rows_equal(texts: Any, cells: Iterable[str]) -> Mask:
+    """Mark the rows of a DataFrame that start with these cells, space aside."""
+    is_equal = np.ones(len(texts), bool)
+    for at, cell in zip(texts, cells, strict=False):
+        if is_equal.any():
+            is_equal[is_equal] = (texts[at][is_equal].str.strip() == cell).to_numpy(bool)
+    return is_equal
+
+
+def ragged_row(source: str, line: int, n_cells: int, expected: str) -> ValueError:
+    return ValueError(
+        f"{source}, line {line}: the row has {counted(n_cells, 'cell')}, but {expected}; look for a missing "
+        f"cell, or a delimiter in an unquoted cell. For another quote mark, use {option('quote', chr(39))}"
+    )
 
 
 def past_title(line: int) -> str:
@@ -110,24 +87,13 @@ def past_title(line: int) -> str:
 
 def _starts_with_names(rows: list[list[str]], roles: Roles) -> bool:
     """Whether the first row has no number and, above a column of numbers, either a word or no label."""
-    if any(is_quantity(cell.strip()) for cell in rows[0]):
-        return False
-    columns = [[cell.strip().lower() for cell in column] for column in zip_longest(*rows, fillvalue="")]
-    return any(
-        (top not in NO_VALUE or (roles.label is not None and not columns[roles.label][0]))
+    lacks_label = roles.label is not None and not rows[0][roles.label]
+    columns = ([row[at].lower() for row in rows] for at in roles.features if at not in roles.categories)
+    return not any(map(is_quantity, rows[0])) and any(
+        (lacks_label or top not in NO_VALUE)
         and sum(map(is_number, below)) == sum(cell not in NO_VALUE for cell in below) > 1
-        for top, *below in (columns[at] for at in roles.typed if max(at, roles.label or 0) < len(columns))
+        for top, *below in columns
     )
-
-
-def _is_blank(column: Any) -> bool:
-    return not any(str(cell).strip() for cell in column.dropna())
-
-
-def _is_all_numbers(header: Sequence[str]) -> bool:
-    """Except 0, 1, 2 and so on, which is what pandas calls the columns of an array."""
-    names = list(filter(None, header))
-    return all(map(is_number, names)) and names != [str(index) for index in range(len(names))]
 
 
 def _no_names(source: str) -> ValueError:

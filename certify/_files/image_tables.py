@@ -70,7 +70,7 @@ def with_images(table: Table, column: str, folder: PathLike | None) -> Table:
 
 
 def _are_paths(cells: Any) -> bool:
-    is_text = cells.dtype.kind == "O" and isinstance(cells.iloc[0], str)
+    is_text = cells.dtype.kind in "OU" and isinstance(cells.iloc[0], str)
     return is_text and all(has_image_suffix(cell.strip()) for cell in cells if isinstance(cell, str))
 
 

@@ -44,6 +44,7 @@ class NumberReader:
 
     def __init__(self, usual_mark: str, decimal: str | None) -> None:
         self._usual_mark, self._decimal = usual_mark, decimal
+        self.mark = decimal or usual_mark
         self._first_use: dict[str, str] = {}
         self._could_be_thousands = True
 

@@ -116,9 +116,9 @@ def read_data(
     options = replace(options, quote=quote, images=images, as_written=as_written)
     train = _read(Path(path), options, Wanted(labels=labels_file is None))
     train = _labelled(train, labels_file, options, "labels_file")
-    wanted = Wanted(trust_test_labels and test_labels_file is None, train.columns, _text_columns(train))
+    wanted = Wanted(trust_test_labels and test_labels_file is None, train.columns)
     if (paths := image_column(train, options, image_folder)) is not None:
-        train, wanted = with_images(train, paths, image_folder), Wanted(wanted.labels, (paths,), (paths,))
+        train, wanted = with_images(train, paths, image_folder), Wanted(wanted.labels, (paths,))
     test_options = replace(options, label=train.label_name or label)
     held_out = _read_test(Path(path), test, test_options, wanted, has_images=paths is not None)
     if paths is not None and held_out is not None and held_out.columns is not None:
@@ -191,11 +191,6 @@ def _read_test(
     if wanted.features is None:
         raise ValueError(f"{path} has no column names to match those of {test}; save both in one format")
     return _read(source, options, wanted)
-
-
-def _text_columns(table: Table) -> tuple[str, ...]:
-    cells = zip(table.columns, table.X, strict=True) if table.columns else ()
-    return tuple(name for name, column in cells if column.dtype.kind == "O" or name in table.categories)
 
 
 def _rows_together(train: Table, test: Table | None, decimal: str | None) -> tuple[Any, Any]:

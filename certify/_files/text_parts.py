@@ -16,7 +16,7 @@ from certify._data import Dataset
 
 from .arff import arff_position, arff_rows, has_sparse_rows
 from .columns import Wanted
-from .delimited import CELL, parsed, pattern
+from .delimited import delimited_grid
 from .formats import format_of
 from .json_rows import JsonRows, Place
 from .limits import file_bytes
@@ -103,8 +103,10 @@ def _line_layout(file: TextFile, text: str, source: Path, name: str, options: Op
     elif format == "arff":
         spans, cell, position = [(at, at) for at in arff_rows(file)], _ARFF_CELL, arff_position(file, name)
     else:
-        grid, _, marks = parsed(file, options, Wanted())
-        spans, cell, position = grid.spans.tolist(), pattern(f"(?:^|D){CELL}", marks), grid.roles.label or 0
+        _, lines, roles, marks = delimited_grid(file, options, Wanted())
+        mark, quote = map(re.escape, marks)
+        cell = rf"(?:^|{mark}) *+((?:{quote}[^{quote}]*+{quote})+|[^{mark}\r\n]*+)"
+        spans, position = lines.tolist(), roles.label or 0
         text = text.replace("\t", " ") if marks[0] == " " else text
     starts = [0, *accumulate(len(line.decode()) for line in file.content.splitlines(keepends=True))]
     places = [(starts[first - 1], starts[last]) for first, last in spans]

@@ -108,10 +108,10 @@ class _Workbook:
 
     def __init__(self, source: Path, options: Options, *, relabel: bool) -> None:
         sheet = read_sheet(source, options, Wanted())
-        assert sheet.grid.roles.label is not None
+        assert sheet.roles.label is not None
         self._archive, self._title, self._skipped = sheet.archive, sheet.title, options.skip_lines
-        self._part, self._label = sheet.archive.sheets[sheet.title], sheet.grid.roles.label + 1
-        self._lines = np.array([line for line, _ in sheet.grid.spans])
+        self._part, self._label = sheet.archive.sheets[sheet.title], sheet.roles.label + 1
+        self._lines = np.array(sheet.lines)
         self._table = Deletion(sheet.title.lower(), int(self._lines[0]), int(self._lines[-1]))
         self._names = descendants(self._archive.xml(self._archive.book), "definedName")
         definitions = [(name.get("name", ""), name.text or "") for name in self._names]

@@ -8,12 +8,14 @@ from operator import is_not
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from certify._core.extras import library
 from certify._core.limits import PastLimit, past_limit, require_count
 from certify._core.options import option
 
-from .columns import Table, Wanted
-from .grids import Grid, grid_of
+from .columns import Roles, Table, Wanted
+from .grids import roles_in
 from .options import Options
 from .workbook_archive import Archive, Cell, cell_name, child, descendants, formula_cells, unreadable
 
@@ -34,15 +36,17 @@ class Sheet:
     title: str
     rows: dict[int, list[Any]]
     """The values of each row that has any, by its number."""
-    grid: Grid
+    lines: list[int]
+    """The numbers of the rows of data."""
+    roles: Roles
 
 
 def read_workbook(path: Path, options: Options, wanted: Wanted) -> Table:
     import pandas
 
     sheet = read_sheet(path, options, wanted)
-    rows = [sheet.rows[line] for line, _ in sheet.grid.spans]
-    return sheet.grid.table(pandas.DataFrame(rows, dtype=object), wanted)
+    cells = pandas.DataFrame([sheet.rows[line] for line in sheet.lines], dtype=object)
+    return sheet.roles.table(str(path), cells, sheet.lines)
 
 
 def read_sheet(path: Path, options: Options, wanted: Wanted) -> Sheet:
@@ -60,19 +64,22 @@ def read_sheet(path: Path, options: Options, wanted: Wanted) -> Sheet:
             raise unreadable(path, error) from None
     uncomputed = [cell for cell in _uncomputed(archive, first.title) if cell.row > options.skip_lines]
     try:
-        grid = _grid(rows, options, wanted, path)
+        lines, roles = _lines_and_roles(rows, options, wanted, path)
     except ValueError as error:
         if uncomputed:
             raise _no_value(path, uncomputed[0]) from None
         if len(sheets) == 1:
             raise
         raise ValueError(f"{error}. Only the first sheet, {first.title!r}, is read") from None
-    lines, used = {line for line, _ in grid.spans}, {*grid.roles.features, *grid.roles.naming}
+    # A column with no name and only such formulas would pass for a gap between the others.
+    unnamed = {at for at, name in enumerate(roles.names) if name == f"column{at + 1}"}
+    features = {*roles.features, *(at for at in unnamed if roles.names[at] not in options.ignore)}
+    used = {*(roles.features if wanted.features else features), roles.label, roles.id, roles.group}
     for cell in uncomputed:
-        if cell.column - 1 in used or (cell.row < grid.spans[0][0] and options.has_header):
-            is_feature = cell.row in lines and cell.column - 1 in grid.roles.features
-            raise _no_value(path, cell, grid.roles.names[cell.column - 1] if is_feature else None)
-    return Sheet(archive, first.title, rows, grid)
+        if cell.column - 1 in used or (cell.row < lines[0] and options.has_header):
+            is_feature = cell.row in lines and cell.column - 1 in features
+            raise _no_value(path, cell, roles.names[cell.column - 1] if is_feature else None)
+    return Sheet(archive, first.title, rows, lines, roles)
 
 
 def _rows(sheet: Any, path: Path) -> dict[int, list[Any]]:
@@ -128,11 +135,15 @@ def _no_value(path: Path, cell: Cell, column: str | None = None) -> ValueError:
     )
 
 
-def _grid(rows: dict[int, list[Any]], options: Options, wanted: Wanted, path: Path) -> Grid:
-    texts = ((line, ["" if cell is None else str(cell) for cell in row]) for line, row in rows.items())
-    records = (
-        (cells, (line, line))
-        for line, cells in texts
-        if line > options.skip_lines and any(map(str.strip, cells))
-    )
-    return grid_of(records, options, wanted, str(path))
+def _lines_and_roles(
+    rows: dict[int, list[Any]], options: Options, wanted: Wanted, path: Path
+) -> tuple[list[int], Roles]:
+    import pandas
+
+    texts = {line: ["" if cell is None else str(cell) for cell in row] for line, row in rows.items()}
+    filled = [line for line in texts if line > options.skip_lines and any(map(str.strip, texts[line]))]
+    if not (lines := filled[options.has_header :]):
+        raise ValueError(f"{path} has no rows of data")
+    top, frame = filled[0], pandas.DataFrame([texts[line] for line in lines], dtype=object)
+    spans = np.column_stack([lines, lines])
+    return lines, roles_in(str(path), texts[top], [top, top], frame, spans, options, wanted)

@@ -65,6 +65,7 @@ SAME = {
     "single quotes": (GERMAN.replace("guinea pig", "'guinea pig'").replace("Bo", "'Bo'"), {"quote": "'"}),
     "space after a quote": (QUOTED.replace(",", " , "), {}),
     "blank rows at the end": (CLEAN + ",,,\n" * 40 + " , , , \n\n", {}),
+    "a blank row that is too wide": (CLEAN + ",,,,,,\n", {}),
     "R's row names": (R_TABLE, {}),
     "R's row names among commas": (R_TABLE.replace('" ', '",').replace("5 ", "5,").replace("0 ", "0,"), {}),
     "R's row names with no quotes": (
@@ -135,6 +136,16 @@ REFUSED = {
     "a late short row": (CLEAN + "Al,1,1,dog\n" * 40 + '"Ed, Jr",1,cat\n', "line 45: the row has 3 cells"),
     "a late long row": (CLEAN + "Al,1,1,dog\n" * 40 + "Ed,1,1,cat,5\n", "line 45: the row has 5 cells"),
     "a late longer row": (CLEAN + "Al,1,1,dog\n" * 40 + "Ed,1,1,cat,,5\n", "line 45: the row has 6 cells"),
+    "a split decimal before a last delimiter": (
+        CLEAN.replace("\n", ",\n").replace("4.25", "4,25"),
+        "line 3: the row has 6 cells",
+    ),
+    "a short row after a line break": (CLEAN.replace("Rex", '"R\nex"') + "\nAl,1\n", "line 7: the row has 2"),
+    "a short row in a later block": (
+        CLEAN + "Al,1,1,dog\n \n" * 50_000 + "Al,1",
+        "line 100005: the row has 2",
+    ),
+    "hexadecimal": (CLEAN.replace(",25,", ",0x19,"), "line 3, column 'height': '0x19' is not a number"),
     "a late header": (CLEAN + "Al,1,1,dog\n" * 40 + CLEAN, "line 45 repeats the names"),
     "a late megabyte": (CLEAN + "Al,1,1,dog\n" * 40 + "x" * 2**20 + ",1,1,dog", "line 45: a cell is longer"),
     "empty": ("", "no rows"),
@@ -281,7 +292,7 @@ def test_each_file_has_its_own_decimal_mark(read, tmp_path):
 
 
 def test_a_long_column_is_typed_as_a_whole(read):
-    """pandas types each stretch of rows by itself, and the wider the table, the shorter the stretch."""
+    """A reader works in blocks of rows, and the wider the table, the fewer rows a block has."""
     header, blanks = "name,kind,code" + "".join(f",c{at}" for at in range(509)) + "\n", ",0" * 509 + "\n"
     content = header + f"x,dog,007{blanks}" * 2100 + f"y,cat,A{blanks}"
     ignore = [f"c{at}" for at in range(509)]

@@ -102,10 +102,10 @@ def test_an_npz_with_any_one_byte_changed_is_read_rightly_or_named(tmp_path):
             assert (data.X.tolist(), data.y.tolist()) == (X.tolist(), Y.tolist())
 
 
-def test_parquet_without_pyarrow_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(ImportError, match="extra named parquet"):
-        read_data("t.parquet")
+def test_a_format_without_its_library_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ImportError, match="extra named excel"):
+        read_data("t.xlsx")
 
 
 def test_pickled_arrays_are_refused():
