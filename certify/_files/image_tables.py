@@ -70,8 +70,10 @@ def with_images(table: Table, column: str, folder: PathLike | None) -> Table:
 
 
 def _are_paths(cells: Any) -> bool:
-    is_text = cells.dtype.kind in "OU" and isinstance(cells.iloc[0], str)
-    return is_text and all(has_image_suffix(cell.strip()) for cell in cells if isinstance(cell, str))
+    first = cells.iloc[0]
+    if cells.dtype.kind not in "OU" or not isinstance(first, str) or not has_image_suffix(first.strip()):
+        return False
+    return all(has_image_suffix(cell.strip()) for cell in cells if isinstance(cell, str) and cell.strip())
 
 
 def _readings(cell: str, table: Table, folder: PathLike | None) -> list[Path]:
