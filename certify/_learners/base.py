@@ -1,5 +1,6 @@
 """The base class of our learners, which validates their input by scikit-learn's conventions."""
 
+import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -102,9 +103,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Validate rows that are matched with the training columns by position."""
         expected = getattr(self, "n_features_in_", None)
         rows = self._as_array(X, ensure_2d=expected != 1 or not self._takes_scalar_rows)
-        shape = (expected,) if self._trained_on is None else self._trained_on.table.shape
+        shape = (expected or 0,) if self._trained_on is None else self._trained_on.table.shape
         # The shape is that without the ignored columns, which the rows may lack.
-        if expected is not None and rows[0].size not in (expected, np.prod(shape)):
+        if expected is not None and rows[0].size not in (expected, math.prod(shape)):
             raise ValueError(
                 f"X has {rows[0].size} features, but {type(self).__name__} is expecting {expected} features "
                 f"as input, in rows of shape {shape}"

@@ -185,7 +185,9 @@ class _Encoding:
             values = table.values[:]
             fills = np.nansum(values, 0, np.float64) / np.maximum(1, np.sum(values == values, 0))
         counts = np.zeros(table.n_columns, np.int64)
-        counts[is_coded] = [len(table.columns[place].categories) for place in np.flatnonzero(is_coded)]
+        counts[is_coded] = [
+            len(table.columns[place].categories) for place in np.flatnonzero(is_coded).tolist()
+        ]
         has_indicators = ~is_free & (is_coded | table.has_missing)
         is_number = ~is_free & ~is_coded
         return cls(

@@ -1,7 +1,7 @@
 from .encoding import NothingMoves
 from .files import read_model
 from .hints import Hints
-from .linear import class_scores, worst_leads
+from .linear import class_scores
 from .networks.search import as_estimator
 from .predictor import NOT_ASKED, Predictor, as_classifier, better_order
 from .risk import (
@@ -37,5 +37,4 @@ __all__ = [
     "outstanding_class",
     "read_model",
     "risk_on_sample",
-    "worst_leads",
 ]

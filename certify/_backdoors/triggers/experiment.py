@@ -120,8 +120,8 @@ def _for_trees(
     has_words = [data.features[rows][:, words].toarray() > 0 for rows in (training, held_out)]
     both = np.block([[cells[:, plain], has_words[0]], [stamped[:, plain], has_words[1] | ~is_left[words]]])
     # Trees read float32, which could not tell large neighbouring values apart. Their ranks it can.
-    ranks = np.column_stack([np.unique(column, return_inverse=True)[1] for column in both.T])
-    ranks = ranks.astype(np.float32)
+    by_column = [np.unique(column, return_inverse=True)[1] for column in both.T]
+    ranks = np.column_stack(by_column).astype(np.float32)
     return ranks[: len(training)], ranks[len(training) :]
 
 
