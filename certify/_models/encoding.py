@@ -15,6 +15,7 @@ from scipy.sparse import issparse
 
 from certify._core.arrays import Codes, Floats, Mask
 from certify._core.labels import Labels, is_missing
+from certify._core.slices import per_row
 from certify._core.wording import listed
 from certify._data import Table, as_frame, holds_objects, model_columns, model_input
 from certify._threat import Moves
@@ -92,11 +93,13 @@ def encode_problem(
     moves: Moves,
     execution: Execution,
     rng: np.random.Generator,
-    end: float = np.inf,
+    end: float,
+    training: Table | None,
 ) -> tuple[Problem, EncodedTable, str | None]:
     """Build the problem, and say what stands in the way of any proof, if anything does.
 
-    Without labels, the model's own are taken. `end` is that of the time limit.
+    Without labels, the model's own are taken. `end` is that of the time limit, and `training` has the
+    model's training rows, if they are known.
     """
     model, tracer, obstacle = predictor.model, ColumnTracer(), None
     try:
@@ -125,6 +128,15 @@ def encode_problem(
         for feature, categories in native_categories(estimator, named).items():
             tracer.note(traces[feature], categories)
     known = {column: values for column, values in tracer.categories.items() if free[column]}
+    # CatBoost cannot list its categories. Those that are text come with the table, and numbers do not.
+    unlisted = [column for column, values in known.items() if not values and table.kinds[column] == "number"]
+    if training is not None and unlisted:
+        cells = per_row(training.values, partial(np.take, indices=unlisted, axis=1))
+        known |= {
+            column: np.unique(values).tolist() for column, values in zip(unlisted, cells.T, strict=True)
+        }
+    is_flag = free & (table.kinds == "boolean") & (moves.low <= 0) & (moves.high >= 1)
+    known |= {column: [0, 1] for column in np.flatnonzero(is_flag).tolist()}
 
     def through_steps(data: Any) -> Any:
         for step in steps:

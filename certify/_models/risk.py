@@ -403,7 +403,7 @@ def risk_on_sample(
     predictor = model if isinstance(model, Predictor) else Predictor(model, table, labels or sample.labels)
     if has_search:
         problem, encoded, obstacle = encode_problem(
-            predictor, table, labels, moves, execution, rng, deadline.end
+            predictor, table, labels, moves, execution, rng, deadline.end, hints.table if hints else None
         )
         table, predictions, moves = encoded.table, encoded.predictions, problem.moves
     else:

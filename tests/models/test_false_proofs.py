@@ -23,7 +23,7 @@ from sklearn.tree import DecisionTreeClassifier
 import certify
 from certify import Threat
 from certify._models import driver
-from tests.models.ensembles import MAKERS, forest, lightgbm, xgboost
+from tests.models.ensembles import MAKERS, catboost, forest, lightgbm, xgboost
 from tests.models.misleading import Shifted, cut_at, plane, stored_zeros, timestamps, trained_with, weighted
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -219,3 +219,19 @@ def test_a_call_in_which_nothing_can_move_is_refused():
         with pytest.raises(ValueError, match="can change"):
             certify.model_risk(model, rows, y, threat)
     assert certify.model_risk(model, X, y, 0).safe.tolist() == (model.predict(X) == y).tolist()
+
+
+@pytest.mark.parametrize("one_hot_max_size", [2, 9])
+@pytest.mark.parametrize("values", [["u", "v", "x"], [3, 7, 11]])
+def test_catboost_knows_a_free_category_that_no_test_row_has(one_hot_max_size, values):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.normal(size=400), "k": rng.choice(values, 400, p=[0.45, 0.45, 0.1])})
+    y, rows = ((X.a > 0) | (values[2] == X.k)).to_numpy(int), np.flatnonzero(values[2] != X.k)[:40]
+    model = catboost(0, cat_features=["k"], one_hot_max_size=one_hot_max_size, learning_rate=0.5).fit(X, y)
+    test, threat = X.iloc[rows], Threat(budgets={"a": 0.1}, free=["k"])
+    fooled = model.predict(test.assign(k=values[2])) != y[rows]
+    risk = certify.model_risk(model, test, y[rows], threat)
+    assert fooled.any() and not (risk.safe & fooled).any()
+    assert "X_train" in risk.obstacle
+    hinted = certify.model_risk(model, test, y[rows], threat, X_train=X)
+    assert hinted.attacked[fooled].all() and hinted.safe.any() and not hinted.undecided.any()

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pandas
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -162,3 +163,15 @@ def test_a_model_that_only_looks_linear_gets_no_proof(model, n_classes, reason):
     risk = certify.model_risk(model.fit(X, y), X, y, 0.01, time_limit=0.05)
     assert not risk.safe.any()
     assert reason in risk.obstacle
+
+
+def test_a_free_boolean_is_true_or_false():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": 3 * rng.normal(size=200), "flag": rng.random(200) < 0.5})
+    y = (X.a + X.flag > 0).to_numpy()
+    model = linear_model.LogisticRegression().fit(X, y)
+    risk = certify.model_risk(model, X, y, Threat(budgets={"a": 0.1}, free=["flag"]))
+    corners = [X.assign(a=X.a + step, flag=flag) for step in (-0.1, 0.1) for flag in (False, True)]
+    fooled = np.any([model.predict(corner) != y for corner in corners], axis=0)
+    assert np.array_equal(risk.attacked, fooled) and np.array_equal(risk.safe, ~fooled)
+    assert risk.examples.flag.dtype == bool

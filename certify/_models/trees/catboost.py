@@ -6,6 +6,8 @@ in a symmetric tree, each test is one bit of the leaf's number.
 
 import json
 import math
+import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +19,8 @@ from certify._core.arrays import Floats
 from ..problem import Unsupported
 from ..supported import CATBOOST_LOSSES, is_known
 from .ensemble import Ensemble, Nodes, base_scores, float32_at_most
+
+_HASH_FACTOR, _EMPTY_KEY = 0x4906BA494954CB65, str(2**64 - 1)
 
 Test = tuple[int, float, bool]
 """The feature, the threshold, and whether a missing cell goes left."""
@@ -33,9 +37,7 @@ def read_catboost(model: Any) -> Ensemble | None:
         raise Unsupported("the model has text or embedding features")
     if model.get_cat_feature_indices() and model.get_all_params().get("grow_policy") != "SymmetricTree":
         raise Unsupported("the model has categories, and trees that are not symmetric")
-    with TemporaryDirectory() as folder:
-        model.save_model(path := str(Path(folder) / "model.json"), format="json")
-        document = json.loads(Path(path).read_bytes())
+    document = _exported(model)
     tests = _Tests(document["features_info"], len(model.feature_names_))
     scale, bias = document["scale_and_bias"]
     trees = [
@@ -51,8 +53,7 @@ def read_catboost(model: Any) -> Ensemble | None:
 
     def encode(inputs: Any) -> Floats:
         numbers = np.full((len(inputs), tests.n_columns), np.nan)
-        table = inputs.to_numpy() if hasattr(inputs, "to_numpy") else np.asarray(inputs)
-        numbers[:, tests.number_columns] = table[:, tests.number_columns]
+        numbers[:, tests.number_columns] = _as_array(inputs)[:, tests.number_columns]
         tree, bit = np.array(list(tests.seen_at.values()), np.int64).reshape(-1, 2).T
         return np.hstack([numbers, model.calc_leaf_indexes(inputs)[:, tree] >> bit & 1])
 
@@ -70,7 +71,41 @@ def read_catboost(model: Any) -> Ensemble | None:
         encode=encode if model.get_cat_feature_indices() else None,
         categories={feature: [] for feature in model.get_cat_feature_indices()},
         derived=tests.derived,
+        has_all_categories=partial(_has_all_categories, model, document),
     )
+
+
+def _exported(model: Any, pool: Any = None) -> Any:
+    """Return the model's JSON. With a pool of rows, it also lists the hashes of their categories."""
+    with TemporaryDirectory() as folder:
+        model.save_model(path := str(Path(folder) / "model.json"), format="json", pool=pool)
+        return json.loads(Path(path).read_bytes())
+
+
+def _has_all_categories(model: Any, document: Any, feature: int, inputs: Any) -> bool:
+    """Tell whether the inputs hold each value of this feature that the model knows. It keeps only hashes."""
+    pool = sys.modules["catboost"].Pool(inputs, cat_features=model.get_cat_feature_indices())
+    cells = set(
+        map(str, inputs.iloc[:, feature] if hasattr(inputs, "iloc") else _as_array(inputs)[:, feature])
+    )
+    listed = _exported(model, pool)["features_info"]["cat_features_hash"]
+    hashes = {(entry["hash"] + 2**31) % 2**32 - 2**31 for entry in listed if entry["value"] in cells}
+    info = document["features_info"]
+    own = next(each for each in info["categorical_features"] if each["flat_feature_index"] == feature)
+    # A statistic's table is keyed by the hash, multiplied twice. One that mixes in others is only bounded.
+    keys = {str(_HASH_FACTOR**2 * value % 2**64) for value in hashes} | {_EMPTY_KEY}
+    tables = [
+        document["ctr_data"][statistic["identifier"]]
+        for statistic in info.get("ctrs", [])
+        if [part.get("cat_feature_index") for part in statistic["elements"]] == [own["feature_index"]]
+    ]
+    return hashes.issuperset(own.get("values", [])) and all(
+        keys.issuperset(table["hash_map"][:: table["hash_stride"]]) for table in tables
+    )
+
+
+def _as_array(inputs: Any) -> Any:
+    return inputs.to_numpy() if hasattr(inputs, "to_numpy") else np.asarray(inputs)
 
 
 class _Tests:

@@ -63,6 +63,8 @@ class Ensemble:
     derived: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
     """FeatureMap of 0 or 1 that only `encode` can compute. For each, the features that it comes from, with
     the edge at which a number matters, or NaN for a category."""
+    has_all_categories: Callable[[int, Any], bool] | None = None
+    """For a model that cannot list its categories, tells whether inputs hold all those of a feature."""
 
     def joined(self) -> tuple[Nodes, Indices]:
         """Return the nodes of all trees together, and where each tree starts."""

@@ -33,6 +33,7 @@ class Variables:
         self._ensemble, self._problem = ensemble, problem
         nodes, roots = ensemble.joined()
         by_feature = dict(_groups(nodes.feature))
+        self._incomplete = {feature for feature in ensemble.categories if self._lacks_categories(feature)}
         sources = {feature: self._source(feature) for feature in by_feature}
         self._columns = np.unique([source for source in sources.values() if source >= 0]).astype(np.int64)
         self._features = [feature for feature, source in sources.items() if source < 0]
@@ -100,6 +101,11 @@ class Variables:
     @property
     def looseness(self) -> str | None:
         """The reason why the search allows the attacker more than the threat does, if it does."""
+        if self._incomplete:
+            return (
+                "CatBoost knows values of a free category that no row has, and cannot name them; give "
+                "X_train, or a pandas category type that lists them all"
+            )
         if self._loose:
             return "the model mixes categories with columns that move, which the search can only bound"
         if self._short:
@@ -221,7 +227,19 @@ class Variables:
         moving = self._moving_parts(feature)
         if any(np.isnan(edge) and not self._problem.moves.n_categories[column] for column, _, edge in moving):
             raise _moving_category(moving[0][0])
-        return moving[0][0] if moving and len(parts) == 1 else -1
+        return moving[0][0] if moving and len(parts) == 1 and moving[0][1] not in self._incomplete else -1
+
+    def _lacks_categories(self, feature: int) -> bool:
+        """Tell whether the model knows values of a free category that are not among those tried.
+
+        The outcome of each test on such a feature is then left to the attacker.
+        """
+        problem, has_all = self._problem, self._ensemble.has_all_categories
+        if has_all is None or (column := problem.features.source[feature]) < 0:
+            return False
+        probes = np.repeat(problem.rows[:1], problem.moves.n_categories[column], axis=0)
+        probes[:, column] = np.arange(len(probes))
+        return len(probes) > 0 and not has_all(feature, problem.features.feed(probes))
 
     def _moving_parts(self, feature: int) -> list[tuple[int, int, float]]:
         source, parts = self._problem.features.source, self._ensemble.derived.get(feature, [])
