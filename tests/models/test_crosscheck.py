@@ -109,13 +109,13 @@ def test_the_model_is_asked_at_zero_at_the_tightest_point_and_at_corners(hole, s
     )
     monkeypatch.setattr(driver, "KINDS", [lambda problem: Credulous(problem, step)])
     monkeypatch.setattr(driver, "_SECONDS_BETWEEN_CHECKS", -1)
-    verdicts, _ = driver.decide(problem, deadline_after(None))
+    verdicts, examples = driver.decide(problem, deadline_after(None))
     if hole == 0.3:
         assert (verdicts.safe.all(), verdicts.obstacle) == (True, None)
     else:
         assert "had been proved safe" in verdicts.obstacle
         assert (verdicts.safe.sum(), verdicts.attacked.sum()) == (0, 1)
-        assert verdicts.examples[-1, 0] == pytest.approx(hole)
+        assert examples[-1, 0] == pytest.approx(hole)
 
 
 def test_a_search_that_cannot_be_compared_proves_nothing(monkeypatch):
