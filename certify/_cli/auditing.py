@@ -167,9 +167,9 @@ def audit(
 
 
 def _gate(report: "Report", limit: float) -> None:
-    from certify._report import doubts, failures
+    from certify._report import failures, missing_evidence
 
-    conclude(failures(report, limit), doubts(report, limit))
+    conclude(failures(report, limit), missing_evidence(report, limit))
 
 
 def show(

@@ -19,12 +19,11 @@ def compare(
     ] = None,
 ) -> None:
     """Show what changed between two audits."""
-    from certify._report import Comparison, doubts, load_report
+    from certify._report import Comparison, load_report
 
     limit = None if fail_rise is None else as_fraction(fail_rise, "--fail-rise", zero=True)
     comparison = Comparison(load_report(old), load_report(new))
     say(str(comparison))
     if limit is None:
         return
-    obstacles = [comparison.obstacle] if comparison.obstacle else []
-    conclude(comparison.regressions(limit), obstacles or doubts(comparison.new))
+    conclude(comparison.regressions(limit), comparison.missing_evidence())

@@ -57,30 +57,39 @@ class Result:
         )
 
 
-def plain(value: Any) -> Any:
-    """As JSON holds it. Attributes that are no plain data, such as a fitted model, are left out."""
+def plain(value: Any, *, fields_only: bool = False) -> Any:
+    """Convert a value to what JSON holds. Attributes that are no plain data, such as a model, are left out.
+
+    A dataclass gives its public fields and, unless `fields_only`, its sentence and public properties too.
+    """
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist() if value.dtype.kind in "biu" else plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int | str):
+        return value
     if hasattr(value, "_record"):
         return value._record()
     if is_dataclass(value):
-        entries = ((name, _entry(name, getattr(value, name))) for name in _public_names(value))
-        return {name: entry for name, entry in entries if entry is not _UNSTORED}
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist() if value.dtype.kind in "biu" else plain(value.tolist())
+        record = {}
+        for name in _public_names(value, fields_only):
+            if name == "assumptions":
+                record[name] = [as_stored(sentence) for sentence in getattr(value, name)]
+            elif (entry := plain(getattr(value, name), fields_only=fields_only)) is not _UNSTORED:
+                record[name] = entry
+        return record
     if isinstance(value, list | tuple):
-        return [str(item) if (entry := plain(item)) is _UNSTORED else entry for item in value]
+        entries = ((item, plain(item, fields_only=fields_only)) for item in value)
+        return [str(item) if entry is _UNSTORED else entry for item, entry in entries]
     if isinstance(value, dict):
-        return dict(zip(map(str, value), plain(list(value.values())), strict=True))
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else _UNSTORED
+        return dict(zip(map(str, value), plain(list(value.values()), fields_only=fields_only), strict=True))
+    return _UNSTORED
 
 
-def _entry(name: str, value: Any) -> Any:
-    return [as_stored(sentence) for sentence in value] if name == "assumptions" else plain(value)
-
-
-def _public_names(result: Any) -> list[str]:
-    computed = [name for name in dir(type(result)) if isinstance(getattr(type(result), name), property)]
-    shared = [name for name in ("sentence", "evidence", "assumptions") if hasattr(result, name)]
-    names = [*shared, *(field.name for field in fields(result)), *computed]
+def _public_names(result: Any, fields_only: bool) -> list[str]:
+    names = [field.name for field in fields(result)]
+    if not fields_only:
+        computed = [name for name in dir(type(result)) if isinstance(getattr(type(result), name), property)]
+        shared = [name for name in ("sentence", "evidence", "assumptions") if hasattr(result, name)]
+        names = [*shared, *names, *computed]
     return [name for name in dict.fromkeys(names) if not name.startswith("_")]

@@ -1,14 +1,25 @@
-"""One call that gathers every bound that applies, and the report that shows them."""
+"""`audit`, which gathers every bound that applies, and the report that shows them.
+
+    audit                       checks the data and splits it once       report.py, checks.py, embedded.py
+      | Context                 the scan, and the shares of delta        context.py
+    each section measures its figures                                    sections/
+      |
+    Report                      a Header, and the sections' figures      report.py, header.py
+      +-- summary, explanation  the sections' lines                      text.py
+      +-- page                  their templates                          page.py, charts.py, templates/
+      +-- JSON                  their figures                            storing.py
+      +-- Comparison, the gate  their rules                              comparison.py
+
+Only report.py names the sections. The modules after it walk through its list.
+"""
 
 from certify._core.data_warnings import DataWarning
 
-from .auditing import audit
 from .checks import warn_about
-from .comparison import Comparison
-from .gate import doubts, failures
-from .parts import as_name
-from .report import Report, load_report
-from .summary import editable_threat
+from .comparison import Comparison, failures, missing_evidence
+from .header import as_name
+from .report import Report, audit, load_report
+from .sections.threat import editable_threat
 
 __all__ = [
     "Comparison",
@@ -16,9 +27,9 @@ __all__ = [
     "Report",
     "as_name",
     "audit",
-    "doubts",
     "editable_threat",
     "failures",
     "load_report",
+    "missing_evidence",
     "warn_about",
 ]

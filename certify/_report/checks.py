@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from certify._core.arrays import Indices
+from certify._core.arrays import Floats, Indices
 from certify._core.data_warnings import warn
 from certify._core.identical import row_hashes
 from certify._core.options import option
@@ -21,7 +20,7 @@ _VALUES_SAMPLED = 2**20
 _ROWS_SAMPLED = 2000
 _DOMINANCE = 5
 _MOST_COLUMNS, _MOST_FIXED_COLUMNS = 10_000, 200
-_LONELY_SHARE = 0.8
+_UNIQUE_SHARE = 0.8
 _COLUMNS_NAMED = 6
 _FEW_REPEATS = 0.005
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|index|row|key)|unnamed: \d+")
@@ -30,20 +29,20 @@ _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
 def warn_about(sample: Sample, *, radius_given: bool = True, can_scale: bool = True) -> None:
     table, threat = sample.table, sample.threat
-    found = [*_doubtful_labels(sample), *_repeated_test_rows(sample), *_lonely_columns(sample)]
+    found = [*_odd_labels(sample), *_repeated_test_rows(sample), *_unique_fixed_columns(sample)]
     in_own_units = threat.scale is None and threat._is_even
     if measured := _measured_columns(sample):
         values, places, sampled = measured
-        strays = [
+        misleading = [
             f"{_name(table, place)} looks like a row id: each row has a whole number of its own. It pushes "
             f"all rows apart and hides risk. If it is one, {_removal(table, place)}."
             for place in id_columns(sample)
         ]
-        strays += _label_columns(sample, values, places, sampled)
-        # A stray column often dominates too, and scaling it would be the wrong cure.
-        if not strays and in_own_units and len(places) > 1:
-            strays += _dominant_column(table, values, places, can_scale=can_scale)
-        found += strays
+        misleading += _label_columns(sample, values, places, sampled)
+        # An id or a copy of the label often dominates too, and scaling it would be the wrong cure.
+        if not misleading and in_own_units and len(places) > 1:
+            misleading += _dominant_column(table, values, places, can_scale=can_scale)
+        found += misleading
     if in_own_units and radius_given:
         found += _radius_in_other_units(table, threat.radius)
     for text in found:
@@ -63,11 +62,11 @@ def evenly_spaced(n_rows: int, most: int) -> Indices:
     return np.arange(size) * n_rows // max(1, size)
 
 
-def _measured_columns(sample: Sample) -> tuple[NDArray[np.float64], Indices, Indices] | None:
+def _measured_columns(sample: Sample) -> tuple[Floats, Indices, Indices] | None:
     """Give the values, places and rows of a sample of a table's moving columns that have no blanks."""
     table = sample.table
     places = np.flatnonzero(sample.moves.budgeted & ~table.has_missing & (table.kinds != "date"))
-    is_table = len(table.shape) == 1 and len(places) <= _MOST_COLUMNS and sample.threat.norm != "cosine"
+    is_table = len(table.shape) == 1 and len(places) <= _MOST_COLUMNS and not sample.moves.norm.by_direction
     if not (is_table and len(table) >= _FEWEST_ROWS and table.n_columns > 1 and len(places)):
         return None
     size = min(_ROWS_SAMPLED, max(_FEWEST_ROWS, _VALUES_SAMPLED // table.n_columns))
@@ -75,24 +74,24 @@ def _measured_columns(sample: Sample) -> tuple[NDArray[np.float64], Indices, Ind
     return table.values[sampled][:, places].astype(np.float64), places, sampled
 
 
-def _lonely_columns(sample: Sample) -> Iterator[str]:
-    """Fixed columns in which nearly every row has a value of its own, such as a name or an amount."""
+def _unique_fixed_columns(sample: Sample) -> Iterator[str]:
+    """Warn of fixed columns in which nearly every row has a value of its own, such as a name or an amount."""
     table = sample.table
-    if sample.threat.budgets is None or len(table) < _FEWEST_ROWS or table.n_columns > _MOST_COLUMNS:
+    if not sample.threat._has_budgets or len(table) < _FEWEST_ROWS or table.n_columns > _MOST_COLUMNS:
         return
     values = table.values[evenly_spaced(len(table), _ROWS_SAMPLED)]
     fixed = np.flatnonzero(sample.moves.fixed)[:_MOST_FIXED_COLUMNS].tolist()
-    lonely = [place for place in fixed if len(np.unique(values[:, place])) > _LONELY_SHARE * len(values)]
-    names = [table.columns[place].name for place in lonely]
-    texts = [table.columns[place].name for place in lonely if table.kinds[place] == "category"]
+    unique = [place for place in fixed if len(np.unique(values[:, place])) > _UNIQUE_SHARE * len(values)]
+    names = [table.columns[place].name for place in unique]
+    texts = [table.columns[place].name for place in unique if table.kinds[place] == "category"]
     as_text = f" To audit {texts[0]!r} as text, use {option('text', texts[0])}." if texts else ""
-    if len(lonely) == 1:
+    if len(unique) == 1:
         yield (
-            f"{_name(table, lonely[0])} is fixed, and nearly every row has a value of its own, so hardly any "
+            f"{_name(table, unique[0])} is fixed, and nearly every row has a value of its own, so hardly any "
             f"rows are compared. If no model gets it, use {option('ignore', names[0])}; if an attacker can "
             f"change it, give it a budget or make it free.{as_text}"
         )
-    elif lonely:
+    elif unique:
         yield (
             f"{len(names):,} fixed columns ({listed(names, _COLUMNS_NAMED)}) differ in nearly every row, so "
             f"hardly any rows are compared. Give a budget to any that an attacker can change.{as_text}"
@@ -115,10 +114,8 @@ def id_columns(whole: Sample) -> list[int]:
     return found
 
 
-def _label_columns(
-    whole: Sample, sample: NDArray[np.float64], places: Indices, sampled: Indices
-) -> Iterator[str]:
-    """Such as a class's number beside its name."""
+def _label_columns(whole: Sample, sample: Floats, places: Indices, sampled: Indices) -> Iterator[str]:
+    """Warn of a column that the label fixes, such as a class's number beside its name."""
     table, codes = whole.table, whole.labels.codes
     _, firsts, classes = np.unique(codes[sampled], return_index=True, return_inverse=True)
     if not 1 < len(firsts) <= len(sample) // 2:
@@ -131,9 +128,7 @@ def _label_columns(
         )
 
 
-def _dominant_column(
-    table: Table, sample: NDArray[np.float64], places: Indices, *, can_scale: bool
-) -> Iterator[str]:
+def _dominant_column(table: Table, sample: Floats, places: Indices, *, can_scale: bool) -> Iterator[str]:
     others = np.random.default_rng(0).permutation(sample)
     # A high quantile sees a column that is mostly 0, and still ignores outliers.
     gaps = np.quantile(np.abs(sample - others), 0.9, axis=0)
@@ -154,17 +149,25 @@ def _radius_in_other_units(table: Table, radius: float) -> Iterator[str]:
         )
 
 
-def _repeated_test_rows(sample: Sample) -> Iterator[str]:
+def count_repeats(sample: Sample) -> tuple[int, float]:
+    """Count the test rows that repeat a training row, and give the share of training rows that repeat one.
+
+    Independent test rows repeat a training row about as often as training rows repeat each other.
+    """
     if sample.test is None or sample.table.n_columns > _MOST_COLUMNS:
-        return
+        return 0, 0.0
     dtype = np.result_type(sample.table.values.dtype, sample.test.values.dtype)
     own, tested = (
         row_hashes(mapped(table.comparable, partial(np.asarray, dtype=dtype)))
         for table in (sample.table, sample.test)
     )
-    n_repeats, copies = int(np.isin(tested, own).sum()), np.unique(own, return_counts=True)[1]
-    # Independent test rows repeat a training row about as often as training rows repeat each other.
-    if n_repeats > len(tested) * min(2 * copies[copies > 1].sum() / len(own), _FEW_REPEATS):
+    copies = np.unique(own, return_counts=True)[1]
+    return int(np.isin(tested, own).sum()), float(copies[copies > 1].sum() / len(own))
+
+
+def _repeated_test_rows(sample: Sample) -> Iterator[str]:
+    n_repeats, usual_share = count_repeats(sample)
+    if (tested := sample.test) is not None and n_repeats > len(tested) * min(2 * usual_share, _FEW_REPEATS):
         yield (
             f"Test rows repeat training rows: {n_repeats:,} of {len(tested):,}. That is natural "
             "where inputs take few values. If they were copied, the test set is not independent and the "
@@ -172,7 +175,7 @@ def _repeated_test_rows(sample: Sample) -> Iterator[str]:
         )
 
 
-def _doubtful_labels(sample: Sample) -> Iterator[str]:
+def _odd_labels(sample: Sample) -> Iterator[str]:
     classes, n_rows = sample.labels.classes.tolist(), len(sample)
     if n_rows >= _FEWEST_ROWS and 2 * len(classes) > n_rows:
         yield (

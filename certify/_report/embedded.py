@@ -1,22 +1,19 @@
-"""An audit of texts or images: their features go in, and the findings come back in their own terms."""
+"""Texts or images in an audit: their features are measured, and the findings speak of the items."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any, cast
+from typing import Any
 
-from certify._certificates import EncoderRecord
-from certify._core.arrays import Indices
+from certify._certificates import Document, EncoderRecord
+from certify._core.arrays import Indices, Mask
 from certify._core.assumptions import Assumption
 from certify._core.options import option
 from certify._core.saving import PathLike
 from certify._data import Dataset, Sample, Source
-from certify._embedding import Encoder, Raw, as_changes, measured_changes, picture_of
+from certify._embedding import Encoder, Raw, as_changes, measured_changes
 from certify._threat import Threat
 from certify_kernels import Execution
 
-from .guess import guessed_threat
-from .parts import Embedding, Pair
-from .report import Report
-from .thumbnails import picture_thumbnails
+from .header import Embedding
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +22,10 @@ class Embedded:
     encoder: Encoder
     changes: dict[str, Any]
     data: Dataset
-    """With the features as its rows."""
+    """The data with the features as its rows."""
 
     def measured(self, sample: Sample, training: Indices) -> Embedding:
+        """Measure how far the harmless changes move the training rows."""
         items, files = self.raw.items, self.encoder.files
         moves = measured_changes(
             self.changes, self.encoder, items, self.data.X, training, sample.threat._norm
@@ -35,7 +33,7 @@ class Embedded:
         return Embedding(items.kind, files.name, files.revision, self.raw.column, moves)
 
     def for_triggers(self, sample: Sample) -> Sample:
-        """A search of the text itself names a trigger's words."""
+        """Put texts in place of their features, so that the search can name a trigger's words."""
         if self.raw.items.kind != "text":
             return sample
         import pandas
@@ -43,28 +41,22 @@ class Embedded:
         texts = pandas.Series(self.raw.items.values, dtype=object, name=self.raw.column or "text")
         return replace(sample, table=Source(texts, "X").table(), test=None)
 
-    def in_own_terms(self, report: Report, embedding: Embedding) -> Report:
-        is_unread = self.encoder.is_unread(self.raw.items)  # Their features say nothing of their labels.
-        report = replace(report, rows=tuple(row for row in report.rows if not is_unread[row.index]))
-        values, is_text = self.raw.items.values, embedding.kind == "text"
-        # No feature is fixed, so every row has a witness.
-        pairs = [(values[row.index], values[cast(int, row.witness_index)]) for row in report.rows]
-        statistical: dict[str, Any] = {
-            name: replace(bound, assumptions=_about_items(bound.assumptions))
-            for name in ("floor", "tradeoff")
-            if (bound := getattr(report, name)) is not None
-        }
-        features = {"X": self.data.X} | ({} if self.data.X_test is None else {"X_test": self.data.X_test})
-        record = asdict(EncoderRecord.of(self.encoder, self.raw))
-        return replace(
-            report,
-            **statistical,
-            embedding=embedding,
-            pairs=tuple(Pair((own,), (other,)) for own, other in pairs) if is_text else (),
-            thumbnails=() if is_text else picture_thumbnails(map(picture_of, pair) for pair in pairs),
-            _certificate={**(report._certificate or {}), "encoder": record},
-            _features=features,
-        )
+    def is_unread(self) -> Mask:
+        """Mark the items that the encoder cannot read, whose features say nothing of their labels."""
+        return self.encoder.is_unread(self.raw.items)
+
+    @staticmethod
+    def about_items(assumptions: tuple[str, ...]) -> tuple[str, ...]:
+        """Assume that an item may be swapped for another, and not moved to any point among the features."""
+        kept = (line for line in assumptions if line not in (Assumption.ANY_POINT, Assumption.LENGTH_IGNORED))
+        return (*kept, Assumption.ANY_ITEM, Assumption.BLIND_ENCODER)
+
+    def with_encoder(self, certificate: Document) -> Document:
+        return certificate | {"encoder": asdict(EncoderRecord.of(self.encoder, self.raw))}
+
+    def features(self) -> dict[str, Any]:
+        """Return the arrays that are saved beside a certificate."""
+        return {"X": self.data.X} | ({} if self.data.X_test is None else {"X_test": self.data.X_test})
 
 
 def embedded_rows(
@@ -78,7 +70,7 @@ def embedded_rows(
     cache: bool,
 ) -> Embedded:
     kind = raw.items.kind
-    if threat.budgets is not None or threat.free or threat.scale or threat.bounds is not None:
+    if threat._has_budgets or threat.free or threat.scale or threat.bounds is not None:
         raise ValueError(
             f"the encoder alone measures how near {kind}s are, so there are no budgets, bounds, free columns "
             f"or scale; give at most a radius, such as {option('radius', 0.05)}"
@@ -90,16 +82,3 @@ def embedded_rows(
     changes = as_changes(harmless, kind)
     network, data = raw.encoded(encoder, execution, cache=cache)
     return Embedded(raw, network, changes, data)
-
-
-def default_threat(sample: Sample, training: Indices, embedding: Embedding | None) -> Threat:
-    """For features, as far as the largest harmless change moves a typical row."""
-    if embedding is None or not (radius := max((change.median for change in embedding.harmless), default=0)):
-        return guessed_threat(sample, training)
-    return replace(sample.threat, radius=radius)
-
-
-def _about_items(assumptions: tuple[str, ...]) -> tuple[str, ...]:
-    """For a bound whose attacks end at real rows, and so need no other point among the features."""
-    kept = (line for line in assumptions if line not in (Assumption.ANY_POINT, Assumption.LENGTH_IGNORED))
-    return (*kept, Assumption.ANY_ITEM, Assumption.BLIND_ENCODER)

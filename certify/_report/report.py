@@ -1,29 +1,51 @@
-"""What `audit` returns."""
+"""`audit`, which measures each section on one split, and the `Report` that holds and lists them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
+
+from certify._backdoors.triggers import TriggerSummary
+from certify._bounds import blame_scores, scan_probes
 from certify._certificates import Document, write_certificate, write_features
+from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
+from certify._core.data_warnings import collected_warnings, note
 from certify._core.saving import Output, PathLike, write_text
-from certify._core.wording import Evidence
-from certify._files import write_spreadsheet
+from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.wording import Evidence, confidence
+from certify._data import as_sample, as_seed, misordered, split_of
+from certify._embedding import as_raw
+from certify._files import is_image_folder, read_data, write_spreadsheet
+from certify._threat import Scale, Threat, as_threat
 
-from .charts import plot_floor
-from .contents import Contents
-from .explanation import explanation
-from .findings import findings
+from .checks import warn_about
+from .context import AuditContext, measure_neighbors, share_out
+from .embedded import embedded_rows
+from .header import Embedding, Header
 from .page import notebook_frame, page
-from .parts import Row
+from .sections import Section
+from .sections.classes import ClassesSection, ClassShare, measure_classes
+from .sections.conflicts import ConflictsSection, ConflictSummary, measure_conflicts
+from .sections.coverage import CoverageSection, CoverageSummary, measure_coverage
+from .sections.data import DataSection, measure_data
+from .sections.faults import FAULTS, Fault, FaultsSection, data_faults
+from .sections.floor import CurveSummary, FloorSection, FloorSummary, measure_floor
+from .sections.model import ModelRequest, ModelSection, ModelSummary, as_model_request, measure_model
+from .sections.noise import NoiseRequest, NoiseSection, NoiseSummary, as_noise_request, measure_noise
+from .sections.rows import Pair, Row, RowsSection, Thumbnails, measure_rows, pairs_of, thumbnails_of
+from .sections.threat import ThreatSection, default_threat
+from .sections.tradeoff import TradeoffSection, TradeoffSummary, measure_tradeoff
+from .sections.triggers import TriggersSection, measure_triggers
 from .storing import from_json, to_json
-from .summary import summary
+from .text import explanation, findings, summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Report(Contents):
+class Report(Header):
     """The findings of an audit. With probability at least `1 - delta`, all of its claims hold together.
 
     It prints as a summary and shows as a page in a notebook. docs/report.md lists every field.
@@ -31,8 +53,7 @@ class Report(Contents):
     Attributes
     ----------
     threat, delta
-        What the attacker may do, and the probability that any claim fails. `radius`, `norm` and `scale` are
-        the threat's.
+        What the attacker may do, and the probability that any claim fails.
     radius_given : bool
         False if the audit guessed the threat. `floor` is then read from `curve`.
     delta_shares : dict
@@ -53,15 +74,54 @@ class Report(Contents):
     faults : tuple of str
         What makes a low risk meaningless, such as "one_class", "shuffled_labels" or "constant_model".
     coverage
-        How many probes have a training row within the threat. Its `shortfall` says why, if next to none do.
+        How many test rows have a training row within the threat. If next to none do, `shortfall` says why.
     """
 
+    # These fields and the header's are the JSON format. One that has a default may be absent from a file.
+    faults: tuple[Fault, ...] = ()
+    coverage: CoverageSummary | None = None
+    floor: FloorSummary
+    curve: CurveSummary
+    tradeoff: TradeoffSummary | None = None
+    conflicts: ConflictSummary
+    noise: NoiseSummary | None
+    model: ModelSummary | None
+    triggers: tuple[TriggerSummary, ...] | None = None
+    classes: tuple[ClassShare, ...]
+    rows: tuple[Row, ...]
+    pairs: tuple[Pair, ...] = ()
+    thumbnails: tuple[Thumbnails, ...]
+    retired: dict[str, float] = field(default_factory=dict)
     _certificate: Document | None = field(default=None, compare=False)
     _features: dict[str, Any] | None = field(default=None, compare=False)
 
+    def _sections(self) -> list[Section]:
+        """List the sections in the order of the summary, each with the figures that it reads."""
+        model, floor = self.model, self.floor
+        return [
+            ModelSection(self, model, floor.lower_bound, self.classes),
+            ThreatSection(self),
+            self._floor_section(),
+            TradeoffSection(self, self.tradeoff, floor, None if model is None else model.train_error),
+            ConflictsSection(self, self.conflicts),
+            NoiseSection(self, self.noise),
+            TriggersSection(self, self.triggers),
+            self._rows_section(),
+            ClassesSection(self, self.classes, floor.n_vulnerable),
+            DataSection(self, sum(share.n_rows > 0 for share in self.classes)),
+            FaultsSection(self, self.faults),
+            CoverageSection(self, self.coverage, floor.lower_bound, model is not None and model._has_proofs),
+        ]
+
+    def _floor_section(self) -> FloorSection:
+        return FloorSection(self, self.floor, self.curve, self.coverage, self.rows)
+
+    def _rows_section(self) -> RowsSection:
+        return RowsSection(self, self.rows, self.pairs, self.thumbnails)
+
     def __post_init__(self) -> None:
-        for finding in findings(self):
-            object.__setattr__(finding.bound, "_sentence", finding.sentence)
+        for finding in findings(self._sections()):
+            object.__setattr__(finding.result, "_sentence", finding.sentence)
 
     @property
     def sentence(self) -> str:
@@ -73,24 +133,26 @@ class Report(Contents):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """Those of all its parts."""
-        return tuple(dict.fromkeys(line for finding in findings(self) for line in finding.bound.assumptions))
+        """The assumptions of all its bounds."""
+        return tuple(
+            dict.fromkeys(line for found in findings(self._sections()) for line in found.result.assumptions)
+        )
 
     def explain(self) -> str:
         """The summary, with every bound, the first rows and all assumptions."""
-        return explanation(self)
+        return explanation(self, self._sections())
 
     def __str__(self) -> str:
-        return summary(self)
+        return summary(self._sections())
 
     def __repr__(self) -> str:
         return (
-            f"Report(floor={self.floor.lower_bound:.4g}, radius={self.radius:g}, norm={self.norm!r}, "
-            f"rows_to_recheck={len(self.rows)})"
+            f"Report(floor={self.floor.lower_bound:.4g}, radius={self.threat.radius:g}, "
+            f"norm={self.threat.norm!r}, rows_to_recheck={len(self.rows)})"
         )
 
     def _repr_html_(self) -> str:
-        return notebook_frame(self)
+        return notebook_frame(self.to_html())
 
     def to_json(self) -> str:
         """The whole report as versioned JSON. The same data and arguments give the same text."""
@@ -98,13 +160,13 @@ class Report(Contents):
 
     def to_html(self) -> str:
         """One page that needs no other file and no network."""
-        return page(self)
+        return page(self, self._sections())
 
     def to_dataframe(self) -> Any:
         """The rows to re-check as a pandas DataFrame, with the caller's ids and labels."""
         import pandas
 
-        header, rows = self._table()
+        header, rows = self._rows_section().spreadsheet()
         frame = pandas.DataFrame(rows, columns=header)
         if any(row.witness_index is None for row in self.rows):  # Beside NaN, whole numbers would be floats.
             for place, name in enumerate(header):
@@ -128,14 +190,14 @@ class Report(Contents):
 
     def _save_certificate(self, path: PathLike, reading: Document | None = None) -> None:
         if self._certificate is None:
-            raise ValueError("a loaded report holds no witnesses; run audit again to write a certificate")
+            raise ValueError("a loaded report holds no proof; run audit again to write a certificate")
         if self._features is not None:
             write_features(path, self._features)
         write_certificate(path, self._certificate, reading=reading)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The floor against the radius, with this report's radius marked."""
-        return plot_floor(self, ax)
+        return self._floor_section().chart().plot(ax, f"Floor ({confidence(self.delta)} confidence)")
 
     def _save_json(self, path: PathLike) -> None:
         write_text(path, self.to_json(), Output.REPORT)
@@ -144,18 +206,200 @@ class Report(Contents):
         write_text(path, self.to_html(), Output.PAGE)
 
     def _save_rows(self, path: PathLike) -> None:
-        write_spreadsheet(path, *self._table(), Output.ROWS)
+        write_spreadsheet(path, *self._rows_section().spreadsheet(), Output.ROWS)
 
-    def _table(self) -> tuple[list[str], list[list[Any]]]:
-        absent = () if any(row.id is not None for row in self.rows) else ("id", "witness_id")
-        unscored = ("score", "suggested") if self.rows and self.rows[0].score is None else ()
-        names = [column.name for column in fields(Row) if column.name not in (*absent, *unscored)]
-        header = [name.replace("index", "row") for name in names]  # A DataFrame has an `index` of its own.
-        lines = [[getattr(row, name) for name in names] for row in self.rows]
-        if self.embedding is None or self.embedding.kind != "text":
-            return header, lines
-        pairs = zip(lines, self.pairs, strict=True)
-        return [*header, "text", "witness_text"], [[*line, *pair.row, *pair.witness] for line, pair in pairs]
+
+@takes_settings
+def audit(
+    X: Any,
+    y: Any = None,
+    radius: float | Threat | None = None,
+    *,
+    text: str | None = None,
+    encoder: PathLike | None = None,
+    cache: bool = True,
+    harmless: Any = None,
+    model: Any = None,
+    bounds: Any = None,
+    classes: Any = None,
+    X_test: Any = None,
+    y_test_clean: Any = None,
+    groups: Any = None,
+    ids: Any = None,
+    ignore: Any = (),
+    scale: Scale | None = None,
+    train_error: float | None = None,
+    time_limit: float | None = None,
+    noise_rate: float | None = None,
+    n_train: int | None = None,
+    clean_labels: bool = False,
+    norm: NormLike = DEFAULT_NORM,
+    delta: float = 0.05,
+    rng: Seed = 0,
+    **settings: Unpack[Settings],
+) -> Report:
+    """Bound the adversarial risk that the labels force on a model, and list the rows to re-check.
+
+    The report has the floor at the radius, at all radii and at all training errors, blame, the conflict bound
+    and each class's share. Its claims hold together with probability at least `1 - delta`.
+
+    Parameters
+    ----------
+    X : array-like, tensor, DataFrame or Dataset
+        The training inputs. A `Dataset` from `read_data` brings its own labels, ids and test set.
+        Texts or images, as `embed` takes them, or a folder with a subfolder of images for each class, are
+        audited through an encoder, by default in the cosine norm.
+    y : array-like or str
+        Their labels, which may be noisy; or the name of a DataFrame's column.
+    radius : float or Threat, optional
+        The attack's radius, in the units of X. Without it, the audit guesses that each number may move by a
+        tenth of its spread, and reads the floor from the curve. For texts or images it takes the distance
+        that harmless changes move them.
+    text : str, optional
+        The column of a DataFrame that holds the text to audit. Its other columns are left out.
+    encoder : str or path, optional
+        As in `embed`.
+    cache : bool
+        With False, no features of texts or images are read from the disk or kept on it.
+    harmless : callable or dict of callables, optional
+        Changes that should never alter a label, in place of the usual ones. Each takes a string or a Pillow
+        image, and returns one.
+    model : optional
+        Anything that `model_risk` takes. Its risk, in all and by class, has a lower confidence limit only
+        with `X_test`, and an upper one only with `y_test_clean` too.
+    bounds : (low, high), optional
+        The box that attacks on the model stay in, by default the range of images. (None, None) asks for
+        none.
+    classes : sequence, optional
+        The label of each of the module's outputs, if those are not 0, 1, ... or the labels in sorted order.
+    X_test, y_test_clean, groups : optional
+        As in `risk_floor`. DataFrames are matched by column name, and `y_test_clean` may name a column.
+    ids : array-like or str, optional
+        What to call each row, or the name of a column. By default, a DataFrame's index.
+    ignore : str or iterable of str
+        Columns that no model sees, as in `Threat`.
+    scale : {"range", "std"}, optional
+        Measure each column, and so the radius, in units of its own spread among the training rows.
+    train_error : float, optional
+        The floor is then for every classifier that gets at most this share of the labels wrong.
+    time_limit : float, optional
+        Seconds for all that is asked of the model, as in `model_risk`.
+    noise_rate : float, optional
+        Adds the bounds for a fresh training set in which each label is wrong with this probability.
+    n_train : int, optional
+        The size of that set. By default, that of X.
+    clean_labels : bool
+        Says that `y` is correct, which adds the forecast for these rows under that noise.
+    norm, delta, rng, device, n_jobs, progress, memory_limit
+        As in `risk_floor`.
+
+    Returns
+    -------
+    Report
+
+    Warns
+    -----
+    DataWarning
+        If one column dominates the distance, a column looks like a row id, test rows repeat training rows,
+        or labels look mistyped.
+
+    Examples
+    --------
+    >>> import numpy as np, certify
+    >>> X = np.random.default_rng(0).random((5000, 2))
+    >>> y = certify.corrupt.uniform_noise(X[:, 0] > 0.5, 0.1)
+    >>> report = certify.audit(X, y, radius=0.05)
+    >>> report.floor.lower_bound > 0.9, report.delta_shares
+    (True, {'floor': 0.045, 'curve': 0.0025, 'tradeoff': 0.0025})
+    >>> worst = report.rows[0].index
+    >>> bool(y[worst] != (X[worst, 0] > 0.5))
+    True
+    """
+    threat = as_threat(1 if radius is None else radius, norm, scale=scale, ignore=ignore)
+    delta, seed, execution = as_fraction(delta, "delta"), as_seed(rng), as_execution(**settings)
+    noise_request = as_noise_request(noise_rate, n_train, clean_labels)
+    model_request = as_model_request(model, bounds, classes, time_limit)
+    if train_error is not None:
+        train_error = as_fraction(train_error, "train_error", zero=True, one=True)
+    for name, frame, values in (("y", X, y), ("ids", X, ids), ("y_test_clean", X_test, y_test_clean)):
+        if trouble := misordered(frame, values, name):
+            raise ValueError(trouble)
+    with collected_warnings() as warnings:
+        if isinstance(X, str | Path) and is_image_folder(Path(X)):
+            X, X_test = read_data(X, test=X_test), None
+        others = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups, "ids": ids}
+        embedded = None
+        if raw := as_raw(X, y, text, is_wanted=encoder is not None or harmless is not None, **others):
+            is_cosine = norm is DEFAULT_NORM and not isinstance(radius, Threat)
+            threat = replace(threat, norm="cosine" if is_cosine else threat.norm, ignore=())
+            embedded = embedded_rows(raw, threat, encoder, harmless, model, execution, cache=cache)
+            X, y, others = embedded.data, None, {}
+        sample = as_sample(X, y, threat, model=model, **others)
+        split = split_of(sample, seed)
+        embedding = embedded.measured(sample, split.training) if embedded else None
+        if radius is None:
+            sample = sample.under(default_threat(sample, split.training, embedding))
+        warn_about(sample, radius_given=radius is not None)
+        scan = scan_probes(replace(split, sample=sample), execution, max_radius=np.inf)
+        claims = (
+            ["curve", "tradeoff"]
+            if radius is None and train_error is None
+            else ["floor", "curve", "tradeoff"]
+        )
+        if noise_request is not None:
+            claims += noise_request.claims
+        if model_request is not None and sample.test is not None:
+            claims += ["model", "by_class"]
+        context = AuditContext(scan, share_out(delta, claims), seed, radius is not None, embedded)
+        report = _measured(context, delta, embedding, train_error, noise_request, model_request)
+        for fault in report.faults:
+            note(FAULTS[fault])
+    return replace(report, warnings=tuple(warnings))
+
+
+def _measured(
+    context: AuditContext,
+    delta: float,
+    embedding: Embedding | None,
+    train_error: float | None,
+    noise_request: NoiseRequest | None,
+    model_request: ModelRequest | None,
+) -> Report:
+    sample, embedded = context.sample, context.embedded
+    # These two go first, because they can still refuse the request.
+    floor, curve, certificate = measure_floor(context, train_error)
+    noise = None if noise_request is None else measure_noise(context, noise_request)
+    tradeoff, exact_tradeoff = measure_tradeoff(context)
+    model, model_faults = (
+        measure_model(context, model_request, floor, exact_tradeoff) if model_request else (None, [])
+    )
+    blame = blame_scores(context.scan.geometry, sample.labels.codes, sample.threat.radius, context.execution)
+    rows, neighbors = measure_rows(context, blame), measure_neighbors(context)
+    return Report(
+        threat=sample.threat,
+        radius_given=context.radius_given,
+        delta=delta,
+        delta_shares=context.shares,
+        seed=context.seed,
+        data=measure_data(context, neighbors),
+        embedding=embedding,
+        warnings=(),
+        faults=(*data_faults(context, neighbors, floor.lower_bound), *model_faults),
+        coverage=measure_coverage(context, neighbors),
+        floor=floor,
+        curve=curve,
+        tradeoff=tradeoff,
+        conflicts=measure_conflicts(context),
+        noise=noise,
+        model=model,
+        triggers=measure_triggers(context),
+        classes=measure_classes(context, blame),
+        rows=rows,
+        pairs=pairs_of(context, rows),
+        thumbnails=thumbnails_of(context, rows),
+        _certificate=embedded.with_encoder(certificate) if embedded else certificate,
+        _features=embedded.features() if embedded else None,
+    )
 
 
 def load_report(path: PathLike) -> Report:
@@ -175,6 +419,6 @@ def load_report(path: PathLike) -> Report:
     try:
         report = from_json(path, Report)
         report.explain(), report.to_html()
-    except (ArithmeticError, LookupError) as error:
+    except (ArithmeticError, LookupError, TypeError) as error:
         raise ValueError(f"{path} is malformed: its numbers do not fit together") from error
     return report

@@ -38,5 +38,5 @@ def test_the_gate(certify, reports, line, code, words):
 def test_it_shows_both_audits_and_the_rows_that_were_fixed(certify, reports):
     old, new = map(library.load_report, ("noisy.json", "clean.json"))
     words = certify("compare noisy.json clean.json").words
-    assert f"vulnerable probes {old.floor.n_vulnerable} of 80 {new.floor.n_vulnerable} of 80" in words
+    assert f"vulnerable rows {old.floor.n_vulnerable} of 80 {new.floor.n_vulnerable} of 80" in words
     assert f"re-check: {len({row.index for row in old.rows} - {row.index for row in new.rows})} rows" in words

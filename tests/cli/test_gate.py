@@ -1,6 +1,7 @@
 """`audit --fail-above` and `compare --fail-rise` fail on evidence, and pass only on evidence."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from lightgbm import LGBMClassifier
 
 import certify as library
 from certify._backdoors.triggers import TriggerSummary
-from certify._report import doubts
+from certify._report import missing_evidence
 from tests.real_data import real_file
 from tests.report.tables import noisy_square
 
@@ -62,13 +63,57 @@ def test_a_test_set_without_the_rare_class_decides_nothing(certify, fraud):
     assert (run.code, "untested class" in run.err) == (3, True)
 
 
+@pytest.mark.parametrize(
+    ("n_fine", "n_frauds", "model", "cause"),
+    [
+        (150, 0, "amount", "but 0 test rows"),
+        (900, 1, "amount", "on 1 of the 1 row"),
+        (900, 2, "score", "but 2 test rows"),
+    ],
+)
+def test_a_class_with_too_few_test_rows_decides_nothing(certify, fraud, n_fine, n_frauds, model, cause):
+    new = pd.read_csv("new.csv")
+    pd.concat([new[new.kind == "fine"][:n_fine], new[new.score > 5][:n_frauds]]).to_csv(
+        "new.csv", index=False
+    )
+    run = certify(f"{fraud} --model {model}.txt --fail-above 10%")
+    assert (run.code, "'fraud'" in run.err, cause in run.err) == (3, True, True)
+
+
+@pytest.mark.parametrize("n_rows", [2000, 1000])
+def test_test_rows_that_are_training_rows_decide_nothing(certify, fraud, n_rows):
+    Path("new.csv").write_text("".join(Path("old.csv").read_text().splitlines(True)[: n_rows + 1]))
+    run = certify(f"{fraud} --model score.txt --fail-above 20%")
+    assert (run.code, "copied test rows" in run.err) == (3, True)
+
+
+def test_compare_does_not_pass_models_that_it_cannot_compare(certify, fraud):
+    Path("good.json").write_text(certify(f"{fraud} --model score.txt --json").out)
+    report = library.load_report("good.json")
+    respelt = {"bad": replace(report.model.by_class["fraud"], label="bad", n_attacked=100, n_safe=0)}
+    for cause, other in {
+        "audit has no model": replace(report, model=None),
+        "has no class": replace(report, model=replace(report.model, by_class=respelt)),
+        "only one model was attacked on a test set": replace(
+            report, data=replace(report.data, held_out=True)
+        ),
+    }.items():
+        other.save("other.json")
+        for pair in ("good.json other.json", "other.json good.json"):
+            run = certify(f"compare {pair} --fail-rise 2%")
+            assert (run.code, cause in run.err, "Not like for like" in run.out) == (3, True, True), run
+
+
 def test_a_class_that_is_left_undecided_decides_nothing(certify, fraud):
     with open("r.json", "w") as file:
         file.write(certify(f"{fraud} --model score.txt --json").out)
     report = library.load_report("r.json")
     by_class = report.model.by_class | {"fraud": replace(report.model.by_class["fraud"], n_safe=0)}
-    assert doubts(report, 0.1) == []
-    assert "undecided" in doubts(replace(report, model=replace(report.model, by_class=by_class)), 0.1)[0]
+    assert missing_evidence(report, 0.1) == []
+    assert (
+        "undecided"
+        in missing_evidence(replace(report, model=replace(report.model, by_class=by_class)), 0.1)[0]
+    )
 
 
 def test_phishing_opens_with_the_rows_that_evade(certify):

@@ -55,7 +55,7 @@ def test_the_count_is_that_of_the_features(text_encoder):
         (list(train["body"]), train["queue"], {"X_test": test["body"]}),
     ]:
         report = certify.audit(X, y, radius, encoder=text_encoder, **options)
-        assert (report.norm, report.floor.n_vulnerable) == ("cosine", 20)
+        assert (report.threat.norm, report.floor.n_vulnerable) == ("cosine", 20)
         assert report.sentence.endswith("with nearness measured by the encoder 'letters'.")
         assert "Only classifiers of the encoder's features" in report.conflicts.sentence
 
@@ -76,7 +76,7 @@ def test_reports_show_the_texts_as_text(audited, command):
 
 
 def test_a_given_norm_is_kept(audited):
-    assert json.loads(audited("--norm inf --json").out)["norm"] == "linf"
+    assert json.loads(audited("--norm inf --json").out)["threat"]["norm"] == "linf"
 
 
 @given(st.lists(st.sampled_from(["a", "A", "á", "b", "B"]), min_size=1))
@@ -133,11 +133,11 @@ def test_the_default_radius_is_a_harmless_move_of_training_rows(text_encoder):
     before, after = (
         certify.embed(texts, encoder=text_encoder) for texts in (training, map(polite, training))
     )
-    assert report.radius == pytest.approx(np.median(1 - (before * after).sum(axis=1)), rel=0.05)
-    assert not report.radius_given and "'polite' moves a typical one" in " ".join(str(report).split())
-    assert f"polite {report.radius:g}" in report.to_html()
+    assert report.threat.radius == pytest.approx(np.median(1 - (before * after).sum(axis=1)), rel=0.05)
+    assert not report.threat.radius_given and "'polite' moves a typical one" in " ".join(str(report).split())
+    assert f"polite {report.threat.radius:g}" in report.to_html()
     assert [(text.get_text(), text.xy[0]) for text in report.plot().texts] == [
-        (f"polite {report.radius:g}", report.radius)
+        (f"polite {report.threat.radius:g}", report.threat.radius)
     ]
 
 

@@ -27,6 +27,19 @@ def assert_holds(result, record, place):
         assert isinstance(result, bool | np.bool_) == isinstance(record, bool), place
 
 
+def in_current_fields(record):
+    """A report of version 1 or 2, with each value under the name that it has in the current format."""
+    record = {name: value for name, value in record.items() if name not in ("format", "version")}
+    record["threat"] = record.get("threat", {}) | {
+        name: record.pop(name) for name in ("radius", "norm", "scale")
+    }
+    if record["model"]:
+        model = record["model"] = dict(record["model"])
+        model["n_rows"] = model.pop("n_attacked")
+        record["retired"] = {"model.fitted_share": model.pop("fitted_share")}
+    return record
+
+
 @pytest.mark.parametrize("name", stored.CERTIFIED)
 def test_a_certificate_verifies_with_its_claim(name):
     X, y, tested = stored.CERTIFIED[name]
@@ -53,9 +66,9 @@ def test_the_command_reads_the_data_as_the_certificate_remembers(name, tmp_path,
 def test_a_report_opens_whole_and_survives_saving_again(name, tmp_path, capsys):
     path = SAMPLES / f"report-{name}.json"
     record = json.loads(path.read_text())
-    assert (record.pop("format"), record.pop("version")) == ("certify-report", 1)
+    assert (record["format"], record["version"]) == ("certify-report", 1)
     report = certify.load_report(path)
-    assert_holds(report, record, "report")
+    assert_holds(report, in_current_fields(record), "report")
     report.save(tmp_path / "again.json")
     assert certify.load_report(tmp_path / "again.json") == report
     assert report.to_dataframe()["row"].tolist() == [row["index"] for row in record["rows"]]

@@ -9,7 +9,7 @@ import pytest
 
 import certify
 from tests.release import stored
-from tests.release.test_stored import assert_holds
+from tests.release.test_stored import assert_holds, in_current_fields
 
 SAMPLES = stored.SAMPLES / "version2"
 THREAT = certify.Threat(budgets={"age": 6, "hired": timedelta(30)}, free=["height", "floor"], ignore="note")
@@ -68,7 +68,7 @@ def test_a_report_opens_whole(name):
     path = SAMPLES / f"report-{name}.json"
     record, report = json.loads(path.read_text()), certify.load_report(path)
     assert record.pop("version") == 2
-    assert_kept(json.loads(report.to_json()), record)
+    assert_kept(json.loads(report.to_json()), in_current_fields(record))
     assert report.rows and report.pairs and report.tradeoff
     assert (report.model and report.noise) or (report.embedding and report.triggers)
     assert "</html>" in report.to_html()

@@ -17,7 +17,19 @@ def test_a_report_opens_whole():
     assert record.pop("version") == 3
     assert_kept(json.loads(report.to_json()), record)
     assert (report.model.by_class[1].n_attacked, report.coverage.columns) == (4, ("pay",))
+    assert (report.model.n_attacked, report.model.n_rows) == (6, 60)
     assert (report.model.threat.bounds["age"], report.rows[0].witness_index) == ((18, 70), None)
+
+
+@pytest.mark.parametrize(("path", "train_error"), list(zip(EARLIER, [1 - 0.9, 0], strict=True)))
+def test_an_earlier_count_of_searched_rows_becomes_one_of_attacked_rows(path, train_error, tmp_path):
+    record = json.loads(path.read_text())
+    record["model"] |= {"risk": 7 / 55, "n_attacked": 55, "fitted_share": 0.9}
+    (tmp_path / "old.json").write_text(json.dumps(record))
+    report = certify.load_report(tmp_path / "old.json")
+    assert (report.model.n_attacked, report.model.n_rows, report.model.train_error) == (7, 55, train_error)
+    assert report.retired == {"model.fitted_share": 0.9}
+    assert ("It fits 90.0% of the labels" in report.model.sentence) == (record["version"] == 1)
 
 
 @pytest.mark.parametrize("path", EARLIER, ids=["version 1", "version 2"])

@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import certify
 from certify._report import audit
-from certify._report.setting import share_out
+from certify._report.context import share_out
 from tests.oracle import distance_matrix, nearest_two
 from tests.report.tables import noisy_square
 
@@ -74,12 +74,16 @@ def test_the_shares_never_exceed_delta(delta, n_claims):
 
 def test_a_guessed_radius_uses_the_band_and_ignores_the_probes_and_the_labels():
     report = audit(X, Y, X_test=X_TEST)
-    assert (report.radius_given, report.delta_shares) == (False, {"curve": 0.045, "tradeoff": 0.005})
+    assert (report.threat.radius_given, report.delta_shares) == (False, {"curve": 0.045, "tradeoff": 0.005})
     assert (
-        report.floor.lower_bound == certify.risk_curve(X, Y, X_test=X_TEST, delta=0.045).at(report.radius) > 0
+        report.floor.lower_bound
+        == certify.risk_curve(X, Y, X_test=X_TEST, delta=0.045).at(report.threat.radius)
+        > 0
     )
-    assert report.radius == audit(X, Y, X_test=X_TEST + 50).radius
-    assert report.radius == audit(X, TRUTH, X_test=X_TEST).radius == 6  # A tenth of 58, a column's spread.
+    assert report.threat.radius == audit(X, Y, X_test=X_TEST + 50).threat.radius
+    assert (
+        report.threat.radius == audit(X, TRUTH, X_test=X_TEST).threat.radius == 6
+    )  # A tenth of 58, a column's spread.
     assert "A guess, until you give budgets" in str(report)
 
 
@@ -97,7 +101,7 @@ def test_the_scale_comes_from_the_anchors_alone(tmp_path):
 def test_noise_bounds_count_only_rows_that_did_not_shape_the_ball(options, rows_used):
     report = audit(X, Y, X_test=X_TEST, noise_rate=0.2, n_train=10**6, **options)
     alone = certify.noise_bound(
-        rows_used, report.radius, noise_rate=0.2, n_train=10**6, delta=report.delta_shares["sharp"] / 2
+        rows_used, report.threat.radius, noise_rate=0.2, n_train=10**6, delta=report.delta_shares["sharp"] / 2
     )
     assert report.noise.sharp.lower_bound == alone.lower_bound > 0
     assert report.noise.theorem2.lower_bound == max(
@@ -130,7 +134,7 @@ def test_a_rate_above_a_half_has_no_sharp_bound():
 def test_a_model_that_fits_the_labels_is_fooled_at_least_as_often_as_the_floor_says(options):
     model = KNeighborsClassifier(1).fit(X, Y)
     report = audit(X, Y, 0.05 if "scale" in options else 10, model=model, X_test=X_TEST, **options)
-    assert report.model.fitted_share == 1
+    assert report.model.train_error == 0
     assert report.model.risk >= report.floor.estimate > 0
     assert 0 < report.model.lower_bound < report.model.risk
     assert report.model.floor >= report.floor.lower_bound
@@ -155,7 +159,7 @@ def test_a_network_is_attacked_in_the_reports_own_ball(scale, trusted):
     options = {"X_test": X_TEST, "y_test_clean": Y_TEST if trusted else None, "scale": scale}
     report = audit(torch.tensor(X), Y, radius, model=model, bounds=(0, 200), **options)
     assert report.model.risk == np.mean(np.abs(X_TEST[:, 0] - 99.75) < 10)
-    assert report.model.fitted_share == np.mean(Y == TRUTH)
+    assert report.model.train_error == np.mean(Y != TRUTH)
 
 
 def test_the_witnesses_count_too_so_that_a_network_with_no_gradient_still_meets_the_floor():
@@ -167,7 +171,7 @@ def test_the_witnesses_count_too_so_that_a_network_with_no_gradient_still_meets_
             return torch.stack([~is_left, is_left], 1) + 0 * rows
 
     report = audit(X, Y, 10, model=Nearest(), classes=["right", "left"], X_test=X_TEST)
-    assert report.model.fitted_share == 1
+    assert report.model.train_error == 0
     assert report.model.risk >= report.floor.estimate > 0.2
     assert report.model.most_risk == 1
     assert "Proofs are missing" in report.model.sentence

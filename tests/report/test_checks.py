@@ -31,7 +31,7 @@ RNG = np.random.default_rng(0)
 )
 def test_doubtful_data_is_pointed_out(arguments, message):
     with pytest.warns(DataWarning, match=message) as caught:
-        texts = doubts(Threat(8 / 255), *arguments)
+        texts = warnings_about(Threat(8 / 255), *arguments)
     assert texts == [str(caught[0].message)]
 
 
@@ -46,16 +46,16 @@ def test_doubtful_data_is_pointed_out(arguments, message):
     ids=["scaled", "outliers", "distinct measurements", "constant"],
 )
 def test_ordinary_data_is_not(rows, scaling):
-    assert doubts(Threat(0.1, scale="std" if scaling == "used" else None), rows, Y) == []
+    assert warnings_about(Threat(0.1, scale="std" if scaling == "used" else None), rows, Y) == []
 
 
 def test_a_few_repeated_test_rows_pass_only_where_training_rows_repeat_as_often():
     tested = np.vstack([X[:2], RNG.random((998, 2))])
-    assert doubts(Threat(0.1), np.vstack([X[:-1], X[5]]), Y, tested) == []
+    assert warnings_about(Threat(0.1), np.vstack([X[:-1], X[5]]), Y, tested) == []
     with pytest.warns(DataWarning, match="repeat training rows: 2 of 1,000"):
-        doubts(Threat(0.1), X, Y, tested)
+        warnings_about(Threat(0.1), X, Y, tested)
     with pytest.warns(DataWarning, match="repeat training rows: 200 of 200"):
-        doubts(Threat(0.1), np.vstack([X[:200], X[:200]]), Y, X[:200])
+        warnings_about(Threat(0.1), np.vstack([X[:200], X[:200]]), Y, X[:200])
 
 
 def test_the_report_keeps_its_warnings():
@@ -67,7 +67,7 @@ def test_the_report_keeps_its_warnings():
     assert "dominates" in report.to_html()
 
 
-def doubts(threat, X, y=None, X_test=None):
+def warnings_about(threat, X, y=None, X_test=None):
     with collected_warnings() as texts:
         warn_about(as_sample(X, y, threat, X_test=X_test))
     return texts

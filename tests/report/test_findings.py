@@ -1,5 +1,8 @@
 """What a report says first, and what it must not say."""
 
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,9 +38,10 @@ def test_attacks_on_a_model_stay_in_the_box_though_training_rows_do_not():
 
 
 def test_a_training_row_that_contradicts_a_proof_withdraws_them_all(monkeypatch):
-    monkeypatch.setattr(
-        "certify._report.model._fooled_by_training_rows", lambda _, probes, *__: np.arange(len(probes)) == 0
+    hinted = SimpleNamespace(
+        rows=np.array([0]), method="a hint", out_of_time=False, values=lambda: np.zeros((1, 1))
     )
+    monkeypatch.setattr("certify._models.risk.HintAttack", lambda *_: hinted)
     rows, labels = payments(190, 10)
     model = audit(rows + 0.01, labels, 0.5, model=CUT, X_test=rows, y_test_clean=labels).model
     assert (model.upper_bound, model.by_class["fine"].n_safe, "training row" in model.obstacle) == (
@@ -72,17 +76,32 @@ def test_classes_go_by_trusted_labels_then_by_answers_and_then_by_training_label
 
 def test_a_network_is_searched_on_enough_rows_of_a_rare_class_and_the_whole_stays_fair(monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr("certify._report.model._MOST_NETWORK_ROWS", 200)
+    monkeypatch.setattr("certify._report.sections.model._MOST_NETWORK_ROWS", 200)
     model = torch.nn.Linear(1, 2)
     model.load_state_dict({"weight": torch.tensor([[0.0], [1]]), "bias": torch.tensor([0.0, -1])})
     rows, labels = payments(5940, 60)
     found = audit(rows[::10] + 0.01, labels[::10], 0.5, model=model, X_test=rows, y_test_clean=labels).model
-    assert (found.n_attacked, found.by_class["fraud"].n_rows, found.by_class["fraud"].n_attacked) == (
+    assert (found.n_rows, found.by_class["fraud"].n_rows, found.by_class["fraud"].n_attacked) == (
         200,
         60,
         59,
     )
     assert found.lower_bound <= 59 / 6000 <= found.upper_bound < 0.1
+
+
+def test_the_time_limit_covers_the_training_rows_and_those_not_asked_count_as_errors(monkeypatch):
+    clock = [0.0]
+
+    def slow_model(rows):
+        clock[0] += 0.1 * len(rows)
+        return np.where(rows[:, 0] < 100, "left", "right")
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    report = audit(X, TRUTH, 5, model=slow_model, time_limit=10)
+    assert clock[0] < 12  # The training rows alone would take 40.
+    assert (report.model.train_error > 0.9, report.model.out_of_time, report.faults) == (True, True, ())
+    assert all(risk.n_misclassified == 0 for risk in report.model.by_class.values())
+    assert "They count as errors" in words(report)
 
 
 def test_a_model_whose_classes_stand_for_other_labels_is_pointed_out():

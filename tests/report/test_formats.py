@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from certify._report import audit, load_report
-from tests.release.test_stored import assert_holds
+from tests.release.test_stored import assert_holds, in_current_fields
 from tests.report.tables import SAMPLE, noisy_images, noisy_square
 
 X, Y, _ = noisy_square()
@@ -25,11 +25,7 @@ def report():
 
 def test_the_stored_sample_of_version_1_opens_whole():
     report = load_report(SAMPLE)
-    assert_holds(
-        report,
-        {k: v for k, v in json.loads(SAMPLE.read_text()).items() if k not in ("format", "version")},
-        "report",
-    )
+    assert_holds(report, in_current_fields(json.loads(SAMPLE.read_text())), "report")
     assert None not in (report.noise.forecast, report.noise.sharp, report.model.lower_bound)
     assert "Forecast: at least" in str(report)
     assert report.to_html().count("data:image/png") == 2 * len(report.thumbnails) > 0
@@ -37,7 +33,7 @@ def test_the_stored_sample_of_version_1_opens_whole():
 
 def test_the_manual_names_every_key_of_the_format():
     manual = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
-    keys = set(re.findall(r'"(\w+)": ', SAMPLE.read_text()))
+    keys = set(re.findall(r'"(\w+)": ', SAMPLE.read_text() + load_report(SAMPLE).to_json()))
     assert len(keys) > 50
     assert keys - set(re.findall(r'[`"](\w+)[`"]', manual)) == set()
 
@@ -47,7 +43,7 @@ def test_a_saved_report_opens_equal(report, tmp_path):
     loaded = load_report(tmp_path / "report.json")
     assert loaded == report
     assert (str(loaded), loaded.to_html()) == (str(report), report.to_html())
-    with pytest.raises(ValueError, match="holds no witnesses"):
+    with pytest.raises(ValueError, match="holds no proof"):
         loaded.save_certificate(tmp_path / "floor.json")
     with pytest.raises(ValueError, match=r"must end in \.json"):
         report.save(tmp_path / "report.pdf")
@@ -58,18 +54,36 @@ def test_a_saved_report_opens_equal(report, tmp_path):
     [
         ({"version": 4}, "version 4"),
         ({"format": "certify-certificate"}, "not a report"),
-        ({"floor": {}}, "report.floor lacks 'lower_bound'"),
-        ({"radius": "4"}, 'report.radius cannot be "4"'),
-        ({"norm": "l3"}, "report.norm"),
+        ({"floor": {}}, r"missing required field `lower_bound` - at `\$.floor`"),
+        ({"radius": "4"}, "malformed: radius must be"),
+        ({"seed": "4"}, r"Expected `int`, got `str` - at `\$.seed`"),
+        ({"delta": float("nan")}, "not a finite number"),
+        ({"model": {}}, "lacks the entry 'n_attacked'"),
+        ({"norm": "l3"}, "malformed: norm must be"),
         ({"delta": 1e308}, "do not fit together"),
         ({"curve": {"radii": [1, 2], "lower_bounds": [], "estimates": []}}, "do not fit together"),
-        ({"rows": [7]}, r"report.rows\[0\]"),
+        ({"rows": [7]}, r"\$.rows\[0\]"),
     ],
 )
 def test_a_malformed_report_is_refused_with_the_place(tmp_path, change, message):
     (tmp_path / "report.json").write_text(json.dumps(json.loads(SAMPLE.read_text()) | change))
     with pytest.raises(ValueError, match=message):
         load_report(tmp_path / "report.json")
+
+
+def test_a_file_cannot_supply_a_certificate_or_a_sentence(report, tmp_path):
+    record = json.loads(report.to_json()) | {"_certificate": {"kind": "risk_floor"}}
+    record["floor"] |= {"_sentence": "All is well.", "sentence": "All is well."}
+    (tmp_path / "report.json").write_text(json.dumps(record))
+    loaded = load_report(tmp_path / "report.json")
+    assert loaded.sentence == report.sentence
+    with pytest.raises(ValueError, match="holds no proof"):
+        loaded.save_certificate(tmp_path / "floor.json")
+
+
+def test_no_sentence_uses_the_codes_own_terms(report):
+    for shown in (report, load_report(SAMPLE), audit([*X, X[0]], [*Y, "other"], scale="std")):
+        assert not re.search("anchor|probe|witness", shown.explain() + shown.to_html())
 
 
 def test_any_hashable_label_and_id_can_be_saved(tmp_path):

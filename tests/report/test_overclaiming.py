@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom
 
 from bench.papers import overclaiming
-from certify._report import audit, auditing
+from certify._report import audit
 
 RADIUS, DELTA = 0.05, 0.5
 
@@ -51,7 +51,7 @@ def excesses(seed, *, radius=RADIUS, noise_rate=None):
     model = Spikes(rows[:4])
     noise = {"noise_rate": noise_rate, "n_train": 100, "clean_labels": True} if noise_rate else {}
     report = audit(rows, labels, radius, X_test=probes, model=model, delta=DELTA, rng=seed, n_jobs=1, **noise)
-    radius, steps = report.radius, zip(report.curve.radii, report.curve.lower_bounds, strict=True)
+    radius, steps = report.threat.radius, zip(report.curve.radii, report.curve.lower_bounds, strict=True)
     excess = {
         "floor": report.floor.lower_bound - least_risk(rows, labels, radius),
         "curve": max((bound - least_risk(rows, labels, step) for step, bound in steps), default=0),
@@ -109,7 +109,9 @@ def test_each_claim_is_false_no_more_often_than_its_share_allows(n_trials, optio
 
 
 def test_the_simulation_catches_a_delta_that_is_not_shared_out(monkeypatch):
-    monkeypatch.setattr(auditing, "share_out", lambda delta, claims: dict.fromkeys(claims, delta))
+    monkeypatch.setattr(
+        "certify._report.report.share_out", lambda delta, claims: dict.fromkeys(claims, delta)
+    )
     assert "model" in too_often_false([excesses(seed) for seed in range(25)], GIVEN)
 
 

@@ -1,0 +1,464 @@
+"""The risk of the caller's own model, in all and by class."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from certify._bounds import RiskTradeoff
+from certify._core.arrays import Codes, Indices, Mask
+from certify._core.assumptions import Assumption, applying
+from certify._core.data_warnings import note
+from certify._core.options import option
+from certify._core.statistics import lower_limit, upper_limit
+from certify._core.terminal import table
+from certify._core.wording import Evidence, confidence, counted, listed, percent_down, percent_up
+from certify._data import Sample, is_inside, require_inside
+from certify._models import (
+    NOT_ASKED,
+    ClassRisk,
+    Hints,
+    Predictor,
+    class_risks,
+    deadline_after,
+    leading_columns,
+    outstanding_class,
+    risk_on_sample,
+)
+from certify._threat import Threat, as_threat, attack_assumptions, threat_lines, within
+
+from ..context import AuditContext
+from ..header import Name, as_name
+from . import CLASSES_SHOWN, Difference, Finding, Headline, Section, StoredResult, Topic, above, short
+from .classes import ClassShare
+from .faults import Fault
+from .floor import FloorSummary
+
+_MOST_NETWORK_ROWS, _NETWORK_ROWS_PER_CLASS = 1000, 250
+_COLUMNS_KEPT, _COLUMNS_NAMED = 20, 3
+_CLASSES_NAMED, _CLASSES_COMPARED = 3, 5
+_ROWS_EXPECTED = 10
+"""A class that should have so many test rows has none by chance once in 22,000 times."""
+_FAR_FEWER = 5
+_TIME_FOR_PREDICTIONS = 1 / 4
+"""The share of the remaining time that one pass over the unchanged rows may take."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSummary(StoredResult):
+    risk: float
+    lower_bound: float | None
+    evidence: Evidence
+    assumptions: tuple[str, ...]
+    attack: Literal["pgd", "witnesses", "search"]
+    n_rows: int
+    n_attacked: int
+    most_risk: float = 1.0
+    upper_bound: float | None = None
+    train_error: float
+    floor: float | None = None
+    columns_used: dict[str, int] = field(default_factory=dict, hash=False)
+    obstacle: str | None = None
+    out_of_time: bool = False
+    threat: Threat | None = None
+    by_class: dict[Name, ClassRisk] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        # The keys of a JSON object are text, while each entry keeps its label as it was.
+        object.__setattr__(self, "by_class", {risk.label: risk for risk in self.by_class.values()})
+
+    @property
+    def _has_proofs(self) -> bool:
+        """Whether its upper end rests on rows that were proved safe."""
+        return self.upper_bound is not None and self.most_risk < 1
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    model: Any
+    bounds: Any
+    classes: Any
+    time_limit: float | None
+
+
+def as_model_request(model: Any, bounds: Any, classes: Any, time_limit: float | None) -> ModelRequest | None:
+    deadline_after(time_limit)
+    if model is None and not (bounds is None and classes is None and time_limit is None):
+        raise ValueError("bounds, classes and time_limit are for the attack on a model, so they need a model")
+    return None if model is None else ModelRequest(model, bounds, classes, time_limit)
+
+
+def measure_model(
+    context: AuditContext, request: ModelRequest, floor: FloorSummary, tradeoff: RiskTradeoff | None
+) -> tuple[ModelSummary, list[Fault]]:
+    """Attack the model on the test or held-out rows, and list what would make a low risk meaningless.
+
+    With no share of delta there are no limits, since the model may have been trained on held-out rows.
+    """
+    sample, scan, delta = context.sample, context.scan, context.shares.get("model")
+    labels, probes, has_labels = sample.labels, scan.split.probes, sample.test_labels is not None
+    predictor = Predictor(request.model, sample.table, labels, request.classes)
+    boxed, deadline = _within_bounds(sample, request.bounds), deadline_after(request.time_limit)
+    row_codes = predictor.predict_in_time(sample.table, deadline.share(_TIME_FOR_PREDICTIONS))
+    if sample.test is None:
+        answers = row_codes[probes]
+    else:
+        answers = predictor.predict_in_time(sample.test, deadline.share(_TIME_FOR_PREDICTIONS), probes)
+    if warning := predictor.class_order_warning(row_codes, labels.codes):
+        note(warning)
+
+    # A row's class is its label or, where it has none, the model's answer.
+    own_labels = labels if sample.test is None else sample.test_labels
+    classes = answers if own_labels is None else own_labels.codes[probes]
+    faults = _faults(context, np.append(row_codes, answers))
+    in_whole = np.ones(len(probes), bool)
+    if predictor.is_network:
+        searched, in_whole = _network_sample(classes, context.seed)
+        probes, answers, classes = probes[searched], answers[searched], classes[searched]
+    found = risk_on_sample(
+        predictor,
+        _with_test_rows(boxed, probes),
+        context.execution,
+        delta=delta or 0.5,
+        seed=context.seed,
+        deadline=deadline,
+        divisors=scan.geometry.divisors,
+        hints=Hints(sample.table, scan.split.training, row_codes),
+    )
+
+    misclassified, safe = found.misclassified, found.safe
+    if sample.test is None:  # The search knew no labels, but a class counts its rows against their own.
+        misclassified, safe = (answers != NOT_ASKED) & (answers != classes), found.safe & (answers == classes)
+    names = (own_labels or labels).classes
+    has_class = (classes != NOT_ASKED) & (classes < len(names))
+    present, codes = np.unique(classes[has_class], return_inverse=True)
+    by_class = class_risks(
+        [as_name(label) for label in names[present].tolist()],
+        codes.astype(np.int32),
+        attacked=(found.attacked | misclassified)[has_class],
+        misclassified=misclassified[has_class],
+        safe=safe[has_class],
+        delta=context.shares.get("by_class"),
+        two_sided=has_labels,
+    )
+
+    n_rows, n_attacked, n_unsafe = (
+        int(rows[in_whole].sum()) for rows in (in_whole, found.attacked, ~found.safe)
+    )
+    threat = sample.threat
+    assumptions = (
+        *scan.split.assumptions(),
+        *attack_assumptions(threat),
+        *applying({Assumption.BLIND_COLUMNS: threat._has_budgets or bool(threat.free)}),
+        *found.assumptions,
+        *predictor.assumptions,
+    )
+    summary = ModelSummary(
+        risk=n_attacked / n_rows,
+        lower_bound=None if delta is None else lower_limit(n_attacked, n_rows, delta / 2),
+        evidence="proved" if delta is None else "statistical",
+        assumptions=() if delta is None else tuple(dict.fromkeys(assumptions)),
+        attack="pgd" if predictor.is_network else "witnesses" if sample.moves.norm.by_direction else "search",
+        n_rows=n_rows,
+        n_attacked=n_attacked,
+        most_risk=n_unsafe / n_rows,
+        upper_bound=upper_limit(n_unsafe, n_rows, delta / 2) if delta is not None and has_labels else None,
+        train_error=float(np.mean(row_codes != labels.codes)),
+        floor=_binding_floor(context, boxed, row_codes, floor, tradeoff),
+        columns_used={str(name): count for name, count in list(found.columns_used.items())[:_COLUMNS_KEPT]},
+        obstacle=found.obstacle,
+        out_of_time=found.out_of_time,
+        threat=None if found.threat == threat else found.threat,
+        by_class=by_class,
+    )
+    return summary, faults
+
+
+def _binding_floor(
+    context: AuditContext, boxed: Sample, row_codes: Codes, floor: FloorSummary, tradeoff: RiskTradeoff | None
+) -> float:
+    """Find the highest floor of the report that holds for a model with these answers on the training rows."""
+    if n_unasked := int(np.sum(row_codes == NOT_ASKED)):
+        note(
+            f"The time ran out before the model had answered {counted(n_unasked, 'training row')}. They "
+            "count as errors, so its training error may be far lower, and its floor higher."
+        )
+    if n_outside := int(np.sum(~is_inside(boxed.table, boxed.moves.bounds))):
+        note(
+            f"The bounds leave out {counted(n_outside, 'training row')}. Attacks on the model stay inside "
+            "them, but those of the floor do not, so the floor need not hold for this model."
+        )
+        return 0.0
+    is_wrong = row_codes != context.sample.labels.codes
+    error = float(is_wrong.mean())
+    is_bound = (
+        not is_wrong[context.scan.anchors].any() if floor.train_error is None else error <= floor.train_error
+    )
+    return max(floor.lower_bound if is_bound else 0.0, tradeoff.at(error) if tradeoff else 0.0)
+
+
+def _faults(context: AuditContext, answers: Codes) -> list[Fault]:
+    labels, split = context.sample.labels, context.scan.split
+    faults: list[Fault] = []
+    # A model that was not asked about every row may give other labels to the rest.
+    if len(labels.classes) > 1 and answers.min() == answers.max():
+        faults.append("constant_model")
+    n_expected = np.bincount(labels.codes) / len(labels.codes) * len(split.probes)
+    common = np.flatnonzero(n_expected >= _ROWS_EXPECTED)
+    if split.probe_codes is not None and not np.isin(common, split.probe_codes).all():
+        faults.append("untested_class")
+    return faults
+
+
+def _within_bounds(sample: Sample, bounds: Any) -> Sample:
+    """Add the bounds, which must hold the attacked rows. With a test set, training rows may lie outside."""
+    if bounds is None:
+        return sample
+    boxed = sample.under(as_threat(sample.threat, bounds=bounds))
+    require_inside(sample.test or sample.table, boxed.moves.bounds, "X" if sample.test is None else "X_test")
+    return boxed
+
+
+def _network_sample(classes: Codes, seed: int) -> tuple[Indices, Mask]:
+    """Choose the probes to search, and mark those among them that are a fair sample of the whole.
+
+    The others fill up the rare classes. The choice looks at nothing but the classes, so the rows of each
+    class are a fair sample of it too.
+    """
+    order = np.random.default_rng(seed).permutation(len(classes))
+    is_fair = np.zeros(len(classes), bool)
+    is_fair[order[:_MOST_NETWORK_ROWS]] = True
+    present, is_chosen = np.unique(classes), is_fair.copy()
+    quota = min(_NETWORK_ROWS_PER_CLASS, -(-_MOST_NETWORK_ROWS // len(present)))
+    for code in present:
+        is_chosen[order[classes[order] == code][:quota]] = True
+    return np.flatnonzero(is_chosen), is_fair[is_chosen]
+
+
+def _with_test_rows(sample: Sample, probes: Indices) -> Sample:
+    """Take these probes as the test rows. They are independent, so their groups no longer matter."""
+    labels = sample.test_labels and replace(sample.test_labels, codes=sample.test_labels.codes[probes])
+    return replace(
+        sample, test=(sample.test or sample.table).part(probes), test_labels=labels, test_groups=None
+    )
+
+
+@dataclass(frozen=True)
+class ModelSection(Section):
+    template = "model.html"
+    claim_names: ClassVar[dict[str, str]] = {"model": "your model", "by_class": "its classes"}
+
+    model: ModelSummary | None
+    floor: float
+    shares: tuple[ClassShare, ...]
+
+    @property
+    def classes(self) -> list[ClassRisk]:
+        """The risk of each class, the worst first."""
+        return list(self.model.by_class.values()) if self.model else []
+
+    @property
+    def is_by_answer(self) -> bool:
+        """Whether the test rows have no labels, so that a row's class is the model's own answer."""
+        return not (self.header.data.labelled or self.header.data.held_out)
+
+    def _of_class(self, risk: ClassRisk) -> str:
+        return f"{'that it calls' if self.is_by_answer else 'labelled'} {risk.label!r:.80}"
+
+    @staticmethod
+    def limits(risk: ModelSummary | ClassRisk) -> str:
+        if risk.lower_bound is None:
+            return percent_down(risk.risk)
+        if risk.upper_bound is None:
+            return f"at least {percent_down(risk.lower_bound)}"
+        return f"{percent_down(risk.lower_bound)} to {percent_up(risk.upper_bound)}"
+
+    def headlines(self) -> list[Headline]:
+        if (model := self.model) is None:
+            return []
+        reach, worst = within(self.header.threat), outstanding_class(self.classes, model.risk)
+        if model.lower_bound is None:
+            line = (
+                f"Your model's answer can be changed {reach} on {percent_down(model.risk)} of "
+                f"{counted(model.n_rows, 'row')} that it may have been trained on"
+            )
+            if worst is not None:
+                line += f", and {percent_down(worst.risk)} of those labelled {worst.label!r:.80} evade it"
+        else:
+            subject = (
+                "your model's answer can be changed"
+                if model.upper_bound is None
+                else "your model can be fooled"
+            )
+            line = f"With {confidence(self.header.delta)} confidence, {subject} {reach} on "
+            line += f"{self.limits(model)} of inputs"
+            if worst is not None:
+                line += f", and on {self.limits(worst)} of those {self._of_class(worst)}"
+        caption = "of rows attacked" if worst is None else f"of {worst.label!r:.40} rows attacked"
+        return [Headline(Topic.MODEL, f"{line}.", percent_down((worst or model).risk), caption)]
+
+    def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
+        lines = []
+        for risk in self.classes[:_CLASSES_NAMED]:
+            line = f"{risk.n_attacked:,} of {counted(risk.n_rows, 'row')} {self._of_class(risk)} "
+            line += f"{'evades' if risk.n_attacked == 1 else 'evade'} it ({self.limits(risk)})"
+            if risk.n_misclassified:
+                line += f", {risk.n_misclassified:,} with no change"
+            if n_open := risk.n_rows - risk.n_attacked - risk.n_safe:
+                line += f"; {n_open:,} undecided"
+            lines.append(f"{line}.")
+        if len(self.classes) > _CLASSES_NAMED:
+            lines.append(f"That is the worst {_CLASSES_NAMED} of {len(self.classes):,} classes.")
+        by_class = [("" if place else "By class:", line) for place, line in enumerate(lines)]
+        return [*by_class, ("Model:", self.details())]
+
+    def columns_named(self) -> list[str]:
+        shape = self.header.data.row_shape
+        if self.model is None or len(shape) > 1:
+            return []
+        n_movable = self.header.threat._n_movable(math.prod(shape))
+        return leading_columns(self.model.columns_used, n_movable, _COLUMNS_NAMED)
+
+    def details(self) -> str:
+        """State all that the headline and the classes leave out."""
+        if (model := self.model) is None:
+            return ""
+        lines = []
+        if model.lower_bound is None:
+            lines.append("For limits on new inputs, give a test set.")
+        elif model.upper_bound is None:
+            lines.append("Rows that it gets wrong as they are, and an upper end, need trusted test labels.")
+        if model.threat is not None:
+            lines += [
+                line for line in threat_lines(model.threat) if line not in threat_lines(self.header.threat)
+            ]
+        if model.floor is None:  # Reports of version 1 did not place a model on the trade-off.
+            binds = ", so the floor need not hold for it" if model.train_error else ""
+            lines.append(f"It fits {percent_down(round(1 - model.train_error, 12))} of the labels{binds}.")
+        elif model.floor or self.floor:
+            error, floor = percent_up(model.train_error), percent_down(model.floor)
+            lines.append(f"At its training error of {error} the floor is {floor}.")
+        if named := self.columns_named():
+            lines.append(f"Attacks mostly change {listed(named)}.")
+        if model.obstacle and model.most_risk > model.risk:
+            lines.append(f"Proofs are missing, because {model.obstacle}.")
+        if model.out_of_time:
+            lines.append(f"Its time ran out; {option('time_limit', 600)} may decide more rows.")
+        return " ".join(lines)
+
+    def explanation(self) -> list[str]:
+        if not self.classes:
+            return []
+        lines = [["class", "rows", "attacked", "wrong as is", "proved safe", "risk"]]
+        for risk in self.classes[:CLASSES_SHOWN]:
+            counts = risk.n_rows, risk.n_attacked, risk.n_misclassified, risk.n_safe
+            lines.append([short(risk.label), *(f"{count:,}" for count in counts), self.limits(risk)])
+        source = "its own answer" if self.is_by_answer else "label"
+        return [f"Your model by {source}, the worst first:\n{table(lines)}"]
+
+    def findings(self) -> list[Finding]:
+        if (model := self.model) is None:
+            return []
+        line = f"{self.headlines()[0].sentence} {self.details()}".strip()
+        about = (
+            f"{line} Of {counted(model.n_rows, 'row')}, {percent_down(1 - model.most_risk)} are proved safe."
+        )
+        share = model.risk if model.lower_bound is None else model.lower_bound
+        return [Finding("Your model", model, share, about, line)]
+
+    def difference(self, old: Self) -> Difference:
+        was, now = ({risk.label: risk for risk in section.classes} for section in (old, self))
+        risen, worst = self._risen_classes(old, 0), [*now, *was]
+        labels = list(dict.fromkeys([*worst[:1], *risen, *worst]))[:_CLASSES_COMPARED]
+        by_class = [
+            (f"on {label!r:.24}", _interval(was.get(label)), _interval(now.get(label))) for label in labels
+        ]
+        figures = [("model's risk", _interval(old.model), _interval(self.model)), *by_class]
+        if (old.model is None) != (self.model is None):
+            return Difference(
+                figures, not_compared=[f"the {'new' if old.model else 'old'} audit has no model"]
+            )
+        if self.model and old.header.data.held_out != self.header.data.held_out:
+            return Difference(figures, not_compared=["only one model was attacked on a test set"])
+        if new := [label for label, risk in now.items() if was and label not in was and risk.n_attacked]:
+            cause = f"the old audit has no class {listed(new, _CLASSES_COMPARED)}"
+            return Difference(figures, not_compared=[cause])
+        return Difference(figures)
+
+    def regressions(self, old: Self, rise: float, *, is_comparable: bool) -> list[str]:
+        if not is_comparable or old.model is None or self.model is None:
+            return []
+        found = []
+        if (self.model.upper_bound or 1) - (old.model.upper_bound or 1) > rise:
+            found.append("the model's upper end rose")
+        elif _rise(old.model, self.model) > rise:
+            found.append("the model's risk rose")
+        if risen := self._risen_classes(old, rise):
+            found.append(f"the model's risk rose on {listed(risen, _CLASSES_COMPARED)}")
+        return found
+
+    def _risen_classes(self, old: Self, least: float) -> list[Name]:
+        """List the classes of both models whose risk rose by more than this, the greatest rise first."""
+        if old.header.data.held_out != self.header.data.held_out:  # Their classes are made in different ways.
+            return []
+        was = {risk.label: risk for risk in old.classes}
+        rises = {risk.label: _rise(was[risk.label], risk) for risk in self.classes if risk.label in was}
+        return sorted((label for label in rises if rises[label] > least), key=lambda label: -rises[label])
+
+    def failures(self, limit: float) -> list[str]:
+        found = []
+        if self.model is not None and (upper_end := self.model.upper_bound or 1) > limit:
+            found.append(f"the model's upper end of {percent_up(upper_end)} {above(limit)}")
+        if failed := [risk for risk in self.classes if (risk.lower_bound or 0) > limit]:
+            worst, *others = failed
+            more = f", and so is that of {len(others):,} more" if others else ""
+            found.append(
+                f"the model's risk on the class {worst.label!r:.80}, of at least "
+                f"{percent_down(worst.lower_bound or 0)}, {above(limit)}{more}"
+            )
+        return found
+
+    def missing_evidence(self, limit: float) -> list[str]:
+        if self.model is None or not self.model._has_proofs:
+            return []
+        share = self.header.delta_shares.get("by_class", 0) / max(1, 2 * len(self.classes))
+        for risk in self.classes:
+            n_open = risk.n_rows - risk.n_attacked - risk.n_safe
+            rows = f"of the {counted(risk.n_rows, 'row')} of the class {risk.label!r:.80}"
+            # The class would fail if its undecided rows were attacked.
+            if n_open and lower_limit(risk.n_attacked + n_open, risk.n_rows, share) > limit:
+                return [f"{n_open:,} {rows} are undecided; a longer --time-limit may decide them"]
+            if risk.risk > limit:
+                return [f"attacks succeed on {risk.n_attacked:,} {rows}, which takes more test rows to judge"]
+        return [
+            f"the class {share.label!r:.80} has {counted(share.n_rows, 'training row')}, but "
+            f"{counted(share.n_probes, 'test row')}"
+            for share in self.shares
+            if self._is_undertested(share)
+        ][:1]
+
+    def _is_undertested(self, share: ClassShare) -> bool:
+        """Tell whether a class of the training set has no test row, or far fewer than its share of them."""
+        n_expected = share.n_rows / self.header.data.n_rows * self.header.data.n_probes
+        if share.n_probes == 0:
+            return share.n_rows >= _ROWS_EXPECTED
+        return n_expected >= 2 * _ROWS_EXPECTED and share.n_probes < n_expected / _FAR_FEWER
+
+
+def _rise(old: ModelSummary | ClassRisk, new: ModelSummary | ClassRisk) -> float:
+    """Measure a rise in both the share and its lower limit.
+
+    The share alone would jump with one row of a small class, and the limit alone with more test rows.
+    """
+    if old.lower_bound is None or new.lower_bound is None:
+        return new.risk - old.risk
+    return min(new.risk - old.risk, new.lower_bound - old.lower_bound)
+
+
+def _interval(risk: ModelSummary | ClassRisk | None) -> str | None:
+    if risk is None:
+        return None
+    if risk.lower_bound is None:
+        return f"{percent_down(risk.risk)} measured"
+    return f"{percent_down(risk.lower_bound)} to {percent_up(risk.upper_bound or 1)}"
