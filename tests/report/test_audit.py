@@ -74,7 +74,7 @@ def test_the_shares_never_exceed_delta(delta, n_claims):
 
 def test_a_guessed_radius_uses_the_band_and_ignores_the_probes_and_the_labels():
     report = audit(X, Y, X_test=X_TEST)
-    assert (report.threat.radius_given, report.delta_shares) == (False, {"curve": 0.045, "tradeoff": 0.005})
+    assert (report.radius_given, report.delta_shares) == (False, {"curve": 0.045, "tradeoff": 0.005})
     assert (
         report.floor.lower_bound
         == certify.risk_curve(X, Y, X_test=X_TEST, delta=0.045).at(report.threat.radius)

@@ -429,7 +429,8 @@ class ModelSection(Section):
             # The class would fail if its undecided rows were attacked.
             if n_open and lower_limit(risk.n_attacked + n_open, risk.n_rows, share) > limit:
                 return [f"{n_open:,} {rows} are undecided; a longer --time-limit may decide them"]
-            if risk.risk > limit:
+            # It has so few rows that it could not fail even if all of them were attacked.
+            if risk.risk > limit >= lower_limit(risk.n_rows, risk.n_rows, share):
                 return [f"attacks succeed on {risk.n_attacked:,} {rows}, which takes more test rows to judge"]
         return [
             f"the class {share.label!r:.80} has {counted(share.n_rows, 'training row')}, but "
