@@ -99,7 +99,8 @@ class HintAttack:
 
     def values(self) -> NDArray[Any]:
         """Return the examples as values of the table. A fixed cell stays as the test row spells it."""
-        return np.where(self._fixed, self._table.values[self.rows], self._training.values[self._sources])
+        own, taken = self._table.values[self.rows], self._training.values[self._sources]
+        return np.asarray(np.where(self._fixed, own, taken))
 
     def examples(self) -> Any:
         """Return all the test rows in the form of X, with the examples in place of those that are fooled."""

@@ -1,7 +1,7 @@
 """Linear classifiers. The worst move against each rival class has a closed form."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,6 @@ from scipy.sparse import issparse
 
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
-from certify._threat import Moves
 
 from .affine import EPS, STEPS_OF_SCALERS, AffineInputs, FreeColumn, coarsest_type
 from .problem import Problem, ScoreComparison, SearchResult, Unsupported
@@ -52,20 +51,6 @@ def class_scores(coef: Any, intercept: Any) -> tuple[Floats, Floats]:
     if len(weights) == 1:
         return np.vstack([np.zeros_like(weights), weights]), np.append(0.0, intercepts)
     return weights, intercepts
-
-
-def worst_leads(
-    scores: Floats, slopes: Floats, own: Indices, moves: Moves, room: tuple[Floats, Floats]
-) -> Iterator[tuple[int, Floats, Floats]]:
-    """Yield each class with the rows' worst steps towards it, and the leads of their own classes after those.
-
-    `scores` has a column for each class, and `slopes` a row. `room` comes from `moves.room`. No allowed
-    move leaves a smaller lead, up to rounding.
-    """
-    own_scores = scores[np.arange(len(scores)), own]
-    for rival in range(len(slopes)):
-        step, fall = moves.worst_step(slopes[own] - slopes[rival], *room)
-        yield rival, step, own_scores - scores[:, rival] - fall
 
 
 def scores_of(coef: Any, intercept: Any, affine: AffineInputs, problem: Problem) -> LinearScores:
@@ -191,8 +176,9 @@ class LinearSearch:
         sizes = largest @ scores.sizes.T + np.abs(scores.intercepts)
         slopes = scores.weights @ affine.slopes
         examples, least, safe = rows.copy(), np.full(len(rows), np.inf), np.ones(len(rows), bool)
-        for rival, step, lead in worst_leads(values, slopes, own, moves, room):
-            size = sizes[at, own] + sizes[:, rival]
+        for rival in range(len(scores.weights)):
+            step, fall = moves.worst_step(slopes[own] - slopes[rival], *room)
+            lead, size = values[at, own] - values[:, rival] - fall, sizes[at, own] + sizes[:, rival]
             moved, proved_lead = rows + step, lead - self._rounding * size
             for free in affine.free:
                 moved[:, free.column], added, least_added = self._worst_state(free, own, rival)

@@ -412,7 +412,9 @@ def risk_on_sample(
     if warning := predictor.class_order_warning(predictions, expected):
         warn(warning)
     correct = np.where(predictions == expected, predictions, NOT_ASKED)
-    hinted = hints and HintAttack(hints, predictor, sample, table, correct, divisors, execution, deadline)
+    hinted = None
+    if hints is not None:
+        hinted = HintAttack(hints, predictor, sample, table, correct, divisors, execution, deadline)
     has_free_categories = bool((moves.free & (moves.n_categories > 0)).any())
 
     if has_search:

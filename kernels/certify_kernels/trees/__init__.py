@@ -1,4 +1,12 @@
-"""Branch and bound over boxes, for the inputs on which a sum of trees prefers a rival class."""
+"""Branch and bound over boxes, for the inputs on which a sum of trees prefers a rival class.
+
+    Searcher       hands the rows to threads                                    running.py
+       | search_rows: a depth-first search for each row and rival               search.py
+       |    the nodes that a box reaches, and the rival's best gain in them     pruning.py
+       |    the boxes, and how a test cuts them                                 boxes.py
+
+layout.py describes the arrays. Gains are integers, so the search itself never rounds.
+"""
 
 from .layout import SPLIT, Forest, Outcome, Queries
 from .running import Searcher

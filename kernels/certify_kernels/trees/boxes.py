@@ -1,7 +1,8 @@
 """Boxes of cells and states, and how a test cuts them.
 
-A box has a line per variable: its first and last cell, what the nearest of them costs, and the bits of its
-states. A last line holds the cost in all, and is empty otherwise, so that no side of a leaf is open.
+A box has a line for each variable: its first and last cell, the cost of moving to the nearest of them, and
+the bits of its states. A last line holds the total cost, and is otherwise empty, so that no side of a leaf
+is open.
 """
 
 import numpy as np
@@ -37,7 +38,7 @@ def _cell_of(forest: Forest, variable: int, value: float) -> int:
 
 @inner
 def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: Integers) -> None:
-    """All that the attacker can reach from a row."""
+    """Write the box of all that the attacker can reach from a row, and the row's own cells to `home`."""
     for field in range(PAID, box.shape[1]):
         box[-1, field] = 0
     box[-1, LOW], box[-1, HIGH] = _NO_CELL, -1
@@ -64,6 +65,7 @@ def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: In
 
 @inner
 def _price(forest: Forest, queries: Queries, row: int, variable: int, cut: int, right: bool) -> int:
+    """Compute the cost of moving to one side of a cut, in units of which the radius allows 2**48."""
     edge, value = forest.edges[forest.first_cell[variable] + cut], queries.rows[row, variable]
     gap = np.nextafter(edge, np.inf) - value if right else value - edge
     share = min(max(gap, 0.0) * queries.prices[variable], 2.0)
@@ -74,7 +76,7 @@ def _price(forest: Forest, queries: Queries, row: int, variable: int, cut: int, 
 def open_sides(
     forest: Forest, queries: Queries, row: int, box: Integers, variable: int, cut: int, members: int
 ) -> tuple[bool, bool]:
-    """Whether the attacker can go left, and whether right."""
+    """Tell whether the attacker can reach the left side of a test, and whether the right side."""
     left, right = box[variable, LOW] <= cut, box[variable, HIGH] > cut
     for word in range(forest.members.shape[1]):
         states = box[variable, STATES + word]
@@ -99,7 +101,7 @@ def narrow(
     members: int,
     right: bool,
 ) -> None:
-    """Keep one open side of a test."""
+    """Cut the box down to one reachable side of a test."""
     if right:
         box[variable, LOW] = max(box[variable, LOW], cut + 1)
     else:
@@ -123,7 +125,7 @@ def has_state(bits: Integers, line: int, first_word: int, state: int) -> bool:
 
 @inner
 def nearest_point(box: Integers, home: Integers, point: Integers) -> None:
-    """The row's own cell or state where the box has it, and else the nearest. Blanking is the last choice."""
+    """Find the box's nearest point: the row's own cell or state where it can, and a blank only if it must."""
     for variable in range(len(home)):
         if home[variable] < 0 and has_state(box, variable, STATES, -1 - home[variable]):
             point[variable] = home[variable]
@@ -138,7 +140,7 @@ def nearest_point(box: Integers, home: Integers, point: Integers) -> None:
 
 @inner
 def write_values(forest: Forest, queries: Queries, row: int, point: Integers, values: Floats) -> None:
-    """The values in a point's cells that are nearest to the row."""
+    """Write the values in a point's cells that are nearest to the row."""
     for variable in range(len(point)):
         cell, value = point[variable], queries.rows[row, variable]
         if cell < 0:

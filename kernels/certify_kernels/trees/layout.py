@@ -24,13 +24,15 @@ NODE = np.dtype([*_TEST, ("child", np.int32), ("best", np.int64), ("uses", np.in
 and is 0 where the gain is the same throughout.
 """
 FRAME = np.dtype([(name, np.int64) for name in ("first", "count", "top", "settled", "bound", "box")])
-"""A box that waits: where its trees are, the gain of those that it settles, and the most in all."""
+"""A box on the stack: where its trees lie, the gain of those that are constant on it, and its bound."""
 
 
 class Outcome(IntEnum):
+    """How the search of one row ended."""
+
     SAFE = 0
     CLEAR = 1
-    """The last point's gain is beyond doubt."""
+    """At the last point a rival wins by more than any rounding."""
     CLOSE = 2
     """There are points, and only the model can tell whether they fool it."""
     OUT_OF_STEPS = 3
@@ -38,7 +40,7 @@ class Outcome(IntEnum):
 
 
 class Forest(NamedTuple):
-    """A rival's gain over a label is counted in whole units, so that the search itself never rounds."""
+    """A tree ensemble. A rival's gain over a label is counted in whole units, so the search never rounds."""
 
     splits: NDArray[Any]
     roots: Integers
@@ -52,16 +54,18 @@ class Forest(NamedTuple):
     scores: Floats
     """For each node, what it adds as a leaf to its first class and the next ones."""
     units: float
-    """The units in a score of 1. A power of two."""
+    """The number of units in a score of 1. It is a power of two."""
     leaf_doubt: int
-    """Added to a leaf's gain, unless its scores are multiples of 2**-20."""
+    """The margin for rounding in a leaf's gain, unless its scores are multiples of 2**-20."""
     head_start: Integers
-    """By label and rival. The rival can win only where this and the gains add up to 0 or more."""
+    """For each label and rival, the rival can win only where this and the gains add up to 0 or more."""
     clear: int
-    """From this sum on, it surely wins."""
+    """From this sum on, the rival wins whatever the rounding."""
 
 
 class Queries(NamedTuple):
+    """The rows to search, with a value and a range for each variable."""
+
     rows: Floats
     lower: Floats
     upper: Floats
@@ -71,16 +75,19 @@ class Queries(NamedTuple):
     prices: Floats
     """For l1 and l2, the share of the radius that a change of 1 takes, by variable. Otherwise 0."""
     squared: bool
+    """Whether the squares of those shares add up, as under l2."""
 
 
 class Scratch(NamedTuple):
+    """The working memory of one thread."""
+
     nodes: NDArray[Any]
     levels: NDArray[np.int32]
     """Two lists of places in `nodes`, each with the split that it has got to."""
     frames: NDArray[Any]
     boxes: Integers
-    """One for each frame, and three to work in."""
+    """A box for each frame, and three to work in."""
     regrets: Floats
     home: Integers
-    """The row's own cell in each variable, or -1 less its state."""
+    """The row's own cell in each variable or, if it is in a state s, -1 - s."""
     point: Integers

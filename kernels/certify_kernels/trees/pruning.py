@@ -14,9 +14,10 @@ _COARSE = 2.0**20
 
 @inner
 def gather(forest: Forest, queries: Queries, row: int, box: Integers, scratch: Scratch, room: int) -> int:
-    """Copy what the box reaches, the roots first. Returns the number of nodes, or -1 if they do not fit.
+    """Copy the nodes that the box reaches, the roots first. Return their number, or -1 if they do not fit.
 
-    All trees go down together, with no jump that depends on a test, so that the processor overlaps them.
+    All trees are descended together, with no jump that depends on a test, so that the processor can
+    overlap them.
     """
     nodes, here, below = scratch.nodes, scratch.levels[0], scratch.levels[1]
     top = n_here = len(forest.roots)
@@ -51,6 +52,7 @@ def _score(forest: Forest, leaf: int, position: int) -> float:
 
 @inner
 def _sum_up(nodes: NDArray[Any], at: int, merge: bool) -> None:
+    """Set a node's `best` and `uses` from its children. With `merge`, two equal leaves count as one."""
     node = nodes[at]
     left, right = nodes[node["child"]], nodes[node["child"] + 1]
     uses = left["uses"] | right["uses"]
@@ -121,7 +123,7 @@ def restrict(
 
 @inner
 def gain_at(forest: Forest, nodes: NDArray[Any], point: Integers) -> int:
-    """The sum of the gathered trees at one point."""
+    """Add up the gains of the gathered trees at one point."""
     total = 0
     for tree in range(len(forest.roots)):
         node = nodes[tree]

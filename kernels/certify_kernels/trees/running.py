@@ -1,4 +1,4 @@
-"""Handing the rows to threads."""
+"""Running the search on several threads, within a deadline."""
 
 import math
 import time
@@ -18,7 +18,7 @@ _MOST_NODES = 2**23
 
 
 class Searcher:
-    """Keeps each thread's working memory from one call to the next. Only the part that is used is touched."""
+    """Searches one forest. Each thread's working memory is kept between calls, and touched only as needed."""
 
     def __init__(self, forest: Forest, execution: Execution) -> None:
         self._forest, self._n_threads = forest, execution.n_threads
@@ -28,7 +28,7 @@ class Searcher:
     def search(
         self, queries: Queries, steps: int, deadline: float, most_points: int = 1
     ) -> tuple[Integers, Floats, Integers]:
-        """Each row's outcome, its points, and how many of those there are.
+        """Return each row's outcome, its points, and how many of those there are.
 
         A row that ends as safe with some points is safe unless one of those fools the model. With room
         for one point and none found, that place holds the point at which a rival came nearest to winning.

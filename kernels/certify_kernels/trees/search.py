@@ -24,7 +24,10 @@ _ROOT_WEIGHT = 2.0**53
 def _descend(
     forest: Forest, queries: Queries, row: int, scratch: Scratch, frame: Any, trial: Integers
 ) -> int:
-    """Let each tree in turn narrow the trial box to its best leaf, and note what is in its way."""
+    """Let each tree in turn narrow the trial box to its best reachable leaf, and return the total gain.
+
+    What each variable's tests made the trees give up is recorded in `regrets`.
+    """
     nodes, regrets, total = scratch.nodes, scratch.regrets, frame["settled"]
     for variable in range(len(regrets)):
         regrets[variable, _TOTAL] = regrets[variable, _PLACE] = regrets[variable, _LARGEST] = 0
@@ -51,7 +54,10 @@ def _descend(
 
 @inner
 def _choose_test(scratch: Scratch, box: Integers) -> tuple[int, int, int]:
-    """The middle of the trees' disputes over the variable that they lose most by. -1 if all are settled."""
+    """Choose where to cut: the variable with the most regret, at the weighted mean of its tests' cuts.
+
+    The variable is -1 if every tree is constant on the box.
+    """
     regrets, worst = scratch.regrets, 0
     for variable in range(len(regrets)):
         if regrets[variable, _TOTAL] > regrets[worst, _TOTAL]:
@@ -67,6 +73,7 @@ def _choose_test(scratch: Scratch, box: Integers) -> tuple[int, int, int]:
 
 @inner
 def _undo_needless_changes(forest: Forest, scratch: Scratch, enough: int) -> None:
+    """Put each variable of the point back to the row's own cell, if the gain is still enough."""
     point = scratch.point
     for variable in range(len(point)):
         cell = point[variable]
@@ -86,7 +93,7 @@ def _branch(
     test: tuple[int, int, int],
     merge: bool,
 ) -> tuple[int, int]:
-    """Put the top frame's halves in its place, the better on top. Returns the depth and the nodes made."""
+    """Replace the top frame by its halves, the better on top. Return the depth and the count of new nodes."""
     frames, boxes, whole = scratch.frames, scratch.boxes, scratch.boxes[-2]
     parent, bottom = frames[-1], depth
     variable, cut, members = test
@@ -129,10 +136,11 @@ def search_rows(
     points: Floats,
     n_points: Integers,
 ) -> None:
-    """With room for one point a row, stop at the first. With more, list every cell that is in doubt.
+    """Search the rows from `next_row` to `end`, and write their outcomes and points.
 
-    Each tree is constant on a listed cell. `steps` limits the nodes that are visited for each rival. A row
-    that gets no point has, in its place, the one that came nearest to a win among those that were tried.
+    With room for one point a row, the search stops at the first. With more, it lists every cell that is near
+    a tie; each tree is constant on such a cell. `steps` limits the nodes that are visited for each rival. A
+    row that gets no point has, in its place, the one that came nearest to a win among those that were tried.
     """
     frames, boxes, n_trees = scratch.frames, scratch.boxes, len(forest.roots)
     reach, whole, trial, frame = boxes[-3], boxes[-2], boxes[-1], frames[-1]
