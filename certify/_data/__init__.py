@@ -14,12 +14,11 @@ from .dataset import Dataset
 from .frames import as_frame, holds_objects
 from .geometry import Geometry, column_divisors, geometry_of
 from .images import within_image_range
-from .predictions import (
+from .model_inputs import (
     array_or_frame,
     cut_of_one_score,
     model_columns,
     model_input,
-    predicted_codes,
     trained_names,
 )
 from .sample import Sample, Spelling, as_sample, misordered
@@ -48,7 +47,6 @@ __all__ = [
     "model_columns",
     "model_input",
     "one_of_each_group",
-    "predicted_codes",
     "require_inside",
     "split_assumptions",
     "split_of",

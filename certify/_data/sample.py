@@ -16,7 +16,7 @@ from certify._core.wording import counted, listed
 from certify._threat import Moves, Threat, resolve, with_names
 
 from .dataset import Dataset
-from .predictions import columns_seen
+from .model_inputs import columns_seen
 from .table import Place, Source, Table, is_dask
 
 

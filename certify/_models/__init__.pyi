@@ -2,8 +2,7 @@ from .encoding import NothingMoves
 from .files import read_model
 from .hints import Hints
 from .linear import class_scores
-from .networks.search import as_estimator
-from .predictor import NOT_ASKED, Predictor, as_classifier, better_order
+from .predictor import NOT_ASKED, Predictor, better_order
 from .risk import (
     ClassRisk,
     ModelRisk,
@@ -25,8 +24,6 @@ __all__ = [
     "Predictor",
     "Refused",
     "StoredModel",
-    "as_classifier",
-    "as_estimator",
     "as_number",
     "better_order",
     "class_risks",

@@ -158,10 +158,6 @@ def _with_predict(model: Any) -> Any:
     )
 
 
-def as_classifier(model: Any, table: Table, labels: Labels) -> Any:
-    return Predictor(model, table, labels).model
-
-
 def like_source(data: Any, table: Table) -> Any:
     """Keep the user's kind of sparse container: CatBoost takes SciPy's matrices, and not its arrays."""
     return csr_matrix(data) if issparse(data) and isinstance(table.source, spmatrix) else data

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.arrays import Codes
 from certify._core.columns import Name, Names
-from certify._core.labels import Labels
-from certify._core.slices import row_slices
 
 from .frames import as_frame
 from .table import EVERY, Chosen, Source, Table
@@ -106,25 +103,3 @@ def array_or_frame(table: Table, rows: Chosen, values: NDArray[Any] | None = Non
         return model_input(None, table, rows, values)
     array = table.values[rows] if values is None else values
     return array.reshape(len(array), *table.shape)
-
-
-def predicted_codes(
-    model: Any, table: Table, labels: Labels, rows: Chosen = EVERY, values: NDArray[Any] | None = None
-) -> Codes:
-    """The model's labels, asked for in batches, as codes of `labels`."""
-    if not callable(getattr(model, "predict", None)):
-        raise TypeError(
-            f"model must have a predict method, which {type(model).__name__} lacks; for a PyTorch module use "
-            "model_risk or certify.torch.pgd"
-        )
-    indices = np.arange(len(table))[rows]
-    codes = np.empty(len(indices), np.int32)
-    for part in row_slices(np.broadcast_to(False, (len(indices), table.n_columns))):
-        batch = model_input(model, table, indices[part], None if values is None else values[part])
-        codes[part] = labels.codes_of(model.predict(batch), len(indices[part]), "model.predict")
-    # Scores, or classes under other names, would make nearly every row look fooled.
-    if (codes >= len(labels.classes)).any():
-        raise ValueError(
-            "model.predict gives values that are not labels of y; it must not return scores or codes"
-        )
-    return codes
