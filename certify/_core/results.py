@@ -4,6 +4,7 @@ import html
 import json
 import math
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -62,17 +63,17 @@ def plain(value: Any, *, fields_only: bool = False) -> Any:
 
     A dataclass gives its public fields and, unless `fields_only`, its sentence and public properties too.
     """
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, (int, str)):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist() if value.dtype.kind in "biu" else plain(value.tolist())
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, int | str):
-        return value
     if hasattr(value, "_record"):
         return value._record()
     if is_dataclass(value):
         record = {}
-        for name in _public_names(value, fields_only):
+        for name in _public_names(type(value), fields_only):
             if name == "assumptions":
                 record[name] = [as_stored(sentence) for sentence in getattr(value, name)]
             elif (entry := plain(getattr(value, name), fields_only=fields_only)) is not _UNSTORED:
@@ -86,10 +87,13 @@ def plain(value: Any, *, fields_only: bool = False) -> Any:
     return _UNSTORED
 
 
-def _public_names(result: Any, fields_only: bool) -> list[str]:
-    names = [field.name for field in fields(result)]
+@cache
+def _public_names(kind: Any, fields_only: bool) -> list[str]:
+    names = [field.name for field in fields(kind)]
     if not fields_only:
-        computed = [name for name in dir(type(result)) if isinstance(getattr(type(result), name), property)]
-        shared = [name for name in ("sentence", "evidence", "assumptions") if hasattr(result, name)]
+        computed = [name for name in dir(kind) if isinstance(getattr(kind, name), property)]
+        shared = [
+            name for name in ("sentence", "evidence", "assumptions") if name in names or hasattr(kind, name)
+        ]
         names = [*shared, *names, *computed]
     return [name for name in dict.fromkeys(names) if not name.startswith("_")]

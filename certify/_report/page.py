@@ -11,7 +11,7 @@ from certify._core.wording import counted, percent_down, radius_up
 
 from . import text
 from .header import Header
-from .sections import CLASSES_SHOWN, Headline, Placement, Section, Topic
+from .sections import CLASSES_SHOWN, Headline, PageRegion, Section, Topic
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def page(header: Header, sections: list[Section]) -> str:
     opening, shown = text.opening(sections), [section for section in sections if section.template]
-    in_order = sorted(shown, key=lambda section: section.placement)
+    in_order = sorted(shown, key=lambda section: section.page_region)
     script = files(__package__).joinpath("templates/page.js").read_text(encoding="utf-8")
     return _template().render(
         header=header,
@@ -27,8 +27,8 @@ def page(header: Header, sections: list[Section]) -> str:
         opening=opening,
         main_topic=text.main_headline(sections).topic,
         sections=shown,
-        before_bounds=[section for section in in_order if section.placement < Placement.DETAILS],
-        after_bounds=[section for section in in_order if section.placement == Placement.DETAILS],
+        before_bounds=[section for section in in_order if section.page_region < PageRegion.DETAILS],
+        after_bounds=[section for section in in_order if section.page_region == PageRegion.DETAILS],
         warnings=text.warnings(sections),
         has_bounds=any(section.has_bound_to_show for section in sections),
         findings=text.findings(sections),

@@ -134,7 +134,7 @@ def test_the_default_radius_is_a_harmless_move_of_training_rows(text_encoder):
         certify.embed(texts, encoder=text_encoder) for texts in (training, map(polite, training))
     )
     assert report.threat.radius == pytest.approx(np.median(1 - (before * after).sum(axis=1)), rel=0.05)
-    assert not report.threat.radius_given and "'polite' moves a typical one" in " ".join(str(report).split())
+    assert not report.radius_given and "'polite' moves a typical one" in " ".join(str(report).split())
     assert f"polite {report.threat.radius:g}" in report.to_html()
     assert [(text.get_text(), text.xy[0]) for text in report.plot().texts] == [
         (f"polite {report.threat.radius:g}", report.threat.radius)
@@ -146,10 +146,10 @@ def test_the_usual_changes_ignore_the_labels(text_encoder):
     first, second = (
         certify.audit(table["body"], labels, encoder=text_encoder) for labels in (table["queue"], [0, 1] * 50)
     )
-    assert first.embedding == second.embedding and first.radius == second.radius
+    assert first.embedding == second.embedding and first.threat.radius == second.threat.radius
     moves = {change.name: change.median for change in first.embedding.harmless}
     assert moves["case"] == 0 < min(moves["typo"], moves["punctuation"])
-    assert first.radius == max(moves.values())
+    assert first.threat.radius == max(moves.values())
 
 
 @given(st.integers(0, 1000))

@@ -33,7 +33,7 @@ class Topic(IntEnum):
     NOTHING = auto()
 
 
-class Placement(IntEnum):
+class PageRegion(IntEnum):
     """Where on the page a section stands. The bounds side by side come before the details."""
 
     TOP = auto()
@@ -113,8 +113,8 @@ class Section:
     header: Header
 
     @property
-    def placement(self) -> Placement:
-        return Placement.FINDINGS
+    def page_region(self) -> PageRegion:
+        return PageRegion.FINDINGS
 
     @property
     def has_bound_to_show(self) -> bool:

@@ -9,7 +9,7 @@ from certify._core.terminal import wrapped
 
 from ..context import AuditContext
 from ..header import Name, as_name
-from . import Placement, Section, short
+from . import PageRegion, Section, short
 
 _CLASSES_LISTED = 5
 
@@ -51,8 +51,8 @@ class ClassesSection(Section):
     n_vulnerable: int
 
     @property
-    def placement(self) -> Placement:
-        return Placement.DETAILS
+    def page_region(self) -> PageRegion:
+        return PageRegion.DETAILS
 
     def explanation(self) -> list[str]:
         if not self.n_vulnerable:

@@ -17,7 +17,7 @@ from certify._threat import norm_named, within
 
 from ..charts import LEAST_DRAWN, Chart, round_ticks, staircase
 from ..context import AuditContext
-from . import BoundSummary, Difference, Finding, Headline, Placement, Section, Topic, above
+from . import BoundSummary, Difference, Finding, Headline, PageRegion, Section, Topic, above
 from .coverage import CoverageSummary, shortfall_line
 from .data import distances_line
 from .rows import Row
@@ -89,8 +89,8 @@ class FloorSection(Section):
     rows: tuple[Row, ...]
 
     @property
-    def placement(self) -> Placement:
-        return Placement.FINDINGS if self.floor.lower_bound else Placement.BACKGROUND
+    def page_region(self) -> PageRegion:
+        return PageRegion.FINDINGS if self.floor.lower_bound else PageRegion.BACKGROUND
 
     @property
     def has_bound_to_show(self) -> bool:

@@ -23,7 +23,7 @@ from certify._label_noise import (
 
 from ..charts import MOST_TICKS, Chart, staircase
 from ..context import AuditContext
-from . import BoundSummary, Finding, Placement, Section, Topic
+from . import BoundSummary, Finding, PageRegion, Section, Topic
 
 _TARGET_RISK = 0.1
 _LEAST_FORECAST_SHARE = 2e-5
@@ -153,8 +153,8 @@ class NoiseSection(Section):
     noise: NoiseSummary | None
 
     @property
-    def placement(self) -> Placement:
-        return Placement.DETAILS
+    def page_region(self) -> PageRegion:
+        return PageRegion.DETAILS
 
     @property
     def has_bound_to_show(self) -> bool:

@@ -10,7 +10,7 @@ from certify._core.wording import percent_down, percent_up
 
 from ..charts import LEAST_DRAWN, Chart, round_step, round_ticks
 from ..context import AuditContext
-from . import BoundSummary, Difference, Finding, Placement, Section, Topic
+from . import BoundSummary, Difference, Finding, PageRegion, Section, Topic
 from .floor import FloorSummary
 
 _TARGET_RISKS = (0.1, 0.05, 0.01)
@@ -62,8 +62,8 @@ class TradeoffSection(Section):
     model_error: float | None
 
     @property
-    def placement(self) -> Placement:
-        return Placement.FINDINGS if self.floor.lower_bound else Placement.BACKGROUND
+    def page_region(self) -> PageRegion:
+        return PageRegion.FINDINGS if self.floor.lower_bound else PageRegion.BACKGROUND
 
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
         return [("Give up:", self.tradeoff.sentence)] if self.tradeoff and self.tradeoff.target_risk else []

@@ -8,7 +8,7 @@ import numpy as np
 from certify._backdoors.triggers import NO_PROOF, TriggerSummary, triggers_in
 
 from ..context import AuditContext
-from . import Difference, Headline, Placement, Section, Topic
+from . import Difference, Headline, PageRegion, Section, Topic
 
 
 def measure_triggers(context: AuditContext) -> tuple[TriggerSummary, ...]:
@@ -26,8 +26,8 @@ class TriggersSection(Section):
     """None in a report whose audit did not search for them."""
 
     @property
-    def placement(self) -> Placement:
-        return Placement.TOP if self.triggers else Placement.BACKGROUND
+    def page_region(self) -> PageRegion:
+        return PageRegion.TOP if self.triggers else PageRegion.BACKGROUND
 
     def headlines(self) -> list[Headline]:
         return [
