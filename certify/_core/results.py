@@ -71,9 +71,10 @@ def plain(value: Any, *, fields_only: bool = False) -> Any:
         return value.tolist() if value.dtype.kind in "biu" else plain(value.tolist())
     if hasattr(value, "_record"):
         return value._record()
+    kind: Any = type(value)
     if is_dataclass(value):
         record = {}
-        for name in _public_names(type(value), fields_only):
+        for name in _public_names(kind, fields_only):
             if name == "assumptions":
                 record[name] = [as_stored(sentence) for sentence in getattr(value, name)]
             elif (entry := plain(getattr(value, name), fields_only=fields_only)) is not _UNSTORED:
