@@ -4,12 +4,16 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import get_args
 
 import pytest
+
+from certify_kernels import NormName
 
 ROOT = Path(__file__).parents[1]
 # A package may import those on the lines below its own.
@@ -99,6 +103,37 @@ def test_torch_stays_in_the_modules_for_networks():
     homes = (*TORCH_ENTRIES, "certify._learners.adversarial", "certify._embedding", "certify.torch")
     users = {module for module, name in imports() if package_of(name) == "torch"}
     assert {next((home for home in homes if user.startswith(home)), user) for user in users} == set(homes)
+
+
+def nodes(root):
+    for path in (ROOT / root).rglob("*.py"):
+        yield from ((path.relative_to(ROOT), node) for node in ast.walk(ast.parse(path.read_text())))
+
+
+def knows_the_threat(node):
+    """Whether the code reads budgets, or compares with a norm's name or looks one up."""
+    if isinstance(node, ast.Attribute):
+        return node.attr == "budgets"
+    operands = []
+    if isinstance(node, ast.Compare):
+        operands = [part for side in (node.left, *node.comparators) for part in getattr(side, "elts", [side])]
+    elif isinstance(node, ast.Dict):
+        operands = node.keys
+    elif isinstance(node, ast.MatchValue):
+        operands = [node.value]
+    return any(isinstance(part, ast.Constant) and part.value in get_args(NormName) for part in operands)
+
+
+def test_only_the_threat_tests_a_norm_or_reads_a_budget():
+    places = {(path, node.lineno) for path, node in nodes("certify") if knows_the_threat(node)}
+    outside = {(path, line) for path, line in places if path.parts[1] != "_threat"}
+    assert places
+    assert not outside
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(node.name for _, node in nodes("certify") if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_heavy_libraries_load_only_when_used():

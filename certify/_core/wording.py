@@ -5,11 +5,8 @@ from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
-from certify_kernels import NormName
-
 Evidence = Literal["proved", "statistical", "empirical"]
 
-NORM_NAMES: dict[NormName, str] = {"l1": "l1", "l2": "l2", "linf": "l-infinity", "cosine": "cosine"}
 _NAMES_LISTED = 12
 
 

@@ -24,7 +24,7 @@ _ROWS_PER_STEP = 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class CenterCover:
     centers: NDArray[Any]
     """They are in greedy order, and together cover the rows."""
     owners: Indices
@@ -34,15 +34,15 @@ class Placement:
 def place_centers(
     distinct: Distinct,
     balls: BallSearch,
-    cost: Callable[[Placement], float],
+    cost: Callable[[CenterCover], float],
     most_moved: int,
     rng: np.random.Generator,
-) -> tuple[Placement, NDArray[Any]]:
+) -> tuple[CenterCover, NDArray[Any]]:
     """Return the placement of least cost, and all moved centres that were tried."""
 
-    def greedy_among(pool: Rows) -> Placement:
+    def greedy_among(pool: Rows) -> CenterCover:
         chosen, owners = greedy_selection(pool, distinct, balls, len(pool), rng)
-        return Placement(pool[chosen], owners)
+        return CenterCover(pool[chosen], owners)
 
     best = greedy_among(distinct.rows)
     tried = [best.centers[:0]]
@@ -98,7 +98,7 @@ def _stored_like(centers: Floats, dtype: np.dtype[Any]) -> NDArray[Any]:
     return centers.astype(dtype) if _are_multiples(centers, 1).all() else centers
 
 
-def _moved(placement: Placement, distinct: Distinct, balls: BallSearch, reach: float, most: int) -> Floats:
+def _moved(placement: CenterCover, distinct: Distinct, balls: BallSearch, reach: float, most: int) -> Floats:
     """Move each leading centre to the middle of the rows within reach that no earlier centre covers."""
     seeds, ball = placement.centers[:most], balls.ball
     wider = replace(balls, ball=ball.stretched(reach))

@@ -68,9 +68,9 @@ def resolve(threat: Threat, table: Schema, test: Schema | None = None) -> tuple[
     if given is None:
         is_open = np.isin(table.kinds, ("number", "boolean", "wide"))
         is_open[free_places] = False
-        shut = {field_of(table.columns[place].name) for place in np.flatnonzero(~is_open)}
+        shut = {field_of(table.columns[place].name) for place in np.flatnonzero(~is_open).tolist()}
         shut |= set(names.names)
-        moving = (table.columns[place].name for place in np.flatnonzero(is_open))
+        moving = (table.columns[place].name for place in np.flatnonzero(is_open).tolist())
         given = {name if field_of(name) in shut else field_of(name): 1.0 for name in moving}
     amounts, named = {}, list(free_places)
     for name, amount in given.items():

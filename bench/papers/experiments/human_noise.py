@@ -25,7 +25,8 @@ from bench.papers.experiments.common import (
 )
 from bench.papers.experiments.image_networks import resnet34
 from certify._core.plotting import MUTED_COLOR, axes_or_new
-from certify._core.wording import NORM_NAMES, percent_down
+from certify._core.wording import percent_down
+from certify._threat import norm_named
 
 LABELS = {"Clean": "y_clean", "Human": "y", "Uniform": "y_uniform"}
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -82,7 +83,7 @@ def compare_labels(ax: Axes, task: Task) -> Iterator[list[str]]:
     ax.set(
         xlim=(0, radii[-1]),
         ylim=(0, 1),
-        xlabel=f"Radius ({NORM_NAMES[task.norm]})",
+        xlabel=f"Radius ({norm_named(task.norm).word})",
         ylabel="Adversarial risk",
     )
     ax.set_title(f"{task.name}: networks under PGD", pad=12)

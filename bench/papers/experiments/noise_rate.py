@@ -27,7 +27,8 @@ from bench.papers.experiments.common import (
 )
 from bench.papers.experiments.image_networks import densenet121
 from certify._core.plotting import MUTED_COLOR, axes_or_new
-from certify._core.wording import NORM_NAMES, percent_down
+from certify._core.wording import percent_down
+from certify._threat import norm_named
 
 NOISE_RATES = (0, 0.05, 0.1, 0.2, 0.4, 0.7)
 COMPARED_RATES, COMPARED_RISK = (0.1, 0.7), 0.8
@@ -86,7 +87,7 @@ def report(task: Task, found: list[Outcome]) -> None:
         cells = (f"{percent_down(r)} ({percent_down(f)})" for r, f in zip(one.risks, one.floors, strict=True))
         return [f"{rate:.0%}", percent_down(one.fitted_share), percent_down(one.clean_error), *cells]
 
-    print(f"\n{task.name}: PGD's risk (floor) at each {NORM_NAMES[task.norm]} radius\n")
+    print(f"\n{task.name}: PGD's risk (floor) at each {norm_named(task.norm).word} radius\n")
     header = ["Noise", "Labels fitted", "Test error", *(f"{radius:g}" for radius in task.radii)]
     print_table(header, map(row, NOISE_RATES, found))
     (low, high), (far, near) = (
@@ -109,7 +110,7 @@ def draw(ax: Axes, task: Task, found: list[Outcome]) -> None:
         ax.plot(NOISE_RATES, floors[index], "--", **style)
     ax.plot([], "--", color=MUTED_COLOR, label="Floor, in its radius's colour")
     ax.plot(NOISE_RATES, [one.clean_error for one in found], ":", color=MUTED_COLOR, label="Test error")
-    ax.set_title(f"{task.name}, {NORM_NAMES[task.norm]}", pad=12)
+    ax.set_title(f"{task.name}, {norm_named(task.norm).word}", pad=12)
     ax.set(xlabel="Noise rate", ylabel="Adversarial risk", ylim=(0, 1))
     ax.xaxis.set_major_formatter(PercentFormatter(1, 0))
     ax.legend(frameon=False, ncols=2, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17))

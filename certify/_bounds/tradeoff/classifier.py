@@ -30,7 +30,7 @@ _SLACK = 1 + 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class _Rule:
+class _DecisionRule:
     """A kept row has its own label. Any other input has that of the nearest prototype."""
 
     sample: Sample
@@ -89,7 +89,7 @@ class MemorizingClassifier(Result):
     n_probes: int
     n_fooled: int
     n_steady: int
-    _rule: _Rule
+    _rule: _DecisionRule
 
     @property
     def train_error(self) -> float:
@@ -156,7 +156,7 @@ def memorizing_classifier(
         training[is_forced], others, ChargeSearch.levelled(near.sampled()), n_errors
     ).rows(n_errors)
     kept = np.setdiff1d(training, given_up)
-    rule = _Rule(sample, divisors, kept, training[blame == blame.min()])
+    rule = _DecisionRule(sample, divisors, kept, training[blame == blame.min()])
 
     points, truth = split.probe_rows(geometry), split.probe_codes
     inputs = part_of((sample.table if sample.test is None else sample.test).comparable, split.probes)
