@@ -90,10 +90,10 @@ def sheet_with(rows: Callable[[], Iterable[str]]) -> Callable[[Path], None]:
 
 def wide_features(path: Path) -> None:
     """Only the entries that are read before the features."""
-    from certify._embedding import as_raw
+    from certify._embedding import as_item_data
 
     Path(path.parent, "texts.csv").write_text("body,label\nfirst,a\nsecond,b\n")
-    raw: Any = as_raw(["first", "second"], ["a", "b"], None)
+    raw: Any = as_item_data(["first", "second"], ["a", "b"], None)
     encoder = {"name": "", "revision": "0" * 40, "column": "body", "X": raw.items.digest, "X_test": None}
     path.write_text(json.dumps({"format": "certify-certificate", "version": 2, "encoder": encoder}))
     np.savez(path.with_suffix(".features.npz"), X=np.zeros((2, 2**20), np.float32))

@@ -15,7 +15,7 @@ from certify._core.limits import PastLimit, require_count, require_zip_expansion
 from certify._core.saving import Output, PathLike, replacing, require_replaceable
 from certify._core.settings import as_execution
 from certify._data import Dataset
-from certify._embedding import DECODING, Encoder, Features, Items, Raw, told_apart
+from certify._embedding import DECODING, Encoder, Features, ItemData, Items, made_distinct
 
 from .storing import Document, InvalidCertificate, require
 
@@ -38,10 +38,15 @@ class EncoderRecord:
     """How images became pixels. A certificate that does not say was made in the first way."""
 
     @classmethod
-    def of(cls, encoder: Encoder, raw: Raw) -> "EncoderRecord":
-        test_digest = None if raw.test_items is None else raw.test_items.digest
+    def of(cls, encoder: Encoder, item_data: ItemData) -> "EncoderRecord":
+        test_digest = None if item_data.test_items is None else item_data.test_items.digest
         return cls(
-            encoder.files.name, encoder.files.revision, raw.column, raw.items.digest, test_digest, DECODING
+            encoder.files.name,
+            encoder.files.revision,
+            item_data.column,
+            item_data.items.digest,
+            test_digest,
+            DECODING,
         )
 
     @classmethod
@@ -74,44 +79,47 @@ def write_features(certificate: PathLike, features: dict[str, Any]) -> None:
 
 
 def with_saved_features(
-    certificate: PathLike, record: EncoderRecord, raw: Raw | None, encoder: PathLike | None
+    certificate: PathLike, record: EncoderRecord, item_data: ItemData | None, encoder: PathLike | None
 ) -> tuple[Dataset | None, tuple[str, ...]]:
     """Return the data with the saved features as its rows, and what remains to be assumed about those."""
     named = f"{record.name!r:.100} at revision {record.revision}"
-    if raw is None:
+    if item_data is None:
         require(encoder is None, "to check the features with an encoder, give the texts or images as X")
         return None, (
             f"Not checked: that these features come from the encoder {named}.",
             Assumption.BLIND_ENCODER,
         )
-    raw = raw.decoded_by(record.decoding)
-    sides = {"X": raw.items} | ({"X_test": raw.test_items} if record.X_test and raw.test_items else {})
+    item_data = item_data.decoded_by(record.decoding)
+    sides = {"X": item_data.items} | (
+        {"X_test": item_data.test_items} if record.X_test and item_data.test_items else {}
+    )
     for name, items in sides.items():
         require(
             items.digest == getattr(record, name),
             f"the {items.kind}s of {name} are not those that the certificate was made from",
         )
     saved = _read_features(features_path(certificate), sides)
-    last_row = {key: row for row, key in enumerate(raw.items.keys)}
+    last_row = {key: row for row, key in enumerate(item_data.items.keys)}
     require(
         np.array_equal(
-            told_apart([saved["X"]], [raw.items])[0], saved["X"][[last_row[key] for key in raw.items.keys]]
+            made_distinct([saved["X"]], [item_data.items])[0],
+            saved["X"][[last_row[key] for key in item_data.items.keys]],
         ),
-        f"the saved features are not equal exactly where the {raw.items.kind}s are",
+        f"the saved features are not equal exactly where the {item_data.items.kind}s are",
     )
     if encoder is None:
         link = (
             f"Not checked: that the saved features are what the encoder {named} gives for these "
-            f"{raw.items.kind}s. Made-up features can prove any floor."
+            f"{item_data.items.kind}s. Made-up features can prove any floor."
         )
     else:
-        own = Encoder(encoder, raw.items.kind, as_execution())
+        own = Encoder(encoder, item_data.items.kind, as_execution())
         drift = max(_drift(saved[name], own, items) for name, items in sides.items())
         link = (
             f"Nearness is that of the saved features. The encoder {own.files.name!r} at revision "
             f"{own.files.revision} gave the same here, to within {drift + 1e-6:.6f} in l2."
         )
-    return raw.dataset(saved["X"], saved.get("X_test")), (link, Assumption.BLIND_ENCODER)
+    return item_data.dataset(saved["X"], saved.get("X_test")), (link, Assumption.BLIND_ENCODER)
 
 
 def _read_features(path: Path, sides: dict[str, Items]) -> dict[str, Features]:
@@ -148,7 +156,7 @@ def _read_features(path: Path, sides: dict[str, Items]) -> dict[str, Features]:
 
 
 def _drift(saved: Features, encoder: Encoder, items: Items) -> float:
-    gaps = encoder.gaps(saved, items)
+    gaps = encoder.distances_from(saved, items)
     require(
         bool(gaps.max() <= _MOST_DRIFT),
         f"the saved features are not what {encoder.files.name!r} gives for {items.name(int(gaps.argmax()))}",

@@ -13,7 +13,7 @@ from typing import Any
 from certify._core.columns import Names, UnknownColumn
 from certify._core.saving import PathLike
 from certify._data import Dataset, Sample, Source, as_sample
-from certify._embedding import as_raw, holds_items
+from certify._embedding import as_item_data, holds_items
 from certify._threat import Threat, threat_of_record
 
 from . import version1
@@ -99,8 +99,8 @@ def verify(
         rows = X.X if isinstance(X, Dataset) else X
         is_table = not holds_items(rows) and Source(rows, "X").frame is not None
         text = record.column if is_table else None
-        raw = as_raw(X, y, text, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
-        data, about_features = with_saved_features(path, record, raw, encoder)
+        item_data = as_item_data(X, y, text, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+        data, about_features = with_saved_features(path, record, item_data, encoder)
         if data is not None:
             X, y, X_test, y_test_clean, groups = data, None, None, None, None
     elif encoder is not None:

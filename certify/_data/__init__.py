@@ -22,7 +22,16 @@ from .model_inputs import (
     trained_names,
 )
 from .sample import Sample, Spelling, as_sample, misordered
-from .splits import Split, as_seed, fittable, one_of_each_group, split_assumptions, split_of, split_rows
+from .splits import (
+    Split,
+    as_seed,
+    fittable,
+    one_of_each_group,
+    sample_of_rows,
+    split_assumptions,
+    split_of,
+    split_rows,
+)
 from .table import Source, Table, is_inside, require_inside
 
 __all__ = [
@@ -48,6 +57,7 @@ __all__ = [
     "model_input",
     "one_of_each_group",
     "require_inside",
+    "sample_of_rows",
     "split_assumptions",
     "split_of",
     "split_rows",

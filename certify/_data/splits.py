@@ -6,7 +6,7 @@ certificate format, and must not change.
 
 import hashlib
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,14 @@ from certify._core.arguments import Seed, as_generator
 from certify._core.arrays import Codes, Indices
 from certify._core.assumptions import Assumption, applying
 from certify._core.identical import contradictory, first_identical
+from certify._core.labels import Labels
 from certify._core.slices import part_of
 from certify_kernels import Rows
+from certify_kernels.sparse import SparseRows
 
-from .geometry import Geometry
+from .geometry import Geometry, column_divisors
 from .sample import Sample
+from .table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,29 @@ class Split:
     def probe_codes(self) -> Codes | None:
         """The probes' labels, if they are test labels that the caller trusts."""
         return None if self.sample.test_labels is None else self.sample.test_labels.codes[self.probes]
+
+    @property
+    def probe_labels(self) -> Labels | None:
+        """The labels that the probes were given. Those of held-out rows may be wrong."""
+        labels = self.sample.labels if self.held_out else self.sample.test_labels
+        return labels and Labels(labels.codes[self.probes], labels.classes)
+
+    def separated(self) -> Sample:
+        """Return the training rows as a sample of their own, with the probes as its test rows.
+
+        A scale becomes budgets, since measuring it again on fewer rows would make another threat.
+        """
+        sample = replace(
+            sample_of_rows(self.sample, self.training),
+            test=_table_of_rows(
+                self.sample.table if self.sample.test is None else self.sample.test, self.probes
+            ),
+            test_labels=None if self.held_out else self.probe_labels,
+            test_groups=None,
+        )
+        if sample.moves.norm.by_direction or (divisors := column_divisors(sample)) is None:
+            return sample
+        return replace(sample, threat=replace(sample.threat, scale=None), moves=sample.moves.scaled(divisors))
 
     def probe_rows(self, geometry: Geometry) -> Rows:
         return part_of(geometry.rows if geometry.test_rows is None else geometry.test_rows, self.probes)
@@ -80,6 +106,23 @@ def split_of(sample: Sample, seed: int) -> Split:
     drawn = one_of_each_group(sample.groups, len(sample), seed)
     training = np.flatnonzero(np.isin(sample.groups, training_groups))
     return Split(sample, training, drawn[np.isin(sample.groups[drawn], probe_groups)], seed)
+
+
+def sample_of_rows(sample: Sample, rows: Indices) -> Sample:
+    """Keep these rows of X, whose indices rise. The classes and the test rows stay, and the ids go."""
+    return replace(
+        sample,
+        table=_table_of_rows(sample.table, rows),
+        labels=Labels(sample.labels.codes[rows], sample.labels.classes),
+        ids=None,
+        groups=None if sample.groups is None else np.unique(sample.groups[rows], return_inverse=True)[1],
+    )
+
+
+def _table_of_rows(table: Table, rows: Indices) -> Table:
+    """Unlike `Table.part`, this keeps sparse rows sparse."""
+    is_sparse = isinstance(table.values, SparseRows)
+    return replace(table, values=part_of(table.values, rows), _whole=None) if is_sparse else table.part(rows)
 
 
 def split_rows(n_rows: int, seed: int, n_probes: int | None = None) -> tuple[Indices, Indices]:

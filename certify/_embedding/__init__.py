@@ -1,28 +1,41 @@
-"""Texts and images as features from a pretrained encoder, and how far harmless changes move those."""
+"""Texts and images, together called items, as features from a pretrained encoder.
 
+`audit`, `repair`, `rank_labels` and `verify` all come in through `as_item_data`:
+
+    X, y, text=...
+       | as_item_data                                                            datasets.py
+    ItemData        the items, each with a hash of its content, and the labels   items.py, images.py
+       | .encoded(threat, encoder)      `verify` takes the saved features instead: .dataset(features)
+    Encoded         a Dataset of features, and the threat to apply to them
+
+The `Encoder` (encoder.py, which also has the public `embed`) looks each item up in the cache (cache.py), and
+runs the network (network.py) on the rest. hub.py finds the network's files. augmentations.py measures how far
+a typo or a crop moves the features, which gives an audit its default radius.
+"""
+
+from .augmentations import HarmlessChange, as_augmentations, measure_augmentations
+from .datasets import Encoded, ItemData, as_item_data, made_distinct
 from .encoder import Encoder, Features, embed
-from .harmless import HarmlessChange, as_changes, measured_changes
 from .images import DECODING, has_image_suffix, picture_of
-from .items import Items, Kind, as_items, holds_items
-from .pixels import pixels_of
-from .raw import Raw, as_raw, told_apart
+from .items import Items, Kind, as_items, holds_items, pixels_of
 
 __all__ = [
     "DECODING",
+    "Encoded",
     "Encoder",
     "Features",
     "HarmlessChange",
+    "ItemData",
     "Items",
     "Kind",
-    "Raw",
-    "as_changes",
+    "as_augmentations",
+    "as_item_data",
     "as_items",
-    "as_raw",
     "embed",
     "has_image_suffix",
     "holds_items",
-    "measured_changes",
+    "made_distinct",
+    "measure_augmentations",
     "picture_of",
     "pixels_of",
-    "told_apart",
 ]

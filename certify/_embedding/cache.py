@@ -1,4 +1,4 @@
-"""Features that were computed before, by their items' content: one SQLite file for each encoder."""
+"""The cache of features, which is one SQLite file for each encoder, keyed by the items' content."""
 
 import hashlib
 import sqlite3
@@ -21,6 +21,8 @@ _HEADER = struct.Struct("32s??")
 
 
 class Entry(NamedTuple):
+    """What the network made of one item."""
+
     features: NDArray[np.float32]
     input_digest: bytes
     """The hash of the tokens or pixels that reached the network."""
@@ -30,7 +32,7 @@ class Entry(NamedTuple):
 
 
 class Cache:
-    """Only its owner can open it, since a text can be partly recovered from its features.
+    """A cache that only its owner can open, since a text can be partly recovered from its features.
 
     A damaged file is started again. If the cache cannot be used at all, it warns once and holds nothing.
     """

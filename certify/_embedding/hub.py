@@ -1,12 +1,17 @@
-"""Finding an encoder's files, on the Hugging Face hub or in a folder. None of them holds code."""
+"""An encoder's files: finding them on the Hugging Face hub or in a folder, and reading their settings.
+
+No file that can hold code is fetched or opened.
+"""
 
 import hashlib
+import json
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from certify._core.options import option
 from certify._core.saving import PathLike
@@ -23,6 +28,15 @@ _PINNED = {
 }
 _FILES = ("*.json", "model*.safetensors", "vocab.txt", "merges.txt", "*.model")
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\S+))?")
+
+_OLDER_NAMES = {
+    "cls_token": "cls",
+    "mean_tokens": "mean",
+    "max_tokens": "max",
+    "mean_sqrt_len_tokens": "mean",  # It differs only in length.
+    "weightedmean_tokens": "weightedmean",
+}
+_POOLINGS = ("cls", "mean", "max", "lasttoken")
 
 
 @dataclass(frozen=True)
@@ -94,3 +108,47 @@ def _folder_digest(folder: Path) -> str:
         with (folder / name).open("rb") as file:
             digest.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
     return f"sha256:{digest.hexdigest()}"
+
+
+@dataclass(frozen=True)
+class TextConfig:
+    """How a text encoder is to be used, as its files in the layout of sentence-transformers say."""
+
+    pooling: str
+    most_tokens: int | None
+    lower_case: bool
+    prompt: str
+
+
+def text_config(files: EncoderFiles) -> TextConfig:
+    """Read the settings. With no declared pooling it is the mean, and further layers are refused."""
+    steps = {
+        step["type"].rpartition(".")[2]: step["path"] for step in _read(files.folder / "modules.json") or ()
+    }
+    declared = _read(files.folder / steps["Pooling"] / "config.json") if "Pooling" in steps else {}
+    chosen = declared.get("pooling_mode") or [
+        name.removeprefix("pooling_mode_")
+        for name, is_on in declared.items()
+        if name.startswith("pooling_mode_") and is_on
+    ]
+    modes = [_OLDER_NAMES.get(mode, mode) for mode in ([chosen] if isinstance(chosen, str) else chosen)]
+    prompts = _read(files.folder / "config_sentence_transformers.json")
+    prompt = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"), "")
+    unknown = [f"a {step} layer" for step in steps if step not in ("Transformer", "Pooling", "Normalize")]
+    if ("Pooling" in steps and len(modes) != 1) or not set(modes) <= set(_POOLINGS):
+        unknown.append(f"the pooling {modes}")
+    if prompt and not declared.get("include_prompt", True):
+        unknown.append("pooling without its prompt")
+    if unknown:
+        raise ValueError(
+            f"the encoder {files.name!r} asks for {unknown[0]}, which certify does not run; compute its "
+            "features with its own library, and audit those with the cosine norm"
+        )
+    tokens = _read(files.folder / "sentence_bert_config.json")
+    return TextConfig(
+        (*modes, "mean")[0], tokens.get("max_seq_length"), bool(tokens.get("do_lower_case")), prompt
+    )
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.is_file() else {}

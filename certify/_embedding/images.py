@@ -1,4 +1,4 @@
-"""Images of any size and mode, as the upright RGB picture that a viewer would show."""
+"""Decoding an image of any size and mode into the upright RGB picture that a viewer would show."""
 
 import hashlib
 import os
@@ -24,13 +24,13 @@ DECODING = 2
 The first lays every image on white, and takes 16-bit values to fill their range. Some then turn blank.
 """
 _USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
-_GROUNDS = (255, 0, 128)
+_BACKGROUNDS = (255, 0, 128)
 _LEAST_CONTRAST = 1 / 8
 _MOST_HIDDEN = 0.1
 
 
 class UnreadableImage(ValueError):
-    """The message is the reason alone."""
+    """An image cannot be decoded. The message gives the reason, and the caller names the image."""
 
 
 def has_image_suffix(path: str | os.PathLike[str]) -> bool:
@@ -38,7 +38,7 @@ def has_image_suffix(path: str | os.PathLike[str]) -> bool:
 
 
 def picture_of(item: Any, decoding: int = DECODING) -> "Image":
-    """From a path, a Pillow image or an array of bytes."""
+    """Decode a path, a Pillow image or an array of bytes."""
     from PIL import Image
 
     with _opened(item) as stored:
@@ -49,7 +49,7 @@ def picture_of(item: Any, decoding: int = DECODING) -> "Image":
             return Image.fromarray(levels.round().astype(np.uint8)).convert("RGB")
         if _has_transparency(image):
             image = image.convert("RGBA")
-            level = _ground(np.asarray(image)) if decoding > 1 else 255
+            level = _background(np.asarray(image)) if decoding > 1 else 255
             return Image.alpha_composite(Image.new("RGBA", image.size, (level,) * 3), image).convert("RGB")
         image = image.convert("RGB")
         if (
@@ -60,7 +60,7 @@ def picture_of(item: Any, decoding: int = DECODING) -> "Image":
 
 
 def pixel_digest(item: Any, decoding: int = DECODING) -> bytes:
-    """Equal only for equal pixels, also where `picture_of` cannot show the difference."""
+    """Hash the pixels. Different pixels get different hashes, even where `picture_of` shows them alike."""
     if decoding == 1:
         return _digest(picture_of(item, decoding))
     with _opened(item) as stored:
@@ -105,11 +105,12 @@ def _digest(image: "Image", prefix: str = "") -> bytes:
 
 
 def _is_deep(image: "Image") -> bool:
+    """Whether the image is grey, with more than 8 bits."""
     return image.mode.startswith(("I", "F"))
 
 
 def _is_deep_colour(stored: "Image") -> bool:
-    """Pillow keeps only the high byte of each 16-bit colour. An image that is loaded no longer tells."""
+    """Whether the file has 16-bit colours, of which Pillow keeps the high byte. Ask before it is loaded."""
     return not _is_deep(stored) and any(";16" in str(tile[3]) for tile in getattr(stored, "tile", ()))
 
 
@@ -118,7 +119,7 @@ def _has_transparency(image: "Image") -> bool:
 
 
 def _levels(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """From 0 to 255, on the least usual scale that holds the values, so that brightness keeps its meaning.
+    """Map values to 0..255 by the least usual scale that holds them, so that brightness keeps its meaning.
 
     An image that fits none, or would be too faint on it, is spread over its own range.
     """
@@ -131,14 +132,17 @@ def _levels(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _first_levels(values: NDArray[np.float64], mode: str) -> NDArray[np.float64]:
+    """Map values to 0..255 as the certificates with decoding 1 did."""
     values = np.nan_to_num(values)
     low, span = (0, 2**16 - 1) if mode.startswith("I;16") else (values.min(), np.ptp(values) or 1)
     return np.asarray((values - low) * (255 / span))
 
 
-def _ground(pixels: NDArray[np.uint8]) -> int:
-    """White, unless that would hide much of what is drawn. Then black or grey, whichever hides less."""
+def _background(pixels: NDArray[np.uint8]) -> int:
+    """Choose white, unless that would hide much of what is drawn. Then choose the level that hides least."""
     opacity, darkest, lightest = pixels[..., 3], pixels[..., :3].min(axis=2), pixels[..., :3].max(axis=2)
     margin = 255 * _LEAST_CONTRAST
-    hidden = [opacity[(darkest > level - margin) & (lightest < level + margin)].sum() for level in _GROUNDS]
-    return _GROUNDS[0 if hidden[0] <= _MOST_HIDDEN * opacity.sum() else int(np.argmin(hidden))]
+    hidden = [
+        opacity[(darkest > level - margin) & (lightest < level + margin)].sum() for level in _BACKGROUNDS
+    ]
+    return _BACKGROUNDS[0 if hidden[0] <= _MOST_HIDDEN * opacity.sum() else int(np.argmin(hidden))]

@@ -1,7 +1,8 @@
-"""Texts or images, checked, and each with a key that depends on its content alone."""
+"""Items, which are texts or images: checking them, hashing their content, and reading their pixels."""
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,17 +10,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .images import DECODING, UnreadableImage, has_image_suffix, pixel_digest
+from .images import DECODING, UnreadableImage, has_image_suffix, picture_of, pixel_digest
 
 Kind = Literal["text", "image"]
+
+_LONGEST_SIDE, _SIZES_SAMPLED = 64, 50
 
 
 @dataclass(frozen=True, eq=False)
 class Items:
+    """The texts or the images of one argument, which `source` names."""
+
     kind: Kind
     values: list[Any]
-    """Strings; or paths, Pillow images and arrays of bytes."""
+    """The strings, or else the paths, Pillow images and arrays of bytes."""
     source: str = "items"
     decoding: int = DECODING
 
@@ -32,6 +38,7 @@ class Items:
 
     @cached_property
     def keys(self) -> list[bytes]:
+        """A hash of each item's content. That of a file covers its bytes."""
         return [self._key(index) for index in range(len(self))]
 
     @property
@@ -39,7 +46,7 @@ class Items:
         return hashlib.sha256(b"".join(self.keys)).hexdigest()
 
     def content(self, index: int) -> bytes:
-        """As its key, but equal for two files that hold one picture."""
+        """Return a hash like the item's key, but equal for two files that hold one picture."""
         value = self.values[index]
         return pixel_digest(value, self.decoding) if isinstance(value, Path) else self.keys[index]
 
@@ -57,7 +64,7 @@ class Items:
 
 
 def as_items(given: Any, source: str, kind: Kind | None = None) -> Items:
-    """Unless `kind` says otherwise, strings that all end as image files do are paths."""
+    """Check a sequence of items. Unless `kind` is given, strings that all end as images do are paths."""
     if (
         isinstance(given, str | bytes | Mapping)
         or hasattr(given, "columns")
@@ -105,3 +112,23 @@ def _as_image(value: Any, place: str) -> Any:
             f"{found}"
         )
     return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+
+
+def pixels_of(items: Items) -> NDArray[np.uint8]:
+    """Stack images into one array, for a search that must see what an encoder would overlook.
+
+    All get the commonest size, made smaller if that is large. Grey images keep a single channel.
+    """
+    from PIL.Image import Resampling
+
+    def picture(row: int) -> Any:
+        try:
+            return picture_of(items.values[row])
+        except UnreadableImage as error:
+            raise ValueError(f"cannot read the image {items.name(row)}: {error}") from None
+
+    sampled = range(0, len(items), -(-len(items) // _SIZES_SAMPLED))
+    [(usual, _)] = Counter(picture(row).size for row in sampled).most_common(1)
+    size = tuple(max(1, side * min(_LONGEST_SIDE, max(usual)) // max(usual)) for side in usual)
+    pixels = np.array([picture(row).resize(size, Resampling.BOX) for row in range(len(items))])
+    return pixels[..., 0].copy() if (pixels == pixels[..., :1]).all() else pixels

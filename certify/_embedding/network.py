@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from .cache import Entry
-from .hub import EncoderFiles
+from .hub import EncoderFiles, text_config
 from .items import Kind
-from .recipe import recipe_of
 
 _NO_CODE: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 _USUAL_MOST_TOKENS = 512
@@ -27,7 +26,7 @@ class Network:
                 f"device must be auto or cpu, not {device!r}: torch finds no GPU for the encoder"
             )
         self._device = device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
-        self._recipe = recipe_of(files)
+        self._config = text_config(files)
         reader: Any = transformers.AutoTokenizer if kind == "text" else transformers.AutoImageProcessor
         # Pillow resizes alike whether or not torchvision is installed.
         options = {} if kind == "text" else {"backend": "pil"}
@@ -54,10 +53,10 @@ class Network:
         self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(self._device)
 
     def of_texts(self, texts: Sequence[str]) -> list[Entry]:
-        recipe, tokenizer = self._recipe, self._reader
+        config, tokenizer = self._config, self._reader
         positions = getattr(self._model.config, "max_position_embeddings", _USUAL_MOST_TOKENS)
-        limit = recipe.most_tokens or min(tokenizer.model_max_length, positions)
-        texts = [recipe.prompt + (text.lower() if recipe.lower_case else text) for text in texts]
+        limit = config.most_tokens or min(tokenizer.model_max_length, positions)
+        texts = [config.prompt + (text.lower() if config.lower_case else text) for text in texts]
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         whole = tokenizer(texts, verbose=False)["input_ids"]
         batch = tokenizer(
@@ -65,29 +64,29 @@ class Network:
         ).to(self._device)
         with torch.inference_mode():
             states, is_token = self._model(**batch).last_hidden_state, batch["attention_mask"].bool()
-            if recipe.pooling == "mean":
+            if config.pooling == "mean":
                 pooled = states.masked_fill(~is_token[..., None], 0).sum(1)
-            elif recipe.pooling == "max":
+            elif config.pooling == "max":
                 pooled = states.masked_fill(~is_token[..., None], -torch.inf).amax(1)
             else:
-                pooled = states[range(len(texts)), 0 if recipe.pooling == "cls" else is_token.sum(1) - 1]
-        entries, n_prompt = [], _n_signs(recipe.prompt)
+                pooled = states[range(len(texts)), 0 if config.pooling == "cls" else is_token.sum(1) - 1]
+        entries, n_prompt = [], _n_characters(config.prompt)
         for at, features in enumerate(_unit_rows(pooled)):
             # The token for an unknown word is a special one, so only the known words come back.
-            n_known = _n_signs(tokenizer.decode(whole[at], skip_special_tokens=True)) - n_prompt
-            is_unknown = 2 * n_known < _n_signs(texts[at]) - n_prompt
+            n_known = _n_characters(tokenizer.decode(whole[at], skip_special_tokens=True)) - n_prompt
+            is_unknown = 2 * n_known < _n_characters(texts[at]) - n_prompt
             digest = _digest(batch["input_ids"][at][is_token[at]])
             entries.append(Entry(features, digest, len(whole[at]) > limit, is_unknown))
         return entries
 
     def pixels(self, picture: Any) -> torch.Tensor:
-        """Resized, cropped and normalised as the model's preprocessor_config.json says."""
+        """Resize, crop and normalise a picture as the model's preprocessor_config.json says."""
         prepared = self._reader(picture, input_data_format="channels_first", return_tensors="pt")
         pixels: torch.Tensor = prepared["pixel_values"]
         return pixels
 
     def of_pixels(self, images: list[torch.Tensor]) -> list[Entry]:
-        """The model's own pooled output or, if its pooler has no weights, its first token."""
+        """Take the model's own pooled output or, if its pooler has no weights, its first token."""
         run = getattr(self._model, "get_image_features", self._model)
         with torch.inference_mode():
             output = run(pixel_values=torch.cat(images).to(self._device))
@@ -96,7 +95,7 @@ class Network:
         return [Entry(row, _digest(pixels)) for row, pixels in zip(features, images, strict=True)]
 
 
-def _n_signs(text: str) -> int:
+def _n_characters(text: str) -> int:
     return len("".join(text.split()))
 
 
@@ -110,7 +109,7 @@ def _unit_rows(features: torch.Tensor) -> NDArray[np.float32]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """transformers would draw a bar, and list each weight of a classifier's head that goes unused."""
+    """Keep transformers from drawing a bar, and from listing the unused weights of a classifier's head."""
     logging: Any = transformers.utils.logging
     level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

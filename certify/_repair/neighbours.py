@@ -1,18 +1,16 @@
-"""Nearly the nearest rows of each row, in time close to linear. No bound rests on them."""
+"""Approximate nearest neighbours from random projection trees, in nearly linear time. No bound uses them."""
 
 import numpy as np
 
-from certify._core.arrays import Indices
-
-from .points import Floats
+from certify._core.arrays import Indices, Reals
 
 N_NEIGHBOURS = 20
 _ROWS_IN_ONE_LEAF = 2000
 _PAIRS_PER_STEP = 2**20
 
 
-def near_rows(points: Floats, groups: Indices, generator: np.random.Generator, effort: int) -> Indices:
-    """For each row, rows of other groups, the nearest first, and -1 where there are too few.
+def near_rows(points: Reals, groups: Indices, generator: np.random.Generator, effort: int) -> Indices:
+    """List each row's neighbours in other groups, the nearest first, with -1 where there are too few.
 
     Several random trees each halve the rows down to small leaves, within which all pairs are measured.
     """
@@ -22,7 +20,7 @@ def near_rows(points: Floats, groups: Indices, generator: np.random.Generator, e
     return found[np.argsort(order)]
 
 
-def _near_rows(points: Floats, groups: Indices, generator: np.random.Generator, effort: int) -> Indices:
+def _near_rows(points: Reals, groups: Indices, generator: np.random.Generator, effort: int) -> Indices:
     leaf_size = 96 if points.shape[1] <= 24 else 384
     depth = 0 if len(points) <= _ROWS_IN_ONE_LEAF else int(np.ceil(np.log2(len(points) / leaf_size)))
     trees = (_leaves(points, depth, generator) for _ in range(3 * effort if depth else 1))
@@ -38,8 +36,8 @@ def _near_rows(points: Floats, groups: Indices, generator: np.random.Generator, 
     return np.take_along_axis(np.pad(rows, [(0, 0), (0, 1)], constant_values=-1), places, axis=1)
 
 
-def _leaves(points: Floats, depth: int, generator: np.random.Generator) -> Indices:
-    """A leaf on each line. A few rows stand twice, so that all leaves have one size."""
+def _leaves(points: Reals, depth: int, generator: np.random.Generator) -> Indices:
+    """Return the rows of each leaf of one tree. A few rows stand twice, so that all leaves have one size."""
     order = generator.permutation(len(points))
     nodes = np.resize(order, (1, -(-len(points) // 2**depth) * 2**depth))
     for _ in range(depth):
@@ -50,15 +48,15 @@ def _leaves(points: Floats, depth: int, generator: np.random.Generator) -> Indic
     return nodes
 
 
-def _ranked(heights: Floats) -> Indices:
-    """A stable argsort of each line, by a far quicker sort of integers that rise as the floats do."""
+def _ranked(heights: Reals) -> Indices:
+    """Return a stable argsort of each line, from a quicker sort of integers that rise as the floats do."""
     bits = (heights.astype(np.float32, copy=False) + np.float32(0)).view(np.int32)
     keys = (bits ^ bits >> 31 & 0x7FFFFFFF).astype(np.int64) << 32 | np.arange(heights.shape[1])
     return np.asarray(np.sort(keys, axis=1) & 0xFFFFFFFF)
 
 
-def _nearest_in_leaves(points: Floats, groups: Indices, leaves: Indices) -> Indices:
-    """Each neighbour as one integer: its distance's bits, and then its row. So ties break alike anywhere."""
+def _nearest_in_leaves(points: Reals, groups: Indices, leaves: Indices) -> Indices:
+    """Pack each neighbour into an integer, its distance's bits above its row, so that ties break alike."""
     size = leaves.shape[1]
     n_found, step = min(N_NEIGHBOURS, size), max(1, _PAIRS_PER_STEP // size**2)
     found = np.empty((len(points), n_found), np.int64)

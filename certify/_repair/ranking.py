@@ -1,4 +1,4 @@
-"""The labels in the order in which to re-check them."""
+"""`rank_labels` and its result: the labels in the order in which to re-check them."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from certify._bounds import blame_scores
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed
-from certify._core.arrays import Indices
+from certify._core.arrays import Indices, Mask, Reals
 from certify._core.assumptions import Assumption
 from certify._core.labels import Labels
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
@@ -17,14 +17,13 @@ from certify._core.rows import to_numpy
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import Evidence, counted, listed
-from certify._data import as_seed, geometry_of
+from certify._data import Sample, Table, as_sample, as_seed, geometry_of
+from certify._embedding import as_item_data
 from certify._threat import Threat, as_threat
+from certify_kernels import Execution
 
-from .beliefs import beliefs_about
-from .encoding import sample_and_texts
-from .points import Floats
-from .pooling import Beliefs
-from .separation import LIKELY
+from .overlap import LIKELY
+from .posterior import Posterior, label_posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,9 +51,9 @@ class LabelRanking(Result):
     """
 
     order: Indices
-    scores: Floats
+    scores: Reals
     suggested: NDArray[Any]
-    floor_drops: Floats | None
+    floor_drops: Reals | None
 
     evidence: ClassVar[Evidence] = "empirical"
     assumptions: ClassVar[tuple[str, ...]] = (Assumption.NOISE_BY_CLASS,)
@@ -65,7 +64,7 @@ class LabelRanking(Result):
         return int(np.sum(self.scores > LIKELY))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """What re-checking the first rows is expected to bring."""
+        """Draw what re-checking the first rows is expected to bring."""
         from matplotlib.ticker import PercentFormatter
 
         ax, checked = axes_or_new(ax), np.arange(len(self.order) + 1)
@@ -88,7 +87,7 @@ class LabelRanking(Result):
             f"{self.n_suspect:,} of {counted(len(self.order), 'label')} are more likely wrong than right "
             "(empirical). Where classes overlap, a true label can look as wrong. Mistakes on rows "
             "that look ambiguous are mostly not among them.",
-            f"Re-check first the rows {', '.join(map(str, first))}, counting from 0." * bool(len(first)),
+            f"Re-check first the rows {', '.join(map(str, first))}, counting from 0." if len(first) else "",
         ]
 
 
@@ -149,28 +148,30 @@ def rank_labels(
     threat = as_threat(1 if radius is None else radius, norm)
     seed, execution = as_seed(rng), as_execution(**settings)
     has_norm = norm is not DEFAULT_NORM or isinstance(radius, Threat)
-    sample, _, is_unread = sample_and_texts(
+    sample, _, is_unreadable = sample_and_texts(
         X, y, threat, execution, text=text, encoder=encoder, cache=cache, has_norm=has_norm, groups=groups
     )
     given, codes = as_probabilities(pred_probs, sample.labels), sample.labels.codes
     blame = None if radius is None else blame_scores(geometry_of(sample), codes, threat.radius, execution)
     return ranking_of(
-        sample.labels, beliefs_about(sample, seed, execution, given=given, skipped=is_unread), blame
+        sample.labels, label_posterior(sample, seed, execution, given=given, skipped=is_unreadable), blame
     )
 
 
-def ranking_of(labels: Labels, beliefs: Beliefs, blame: Floats | None) -> LabelRanking:
+def ranking_of(labels: Labels, posterior: Posterior, blame: Reals | None) -> LabelRanking:
     # Further digits mean nothing, and would keep blame from ever deciding between two sure rows.
-    units = 10 ** (1 - np.floor(np.log10(np.clip(beliefs.doubts, 1e-20, 0.5))))
-    scores = np.round(beliefs.doubts * units) / units
-    order = np.lexsort((-beliefs.doubts, np.zeros(len(scores)) if blame is None else -blame, -scores))
-    suggested = np.where(beliefs.rival_chances > 1 - beliefs.doubts, beliefs.rivals, labels.codes)
+    units = 10 ** (1 - np.floor(np.log10(np.clip(posterior.p_wrong, 1e-20, 0.5))))
+    scores = np.round(posterior.p_wrong * units) / units
+    order = np.lexsort((-posterior.p_wrong, np.zeros(len(scores)) if blame is None else -blame, -scores))
+    suggested = np.where(
+        posterior.p_alternative > 1 - posterior.p_wrong, posterior.alternatives, labels.codes
+    )
     return LabelRanking(
         order, scores, labels.classes[suggested], None if blame is None else blame / len(blame)
     )
 
 
-def as_probabilities(pred_probs: Any, labels: Labels) -> Floats | None:
+def as_probabilities(pred_probs: Any, labels: Labels) -> Reals | None:
     if pred_probs is None:
         return None
     classes, values = labels.classes.tolist(), to_numpy(pred_probs)
@@ -185,9 +186,34 @@ def as_probabilities(pred_probs: Any, labels: Labels) -> Floats | None:
             f"each row, and a column for each of the labels {listed(classes)}"
         )
     is_valid = (values >= 0).all(axis=1) & (np.abs(values.sum(axis=1, dtype=np.float64) - 1) <= 0.05)
-    for row in np.flatnonzero(~is_valid):
+    if not is_valid.all():
         raise ValueError(
-            f"row {row} of pred_probs is not probabilities, which are at least 0 and sum to 1; for logits, "
-            "apply a softmax"
+            f"row {is_valid.argmin()} of pred_probs is not probabilities, which are at least 0 and sum to 1; "
+            "for logits, apply a softmax"
         )
     return values.astype(np.float32)
+
+
+def sample_and_texts(
+    X: Any,
+    y: Any,
+    threat: Threat,
+    execution: Execution,
+    *,
+    text: str | None,
+    encoder: PathLike | None,
+    cache: bool,
+    has_norm: bool,
+    **others: Any,
+) -> tuple[Sample, Table | None, Mask]:
+    """Validate a call's rows, through an encoder if they are texts or images.
+
+    The texts come back too, since a trigger is plainer in the words. The mask marks the rows that the encoder
+    cannot read.
+    """
+    items = as_item_data(X, y, text, is_wanted=encoder is not None, **others)
+    if items is None:
+        sample = as_sample(X, y, threat, **others)
+        return sample, None, np.zeros(len(sample), bool)
+    encoded = items.encoded(threat, encoder, execution, cache=cache, has_norm=has_norm)
+    return as_sample(encoded.data, None, encoded.threat), encoded.texts(), encoded.is_unreadable()

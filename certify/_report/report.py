@@ -15,13 +15,13 @@ from certify._core.saving import Output, PathLike, write_text
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import Evidence, confidence
 from certify._data import as_sample, as_seed, misordered, split_of
-from certify._embedding import as_raw
+from certify._embedding import as_augmentations, as_item_data
 from certify._files import is_image_folder, read_data, write_spreadsheet
 from certify._threat import Scale, Threat, as_threat
 
 from .checks import warn_about
 from .context import AuditContext, measure_neighbors, share_out
-from .embedded import embedded_rows
+from .embedded import Embedded
 from .header import Embedding, Header
 from .page import notebook_frame, page
 from .sections import Section
@@ -329,10 +329,17 @@ def audit(
             X, X_test = read_data(X, test=X_test), None
         others = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups, "ids": ids}
         embedded = None
-        if raw := as_raw(X, y, text, is_wanted=encoder is not None or harmless is not None, **others):
-            is_cosine = norm is DEFAULT_NORM and not isinstance(radius, Threat)
-            threat = replace(threat, norm="cosine" if is_cosine else threat.norm, ignore=())
-            embedded = embedded_rows(raw, threat, encoder, harmless, model, execution, cache=cache)
+        if item_data := as_item_data(
+            X, y, text, is_wanted=encoder is not None or harmless is not None, **others
+        ):
+            kind, has_norm = item_data.items.kind, norm is not DEFAULT_NORM or isinstance(radius, Threat)
+            if model is not None:
+                raise ValueError(
+                    f"no model of raw {kind}s can be attacked; audit embed(X) with a model of those features"
+                )
+            augmentations = as_augmentations(harmless, kind)
+            encoded = item_data.encoded(threat, encoder, execution, cache=cache, has_norm=has_norm)
+            embedded, threat = Embedded(**vars(encoded), augmentations=augmentations), encoded.threat
             X, y, others = embedded.data, None, {}
         sample = as_sample(X, y, threat, model=model, **others)
         split = split_of(sample, seed)

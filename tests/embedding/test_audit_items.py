@@ -15,8 +15,8 @@ from PIL import Image
 import certify
 from certify._certificates import read_certificate, write_certificate
 from certify._data import split_rows
-from certify._embedding import Items, picture_of, told_apart
-from certify._embedding.changes import typo
+from certify._embedding import Items, made_distinct, picture_of
+from certify._embedding.augmentations import typo
 
 pytestmark = pytest.mark.filterwarnings("ignore::certify.DataWarning")
 HOSTILE = '=HYPERLINK("x") <b>\x1b[2J'
@@ -83,7 +83,7 @@ def test_a_given_norm_is_kept(audited):
 def test_features_are_equal_exactly_where_the_texts_are(texts):
     blind = np.array([[0.6, -0.8] if text in "bB" else [1, 0] for text in texts], np.float32)
     apart = np.vstack(
-        told_apart([blind[:2], blind[2:]], [Items("text", texts[:2]), Items("text", texts[2:])])
+        made_distinct([blind[:2], blind[2:]], [Items("text", texts[:2]), Items("text", texts[2:])])
     )
     np.testing.assert_array_equal((apart[:, None] == apart).all(axis=2), np.equal.outer(texts, texts))
     np.testing.assert_allclose(apart, blind, atol=1e-6)

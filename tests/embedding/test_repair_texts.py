@@ -18,7 +18,7 @@ def test_a_list_of_texts_ranks_as_its_features_do(text_encoder):
     labels = np.where(np.arange(300) < 4, "late", TRUTH)
     ranking = certify.rank_labels(TEXTS, labels, encoder=text_encoder)
     assert set(ranking.order[:4]) == {0, 1, 2, 3}
-    with pytest.raises(ValueError, match="give a radius and nothing more"):
+    with pytest.raises(ValueError, match="give at most a radius"):
         certify.repair(TEXTS, labels, 0.1, scale="std", encoder=text_encoder)
 
 

@@ -44,6 +44,16 @@ def test_true_labels_that_look_wrong_are_kept_for_review(name):
     assert fixed.n_to_review > 5
 
 
+@pytest.mark.parametrize(("share", "hidden"), [(0.05, 0.3), (0.2, 0.3), (0.05, 0.2)])
+def test_frauds_that_look_honest_stay(share, hidden):
+    rng = np.random.default_rng(2)
+    y = rng.random(len(X)) < share
+    rows = X + np.outer(y & (rng.random(len(X)) > hidden), [8, 0, 0])
+    fixed = certify.repair(rows, y, 0.2, compare=False)
+    assert largest_change(fixed, y) == 0
+    assert fixed.n_to_review > 5
+
+
 def test_many_classes_that_overlap_stay_and_noise_among_them_goes():
     rows, y = clouds(20, 8, 3, seed=0)
     assert certify.rank_labels(rows, y).n_suspect > 5

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import certify
-from certify._repair import beliefs
+from certify._repair import posterior
 from certify._repair.neighbours import N_NEIGHBOURS, near_rows
 
 rng = np.random.default_rng(0)
@@ -119,8 +119,8 @@ def test_a_handful_of_rows_shows_no_noise(rows, labels):
 
 
 def test_a_large_set_is_judged_in_parts_and_rare_labels_are_left_alone(monkeypatch):
-    monkeypatch.setattr(beliefs, "_MOST_ROWS", 300)
-    monkeypatch.setattr(beliefs, "_MOST_LABELS", 4)
+    monkeypatch.setattr(posterior, "_MOST_ROWS", 300)
+    monkeypatch.setattr(posterior, "_MOST_LABELS", 4)
     ranking = certify.rank_labels(X, np.append(Y[:-1] + 1, 0))
     assert precision(ranking) > 0.9
     assert (ranking.scores[-1], ranking.suggested[-1]) == (0, 0)

@@ -12,7 +12,7 @@ from certify._core.terminal import table, wrapped
 from certify._core.wording import counted
 from certify._data import Table
 from certify._embedding import picture_of
-from certify._repair import LIKELY, beliefs_about, ranking_of
+from certify._repair import LIKELY, label_posterior, ranking_of
 from certify_kernels import RowSubset, nearest_other
 
 from ..context import AuditContext
@@ -66,11 +66,11 @@ def measure_rows(context: AuditContext, blame: Floats) -> tuple[Row, ...]:
     Each comes with its witness, unless fixed columns keep it from all other labels.
     """
     ids, labels = context.sample.ids, context.sample.labels
-    beliefs = beliefs_about(context.sample, context.seed, context.execution, quick=True)
-    ranking = ranking_of(labels, beliefs, blame)
+    posterior = label_posterior(context.sample, context.seed, context.execution, quick=True)
+    ranking = ranking_of(labels, posterior, blame)
     chosen = np.flatnonzero((blame > 0) | (ranking.scores > _least_score(ranking.scores)))
     if context.embedded:
-        chosen = chosen[~context.embedded.is_unread()[chosen]]
+        chosen = chosen[~context.embedded.is_unreadable()[chosen]]
     if not len(chosen):
         return ()
     distances, witnesses = nearest_other(
@@ -115,7 +115,7 @@ def _least_score(scores: NDArray[np.floating]) -> float:
 
 def pairs_of(context: AuditContext, rows: tuple[Row, ...]) -> tuple[Pair, ...]:
     if context.embedded:
-        is_text = context.embedded.raw.items.kind == "text"
+        is_text = context.embedded.source.items.kind == "text"
         return (
             tuple(Pair((own,), (other,)) for own, other in _items(context.embedded, rows)) if is_text else ()
         )
@@ -133,7 +133,7 @@ def thumbnails_of(context: AuditContext, rows: tuple[Row, ...]) -> tuple[Thumbna
     rows = rows[:_ROWS_PICTURED]
     if context.embedded is None:
         return _array_thumbnails(context.sample.table, rows)
-    if context.embedded.raw.items.kind == "text":
+    if context.embedded.source.items.kind == "text":
         return ()
     side = _LONGEST_SIDE_OF_A_PHOTO
     return tuple(
@@ -144,7 +144,7 @@ def thumbnails_of(context: AuditContext, rows: tuple[Row, ...]) -> tuple[Thumbna
 
 def _items(embedded: Embedded, rows: tuple[Row, ...]) -> list[tuple[Any, Any]]:
     """Pair each text or image with its witness. No feature is fixed, so every row has one."""
-    values = embedded.raw.items.values
+    values = embedded.source.items.values
     return [(values[row.index], values[cast(int, row.witness_index)]) for row in rows]
 
 

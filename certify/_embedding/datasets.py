@@ -1,15 +1,18 @@
-"""A call whose rows are texts or images, taken apart into those and a Dataset that waits for features."""
+"""The entry point for calls whose rows are texts or images: from their arguments to a Dataset of features."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from certify._core.arrays import Mask
 from certify._core.data_warnings import warn
 from certify._core.labels import is_missing
+from certify._core.options import option
 from certify._core.saving import PathLike
 from certify._core.wording import counted
-from certify._data import Dataset, Source, as_sample
+from certify._data import Dataset, Source, Table, as_sample
+from certify._threat import Threat
 from certify_kernels import Execution
 
 from .encoder import Encoder, Features
@@ -17,31 +20,75 @@ from .items import Items, Kind, as_items, holds_items
 
 
 @dataclass(frozen=True, eq=False)
-class Raw:
+class ItemData:
+    """The items of a call, and its other data, which waits for their features."""
+
     items: Items
     test_items: Items | None
     column: str | None
+    """The column that the texts came from, if any."""
     _rest: Dataset
 
     def dataset(self, features: Any, test_features: Any = None) -> Dataset:
+        """Return the call's data with these features as its rows."""
         return replace(self._rest, X=features, X_test=test_features)
 
-    def decoded_by(self, decoding: int) -> "Raw":
+    def decoded_by(self, decoding: int) -> "ItemData":
+        """Decode the images in the way that a stored certificate names."""
         test_items = None if self.test_items is None else replace(self.test_items, decoding=decoding)
         return replace(self, items=replace(self.items, decoding=decoding), test_items=test_items)
 
     def encoded(
-        self, encoder: PathLike | None, execution: Execution, *, cache: bool = True
-    ) -> tuple[Encoder, Dataset]:
-        """The door first sees a blank for each item, so that it refuses bad labels before any encoding."""
+        self, threat: Threat, encoder: PathLike | None, execution: Execution, *, cache: bool, has_norm: bool
+    ) -> "Encoded":
+        """Encode the items. Unless the caller chose a norm (`has_norm`), the threat gets the cosine."""
+        kind = self.items.kind
+        if threat._has_budgets or threat.free or threat.scale or threat.bounds is not None:
+            raise ValueError(
+                f"the encoder alone measures how near {kind}s are, so there are no budgets, bounds, free "
+                f"columns or scale; give at most a radius, such as {option('radius', 0.05)}"
+            )
         sides = [self.items] if self.test_items is None else [self.items, self.test_items]
-        blank = as_sample(self.dataset(*(np.zeros(len(items)) for items in sides)), None)
-        network = Encoder(encoder, self.items.kind, execution, cache=cache)
-        return network, self.dataset(*told_apart(network.encode(sides, blank.labels.codes), sides))
+        # Zeros stand in for the features, so that bad labels are refused before any encoding.
+        labels = as_sample(self.dataset(*(np.zeros(len(items)) for items in sides)), None).labels
+        model = Encoder(encoder, kind, execution, cache=cache)
+        data = self.dataset(*made_distinct(model.encode(sides, labels.codes), sides))
+        return Encoded(
+            self, model, data, replace(threat, norm=threat.norm if has_norm else "cosine", ignore=())
+        )
 
 
-def as_raw(X: Any, y: Any, text: str | None, *, is_wanted: bool = False, **others: Any) -> Raw | None:
-    """None for rows of numbers, unless `is_wanted`. `others` are X_test, y_test_clean, groups and ids."""
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Items with their features. `data` has the features as its rows, and `threat` applies to those."""
+
+    source: ItemData
+    encoder: Encoder
+    data: Dataset
+    threat: Threat
+
+    def is_unreadable(self) -> Mask:
+        """Mark the training items that the encoder cannot read. Their features say nothing of them."""
+        return self.encoder.is_unreadable(self.source.items)
+
+    def texts(self) -> Table | None:
+        """Return the training texts as a table, in which a trigger's words can be named. Images have none."""
+        if self.source.items.kind != "text":
+            return None
+        import pandas
+
+        texts = pandas.Series(self.source.items.values, dtype=object, name=self.source.column or "text")
+        return Source(texts, "X").table()
+
+
+def as_item_data(
+    X: Any, y: Any, text: str | None, *, is_wanted: bool = False, **others: Any
+) -> ItemData | None:
+    """Take the texts or images out of a call's arguments. Return None if its rows are numbers.
+
+    `is_wanted` says that the call named an option for items, so that its rows must be such. `others` are
+    X_test, y_test_clean, groups and ids.
+    """
     if not (is_wanted or text is not None or holds_items(X.X if isinstance(X, Dataset) else X)):
         return None
     given = {name: value for name, value in others.items() if value is not None}
@@ -58,11 +105,11 @@ def as_raw(X: Any, y: Any, text: str | None, *, is_wanted: bool = False, **other
     test_items = None if data.X_test is None else as_items(data.X_test, "X_test", items.kind)
     if data.ids is None:
         data = replace(data, ids=_own_ids(X, items.kind, items.values))
-    return Raw(items, test_items, column, replace(data, columns=None, ignored=()))
+    return ItemData(items, test_items, column, replace(data, columns=None, ignored=()))
 
 
-def told_apart(features: list[Features], sides: list[Items]) -> list[Features]:
-    """With one last bit changed where different items, such as "Hi" and "hi", got the very same features.
+def made_distinct(features: list[Features], sides: list[Items]) -> list[Features]:
+    """Change one last bit where different items, such as "Hi" and "hi", got the very same features.
 
     The bounds take equal rows for one input, but a classifier of the items can tell these apart.
     """
@@ -80,7 +127,7 @@ def told_apart(features: list[Features], sides: list[Items]) -> list[Features]:
 
 
 def _from_columns(data: Dataset, text: str) -> tuple[Dataset, str]:
-    """All that names a column becomes its values."""
+    """Replace each argument that names a column by that column's values."""
     source = Source(data.X, "X")
     if source.frame is None:
         raise TypeError(
@@ -115,7 +162,7 @@ def _texts(source: Source, column: str) -> list[Any]:
 
 
 def _own_ids(X: Any, kind: Kind, values: list[Any]) -> Any:
-    """A pandas index that says more than the position, or else the images' paths."""
+    """Return a pandas index that says more than the position, or else the images' paths, or None."""
     if hasattr(X, "iloc") and X.index.tolist() != list(range(len(values))):
         return X.index.to_numpy()
     is_files = kind == "image" and all(hasattr(value, "__fspath__") for value in values)

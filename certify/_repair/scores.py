@@ -1,4 +1,4 @@
-"""What several predictors say of each row's label. None has seen the row, or another of its group."""
+"""Out-of-fold scores for each row's label. No predictor has seen the row, or another of its group."""
 
 import warnings
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from certify._core.arrays import Codes, Indices
+from certify._core.arrays import Codes, Indices, Reals
 
-from .points import MOST_TABLE_COLUMNS, Floats
+from .features import MOST_TABLE_COLUMNS
 
-Opinion = Callable[[Indices], Floats]
-"""For some rows, a score for each label, on the scale of a log-probability."""
+Scorer = Callable[[Indices], Reals]
+"""It gives some rows a score for each label, on the scale of a log-probability."""
 
 N_FOLDS = 5
 _SHRINKAGE = 0.1
@@ -19,25 +19,25 @@ _N_TREES, _ROWS_PER_TREE = 24, 30_000
 _LEAST_PROBABILITY = 0.01
 
 
-def of_probabilities(probabilities: Floats) -> Opinion:
-    """A zero from a forest or a rounded model is no certainty."""
+def log_probabilities(probabilities: Reals) -> Scorer:
+    """Score by these probabilities, raised a little, since a forest's zero is no certainty."""
     return lambda rows: np.log(probabilities[rows] + _LEAST_PROBABILITY / probabilities.shape[1])
 
 
-def of_neighbours(neighbours: Indices, codes: Codes, n_labels: int, decay: float) -> Opinion:
-    """Each neighbour's vote counts `decay` times as much as the one before it."""
+def neighbour_scores(neighbours: Indices, codes: Codes, n_labels: int, decay: float) -> Scorer:
+    """Score by the neighbours' votes, each of which counts `decay` times as much as the one before it."""
     weights, voted = decay ** np.arange(neighbours.shape[1]), np.append(codes, n_labels)
 
-    def opinion(rows: Indices) -> Floats:
+    def scorer(rows: Indices) -> Reals:
         cells = voted[neighbours[rows]] + (n_labels + 1) * np.arange(len(rows))[:, None]
         votes = np.bincount(cells.ravel(), np.tile(weights, len(rows)), len(rows) * (n_labels + 1))
         return np.asarray(np.log(votes.reshape(len(rows), -1)[:, :-1] + 0.3 / np.sqrt(n_labels)))
 
-    return opinion
+    return scorer
 
 
-def of_discriminant(points: Floats, codes: Codes, n_labels: int, folds: Indices) -> Opinion:
-    """Linear discriminant analysis with a shrunk covariance, fitted without the row's fold."""
+def discriminant_scores(points: Reals, codes: Codes, n_labels: int, folds: Indices) -> Scorer:
+    """Score by linear discriminant analysis with a shrunk covariance, fitted without the row's fold."""
     points = points - points.mean(axis=0, dtype=np.float64)
     cells, n_cells = folds * n_labels + codes, N_FOLDS * n_labels
     counts = np.bincount(cells, minlength=n_cells).reshape(N_FOLDS, n_labels, 1)
@@ -54,18 +54,18 @@ def of_discriminant(points: Floats, codes: Codes, n_labels: int, folds: Indices)
     )
     offsets = np.log(counts[..., 0] + 1) - np.einsum("fkd,fdk->fk", means, slopes) / 2
 
-    def opinion(rows: Indices) -> Floats:
+    def scorer(rows: Indices) -> Reals:
         scores = np.empty((len(rows), n_labels))
         for fold in range(N_FOLDS):
             own = folds[rows] == fold
             scores[own] = points[rows[own]] @ slopes[fold] + offsets[fold]
         return np.asarray(np.maximum(scores - scores.max(axis=1, keepdims=True), -30))
 
-    return opinion
+    return scorer
 
 
-def cross_validated(features: Any, codes: Codes, n_labels: int, folds: Indices, seed: int) -> Floats:
-    """Probabilities from randomised trees for a narrow table, and else from a logistic regression."""
+def cross_validated(features: Any, codes: Codes, n_labels: int, folds: Indices, seed: int) -> Reals:
+    """Return probabilities from randomised trees for a narrow table, and else from a logistic regression."""
     from sklearn.ensemble import ExtraTreesClassifier
     from sklearn.linear_model import LogisticRegression
 
@@ -75,23 +75,25 @@ def cross_validated(features: Any, codes: Codes, n_labels: int, folds: Indices, 
         features /= np.sqrt(np.square(features).sum(axis=1).mean()) or 1
     probabilities = np.full((len(codes), n_labels), 1 / n_labels, np.float32)
     for fold in np.unique(folds):
-        known, asked = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        if len(np.unique(codes[known])) < 2:
+        training, held_out = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        if len(np.unique(codes[training])) < 2:
             continue
         model = (
             ExtraTreesClassifier(
                 _N_TREES,
                 min_samples_split=8,
                 max_features=0.5,
-                bootstrap=len(known) > _ROWS_PER_TREE,
-                max_samples=_ROWS_PER_TREE if len(known) > _ROWS_PER_TREE else None,
+                bootstrap=len(training) > _ROWS_PER_TREE,
+                max_samples=_ROWS_PER_TREE if len(training) > _ROWS_PER_TREE else None,
                 random_state=seed,
             )
             if is_dense and (features.shape[1] <= MOST_TABLE_COLUMNS or len(np.unique(features[:, -1])) < 3)
             else LogisticRegression(C=5, max_iter=60)
         )
-        with warnings.catch_warnings(action="ignore"):  # The pool makes up for a fit that stopped early.
-            model.fit(features[known], codes[known])
-        probabilities[asked] = 0
-        probabilities[np.ix_(asked, model.classes_)] = model.predict_proba(features[asked])
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # The other scores make up for a fit that stopped early.
+            model.fit(features[training], codes[training])
+        probabilities[held_out] = 0
+        probabilities[np.ix_(held_out, model.classes_)] = model.predict_proba(features[held_out])
     return probabilities
