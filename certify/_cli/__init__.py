@@ -1,4 +1,10 @@
-"""The `certify` command. docs/command.md describes it."""
+"""The `certify` command, which docs/command.md describes.
+
+`main` turns any error into one line and exit code 2. app.py lists the commands, which are in reports.py,
+backdoors.py, repairing.py and verifying.py. Each checks its outputs, reads the data, makes one call of the
+library, writes its files and prints the result. They share their flags (flags.py), their streams and exit
+codes (console.py), and the lists and copies of rows (rows.py). models.py matches a model file to the data.
+"""
 
 import io
 import re
@@ -42,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(arguments: Sequence[str] | None) -> None:
-    """The imports take long enough for a Ctrl-C to fall among them."""
+    """Import and run the command here, since the imports take long enough for a Ctrl-C to fall among them."""
     from certify._core.options import naming_flags
 
     from .app import app
@@ -53,7 +59,7 @@ def _run(arguments: Sequence[str] | None) -> None:
 
 
 def _reason(error: Exception) -> str | None:
-    """None for a fault in the program itself."""
+    """Word the error for a user, or return None for a fault in the program itself."""
     from certify_kernels.cuda.runtime import GpuError
 
     if isinstance(error, MemoryError):

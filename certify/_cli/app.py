@@ -4,13 +4,11 @@ from typing import Annotated
 
 import typer
 
-from .auditing import audit, demo, show
-from .compare import compare
+from .backdoors import filter, screen, triggers
 from .console import say
 from .flags import with_flag_groups
-from .repair import repair
-from .screening import filter, screen
-from .triggers import triggers
+from .repairing import repair
+from .reports import audit, compare, demo, show
 from .verifying import verify
 
 app = typer.Typer(

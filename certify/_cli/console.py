@@ -28,7 +28,7 @@ class ExitCode(IntEnum):
 
 
 def stop_promptly_on_ctrl_c() -> None:
-    """Python would wait for a thread that is compiling a kernel. Scratch files are gone well before this."""
+    """Exit soon after a signal, when scratch files are gone. Python would wait for a compiling thread."""
 
     def interrupt(number: int, _: object) -> None:
         deadline = Timer(_SECONDS_TO_TIDY, os._exit, [_KILLED + number])
@@ -42,7 +42,7 @@ def stop_promptly_on_ctrl_c() -> None:
 
 
 def collect_less() -> None:
-    """Full collections, and those at exit, walk all imported modules: a sixth of a small audit's time."""
+    """Make full garbage collections rare. They walk all modules, and take a sixth of a small audit's time."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
 
@@ -52,8 +52,8 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def saying_afterwards(text: str) -> Iterator[None]:
-    """Around writing files: neither they nor the text are lost to a fault in the other."""
+def printing_afterwards(text: str) -> Iterator[None]:
+    """Print the text after the block has written its files, so that neither is lost to the other."""
     try:
         yield
     finally:
@@ -76,7 +76,7 @@ def conclude(failures: list[str], doubts: list[str]) -> None:
 
 
 def _write(text: str, stream: TextIO | None) -> None:
-    """A reader that has left, such as `head`, must not change the exit code, which may be a verdict."""
+    """Print, also if a reader such as `head` has left. That must not change a verdict's exit code."""
     if stream is None:
         return
     try:

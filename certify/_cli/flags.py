@@ -15,7 +15,7 @@ from certify._threat import Threat, read_threat
 
 
 def number(text: str | float) -> float:
-    """A decimal, a quotient such as 8/255, or a percentage."""
+    """Parse a decimal, a quotient such as 8/255, or a percentage."""
     written = str(text).strip()
     top, slash, bottom = written.removesuffix("%").partition("/")
     try:
@@ -49,7 +49,6 @@ DataFile = Annotated[
         help="The training set: CSV, TSV, JSON, Parquet, .npz, .npy or IDX; or a folder or table of images.",
     ),
 ]
-Norm = Annotated[str, flag("The norm of the attack's ball: inf, 2, 1 or cosine.", "NORM")]
 RowsFile = Annotated[Path | None, flag("Write the rows to re-check as CSV.", "FILE", OUTPUT)]
 Delta = Annotated[float, number_flag("The chance allowed that any claim is false.", "SHARE")]
 Seed = Annotated[int, flag("Decides the random split. Do not try several.", "N", min=0)]
@@ -60,7 +59,7 @@ _THREAT = "Threat"
 
 
 @dataclass(frozen=True)
-class Attack:
+class ThreatFlags:
     """What the attacker may do."""
 
     radius: Annotated[
@@ -98,15 +97,8 @@ class Attack:
         budgets, free = dict(map(_budget, self.budget or ())), self.free or []
         if len(budgets) < len(self.budget or ()):
             raise ValueError("--budget names one column twice")
-        kept = {name: size for name, size in (base.budgets or {}).items() if name not in free}
-        return replace(
-            base,
-            radius=base.radius if self.radius is None else self.radius,
-            norm=self.norm or base.norm,
-            budgets=None if base.budgets is None and not budgets else kept | budgets,
-            free=[*(name for name in base.free if name not in budgets), *free],
-            scale=cast(Any, self.scale and self.scale.value) or base.scale,
-        )
+        scale = cast(Any, self.scale and self.scale.value)
+        return base._overridden(self.radius, self.norm, scale, budgets, free)
 
     def required(self) -> Threat:
         if not self.is_given:
@@ -128,7 +120,7 @@ _COLUMNS, _TEST, _TEXT, _MACHINE = "Columns", "Test set", "Text files", "Machine
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingFlags:
     """The settings of `read_data`. None, and False, stand for its defaults."""
 
     label: Annotated[str | None, flag("The column, or .npz array, with the labels.", "NAME", _COLUMNS)] = None
@@ -165,8 +157,8 @@ class Reading:
         ),
     ] = False
 
-    def with_text(self, column: str | None) -> "Reading":
-        """A text that looks like a number or a date stays as it was written."""
+    def with_text(self, column: str | None) -> "ReadingFlags":
+        """Read this column as categories, so that a text that looks like a number stays as it is."""
         return self if column is None else replace(self, categories=[*(self.categories or ()), column])
 
     def given(self) -> dict[str, Any]:
@@ -175,7 +167,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class TestSet:
+class TestFlags:
     test: Annotated[Path | None, flag("Test rows. An .npz's own X_test needs no flag.", "FILE", _TEST)] = None
     test_labels_file: Annotated[Path | None, flag("Their labels, if kept apart.", "FILE", _TEST)] = None
     trust_test_labels: Annotated[
@@ -184,7 +176,7 @@ class TestSet:
 
 
 @dataclass(frozen=True)
-class Encoding:
+class EncoderFlags:
     text: Annotated[str | None, flag("The column of text to read, through an encoder.", "NAME", _ITEMS)] = (
         None
     )
@@ -197,7 +189,7 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineFlags:
     """None of these changes an answer."""
 
     device: Annotated[str, flag("Where the scans run: auto, cpu, cuda or cuda:N.", "DEVICE", _MACHINE)] = (
@@ -211,7 +203,7 @@ class Machine:
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Lets a command take a dataclass of flags as one parameter, where typer wants one for each flag."""
+    """Let a command take a dataclass of flags as one parameter, where typer wants one for each flag."""
     groups = {}
     parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():

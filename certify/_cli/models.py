@@ -10,9 +10,10 @@ import numpy as np
 from certify._core.labels import spelling
 from certify._core.wording import counted, listed
 from certify._data import Dataset, Source, model_columns, model_input
+from certify._files import NOT_AVAILABLE
 
 from .console import complain
-from .flags import Reading, flag, number_flag
+from .flags import ReadingFlags, flag, number_flag
 
 if TYPE_CHECKING:
     from certify._models import StoredModel
@@ -33,8 +34,8 @@ class ModelFlags:
 
 
 def model_and_data(
-    flags: ModelFlags, reading: Reading, read: Callable[[Reading], Dataset]
-) -> tuple["StoredModel | None", Dataset, Reading]:
+    flags: ModelFlags, reading: ReadingFlags, read: Callable[[ReadingFlags], Dataset]
+) -> tuple["StoredModel | None", Dataset, ReadingFlags]:
     """Read the model and the data.
 
     The reading that is returned has the model's categories, and ignores none of the model's columns.
@@ -83,7 +84,7 @@ def _width(data: Dataset) -> int:
     return int(np.prod(data.X.shape[1:]))
 
 
-def _with_categories(reading: Reading, columns: list[str]) -> Reading:
+def _with_categories(reading: ReadingFlags, columns: list[str]) -> ReadingFlags:
     added = [name for name in columns if name not in (reading.categories or ())]
     return replace(reading, categories=[*(reading.categories or ()), *added]) if added else reading
 
@@ -123,6 +124,12 @@ def _with_unseen_noted(model: "StoredModel", inputs: Any, path: Path) -> "Stored
     for place, category in model.categories.items():
         name, cells = inputs.columns[place], inputs.iloc[:, place].dropna().unique().tolist()
         unseen = [cell for cell in cells if not category.knows(cell)] if len(category.values) else []
+        blanked = [word for word in NOT_AVAILABLE if word in list(category.values) and word not in cells]
+        if blanked and inputs.iloc[:, place].hasnans:
+            raise ValueError(
+                f"{path} knows {blanked[0]!r} as a category of {name!r}, but in a file that marks a missing "
+                "cell; load the data and the model in Python, and call certify.audit"
+            )
         if unseen and len(unseen) == len(cells):
             known = [value if isinstance(value, str) else as_number(value) for value in category.values]
             raise ValueError(

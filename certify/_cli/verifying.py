@@ -21,15 +21,15 @@ from certify._data import Dataset
 from certify._files import Options, read_data
 
 from .console import ExitCode, complain, say
-from .flags import DataFile, Reading, TestSet, flag
+from .flags import DataFile, ReadingFlags, TestFlags, flag
 
 
 def verify(
     *,
     certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="A file from --certificate.")],
     data: DataFile,
-    reading: Reading,
-    test_set: TestSet,
+    reading: ReadingFlags,
+    test_set: TestFlags,
     encoder: Annotated[
         str | None, flag("Encode the texts or images again with this one, to check their features.", "NAME")
     ] = None,
@@ -91,19 +91,19 @@ def _about_features(certificate: Path, record: EncoderRecord, *, is_encoded: boo
         f"features in {features_path(certificate)}."
     )
     if is_encoded:
-        return f"{checked} Encoding them again gave those features."
+        return f"{checked} EncoderFlags them again gave those features."
     return (
         f"{checked} It was NOT checked that the features belong to them. To check that, add "
         f"{option('encoder', 'NAME')}; the certificate says that it used {record.name!r:.100}."
     )
 
 
-def save_certificate(path: Path, document: Document, reading: Reading) -> None:
+def save_certificate(path: Path, document: Document, reading: ReadingFlags) -> None:
     write_certificate(path, document, reading=remembered_settings(reading))
 
 
-def remembered_settings(reading: Reading) -> Document:
-    """They name no file, so that checking a stranger's certificate opens only the files that were given."""
+def remembered_settings(reading: ReadingFlags) -> Document:
+    """Return the flags that a certificate stores. They name no file, so checking it opens no other."""
     names = {field.name for field in fields(Options)}
     return {key: value for key, value in reading.given().items() if key in names}
 

@@ -17,7 +17,10 @@ MAX_DIGITS = 308
 def read_document(
     path: PathLike, name: str, format: str, version: int, refusal: type[ValueError], **parsing: Any
 ) -> dict[str, Any]:
-    """`name` is what the messages call such a file, and `parsing` goes to `json.loads`."""
+    """Parse the file, and check its format and version. Any fault raises `refusal`.
+
+    `name` is what the messages call such a file, and `parsing` goes to `json.loads`.
+    """
     try:
         document = _parsed(Path(path), f"a {name}", parsing)
     except PastLimit as error:

@@ -16,7 +16,7 @@ import numpy as np
 
 MB = 10**6
 MAX_DEPTH = 100
-"""Lists and tables within each other."""
+"""The deepest that lists and tables may lie within each other."""
 MAX_EXPANSION = 100
 FREE_EXPANSION = 256 * MB
 """A compressed file may unpack to this much, or to `MAX_EXPANSION` times its size if that is more."""
@@ -33,24 +33,24 @@ class PastLimit(ValueError):
 
 
 def past_limit(source: object, limit: str, advice: str = "") -> PastLimit:
-    """The one wording of all such refusals. `limit` is like "100 MB for a certificate"."""
+    """Word a refusal. `limit` is like "100 MB for a certificate"."""
     return PastLimit(f"{source} is past the limit of {limit}" + (f"; {advice}" if advice else ""))
 
 
 def require_count(count: int, most: int, things: str, source: object, advice: str = "") -> None:
-    """`things` is a plural, such as "columns"."""
+    """Refuse too many `things`, which is a plural such as "columns"."""
     if count > most:
         raise past_limit(source, f"{most:,} {things}", advice)
 
 
 def require_size(n_bytes: float, most: float, kind: str, source: object, advice: str = "") -> None:
-    """`kind` is what the file was given as, such as "a certificate"."""
+    """Refuse too many bytes. `kind` is what the file was given as, such as "a certificate"."""
     if n_bytes > most:
         raise past_limit(source, f"{most / MB:,.0f} MB for {kind}", advice)
 
 
 def read_limited(path: Path, most: float, kind: str, advice: str = "") -> bytes:
-    """A file's bytes. A pipe or a device states no size, so it is read only as far as the limit."""
+    """Read a file's bytes. A pipe or a device states no size, so it is read only as far as the limit."""
     content = io.BytesIO()
     with path.open("rb") as file:
         require_size(os.fstat(file.fileno()).st_size, most, kind, path, advice)
@@ -70,7 +70,7 @@ def require_depth(depth: int, source: object) -> None:
 
 
 def require_parsed_depth(document: object, source: object) -> None:
-    """For the lists and dicts that a parser gave, before code that recurses walks them."""
+    """Check the lists and dicts that a parser gave, before code that recurses walks them."""
     level, depth = [document], 0
     while level := [value for value in level if isinstance(value, list | dict)]:
         require_depth(depth := depth + 1, source)
@@ -93,7 +93,7 @@ def require_json_depth(content: bytes, source: object) -> None:
 
 
 def require_expansion(packed: int, unpacked: int, source: object, advice: str = "") -> None:
-    """The arguments are sizes in bytes."""
+    """Refuse a file that unpacks too far. Both sizes are in bytes."""
     if unpacked > max(FREE_EXPANSION, MAX_EXPANSION * packed):
         limit = f"{FREE_EXPANSION // MB} MB, or {MAX_EXPANSION} times its own size, when unpacked"
         raise past_limit(source, limit, advice)
@@ -107,7 +107,7 @@ def require_zip_expansion(archive: ZipFile, source: object, advice: str = "") ->
 
 
 def read_gzip(path: Path, most: float, kind: str, advice: str = "") -> bytes:
-    """The unpacked bytes, of which there may be `most`. The expansion is checked as they come."""
+    """Unpack at most `most` bytes, and check the expansion as they come."""
     packed, content = io.BytesIO(read_limited(path, most, kind, advice)), io.BytesIO()
     try:
         with gzip.open(packed) as file:
@@ -129,7 +129,7 @@ def require_memory(n_rows: float, name: str) -> None:
 
 
 def machine_memory() -> float:
-    """The bytes that this process may hold. Infinite on Windows, which has no `sysconf`."""
+    """Return the bytes that this process may hold. That is infinite on Windows, which has no `sysconf`."""
     if os.name != "posix":
         return float("inf")
     import resource

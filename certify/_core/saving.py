@@ -61,7 +61,7 @@ def write_text(path: PathLike, text: str, kind: Output | None = None) -> None:
 
 @contextmanager
 def replacing(path: PathLike, kind: Output | None = None) -> Iterator[Path]:
-    """An empty private file, with the same suffix, that takes the place of `path` if the block succeeds.
+    """Give an empty private file, with the same suffix, that takes the place of `path` if the block succeeds.
 
     With no `kind`, the file must be new.
     """
@@ -88,7 +88,7 @@ def replacing(path: PathLike, kind: Output | None = None) -> Iterator[Path]:
 
 
 def require_replaceable(path: Path, kind: Output | None) -> None:
-    """Nothing is at `path`, or an empty file, or an earlier output of this kind."""
+    """Refuse a path that holds anything but an empty file or an earlier output of this kind."""
     if not path.exists():
         return
     if not path.is_file():
@@ -114,13 +114,13 @@ def set_inputs(paths: Iterable[Path]) -> None:
 
 
 def add_inputs(paths: Iterable[Path]) -> None:
-    """For files that an input names, such as the images in a table of paths."""
+    """Add the files that an input names, such as the images in a table of paths."""
     if (inputs := _inputs.get()) is not None:
         _inputs.set((*inputs, *paths))
 
 
 def _stamp(path: Path, kind: Output) -> bytes:
-    """Rows of data can carry no mark of ours in their content, so a digest is kept outside it."""
+    """Return the kind and the digest, which are kept outside a file since its rows can carry no mark."""
     with path.open("rb") as file:
         return f"{kind.name} {hashlib.file_digest(file, 'sha256').hexdigest()}".encode()
 
@@ -150,7 +150,7 @@ def _stamp_file(target: Path) -> Path:
 
 
 def _set_permissions(scratch: Path, target: Path) -> None:
-    """Those of the file that is replaced, or else the usual ones, less whatever an input withholds."""
+    """Give the replaced file's permissions, or else the usual ones, less whatever an input withholds."""
     inputs = _inputs.get()
     if target.exists():
         mode, sources = 0o666, [target, *(inputs or ())]
@@ -164,12 +164,15 @@ def _set_permissions(scratch: Path, target: Path) -> None:
         for path in (source, *source.rglob("*")) if source.is_dir() else (source,):
             with suppress(FileNotFoundError):
                 mode &= _granted(path, group)
+    folders = {folder for source in sources for folder in source.resolve().parents} - set(target.parents)
+    for folder in filter(Path.exists, folders):  # Whoever may not enter a folder cannot read what it holds.
+        mode &= (_granted(folder, group) & 0o111) * 0o7
     with suppress(PermissionError):  # Some disks, such as FAT, keep no permissions.
         scratch.chmod(mode | _OWNER_ONLY)
 
 
 def _granted(path: Path, group: int) -> int:
-    """The widest mode at which a file of this group is open to nobody whom `path` shuts out."""
+    """Return the widest mode at which a file of this group is open to nobody whom `path` shuts out."""
     status = path.stat()
     with suppress(AttributeError, OSError):
         if "system.posix_acl_access" in os.listxattr(path):  # The mode then does not say who may read.
@@ -182,7 +185,7 @@ def _granted(path: Path, group: int) -> int:
 
 @contextmanager
 def _removed_on_sigterm(scratch: Path) -> Iterator[None]:
-    """By default that signal ends Python at once. A program's own handler is left in charge."""
+    """Remove the file on SIGTERM, which ends Python at once. A program's own handler is left in charge."""
     previous = signal.getsignal(signal.SIGTERM)
     is_ours = previous is signal.SIG_DFL or getattr(previous, "__module__", None) == __name__
     if not is_ours or threading.current_thread() is not threading.main_thread():

@@ -1,12 +1,11 @@
-"""Weka's ARFF files."""
+"""Reading Weka's ARFF files, and finding their rows and cells for the writer."""
 
 import re
 from pathlib import Path
 
 from certify._core.extras import library
 
-from .columns import Table, Wanted
-from .frames import table_of_columns
+from .columns import FileTable, Wanted, table_of_columns
 from .limits import require_cells
 from .options import Options
 from .text import TextFile
@@ -15,7 +14,7 @@ _ATTRIBUTE = re.compile(r"""(\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+))""", re.I
 _MEASURED = re.compile(rf"{_ATTRIBUTE.pattern}\s+(numeric|real|integer|date)\b", re.IGNORECASE)
 
 
-def read_arff(file: TextFile, options: Options, wanted: Wanted) -> Table:
+def read_arff(file: TextFile, options: Options, wanted: Wanted) -> FileTable:
     import pandas
 
     arff, lines, rows = library("arff", "arff", Path(file.source)), file.lines(), arff_rows(file)
@@ -33,7 +32,7 @@ def read_arff(file: TextFile, options: Options, wanted: Wanted) -> Table:
 
 
 def arff_rows(file: TextFile) -> dict[int, str]:
-    """By the number of their line."""
+    """Return the lines that hold rows, by their numbers."""
     lines = file.lines(comment="%")
     start = next((number for number, line in lines.items() if line[:5].lower() == "@data"), len(file.starts))
     return {number: line for number, line in lines.items() if number > start}
@@ -44,7 +43,7 @@ def has_sparse_rows(file: TextFile) -> bool:
 
 
 def arff_position(file: TextFile, name: str) -> int:
-    """Where an attribute's value stands in each row."""
+    """Return where an attribute's value stands in each row."""
     return _attributes(file).index(name)
 
 

@@ -1,7 +1,13 @@
-"""What a column's cells hold: numbers, booleans, dates or text. Each distinct cell is read once."""
+"""Deciding what each column holds (numbers, booleans, dates or text), and converting its cells.
+
+The training and the test file are typed together. Each distinct cell is read once. The result is an array if
+one can hold every cell exactly, and else a DataFrame.
+"""
 
 import datetime
+import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -12,28 +18,109 @@ import numpy as np
 import pandas
 import pyarrow
 from numpy.typing import NDArray
+from pandas.tseries.api import guess_datetime_format
 from pyarrow import compute
 
-from certify._core.arrays import Floats
+from certify._core.arrays import Floats, Mask
 from certify._core.data_warnings import warn
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
+from certify._core.spilling import column_stack
 
-from .columns import Table, leave_out
-from .dates import UnclearDate, is_date, read_dates
+from .columns import FileTable, leave_out
 from .labels import usual_spellings
-from .numbers import MISSING_SPELLINGS, NO_VALUE, NOT_AVAILABLE, TRUTH_VALUES, NumberReader, is_quantity
+from .numbers import (
+    MISSING_SPELLINGS,
+    NO_VALUE,
+    NOT_AVAILABLE,
+    TRUTH_VALUES,
+    NumberReader,
+    is_quantity,
+    narrowed,
+)
+
+_ROWS_PER_BLOCK = 2048
 
 Kind = Literal["numbers", "dates", "text"]
 
 _BLANKS = ("", "?")
 _PLAIN_CELLS = (str, int, float, Decimal, np.number, np.bool_, datetime.date, datetime.time, np.datetime64)
 
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
+_DATE = re.compile(
+    rf"([a-z]{{3,9}}, )?(\d{{4}}([-/.])\d\d?\3\d\d?|\d\d?([-/.]) ?\d\d?\4 ?(\d{{4}}|\d\d)"
+    rf"|\d\d?(st|nd|rd|th|\.)?[- ]{_MONTH},?[- ]\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})"
+    r"(,?[T ]\d.*)?",
+    re.IGNORECASE,
+)
+
+
+def features_of(tables: Sequence[FileTable], decimal: str | None) -> list[Any]:
+    """Return X for each of the tables, which have the same columns."""
+    names = tables[0].columns or ()
+    readers = [NumberReader(table.usual_mark, decimal) for table in tables]
+    columns = [
+        _typed_together([Cells(table, at, reader) for table, reader in zip(tables, readers, strict=True)])
+        for at in range(len(names))
+    ]
+    for reader in readers:
+        reader.finish()
+    arrays = [_array([parts[at] for parts in columns], table) for at, table in enumerate(tables)]
+    if all(array is not None for array in arrays):
+        return arrays
+    frames = zip(*(_alike(parts, tables) for parts in columns), strict=True)
+    return [pandas.DataFrame(dict(zip(names, frame, strict=True)), copy=False) for frame in frames]
+
+
+def _array(columns: list[Any], table: FileTable) -> Any:
+    """Stack the columns, or return None if that loses a cell. Numbers from text get the narrowest type."""
+    if not all(column.dtype.kind in "biuf" and not column.hasnans for column in columns):
+        return None
+    values = [column.to_numpy() for column in columns]
+    if table.lines is None:
+        is_float = np.result_type(*{column.dtype for column in values}).kind == "f"
+        return None if is_float and any(map(_would_round, columns)) else column_stack(values)
+    if any(map(_would_round, columns)):
+        return None
+    is_long = any(_long(column).size for column in values if column.dtype.kind in "iu")
+    values = [narrowed(column) for column in values]
+    dtype = np.float64 if is_long else np.result_type(*{column.dtype for column in values})
+    stacked = np.empty((len(values[0]), len(values)), dtype)
+    for start in range(0, len(stacked), _ROWS_PER_BLOCK):  # A block is turned while it is in the cache.
+        rows = slice(start, start + _ROWS_PER_BLOCK)
+        stacked[rows] = np.array([column[rows] for column in values], dtype).T
+    return stacked
+
+
+def _alike(parts: list[Any], tables: Sequence[FileTable]) -> list[Any]:
+    """Give one column the same type in each table, unless that would round."""
+    parts = [
+        part.astype(np.int64)
+        if table.lines is not None and part.dtype.kind == "f" and narrowed(part.to_numpy()).dtype.kind != "f"
+        else part
+        for part, table in zip(parts, tables, strict=True)
+    ]
+    dtypes = [part.dtype for part in parts if part.notna().any()] or [parts[0].dtype]
+    if len({part.dtype for part in parts}) == 1 or any(map(_would_round, parts)):
+        return parts
+    if all(dtype.kind == "b" for dtype in dtypes):
+        return [part.astype("boolean") for part in parts]
+    return [part.astype(np.float64 if dtypes[0].kind in "biuf" else dtypes[0]) for part in parts]
+
+
+def _long(values: Any) -> Any:
+    return values[(values > EXACT_IN_FLOAT64) | (values < -EXACT_IN_FLOAT64)]
+
+
+def _would_round(column: Any) -> bool:
+    return column.dtype.kind in "iu" and any(map(_is_rounded, _long(column.dropna().to_numpy()).tolist()))
+
 
 class Cells:
-    """One column of one file."""
+    """The cells of one column of one file."""
 
-    def __init__(self, table: Table, position: int, reader: NumberReader) -> None:
+    def __init__(self, table: FileTable, position: int, reader: NumberReader) -> None:
         assert table.columns is not None
         self._table, self._reader = table, reader
         self.name, self._column = table.columns[position], table.X[position]
@@ -45,7 +132,7 @@ class Cells:
             self._numbers = _plain_numbers(self._column, reader.mark)
 
     def kind(self) -> Kind | None:
-        """What most of the cells look like. None if no cell has a value."""
+        """Say what most of the cells look like, or return None if no cell has a value."""
         if self.name in self._table.categories:
             return "text"
         if self._numbers is not None:
@@ -54,7 +141,7 @@ class Cells:
         texts = [text for text, has_value in zip(self.texts, self._has_value, strict=True) if has_value]
         if not texts:
             return "text" if {"None", "none"} & set(self.texts) else None
-        tests: dict[Kind, Any] = {"numbers": is_quantity, "dates": is_date}
+        tests: dict[Kind, Any] = {"numbers": is_quantity, "dates": _is_date}
         for kind, suits in tests.items():
             suited = np.fromiter(map(suits, texts), bool, len(texts))
             is_most = suited.mean() > 0.5 or 2 * counts[suited].sum() >= counts.sum()
@@ -65,7 +152,7 @@ class Cells:
         )
 
     def numbers(self) -> Any:
-        """A Series. Its type is nullable only for booleans, and for integers that a float would round."""
+        """Return a Series, which is nullable only for booleans and for integers that a float would round."""
         column = self._read_numbers() if self._numbers is None else self._numbers
         if column.dtype.kind == "f":
             values = column.to_numpy()
@@ -83,18 +170,18 @@ class Cells:
         return column
 
     def spread(self, values: Any) -> Any:
-        """A Series, from a value for each distinct cell."""
+        """Make a Series from a value for each distinct cell."""
         return pandas.Series(pandas.Series(values).array.take(self._codes, allow_fill=True))
 
     def words(self, meant: list[Any]) -> Any:
-        """A Series, from a text or NaN for each distinct cell. Most columns need no change."""
+        """Make a Series from a text or NaN for each distinct cell. Most columns need no change."""
         is_same = meant == self._factorized[1] and _is_arrow_text(self._column)
         if is_same and pandas.Series(meant).dtype == "str":  # Before pandas 3, text is held as objects.
             return pyarrow.chunked_array(self._column).to_pandas()
         return self.spread(meant or [""])
 
     def warn_of_lookalikes(self, words: list[str]) -> None:
-        """Not for free text, in which most cells differ."""
+        """Warn of categories that are spelt nearly alike, except in free text, where most cells differ."""
         if self.name in self._table.categories or 2 * len(words) > len(self._column):
             return
         if pair := next((pair for pair in usual_spellings(words).items() if pair[0] != pair[1]), None):
@@ -109,7 +196,7 @@ class Cells:
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each distinct cell, less the space around it."""
+        """The distinct cells, without the space around them."""
         return [unicodedata.normalize("NFC", str(cell).strip()) for cell in self._factorized[1]]
 
     @cached_property
@@ -129,7 +216,7 @@ class Cells:
         return self._factorized[0]
 
     @cached_property
-    def _has_value(self) -> NDArray[np.bool_]:
+    def _has_value(self) -> Mask:
         return np.array([text.lower() not in NO_VALUE for text in self.texts], bool)
 
     def _read_numbers(self) -> Any:
@@ -145,7 +232,7 @@ class Cells:
         present = [value for value in values if value is not None]
         if present and all(isinstance(value, bool) for value in present):
             column = self.spread(pandas.array(values, "boolean"))
-        elif rounded := [value for value in present if abs(value) >= EXACT_IN_FLOAT64 and is_rounded(value)]:
+        elif rounded := [value for value in present if abs(value) >= EXACT_IN_FLOAT64 and _is_rounded(value)]:
             whole = [value if value is None or value % 1 else int(value) for value in values]
             if not all(value % 1 == 0 and -(2**63) <= value < 2**63 for value in present):
                 row = self._row(values.index(rounded[0]))
@@ -172,22 +259,22 @@ class Cells:
         raise ValueError(f"{self._place(row)}: {fault}{'' if ';' in fault[-60:] else advice}") from None
 
 
-def typed_together(parts: Sequence[Cells]) -> list[Any]:
-    """A Series for one column of each file. The first file that has values decides what they are."""
+def _typed_together(parts: Sequence[Cells]) -> list[Any]:
+    """Convert one column of each file to a Series. The first file that has values decides their kind."""
     kind = next(filter(None, (part.kind() for part in parts)), "numbers")
     if kind == "numbers":
         return [part.numbers() for part in parts]
     texts = list(dict.fromkeys(text for part in parts for text in part.texts))
     meant: dict[str, Any]
     if kind == "text":
-        missing = _missing_among(texts + [""] * any(part.has_blanks for part in parts))
+        missing = _missing_among([*texts, ""] if any(part.has_blanks for part in parts) else texts)
         meant = {text: text for text in texts if text not in missing}
         parts[0].warn_of_lookalikes(list(meant))
         return [part.words([meant.get(text, np.nan) for text in part.texts]) for part in parts]
     texts = [text for text in texts if text.lower() not in NO_VALUE]
     try:
-        dates = read_dates(texts)
-    except UnclearDate as error:
+        dates = _read_dates(texts)
+    except _UnclearDate as error:
         cell, fault = error.args
         part = next(part for part in parts if cell in part.texts)
         part._refuse(part._row(part.texts.index(cell)), f"{cell!r:.40} {fault}")
@@ -230,14 +317,17 @@ def _floats(texts: Any, mark: str) -> Floats | None:
     return None
 
 
-def is_rounded(number: Any) -> bool:
+def _is_rounded(number: Any) -> bool:
     return not isinstance(number, float) and (
         abs(number) > LARGEST_VALUE or int(float(number)) != int(number)
     )
 
 
 def _missing_among(words: list[str]) -> set[str]:
-    """NA may be a word, such as North America. Taking it for missing never makes two words one."""
+    """Find the spellings that mean a missing cell, so that two different words never become one.
+
+    NA may be a word, such as North America.
+    """
     present = set(words)
     others = present.difference(NOT_AVAILABLE)
     if present.intersection(_BLANKS) or (
@@ -245,3 +335,32 @@ def _missing_among(words: list[str]) -> set[str]:
     ):
         return set(_BLANKS)
     return {next((word for word in NOT_AVAILABLE if word in present), "")}
+
+
+class _UnclearDate(Exception):
+    """A cell is no clear date. The arguments are the cell, and what is wrong with it."""
+
+
+def _is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None
+
+
+def _read_dates(cells: list[str]) -> NDArray[Any]:
+    """Convert to UTC. Forms other than ISO 8601 need just one order of day and month to suit every cell."""
+    if others := [cell for cell in cells if not _is_date(cell)]:
+        raise _UnclearDate(others[0], "is not a date")
+    forms = {"ISO8601"}
+    if not _ISO_DATE.fullmatch(cells[0]):
+        orders = (False,) if cells[0][:4].isdecimal() else (False, True)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            forms = {guess_datetime_format(cells[0], dayfirst=order) or "ISO8601" for order in orders}
+    readings = [pandas.to_datetime(cells, format=form, errors="coerce", utc=True) for form in sorted(forms)]
+    best, *rest = sorted(readings, key=lambda dates: dates.isna().sum())
+    if best.hasnans:
+        raise _UnclearDate(cells[best.isna().argmax()], "is not a clear date, written as 2024-01-31 is")
+    if rest and not rest[0].hasnans and not rest[0].equals(best):
+        raise _UnclearDate(
+            cells[(rest[0] != best).argmax()], "could have the day or the month first, unlike 2024-01-31"
+        )
+    dates: NDArray[Any] = best.tz_localize(None).to_numpy()
+    return dates

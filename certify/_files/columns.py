@@ -1,7 +1,9 @@
-"""Which column of a table is the label, which the id, and which are measured."""
+"""One file's table, and the roles of its columns: the label, the id, the group and the features."""
 
+import numbers
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,12 +21,12 @@ _INDEX_NAMES = ("", "Unnamed: 0")
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """What one file holds."""
+class FileTable:
+    """What one file holds, before its cells are typed."""
 
     source: str
     X: Any
-    """An array, a sparse matrix or, with `columns`, a pandas Series of untyped cells for each of those."""
+    """The rows are an array or a sparse matrix or, with `columns`, a pandas Series for each of those."""
     labels: NDArray[Any] | None = None
     ids: NDArray[Any] | None = None
     groups: NDArray[Any] | None = None
@@ -54,7 +56,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Roles:
-    """Positions among a table's columns."""
+    """The positions of the columns that have each role."""
 
     names: list[str]
     features: list[int]
@@ -65,13 +67,13 @@ class Roles:
 
     def table(
         self, source: str, cells: Any, lines: Sequence[int] | NDArray[Any] | None, usual_mark: str = "."
-    ) -> Table:
-        """`cells` gives the Series at each position."""
+    ) -> FileTable:
+        """Pick out the columns. `cells` gives the Series at each position."""
         labels, ids, groups = (
             None if at is None else cells[at].to_numpy() if lines is None else _as_text(cells[at])
             for at in (self.label, self.id, self.group)
         )
-        table = Table(
+        table = FileTable(
             source,
             [cells[at] for at in self.features],
             labels,
@@ -93,7 +95,10 @@ class Roles:
 
 
 def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source: str) -> Roles:
-    """A column with no name is called by its position. In first place, it is an index that pandas wrote."""
+    """Apply the options to a header.
+
+    A column with no name is called by its position. In first place, it is an index that pandas wrote.
+    """
     require_columns(len(header), source)
     names = [name.strip() or f"column{at + 1}" for at, name in enumerate(header)]
     lookup = Names(names, source)
@@ -102,7 +107,7 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
         try:
             return lookup.places(name)
         except UnknownColumn:
-            if not name.startswith("# "):  # A stored reading may still have the mark of savetxt's header.
+            if not name.startswith("# "):  # A stored certificate may still have the mark of savetxt's header.
                 raise
             return lookup.places(name[2:])
 
@@ -136,7 +141,7 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
 
 
 def leave_out(name: str) -> str:
-    """The advice for a column that cannot be measured."""
+    """Word the advice for a column that cannot be measured."""
     return f"leave the column out with {option('ignore', name)}"
 
 
@@ -172,3 +177,65 @@ def _as_text(column: Any) -> NDArray[Any]:
     codes, distinct = column.factorize()
     texts: NDArray[Any] = np.array([*(cell.strip() for cell in distinct.tolist()), ""], object)[codes]
     return texts
+
+
+def table_of_columns(
+    columns: Sequence[tuple[Any, Any]],
+    options: Options,
+    wanted: Wanted,
+    source: str,
+    lines: Sequence[int] | None = None,
+) -> FileTable:
+    """Make a table from named columns, each a Series or an array with a row for each element of a vector.
+
+    A column "v" of equally long lists, which is how embeddings are kept, becomes v[0], v[1] and so on.
+    """
+    import pandas
+
+    if not columns or not columns[0][1].size:
+        raise ValueError(f"{source} has no rows of data")
+    names, cells, ragged, label = list[str](), [], {}, None
+    if not options.as_written:
+        with suppress(UnknownColumn):
+            label = Names([str(name).strip() for name, _ in columns]).label(options.label)
+    for name, column in columns:
+        if str(name).strip() == label and column.ndim == 1 and column.dtype == object:
+            column = _lists_as_text(column)
+        lengths = None if column.ndim > 1 else _vector_lengths(column)
+        if column.ndim > 1 or (lengths is not None and (lengths == lengths[0]).all()):
+            if column.ndim > 1:
+                vectors = column.T
+            else:
+                vectors = np.stack(column.tolist()) if lines is None else column.tolist()
+            require_columns(len(names) + len(vectors[0]), source)
+            elements = pandas.DataFrame(vectors, copy=False)
+            names += [f"{str(name).strip()}[{index}]" for index in elements]
+            cells += [element for _, element in elements.items()]
+            continue
+        if lengths is not None:
+            ragged[len(names)] = lengths
+        names.append(str(name))
+        cells.append(column)
+    roles = assign_roles(names, options, wanted, source)
+    table = roles.table(source, cells, lines)
+    if measured := set(ragged).intersection(roles.features):
+        at = min(measured)
+        row = int((ragged[at] != ragged[at][0]).argmax())
+        raise ragged_vector(table.place(row), names[at], ragged[at][row], ragged[at][0])
+    return table
+
+
+def _lists_as_text(labels: Any) -> Any:
+    """Write lists of labels as text, so that they are taken apart as in any format, and not as vectors."""
+    if not any(isinstance(cell, list | np.ndarray) for cell in labels):
+        return labels
+    lists = labels.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    return lists.map(str, na_action="ignore").astype(object)
+
+
+def _vector_lengths(column: Any) -> Any:
+    """Return the length of each cell, or None unless the column starts with a list of numbers."""
+    first = column.iloc[0]
+    if not (isinstance(first, list | np.ndarray) and len(first) and isinstance(first[0], numbers.Real)):
+        return None
+    return np.array([len(cell) if isinstance(cell, list | np.ndarray) else 0 for cell in column])

@@ -9,8 +9,8 @@ import numpy as np
 from certify._core.arrays import Indices
 from certify._core.options import option
 
-from .columns import Roles, Table, Wanted
-from .grids import past_title, ragged_row, roles_in, rows_equal
+from .columns import FileTable, Roles, Wanted
+from .headers import past_title, ragged_row, roles_in, rows_equal
 from .limits import require_cells, require_columns
 from .options import Options
 from .text import TextFile
@@ -20,16 +20,16 @@ _DELIMITERS = "\t;,"  # Commas come last, since they also stand inside the names
 # In these patterns D stands for the delimiter and Q for the quote mark. `marks` is a string of those two.
 _START, _OPEN, _CLOSE = r"(?<![^D\r\n])", r"Q[^Q]*+(?:QQ[^Q]*+)*", r"Q *(?![^D\r\n])"
 _PADDING = rf"{_START}(?: *+({_OPEN}Q)| ++)|(?<! ) ++(?![^\r\n])"  # Space that lines up the cells.
-# Text up to a quote that is not a plain one: around a cell on one line, or inside a word.
+# Text whose quotes need no closer look: they surround a cell on one line, or stand inside a word.
 _PLAIN = rf"(?>[^Q]*+(?:{_START}Q[^Q\r\n]*+(?:|(?:QQ[^Q\r\n]*+)++){_CLOSE}|(?<=[^D\r\n ])Q))*+[^Q]*+"
 
 
-def read_delimited(file: TextFile, options: Options, wanted: Wanted) -> Table:
-    texts, spans, roles, marks = delimited_grid(file, options, wanted)
+def read_delimited(file: TextFile, options: Options, wanted: Wanted) -> FileTable:
+    texts, spans, roles, marks = delimited_cells(file, options, wanted)
     return roles.table(file.source, texts, spans[:, 0], "," if marks[0] == ";" else ".")
 
 
-def delimited_grid(file: TextFile, options: Options, wanted: Wanted) -> tuple[Any, Indices, Roles, str]:
+def delimited_cells(file: TextFile, options: Options, wanted: Wanted) -> tuple[Any, Indices, Roles, str]:
     """Return the cells as a DataFrame, each row's first and last line, the columns' roles and the marks."""
     line, header, own_marks = _top_of_table(file, options, wanted)
     marks = own_marks if own_marks.isascii() else "\x1f" + own_marks[1]  # pyarrow divides at one byte.
@@ -43,10 +43,11 @@ def delimited_grid(file: TextFile, options: Options, wanted: Wanted) -> tuple[An
     first = header or _cells(file, spans[top[:1]], marks, own_marks[0])[0].iloc[0].tolist()
     first_span = [line - 1, line - 1] if header else spans[top[0]].tolist()
     texts, spans, ragged = _cells(file, spans[top[n_above] :], marks, own_marks[0])
-    # R's write.table names each row, but not that column. Among commas, the cell may be half of a decimal.
+    # R's write.table quotes or counts the rows' names, and has none above them. Other extra cells are faults.
     if texts.shape[1] == len(first) + 1 and not rows_equal(texts[[len(first)]], [""]).all():
-        is_like_r = marks[0] != "," or file.verbatim(*spans[0]).startswith((marks[1], "1,"))
-        first = ["", *first] if is_like_r and len(texts) > 1 and texts[0].is_unique else first
+        is_counted = marks[0] != "," and texts[0][0] == "1" and not first[0].lower().endswith("id")
+        if (is_counted or file.verbatim(*spans[0])[0] == marks[1]) and len(texts) == texts[0].nunique() > 1:
+            first = ["", *first]
     roles = roles_in(file.source, first, first_span, texts, spans, options, wanted)
     if ragged:  # A title above the table makes rows ragged too, so the header is checked first.
         raise ragged_row(file.source, *ragged[0], f"the rows above have {texts.shape[1]}")
@@ -113,10 +114,8 @@ def _top_of_table(file: TextFile, options: Options, wanted: Wanted) -> tuple[int
         between = next((own for own in mark.strip(" ") + _DELIMITERS if own in first), None)
         return top[0] + 1, first[2:].split(between) if options.has_header else [], mark + quote
     if mark == " " and not options.delimiter:
-        is_word, is_libsvm = (
-            not re.search("[ |]", first),
-            re.match(r"\S+ +(qid|\d+):[-\d.e]+( \d+:|$)", first),
-        )
+        is_word = not re.search("[ |]", first)
+        is_libsvm = re.match(r"\S+ +(qid|\d+):[-\d.e]+( \d+:|$)", first)
         if not wanted.labels and (is_word or first.strip(quote) in (wanted.features or ())):
             mark = ","  # Rows with no label may have one column.
         elif is_word or "|" in first or (is_libsvm and options.has_header):
@@ -154,9 +153,10 @@ def _require_no_swallowed_rows(file: TextFile, texts: Any, spans: Indices, at: i
     lines, n_marks = re.split("\r\n?|\n", file.content.decode()), texts.shape[1] - 1
     is_even = all(line.count(mark) == n_marks for line in lines[spans[0, 0] - 1 :] if line.strip())
     known = set() if at is None else set(texts[at].str.strip().unique())
+    place = -1 if at == n_marks else at or 0
     for first, last in spans[spans[:, 0] < spans[:, 1]].tolist():
-        rows = [line.split(mark) for line in lines[first - 1 : last] if line.count(mark) == n_marks]
-        if rows[1:] and (is_even or sum(row[at or 0].strip() in known for row in rows) > 1):
+        rows = [line.split(mark) for line in lines[first - 1 : last] if line.count(mark) >= n_marks]
+        if rows[1:] and (is_even or sum(row[place].strip() in known for row in rows) > 1):
             raise ValueError(
                 f"{file.source}, line {first}: a quote joins the lines up to {last} into one row, but they "
                 f"look like several; use {option('quote', 'none')} if quotes are plain text here, or "

@@ -10,17 +10,16 @@ from certify._core.limits import require_json_depth
 from certify._core.options import option
 from certify._core.wording import listed, loosely
 
-from .columns import Table, Wanted
-from .frames import table_of_columns
-from .grids import past_title
+from .columns import FileTable, Wanted, table_of_columns
+from .headers import past_title
 from .limits import require_cells
 from .options import Options
 from .text import TextFile
 
 Place = tuple[int, int]
-"""Where something starts and ends in a text."""
+"""A place is where something starts and ends in a text."""
 Keys = tuple[str | int, ...]
-"""The way from a row to a value inside it."""
+"""These keys and indices lead from a row to a value inside it."""
 
 _DECODER = json.JSONDecoder()
 _SPACE, _SEPARATORS = re.compile(r"\s*"), re.compile(r"[\s,:]*")
@@ -65,7 +64,7 @@ class JsonRows:
             raise ValueError(f"{file.source}, line {line + text.count(newline, seen, at)}: {fault}")
 
     def label_places(self, row: int, name: str) -> list[Place]:
-        """Where a row's label is written: within its list if it has one, and once for each annotation."""
+        """Find where a row's label is written: inside any list, and once for each annotation."""
         cells, ways, above = self.rows[row], list[Keys](), list[str]()
         if _is_task(cells):
             ways = [(*keys, 0) for question, keys, choices in _answers(cells) if question == name and choices]
@@ -92,8 +91,8 @@ class JsonRows:
         return place
 
 
-def read_json(file: TextFile, options: Options, wanted: Wanted) -> Table:
-    """pandas' own reader would round integers, and name no line."""
+def read_json(file: TextFile, options: Options, wanted: Wanted) -> FileTable:
+    """Read the objects as a table. pandas' own reader would round integers, and name no line."""
     import pandas
 
     found = JsonRows(file, options.skip_lines)
@@ -128,7 +127,7 @@ def _is_wrapper(row: dict[str, Any]) -> bool:
 
 
 def _without_notes(options: Options, notes: set[str], has_id: bool) -> Options:
-    """What the tool notes about its own work is not measured, unless an option gives it a role."""
+    """Ignore what a labelling tool notes about its own work, unless an option gives it a role."""
     named = {options.label, options.id, options.group, *options.ignore, *options.categories}
     spare = (notes | {"id"} if has_id else notes) - named
     id = "id" if options.id is None and "id" in spare else options.id
@@ -141,7 +140,7 @@ def _is_task(row: dict[str, Any]) -> bool:
 
 
 def _answers(task: dict[str, Any]) -> Iterator[tuple[str, Keys, list[Any]]]:
-    """Each question that an annotation answers with choices, the way to those, and the choices."""
+    """Yield each question that an annotation answers with choices, the keys to those, and the choices."""
     for at, annotation in enumerate(task["annotations"]):
         match annotation:
             case {"was_cancelled": True}:
@@ -157,7 +156,7 @@ def _answers(task: dict[str, Any]) -> Iterator[tuple[str, Keys, list[Any]]]:
 def _label_studio_rows(
     tasks: list[dict[str, Any]], options: Options, wanted: Wanted, source: str
 ) -> tuple[list[dict[str, Any]], Options]:
-    """A row for each task, with its id, its data, and all that was chosen for each question."""
+    """Make a row for each task, with its id, its data, and all that was chosen for each question."""
     rows, questions = [], dict[str, None]()
     for task in tasks:
         chosen: dict[str, list[Any]] = {}

@@ -22,13 +22,15 @@ from .options import Options
 # Codes such as 007 keep their zeros, and so stay text.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.[0-9]*)?([eE][+-]?0?[0-9])?|[+-]?[0-9]+,[0-9]{1,2}")
 _PAIRS_SHOWN = 4
+_OBJECT = re.compile(r"""\{["'][^"']*["']:""")
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[0-9][0-9.]*+|True|False"""
 # As JSON, Python and NumPy write a list, or as Label Studio writes several choices.
 _LIST = re.compile(rf"""(?:\{{["']choices["']: ?)?\[((?:[ ,]*+(?:{_ITEM}))*) *\]\}}?""")
+_SET_OR_TUPLE = re.compile(rf"""[({{]((?:[ ,]*+(?=["'])(?:{_ITEM}))+),?[)}}]""")
 
 
 def tidy_labels(labels: NDArray[Any], options: Options, place: Callable[[int], str]) -> NDArray[Any]:
-    """Text without surrounding spaces, or integers if every label spells one. Other arrays pass through."""
+    """Strip text labels, and make them integers if all spell one. Other arrays pass through."""
     if labels.dtype.kind not in "OU" or labels.ndim != 1:
         return labels
     written, case = labels.tolist(), options.label_case
@@ -73,14 +75,14 @@ def _one_each(meant: dict[str, str], place: Callable[[str], str]) -> dict[str, s
     alone = {items[0] for items in members.values() if len(items) == 1}
     orders: dict[frozenset[str], list[str]] = {}
     for label, items in members.items():
-        if meant[label].startswith(("[[", "[{")):
+        if meant[label].startswith(("[[", "[{")) or (items and _OBJECT.match(items[0])):
             raise ValueError(f"{place(label)}: {meant[label]!r:.60} marks parts of the row, and is no class")
         if len(items) == 1:
             parts = re.split(r" *[,;|#] *" if re.search("[,;|#]", items[0]) else " ", items[0])
             parts = list(dict.fromkeys(parts))
             is_reordered = orders.setdefault(frozenset(parts), parts) != parts
-            # No sentence has a comma between two letters.
-            is_listed = re.search(r"[^\W\d],[^\W\d]", items[0]) and alone.intersection(parts)
+            # No sentence has one of these marks between two letters.
+            is_listed = re.search(r"[^\W\d][,;|][^\W\d]", items[0]) and alone.intersection(parts)
             items = parts if is_reordered or is_listed or alone.issuperset(parts) else items
         if len(items) > 1:
             raise ValueError(
@@ -92,8 +94,8 @@ def _one_each(meant: dict[str, str], place: Callable[[str], str]) -> dict[str, s
 
 
 def _items(text: str, has_intervals: bool) -> list[str]:
-    """The different labels in a list. Any other text is one label, as [0, 10] is beside (10, 20]."""
-    found = _LIST.fullmatch(text)
+    """List the different labels in a list. Any other text is one label, as [0, 10] is beside (10, 20]."""
+    found = _LIST.fullmatch(text) or _SET_OR_TUPLE.fullmatch(text)
     items = re.findall(_ITEM, found[1]) if found else []
     if not found or (has_intervals and len(items) == 2 and items[0][0] not in "'\""):
         return [text]
@@ -109,7 +111,7 @@ def _unquoted(item: str) -> str:
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
-    """For each label, the first one that differs from it at most in case, spacing, a final dot or zeros."""
+    """Map each label to the first that differs from it at most in case, spacing, a final dot or zeros."""
     first: dict[object, str] = {}
     spellings = {}
     for label in labels:

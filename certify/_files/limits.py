@@ -14,7 +14,7 @@ _COPIES = 4
 
 
 def file_bytes(path: Path) -> bytes:
-    """Unpacked, if the name ends in .gz."""
+    """Read a whole file, and unpack it if its name ends in .gz."""
     most, kind = min(MAX_BYTES, machine_memory() / _COPIES), "a file that is read into this machine's memory"
     if path.suffix.lower() == ".gz":
         return read_gzip(path, most, kind, "save it as Parquet or .npy")
@@ -33,7 +33,7 @@ def require_sparse_columns(n_columns: int, source: object) -> None:
 
 
 def require_cells(n_cells: int, n_bytes: int, source: str) -> None:
-    """A cell that the file leaves out takes as much memory as any other."""
+    """Refuse a small file that stands for a huge table. A cell that it leaves out still takes memory."""
     if n_cells > max(FREE_CELLS, CELLS_PER_BYTE * n_bytes):
         raise past_limit(
             source,

@@ -40,7 +40,7 @@ def is_quantity(cell: str) -> bool:
 
 
 class NumberReader:
-    """Reads the cells of one file. Call `finish` after the last one."""
+    """It reads the numbers of one file. Call `finish` after the last one, to refuse a doubtful mark."""
 
     def __init__(self, usual_mark: str, decimal: str | None) -> None:
         self._usual_mark, self._decimal = usual_mark, decimal
@@ -49,7 +49,7 @@ class NumberReader:
         self._could_be_thousands = True
 
     def read(self, cell: str, place: Callable[[], str]) -> int | float:
-        """An integer keeps all its digits. A ValueError says what is wrong with the cell."""
+        """Convert a cell, or raise a ValueError that says what is wrong. An integer keeps all its digits."""
         plain = cell.replace("\N{MINUS SIGN}", "-")
         if (mark := self._decimal) is not None and _GROUPED[mark].fullmatch(plain):
             plain = re.sub(rf"[^\d{mark}-]", "", plain)
@@ -72,6 +72,7 @@ class NumberReader:
         )
 
     def note(self, mark: str, cell: str, place: Callable[[], str]) -> None:
+        """Record that a cell uses this decimal mark."""
         if self._decimal is None and mark not in self._first_use:
             self._first_use[mark] = f"{place()} has {cell!r}"
         self._could_be_thousands &= mark == self._usual_mark or _ONE_GROUP.fullmatch(cell) is not None
@@ -85,7 +86,7 @@ class NumberReader:
 
 
 def narrowed(values: NDArray[Any]) -> NDArray[Any]:
-    """Whole numbers as integers, however they were written, and bytes as bytes, which scan fastest."""
+    """Convert whole numbers to integers however they were written, and to bytes, which scan fastest."""
     # The first few values mostly settle it.
     if values.dtype.kind == "f" and not all(np.array_equal(v, np.trunc(v)) for v in (values[:99], values)):
         return values

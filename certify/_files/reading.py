@@ -1,4 +1,4 @@
-"""One reader for every kind of file."""
+"""`read_data`, which chooses a reader for each file and joins their tables into one Dataset."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,12 +14,10 @@ from certify._data import Dataset
 
 from .arff import read_arff
 from .arrays import read_idx, read_libsvm, read_npy, read_npz, read_npz_test
-from .columns import Table, Wanted
+from .columns import FileTable, Wanted
 from .delimited import read_delimited
-from .folders import is_image_folder, read_folder
 from .formats import format_of
-from .frames import read_arrow
-from .image_tables import image_column, with_images
+from .images import image_column, is_image_folder, read_folder, with_images
 from .json_rows import read_json
 from .labels import tidy_labels
 from .options import LabelCase, Options
@@ -27,7 +25,6 @@ from .text import TextFile
 from .workbooks import read_workbook
 
 _TEXT_READERS = {"text": read_delimited, "json": read_json, "jsonl": read_json, "arff": read_arff}
-_BINARY_READERS = {"parquet": read_arrow, "feather": read_arrow, "xlsx": read_workbook}
 
 
 def read_data(
@@ -110,10 +107,23 @@ def read_data(
     >>> data.X.tolist(), data.y.tolist(), data.ids.tolist()
     ([[31.5], [4.25]], ['dog', 'cat'], ['Rex', 'Tom'])
     """
-    lists: dict[str, Any] = {"ignore": ignore, "names": names, "categories": categories}
-    writing = encoding, delimiter, decimal, skip_lines, no_header, label_case
-    options = replace(Options(label, id, (), *writing), group=group, keep_index=keep_index, **lists)
-    options = replace(options, quote=quote, images=images, as_written=as_written)
+    columns: dict[str, Any] = {"ignore": ignore, "names": names, "categories": categories}
+    options = Options(
+        label=label,
+        id=id,
+        group=group,
+        keep_index=keep_index,
+        images=images,
+        encoding=encoding,
+        delimiter=delimiter,
+        quote=quote,
+        decimal=decimal,
+        skip_lines=skip_lines,
+        no_header=no_header,
+        label_case=label_case,
+        as_written=as_written,
+        **columns,
+    )
     train = _read(Path(path), options, Wanted(labels=labels_file is None))
     train = _labelled(train, labels_file, options, "labels_file")
     wanted = Wanted(trust_test_labels and test_labels_file is None, train.columns)
@@ -150,7 +160,7 @@ def read_data(
     )
 
 
-def _read(path: Path, options: Options, wanted: Wanted) -> Table:
+def _read(path: Path, options: Options, wanted: Wanted) -> FileTable:
     if is_image_folder(path):
         return read_folder(path, options, wanted)
     format = format_of(path)
@@ -158,8 +168,12 @@ def _read(path: Path, options: Options, wanted: Wanted) -> Table:
         raise ValueError(f"{option('names', ','.join(options.names))} is for text or a sheet, not for {path}")
     if format in _TEXT_READERS:
         return _TEXT_READERS[format](TextFile.read(path, options), options, wanted)
-    if format in _BINARY_READERS:
-        return _BINARY_READERS[format](path, options, wanted)
+    if format == "xlsx":
+        return read_workbook(path, options, wanted)
+    if format in ("parquet", "feather"):
+        from .arrow import read_arrow  # It loads pandas and pyarrow.
+
+        return read_arrow(path, options, wanted)
     names_arrays = options.label or options.id or options.group
     if options.ignore or options.categories or (format != "npz" and names_arrays):
         raise ValueError(
@@ -170,12 +184,12 @@ def _read(path: Path, options: Options, wanted: Wanted) -> Table:
         return read_npz(path, options, labels=wanted.labels)
     if format == "libsvm":
         return read_libsvm(TextFile.read(path, options), options, labels=wanted.labels)
-    return Table(str(path), read_npy(path) if format == "npy" else read_idx(path))
+    return FileTable(str(path), read_npy(path) if format == "npy" else read_idx(path))
 
 
 def _read_test(
     path: Path, test: PathLike | None, options: Options, wanted: Wanted, *, has_images: bool
-) -> Table | None:
+) -> FileTable | None:
     source = path if test is None else Path(test)
     format = format_of(source)
     if format == "npz":
@@ -193,22 +207,21 @@ def _read_test(
     return _read(source, options, wanted)
 
 
-def _rows_together(train: Table, test: Table | None, decimal: str | None) -> tuple[Any, Any]:
+def _rows_together(train: FileTable, test: FileTable | None, decimal: str | None) -> tuple[Any, Any]:
     tables = [train] if test is None else [train, test]
     rows = [table.X for table in tables]
     if named := [table for table in tables if table.columns]:
-        from .features import features_of  # It loads pandas.
+        from .cells import features_of  # It loads pandas.
 
         rows[: len(named)] = features_of(named, decimal)
-    elif all(
-        table.lines is not None and table.X.ndim == 2 for table in tables
-    ):  # A libsvm file does not state its width.
+    elif all(table.lines is not None and table.X.ndim == 2 for table in tables):
+        # A libsvm file does not state its width.
         for matrix in rows:
             matrix.resize(matrix.shape[0], max(other.shape[1] for other in rows))
     return rows[0], None if test is None else rows[1]
 
 
-def _labelled(table: Table, labels_file: PathLike | None, options: Options, argument: str) -> Table:
+def _labelled(table: FileTable, labels_file: PathLike | None, options: Options, argument: str) -> FileTable:
     if labels_file is not None:
         table = replace(table, labels=_read_labels(Path(labels_file), options))
     if table.labels is None:
@@ -225,8 +238,8 @@ def _labelled(table: Table, labels_file: PathLike | None, options: Options, argu
     return table
 
 
-def _with_labels_from(table: Table, labels_file: PathLike | None) -> Table:
-    """So that a message about a label names the file that holds it."""
+def _with_labels_from(table: FileTable, labels_file: PathLike | None) -> FileTable:
+    """Make the labels' own file the source, so that a message about a label names it."""
     return table if labels_file is None else replace(table, source=str(labels_file), lines=None)
 
 
@@ -240,7 +253,7 @@ def _read_labels(path: Path, options: Options) -> NDArray[Any]:
 
 
 def _tidy_together(
-    train: Table, test: Table | None, options: Options
+    train: FileTable, test: FileTable | None, options: Options
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Text labels of both sets are tidied as one list, so that a class has one spelling in both."""
     assert train.labels is not None

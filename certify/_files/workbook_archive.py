@@ -35,7 +35,7 @@ class Cell(NamedTuple):
 
 
 class Archive:
-    """Whoever changes a part's elements adds its name to `edited`."""
+    """The parts of a workbook. Whoever changes a part's elements adds its name to `edited`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.edited = path, set[str]()
@@ -63,7 +63,7 @@ class Archive:
         return self._contents[part]
 
     def xml(self, part: str) -> Element:
-        """Tags keep their prefixes as written. Excel refuses a file in which those were renamed."""
+        """Parse a part. Tags keep their prefixes, since Excel refuses a file in which those were renamed."""
         if part not in self._parsed:
             builder, parser = TreeBuilder(), expat.ParserCreate()
             parser.buffer_text = True
@@ -137,7 +137,7 @@ def descendants(element: Element, *names: str) -> list[Element]:
 
 
 def rows_of(sheet: Element) -> Iterator[tuple[int, Element]]:
-    """A row or a cell that states no place follows the one before it."""
+    """Yield each row with its number. A row or a cell that states no place follows the one before it."""
     number, rows = 0, child(sheet, "sheetData")
     for row in () if rows is None else rows:
         number = int(float(row.get("r", number + 1)))
@@ -154,7 +154,7 @@ def cells_of(number: int, row: Element) -> Iterator[Cell]:
 
 
 def formula_cells(sheet: Element) -> Iterator[tuple[Cell, Element]]:
-    """Each cell that has a formula, with the formula's element."""
+    """Yield each cell that has a formula, with the formula's element."""
     for number, row in rows_of(sheet):
         for cell in cells_of(number, row):
             if (formula := child(cell.element, "f")) is not None:

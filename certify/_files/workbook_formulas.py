@@ -35,7 +35,7 @@ class Area(NamedTuple):
     left: int
     right: int
     relative_rows: tuple[int, ...] = ()
-    """Those that are written with no dollar sign."""
+    """These of its rows are written with no dollar sign."""
 
 
 class ListObject(NamedTuple):
@@ -53,7 +53,7 @@ class Deletion:
     first: int
     last: int
     dropped: Sequence[int] = ()
-    """In rising order."""
+    """The numbers of the rows that go, in rising order."""
 
     def touches(self, area: Area) -> bool:
         return area.sheet == self.sheet and area.top <= self.last and area.bottom >= self.first
@@ -62,13 +62,13 @@ class Deletion:
         return area.sheet == self.sheet and area.top <= self.first and area.bottom >= self.last
 
     def span(self, top: int, bottom: int) -> tuple[int, int] | None:
-        """Where these rows then lie, or None if none is left."""
+        """Return where these rows lie afterwards, or None if none is left."""
         new_top = top - bisect_left(self.dropped, top)
         new_bottom = bottom if top < bottom == MAX_ROWS else bottom - bisect_right(self.dropped, bottom)
         return (new_top, new_bottom) if new_top <= new_bottom else None
 
     def moved_area(self, text: str, *, only_absolute: bool = False, lasting: bool = False) -> str | None:
-        """For text such as $A$2:B9. If `lasting`, an area that held the whole table keeps a row of it."""
+        """Move an area such as $A$2:B9. If `lasting`, one that held the whole table keeps a row of it."""
         found = _AREA.fullmatch(text)
         if found is None or found[2] is None:
             return text
@@ -87,7 +87,7 @@ class Deletion:
         return text
 
     def moved_formula(self, formula: str, home: str, *, only_absolute: bool = False) -> str:
-        """`home` is the sheet that the formula stands on. A reference to deleted rows becomes #REF!."""
+        """Move the references of a formula on the sheet `home`. One to deleted rows becomes #REF!."""
         pieces, end = [], 0
         for token in _tokens(formula):
             start = formula.index(token.value, end)
@@ -116,7 +116,7 @@ class References:
         self._depth = 0
 
     def areas(self, formula: str, home: str, row: int | None = None) -> set[Area]:
-        """`row` is the one that the formula stands in."""
+        """Find the areas that a formula reads, which stands on the sheet `home` in this row."""
         areas, computes_a_range = set[Area](), False
         for token in _tokens(formula):
             if token.subtype == Token.RANGE:
@@ -161,7 +161,7 @@ class References:
 
 
 def area_of(text: str, sheet: str) -> Area | None:
-    """None unless the text is a cell, a range of cells, or whole rows or columns."""
+    """Parse a cell, a range of cells, or whole rows or columns. Any other text gives None."""
     found = _AREA.fullmatch(text)
     if found is None or not text:
         return None
@@ -184,7 +184,7 @@ def functions(formula: str) -> set[str]:
 
 
 def translated(formula: str, origin: str, destination: str) -> str:
-    """As if it were copied from one cell to the other."""
+    """Rewrite a formula as if it were copied from one cell to the other."""
     try:
         return str(Translator(f"={formula}", origin).translate_formula(destination)).removeprefix("=")
     except (TokenizerError, TranslatorError, IndexError):
@@ -204,7 +204,7 @@ def _function(token: Any) -> str | None:
 
 
 def _split(operand: str, home: str) -> tuple[str, str]:
-    """The sheet that an operand names, and the rest."""
+    """Return the sheet that an operand names, and the rest."""
     if (found := _SHEET.match(operand)) is None:
         return home, operand
     title = found[1][1:-1].replace("''", "'") if found[1].startswith("'") else found[1]
@@ -212,7 +212,7 @@ def _split(operand: str, home: str) -> tuple[str, str]:
 
 
 def _table_area(table: ListObject, selector: str, row: int | None) -> Area:
-    """For the brackets in Sales[price] or Sales[[#This Row],[price]:[tax]]."""
+    """Resolve the brackets in Sales[price] or Sales[[#This Row],[price]:[tax]]."""
     items = [re.sub("'(.)", r"\1", item).lower().removeprefix("@") for item in _TABLE_ITEM.findall(selector)]
     area = table.area
     named = [

@@ -14,8 +14,8 @@ from certify._core.extras import library
 from certify._core.limits import PastLimit, past_limit, require_count
 from certify._core.options import option
 
-from .columns import Roles, Table, Wanted
-from .grids import roles_in
+from .columns import FileTable, Roles, Wanted
+from .headers import roles_in
 from .options import Options
 from .workbook_archive import Archive, Cell, cell_name, child, descendants, formula_cells, unreadable
 
@@ -41,7 +41,7 @@ class Sheet:
     roles: Roles
 
 
-def read_workbook(path: Path, options: Options, wanted: Wanted) -> Table:
+def read_workbook(path: Path, options: Options, wanted: Wanted) -> FileTable:
     import pandas
 
     sheet = read_sheet(path, options, wanted)
@@ -83,7 +83,7 @@ def read_sheet(path: Path, options: Options, wanted: Wanted) -> Sheet:
 
 
 def _rows(sheet: Any, path: Path) -> dict[int, list[Any]]:
-    """A few bytes can place a cell in the sheet's far corner, so sizes are checked before rows are padded."""
+    """Read the rows, and check their sizes before padding them: a few bytes can fill the far corner."""
     sheet.reset_dimensions()  # Some programs state them wrongly.
     rows, n_cells, n_values = {}, 0, 0
     for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
@@ -109,7 +109,7 @@ def _require_filled(n_cells: int, n_values: int, path: Path) -> None:
 
 
 def _uncomputed(archive: Archive, title: str) -> list[Cell]:
-    """The formulas that were saved with no value. Libraries write none, or 0 with a request to compute."""
+    """Find the formulas saved with no value. Libraries write none, or 0 with a request to compute."""
     part = archive.sheets[title]
     if not _HAS_FORMULA.search(archive.content(part)):
         return []

@@ -1,4 +1,4 @@
-"""Files that a command writes: checking their names, and tables meant for a spreadsheet."""
+"""What a command writes: checking its outputs before any work, and writing rows back or listing them."""
 
 import csv
 import io
@@ -7,25 +7,39 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from certify._core.arrays import Mask
 from certify._core.saving import Output, PathLike, require_replaceable, set_inputs, write_text
+from certify._data import Dataset
 
+from .arrays import check_npz_writable, write_npz_rows
+from .formats import Format, format_of, suffix_of
+from .images import is_image_folder
 from .numbers import is_number
+from .options import Options
+from .text_writing import check_text_name, check_text_writable, write_text_rows
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+Donors = NDArray[np.intp]
+"""Each row gets the label of its donor row, so that a label is written as the file itself writes it."""
 
 
 def write_spreadsheet(
     path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], kind: Output
 ) -> None:
-    """CSV in which no text runs as a formula. The byte-order mark tells Excel that it is UTF-8."""
+    """Write CSV in which no text runs as a formula. The byte-order mark tells Excel that it is UTF-8."""
     text = io.StringIO()
     csv.writer(text).writerows([header, *([_inert(cell) for cell in row] for row in rows)])
     write_text(path, "\ufeff" + text.getvalue(), kind)
 
 
 def check_outputs(outputs: Mapping[Output, Path | None], inputs: Iterable[Path | None]) -> None:
-    """Before any long work: each output can be written, and takes the place of no file but an earlier output.
+    """Refuse an output that cannot be written, or would take the place of any file but an earlier output.
 
     From here on, the command's outputs get no wider permissions than these inputs.
     """
@@ -66,3 +80,72 @@ def _inert(cell: object) -> object:
     if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) and not is_number(cell):
         return f"'{cell}"
     return cell
+
+
+def check_target_name(source: Path, target: Path, *, labels_apart: bool) -> None:
+    """Refuse a name that promises another format. Rows whose labels lie apart become an .npz."""
+    if source.exists() and not (source.is_file() or source.is_dir()):
+        raise ValueError(f"{source} is read twice, so it must be a regular file")
+    if is_image_folder(source):
+        raise ValueError(
+            f"{source} is a folder of images, which is not copied; list the files with --rows FILE"
+        )
+    format: Format = "npz" if labels_apart or format_of(source) in ("npy", "idx") else format_of(source)
+    if format_of(target) != format:
+        raise ValueError(
+            f"the rows of {source} keep their format, so {target} must end in {suffix_of(format)}"
+        )
+    if format in ("npz", "xlsx", "feather") and target.suffix.lower() == ".gz":
+        raise ValueError(f"{target} would not be gzip, so it must end in {suffix_of(format)}")
+    if format == "text":
+        check_text_name(source, target)
+
+
+def check_writable(
+    source: Path, data: Dataset, options: Options, *, labels_apart: bool, relabel: bool
+) -> None:
+    """Refuse a file of which something could be lost, whichever rows go and whichever labels change."""
+    format = format_of(source)
+    if labels_apart or format in ("npz", "npy", "idx"):
+        check_npz_writable(source, data, options)
+    elif format == "xlsx":
+        from .workbook_writing import check_workbook_writable  # It loads openpyxl, as the next loads pyarrow.
+
+        check_workbook_writable(source, options, relabel=relabel)
+    elif format in ("parquet", "feather"):
+        from .arrow import check_arrow_writable
+
+        check_arrow_writable(source, data.label_name, relabel=relabel)
+    else:
+        check_text_writable(source, options, relabel=relabel)
+
+
+def write_rows(
+    source: Path, target: Path, chosen: Mask, data: Dataset, options: Options, labels: Any = None
+) -> None:
+    """Write the chosen rows of `data`, with every column that they have in `source`, ignored ones included.
+
+    `labels` has one of the data's own labels for every row, chosen or not.
+    """
+    format, donors = format_of(source), _donors(data.y, labels)
+    if format_of(target) == "npz":
+        write_npz_rows(source, target, chosen, donors, data, options)
+    elif format == "xlsx":
+        from .workbook_writing import write_workbook_rows
+
+        write_workbook_rows(source, target, chosen, donors, options)
+    elif format in ("parquet", "feather"):
+        from .arrow import write_arrow_rows
+
+        write_arrow_rows(source, target, chosen, donors, data.label_name)
+    else:
+        write_text_rows(source, target, chosen, donors, data, options)
+
+
+def _donors(old: NDArray[Any], labels: Any) -> Donors:
+    if labels is None:
+        return np.arange(len(old))
+    before, after = old.ravel().tolist(), np.ravel(labels).tolist()
+    first = {label: row for row, label in reversed(list(enumerate(before)))}
+    pairs = enumerate(zip(before, after, strict=True))
+    return np.array([row if was == new else first[new] for row, (was, new) in pairs])

@@ -126,6 +126,20 @@ class Threat:
         free = [new for name in self.free for new in new_names(name)]
         return replace(self, budgets=renamed(self.budgets), bounds=renamed(self.bounds), free=free)
 
+    def _overridden(
+        self, radius: float | None, norm: Any, scale: Scale | None, budgets: dict[str, float], free: list[str]
+    ) -> "Threat":
+        """Apply the command's flags. Each that is given takes precedence, also over a column's role."""
+        kept = {name: size for name, size in (self.budgets or {}).items() if name not in free}
+        return replace(
+            self,
+            radius=self.radius if radius is None else radius,
+            norm=norm or self.norm,
+            budgets=kept | budgets if self._has_budgets or budgets else None,
+            free=[*(name for name in self.free if name not in budgets), *free],
+            scale=scale or self.scale,
+        )
+
     def __repr__(self) -> str:
         values = ((field.name, getattr(self, field.name)) for field in fields(self))
         return (

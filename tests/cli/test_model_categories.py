@@ -169,3 +169,9 @@ def test_two_rare_classes_that_are_swapped_are_noticed_and_a_poor_model_is_not()
     rng = np.random.default_rng(0)
     chance = (rng.integers(0, 12, (2, 300)) for _ in range(200))
     assert sum(better_order(*pair, 12, is_guessed=True) is not None for pair in chance) <= 2
+
+
+def test_a_category_that_the_file_would_blank_is_refused(certify):
+    frame, y = cars(["Basic", "N/A", "Full"])
+    run = certify(f"{AUDIT} --budget price=0.01 --model {lightgbm(frame.astype({'doors': 'category'}), y)}")
+    assert run.code == 2 and "knows 'N/A' as a category of 'doors'" in run.err

@@ -115,6 +115,13 @@ def test_the_narrowest_input_decides_also_within_a_folder(certify):
     assert (mode("r.csv"), mode("p.html")) == (0o600, 0o640)
 
 
+def test_a_private_folder_around_the_input_counts(certify):
+    Path("private").mkdir(0o700)
+    Path("TABLE").rename("private/TABLE").chmod(0o644)
+    assert certify(REPAIR.replace("TABLE", "private/TABLE")).code == 0
+    assert Path("fixed.csv").stat().st_mode & 0o777 == 0o600
+
+
 def test_another_group_gets_nothing_that_the_inputs_group_alone_has(tmp_path):
     (path := tmp_path / "data").touch(0o640)
     group = path.stat().st_gid

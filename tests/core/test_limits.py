@@ -21,7 +21,7 @@ from certify._core.limits import PastLimit
 from certify._files import workbooks
 from certify._threat import read_threat
 from certify_kernels.sparse import SparseRows
-from tests.files.test_workbook_parts import SHEET, edit_parts
+from tests.files.test_workbook_writing import SHEET, edit_parts
 
 X, y = [[at] for at in range(100)], [at % 2 for at in range(100)]
 READERS = {

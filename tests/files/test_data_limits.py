@@ -10,7 +10,7 @@ from pyarrow import feather, parquet
 
 from certify import read_data
 from certify._core import limits
-from certify._files import large_parquet
+from certify._files import arrow
 from certify._files import limits as data_limits
 
 NAMES = [f"c{at}" for at in range(5000)]
@@ -74,7 +74,7 @@ def test_a_packed_file_may_expand_only_so_far(tmp_path, monkeypatch, name):
 
 def test_a_text_that_parquet_holds_once_counts_in_every_row(tmp_path, monkeypatch):
     parquet.write_table(pa.table({"a": ["x" * 10_000] * 200, "y": [0] * 200}), tmp_path / "t.parquet")
-    monkeypatch.setattr(large_parquet, "machine_memory", lambda: 10**6)
+    monkeypatch.setattr(arrow, "machine_memory", lambda: 10**6)
     with pytest.raises(ValueError, match="past the limit of 1 MB for text"):
         read_data(tmp_path / "t.parquet")
 

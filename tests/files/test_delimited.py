@@ -146,6 +146,18 @@ REFUSED = {
         "line 100005: the row has 2",
     ),
     "hexadecimal": (CLEAN.replace(",25,", ",0x19,"), "line 3, column 'height': '0x19' is not a number"),
+    "a split decimal after counted ids": (
+        "name,a,kind\n1,8,00,dog\n2,8,01,cat\n",
+        "line 2: the row has 4 cells",
+    ),
+    "a last column with no name": (
+        "name\ta\tkind\n8.5\t1\t1\t0\n2.5\t2\t0\t1\n",
+        "line 2: the row has 4 cells",
+    ),
+    "a quote around rows with commas": (
+        'kind,name,a\nham,x,"first\nspam,y,a prize, really\nham,z,second, half"\nspam,w,x\n',
+        "line 2: a quote joins the lines up to 4",
+    ),
     "a late header": (CLEAN + "Al,1,1,dog\n" * 40 + CLEAN, "line 45 repeats the names"),
     "a late megabyte": (CLEAN + "Al,1,1,dog\n" * 40 + "x" * 2**20 + ",1,1,dog", "line 45: a cell is longer"),
     "empty": ("", "no rows"),

@@ -53,6 +53,9 @@ def test_a_list_of_one_label_is_that_label_in_every_format(tmp_path, labels):
 
 
 SEVERAL = {
+    "a set": ["{'late', 'rude'}", "{'cold'}"],
+    "a tuple": ["('late', 'rude')", "('cold',)"],
+    "bars beside one of them": ["late|rude", "late"],
     "a list": [["late"], ["late", "rude"]],
     "only lists": [["late", "rude"], ["rude", "late"]],
     "numbers": [[1], [1, 2]],
@@ -98,6 +101,7 @@ def test_a_label_may_hold_a_comma_a_space_or_brackets(read, labels):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ('[{"a": 1, "label": {"n": "x"}}]', "is no class"),
         ('[{"a": 1, "label": []}]', "line 1: the label is empty"),
         ('[{"a": "Rex", "label": [[0, 3, "NAME"]]}]', "marks parts of the row"),
         ('[\n{"a": 1, "label": 0},\n{"a": 2, "label": 1}', "line 3: the array of rows is cut short"),

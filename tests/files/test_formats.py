@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from certify._core.saving import Output
-from certify._files import Options, check_outputs, check_part_format, read_data, write_part, write_spreadsheet
+from certify._files import Options, check_outputs, check_target_name, read_data, write_rows, write_spreadsheet
 
 X = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
 Y = np.array([0, 1, 1, 0], np.uint8)
@@ -131,13 +131,13 @@ def test_a_part_of_a_text_file_is_copied_as_written(tmp_path, encoding, mark):
     (tmp_path / "a.csv").write_bytes((head + "".join(rows)).encode(encoding))
     settings = {"encoding": encoding, "skip_lines": 1, "ignore": ("note",)}
     data = read_data("a.csv", **settings)
-    write_part(tmp_path / "a.csv", tmp_path / "b.csv", CHOSEN, data, Options(**settings))
+    write_rows(tmp_path / "a.csv", tmp_path / "b.csv", CHOSEN, data, Options(**settings))
     assert (tmp_path / "b.csv").read_bytes().decode(encoding) == head + rows[0] + rows[2] + rows[3]
 
 
 def test_a_part_keeps_the_other_columns_and_arrays(tmp_path):
     np.savez("a.npz", X=X, y=Y, weights=Y + 5, X_test=X, names=np.array(["u", "v"]))
-    write_part(tmp_path / "a.npz", tmp_path / "b.npz", CHOSEN, read_data("a.npz"), Options())
+    write_rows(tmp_path / "a.npz", tmp_path / "b.npz", CHOSEN, read_data("a.npz"), Options())
     with np.load("b.npz") as part:
         assert {name: len(part[name]) for name in part} == {
             "X": 3,
@@ -148,10 +148,10 @@ def test_a_part_keeps_the_other_columns_and_arrays(tmp_path):
         }
     pd.DataFrame({"a": Y, "note": list("pqrs"), "y": Y}).to_parquet("a.parquet")
     data = read_data("a.parquet", ignore="note")
-    write_part(tmp_path / "a.parquet", tmp_path / "b.parquet", CHOSEN, data, Options())
+    write_rows(tmp_path / "a.parquet", tmp_path / "b.parquet", CHOSEN, data, Options())
     assert pd.read_parquet("b.parquet").note.tolist() == ["p", "r", "s"]
     with pytest.raises(ValueError, match=r"must end in \.npz"):
-        check_part_format(tmp_path / "a.npy", tmp_path / "b.npy", labels_apart=True)
+        check_target_name(tmp_path / "a.npy", tmp_path / "b.npy", labels_apart=True)
 
 
 def test_no_text_runs_as_a_formula_in_a_spreadsheet(tmp_path):

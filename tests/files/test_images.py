@@ -30,6 +30,9 @@ def make(*names):
         "everything/cat everything/dog",
         "train/cat dev/cat test/cat",
         "train/cat train/dog test",
+        "Train_set/cat Train_set/dog Test_set",
+        "seg_train/seg_train/cat seg_train/seg_train/dog seg_pred/seg_pred",
+        "fold1/cat fold1/dog fold2/cat",
     ],
 )
 def test_splits_are_never_taken_for_classes(folders):

@@ -35,7 +35,7 @@ def customers():
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr("certify._files.large_parquet._VALUES_PER_BATCH", 50)
+    monkeypatch.setattr("certify._files.arrow._VALUES_PER_BATCH", 50)
     return lambda n_bytes=1000: monkeypatch.setattr("certify._core.spilling.machine_memory", lambda: n_bytes)
 
 
@@ -81,7 +81,7 @@ def test_no_step_holds_the_table(tmp_path, little_memory, monkeypatch, categorie
     columns = {"x": vectors[:, 0], "v": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 200)}
     columns |= {name: rng.choice(["north", "south"], len(vectors)) for name in ["label", *categories]}
     pq.write_table(pa.table(columns), tmp_path / "rows.parquet", use_dictionary=False)
-    monkeypatch.setattr("certify._files.large_parquet._VALUES_PER_BATCH", 2**16)
+    monkeypatch.setattr("certify._files.arrow._VALUES_PER_BATCH", 2**16)
     monkeypatch.setattr("certify._core.slices._VALUES_PER_SLICE", 2**16)
     monkeypatch.setattr("certify._certificates.digests._VALUES_PER_PIECE", 2**16)
     little_memory(vectors.nbytes)

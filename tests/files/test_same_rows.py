@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from certify._files import Options, check_part_format, read_data, write_part
+from certify._files import Options, check_target_name, read_data, write_rows
 
 MIXED = pd.DataFrame(
     {
@@ -96,8 +96,8 @@ def test_a_format_gives_the_rows_and_takes_a_relabelled_part_back(name, frame):
     assert_holds(data, frame)
     assert pd.DataFrame(data.X_test).equals(pd.DataFrame(data.X))
     chosen, labels = np.array([True, True, False, True]), data.y[[1, 0, 0, 3]]
-    check_part_format(source, target, labels_apart=False)
-    write_part(source, target, chosen, data, Options(id="key"), labels)
+    check_target_name(source, target, labels_apart=False)
+    write_rows(source, target, chosen, data, Options(id="key"), labels)
     assert_holds(read_data(target, id="key"), frame.assign(label=labels)[chosen])
 
 
@@ -127,7 +127,7 @@ def test_no_format_rounds_a_long_integer(name):
 def test_only_the_label_changes_in_a_row_of_text(name, before, after):
     Path(name).write_bytes(before.encode())
     data = read_data(name)
-    write_part(Path(name), Path(f"new-{name}"), np.ones(2, bool), data, Options(), data.y[::-1])
+    write_rows(Path(name), Path(f"new-{name}"), np.ones(2, bool), data, Options(), data.y[::-1])
     assert Path(f"new-{name}").read_bytes().decode() == after
 
 
@@ -137,7 +137,7 @@ def test_any_quoted_row_can_be_relabelled(tmp_path_factory, rows):
     frame = pd.DataFrame(rows, columns=["p", "q", "label"]).assign(n=1)
     frame.to_csv(source, index=False)
     data = read_data(source, ignore=["p", "q"])
-    write_part(source, target, np.ones(len(rows), bool), data, Options(ignore=("p", "q")), data.y[::-1])
+    write_rows(source, target, np.ones(len(rows), bool), data, Options(ignore=("p", "q")), data.y[::-1])
     assert target.read_text() == frame.assign(label=data.y[::-1]).to_csv(index=False)
 
 
@@ -150,7 +150,7 @@ def test_a_sheet_keeps_its_title_its_styles_and_its_text_that_looks_like_a_formu
     with pytest.raises(ValueError, match="skip_lines=1"):
         read_data("t.xlsx")
     data, chosen = read_data("t.xlsx", skip_lines=1), np.array([True, False, True])
-    write_part(Path("t.xlsx"), Path("u.xlsx"), chosen, data, Options(skip_lines=1), data.y[[2, 1, 2]])
+    write_rows(Path("t.xlsx"), Path("u.xlsx"), chosen, data, Options(skip_lines=1), data.y[[2, 1, 2]])
     sheet = openpyxl.load_workbook("u.xlsx").active
     assert list(sheet.values) == [("Title", None), (None, None), ("a", "label"), (1, "=1+1"), (0.5, "=1+1")]
     assert (sheet["A5"].number_format, sheet["B4"].data_type) == ("0%", "s")
@@ -190,7 +190,7 @@ def test_a_sparse_npz_stays_sparse_and_a_part_of_it_holds_its_labels(layout):
         read_data("t.npz")
     data = read_data("t.npz", labels_file="y.npy", test="t.npz")
     assert data.X.toarray().tolist() == data.X_test.toarray().tolist() == X.tolist()
-    write_part(Path("t.npz"), Path("u.npz"), chosen, data, Options(), [1, 1, 1, 0])
+    write_rows(Path("t.npz"), Path("u.npz"), chosen, data, Options(), [1, 1, 1, 0])
     assert sparse.load_npz("u.npz").toarray().tolist() == X[chosen].tolist()
     assert read_data("u.npz").y.tolist() == [1, 1, 0]
 

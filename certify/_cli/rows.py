@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 from certify._core.saving import Output
 from certify._core.wording import counted
 from certify._data import Dataset
-from certify._files import Options, check_part, write_part, write_spreadsheet
+from certify._files import Options, check_writable, write_rows, write_spreadsheet
 
-from .flags import Reading
+from .flags import ReadingFlags
 
 _ROWS_LISTED = 10
 
 
 def listing(table: Dataset, indices: NDArray[Any]) -> list[str]:
-    """One line, or none for no rows."""
+    """Name the first of these rows in one line. No rows give no line."""
+    if not len(indices):
+        return []
     first = indices[:_ROWS_LISTED]
     names, kind = (first, "counting from 0") if table.ids is None else (table.ids[first], "by id")
     more = ", ... (--rows FILE writes them all)" if len(indices) > len(first) else ""
-    return [f"{counted(len(indices), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"] * (
-        len(first) > 0
-    )
+    return [f"{counted(len(indices), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"]
 
 
 def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDArray[Any]) -> None:
@@ -36,8 +36,8 @@ def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDAr
     write_spreadsheet(path, list(cells), zip(*cells.values(), strict=True), Output.ROWS)
 
 
-def check_copy(source: Path, table: Dataset, reading: Reading, *, relabel: bool = False) -> None:
-    check_part(
+def check_copy(source: Path, table: Dataset, reading: ReadingFlags, *, relabel: bool = False) -> None:
+    check_writable(
         source, table, _options(reading), labels_apart=reading.labels_file is not None, relabel=relabel
     )
 
@@ -47,13 +47,13 @@ def copy_rows(
     target: Path,
     chosen: NDArray[np.bool_],
     table: Dataset,
-    reading: Reading,
+    reading: ReadingFlags,
     labels: Any = None,
 ) -> None:
-    write_part(source, target, chosen, table, _options(reading), labels)
+    write_rows(source, target, chosen, table, _options(reading), labels)
 
 
-def _options(reading: Reading) -> Options:
+def _options(reading: ReadingFlags) -> Options:
     return Options(
         **{key: value for key, value in reading.given().items() if key in Options.__dataclass_fields__}
     )

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
-from certify._files import Options, check_part, check_part_format, read_data, write_part
+from certify._files import Options, check_target_name, check_writable, read_data, write_rows
 from tests.files.exports import WRITERS
 
 seeded = settings(max_examples=25, derandomize=True, deadline=None)
@@ -39,8 +39,8 @@ def rewritten(tmp_path_factory):
         source, target = folder / f"{name}{suffix}", folder / f"new-{name}{suffix}"
         source.write_bytes(pack((mark + text([(*row, at) for at, row in enumerate(rows)])).encode(codec)))
         read = read_data(source, **options)
-        check_part_format(source, target, labels_apart=False)
-        write_part(source, target, chosen, read, Options(**options), read.y[donors])
+        check_target_name(source, target, labels_apart=False)
+        write_rows(source, target, chosen, read, Options(**options), read.y[donors])
         left = [(rows[at][0], rows[donors[at]][1], at) for at in np.flatnonzero(chosen).tolist()]
         written = unpack(target.read_bytes()).decode(codec)
         assert written.startswith(mark)
@@ -126,7 +126,7 @@ def scratch(tmp_path, monkeypatch):
 
 def test_a_label_keeps_the_shape_that_its_own_row_gives_it(scratch):
     (source := Path("t.jsonl")).write_text('{"a": 1, "label": [ "x" ]}\n{"a": 2, "label": "y"}\n')
-    write_part(source, Path("u.jsonl"), np.ones(2, bool), read_data(source), Options(), ["y", "x"])
+    write_rows(source, Path("u.jsonl"), np.ones(2, bool), read_data(source), Options(), ["y", "x"])
     assert Path("u.jsonl").read_text() == '{"a": 1, "label": [ "y" ]}\n{"a": 2, "label": "x"}\n'
 
 
@@ -143,9 +143,9 @@ def test_a_label_keeps_the_shape_that_its_own_row_gives_it(scratch):
 def test_a_name_that_promises_another_form_is_refused(scratch, source, delimiter, target, message):
     Path(source).write_text("a,label\n1,x\n2,y\n".replace(",", delimiter))
     with pytest.raises(ValueError, match=message):
-        check_part_format(Path(source), Path(target), labels_apart=False)
+        check_target_name(Path(source), Path(target), labels_apart=False)
     Path("tabs.txt").write_text("a\tlabel\n1\tx\n")
-    check_part_format(Path("tabs.txt"), Path("b.tsv"), labels_apart=False)
+    check_target_name(Path("tabs.txt"), Path("b.tsv"), labels_apart=False)
 
 
 def test_sparse_arff_rows_can_be_dropped_and_a_new_label_is_refused_before_any_work(scratch):
@@ -153,6 +153,6 @@ def test_sparse_arff_rows_can_be_dropped_and_a_new_label_is_refused_before_any_w
     (source := Path("t.arff")).write_text(top + "{0 1}\n{1 v}\n")
     data = read_data(source)
     with pytest.raises(ValueError, match=r"sparse rows.*drop_only"):
-        check_part(source, data, Options(), labels_apart=False, relabel=True)
-    write_part(source, Path("u.arff"), np.array([False, True]), data, Options())
+        check_writable(source, data, Options(), labels_apart=False, relabel=True)
+    write_rows(source, Path("u.arff"), np.array([False, True]), data, Options())
     assert Path("u.arff").read_text() == top + "{1 v}\n"

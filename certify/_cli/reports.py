@@ -1,4 +1,4 @@
-"""`certify audit`, `certify show` and `certify demo`."""
+"""The commands that make or open a report: `audit`, `show`, `compare` and `demo`."""
 
 import warnings
 from dataclasses import asdict, replace
@@ -15,18 +15,18 @@ from certify._core.terminal import wrapped
 from certify._core.wording import percent_down
 from certify._files import check_outputs, is_image_folder, read_data
 
-from .console import conclude, say, saying_afterwards
+from .console import conclude, printing_afterwards, say
 from .flags import (
     OUTPUT,
-    Attack,
     DataFile,
     Delta,
-    Encoding,
-    Machine,
-    Reading,
+    EncoderFlags,
+    MachineFlags,
+    ReadingFlags,
     RowsFile,
     Seed,
-    TestSet,
+    TestFlags,
+    ThreatFlags,
     flag,
     number_flag,
     switch,
@@ -52,7 +52,7 @@ _DEMO_RADIUS = 22
 def audit(
     *,
     data: DataFile,
-    attack: Attack,
+    threat_flags: ThreatFlags,
     train_error: Annotated[
         float | None,
         number_flag("Bound the models that get at most this share of the labels wrong.", "SHARE"),
@@ -68,9 +68,9 @@ def audit(
         float | None,
         number_flag("Exit with 1 if a risk is higher, and with 3 if there is no evidence.", "SHARE", OUTPUT),
     ] = None,
-    reading: Reading,
-    items: Encoding,
-    test_set: TestSet,
+    reading: ReadingFlags,
+    items: EncoderFlags,
+    test_set: TestFlags,
     model_flags: ModelFlags,
     noise_rate: Annotated[
         float | None,
@@ -82,7 +82,7 @@ def audit(
     clean_labels: Annotated[
         bool, switch("--clean-labels", "DATA's labels are correct: forecast what noise would do.", _NOISE)
     ] = False,
-    machine: Machine,
+    machine: MachineFlags,
 ) -> None:
     """Bound the adversarial risk that the labels force on a model, and list the rows to re-check."""
     from certify._embedding import holds_items
@@ -100,13 +100,13 @@ def audit(
             reading.labels_file,
             test_set.test,
             test_set.test_labels_file,
-            attack.threat,
+            threat_flags.threat,
             model_flags.model,
         ],
     )
     if fail_above is not None:
         as_fraction(fail_above, "--fail-above", zero=True)
-        if not attack.is_given:
+        if not threat_flags.is_given:
             raise ValueError(
                 "--fail-above needs --radius, --budget or --threat: where the floor must stay low"
             )
@@ -115,13 +115,16 @@ def audit(
                 "with --model, --fail-above judges the upper end of the model's risk, which needs test rows "
                 "with correct labels: give --test FILE and --trust-test-labels"
             )
-    if attack.free and not attack.is_given:
+    if threat_flags.free and not threat_flags.is_given:
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
-    threat, reading = attack.as_threat("cosine" if is_embedded else "inf"), reading.with_text(items.text)
+    threat, reading = (
+        threat_flags.as_threat("cosine" if is_embedded else "inf"),
+        reading.with_text(items.text),
+    )
     if not json:
         warnings.simplefilter("ignore", DataWarning)  # The summary has them.
 
-    def read(reading: Reading) -> "Dataset":
+    def read(reading: ReadingFlags) -> "Dataset":
         dataset = read_data(data, **reading.given(), **asdict(test_set))
         if model_flags.model and holds_items(dataset.X):
             raise ValueError(_NO_MODEL_OF_ITEMS)
@@ -133,7 +136,7 @@ def audit(
         ignored = reading.ignore or []
         model, dataset, reading = model_and_data(model_flags, reading, read)
     if holds_items(dataset.X):  # Only reading shows that a table lists images.
-        threat = attack.as_threat("cosine")
+        threat = threat_flags.as_threat("cosine")
     if needed := [name for name in ignored if name not in (reading.ignore or [])]:
         threat = replace(threat, ignore=[*threat.ignore, *needed])
     from certify import _report  # Only now, so that a bad file is refused without the wait.
@@ -141,7 +144,7 @@ def audit(
     report = _report.audit(
         dataset,
         **asdict(items),
-        radius=threat if attack.is_given else None,
+        radius=threat if threat_flags.is_given else None,
         model=model,
         time_limit=model_flags.time_limit,
         ignore=threat.ignore,
@@ -156,7 +159,7 @@ def audit(
         **asdict(machine),
     )
     report = replace(report, warnings=(*notes, *report.warnings))
-    with saying_afterwards(
+    with printing_afterwards(
         report.to_json().removesuffix("\n") if json else _summary(report, html, rows, explain)
     ):
         _save(report, html, rows)
@@ -183,7 +186,7 @@ def show(
 
     check_outputs({Output.PAGE: html, Output.ROWS: rows}, [report])
     stored = load_report(report)
-    with saying_afterwards(_summary(stored, html, rows, explain)):
+    with printing_afterwards(_summary(stored, html, rows, explain)):
         _save(stored, html, rows)
 
 
@@ -238,3 +241,21 @@ def demo(html: Html = None) -> None:
             [*map(wrapped, paragraphs), "--- The audit of the noisy labels ---", str(noisy), next_step]
         )
     )
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="What audit --json printed before.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="What it prints now.")],
+    fail_rise: Annotated[
+        float | None, number_flag("Exit with 1 if a risk rose by more, or a trigger appeared.", "SHARE")
+    ] = None,
+) -> None:
+    """Show what changed between two audits."""
+    from certify._report import Comparison, load_report
+
+    limit = None if fail_rise is None else as_fraction(fail_rise, "--fail-rise", zero=True)
+    comparison = Comparison(load_report(old), load_report(new))
+    say(str(comparison))
+    if limit is None:
+        return
+    conclude(comparison.regressions(limit), comparison.missing_evidence())

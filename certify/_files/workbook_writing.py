@@ -17,6 +17,7 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Mask
 from certify._core.limits import MAX_DEPTH, require_count
 from certify._core.options import option
 
@@ -81,12 +82,12 @@ _LISTS = (
 _USE_VALUES = "replace it by its value"
 
 
-def check_workbook_part(source: Path, options: Options, *, relabel: bool) -> None:
+def check_workbook_writable(source: Path, options: Options, *, relabel: bool) -> None:
     _Workbook(source, options, relabel=relabel)
 
 
-def write_workbook_part(
-    source: Path, target: Path, chosen: NDArray[np.bool_], donors: NDArray[np.intp], options: Options
+def write_workbook_rows(
+    source: Path, target: Path, chosen: Mask, donors: NDArray[np.intp], options: Options
 ) -> None:
     relabel = bool((donors != np.arange(len(donors)))[chosen].any())
     if chosen.all() and not relabel:
@@ -104,7 +105,7 @@ class _Formula:
 
 
 class _Workbook:
-    """Making one refuses whatever cannot be kept."""
+    """A workbook that is being edited. Opening it refuses whatever cannot be kept."""
 
     def __init__(self, source: Path, options: Options, *, relabel: bool) -> None:
         sheet = read_sheet(source, options, Wanted())
@@ -125,7 +126,7 @@ class _Workbook:
         self._formulas = [formula for title in self._archive.sheets for formula in self._cell_formulas(title)]
         self._outdated = self._outdated_formulas(relabel=relabel)
 
-    def write(self, target: Path, chosen: NDArray[np.bool_], donors: NDArray[np.intp]) -> None:
+    def write(self, target: Path, chosen: Mask, donors: NDArray[np.intp]) -> None:
         archive, deletion = self._archive, replace(self._table, dropped=self._lines[~chosen].tolist())
         strings = self._strings_in_use()
         self._move_formulas(deletion)
@@ -272,7 +273,7 @@ class _Workbook:
             yield _Formula(title, cell, element, areas)
 
     def _outdated_formulas(self, *, relabel: bool) -> list[_Formula]:
-        """Those outside the table whose value may change. No formula within it may be such."""
+        """Find the formulas outside the table whose value may change. Refuse any such within it."""
         outdated, others = list[_Formula](), list[_Formula]()
         for formula in self._formulas:
             with self._about(_subject(formula.sheet, formula.cell), _USE_VALUES):
@@ -441,7 +442,7 @@ class _Workbook:
                     self._archive.edited.add(links_part(part))
 
     def _move_ranges(self, deletion: Deletion) -> None:
-        """Of links, merged cells, filters, rules, page breaks, tables and comments."""
+        """Move the ranges of links, merged cells, filters, rules, page breaks, tables and comments."""
         archive, sheet = self._archive, self._archive.xml(self._part)
         links = {link_id(link) for link in self._beside_cells(self._part) if tag(link) == "hyperlink"}
         _move_within(sheet, deletion)
@@ -458,7 +459,7 @@ class _Workbook:
                 archive.edited.add(link.target)
 
     def _move_notes(self, deletion: Deletion) -> None:
-        """The boxes in which comments are shown. Their rows count from 0."""
+        """Move the boxes in which comments are shown. Their rows count from 0."""
         for part in self._archive.linked(self._part, "vmlDrawing"):
             drawing = self._archive.xml(part)
             for shape in list(drawing):
@@ -484,7 +485,7 @@ class _Workbook:
         }
 
     def _forget_strings(self, unused: set[int]) -> None:
-        """Or the text of the dropped rows would stay in the file, unseen. The others keep their numbers."""
+        """Blank the dropped rows' texts, which would stay in the file unseen. Others keep their numbers."""
         for part in self._archive.linked(self._archive.book, "sharedStrings"):
             strings = self._archive.xml(part)
             for at in unused:
@@ -498,7 +499,7 @@ class _Workbook:
         return [found for top in self._archive.xml(part) if tag(top) != "sheetData" for found in top.iter()]
 
     def _rules(self, title: str) -> list[tuple[Element, str]]:
-        """Each conditional format and validation of a sheet, with the ranges that it applies to."""
+        """List each conditional format and validation of a sheet, with the ranges that it applies to."""
         rules = [rule for rule in self._beside_cells(self._archive.sheets[title]) if tag(rule) in _RULES]
         return [(rule, ranges) for rule in rules if (ranges := _read(*_ranges_of(rule))).strip()]
 
@@ -531,7 +532,7 @@ def _move_within(parent: Element, deletion: Deletion) -> None:
 
 
 def _move(element: Element, deletion: Deletion) -> bool:
-    """Whether anything of it is left."""
+    """Move an element's ranges, and return whether anything of it is left."""
     name, had_children = tag(element), len(element) > 0
     if name in ("sheetViews", "colBreaks"):
         return True
@@ -551,7 +552,7 @@ def _move(element: Element, deletion: Deletion) -> bool:
 
 
 def _ranges_of(element: Element) -> tuple[Element, str | None]:
-    """Where an element names its cells: in an attribute or, in Excel's later extensions, in a child."""
+    """Find where an element names its cells: in an attribute or, in Excel's later extensions, in a child."""
     if (holder := child(element, "sqref")) is not None:
         return holder, None
     return element, "sqref" if "sqref" in element.attrib else "ref"

@@ -1,4 +1,4 @@
-"""The header and the rows of a grid of cells, which is delimited text or a sheet of a workbook."""
+"""Checking the first row of delimited text or of a sheet, which may be a header, a title or a row of data."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from certify._files import Options, check_part, check_part_format, read_data, write_part
+from certify._files import Options, check_target_name, check_writable, read_data, write_rows
 
 N = 8
 LABELS = list("abcabcab")
@@ -62,8 +62,8 @@ def part_of(name, chosen=CHOSEN, donors=range(N), target=None, labels_file=None,
         Path(target or f"part{source.suffix}"),
         read_data(source, labels_file=labels_file, **reading),
     )
-    check_part(source, data, options, labels_apart=labels_file is not None, relabel=True)
-    write_part(source, target, chosen, data, options, data.y[list(donors)])
+    check_writable(source, data, options, labels_apart=labels_file is not None, relabel=True)
+    write_rows(source, target, chosen, data, options, data.y[list(donors)])
     return target
 
 
@@ -120,6 +120,24 @@ def test_the_ids_of_a_range_index_stay_through_two_rounds():
     assert pq.read_schema("t.parquet").names == ["size", "label"]
     again = part_of(part_of("t.parquet"), np.arange(6) > 0, range(6), "again.parquet")
     assert read_data(again).ids.tolist() == [103, 104, 106, 107, 108]
+
+
+def test_a_range_stays_as_one_level_of_an_index():
+    frame = pd.DataFrame(
+        {"a": range(N), "label": LABELS, "site": list("uv" * 4)}, pd.RangeIndex(101, 101 + N)
+    )
+    frame = frame.rename_axis("patient").set_index("site", append=True)
+    frame.to_parquet(source := Path("t.parquet"))
+    write_rows(source, Path("u.parquet"), CHOSEN, read_data(source), Options())
+    pd.testing.assert_frame_equal(pd.read_parquet("u.parquet"), frame[CHOSEN])
+
+
+def test_a_mask_is_cut_with_the_rows_and_an_array_of_no_known_split_is_named():
+    np.savez(source := Path("t.npz"), X=np.ones((N, 2)), y=LABELS, is_test=CHOSEN, p_val=np.arange(N))
+    with pytest.warns(UserWarning, match="'p_val'.*copied whole"):
+        write_rows(source, Path("u.npz"), CHOSEN, read_data(source), Options())
+    with np.load("u.npz") as written:
+        assert (len(written["is_test"]), len(written["p_val"])) == (CHOSEN.sum(), N)
 
 
 def test_each_file_of_a_folder_gives_its_own_ids_and_its_partition():
@@ -234,7 +252,7 @@ def test_an_array_beside_the_rows_is_cut_with_them():
 def test_an_array_that_cannot_be_placed_or_cut_is_refused(arrays, message):
     np.savez("t.npz", y=LABELS, **arrays)
     with pytest.raises(ValueError, match=message):
-        check_part(Path("t.npz"), read_data("t.npz"), Options(), labels_apart=False, relabel=False)
+        check_writable(Path("t.npz"), read_data("t.npz"), Options(), labels_apart=False, relabel=False)
 
 
 @given(
@@ -275,4 +293,4 @@ def test_a_table_whose_labels_lie_apart_keeps_its_names_and_loses_no_column():
 @pytest.mark.parametrize("suffix", [".npz", ".xlsx", ".feather"])
 def test_a_name_may_not_promise_gzip_of_a_binary_format(suffix):
     with pytest.raises(ValueError, match="would not be gzip"):
-        check_part_format(Path(f"a{suffix}"), Path(f"b{suffix}.gz"), labels_apart=False)
+        check_target_name(Path(f"a{suffix}"), Path(f"b{suffix}.gz"), labels_apart=False)

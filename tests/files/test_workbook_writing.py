@@ -23,7 +23,7 @@ from openpyxl.worksheet.table import Table
 from openpyxl.xml.constants import ARC_CONTENT_TYPES, ARC_WORKBOOK_RELS, REL_NS, SHEET_MAIN_NS, SPREADSHEET
 from PIL import Image as Picture
 
-from certify._files import Options, check_part, read_data, write_part
+from certify._files import Options, check_writable, read_data, write_rows
 
 N = 8
 LABELS = list("abcabcab")
@@ -90,7 +90,7 @@ def save(book, path="t.xlsx"):
 
 def part(chosen, donors=range(N), source="t.xlsx", target="part.xlsx"):
     data = read_data(source, **OPTIONS)
-    write_part(
+    write_rows(
         Path(source), Path(target), np.array(chosen, bool), data, Options(**OPTIONS), data.y[list(donors)]
     )
     return target
@@ -98,7 +98,7 @@ def part(chosen, donors=range(N), source="t.xlsx", target="part.xlsx"):
 
 def check(*, relabel=True):
     data = read_data("t.xlsx", **OPTIONS)
-    check_part(Path("t.xlsx"), data, Options(**OPTIONS), labels_apart=False, relabel=relabel)
+    check_writable(Path("t.xlsx"), data, Options(**OPTIONS), labels_apart=False, relabel=relabel)
 
 
 def described(path):
@@ -307,7 +307,7 @@ def test_a_formula_with_no_stored_value_is_no_blank(placeholder):
         read_data("t.xlsx", **OPTIONS)
     options = OPTIONS | {"ignore": ("twice",)}
     data = read_data("t.xlsx", **options)
-    write_part(Path("t.xlsx"), Path("u.xlsx"), np.arange(N) > 0, data, Options(**options))
+    write_rows(Path("t.xlsx"), Path("u.xlsx"), np.arange(N) > 0, data, Options(**options))
     assert openpyxl.load_workbook("u.xlsx").active["D3"].value == "=B3*Summary!$B$1"
 
 

@@ -10,24 +10,24 @@ from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
 from certify._data import as_sample
-from certify._files import check_outputs, check_part_format, read_data, write_spreadsheet
+from certify._files import check_outputs, check_target_name, read_data, write_spreadsheet
 
-from .console import say, saying_afterwards
+from .console import printing_afterwards, say
 from .flags import (
     OUTPUT,
-    Attack,
     DataFile,
     Delta,
-    Encoding,
-    Machine,
-    Reading,
+    EncoderFlags,
+    MachineFlags,
+    ReadingFlags,
     Seed,
-    TestSet,
+    TestFlags,
+    ThreatFlags,
     flag,
     number_flag,
     switch,
 )
-from .listing import check_copy, copy_rows
+from .rows import check_copy, copy_rows
 
 
 def repair(
@@ -37,7 +37,7 @@ def repair(
     changes: Annotated[
         Path | None, flag("The list of changes. By default NAME.changes.csv, beside --out.", "FILE", OUTPUT)
     ] = None,
-    attack: Attack,
+    threat_flags: ThreatFlags,
     drop_only: Annotated[bool, switch("--drop-only", "Change no label.")] = False,
     drop_suspects: Annotated[
         bool,
@@ -47,10 +47,10 @@ def repair(
     time_limit: Annotated[float | None, number_flag("For the search of each forest.", "SECONDS")] = None,
     delta: Delta = 0.05,
     seed: Seed = 0,
-    reading: Reading,
-    items: Encoding,
-    test_set: TestSet,
-    machine: Machine,
+    reading: ReadingFlags,
+    items: EncoderFlags,
+    test_set: TestFlags,
+    machine: MachineFlags,
 ) -> None:
     """Drop triggers, fix or drop wrong labels, and show what that gains. DATA is never changed."""
     from certify import _repair
@@ -61,13 +61,13 @@ def repair(
     changes, review = changes or out.with_name(f"{name}.changes.csv"), out.with_name(f"{name}.review.csv")
     check_outputs(
         {Output.REPAIRED: out, Output.CHANGES: changes, Output.REVIEW: review},
-        [data, reading.labels_file, test_set.test, test_set.test_labels_file, attack.threat],
+        [data, reading.labels_file, test_set.test, test_set.test_labels_file, threat_flags.threat],
     )
-    check_part_format(data, out, labels_apart=reading.labels_file is not None)
-    threat, reading = attack.required(), reading.with_text(items.text)
+    check_target_name(data, out, labels_apart=reading.labels_file is not None)
+    threat, reading = threat_flags.required(), reading.with_text(items.text)
     table = read_data(data, **reading.given(), **asdict(test_set))
     if items.text is not None or holds_items(table.X):
-        threat = attack.as_threat("cosine")
+        threat = threat_flags.as_threat("cosine")
     else:
         warn_about(as_sample(table, None, threat))
     check_copy(data, table, reading, relabel=not drop_only)
@@ -84,7 +84,7 @@ def repair(
         **asdict(machine),
     )
     # The lists are written inside, so that no repaired file is left without them.
-    with saying_afterwards(wrapped_lines(str(result))), replacing(out, Output.REPAIRED) as scratch:
+    with printing_afterwards(wrapped_lines(str(result))), replacing(out, Output.REPAIRED) as scratch:
         copy_rows(data, scratch, result.keep, table, reading, result.labels)
         _write_list(changes, result.to_dataframe(), Output.CHANGES)
         if result.n_to_review or review.exists():  # An earlier run's list must not pass for this one's.

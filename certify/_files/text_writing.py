@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Mask
 from certify._core.options import option
 from certify._data import Dataset
 
 from .arff import arff_position, arff_rows, has_sparse_rows
 from .columns import Wanted
-from .delimited import delimited_grid
+from .delimited import delimited_cells
 from .formats import format_of
 from .json_rows import JsonRows, Place
 from .limits import file_bytes
@@ -24,7 +25,7 @@ from .options import Options
 from .text import TextFile
 
 Layout = tuple[list[Place], Callable[[int], list[Place]]]
-"""What goes when each row goes, and a function that gives the places of a row's label."""
+"""A layout has the text that goes with each row, and a function that finds the places of a row's label."""
 
 _DELIMITER_OF = {".csv": "commas or semicolons", ".tsv": "tabs"}
 _ARFF_CELL = r"""(?:^|,)\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\r\n]*)"""
@@ -45,7 +46,7 @@ def check_text_name(source: Path, target: Path) -> None:
         )
 
 
-def check_text_part(source: Path, options: Options, *, relabel: bool) -> None:
+def check_text_writable(source: Path, options: Options, *, relabel: bool) -> None:
     if relabel and format_of(source) == "arff" and has_sparse_rows(TextFile.read(source, options)):
         raise ValueError(
             f"{source} has sparse rows, whose labels cannot be replaced; save it as dense, or use "
@@ -53,17 +54,17 @@ def check_text_part(source: Path, options: Options, *, relabel: bool) -> None:
         )
 
 
-def write_text_part(
+def write_text_rows(
     source: Path,
     target: Path,
-    chosen: NDArray[np.bool_],
+    chosen: Mask,
     donors: NDArray[np.intp],
     data: Dataset,
     options: Options,
 ) -> None:
     """Each chosen row gets the label of the row that `donors` names for it."""
     relabelled = np.flatnonzero(chosen & (donors != np.arange(len(donors)))).tolist()
-    check_text_part(source, options, relabel=bool(relabelled))
+    check_text_writable(source, options, relabel=bool(relabelled))
     file, name = TextFile.read(source, options), data.label_name or ""
     text = file.content.decode()
     if format_of(source) in ("json", "jsonl"):
@@ -83,8 +84,8 @@ def write_text_part(
     target.write_bytes(gzip.compress(content, mtime=0) if target.suffix.lower() == ".gz" else content)
 
 
-def _json_layout(found: JsonRows, name: str, chosen: NDArray[np.bool_]) -> Layout:
-    """A row takes its line with it or, in an array, one of the commas beside it."""
+def _json_layout(found: JsonRows, name: str, chosen: Mask) -> Layout:
+    """Give each row its line or, in an array, one of the commas beside it."""
     starts, ends = zip(*found.places, strict=True)
     if found.is_array:
         last = int(np.flatnonzero(chosen).max(initial=0))
@@ -103,7 +104,7 @@ def _line_layout(file: TextFile, text: str, source: Path, name: str, options: Op
     elif format == "arff":
         spans, cell, position = [(at, at) for at in arff_rows(file)], _ARFF_CELL, arff_position(file, name)
     else:
-        _, lines, roles, marks = delimited_grid(file, options, Wanted())
+        _, lines, roles, marks = delimited_cells(file, options, Wanted())
         mark, quote = map(re.escape, marks)
         cell = rf"(?:^|{mark}) *+((?:{quote}[^{quote}]*+{quote})+|[^{mark}\r\n]*+)"
         spans, position = lines.tolist(), roles.label or 0
@@ -120,7 +121,7 @@ def _line_layout(file: TextFile, text: str, source: Path, name: str, options: Op
 
 
 def _encoded(text: str, start: bytes, encoding: str) -> bytes:
-    """With the byte order of a file that has this start, and with a byte-order mark only if that has one."""
+    """Encode with the byte order of a file that has this start, and with any byte-order mark of it."""
     name = codecs.lookup(encoding).name.removesuffix("-sig")
     if name in ("utf-16", "utf-32"):
         name += "-be" if start.startswith("\ufeff".encode(f"{name}-be")) else "-le"
