@@ -72,6 +72,8 @@ nav:
       - measurements/networks.md
       - measurements/label-noise.md
       - measurements/backdoors.md
+      - measurements/repair.md
+      - measurements/files.md
       - measurements/experiments.md
       - measurements/overclaiming.md
   - Contributing:

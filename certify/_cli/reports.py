@@ -117,10 +117,8 @@ def audit(
             )
     if threat_flags.free and not threat_flags.is_given:
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
-    threat, reading = (
-        threat_flags.as_threat("cosine" if is_embedded else "inf"),
-        reading.with_text(items.text),
-    )
+    threat = threat_flags.as_threat("cosine" if is_embedded else "inf")
+    reading = reading.with_text(items.text)
     if not json:
         warnings.simplefilter("ignore", DataWarning)  # The summary has them.
 

@@ -274,7 +274,10 @@ def _arrays_of_rows(source: Path, data: Dataset, options: Options) -> list[str]:
     is_square = n_rows in data.X.shape[1:] or n_rows == len(np.unique(data.y))
     found = []
     for name in as_long:
+        has_counterpart = any(words[name] - splits == _words(own) - _TRAINING for own in named)
         if name in _NOT_OF_ROWS or words[name] & splits & (beside_rows | beside_labels):
+            continue
+        if words[name] & splits and has_counterpart:  # As patient_test has in patient.
             continue
         if (
             words[name] & splits and headers[name][1].kind != "b"

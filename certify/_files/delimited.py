@@ -50,7 +50,7 @@ def delimited_cells(file: TextFile, options: Options, wanted: Wanted) -> tuple[A
             first = ["", *first]
     roles = roles_in(file.source, first, first_span, texts, spans, options, wanted)
     if ragged:  # A title above the table makes rows ragged too, so the header is checked first.
-        raise ragged_row(file.source, *ragged[0], f"the rows above have {texts.shape[1]}")
+        raise ragged_row(file.source, ragged[0][0], ragged[0][1], f"the rows above have {texts.shape[1]}")
     if options.quote is None and (spans[:, 0] < spans[:, 1]).any():
         _require_no_swallowed_rows(file, texts, spans, roles.label, marks[0])
     return texts, spans, roles, own_marks

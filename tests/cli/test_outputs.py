@@ -117,7 +117,7 @@ def test_the_narrowest_input_decides_also_within_a_folder(certify):
 
 def test_a_private_folder_around_the_input_counts(certify):
     Path("private").mkdir(0o700)
-    Path("TABLE").rename("private/TABLE").chmod(0o644)
+    Path("train.csv").rename("private/train.csv").chmod(0o644)
     assert certify(REPAIR.replace("TABLE", "private/TABLE")).code == 0
     assert Path("fixed.csv").stat().st_mode & 0o777 == 0o600
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from certify._core import saving
 from certify._core.saving import Output
 from certify._files import Options, check_outputs, check_target_name, read_data, write_rows, write_spreadsheet
 
@@ -100,6 +101,14 @@ def test_an_npz_with_any_one_byte_changed_is_read_rightly_or_named(tmp_path):
             assert "b.npz" in str(error)
         else:
             assert (data.X.tolist(), data.y.tolist()) == (X.tolist(), Y.tolist())
+
+
+@pytest.fixture(autouse=True)
+def no_inputs_afterwards():
+    """`check_outputs` notes a command's inputs, which would widen the permissions in later tests."""
+    token = saving._inputs.set(None)
+    yield
+    saving._inputs.reset(token)
 
 
 def test_a_format_without_its_library_names_the_extra(monkeypatch):
