@@ -132,8 +132,9 @@ def _rows(file: TextFile, line: int, marks: str, is_trimmed: bool = False) -> tu
     starts, is_first = file.starts, np.arange(len(file.starts)) >= line - 1
     stop = starts[starts.searchsorted(file.content.rfind(marks[1].encode()) + 1)]
     odd_quote = _pattern(f"{_PLAIN}(?:{_START}({_OPEN})({_CLOSE})?|(Q))?", marks)
+    is_padded = marks[0] == " " and re.search(rb" (?:(?![^ \r\n])|(?<![^\r\n] ))", file.content)
     for found in odd_quote.finditer(file.content, starts[line - 1], max(stop, starts[line - 1])):
-        if not is_trimmed and (found[3] or marks[0] == " "):
+        if not is_trimmed and (found[3] or is_padded):
             content = _pattern(_PADDING, marks).sub(rb"\1", re.sub(b"\r(?!\n)", b"\n", file.content))
             return _rows(TextFile(file.source, content), line, marks, is_trimmed=True)
         first, last = starts.searchsorted(found.span(1), "right")
