@@ -6,17 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from certify_kernels import NormName
-
 NormLike = str | int | float
 Seed = int | np.random.Generator
-
-_NORMS: dict[Any, NormName] = {
-    **dict.fromkeys((1, "1", "l1"), "l1"),
-    **dict.fromkeys((2, "2", "l2"), "l2"),
-    **dict.fromkeys((math.inf, "inf", "linf"), "linf"),
-    "cosine": "cosine",
-}
 
 
 class _Default(str):
@@ -24,13 +15,6 @@ class _Default(str):
 
 
 DEFAULT_NORM: str = _Default("inf")
-
-
-def as_norm(norm: NormLike) -> NormName:
-    key = norm.lower() if isinstance(norm, str) else norm
-    if isinstance(key, bool) or not isinstance(key, str | numbers.Real) or key not in _NORMS:
-        raise ValueError(f'norm must be 1, 2, "inf" or "cosine" (or "l1", "l2", "linf"), not {norm!r}')
-    return _NORMS[key]
 
 
 def as_real(value: Any, name: str) -> float:

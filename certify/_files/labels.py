@@ -74,6 +74,7 @@ def _one_each(meant: dict[str, str], place: Callable[[str], str]) -> dict[str, s
     members = {label: _items(text, has_intervals) for label, text in meant.items()}
     alone = {items[0] for items in members.values() if len(items) == 1}
     orders: dict[frozenset[str], list[str]] = {}
+    shared = _shared_parts(alone)
     for label, items in members.items():
         if meant[label].startswith(("[[", "[{")) or (items and _OBJECT.match(items[0])):
             raise ValueError(f"{place(label)}: {meant[label]!r:.60} marks parts of the row, and is no class")
@@ -83,7 +84,8 @@ def _one_each(meant: dict[str, str], place: Callable[[str], str]) -> dict[str, s
             is_reordered = orders.setdefault(frozenset(parts), parts) != parts
             # No sentence has one of these marks between two letters.
             is_listed = re.search(r"[^\W\d][,;|][^\W\d]", items[0]) and alone.intersection(parts)
-            items = parts if is_reordered or is_listed or alone.issuperset(parts) else items
+            if is_reordered or is_listed or alone.issuperset(parts) or shared.intersection(parts):
+                items = parts
         if len(items) > 1:
             raise ValueError(
                 f"{place(label)}: the row has several labels ({listed(items):.200}), but it must have one. "
@@ -91,6 +93,19 @@ def _one_each(meant: dict[str, str], place: Callable[[str], str]) -> dict[str, s
                 f"{option('as_written')}"
             )
     return {label: items[0] if items else "" for label, items in members.items()}
+
+
+def _shared_parts(labels: set[str]) -> set[str]:
+    """Find the parts that open one joined label and follow in another, as 2 does in `1,2` and `2,3`.
+
+    Parts in one place alone may be levels of a hierarchy, or the digits around a decimal comma.
+    """
+    joined = [re.split("[,;|]", label) for label in labels if re.fullmatch(r"\w+([,;|]\w+)+", label)]
+    if len({parts[-1] for parts in joined} - {"0", "5"}) == 0:  # These are halves, such as 0,5 and 5,0.
+        return set()
+    return {parts[0] for parts in joined} & {
+        part for parts in joined for part in parts[1:] if part != parts[0]
+    }
 
 
 def _items(text: str, has_intervals: bool) -> list[str]:

@@ -22,7 +22,7 @@ into words. tensors.py has the same moves on torch tensors. It loads torch, so i
 from .ball import Ball
 from .files import read_threat, threat_file
 from .moves import Moves
-from .norms import Norm, norm_named, norm_of_metric
+from .norms import Norm, as_norm, norm_named, norm_of_metric
 from .resolution import box_of, resolve, with_names
 from .sampling import ColumnRanges, ExtremePoints, RandomMoves
 from .sentences import allowed_changes, attack_assumptions, every_classifier, threat_lines, within
@@ -40,6 +40,7 @@ __all__ = [
     "UnderThreat",
     "allowed_changes",
     "as_names",
+    "as_norm",
     "as_threat",
     "as_unsized_threat",
     "attack_assumptions",

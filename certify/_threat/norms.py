@@ -1,12 +1,14 @@
 """One object for each norm, which holds all that differs between them."""
 
 import math
+import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from certify._core.arguments import NormLike
 from certify._core.arrays import Floats, Indices, Mask
 from certify_kernels import NormName
 from certify_kernels.coordinates import unit_rows
@@ -189,6 +191,22 @@ class Cosine(L2):
 
 
 _NORMS: dict[NormName, Norm] = {norm.name: norm for norm in (L1(), L2(), LInfinity(), Cosine())}
+
+
+_SPELLINGS: dict[Any, NormName] = {
+    **dict.fromkeys((1, "1", "l1"), "l1"),
+    **dict.fromkeys((2, "2", "l2"), "l2"),
+    **dict.fromkeys((math.inf, "inf", "linf"), "linf"),
+    "cosine": "cosine",
+}
+
+
+def as_norm(norm: NormLike) -> Norm:
+    """Find the norm that a caller means, in any of its spellings."""
+    key = norm.lower() if isinstance(norm, str) else norm
+    if isinstance(key, bool) or not isinstance(key, str | numbers.Real) or key not in _SPELLINGS:
+        raise ValueError(f'norm must be 1, 2, "inf" or "cosine" (or "l1", "l2", "linf"), not {norm!r}')
+    return _NORMS[_SPELLINGS[key]]
 
 
 def norm_named(name: NormName) -> Norm:

@@ -8,10 +8,12 @@ from typing import Any, Literal, cast, get_args
 
 import numpy as np
 
-from certify._core.arguments import DEFAULT_NORM, NormLike, as_norm, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, as_radius
 from certify._core.columns import Name
 from certify._core.rows import to_numpy
 from certify_kernels import NormName
+
+from .norms import as_norm
 
 Scale = Literal["range", "std"]
 
@@ -71,7 +73,7 @@ class Threat:
             )
         checked = {
             "radius": as_radius(self.radius),
-            "norm": as_norm(self.norm),
+            "norm": as_norm(self.norm).name,
             "budgets": _as_budgets(self.budgets),
             "free": as_names(self.free, "free"),
             "ignore": as_names(self.ignore, "ignore"),

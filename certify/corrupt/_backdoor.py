@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._backdoors import Span, as_backdoors, as_trigger
-from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_generator, as_norm, as_radius
+from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_generator, as_radius
 from certify._core.arrays import Floats, Mask
 from certify._core.labels import as_labels
 from certify._core.rows import as_rows
 from certify._data import Dataset, Sample, array_or_frame, as_sample, model_input
-from certify._threat import Threat, norm_named
+from certify._threat import Threat, as_norm
 from certify_kernels import paired_distances
 
 _X_PIXELS = ([0, 0, 1, 2, 2], [0, 2, 1, 0, 2])
@@ -272,10 +272,10 @@ def orthogonal_trigger(
 
 
 def _resized(triggers: Floats, size: float, norm: NormLike) -> Floats:
-    if norm_named(as_norm(norm)).by_direction:
+    if as_norm(norm).by_direction:
         raise ValueError('the size of a trigger is measured in norm 1, 2 or "inf", not "cosine"')
     flat = as_rows(triggers, "a trigger of this shape")
-    norms = paired_distances(flat, np.zeros_like(flat), as_norm(norm))
+    norms = paired_distances(flat, np.zeros_like(flat), as_norm(norm).name)
     # Slightly short, so that rounding cannot carry it out of a ball of that radius.
     factors = as_radius(size, "size") / norms * (1 - (flat.shape[1] + 2) * np.finfo(np.float64).eps)
     return (flat * factors[:, None]).reshape(triggers.shape)  # type: ignore[no-any-return]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc
 
-from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_norm, as_radius, own_stream
+from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_radius, own_stream
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.rows import as_rows
-from certify._threat import norm_named
+from certify._threat import as_norm
 
 _SPHERE_THRESHOLD = 0.5
 _INTERVAL_LENGTH = 0.5
@@ -311,7 +311,7 @@ class TShapedClassifier:
 
     def risk(self, *, norm: NormLike = "inf") -> float:
         """Compute the exact adversarial risk at the segment's radius."""
-        radius, measure = self.segment.radius, norm_named(as_norm(norm))
+        radius, measure = self.segment.radius, as_norm(norm)
         if measure.by_direction:
             raise ValueError(f'the risk of the Ts is known for norm 1, 2 or "inf", not {norm!r}')
         # A head begins half the radius off the data.

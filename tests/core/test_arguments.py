@@ -3,8 +3,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from certify._core.arguments import as_count, as_fraction, as_generator, as_norm, as_radius
+from certify._core.arguments import as_count, as_fraction, as_generator, as_radius
 from certify._core.settings import as_execution
+from certify._threat import as_norm
 
 
 @pytest.mark.parametrize(
@@ -12,7 +13,7 @@ from certify._core.settings import as_execution
     [("l1", [1, 1.0, "1", "L1"]), ("l2", [np.int64(2), "2", "l2"]), ("linf", [np.inf, "inf", "Linf"])],
 )
 def test_spellings_of_norms(norm, spellings):
-    assert set(map(as_norm, spellings)) == {norm}
+    assert {as_norm(spelling).name for spelling in spellings} == {norm}
 
 
 def test_numbers_in_any_type():

@@ -61,6 +61,8 @@ SEVERAL = {
     "numbers": [[1], [1, 2]],
     "one-hot": [[1, 0], [0, 1]],
     "joined numbers": ["1", "1,2", "2"],
+    "no label alone": ["1,2", "2,3", "1,3"],
+    "no word alone": ["late;rude", "cold;late"],
     "a zero": ["1", "1,0", "0"],
     "doccano's CSV": ["late", "late#rude", "rude"],
     "spaces": ["late", "late rude", "rude"],
@@ -91,6 +93,8 @@ def test_several_labels_in_a_row_are_refused_as_such(read, labels):
         ["C", "C#"],
         ["[0, 10]", "(10, 20]"],
         ["0,5", "1,5"],
+        ["0,5", "5,5"],
+        ["pet;cat", "pet;dog"],
         ["[UNK]"],
     ],
 )
