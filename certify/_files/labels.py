@@ -101,11 +101,10 @@ def _shared_parts(labels: set[str]) -> set[str]:
     Parts in one place alone may be levels of a hierarchy, or the digits around a decimal comma.
     """
     joined = [re.split("[,;|]", label) for label in labels if re.fullmatch(r"\w+([,;|]\w+)+", label)]
-    if len({parts[-1] for parts in joined} - {"0", "5"}) == 0:  # These are halves, such as 0,5 and 5,0.
+    following = {part for first, *rest in joined for part in rest if part != first}
+    if following <= {"0", "5"}:  # These are halves, such as 0,5 and 5,0.
         return set()
-    return {parts[0] for parts in joined} & {
-        part for parts in joined for part in parts[1:] if part != parts[0]
-    }
+    return following.intersection(parts[0] for parts in joined)
 
 
 def _items(text: str, has_intervals: bool) -> list[str]:
