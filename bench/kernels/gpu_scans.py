@@ -29,7 +29,7 @@ ORDERS: dict[NormName, float] = {"linf": np.inf, "l2": 2, "l1": 1}
 MOST_SECONDS = 0.05
 LEAST_SPEEDUPS = {"linf": 10, "l2": 2, "l1": 10}
 HEADER = [
-    *("Storage", "NormName", "certify, ms", "Its launches, ms", "certify on the CPU", "torch.cdist"),
+    *("Storage", "Norm", "certify, ms", "Its launches, ms", "certify on the CPU", "torch.cdist"),
     *("CuPy product", "Equals the CPU", "Targets"),
 ]
 _QUERIES_PER_CHUNK = 2000

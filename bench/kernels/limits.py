@@ -94,7 +94,7 @@ if __name__ == "__main__":
     print_table(
         [
             "Data",
-            "NormName",
+            "Norm",
             "Scan",
             "Every value at the peak rate",
             "Preparing",

@@ -281,7 +281,7 @@ def main() -> None:
         "Data",
         "Type",
         "Scan",
-        "NormName",
+        "Norm",
         "Ours (s)",
         "Ratio",
         "Extra MB",

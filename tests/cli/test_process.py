@@ -5,6 +5,8 @@ import re
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -37,16 +39,23 @@ def test_a_full_disk_under_standard_output_is_an_error():
 
 def test_ctrl_c_ends_it_quietly_and_leaves_an_old_output():
     os.mkfifo("slow.csv")
-    Path("r.html").write_text("old")
+    old = "<!doctype html><title>An earlier page · certify</title>".encode()
+    Path("r.html").write_bytes(old)
     with subprocess.Popen(
         [*COMMAND, "slow.csv", "--html", "r.html"],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
-        with open("slow.csv", "w"):  # This returns once the command is reading.
-            process.send_signal(signal.SIGINT)
+        writing_end = None
+        while writing_end is None and process.poll() is None:
+            with suppress(OSError):  # It opens only once the command is reading.
+                writing_end = os.open("slow.csv", os.O_WRONLY | os.O_NONBLOCK)
+            time.sleep(0.01)
+        assert writing_end is not None, process.stderr.read()
+        process.send_signal(signal.SIGINT)
+        os.close(writing_end)
         complaints = process.communicate()[1]
-    assert (process.returncode, complaints.strip(), Path("r.html").read_text()) == (130, b"", "old")
+    assert (process.returncode, complaints.strip(), Path("r.html").read_bytes()) == (130, b"", old)
 
 
 def test_ctrl_c_does_not_wait_for_a_thread_that_cannot_be_stopped():
