@@ -39,27 +39,30 @@ nav:
       - guides/suspect-training-set.md
       - guides/pytorch-model.md
   - Concepts:
-      - glossary.md
       - guarantees.md
       - threats.md
+      - text-and-images.md
+      - glossary.md
+  - Labels:
       - risk-floor.md
       - tradeoff.md
-      - text-and-images.md
+      - repair.md
+      - label-noise.md
+  - Models:
       - model-risk.md
       - networks.md
       - pgd.md
-      - label-noise.md
+  - Backdoors:
       - triggers.md
       - backdoors.md
-      - repair.md
   - Reference:
-      - api.md
       - command.md
+      - api.md
       - input-files.md
       - output-files.md
-      - limits.md
       - report.md
       - certificates.md
+      - limits.md
   - Speed and size:
       - performance.md
       - large-data.md
