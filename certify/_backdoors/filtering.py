@@ -2,6 +2,10 @@
 
 `filter_backdoors` makes a filter from the search for triggers and a robust learner (Algorithm A.3).
 `fit_filtered` makes a robust model from any filter (Algorithm A.2).
+
+The paper's filter drops every row that the other half's model gets wrong. Here a label's errors go only if
+they are far more common than the other labels', and their mean lies near those labels' rows. Honest errors
+lie near the boundary.
 """
 
 from collections.abc import Callable

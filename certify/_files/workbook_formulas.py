@@ -1,4 +1,8 @@
-"""What a workbook's formulas refer to, and how they read after rows of its table are deleted."""
+"""What a workbook's formulas refer to, and how they read after rows of its table are deleted.
+
+A formula may read its own row, or cells outside the table. From outside the table it may also read whole
+columns. Any other reading of the table's rows would change its meaning when rows go, and is refused.
+"""
 
 import re
 from bisect import bisect_left, bisect_right

@@ -1,4 +1,9 @@
-"""Out-of-fold scores for each row's label. No predictor has seen the row, or another of its group."""
+"""Out-of-fold scores for each row's label. No predictor has seen the row, or another of its group.
+
+There are four predictors: the labels of the row's approximate neighbours, weighted in two ways; a linear
+discriminant; and `pred_probs`, or else randomised trees or a logistic regression. The report's quick ranking
+leaves out the last.
+"""
 
 import warnings
 from collections.abc import Callable

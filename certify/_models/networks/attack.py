@@ -1,4 +1,9 @@
-"""The whole attack: which runs are made on which rows, and the checks that an example must pass."""
+"""The whole attack: which runs are made on which rows, and the checks that an example must pass.
+
+By default the first run starts at the row and aims at whichever wrong class leads. The next ones start at
+random, and aim at one wrong class each. The last third hop from the best points so far, on the rows that came
+nearest to breaking. Rows with zero or non-finite gradients then get a random search.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
