@@ -159,3 +159,17 @@ def test_links_in_the_docs_lead_somewhere():
     links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_benchmarks_that_are_imported_or_documented_exist():
+    """Most benchmarks need peers that the tests lack, so they are read and not run."""
+    imported = {
+        resolve_name("." * node.level + (node.module or ""), ".".join(path.parent.parts))
+        for path, node in nodes("bench")
+        if isinstance(node, ast.ImportFrom)
+    }
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    documented = {name for page in pages for name in re.findall(r"-m (bench[\w.]+\w)", page.read_text())}
+    paths = [ROOT.joinpath(*name.split(".")) for name in imported | documented if name.startswith("bench.")]
+    assert documented
+    assert [path for path in paths if not (path.is_dir() or path.with_suffix(".py").exists())] == []

@@ -9,9 +9,8 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 import certify
-
-from .data import load
-from .measuring import hardware, peak_memory, print_table, timed
+from bench.data import load
+from bench.measuring import hardware, peak_memory, print_table, timed
 
 SHARES = (0.01, 0.02, 0.05, 0.09)
 CASES = {
