@@ -1,5 +1,6 @@
 """The flags that several commands share. docs/command.md describes them."""
 
+import csv
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass, replace
@@ -7,7 +8,7 @@ from enum import StrEnum
 from fractions import Fraction
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
@@ -72,7 +73,8 @@ class ThreatFlags:
     budget: Annotated[
         list[str] | None,
         flag(
-            "How far a column may move, such as age=2. Repeatable. Others are then fixed.",
+            "How far a column may move, such as age=2, or debt=-1000:0 for one way. Repeatable. Others are "
+            "then fixed.",
             "COLUMN=AMOUNT",
             _THREAT,
         ),
@@ -83,6 +85,28 @@ class ThreatFlags:
     scale: Annotated[Scale | None, flag("Measure each column in units of its own spread.", None, _THREAT)] = (
         None
     )
+    bounds: Annotated[
+        list[str] | None,
+        flag("The least and the greatest value, such as debt=0:. Repeatable.", "COLUMN=LOW:HIGH", _THREAT),
+    ] = None
+    whole: Annotated[
+        list[str] | None,
+        flag("A column that moves in whole steps. Repeatable. By default, integers do.", "COLUMN", _THREAT),
+    ] = None
+    no_whole: Annotated[bool, switch("--no-whole", "Let integers move by fractions too.", _THREAT)] = False
+    max_changes: Annotated[int | None, flag("The most columns that one attack changes.", "N", _THREAT)] = None
+    choices: Annotated[
+        list[str] | None,
+        flag("What a category may become, such as job=cook,nurse. Repeatable.", "COLUMN=A,B", _THREAT),
+    ] = None
+    derived: Annotated[
+        list[str] | None,
+        flag("A column that follows others, such as ratio=debt/income.", "COLUMN=FORMULA", _THREAT),
+    ] = None
+    source: Annotated[
+        list[str] | None, flag("A label whose rows attack. Repeatable. By default all do.", "LABEL", _THREAT)
+    ] = None
+    target: Annotated[str | None, flag("The only answer that is a success.", "LABEL", _THREAT)] = None
     threat: Annotated[
         Path | None, flag("A TOML file with the threat. Other flags take precedence.", "FILE", _THREAT)
     ] = None
@@ -94,11 +118,22 @@ class ThreatFlags:
 
     def as_threat(self, usual_norm: str = "inf") -> Threat:
         base = Threat(norm=usual_norm) if self.threat is None else read_threat(self.threat)
-        budgets, free = dict(map(_budget, self.budget or ())), self.free or []
-        if len(budgets) < len(self.budget or ()):
-            raise ValueError("--budget names one column twice")
-        scale = cast(Any, self.scale and self.scale.value)
-        return base._overridden(self.radius, self.norm, scale, budgets, free)
+        if self.whole and self.no_whole:
+            raise ValueError("--whole and --no-whole contradict each other")
+        return base._overridden(
+            self.free or [],
+            radius=self.radius,
+            norm=self.norm,
+            scale=self.scale and self.scale.value,
+            budgets=_by_column(self.budget, "--budget", "COLUMN=AMOUNT, such as age=2", _budget),
+            bounds=_by_column(self.bounds, "--bounds", "COLUMN=LOW:HIGH, such as age=0:120", _ends) or None,
+            whole=False if self.no_whole else self.whole or None,
+            max_changes=self.max_changes,
+            choices=_by_column(self.choices, "--choices", "COLUMN=A,B, such as job=cook,nurse", _values),
+            derived=_by_column(self.derived, "--derived", "COLUMN=FORMULA, such as ratio=debt/income", str),
+            sources=self.source or None,
+            target=self.target,
+        )
 
     def required(self) -> Threat:
         if not self.is_given:
@@ -108,11 +143,29 @@ class ThreatFlags:
         return self.as_threat()
 
 
-def _budget(text: str) -> tuple[str, float]:
-    column, equals, amount = text.rpartition("=")
-    if not equals or not column.strip():
-        raise ValueError(f"--budget must be COLUMN=AMOUNT, such as age=2, not {text!r}")
-    return column.strip(), number(amount)
+def _by_column(given: list[str] | None, name: str, form: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """Parse a flag's COLUMN=VALUE entries. A category may hold "=", as in ">=50", and an amount may not."""
+    values = {}
+    for text in given or ():
+        column, equals, value = text.partition("=") if parse is _values else text.rpartition("=")
+        if not equals or not column.strip():
+            raise ValueError(f"{name} must be {form}, not {text!r}")
+        if column.strip() in values:
+            raise ValueError(f"{name} names one column twice")
+        values[column.strip()] = parse(value)
+    return values
+
+
+def _budget(text: str) -> Any:
+    return tuple(map(number, text.split(":"))) if ":" in text else number(text)
+
+
+def _ends(text: str) -> tuple[float | None, ...]:
+    return tuple(number(end) if end.strip() else None for end in text.split(":"))
+
+
+def _values(text: str) -> list[str]:
+    return [value.strip() for value in next(csv.reader([text])) if value.strip()]
 
 
 _ITEMS = "Text and images"

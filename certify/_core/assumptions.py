@@ -11,6 +11,7 @@ class Assumption(StrEnum):
 
     # The attacker
     ANY_POINT = "An attack may move an input to any real point within the radius."
+    ALLOWED_POINT = "An attack may move an input to any point that the threat's rules allow."
     LENGTH_IGNORED = (
         "An attack may also change a row's length. Rows with one direction count as different inputs: if "
         "their labels differ, a model that ignores length cannot fit both."
@@ -39,6 +40,10 @@ class Assumption(StrEnum):
     )
     UNGROUPED_TEST_ROWS = "No groups were given for the test rows, so each counts as a new group of its own."
     TRUE_TEST_LABELS = "Every test label is the true one. Noisy test labels make the bound false."
+    HELD_OUT_LABELS = (
+        "The risk is against labels as noisy as these: a held-out row attacks, and is fooled, by the label "
+        "that it was given."
+    )
 
     # The caller's choices
     ONE_SEED = "The seed of the split was not picked after trying others."

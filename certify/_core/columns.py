@@ -32,6 +32,8 @@ class Column:
     categories: tuple[Any, ...] = ()
     """For each code, the value as the caller first wrote it."""
     has_missing: bool = False
+    is_integer: bool = False
+    """Whether the caller gave it an integer or boolean type."""
 
     def cell(self, value: Any) -> bool | int | float | str | None:
         """Convert a stored number back to the value that people read."""

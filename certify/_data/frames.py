@@ -107,7 +107,8 @@ def read_column(
     is_declared = series.dtype in (nw.Categorical, nw.Enum) and not as_numbers
     kind: Kind
     kind, values = ("category", present) if is_declared else _typed(present)
-    column = Column(str(key).strip(), key, kind)
+    is_integer = kind in ("number", "boolean") and (values.dtype.kind in "iub" or not len(values))
+    column = Column(str(key).strip(), key, kind, is_integer=is_integer)
     if kind in ("category", "wide") or (like is not None and like.kind in ("category", "wide")):
         if like is not None and like.kind not in ("category", "wide") and len(values):
             raise _other_kind(column, like, source)

@@ -1,7 +1,7 @@
 """A sample under its threat as the kernels see it: the columns that move, and a key for all that is fixed."""
 
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from certify._core.arrays import Floats, Indices
 from certify._core.identical import first_identical
-from certify._core.rows import LARGEST_VALUE
+from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
 from certify._core.slices import each_slice, mapped, part_of, per_row
-from certify._threat import Ball
+from certify._threat import Ball, RuledBall
 from certify_kernels import Metric, Rows
 from certify_kernels.sparse import SparseRows
 from certify_kernels.storage import common_storage
@@ -35,10 +35,23 @@ class Geometry:
     """What `scale` divided each column of the table by."""
     places: Indices
     """The table's column for each one here. With none, the rows have one column of zeros."""
+    meeting_ball: Ball
+    """`ball`, with any whole steps. They keep no real row out of a ball, but can keep two from meeting."""
 
     @property
     def metric(self) -> Metric:
+        """The kernels' metric. Under rules the kernels only propose pairs, which `BallSearch` confirms."""
+        assert not self.ball.has_rules
         return self.ball.metric
+
+    @cached_property
+    def enclosing(self) -> "Geometry":
+        """The geometry of the symmetric ball around the allowed set. It serves advice, and no bound."""
+        if not self.ball.has_rules:
+            return self
+        ball, scanned = self.ball.enclosing(), self.ball.scanned
+        test_rows = None if self.test_rows is None else scanned(self.test_rows)
+        return replace(self, rows=scanned(self.rows), test_rows=test_rows, ball=ball, meeting_ball=ball)
 
 
 def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
@@ -65,8 +78,25 @@ def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
         if moves.norm.by_direction:
             _require_directions(rows, name)
         sides.append(rows if key is None else moved(table.values, key))
-    ball = moves.ball(keyed=keys[0] is not None)
-    return Geometry(sides[0], None if sample.test is None else sides[1], ball, divisors, places)
+    ball = meeting_ball = moves.ball(keyed=keys[0] is not None)
+    if moves.has_rules or sample.goal.is_given:
+        meeting_ball = ruled = RuledBall.of(moves, sample.goal, divisors, keyed=keys[0] is not None)
+        if ruled.has_rules:
+            ball, labels = ruled, [sample.labels, sample.test_labels]
+            sides = [
+                ruled.rows_for(
+                    _exact_floats(rows, name), table.values[:], None if known is None else known.codes
+                )
+                for rows, (name, table), known in zip(sides, tables.items(), labels, strict=False)
+            ]
+    return Geometry(sides[0], None if sample.test is None else sides[1], ball, divisors, places, meeting_ball)
+
+
+def _exact_floats(rows: Rows, name: str) -> Floats:
+    values = np.asarray(rows[:])
+    if values.dtype.kind in "iu" and _sizes(values).max(initial=0) >= EXACT_IN_FLOAT64:
+        raise ValueError(f"{name} has whole numbers that a float would round; subtract a constant from them")
+    return values.astype(np.float64)
 
 
 def _moving(places: Indices | None, divisors: Floats | None, values: NDArray[Any]) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """Everything that a caller says about the data, validated once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,7 @@ from certify._core.data_warnings import warn
 from certify._core.labels import Labels, as_labels, spelling
 from certify._core.rows import to_numpy
 from certify._core.wording import counted, listed
-from certify._threat import Moves, Threat, resolve, with_names
+from certify._threat import Goal, Moves, Threat, require_known_choices, resolve, resolve_goal, with_names
 
 from .dataset import Dataset
 from .model_inputs import columns_seen
@@ -36,6 +36,7 @@ class Sample:
     test_labels: Labels | None = None
     """Their classes go on from those of `labels`."""
     test_groups: Indices | None = None
+    goal: Goal = field(default_factory=Goal)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -43,7 +44,37 @@ class Sample:
     def under(self, threat: Threat) -> "Sample":
         """Put the same rows under another threat, which ignores the same columns."""
         spelt, moves = resolve(replace(threat, ignore=()), self.table, self.test)
-        return replace(self, threat=replace(spelt, ignore=self.threat.ignore), moves=moves)
+        spelt, goal = resolve_goal(spelt, (self.test_labels or self.labels).classes, has_model=True)
+        return replace(self, threat=replace(spelt, ignore=self.threat.ignore), moves=moves, goal=goal)
+
+    def widened(self, what: str = "This call") -> "Sample":
+        """Allow the attacker more than any rules do, and warn that `what` does so. Whole steps stay."""
+        if not (rules := self.threat._rules):
+            return self
+        warn(
+            f"{what} cannot use the threat's {', '.join(rules)}. It takes the symmetric threat that encloses "
+            "yours, in which every row attacks. What is safe under that is safe under yours, but an attack "
+            "may break your rules."
+        )
+        return self.under(self.threat._widened())
+
+    def narrowed(self, what: str = "This call") -> "Sample":
+        """Allow the attacker only a symmetric part of what any rules do, and warn that `what` does so."""
+        threat = self.threat
+        if not (rules := threat._rules):
+            return self
+        if threat._has_goal:
+            raise ValueError(
+                f"{what.lower()} bounds a share of all inputs, so it takes no threat with sources or a target"
+            )
+        warn(
+            f"{what} needs rows that can reach each other, so it cannot use the threat's {', '.join(rules)}. "
+            "It takes a symmetric part of your threat, and the risk under yours is at least as high."
+        )
+        if not threat._has_budgets:
+            names = [self.table.columns[at].name for at in np.flatnonzero(self.moves.budgeted).tolist()]
+            threat = replace(threat, budgets=dict.fromkeys(names, 1), whole=threat.whole or False)
+        return self.under(threat._narrowed())
 
 
 @dataclass(frozen=True)
@@ -68,14 +99,17 @@ def as_sample(
     labelled: bool = True,
     stays: Literal["cluster", "anywhere"] | None = None,
     spelling: Spelling = Spelling(),
+    rules: Literal["kept", "widened", "narrowed"] = "widened",
 ) -> Sample:
     """Validate arrays, frames or a Dataset. With a frame, y, y_test_clean, groups and ids may be names.
 
     An ignored column that `model` was trained on becomes free. `stays` lets a Dask array remain on its
-    cluster and, for a call that only scans, an array on its GPU.
+    cluster and, for a call that only scans, an array on its GPU. Only a call that honours all of the
+    attacker's `rules` may keep them. Any other gets a symmetric threat instead, with a warning.
     """
     threat, names, label_name = threat or Threat(), None, None
-    unread = X.ignored if isinstance(X, Dataset) else ()
+    is_from_file = isinstance(X, Dataset)
+    unread = X.ignored if is_from_file else ()
     threat = replace(threat, ignore=[name for name in threat.ignore if name not in unread])
     if isinstance(X, Dataset):
         if (
@@ -119,13 +153,14 @@ def as_sample(
         threat, source, list(taken.values()), label_name if spelling.y in taken else None, model
     )
     table = source.table([*taken.values(), *threat.ignore], one_radius=not threat._has_budgets)
+    table = replace(table, is_from_file=is_from_file)
     labels = as_labels(
         given[spelling.y] if labelled else np.zeros(len(table), np.int8), len(table), spelling.y
     )
 
     test = test_labels = None
     if test_source is not None:
-        test = test_source.table_like(table)
+        test = replace(test_source.table_like(table), is_from_file=is_from_file)
         if isinstance(y_test_clean, str):
             y_test_clean = test_source.column(y_test_clean, spelling.y_test)
         if labelled and y_test_clean is not None:
@@ -135,8 +170,15 @@ def as_sample(
     group_codes, test_groups = _as_groups(given["groups"], len(table), 0 if test is None else len(test))
     spelt, moves = resolve(replace(threat, ignore=()), table, test)
     ids = _as_ids(given["ids"], X, len(table))
-    threat = replace(spelt, ignore=[*unread, *threat.ignore])
-    return Sample(table, labels, threat, moves, ids, label_name, group_codes, test, test_labels, test_groups)
+    threat, goal = replace(spelt, ignore=[*unread, *threat.ignore]), Goal()
+    if labelled:
+        threat, goal = resolve_goal(threat, (test_labels or labels).classes, has_model=model is not None)
+    if model is None:
+        require_known_choices(moves, test or table)
+    sample = Sample(
+        table, labels, threat, moves, ids, label_name, group_codes, test, test_labels, test_groups, goal
+    )
+    return sample if rules == "kept" else sample.widened() if rules == "widened" else sample.narrowed()
 
 
 def misordered(rows: Any, values: Any, name: str) -> str | None:

@@ -17,6 +17,7 @@ from certify._core.assumptions import Assumption, applying
 from certify._core.identical import contradictory, first_identical
 from certify._core.labels import Labels
 from certify._core.slices import part_of
+from certify._threat import inputs_of
 from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
 
@@ -50,7 +51,9 @@ class Split:
 
     @property
     def probe_codes(self) -> Codes | None:
-        """The probes' labels, if they are test labels that the caller trusts."""
+        """The probes' labels, if they are test labels that the caller trusts, or decide which rows attack."""
+        if self.held_out and self.sample.goal.is_given:
+            return self.sample.labels.codes[self.probes]
         return None if self.sample.test_labels is None else self.sample.test_labels.codes[self.probes]
 
     @property
@@ -58,6 +61,22 @@ class Split:
         """The labels that the probes were given. Those of held-out rows may be wrong."""
         labels = self.sample.labels if self.held_out else self.sample.test_labels
         return labels and Labels(labels.codes[self.probes], labels.classes)
+
+    def attackers(self) -> "Split":
+        """Keep the probes that attack. Given their labels they are still independent."""
+        if not self.sample.goal.is_given:
+            return self
+        if (codes := self.probe_codes) is None:
+            raise ValueError(
+                "with sources or a target, the labels decide which test rows attack; give them with "
+                "y_test_clean (--trust-test-labels), or leave the test set out"
+            )
+        if not (attacks := self.sample.goal.attacks(codes)).any():
+            rows = inputs_of(self.sample.threat, "held-out rows" if self.held_out else "test rows")
+            raise ValueError(
+                f"there are no {rows}, so there is no attack to count; give a test set with some"
+            )
+        return replace(self, probes=self.probes[attacks])
 
     def separated(self) -> Sample:
         """Return the training rows as a sample of their own, with the probes as its test rows.
@@ -85,7 +104,7 @@ class Split:
             held_out=self.held_out,
             grouped=self.sample.groups is not None,
             seeded=self.is_random,
-            labelled=uses_labels and self.sample.test_labels is not None,
+            labelled=uses_labels and self.probe_codes is not None,
         )
 
 
@@ -161,7 +180,8 @@ def split_assumptions(*, held_out: bool, grouped: bool, seeded: bool, labelled: 
             Assumption.INDEPENDENT_TEST_ROWS: not seeded,
             Assumption.INDEPENDENT_TEST_GROUPS: seeded and not held_out,
             Assumption.UNGROUPED_TEST_ROWS: grouped and not seeded,
-            Assumption.TRUE_TEST_LABELS: labelled,
+            Assumption.TRUE_TEST_LABELS: labelled and not held_out,
+            Assumption.HELD_OUT_LABELS: labelled and held_out,
         }
     )
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from certify._core.arrays import Box
 from certify._core.columns import Column, Name, Names, UnknownColumn
-from certify._core.rows import as_rows, as_scanned_rows, require_same_shape, row_shape
-from certify._core.slices import mapped, per_row
+from certify._core.rows import EXACT_IN_FLOAT64, as_rows, as_scanned_rows, require_same_shape, row_shape
+from certify._core.slices import each_slice, mapped, per_row
 from certify._core.spilling import is_too_large
 from certify_kernels import Rows
 from certify_kernels.sparse import SparseRows
@@ -55,6 +55,7 @@ class Table:
     _columns: tuple[Column, ...] | None = None
     _whole: "Table | None" = None
     """An array before any column was left out."""
+    is_from_file: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -82,6 +83,15 @@ class Table:
         return np.broadcast_to(
             [column.has_missing for column in self._columns or ()] or False, self.n_columns
         )
+
+    @cached_property
+    def holds_integers(self) -> NDArray[np.bool_]:
+        """Whether each column has an integer or boolean type. In a file, whole numbers are integers."""
+        if self.is_from_file and self.values.dtype.kind == "f":
+            return np.asarray(np.all(list(each_slice(self.values, _are_whole)), axis=0))
+        if self.frame is None:
+            return np.broadcast_to(self.values.dtype.kind in "iub", self.n_columns)
+        return np.array([column.is_integer for column in self.columns])
 
     @property
     def is_numeric(self) -> bool:
@@ -147,6 +157,10 @@ class Table:
         if isinstance(whole.values, SparseRows):
             return type(whole.values.matrix)(array)
         return self.source.new_tensor(array) if hasattr(self.source, "new_tensor") else array
+
+
+def _are_whole(values: NDArray[Any]) -> Any:
+    return ~((values > np.floor(values)) | (np.abs(values) > EXACT_IN_FLOAT64)).any(axis=0)
 
 
 def missing_as_infinite(values: NDArray[Any]) -> NDArray[Any]:

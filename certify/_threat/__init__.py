@@ -2,9 +2,13 @@
 
     Threat          the user's description, in the names of columns            threat.py, files.py
        | resolve(threat, table)                                                resolution.py
-    Moves           the same as arrays, with one entry for each column         moves.py
+    Moves           the same as arrays, with one entry for each column         moves.py, rules.py
        | .ball(keyed)
     Ball            a metric and a radius, which is all that the kernels know  ball.py
+    RuledBall       a Ball that confirms the kernels' pairs by the rules       ruled_ball.py
+
+`Goal` (goal.py) has the rules about labels: which rows attack, and which answers succeed. formulas.py has the
+arithmetic of derived columns.
 
 The rest of the library asks four questions:
 
@@ -21,20 +25,25 @@ into words. tensors.py has the same moves on torch tensors. It loads torch, so i
 
 from .ball import Ball
 from .files import read_threat, threat_file
-from .moves import Moves
+from .goal import Goal, resolve_goal
+from .moves import Moves, differs
 from .norms import Norm, as_norm, norm_named, norm_of_metric
 from .resolution import box_of, resolve, with_names
+from .ruled_ball import RuledBall
+from .rules import require_known_choices
 from .sampling import ColumnRanges, ExtremePoints, RandomMoves
-from .sentences import allowed_changes, attack_assumptions, every_classifier, threat_lines, within
+from .sentences import allowed_changes, attack_assumptions, every_classifier, inputs_of, threat_lines, within
 from .threat import Scale, Threat, UnderThreat, as_names, as_threat, as_unsized_threat, threat_of_record
 
 __all__ = [
     "Ball",
     "ColumnRanges",
     "ExtremePoints",
+    "Goal",
     "Moves",
     "Norm",
     "RandomMoves",
+    "RuledBall",
     "Scale",
     "Threat",
     "UnderThreat",
@@ -45,11 +54,15 @@ __all__ = [
     "as_unsized_threat",
     "attack_assumptions",
     "box_of",
+    "differs",
     "every_classifier",
+    "inputs_of",
     "norm_named",
     "norm_of_metric",
     "read_threat",
+    "require_known_choices",
     "resolve",
+    "resolve_goal",
     "threat_file",
     "threat_lines",
     "threat_of_record",

@@ -30,9 +30,38 @@ class Ball:
         """The distance within which the balls of two rows meet. It is never rounded up."""
         return self.metric.doubled(self.radius)
 
+    @property
+    def has_rules(self) -> bool:
+        """Whether a row within the radius, as the kernels measure it, may still be out of reach."""
+        return False
+
+    @property
+    def meet_is_exact(self) -> bool:
+        """Whether `meet` finds every two rows that can reach a common point. It never finds too many."""
+        return True
+
+    def enclosing(self) -> "Ball":
+        return Ball(self.metric, self.radius)
+
+    def loosened(self) -> Self:
+        """Return the ball whose `meet` misses no pair, though it may then find too many."""
+        return self
+
+    def scanned(self, rows: Rows) -> Rows:
+        """Keep the columns that `metric` measures."""
+        return rows
+
+    def for_meeting(self) -> tuple["Ball", bool]:
+        """Return a ball that holds every row that its centre meets, and tell whether it holds no other."""
+        return self.doubled(), True
+
+    def distances(self, first: Rows, second: Rows) -> Floats:
+        """Measure the radius at which the attacker may turn the first row into the second; inf if at none."""
+        return paired_distances(first, second, self.metric)
+
     def contains(self, first: Rows, second: Rows) -> Mask:
         """Tell whether the attacker may turn the first row into the second."""
-        return paired_distances(first, second, self.metric) <= self.radius
+        return self.distances(first, second) <= self.radius
 
     def meet(self, first: Rows, second: Rows) -> Mask:
         """Tell whether the attacker may turn both rows into the same point."""

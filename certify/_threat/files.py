@@ -29,7 +29,7 @@ def read_threat(path: PathLike) -> Threat:
             raise too_deep(path)
         record = tomllib.loads(text)
         require_parsed_depth(record, path)
-        return threat_of_record(record)
+        return threat_of_record({"whole": None} | record)
     except PastLimit:
         raise
     except RecursionError:
@@ -45,7 +45,8 @@ def threat_file(threat: Threat, columns: tuple[str, ...] | None = None) -> str:
     if threat.budgets is None and columns and threat.radius and threat.norm != "cosine":
         budgets = {name: threat.radius for name in columns if name not in threat.free}
         record |= {"radius": 1, "budgets": budgets}
-    del record["bounds"]  # No guessed threat has any, and TOML cannot write an open end.
+    del record["bounds"]  # No guessed threat has any.
+    record["whole"] = list(threat.whole) if threat.whole else False
     text = tomli_w.dumps({name: value for name, value in record.items() if value is not None})
     # TOML allows characters in a name that would steer a terminal, or be invisible in it.
     lines = (

@@ -10,8 +10,9 @@ import numpy as np
 
 from certify._core.arguments import NormLike
 from certify._core.arrays import Floats, Indices, Mask
-from certify_kernels import NormName
+from certify_kernels import Metric, NormName
 from certify_kernels.coordinates import unit_rows
+from certify_kernels.rule import Rule
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Norm(ABC):
 
     def lengths(self, vectors: Any) -> Floats:
         return np.asarray(np.linalg.norm(vectors, self.order, axis=-1))
+
+    def distances(self, shares: Floats) -> Floats:
+        """Measure changes that are already divided by their budgets, by the kernels' rule."""
+        return Rule.of(Metric(self.name)).distances(shares, np.zeros(1))
 
     def length_of(self, distance: Any) -> Any:
         """Convert a distance to the length of a change. Lengths obey the triangle inequality."""

@@ -1,89 +1,80 @@
 """Applying a threat, which names columns, to the columns of one table."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.arrays import Box
 from certify._core.columns import Column, Name, Names, field_of
 
+from .formulas import Formula
 from .moves import Moves
 from .norms import norm_named
-from .threat import Threat, require_one_role
-
-
-class Schema(Protocol):
-    """What a threat needs to know of a table."""
-
-    @property
-    def columns(self) -> Sequence[Column]: ...
-    @property
-    def kinds(self) -> NDArray[np.str_]: ...
-    @property
-    def n_columns(self) -> int: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def is_numeric(self) -> bool: ...
+from .rules import Schema, with_rules
+from .threat import Budget, Threat, require_one_role, sides_of
 
 
 def with_names(threat: Threat, names: Names, taken: Collection[Name]) -> Threat:
     """Replace positions by names, before any column is left out. `taken` hold labels, ids or groups."""
 
-    def spelt(name: Name) -> Name:
+    def spelt(name: Name) -> list[Name]:
         is_element = isinstance(name, str) and name.endswith("]") and name not in names
-        return name if is_element else names.canonical(name)
+        return [name if is_element else names.canonical(name)]
 
-    ignored, free = [*map(names.canonical, threat.ignore)], [*map(spelt, threat.free)]
-    budgets = None if threat.budgets is None else {spelt(name): size for name, size in threat.budgets.items()}
-    if budgets is not None and len(budgets) < len(threat.budgets or ()):
-        raise ValueError("budgets names one column twice")
-    for name in [*free, *(budgets or ())]:
+    renamed = replace(threat, ignore=())._renamed(spelt)
+    for role in ("budgets", "choices", "derived"):
+        if len(getattr(renamed, role) or ()) < len(getattr(threat, role) or ()):
+            raise ValueError(f"{role} names one column twice")
+    for name in [*renamed._unmeasured, *(renamed.budgets or ())]:
         if name in taken:
             raise ValueError(f"the column {name!r} holds labels, ids or groups, so the threat cannot name it")
-    bounds = threat.bounds
-    if isinstance(bounds, Mapping):
-        bounds = {spelt(name): ends for name, ends in bounds.items()}
-    return replace(threat, budgets=budgets, free=free, ignore=ignored, bounds=bounds)
+    ignored = [*map(names.canonical, threat.ignore)]
+    for name, text in (renamed.derived or {}).items():
+        if unseen := {*map(str, [*ignored, *taken])}.intersection(Formula(text).names):
+            raise ValueError(f"the formula of {name!r} reads {min(unseen)!r}, which is no input of a model")
+    return replace(renamed, ignore=ignored)
 
 
 def resolve(threat: Threat, table: Schema, test: Schema | None = None) -> tuple[Threat, Moves]:
     """Apply a threat to a table. A scale is left to the caller, who knows which rows to measure it on.
 
     The threat comes back spelt as the table spells its columns. If some cannot move, it names those that can.
+    It also names those that move in whole steps, so that it means the same for data of another type.
     """
     norm = norm_named(threat._norm)
     is_numeric = table.is_numeric and (test is None or test.is_numeric)
     if threat._is_ball and is_numeric and not isinstance(threat.bounds, Mapping):
         box = box_of(threat.bounds, table.shape)
         return threat, Moves.of(threat.radius, norm, np.ones(table.n_columns), box)
-    names, budgets = Names([column.name for column in table.columns]), np.zeros(table.n_columns)
-    free = [names.canonical(name) for name in threat.free]
-    free_places = [place for name in free for place in names.places(name)]
+    names, sides = Names([column.name for column in table.columns]), np.zeros((2, table.n_columns))
+    threat = threat._renamed(lambda name: [names.canonical(name)])
+    unmeasured = [place for name in threat._unmeasured for place in names.places(name)]
     given = threat.budgets
     if given is None:
         is_open = np.isin(table.kinds, ("number", "boolean", "wide"))
-        is_open[free_places] = False
+        is_open[unmeasured] = False
         shut = {field_of(table.columns[place].name) for place in np.flatnonzero(~is_open).tolist()}
         shut |= set(names.names)
         moving = (table.columns[place].name for place in np.flatnonzero(is_open).tolist())
         given = {name if field_of(name) in shut else field_of(name): 1.0 for name in moving}
-    amounts, named = {}, list(free_places)
+    amounts, named = {}, list(unmeasured)
     for name, amount in given.items():
         places = names.places(name)
-        amounts[names.canonical(name)] = size = _in_own_units(amount, table.columns[places[0]])
-        budgets[places] = size // timedelta(microseconds=1) if isinstance(size, timedelta) else size
+        amounts[name] = size = _in_own_units(amount, table.columns[places[0]])
+        for side, end in zip(sides, sides_of(size), strict=True):
+            side[places] = end // timedelta(microseconds=1) if isinstance(end, timedelta) else end
         named += places
     require_one_role([table.columns[place].name for place in named])
-    budgets[free_places] = np.inf
-    bounds, box = _bounds_by_column(threat.bounds, table, names)
-    spelt = None if threat.budgets is None and is_numeric else amounts
-    moves = Moves.of(threat.radius, norm, budgets, box)
-    return replace(threat, budgets=spelt, free=free, bounds=bounds), moves
+    sides[:, unmeasured] = np.inf
+    moves = Moves.of(threat.radius, norm, sides.max(axis=0), _box_by_column(threat.bounds, table, names))
+    moves = replace(moves, one_way=sides if (sides[0] != sides[1]).any() else None)
+    tables = {"X": table} | ({} if test is None else {"X_test": test})
+    whole, moves = with_rules(threat, moves, names, tables)
+    is_plain = threat.budgets is None and is_numeric and not (threat.choices or threat.derived)
+    return replace(threat, budgets=None if is_plain else amounts, whole=whole), moves
 
 
 def box_of(bounds: Any, shape: tuple[int, ...]) -> Box | None:
@@ -99,7 +90,10 @@ def box_of(bounds: Any, shape: tuple[int, ...]) -> Box | None:
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
 
 
-def _in_own_units(amount: float | timedelta, column: Column) -> float | timedelta:
+def _in_own_units(amount: Budget, column: Column) -> Budget:
+    if isinstance(amount, tuple):
+        fall, rise = (_in_own_units(end, column) for end in sides_of(amount))
+        return -fall, rise  # type: ignore[operator]
     if column.kind == "date":
         return amount if isinstance(amount, timedelta) else timedelta(days=amount)
     if not amount:
@@ -112,24 +106,23 @@ def _in_own_units(amount: float | timedelta, column: Column) -> float | timedelt
         )
     if column.kind == "category":
         raise ValueError(
-            f"the column {column.name!r} holds categories, so it is either fixed or free and takes no budget"
+            f"the column {column.name!r} holds categories, so it takes no budget; make it free, or list its "
+            "choices"
         )
     if isinstance(amount, timedelta):
         raise ValueError(f"the column {column.name!r} holds no dates, so its budget must be a number")
     return amount
 
 
-def _bounds_by_column(bounds: Any, table: Schema, names: Names) -> tuple[Any, Box | None]:
+def _box_by_column(bounds: Any, table: Schema, names: Names) -> Box | None:
     is_number = np.isin(table.kinds, ("number", "boolean"))
     if not isinstance(bounds, Mapping):
         box = box_of(bounds, table.shape)
-        return bounds, box and (np.where(is_number, box[0], -np.inf), np.where(is_number, box[1], np.inf))
+        return box and (np.where(is_number, box[0], -np.inf), np.where(is_number, box[1], np.inf))
     low, high = np.full(table.n_columns, -np.inf), np.full(table.n_columns, np.inf)
-    spelt: dict[Name, Any] = {}
     for name, ends in bounds.items():
         places = names.places(name)
         if not is_number[places].all():
             raise ValueError(f"bounds are for numbers, and the column {name!r} holds none")
         low[places], high[places] = box_of(ends, (len(places),)) or (-np.inf, np.inf)
-        spelt[names.canonical(name)] = ends
-    return spelt, (low, high)
+    return low, high

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 from certify._core.assumptions import Assumption, applying
-from certify._core.wording import listed, radius_up
+from certify._core.wording import counted, listed, radius_up
 
 from .norms import norm_named
-from .threat import DAY, Threat
+from .threat import DAY, Budget, Threat, sides_of
 
 _NAMES_IN_A_CLAIM = 4
 _BUDGETS_LISTED = 30
@@ -23,7 +24,16 @@ def within(threat: Threat, write: Callable[[float], str] = radius_up) -> str:
         ball = "within the budgets" if is_box else f"{ball} in units of the budgets"
     elif threat.scale:
         ball += f" in units of each column's {_spread(threat)}"
+    if threat.max_changes or threat.choices or threat.derived or threat.target is not None:
+        ball += " and rules" if ball == "within the budgets" else " and the rules"
     return f"{ball}, with {listed(threat.free, _NAMES_IN_A_CLAIM)} free," if threat.free else ball
+
+
+def inputs_of(threat: Threat, noun: str = "inputs") -> str:
+    """Name the inputs of which a risk is a share: those that attack."""
+    if threat.sources is not None:
+        return f"{noun} labelled {_either(threat.sources)}"
+    return noun if threat.target is None else f"{noun} not labelled {threat.target!r:.80}"
 
 
 def every_classifier(threat: Threat) -> str:
@@ -39,10 +49,15 @@ def threat_lines(threat: Threat, scaled_on: str = "the training rows") -> list[s
         sizes = {name: size for name, size in threat.budgets.items() if size}
         budgets = [f"{name!r} {_amount(size)}" for name, size in sizes.items()]
         if rest := list(sizes.values())[_BUDGETS_LISTED:]:  # A huge one must not hide among them.
-            largest = max(rest, key=lambda size: size / DAY if isinstance(size, timedelta) else size)
+            largest = max(
+                (end for size in rest for end in sides_of(size)),
+                key=lambda size: size / DAY if isinstance(size, timedelta) else size,
+            )
             budgets[_BUDGETS_LISTED:] = [f"and {len(rest):,} more of up to {_amount(largest)}"]
         others = "Other columns that are not free" if threat.free else "Other columns"
+        others = "Columns that no rule names" if threat.choices or threat.derived else others
         lines.append(f"Budgets: {', '.join(budgets) or 'none'}. {others} stay as they are, and so do blanks.")
+    lines += rule_lines(threat)
     for names, role in ((threat.free, "Free"), (threat.ignore, "Ignored")):
         if len(names) > _NAMES_IN_A_CLAIM:
             lines.append(f"{role}: {listed(names, len(names))}.")
@@ -55,25 +70,57 @@ def threat_lines(threat: Threat, scaled_on: str = "the training rows") -> list[s
     return lines
 
 
+def rule_lines(threat: Threat) -> list[str]:
+    """State the rules, of which one-way budgets stand among the budgets."""
+    lines = []
+    if isinstance(threat.whole, tuple):
+        sizes = {name: size for name, size in (threat.budgets or {}).items() if size}
+        is_all = len(sizes) > 1 and set(sizes) == set(threat.whole)
+        lines.append(f"Whole steps only, in {'all of those' if is_all else listed(threat.whole)}.")
+        under_one = (name for name, size in sizes.items() if name in threat.whole)
+        stuck = [name for name in under_one if 0 < threat.radius * max(sides_of(sizes[name])) < 1]
+        if stuck and threat.scale is None:
+            lines[0] += f" So {listed(stuck)} cannot move at radius {radius_up(threat.radius)}."
+    if threat.max_changes is not None:
+        aside = ", derived ones aside" if threat.derived else ""
+        lines.append(f"An attack changes at most {counted(threat.max_changes, 'column')}{aside}.")
+    lines += [f"{name!r} may become {_either(values)}." for name, values in (threat.choices or {}).items()]
+    lines += [f"{name!r} follows the formula {text!r}." for name, text in (threat.derived or {}).items()]
+    if threat._has_goal:
+        success = "" if threat.target is None else f", and only the answer {threat.target!r:.80} is a success"
+        lines.append(f"Only {inputs_of(threat, 'rows')} attack{success}.")
+    return lines
+
+
 def allowed_changes(threat: Threat, *, is_guess: bool) -> str:
     """Say briefly how far the columns move. Of many guessed budgets, only the first are listed."""
     if threat.budgets is None:
         change = norm_named(threat._norm).in_plain_words.format(radius_up(threat.radius))
-        return f"{change}, in units of each column's {_spread(threat)}." if threat.scale else f"{change}."
+        change += f", in units of each column's {_spread(threat)}." if threat.scale else "."
+        return " ".join([change, *rule_lines(threat)])
     budgets = [f"{name!r} {_amount(size)}" for name, size in threat.budgets.items() if size]
     if is_guess and len(budgets) > _MOST_GUESSES_LISTED:
         first = ", ".join(budgets[:_NAMES_IN_A_CLAIM])
         return f"Each of {len(budgets):,} columns has a budget from its own spread: {first}, and so on."
-    return threat_lines(threat)[0]
+    return " ".join([threat_lines(threat)[0], *rule_lines(threat)])
 
 
 def attack_assumptions(threat: Threat) -> tuple[str, ...]:
-    return applying({Assumption.ANY_POINT: True, Assumption.LENGTH_IGNORED: threat.norm == "cosine"})
+    has_rules = bool(threat.whole or threat.max_changes or threat.choices or threat.derived)
+    point = Assumption.ALLOWED_POINT if has_rules else Assumption.ANY_POINT
+    return applying({point: True, Assumption.LENGTH_IGNORED: threat.norm == "cosine"})
 
 
 def _spread(threat: Threat) -> str:
     return "standard deviation" if threat.scale == "std" else "range"
 
 
-def _amount(size: float | timedelta) -> str:
+def _either(values: tuple[Any, ...]) -> str:
+    return listed(values[:1]) if len(values) == 1 else f"{listed(values[:-1])} or {values[-1]!r}"
+
+
+def _amount(size: Budget) -> str:
+    if isinstance(size, tuple):
+        fall, rise = sides_of(size)
+        return f"{'-' if fall else ''}{_amount(fall)} to {'+' if rise else ''}{_amount(rise)}"
     return f"{radius_up(size / DAY)} days" if isinstance(size, timedelta) else radius_up(size)

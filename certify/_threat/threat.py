@@ -1,23 +1,31 @@
 """What the attacker may do."""
 
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import timedelta
 from typing import Any, Literal, cast, get_args
 
 import numpy as np
 
-from certify._core.arguments import DEFAULT_NORM, NormLike, as_radius
+from certify._core.arguments import DEFAULT_NORM, NormLike, as_count, as_radius
 from certify._core.columns import Name
+from certify._core.labels import spelling
 from certify._core.rows import to_numpy
 from certify_kernels import NormName
 
+from .formulas import Formula
 from .norms import as_norm
 
 Scale = Literal["range", "std"]
 
 DAY = timedelta(days=1)
+
+Budget = float | timedelta | tuple[Any, Any]
+"""How far a column may move either way, or its least and its greatest change."""
+
+_RULES = ("whole", "max_changes", "choices", "derived", "sources", "target")
+_WITHOUT_RULES: dict[str, Any] = dict.fromkeys(_RULES[1:])
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +45,7 @@ class Threat:
     budgets : mapping of column to amount, optional
         How far each column may move, in its own units; for dates, days or a `timedelta`. A column that is
         not named is then fixed. By default every number has budget 1, and categories and dates are fixed.
+        A pair, such as (-1000, 0), is the least and the greatest change.
     free : columns
         The attacker sets these to any value.
     ignore : columns
@@ -46,6 +55,19 @@ class Threat:
     bounds : (low, high), or a mapping of column to (low, high), optional
         A box that holds every row and every attack, such as (0, 1) for images. An end is a number, an array
         that broadcasts to one row, or None.
+    whole : columns or bool, optional
+        These move in whole steps. By default, those of an integer or boolean type that `budgets` names.
+        True is every number with a budget, and False none.
+    max_changes : int, optional
+        At most so many columns change, derived ones aside.
+    choices : mapping of column to values, optional
+        The values that a category may be changed to. It may also stay as it is.
+    derived : mapping of column to formula, optional
+        Columns that follow others, as in {"ratio": "debt / income"}. The data must obey each formula.
+    sources : labels, optional
+        Only rows with these labels attack. The risk is then a share of those rows.
+    target : label, optional
+        Only this answer is a success. Without `sources`, the rows of all other labels attack.
 
     Examples
     --------
@@ -64,6 +86,12 @@ class Threat:
     ignore: Any = ()
     scale: Scale | None = None
     bounds: Any = None
+    whole: Any = None
+    max_changes: int | None = None
+    choices: Mapping[Any, Any] | None = None
+    derived: Mapping[Any, str] | None = None
+    sources: Any = None
+    target: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.scale, str | None) or self.scale not in (None, *get_args(Scale)):
@@ -78,10 +106,20 @@ class Threat:
             "free": as_names(self.free, "free"),
             "ignore": as_names(self.ignore, "ignore"),
             "bounds": _as_bounds(self.bounds),
+            "whole": _as_whole(self.whole, self.budgets is not None),
+            "max_changes": None if self.max_changes is None else as_count(self.max_changes, "max_changes"),
+            "choices": _as_choices(self.choices),
+            "derived": _as_derived(self.derived),
+            "sources": None if self.sources is None else _as_values(self.sources, "sources"),
+            "target": None if self.target is None else _as_value(self.target, "target"),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        require_one_role([*(self.budgets or ()), *self.free, *self.ignore])
+        require_one_role([*(self.budgets or ()), *self._unmeasured, *self.ignore])
+        if self.target is not None and spelling(self.target) in map(spelling, self.sources or ()):
+            raise ValueError(f"the label {self.target!r} cannot be both among the sources and the target")
+        if self.norm == "cosine" and (self.whole or self.max_changes or self.choices or self.derived):
+            raise ValueError("cosine distance compares directions, so it takes no rules about columns")
         if self.norm == "cosine" and (self.scale or self.bounds or not self._is_even):
             raise ValueError("cosine distance compares directions, so it takes no budgets, scale or bounds")
 
@@ -102,7 +140,42 @@ class Threat:
     @property
     def _is_ball(self) -> bool:
         """Whether the threat gives no column a role of its own."""
-        return self.budgets is None and not self.free and not self.ignore
+        has_roles = self.budgets is not None or self._unmeasured or self.ignore
+        return not (has_roles or self.whole or self.max_changes)
+
+    @property
+    def _unmeasured(self) -> tuple[Name, ...]:
+        """The columns that change with no budget."""
+        return (*self.free, *(self.choices or ()), *(self.derived or ()))
+
+    @property
+    def _has_goal(self) -> bool:
+        """Whether the labels decide which rows attack."""
+        return self.sources is not None or self.target is not None
+
+    @property
+    def _rules(self) -> list[str]:
+        """Name the rules that keep the allowed set from being a symmetric ball, whole steps aside."""
+        is_one_way = any(isinstance(size, tuple) for size in (self.budgets or {}).values())
+        given = [name for name in _WITHOUT_RULES if getattr(self, name) is not None]
+        return ["one-way budgets", *given] if is_one_way else given
+
+    def _widened(self) -> "Threat":
+        """Return the least threat with no rule but whole steps that allows all that this one does."""
+        budgets = self.budgets and {name: max(sides_of(size)) for name, size in self.budgets.items()}
+        return replace(self, budgets=budgets, free=self._unmeasured, **_WITHOUT_RULES)
+
+    def _narrowed(self) -> "Threat":
+        """Return a symmetric threat under which a real row reaches only rows that it reaches under this.
+
+        The threat must name its budgets. Real rows obey the formulas, so derived columns are free.
+        """
+        sizes = {name: min(sides_of(size)) for name, size in (self.budgets or {}).items()}
+        kept = [*(name for name, size in sizes.items() if size), *self.free][: self.max_changes]
+        budgets = {name: size for name, size in sizes.items() if name in kept}
+        free = [*(name for name in self.free if name in kept), *(self.derived or ())]
+        whole = [name for name in self.whole or () if name in kept]
+        return replace(self, budgets=budgets, free=free, whole=whole, **_WITHOUT_RULES)
 
     @property
     def _n_budgets(self) -> int:
@@ -111,7 +184,9 @@ class Threat:
 
     def _n_movable(self, n_columns: int) -> int:
         """Count the columns that an attacker can change, in a table that has this many."""
-        return n_columns if self.budgets is None else sum(map(bool, self.budgets.values())) + len(self.free)
+        if self.budgets is None:
+            return n_columns
+        return sum(map(bool, self.budgets.values())) + len(self._unmeasured)
 
     def _for_reading(self) -> "Threat":
         """Keep only what decides how a table is read: the ignored columns, and whether all others move."""
@@ -125,22 +200,31 @@ class Threat:
                 return values
             return {new: value for name, value in values.items() for new in new_names(name)}
 
-        free = [new for name in self.free for new in new_names(name)]
-        return replace(self, budgets=renamed(self.budgets), bounds=renamed(self.bounds), free=free)
+        def listed(names: Any) -> Any:
+            return [new for name in names for new in new_names(name)] if isinstance(names, tuple) else names
 
-    def _overridden(
-        self, radius: float | None, norm: Any, scale: Scale | None, budgets: dict[str, float], free: list[str]
-    ) -> "Threat":
-        """Apply the command's flags. Each that is given takes precedence, also over a column's role."""
-        kept = {name: size for name, size in (self.budgets or {}).items() if name not in free}
+        formulas = {
+            name: Formula(text).renamed(lambda parent: new_names(parent)[0]).text
+            for name, text in (self.derived or {}).items()
+        }
+        by_column = {name: renamed(getattr(self, name)) for name in ("budgets", "bounds", "choices")}
         return replace(
-            self,
-            radius=self.radius if radius is None else radius,
-            norm=norm or self.norm,
-            budgets=kept | budgets if self._has_budgets or budgets else None,
-            free=[*(name for name in self.free if name not in budgets), *free],
-            scale=scale or self.scale,
+            self, free=listed(self.free), whole=listed(self.whole), derived=renamed(formulas), **by_column
         )
+
+    def _overridden(self, free: list[str], **flags: Any) -> "Threat":
+        """Apply the command's flags. Each that is not None takes precedence, also over a column's role."""
+        by_column = {name: flags.pop(name) for name in ("budgets", "choices", "derived")}
+        named = {*free, *(name for given in by_column.values() for name in given)}
+        for role, given in by_column.items():
+            if (own := getattr(self, role)) is not None or given:
+                flags[role] = {
+                    name: value for name, value in (own or {}).items() if name not in named
+                } | given
+        if isinstance(bounds := flags.pop("bounds"), dict) and isinstance(self.bounds, Mapping):
+            bounds = {**self.bounds, **bounds}
+        flags |= {"bounds": bounds, "free": [*(name for name in self.free if name not in named), *free]}
+        return replace(self, **{name: value for name, value in flags.items() if value is not None})
 
     def __repr__(self) -> str:
         values = ((field.name, getattr(self, field.name)) for field in fields(self))
@@ -149,11 +233,11 @@ class Threat:
         )
 
     def _record(self) -> dict[str, Any]:
-        """Return the threat as JSON and TOML hold it."""
-        budgets = self.budgets and {
-            name: {"days": size / DAY} if isinstance(size, timedelta) else size
-            for name, size in self.budgets.items()
-        }
+        """Return the threat as JSON holds it. A rule that is not used has no entry."""
+        budgets = self.budgets and {name: _stored_budget(size) for name, size in self.budgets.items()}
+        rules = {name: _by_column(getattr(self, name)) for name in _RULES}
+        if not self.whole:
+            del rules["whole"]
         return {
             "radius": self.radius,
             "norm": self.norm,
@@ -162,7 +246,7 @@ class Threat:
             "free": list(self.free),
             "ignore": list(self.ignore),
             "bounds": _by_column(self.bounds),
-        }
+        } | {name: rule for name, rule in rules.items() if rule is not None}
 
 
 class UnderThreat:
@@ -231,14 +315,30 @@ def as_unsized_threat(threat: Threat | None, norm: NormLike = DEFAULT_NORM, **ke
 
 
 def threat_of_record(record: Mapping[str, Any]) -> Threat:
+    """Undo `Threat._record`. With no entry `whole`, no column moves in whole steps."""
     if unknown := sorted(set(record) - {field.name for field in fields(Threat)}):
         raise ValueError(f"a threat has no entry {unknown[0]!r:.40}")
-    budgets, bounds = (_as_mapping(record.get(name)) for name in ("budgets", "bounds"))
-    if isinstance(budgets, dict):
-        budgets = {
-            name: timedelta(**size) if isinstance(size, dict) else size for name, size in budgets.items()
-        }
-    return Threat(**{**record, "budgets": budgets, "bounds": bounds})
+    by_column = {name: _as_mapping(record.get(name)) for name in ("budgets", "bounds", "choices", "derived")}
+    if isinstance(budgets := by_column["budgets"], dict):
+        by_column["budgets"] = {name: _read_budget(size) for name, size in budgets.items()}
+    return Threat(**{"whole": False, **record, **by_column})
+
+
+def _stored_budget(size: Budget) -> Any:
+    if isinstance(size, tuple):
+        return list(map(_stored_budget, size))
+    return {"days": size / DAY} if isinstance(size, timedelta) else size
+
+
+def _read_budget(size: Any) -> Any:
+    if isinstance(size, list):
+        return [timedelta(**end) if isinstance(end, dict) else end for end in size]
+    return timedelta(**size) if isinstance(size, dict) else size
+
+
+def sides_of(size: Budget) -> tuple[Any, Any]:
+    """Return how far a budget lets a column fall, and how far rise."""
+    return (abs(size[0]), size[1]) if isinstance(size, tuple) else (size, size)
 
 
 def _by_column(values: Any) -> Any:
@@ -264,7 +364,9 @@ def require_one_role(names: list[Any]) -> None:
     seen = set()
     for name in names:
         if name in seen:
-            raise ValueError(f"the column {name!r} can have only one of a budget, free and ignore")
+            raise ValueError(
+                f"the column {name!r} can have only one of a budget, choices, a formula, free and ignore"
+            )
         seen.add(name)
 
 
@@ -278,12 +380,77 @@ def _as_name(name: Any, argument: str) -> Name:
     return int(name) if isinstance(name, numbers.Integral) else str(name)
 
 
-def _as_budgets(budgets: Any) -> Mapping[Name, float | timedelta] | None:
+def _as_budgets(budgets: Any) -> Mapping[Name, Budget] | None:
     if budgets is None:
         return None
     if not hasattr(budgets, "items"):
         raise TypeError(f"budgets must map columns to amounts, as in {{'age': 2}}, not {budgets!r:.40}")
-    return _FrozenMap((_as_name(name, "budgets"), _as_amount(size, name)) for name, size in budgets.items())
+    return _FrozenMap((_as_name(name, "budgets"), _as_budget(size, name)) for name, size in budgets.items())
+
+
+def _as_budget(size: Any, column: Any) -> Budget:
+    if not isinstance(size, tuple | list):
+        return _as_amount(size, column)
+    try:
+        least, greatest = size
+        fall, rise = _as_amount(-least, column), _as_amount(greatest, column)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"the budget of {column!r} must be an amount, or a least and a greatest change that are finite "
+            f"and have 0 between them, such as (-5, 0), not {size!r:.40}"
+        ) from None
+    if isinstance(fall, timedelta) or isinstance(rise, timedelta):
+        fall, rise = (end if isinstance(end, timedelta) else end * DAY for end in (fall, rise))
+    return rise if fall == rise else (-fall if fall else abs(fall), rise)
+
+
+def _as_whole(whole: Any, has_budgets: bool) -> tuple[Name, ...] | bool | None:
+    if whole is None:
+        return None
+    checked = bool(whole) if isinstance(whole, bool | np.bool_) else as_names(whole, "whole")
+    # Under a plain radius none is whole by default, so False needs no spelling of its own.
+    return checked or (False if has_budgets else None)
+
+
+def _as_choices(choices: Any) -> Mapping[Name, tuple[Any, ...]] | None:
+    return _by_name(choices, "choices", "{'job': ['cook', 'nurse']}", _as_values)
+
+
+def _as_derived(derived: Any) -> Mapping[Name, str] | None:
+    return _by_name(derived, "derived", "{'ratio': 'debt / income'}", _as_formula)
+
+
+def _by_name(given: Any, argument: str, example: str, check: Callable[[Any, str], Any]) -> _FrozenMap | None:
+    if given is not None and not hasattr(given, "items"):
+        raise TypeError(f"{argument} must map columns to values, as in {example}, not {given!r:.40}")
+    entries = () if given is None else given.items()
+    checked = ((_as_name(name, argument), check(value, f"{argument}[{name!r}]")) for name, value in entries)
+    return _FrozenMap(checked) or None
+
+
+def _as_formula(text: Any, argument: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{argument} must be a formula as text, such as 'debt / income', not {text!r:.40}")
+    try:
+        return Formula(text).text
+    except ValueError as error:
+        raise ValueError(f"{argument} cannot be {text!r:.80}: {error}") from None
+
+
+def _as_values(values: Any, argument: str) -> tuple[Any, ...]:
+    is_one = isinstance(values, str) or not isinstance(values, Iterable)
+    checked = [_as_value(value, argument) for value in ([values] if is_one else values)]
+    if not checked:
+        raise ValueError(f"{argument} is empty, so it would allow nothing; list a value, or leave it out")
+    return tuple(dict.fromkeys(sorted(checked, key=spelling) if isinstance(values, Set) else checked))
+
+
+def _as_value(value: Any, argument: str) -> Any:
+    """Check a label or a category. It must be one that JSON and TOML can hold."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, str | int) or (isinstance(value, float) and abs(value) < np.inf):
+        return value
+    raise TypeError(f"{argument} takes text, finite numbers and booleans, not {value!r:.40}")
 
 
 def _as_amount(amount: Any, column: Any) -> float | timedelta:
