@@ -19,13 +19,15 @@ The rest of the library asks four questions:
 4. What is the worst allowed move against a linear score? `Moves.worst_step`.
 
 Whatever differs between l1, l2, l-infinity and the cosine is a method of a `Norm` (norms.py).
-sampling.py draws allowed points for the black-box attack and the tests of proofs. sentences.py puts a threat
-into words. tensors.py has the same moves on torch tensors. It loads torch, so it is imported by its own name.
+sampling.py draws allowed points for the black-box attack and the tests of proofs, and listing.py lists all of
+them where they are few. sentences.py puts a threat into words. tensors.py has the same moves on torch
+tensors. It loads torch, so it is imported by its own name.
 """
 
 from .ball import Ball
 from .files import read_threat, threat_file
 from .goal import Goal, resolve_goal
+from .listing import MoveListing, Unlisted
 from .moves import Moves, differs
 from .norms import Norm, as_norm, norm_named, norm_of_metric
 from .resolution import box_of, resolve, with_names
@@ -40,6 +42,7 @@ __all__ = [
     "ColumnRanges",
     "ExtremePoints",
     "Goal",
+    "MoveListing",
     "Moves",
     "Norm",
     "RandomMoves",
@@ -47,6 +50,7 @@ __all__ = [
     "Scale",
     "Threat",
     "UnderThreat",
+    "Unlisted",
     "allowed_changes",
     "as_names",
     "as_norm",
