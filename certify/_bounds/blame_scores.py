@@ -39,7 +39,7 @@ def blame(
     X, y : array-like
         The training inputs and their labels.
     radius : float or Threat
-        The attack's radius, in the units of X.
+        The attack's radius, in the units of X. A threat with rules gives way to the ball around it.
     norm, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
 
@@ -59,7 +59,7 @@ def blame(
 
 def blame_scores(geometry: Geometry, codes: Codes, radius: float, execution: Execution) -> Floats:
     """Compute `blame`. Identical rows are scanned as one centre, and as one weighted row for each label."""
-    rows, metric = geometry.rows, geometry.metric
+    rows, metric = geometry.enclosing.rows, geometry.enclosing.metric
     groups = first_identical(rows)
     centers, n_balls = np.unique(groups, return_counts=True)
     _, firsts, example_of_row, n_copies = np.unique(

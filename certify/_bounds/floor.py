@@ -20,12 +20,12 @@ from certify._certificates import (
     split_record,
 )
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
-from certify._core.arrays import Floats, Indices, Mask
+from certify._core.arrays import Codes, Floats, Indices, Mask
 from certify._core.data_warnings import warn
 from certify._core.plotting import BOUND_COLOR, MUTED_COLOR
 from certify._core.rows import to_numpy
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import nearest_rows, part_of
+from certify._core.slices import part_of
 from certify._core.wording import confidence, percent_down, radius_up
 from certify._data import (
     Geometry,
@@ -39,8 +39,9 @@ from certify._data import (
     split_of,
 )
 from certify._threat import Scale, Threat, as_threat, as_unsized_threat
-from certify_kernels import Execution, Nearest
+from certify_kernels import Execution, Nearest, Rows
 
+from .balls import BallSearch
 from .near_copies import NearCopies
 from .plots import mark_bound, plot_shares
 from .tradeoff.charges import ChargeSearch, proved_counts
@@ -88,6 +89,11 @@ class _Witnessed(Provable, ProbeClaim):
         least = float(distances.min())
         if self.n_anchors == 0:
             reason = "It is 0 at every radius, because no row is left that a classifier can fit."
+        elif least == np.inf and self.threat._rules:
+            reason = (
+                f"The rules let none of those rows become {self._near_rows()} at any radius that was tried. "
+                "A column such as an id or a weight should be ignored or free."
+            )
         elif least == np.inf and self.threat._has_budgets:
             reason = (
                 "It is 0 at every radius, because none of those rows agrees with training rows of two labels "
@@ -306,7 +312,7 @@ def risk_floor(
     """
     threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
-    given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
+    given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups, "rules": "kept"}
     if train_error is None:
         sample = as_sample(X, y, threat, **given, stays="cluster")
         return scan_probes(split_of(sample, seed), execution, _as_mask(fitted, sample)).floor(delta)
@@ -356,7 +362,9 @@ def risk_curve(
     """
     threat, execution = as_unsized_threat(threat, norm, scale=scale), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
-    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, stays="cluster")
+    sample = as_sample(
+        X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, stays="cluster", rules="kept"
+    )
     scan = scan_probes(split_of(sample, seed), execution, _as_mask(fitted, sample), max_radius=np.inf)
     return scan.curve(delta)
 
@@ -422,7 +430,7 @@ class ProbeScan:
     def _search(self, split: Split, within: float) -> tuple[Floats, Indices, Indices]:
         rows, codes = part_of(self.geometry.rows, self.anchors), self.sample.labels.codes[self.anchors]
         probes = split.probe_rows(self.geometry)
-        found = nearest_rows(rows, codes, probes, None, self.geometry.metric, self.execution, within)
+        found = _nearest(BallSearch(self.geometry.ball, self.execution), rows, codes, probes, split, within)
         return _witnessed(found, split, self.anchors)
 
     def _fields(self, delta: float, witnesses: Indices) -> dict[str, Any]:
@@ -444,7 +452,7 @@ def scan_probes(
     max_radius: float | None = None,
 ) -> ProbeScan:
     """Find each probe's nearest two anchors of different labels, by default within the threat's radius."""
-    sample = split.sample
+    sample, split = split.sample, split.attackers()
     unfitted = split.probes[:0] if is_fitted is None else np.flatnonzero(~is_fitted)
     anchors, left_out = fittable(sample, split.training if is_fitted is None else np.flatnonzero(is_fitted))
     geometry = geometry_of(sample, column_divisors(sample, anchors, split.training))
@@ -456,14 +464,29 @@ def scan_probes(
     rows, probes, codes = part_of(geometry.rows, anchors), split.probe_rows(geometry), sample.labels.codes
     radius = sample.threat.radius if max_radius is None else max_radius
     within, copies = np.full(len(probes), radius, np.float64), None
-    if sample.groups is None and not test_is_training and NearCopies.can_be_seen(rows, probes):
-        copies = NearCopies(rows, probes, geometry.ball, execution)
+    # Copies are near whatever the attacker may do, so they are sought in the enclosing ball.
+    enclosing, scanned = (
+        geometry.ball.enclosing(),
+        (geometry.ball.scanned(rows), geometry.ball.scanned(probes)),
+    )
+    if sample.groups is None and not test_is_training and NearCopies.can_be_seen(*scanned):
+        copies = NearCopies(*scanned, enclosing, execution)
         within[copies.sampled] = np.maximum(radius, copies.max_distances)
-    found = nearest_rows(rows, codes[anchors], probes, None, geometry.metric, execution, within)
+    if copies is not None or not geometry.ball.has_rules:
+        found = BallSearch(enclosing, execution).nearest(scanned[0], codes[anchors], scanned[1], None, within)
     if copies is not None:
         copies.warn(found.distances[:, 0])
+    if geometry.ball.has_rules:
+        found = _nearest(BallSearch(geometry.ball, execution), rows, codes[anchors], probes, split, radius)
     witnessed = _witnessed(found.within(radius), split, anchors)
     return ProbeScan(split, geometry, anchors, left_out, *witnessed, proof, radius, execution)
+
+
+def _nearest(
+    search: BallSearch, rows: Rows, codes: Codes, probes: Rows, split: Split, within: float
+) -> Nearest:
+    """Under rules a probe may reach no row of its own label, so one that has a label seeks only others."""
+    return search.nearest(rows, codes, probes, split.probe_codes if search.ball.has_rules else None, within)
 
 
 def _witnessed(found: Nearest, split: Split, anchors: Indices) -> tuple[Floats, Indices, Indices]:

@@ -10,12 +10,12 @@ from certify._core.arrays import Floats, Indices
 from certify._core.plotting import MEASURED_COLOR
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import nearest_rows
 from certify._core.wording import Evidence, counted
 from certify._data import Dataset, Spelling, as_sample, geometry_of
 from certify._threat import Threat, as_unsized_threat, norm_named, threat_lines
 from certify_kernels import NormName
 
+from .balls import BallSearch
 from .plots import plot_shares
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def nearest_other_label(
     X_query, y_query : array-like, optional
         The queries and their labels. By default, X and y themselves.
     threat : Threat, optional
-        Distances are then in units of its budgets, between rows that agree on its fixed columns.
+        Distances are then in units of its budgets, to rows that its rules let the query become.
     norm, device, n_jobs, progress, memory_limit
         As in `risk_floor`.
 
@@ -105,8 +105,12 @@ def nearest_other_label(
     threat, execution = as_unsized_threat(threat, norm), as_execution(**settings)
     if (X_query is None) != (y_query is None):
         raise ValueError("X_query and y_query go together: give both or neither")
+    if threat._has_goal:
+        raise ValueError("every query gets its nearest row, so the threat can have no sources and no target")
     X = replace(X, X_test=None, y_test_clean=None) if isinstance(X, Dataset) else X
-    sample = as_sample(X, y, threat, X_test=X_query, stays="anywhere", spelling=Spelling(X_test="X_query"))
+    sample = as_sample(
+        X, y, threat, X_test=X_query, stays="anywhere", spelling=Spelling(X_test="X_query"), rules="kept"
+    )
     geometry, labels = geometry_of(sample), sample.labels
     queries, query_codes = geometry.rows, labels.codes
     if geometry.test_rows is not None:
@@ -114,5 +118,7 @@ def nearest_other_label(
             geometry.test_rows,
             labels.codes_of(y_query, len(geometry.test_rows), "y_query"),
         )
-    found = nearest_rows(geometry.rows, labels.codes, queries, query_codes, geometry.metric, execution)
+    found = BallSearch(geometry.ball, execution).nearest(
+        geometry.rows, labels.codes, queries, query_codes, np.inf
+    )
     return NearestOtherLabel(found.distances[:, 0].copy(), found.indices[:, 0].copy(), sample.threat)

@@ -15,7 +15,7 @@ from certify._core.identical import Distinct, first_identical, outvoted, unoppos
 from certify._core.slices import part_of
 from certify._core.vertex_cover import CHARGE_UNIT, MOST_VERTICES, least_cover
 from certify._data import Geometry, Sample, Split, column_divisors, fittable, geometry_of, split_of
-from certify_kernels import Rows, RowSubset, paired_distances
+from certify_kernels import Rows, RowSubset
 
 from .claims import ConflictClaim, CurveClaim, ErrorFloorClaim, FloorClaim, TradeoffClaim, errors_allowed
 from .storing import Document, require
@@ -71,6 +71,7 @@ def split_record(split: Split, unfitted: Indices) -> Document:
 def checked_split(stored: Document, sample: Sample) -> tuple[Split, Indices]:
     """Return the split that the seed gives, and its training rows less the unfitted ones."""
     split = split_of(sample, as_count(stored["seed"], "seed", least=0) if "seed" in stored else 0)
+    split = split.attackers()
     entries = sorted(split_record(split, split.probes[:0]))
     require(sorted(stored) == entries, f"the split must have exactly the entries {', '.join(entries)}")
     require(
@@ -86,7 +87,7 @@ def probe_terms(sample: Sample, split: Split, n_anchors: int, n_left_out: int) -
     return {
         "threat": sample.threat,
         "held_out": split.held_out,
-        "labelled": sample.test_labels is not None,
+        "labelled": split.probe_codes is not None,
         "grouped": sample.groups is not None,
         "seed": split.seed if split.is_random else None,
         "n_probes": len(split.probes),
@@ -123,10 +124,10 @@ def probe_claim(document: Document, sample: Sample) -> FloorClaim | CurveClaim:
     terms["delta"] = as_fraction(document["claim"]["delta"], "delta")
     if document["kind"] == CurveClaim._kind:
         distances = np.full(len(probes), np.inf)
-        distances[witnessed] = np.max([paired_distances(*pair, geometry.metric) for pair in pairs], axis=0)
+        distances[witnessed] = np.max([geometry.ball.distances(*pair) for pair in pairs], axis=0)
         require(
             np.isfinite(distances[witnessed]).all(),
-            "a row of the proof differs from its test row in a fixed column",
+            "a row of the proof differs from its test row in a fixed column, or breaks a rule",
         )
         return CurveClaim(**terms, probe_distances=distances)
     require(
@@ -275,7 +276,7 @@ def conflict_claim(document: Document, sample: Sample, geometry: Geometry | None
     require((uses <= 1).all(), "the proof uses a row twice")
 
     def meet(edges: Indices) -> Mask:
-        return geometry.ball.meet(RowSubset(rows, edges[:, 0]), RowSubset(rows, edges[:, 1]))
+        return geometry.meeting_ball.meet(RowSubset(rows, edges[:, 0]), RowSubset(rows, edges[:, 1]))
 
     # Where the balls of two rows with different labels meet, every classifier loses one of the two.
     rings = (np.column_stack([cycle, np.roll(cycle, 1)]) for cycle in cycles)

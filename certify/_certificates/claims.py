@@ -23,7 +23,16 @@ from certify._core.results import Result
 from certify._core.statistics import lower_limit, lower_limits
 from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up, radius_up
 from certify._data import split_assumptions
-from certify._threat import Threat, UnderThreat, attack_assumptions, every_classifier, threat_lines, within
+from certify._threat import (
+    Threat,
+    UnderThreat,
+    attack_assumptions,
+    every_classifier,
+    inputs_of,
+    lost_rows_line,
+    threat_lines,
+    within,
+)
 
 _RISKS_PRINTED = (0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9)
 _RISKS_ASKED = (0.1, 0.01)
@@ -50,7 +59,7 @@ def floor_sentence(threat: Threat, delta: float, fits: str, lower_bound: float) 
     """State a floor, without the full stop. `fits` comes from `fitting`."""
     return (
         f"{_can_be_fooled(threat, delta, fits)} {within(threat)} on at least {percent_down(lower_bound)} of "
-        "inputs"
+        f"{inputs_of(threat)}"
     )
 
 
@@ -101,7 +110,7 @@ class ProbeClaim(Claim):
         split = split_assumptions(
             held_out=self.held_out, grouped=self.grouped, seeded=self.seed is not None, labelled=self.labelled
         )
-        is_ball = not (self.threat._has_budgets or self.threat.free)
+        is_ball = not (self.threat._has_budgets or self.threat.free or self.threat._rules)
         fitted = applying({Assumption.BLIND_FITTED: self.n_unfitted > 0})
         return (*split, *fitted, *super().assumptions, *applying({Assumption.BLIND_COLUMNS: not is_ball}))
 
@@ -133,7 +142,14 @@ class ProbeClaim(Claim):
 
     def _probes(self) -> str:
         unit = "group" if self.grouped and self.seed is not None else "row"
-        return counted(self.n_probes, f"held-out {unit}" if self.held_out else f"test {unit}")
+        return inputs_of(
+            self.threat, counted(self.n_probes, f"{'held-out' if self.held_out else 'test'} {unit}")
+        )
+
+    def _near_rows(self) -> str:
+        if self.threat.target is not None:
+            return f"a training row labelled {self.threat.target!r:.80}"
+        return "a training row of another label" if self.labelled else "training rows of two different labels"
 
     def _why_zero(self) -> list[str]:
         return ["A floor of 0 is no evidence of robustness."]
@@ -172,9 +188,6 @@ class FloorClaim(ProbeClaim):
     @property
     def assumptions(self) -> tuple[str, ...]:
         return (*super().assumptions, Assumption.BLIND_RADIUS)
-
-    def _near_rows(self) -> str:
-        return "a training row of another label" if self.labelled else "training rows of two different labels"
 
     def _count_line(self) -> str:
         return f"That close to {self._near_rows()}: {self.n_vulnerable:,} of {self._probes()}."
@@ -241,11 +254,15 @@ class CurveClaim(ProbeClaim):
         last = replace(self, delta=self._delta_for_any_seed).lower_bound
         details = self._details(f"the last step is {percent_down(last)}")
         if not len(radii):
-            return [f"{start} on at least 0% of inputs.", *self._why_zero(), *details]
+            return [f"{start} on at least 0% of {inputs_of(self.threat)}.", *self._why_zero(), *details]
         shown = np.unique(np.minimum(np.searchsorted(bounds, (*_RISKS_PRINTED, 1)), len(radii) - 1))
         steps = [f"{percent_down(self.at(radius)):>8} for r = {radius_up(radius)}" for radius in radii[shown]]
         together = f"These bounds hold together, and come from {self._probes()}."
-        return ["\n".join([f"{start} on at least this share of inputs:", *steps]), together, *details]
+        return [
+            "\n".join([f"{start} on at least this share of {inputs_of(self.threat)}:", *steps]),
+            together,
+            *details,
+        ]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({counted(len(self.radii), 'step')}, norm={self.norm!r})"
@@ -273,7 +290,10 @@ class ConflictClaim(Claim):
             f"E{every_classifier(self.threat)[1:]} can be fooled {within(self.threat)} on at least "
             f"{self.n_lost:,} of these {counted(self.n_rows, 'row')} ({percent_down(self.lower_bound)}). "
             "This is proved, by rows with different labels whose balls meet.",
-            "The attacker may use any real value, also in a column of whole numbers.",
+            lost_rows_line(self.threat),
+            ""
+            if self.threat.whole
+            else "The attacker may use any real value, also in a column of whole numbers.",
             *threat_lines(self.threat, "these rows"),
         ]
 
@@ -428,8 +448,9 @@ class TradeoffClaim(_ErrorClaim):
             every_classifier(self.threat).replace("every classifier", "a model", 1),
             self._n_needed(risk),
         )
+        among = f" on {inputs_of(self.threat)}" if self.threat._has_goal else ""
         return (
-            f"With {confidence(self.delta)} confidence: to get under {risk:.0%} risk "
+            f"With {confidence(self.delta)} confidence: to get under {risk:.0%} risk{among} "
             f"{within(self.threat).rstrip(',')}, {model} must give up at least "
             f"{percent_down(n_needed / self.n_rows)} of these labels ({n_needed:,} of {self.n_rows:,})."
         )

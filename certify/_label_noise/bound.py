@@ -271,7 +271,9 @@ def added_noise_bound(
     threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     rate, n_train = as_fraction(noise_rate, "noise_rate"), as_count(n_train, "n_train")
     n_classes = _classes_for(method, rate, n_classes)
-    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+    sample = as_sample(
+        X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, rules="narrowed"
+    )
     split = split_inputs(sample, as_seed(rng), for_centers=True)[0]
     scan = scan_probes(split, execution)
     is_forced = scan.probe_distances <= sample.threat.radius

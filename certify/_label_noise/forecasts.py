@@ -166,7 +166,7 @@ def forecast(
     """
     threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
-    sample = as_sample(X, y_clean, threat, **given, spelling=Spelling(y="y_clean"))
+    sample = as_sample(X, y_clean, threat, **given, spelling=Spelling(y="y_clean"), rules="narrowed")
     return forecast_of(NoisyFloors.of(sample, classes, rng, execution), noise, delta, n_draws)
 
 
@@ -262,7 +262,7 @@ def forecast_sweep(
     threat, execution, delta = as_threat(radius, norm), as_execution(**settings), as_fraction(delta, "delta")
     n_draws, rank = _draws_and_rank(n_draws, delta)
     given = {"X_test": X_test, "y_test_clean": y_test_clean, "groups": groups}
-    sample = as_sample(X, y_clean, threat, **given, spelling=Spelling(y="y_clean"))
+    sample = as_sample(X, y_clean, threat, **given, spelling=Spelling(y="y_clean"), rules="narrowed")
     noisy = NoisyFloors.of(sample, classes, rng, execution)
     n_anchors = len(noisy.split.training)
     sizes = [n_anchors] if train_sizes is None else _as_list(train_sizes, "train_sizes")

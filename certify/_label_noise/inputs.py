@@ -38,7 +38,7 @@ _PROBES_FOR_COPIES = 256
 
 def as_inputs(X: Any, threat: Threat, **keywords: Any) -> Sample:
     """Check the data of a call that needs no labels."""
-    return as_sample(X, None, threat, labelled=isinstance(X, Dataset), **keywords)
+    return as_sample(X, None, threat, labelled=isinstance(X, Dataset), rules="narrowed", **keywords)
 
 
 def split_inputs(sample: Sample, seed: int, *, for_centers: bool) -> tuple[Split, Geometry]:

@@ -34,7 +34,15 @@ from .resolution import box_of, resolve, with_names
 from .ruled_ball import RuledBall
 from .rules import require_known_choices
 from .sampling import ColumnRanges, ExtremePoints, RandomMoves
-from .sentences import allowed_changes, attack_assumptions, every_classifier, inputs_of, threat_lines, within
+from .sentences import (
+    allowed_changes,
+    attack_assumptions,
+    every_classifier,
+    inputs_of,
+    lost_rows_line,
+    threat_lines,
+    within,
+)
 from .threat import Scale, Threat, UnderThreat, as_names, as_threat, as_unsized_threat, threat_of_record
 
 __all__ = [
@@ -61,6 +69,7 @@ __all__ = [
     "differs",
     "every_classifier",
     "inputs_of",
+    "lost_rows_line",
     "norm_named",
     "norm_of_metric",
     "read_threat",

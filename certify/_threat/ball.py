@@ -67,6 +67,14 @@ class Ball:
         """Tell whether the attacker may turn both rows into the same point."""
         return paired_distances(first, second, self.metric) <= self.meeting_distance
 
+    def diameter(self, rows: Floats) -> float:
+        """Bound the distance between any two of these rows that share a key."""
+        if self.norm.by_direction:
+            return 2.0
+        ends = np.stack([rows.min(axis=0), rows.max(axis=0)])
+        ends[:, ends.shape[1] - self.metric.keyed :] = 0
+        return float(paired_distances(ends[:1], ends[1:], self.metric)[0])
+
     def doubled(self) -> Self:
         """Return the ball that holds the centres of all balls that meet this one."""
         return replace(self, radius=self.meeting_distance)

@@ -45,7 +45,7 @@ def resolve_goal(threat: Threat, classes: NDArray[Any], *, has_model: bool) -> t
     if not threat._has_goal:
         return threat, Goal()
     labels: list[Any] = classes.tolist()
-    codes = {spelling(label): code for code, label in reversed(list(enumerate(labels)))}
+    codes: dict[str, int] = {spelling(label): code for code, label in reversed(list(enumerate(labels)))}
     # The command gives every label as text.
     codes = {str(label).lower(): code for code, label in enumerate(labels) if isinstance(label, bool)} | codes
     codes = {str(label): code for code, label in enumerate(labels)} | codes

@@ -394,7 +394,7 @@ class Moves:
 
     def _worst_in_ball(self, slopes: Floats, room: Floats) -> tuple[Floats, Floats]:
         # In these units the ball has radius 1, and no square overflows.
-        budgets = self.budgets if self.one_way is None else np.where(slopes > 0, *self.one_way)
+        budgets = self.budgets if self.one_way is None else np.where(slopes > 0, self.sides[0], self.sides[1])
         units = np.where(self.budgeted & (budgets > 0), self.norm.length_of(self.radius) * budgets, 1)
         gains, room = np.abs(slopes) * units * (room > 0), room / units
         scale = np.maximum(gains.max(axis=1, keepdims=True), np.finfo(np.float64).tiny)

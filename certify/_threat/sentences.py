@@ -36,6 +36,16 @@ def inputs_of(threat: Threat, noun: str = "inputs") -> str:
     return noun if threat.target is None else f"{noun} not labelled {threat.target!r:.80}"
 
 
+def lost_rows_line(threat: Threat) -> str:
+    """Say what a loss on all rows counts, if only some of them attack."""
+    if not threat._has_goal:
+        return ""
+    return (
+        f"That counts the {inputs_of(threat, 'rows')} that evade together with the other rows that are "
+        "misclassified, as a share of all. A classifier can trade one kind for the other."
+    )
+
+
 def every_classifier(threat: Threat) -> str:
     if not threat.ignore:
         return "every classifier"

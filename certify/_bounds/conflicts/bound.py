@@ -23,6 +23,7 @@ from certify._threat import (
     as_threat,
     attack_assumptions,
     every_classifier,
+    lost_rows_line,
     threat_lines,
     within,
 )
@@ -68,6 +69,7 @@ class ConflictFloor(UnderThreat, Result):
             f"confidence {every_classifier(self.threat)} can be fooled {within(self.threat)} on at least "
             f"{percent_down(self.lower_bound)} of new inputs, against labels as noisy as these "
             "(statistical).",
+            lost_rows_line(self.threat),
             *threat_lines(self.threat),
         ]
 
@@ -84,7 +86,7 @@ def _conflict_floor(
     drawn = one_of_each_group(sample.groups, len(sample), seed)
     if len(drawn) < len(sample):
         rows, codes = part_of(geometry.rows, drawn), sample.labels.codes[drawn]
-        graph = ConflictGraph.of(rows, codes, geometry.ball, execution)
+        graph = ConflictGraph.of(rows, codes, geometry.meeting_ball, execution)
         n_lost = bracket_cover(graph)[0].n_lost
     grouped = sample.groups is not None
     return ConflictFloor(threat=sample.threat, n_lost=n_lost, n_rows=len(drawn), delta=delta, grouped=grouped)
@@ -97,7 +99,8 @@ class ConflictBound(Provable, ConflictClaim):
     Attributes
     ----------
     lower_bound, upper_bound : float
-        No classifier has less than the first, and `PrunedNearestNeighbor` has the second.
+        No classifier has less than the first, and some classifier has the second. Under a threat with no
+        rules, `PrunedNearestNeighbor` does.
     n_lost, n_rows : int
         `lower_bound` is their ratio.
     n_conflicts : int
@@ -123,6 +126,7 @@ class ConflictBound(Provable, ConflictClaim):
     is_partial: bool
     floor: ConflictFloor | None = None
     _is_counted: bool
+    _is_exact: bool
     _has_integers: bool
     _labels: Labels
     _proof: Document
@@ -161,6 +165,11 @@ class ConflictBound(Provable, ConflictClaim):
                 "That is too many to list, so the matching comes from a part of the graph. It is still a "
                 "proof."
             )
+        if not self._is_exact:
+            lines.append(
+                "Outside l-infinity, these rules hide some conflicts from the search. So the lower limit is "
+                "for a smaller threat than yours and the upper for a larger, and both hold for yours."
+            )
         if len(self._labels.classes) > 2:
             lines.append(hardest_hit(self._labels, self.pairs.ravel(), "Matched"))
         if len(self._labels.classes) == 1:
@@ -196,8 +205,9 @@ def conflict_bound(
     X : array-like of shape (rows, ...), DataFrame or Dataset
     y : array-like of shape (rows,), or the name of a column
     radius : float or Threat
-        The attack's radius, in the units of X. The attacker may use any real value, also in a column of whole
-        numbers. For one who must keep them whole, round each reach down to a whole number (l-infinity).
+        The attack's radius, in the units of X. Under a plain radius the attacker may use any real value, also
+        in a column of whole numbers. Where only some labels attack, a row of another is lost if it is
+        misclassified, and the loss is a share of all rows.
     groups, delta, rng
         For `floor` alone, which fails with probability at most `delta`. It takes a random row of each group.
     norm, device, n_jobs, progress, memory_limit
@@ -215,7 +225,7 @@ def conflict_bound(
     """
     threat, execution = as_threat(radius, norm), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
-    sample = as_sample(X, y, threat, groups=groups)
+    sample = as_sample(X, y, threat, groups=groups, rules="kept")
     geometry = geometry_of(sample)
     bound = bound_of(sample, geometry, execution)
     return replace(bound, floor=_conflict_floor(sample, geometry, bound.n_lost, delta, seed, execution))
@@ -224,8 +234,11 @@ def conflict_bound(
 def bound_of(sample: Sample, geometry: Geometry, execution: Execution) -> ConflictBound:
     """Compute `conflict_bound` on a checked sample, without its floor for new inputs."""
     rows, labels = geometry.rows, sample.labels
-    graph = ConflictGraph.of(rows, labels.codes, geometry.ball, execution)
+    graph = ConflictGraph.of(rows, labels.codes, geometry.meeting_ball, execution)
     found, is_partial = bracket_cover(graph)
+    cover = found.cover
+    if not graph.ball.meet_is_exact:  # A cover must leave no conflict, even one that was not found.
+        cover = bracket_cover(replace(graph, ball=graph.ball.loosened()))[0].cover
     n_conflicts = graph.n_conflicts() if is_partial else found.n_conflicts
     document = data_record(replace(sample, test=None, test_labels=None, groups=None, test_groups=None)) | {
         "divisors": geometry.divisors,
@@ -242,9 +255,10 @@ def bound_of(sample: Sample, geometry: Geometry, execution: Execution) -> Confli
         **vars(claim),
         n_conflicts=found.n_conflicts if n_conflicts is None else n_conflicts,
         pairs=found.matching.pairs(),
-        cover=np.flatnonzero(found.cover[graph.vertex_of_row]),
+        cover=np.flatnonzero(cover[graph.vertex_of_row]),
         is_partial=is_partial,
-        _is_counted=n_conflicts is not None,
+        _is_counted=n_conflicts is not None and graph.ball.meet_is_exact,
+        _is_exact=graph.ball.meet_is_exact,
         _has_integers=rows.dtype.kind != "f" and sample.threat._is_even,
         _labels=labels,
         _proof=document,

@@ -15,16 +15,9 @@ from certify._core.arrays import Codes, Indices, Mask
 from certify._core.identical import Distinct
 from certify._core.slices import each_slice
 from certify._threat import Ball
-from certify_kernels import (
-    Execution,
-    Pairs,
-    Rows,
-    RowSubset,
-    TooManyPairsError,
-    count_within,
-    nearest_other,
-    pairs_within,
-)
+from certify_kernels import Execution, Pairs, Rows, RowSubset, TooManyPairsError
+
+from ..balls import BallSearch
 
 Integers = NDArray[np.integer]
 """Vertices, edges or counts. SciPy and the kernels give some of them in 32 bits."""
@@ -121,15 +114,7 @@ class ConflictGraph:
         """Tell for each source whether it conflicts with any of the targets."""
         if not len(sources) or not len(targets):
             return np.zeros(len(sources), bool)
-        distances, _ = nearest_other(
-            *self._tables(sources, targets),
-            self.ball.metric,
-            self.execution,
-            query_labels=self.labels[sources],
-            row_labels=self.labels[targets],
-            within=self.ball.meeting_distance,
-        )
-        return distances <= self.ball.meeting_distance
+        return self._search.has_any(*self._tables(sources, targets), **self._labels(sources, targets))
 
     def n_conflicts(self) -> int | None:
         """Count the conflicting pairs of rows. Return None if that would take too long."""
@@ -147,10 +132,17 @@ class ConflictGraph:
     @cached_property
     def all_meet(self) -> bool:
         """Whether all balls surely meet, since those at the corners of the rows' bounding box do."""
-        if self.ball.norm.by_direction:
+        if self.ball.norm.by_direction or not self.ball.for_meeting()[1]:
             return False
         ends = np.vstack(list(each_slice(self.rows, lambda part: np.stack([part.min(0), part.max(0)]))))
         return bool(self.ball.meet(ends.min(0)[None], ends.max(0)[None])[0])
+
+    @property
+    def _search(self) -> BallSearch:
+        return BallSearch(self.ball, self.execution, meeting=True)
+
+    def _labels(self, sources: Integers, targets: Integers) -> dict[str, Codes]:
+        return {"query_labels": self.labels[sources], "row_labels": self.labels[targets]}
 
     def _tables(self, sources: Integers, targets: Integers) -> tuple[Rows, Rows]:
         table = RowSubset(self.rows, self.first_rows[targets])
@@ -160,14 +152,8 @@ class ConflictGraph:
         return self.ball.meet(*self._tables(first, second))
 
     def _pairs(self, sources: Integers, targets: Integers, max_pairs: int) -> Pairs:
-        return pairs_within(
-            *self._tables(sources, targets),
-            self.ball.meeting_distance,
-            self.ball.metric,
-            self.execution,
-            query_labels=self.labels[sources],
-            row_labels=self.labels[targets],
-            max_pairs=max_pairs,
+        return self._search.pairs(
+            *self._tables(sources, targets), max_pairs, **self._labels(sources, targets)
         )
 
     def _tried_edges(self, sources: Integers, targets: Integers, rng: np.random.Generator) -> Integers:
@@ -197,15 +183,8 @@ class ConflictGraph:
                 yield from self._in_pieces(half, targets)
 
     def _counts(self, sources: Integers, targets: Integers, weights: Integers | None = None) -> Integers:
-        return count_within(
-            *self._tables(sources, targets),
-            self.ball.meeting_distance,
-            self.ball.metric,
-            self.execution,
-            query_labels=self.labels[sources],
-            row_labels=self.labels[targets],
-            weights=weights,
-        )
+        labels = self._labels(sources, targets)
+        return self._search.counts(*self._tables(sources, targets), weights=weights, **labels)
 
     def _estimate(
         self, sources: Integers, targets: Integers, rng: np.random.Generator

@@ -85,6 +85,11 @@ class RiskTradeoff(Provable, TradeoffClaim):
         It is made without the test or held-out rows, and measured on them. X must not have changed meanwhile.
         """
         execution = as_execution(**settings)
+        if rules := self.threat._rules:
+            raise ValueError(
+                f"this classifier is made for a symmetric threat, and cannot use the {', '.join(rules)}; "
+                "train a RobustTreeClassifier"
+            )
         return memorizing_classifier(self._split, self.divisors, train_error, self.delta, execution)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -158,7 +163,7 @@ def risk_tradeoff(
     """
     threat, execution = as_threat(radius, norm, scale=scale), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
-    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups)
+    sample = as_sample(X, y, threat, X_test=X_test, y_test_clean=y_test_clean, groups=groups, rules="kept")
     return tradeoff_of(scan_probes(split_of(sample, seed), execution), delta, execution)
 
 
