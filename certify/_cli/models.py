@@ -30,6 +30,9 @@ class ModelFlags:
     classes: Annotated[str | None, flag("The label of each of its classes, in order.", "A,B,C", _PANEL)] = (
         None
     )
+    threshold: Annotated[
+        float | None, number_flag("It predicts its second class from this probability up.", "P", _PANEL)
+    ] = None
     time_limit: Annotated[float | None, number_flag("For the search of the model.", "SECONDS", _PANEL)] = None
 
 
@@ -43,9 +46,12 @@ def model_and_data(
     if flags.model is None:
         if flags.classes is not None or flags.time_limit is not None:
             raise ValueError("--classes and --time-limit are for the attack on a model; give --model FILE")
+        if flags.threshold is not None:
+            raise ValueError("--threshold is a probability of a model's; give --model FILE")
         return None, read(reading), reading
-    from certify._models import deadline_after, read_model
+    from certify._models import as_threshold, deadline_after, read_model
 
+    as_threshold(flags.threshold)
     deadline_after(flags.time_limit)
     model, ignored = read_model(flags.model), reading.ignore or []
     if (names := model.feature_names) is not None:

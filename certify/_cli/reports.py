@@ -144,6 +144,7 @@ def audit(
         **asdict(items),
         radius=threat if threat_flags.is_given else None,
         model=model,
+        threshold=model_flags.threshold,
         time_limit=model_flags.time_limit,
         ignore=threat.ignore,
         norm=threat.norm,

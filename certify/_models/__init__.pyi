@@ -13,6 +13,7 @@ from .risk import (
     risk_on_sample,
 )
 from .stored import Refused, StoredModel, as_number
+from .thresholds import as_threshold
 from .timing import deadline_after
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Refused",
     "StoredModel",
     "as_number",
+    "as_threshold",
     "better_order",
     "class_risks",
     "class_scores",

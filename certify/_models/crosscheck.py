@@ -5,12 +5,15 @@ model's own, on inputs near the rows, and the model is asked about the most dang
 is to be called safe. These tests can find that a reading is wrong, and never show that it is right.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from certify._core.arrays import Codes, Floats, Indices
 from certify._threat import ExtremePoints
 
-from .problem import Problem, Search, Unsupported
+from .expressions import ROUNDING, Expression, Span, enclosed, scores_in, winners
+from .problem import Problem, ScoreComparison, Search, Unsupported, Wrapped
 
 POINTS_A_ROW = 5
 """`dangerous_points` gives at most so many for one row."""
@@ -22,6 +25,28 @@ _PATTERNS = 61
 _SMALLEST = 1e-30
 """Below this size a scaler or a cast to float32 may turn a number into 0, and LightGBM takes it for 0 in
 some containers."""
+
+
+def through_wrappers(
+    wrapped: Wrapped, known: dict[Expression, Span], points: Floats, members: ScoreComparison
+) -> ScoreComparison:
+    """Add the wrappers' own values to a comparison of their members, and take the wrappers' labels."""
+    parts = [] if members.own is None else [(members.read, members.own, members.tolerance)]
+    spans = enclosed([*wrapped.scores, *(each for _, read in wrapped.answers for each in read)], known)
+    for own, expressions in wrapped.answers:
+        low, high = np.transpose([spans[each] for each in expressions], (1, 2, 0))
+        given = np.asarray(own(points), np.float64).reshape(len(points), -1)
+        if given.shape != low.shape:
+            raise Unsupported("the model does not give one score for each class")
+        parts.append((given.clip(low, high), given, ROUNDING * np.abs(given)))
+    places = winners([spans[score] for score in wrapped.scores])
+    labels = np.where(places < 0, -1, wrapped.classes[places])
+    if not parts:
+        return replace(members, labels=labels)
+    read, own_values, tolerance = map(
+        np.hstack, zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)
+    )
+    return ScoreComparison(read=read, own=own_values, tolerance=tolerance, labels=labels)
 
 
 class CrossCheck:
@@ -66,6 +91,9 @@ class CrossCheck:
 
         def differences(places: Indices) -> Floats:
             found = compare(problem.rows[indices[places]], points[places])
+            if problem.wrapped is not None and found.leads is not None:
+                (lead,) = scores_in(problem.wrapped.scores)
+                found = through_wrappers(problem.wrapped, {lead: found.leads}, points[places], found)
             is_other = (found.labels >= 0) & (found.labels != labels[places])
             if found.own is None:
                 return np.column_stack([np.zeros(len(places)), is_other])

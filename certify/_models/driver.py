@@ -99,7 +99,7 @@ def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) ->
 
 def _own_search(problem: Problem) -> Search:
     for search_for in KINDS:
-        if (search := search_for(problem)) is not None:
+        if (search := search_for(problem.as_read())) is not None:
             return search
     raise Unsupported(f"there is no method of proof for a {type(problem.estimator).__name__}")
 

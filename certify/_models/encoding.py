@@ -5,7 +5,7 @@ them to the estimator's features, and shows which categories the model knows.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,11 +21,13 @@ from certify._data import Table, as_frame, holds_objects, model_columns, model_i
 from certify._threat import Moves
 from certify_kernels import Execution
 
+from .expressions import Cut
 from .pipelines import ColumnTrace, ColumnTracer, UnknownStep, split_pipeline
 from .predictor import Predictor
-from .problem import FeatureMap, Problem, Unsupported, as_floats
+from .problem import FeatureMap, Problem, Unsupported, Wrapped, as_floats
 from .stored import StoredModel
 from .trees import EXACT_IN_FLOAT32, is_lightgbm, native_categories
+from .wrappers import Answer, Decision, read_decision
 
 _CHECKED_ROWS = 64
 
@@ -102,10 +104,17 @@ def encode_problem(
     model's training rows, if they are known.
     """
     model, tracer, obstacle = predictor.model, ColumnTracer(), None
+    steps: Sequence[Any] = []
+    estimator, decision, cut = model, None, None
     try:
         steps, estimator = split_pipeline(model)
+        if (decision := read_decision(model, predictor.given_threshold)) is not None:
+            member, *others = decision.members
+            if others or len(decision.scores) > 1:
+                raise Unsupported(f"there is no method of proof for a {type(estimator).__name__}")
+            steps, estimator, cut = member.steps, member.estimator, Cut.of(decision.scores[0])
     except Unsupported as error:
-        steps, estimator, obstacle = [], model, str(error)
+        obstacle = str(error)
     traces = [
         ColumnTrace(frozenset([place]), is_sparse=issparse(table.source))
         for place in model_columns(model, table)
@@ -138,10 +147,7 @@ def encode_problem(
     is_flag = free & (table.kinds == "boolean") & (moves.low <= 0) & (moves.high >= 1)
     known |= {column: [0, 1] for column in np.flatnonzero(is_flag).tolist()}
 
-    def through_steps(data: Any) -> Any:
-        for step in steps:
-            data = step.transform(data)
-        return data
+    through_steps = partial(_through, steps)
 
     def feed(rows: Floats) -> Any:
         return through_steps(encoded.restore(rows))
@@ -170,6 +176,10 @@ def encode_problem(
             features = _features(traces, feed, encoded, moves)
         except Unsupported as error:
             obstacle = str(error)
+
+    def codes_of(own: Any) -> Codes:
+        return predictor.codes_of(model.labels_of(own) if isinstance(model, StoredModel) else own)
+
     problem = Problem(
         model=model,
         estimator=estimator,
@@ -185,15 +195,29 @@ def encode_problem(
         labels=encoded.predictions if labels is None else labels.codes,
         moves=moves,
         predict=encoded.predict,
-        codes_of=lambda own: predictor.codes_of(
-            model.labels_of(own) if isinstance(model, StoredModel) else own
-        ),
+        codes_of=codes_of,
         restore=encoded.restore,
         execution=execution,
         rng=rng,
         timer=predictor.timer,
+        cut=cut,
+        wrapped=None if decision is None else _wrapped(decision, codes_of(decision.classes), encoded),
     )
     return problem, encoded, obstacle
+
+
+def _through(steps: Sequence[Any], data: Any) -> Any:
+    for step in steps:
+        data = step.transform(data)
+    return data
+
+
+def _wrapped(decision: Decision, classes: Codes, encoded: EncodedTable) -> Wrapped:
+    def own_values(answer: Answer, rows: Floats) -> Any:
+        return answer.own(_through(answer.steps, encoded.restore(rows)))
+
+    answers = [(partial(own_values, answer), answer.expressions) for answer in decision.answers]
+    return Wrapped(decision.scores, classes, answers)
 
 
 def _is_integer_array(data: Any) -> bool:

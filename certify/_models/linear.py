@@ -179,6 +179,8 @@ class LinearSearch:
         for rival in range(len(scores.weights)):
             step, fall = moves.worst_step(slopes[own] - slopes[rival], *room)
             lead, size = values[at, own] - values[:, rival] - fall, sizes[at, own] + sizes[:, rival]
+            if (cut := self._problem.cut) is not None:
+                lead = lead + np.array([cut.low, -cut.high])[own]
             moved, proved_lead = rows + step, lead - self._rounding * size
             for free in affine.free:
                 moved[:, free.column], added, least_added = self._worst_state(free, own, rival)

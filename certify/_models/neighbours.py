@@ -6,6 +6,7 @@ triangle inequality settles that for the rivals far away. Each of the others is 
 The attack moves a row towards the rivals that are nearest to getting among its neighbours.
 """
 
+import copy
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -56,12 +57,22 @@ class TrainingSet:
         self.rows, self.labels = np.ascontiguousarray(rows, np.float64), model._y
         # Weighed by distance, one rival that is near enough outvotes all the others.
         self.rivals_needed: int = 1 if model.weights == "distance" else (model.n_neighbors + 1) // 2
-        self.friends_needed: int = model.n_neighbors - self.rivals_needed + 1
         self._execution = replace(problem.execution, progress=silent)
         self._longest = self.lengths(self.rows).max()
         # scikit-learn expands the squares, so its error is relative to the lengths of the rows themselves.
         theirs = float(np.finfo(coarsest_type(rows.dtype, problem)).eps)
         self._rounding = (rows.shape[1] + STEPS_OF_SCALERS) * (2 * theirs + 32 * EPS)
+
+    @property
+    def friends_needed(self) -> int:
+        return int(self.problem.estimator.n_neighbors) - self.rivals_needed + 1
+
+    def at_cut(self, least_lead: float) -> "TrainingSet":
+        """Return it for a class that keeps its label while its votes lead by at least so many."""
+        model, changed = self.problem.estimator, copy.copy(self)
+        leads = model.n_neighbors - 2 * np.arange(1 if model.weights == "distance" else model.n_neighbors)
+        changed.rivals_needed = int(np.sum(leads >= least_lead))
+        return changed
 
     def tolerance(self, lengths: Floats) -> Floats:
         """Bound the rounding of a difference of two distances, at `power`, for inputs up to these lengths."""
@@ -199,7 +210,11 @@ class NeighbourBounds:
 
 def search_for(problem: Problem) -> "NeighbourSearch | None":
     is_ours = is_scikit_learn(problem.estimator, "neighbors", "KNeighborsClassifier")
-    return NeighbourSearch(TrainingSet(problem)) if is_ours else None
+    return (
+        (NeighbourSearch if problem.cut is None else CutNeighbourSearch)(TrainingSet(problem))
+        if is_ours
+        else None
+    )
 
 
 class NeighbourSearch:
@@ -255,10 +270,17 @@ class NeighbourSearch:
         read, tolerance = read**power, training.tolerance(training.lengths(sizes))
         is_clear = (read[:, k:] - read[:, k - 1 : k] > 2 * tolerance[:, None]).all(axis=1)
         votes = (training.labels[near[:, :k], None] == np.arange(len(model.classes_))).sum(axis=1)
+        is_known = is_clear & ((model.weights != "distance") | (votes.max(axis=1) == k))
+        lead = votes[:, -1] - votes[:, 0]
+        leads = (np.where(is_known, lead, -k) * 1.0, np.where(is_known, lead, k) * 1.0)
         is_clear &= votes.max(axis=1) >= training.friends_needed
         labels = np.where(is_clear, problem.codes_of(model.classes_)[votes.argmax(axis=1)], -1)
         return ScoreComparison(
-            read=read, own=own.astype(np.float64) ** power, tolerance=tolerance[:, None], labels=labels
+            read=read,
+            own=own.astype(np.float64) ** power,
+            tolerance=tolerance[:, None],
+            labels=labels,
+            leads=leads,
         )
 
     def _attack(self, indices: Indices, near: Indices, effort: int, deadline: float) -> tuple[Floats, Mask]:
@@ -316,3 +338,28 @@ class NeighbourSearch:
             if square := free.slopes @ free.slopes:
                 moved[:, free.column] = free.states[0] + (wanted - free.values[0]) @ free.slopes / square
         return moves.pulled_in(rows, moved)
+
+
+class CutNeighbourSearch(NeighbourSearch):
+    """Under a threshold, each of the two classes needs its own number of votes, and so its own search."""
+
+    def __init__(self, training: TrainingSet) -> None:
+        super().__init__(training)
+        cut = training.problem.cut
+        assert cut is not None
+        sides = training.at_cut(-cut.low), training.at_cut(cut.high)
+        self._searches = {own: NeighbourSearch(side) for own, side in enumerate(sides) if side.rivals_needed}
+
+    def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
+        examples, (found, safe) = self._problem.rows[indices], np.zeros((2, len(indices)), bool)
+        spent = np.ones(len(indices), bool)
+        for own, search in self._searches.items():
+            if (at := self._outputs[indices] == own).any():
+                part = search.attempt(indices[at], effort, deadline)
+                examples[at], found[at], safe[at], spent[at] = (
+                    part.examples,
+                    part.found,
+                    part.safe,
+                    part.spent,
+                )
+        return SearchResult(examples=examples, found=found, safe=safe, spent=spent)

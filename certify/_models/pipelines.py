@@ -12,7 +12,7 @@ from certify._core.arrays import Floats
 
 from .problem import Unsupported
 from .stored import StoredModel
-from .supported import is_known, is_scikit_learn
+from .supported import SCIKIT_LEARN, is_known, is_scikit_learn, require_known_options
 
 Scaling = tuple[float, float, float, float]
 """The a, b, c and d of (x - a) / b * c + d. A scaler may leave out steps, but never changes their order."""
@@ -68,16 +68,40 @@ class ColumnTrace:
         )
 
 
+@dataclass(frozen=True)
+class ArrayColumns:
+    """The step by which bagging and AdaBoost hand a member its columns, or all of them, as an array."""
+
+    places: tuple[int, ...] | None = None
+
+    def transform(self, data: Any) -> Any:
+        from sklearn.utils import check_array
+
+        array = check_array(data, accept_sparse=["csr", "csc"], dtype=None, ensure_all_finite=False)
+        return array if self.places is None else array[:, list(self.places)]
+
+
 def split_pipeline(model: Any) -> tuple[list[Any], Any]:
     """Return the steps of preprocessing, and the estimator at their end."""
-    if is_scikit_learn(model, "model_selection", "GridSearchCV", "RandomizedSearchCV"):
+    if is_scikit_learn(model, "model_selection", "GridSearchCV", "RandomizedSearchCV") or is_scikit_learn(
+        model, "model_selection._search_successive_halving", "HalvingGridSearchCV", "HalvingRandomSearchCV"
+    ):
         return split_pipeline(getattr(model, "best_estimator_", None))
     if is_scikit_learn(model, "frozen", "FrozenEstimator") or isinstance(model, StoredModel):
         return split_pipeline(model.estimator)
-    if not is_scikit_learn(model, "pipeline", "Pipeline"):
+    if (parts := _parts(model)) is None:
         return [], model
-    steps, estimator = split_pipeline(model[-1])
-    return [*(step for _, step in model.steps[:-1] if step not in (None, "passthrough")), *steps], estimator
+    steps, estimator = split_pipeline(parts[-1])
+    return [*(step for step in parts[:-1] if step not in (None, "passthrough")), *steps], estimator
+
+
+def _parts(model: Any) -> list[Any] | None:
+    """List the steps that a pipeline predicts with, or return None for any other model."""
+    if is_known(model, "imblearn.pipeline", "Pipeline"):
+        require_known_options(model, SCIKIT_LEARN["pipeline"][0])
+        # Its samplers act in training alone.
+        return ["passthrough" if hasattr(step, "fit_resample") else step for _, step in model.steps]
+    return [step for _, step in model.steps] if is_scikit_learn(model, "pipeline", "Pipeline") else None
 
 
 class UnknownStep(Exception):
@@ -113,8 +137,12 @@ class ColumnTracer:
         name = type(step).__name__
         if step in (None, "passthrough") or is_scikit_learn(step, "preprocessing", "FunctionTransformer"):
             return traces
-        if is_scikit_learn(step, "pipeline", "Pipeline"):
-            return self.through([inner for _, inner in step.steps], traces)
+        if isinstance(step, ArrayColumns):
+            return traces if step.places is None else [traces[place] for place in step.places]
+        if is_scikit_learn(step, "frozen", "FrozenEstimator"):
+            return self._known_step(step.estimator, traces)
+        if (parts := _parts(step)) is not None:
+            return self.through(parts, traces)
         if is_scikit_learn(step, "compose", "ColumnTransformer"):
             return self._branches(step, traces)
         if is_scikit_learn(step, "impute", "SimpleImputer"):

@@ -17,6 +17,7 @@ from certify._core.wording import listed
 from certify._data import Table, model_input
 
 from .networks.search import as_estimator
+from .thresholds import Threshold, as_threshold, probabilities_of, threshold_of, two_classes
 from .timing import BatchTimer, OutOfTime
 from .trees import with_labels
 
@@ -35,11 +36,19 @@ class Predictor:
 
     The model may be anything with `predict`, a function, a bare booster or a torch module, whose outputs
     `classes` may name. The codes are those of `labels`. A label that only the model has gets the next free
-    code. `name` is what error messages call the model's answer.
+    code. `name` is what error messages call the model's answer. With a `threshold`, the second of two classes
+    is predicted wherever the model's own probability of it is at least that.
     """
 
     def __init__(
-        self, model: Any, table: Table, labels: Labels, classes: Any = None, *, name: str = "model.predict"
+        self,
+        model: Any,
+        table: Table,
+        labels: Labels,
+        classes: Any = None,
+        *,
+        name: str = "model.predict",
+        threshold: float | None = None,
     ) -> None:
         estimator = as_estimator(model, table.values, table.shape, labels, classes)
         self.is_network = estimator is not model
@@ -52,6 +61,18 @@ class Predictor:
         """What had to be assumed to match the classes of a network or a file to the labels."""
         self.timer = BatchTimer()
         self._coding, self._name, self._is_checked = labels, name, False
+        self._labels = labels.classes
+        self.given_threshold = as_threshold(threshold)
+        if self.given_threshold is not None:
+            self._probabilities, self._classes = (
+                probabilities_of(self.model),
+                two_classes(self.model, labels.classes),
+            )
+
+    @property
+    def threshold(self) -> Threshold:
+        """The threshold that is used, whether it was given or is the model's own."""
+        return threshold_of(self.model, self.given_threshold, self._labels)
 
     def predict(self, table: Table, rows: Indices | None = None, values: NDArray[Any] | None = None) -> Codes:
         """Predict these rows (by default, all), or `values` in their place.
@@ -117,7 +138,11 @@ class Predictor:
             self.timer.call(ask, places[batch])
 
     def _labels_for(self, inputs: Any, n_rows: int) -> NDArray[Any]:
-        return as_labels(self.model.predict(inputs), n_rows, self._name).values
+        if self.given_threshold is None:
+            answers = self.model.predict(inputs)
+        else:
+            answers = self._classes[(self._probabilities(inputs)[:, 1] >= self.given_threshold).astype(int)]
+        return as_labels(answers, n_rows, self._name).values
 
     def _coded(self, answers: list[NDArray[Any]]) -> Codes:
         if not answers:

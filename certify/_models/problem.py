@@ -12,8 +12,8 @@ model's own `predict`. A search sets `safe` only with a proof that covers roundi
 model as it was read, so `crosscheck.py` tests that reading against the model before any row counts as safe.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,6 +24,7 @@ from certify._data import as_frame
 from certify._threat import Moves
 from certify_kernels import Execution
 
+from .expressions import Cut, Expression, Span
 from .timing import BatchTimer
 
 
@@ -105,6 +106,17 @@ class Unsupported(Exception):
     """
 
 
+@dataclass(frozen=True, eq=False)
+class Wrapped:
+    """A model's decision, as expressions in the raw scores of its members."""
+
+    scores: Sequence[Expression]
+    """The first class with the greatest score wins. Of two, the second does if the one score is above 0."""
+    classes: Codes
+    answers: Sequence[tuple[Callable[[Floats], Any], Sequence[Expression]]]
+    """Functions from rows to values that the model's library gives, each with the expressions for those."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
     """One model, its test rows and the attacker's moves, on plain arrays."""
@@ -131,11 +143,23 @@ class Problem:
     rng: np.random.Generator
     timer: BatchTimer = field(default_factory=BatchTimer)
     """`predict` goes through it, and so should any other long call of the model."""
+    cut: Cut | None = None
+    """Where a threshold or a calibration has moved the estimator's decision between two classes. Each kind
+    must then decide by this, and gets the codes of the classes below and above it from `codes_of`."""
+    wrapped: "Wrapped | None" = None
+    """What the model does with the estimator's scores, if it does not just take the greatest."""
 
     @property
     def deadline(self) -> float:
         """The time at which the work in hand must end, on the clock of `time.monotonic`."""
         return self.timer.end
+
+    def as_read(self) -> "Problem":
+        """Return the problem as a kind of model sees it: the estimator's classes are those of any cut."""
+        if self.cut is None or self.wrapped is None:
+            return self
+        classes = self.wrapped.classes[::-1] if self.cut.is_reversed else self.wrapped.classes
+        return replace(self, codes_of=lambda _: classes)
 
     def outputs_of_labels(self, classes: Any) -> Indices:
         """Find each row's label among the model's classes. The position is -1 if it is not there."""
@@ -170,6 +194,8 @@ class ScoreComparison:
     """How far rounding can put the two apart. It is broadcast against them."""
     labels: Codes
     """The labels of the model as read, coded as `Problem.labels` is; -1 where rounding could change one."""
+    leads: Span | None = None
+    """With two classes, the least and the most by which the library may find the second ahead."""
 
     @classmethod
     def of_classes(cls, read: Floats, own: Any, tolerance: Any, classes: Codes) -> "ScoreComparison":
@@ -180,11 +206,13 @@ class ScoreComparison:
         tolerance, best = np.broadcast_to(tolerance, read.shape), read.argmax(axis=1)
         least = np.take_along_axis(read - tolerance, best[:, None], 1)
         labels = np.where((read + tolerance >= least).sum(axis=1) == 1, classes[best], -1)
+        lead, doubt = read[:, -1] - read[:, 0], tolerance.sum(axis=1)
+        leads = (lead - doubt, lead + doubt) if read.shape[1] == 2 else None
         if own is not None:
             own = np.asarray(own, np.float64).reshape(len(read), -1)
             if own.shape[1] == 1:
                 read, tolerance = read[:, 1:] - read[:, :1], tolerance.sum(axis=1, keepdims=True)
-        return cls(read=read, own=own, tolerance=tolerance, labels=labels)
+        return cls(read=read, own=own, tolerance=tolerance, labels=labels, leads=leads)
 
 
 class Search(Protocol):

@@ -142,6 +142,12 @@ class ModelRisk(Result, UnderThreat):
         In the form of X. For an attacked row, an input that the model gets wrong; for any other, the row.
     columns_used : dict
         For each column, how many of the attacks change it, the most used first.
+    threshold : float or None
+        For a model of two classes, the probability from which it predicts `positive_class`: the one given,
+        a wrapper's, or the default. For a model that decides by a raw score, it is that score.
+    positive_class
+    decision_rule : str or None
+        The same in words, which also say who wins a tie.
     methods : tuple of str
     obstacle : str or None
         What kept rows from being proved safe, other than time.
@@ -159,6 +165,9 @@ class ModelRisk(Result, UnderThreat):
     misclassified: Mask
     by_class: dict[Any, ClassRisk]
     columns_used: dict[str | int, int]
+    threshold: float | None
+    positive_class: Any
+    decision_rule: str | None
     methods: tuple[str, ...]
     obstacle: str | None
     out_of_time: bool
@@ -281,6 +290,7 @@ class ModelRisk(Result, UnderThreat):
             f"least {percent_down(self.lower_bound)}{most} of inputs{or_all}.{self._worst_class()}",
             f"Of {counted(n_rows, 'test row')}: {n_attacked:,} attacked{wrong}, {n_safe:,} proved safe, "
             f"{n_open:,} undecided.",
+            self.decision_rule or "",
             self._classes_line(),
             f"The limits count one row of each of {n_groups}." if self._grouped else "",
             "With no test labels, a safe row is one whose label cannot be changed. It may be a wrong one."
@@ -304,6 +314,7 @@ def model_risk(
     y: Any = None,
     radius: float | Threat | None = None,
     *,
+    threshold: float | None = None,
     X_train: Any = None,
     time_limit: float | None = None,
     groups: Any = None,
@@ -331,6 +342,9 @@ def model_risk(
     radius : float or Threat
         What the attacker may do, in the columns of X, before any preprocessing. Images stay within their
         range, unless the threat has `bounds=(None, None)`.
+    threshold : float, optional
+        The second of two classes is predicted from this probability up, in place of the model's own rule.
+        The probability is its `predict_proba`, a booster's output, or the softmax of a module's logits.
     X_train : array-like or DataFrame, optional
         The model's training rows, as hints: one that lies within the threat of a test row, and that the model
         gives another label, is an attack. Of a Dataset with test rows, its training rows serve by default.
@@ -366,7 +380,9 @@ def model_risk(
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
     sample = as_sample(X, y, threat, groups=groups, model=model)
     sample, hints = with_training_rows(sample, X_train)
-    return risk_on_sample(model, sample, execution, delta=delta, seed=seed, deadline=deadline, hints=hints)
+    return risk_on_sample(
+        model, sample, execution, delta=delta, seed=seed, deadline=deadline, hints=hints, threshold=threshold
+    )
 
 
 def risk_on_sample(
@@ -379,11 +395,12 @@ def risk_on_sample(
     deadline: Deadline,
     divisors: Floats | None = None,
     hints: Hints | None = None,
+    threshold: float | None = None,
 ) -> ModelRisk:
     """Bound the risk on the sample's test rows, with or without their labels, or else on its own rows.
 
-    `model` may be a `Predictor` for the sample's labels. A scale is measured on the sample's own rows, unless
-    `divisors` are given.
+    `model` may be a `Predictor` for the sample's labels, which has its own threshold. A scale is measured on
+    the sample's own rows, unless `divisors` are given.
     """
     has_search = not sample.moves.norm.by_direction
     if not has_search and hints is None:
@@ -400,7 +417,9 @@ def risk_on_sample(
     require_inside(table, sample.moves.bounds, "X" if sample.test is None else "X_test")
     divisors = column_divisors(sample) if divisors is None else divisors
     moves, rng = sample.moves.scaled(divisors), np.random.default_rng(seed)
-    predictor = model if isinstance(model, Predictor) else Predictor(model, table, labels or sample.labels)
+    predictor = model
+    if not isinstance(model, Predictor):
+        predictor = Predictor(model, table, labels or sample.labels, threshold=threshold)
     if has_search:
         problem, encoded, obstacle = encode_problem(
             predictor, table, labels, moves, execution, rng, deadline.end, hints.table if hints else None
@@ -449,6 +468,7 @@ def risk_on_sample(
         misclassified=verdicts.misclassified,
         by_class=by_class,
         columns_used=columns_used,
+        **predictor.threshold.fields,
         methods=verdicts.methods,
         obstacle=verdicts.obstacle,
         out_of_time=verdicts.out_of_time,

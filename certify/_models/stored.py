@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -106,6 +106,13 @@ def _tidied(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+@dataclass(frozen=True)
+class UnreadGraph:
+    """Stands in for the estimator of an ONNX graph that the proofs cannot follow."""
+
+    reason: str
+
+
 class Refused(ValueError):
     """The file was understood, but its model cannot be used."""
 
@@ -130,15 +137,17 @@ class StoredModel:
     classes_: Any = None
     """The label for each of `own_classes`, once `matched`."""
     assumptions: tuple[str, ...] = ()
+    own_probabilities: Callable[[Any], Any] | None = None
+    """Maps rows to the probabilities of the file's own classes, if it gives any."""
+    has_hidden_rule: bool = False
+    """The file gives labels by steps that are not known."""
 
     def predict(self, X: Any) -> NDArray[Any]:
-        try:
-            answers = self.answer(X)
-        except MemoryError:
-            raise
-        except Exception as error:  # Each library refuses in its own way.
-            raise Refused(f"the model cannot predict on this data: {cause_of(error)}") from None
-        return self.labels_of(np.ravel(answers))
+        return self.labels_of(np.ravel(_asked(self.answer, X)))
+
+    @property
+    def probabilities(self) -> Callable[[Any], Any] | None:
+        return self.own_probabilities and partial(_asked, self.own_probabilities)
 
     def in_own_types(self, X: Any) -> Any:
         """Write a pandas frame's categories as the model has them, and other text as numbers if it can be."""
@@ -197,14 +206,29 @@ class StoredModel:
         )
 
 
+def _asked(answer: Callable[[Any], Any], X: Any) -> Any:
+    try:
+        return answer(X)
+    except MemoryError:
+        raise
+    except Exception as error:  # Each library refuses in its own way.
+        raise Refused(f"the model cannot predict on this data: {cause_of(error)}") from None
+
+
 def stored_classifier(
     model: Any, classes: Any, n_columns: int, categories: dict[int, Category]
 ) -> StoredModel:
     """Wrap a library's classifier that has its own `predict`."""
     if len(classes) < 2:
         raise Refused("it is not a classifier of two or more classes")
+
+    def on_flat_rows(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda X: method(X.reshape(len(X), -1) if getattr(X, "ndim", 2) > 2 else X)
+
+    probabilities = getattr(model, "predict_proba", None) or getattr(model, "probabilities", None)
     return StoredModel(
-        answer=lambda X: model.predict(X.reshape(len(X), -1) if getattr(X, "ndim", 2) > 2 else X),
+        answer=on_flat_rows(model.predict),
+        own_probabilities=probabilities and on_flat_rows(probabilities),
         estimator=model,
         own_classes=list(classes),
         n_features_in_=n_columns,

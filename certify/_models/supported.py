@@ -45,8 +45,9 @@ _ENCODERS: Options = (
     {},
 )
 _SEARCHES: Options = (
-    """cv error_score estimator n_iter n_jobs param_distributions param_grid pre_dispatch random_state refit
-    return_train_score scoring verbose""",
+    """aggressive_elimination cv error_score estimator factor max_resources min_resources n_candidates n_iter
+    n_jobs param_distributions param_grid pre_dispatch random_state refit resource return_train_score scoring
+    verbose""",
     {},
 )
 _SELECTORS: Options = (
@@ -55,6 +56,7 @@ _SELECTORS: Options = (
     verbose""",
     {},
 )
+_RESPONSES: dict[str, Collection[Any]] = {"response_method": ("auto", "predict_proba", "decision_function")}
 
 SCIKIT_LEARN: dict[str, Options] = {
     "tree": _TREES,
@@ -65,6 +67,25 @@ SCIKIT_LEARN: dict[str, Options] = {
     "svm": _SUPPORT_VECTORS,
     "neighbors": ("algorithm leaf_size metric metric_params n_jobs n_neighbors p weights", {}),
     "model_selection": _SEARCHES,
+    "model_selection._search_successive_halving": _SEARCHES,
+    "FixedThresholdClassifier": ("estimator pos_label threshold", _RESPONSES),
+    "TunedThresholdClassifierCV": (
+        "cv estimator n_jobs random_state refit scoring store_cv_results thresholds",
+        _RESPONSES,
+    ),
+    "calibration": ("cv ensemble estimator n_jobs", {"method": ("sigmoid", "isotonic", "temperature")}),
+    "isotonic": ("", {"out_of_bounds": ("clip",)}),
+    "VotingClassifier": ("estimators flatten_transform n_jobs verbose weights", {"voting": ("hard", "soft")}),
+    "BaggingClassifier": (
+        """bootstrap bootstrap_features estimator max_features max_samples n_estimators n_jobs oob_score
+        random_state verbose warm_start""",
+        {},
+    ),
+    "AdaBoostClassifier": (
+        "estimator learning_rate n_estimators random_state",
+        {"algorithm": ("SAMME", "deprecated")},
+    ),
+    "multiclass": ("estimator n_jobs verbose", {}),
     "frozen": ("estimator", {}),
     "pipeline": ("memory steps transform_input verbose", {}),
     "compose": (

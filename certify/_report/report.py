@@ -220,6 +220,7 @@ def audit(
     cache: bool = True,
     harmless: Any = None,
     model: Any = None,
+    threshold: float | None = None,
     bounds: Any = None,
     classes: Any = None,
     X_test: Any = None,
@@ -267,6 +268,8 @@ def audit(
     model : optional
         Anything that `model_risk` takes. Its risk, in all and by class, has a lower confidence limit only
         with `X_test`, and an upper one only with `y_test_clean` too.
+    threshold : float, optional
+        The model predicts the second of two classes from this probability up, as in `model_risk`.
     bounds : (low, high), optional
         The box that attacks on the model stay in, by default the range of images. (None, None) asks for
         none.
@@ -318,7 +321,7 @@ def audit(
     threat = as_threat(1 if radius is None else radius, norm, scale=scale, ignore=ignore)
     delta, seed, execution = as_fraction(delta, "delta"), as_seed(rng), as_execution(**settings)
     noise_request = as_noise_request(noise_rate, n_train, clean_labels)
-    model_request = as_model_request(model, bounds, classes, time_limit)
+    model_request = as_model_request(model, bounds, classes, time_limit, threshold)
     if train_error is not None:
         train_error = as_fraction(train_error, "train_error", zero=True, one=True)
     for name, frame, values in (("y", X, y), ("ids", X, ids), ("y_test_clean", X_test, y_test_clean)):

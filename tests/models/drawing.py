@@ -46,6 +46,7 @@ class Case:
     is_plain: bool
     """Nothing about it stands in the way of proofs."""
     story: list
+    threshold: float | None = None
 
 
 class Draw:
@@ -118,7 +119,10 @@ class Draw:
             budgets={name: budget for name, budget in zip(names, budgets, strict=True) if budget},
             free=["kind"] * is_free,
         )
-        self.story += [threat, model]
+        threshold = self.threshold(n_classes, rows_with(np.arange(n_rows), numbers))
+        if threshold is not None:
+            predict = lambda rows: self.probabilities(rows)[:, 1] >= threshold  # noqa: E731
+        self.story += [threat, model, threshold]
         some = np.arange(n_rows if family in EXACT else 24)
         return Case(
             model=model,
@@ -132,7 +136,15 @@ class Draw:
             kinds=LETTERS if is_free else [None],
             is_plain=self.is_plain,
             story=self.story,
+            threshold=threshold,
         )
+
+    def threshold(self, n_classes, X):
+        """Often the very probability of a row, so that ties are met."""
+        if n_classes > 2 or self.probabilities is None or not self.happens("threshold", 0.6):
+            return None
+        shares = self.probabilities(X)[:, 1]
+        return float(self.pick(0.03, 0.2, 0.5, 0.75, *self.rng.choice([0.4, *shares[shares % 1 > 0]], 3)))
 
     def estimator(self, n_classes, is_sparse):
         seed, options, family = self.seed, self.options, self.family
@@ -261,11 +273,15 @@ class Draw:
 
     def reloaded(self, model, X, y):
         path, is_bare = self.folder / "model", not isinstance(model, Pipeline)
+        self.probabilities = getattr(model, "predict_proba", None)
         if self.family == "onnx":
             path = path.with_suffix(".onnx")
             graph = pytest.importorskip("skl2onnx").to_onnx(model, X[:1].astype(np.float32))
             path.write_bytes(graph.SerializeToString())
             session = pytest.importorskip("onnxruntime").InferenceSession(path)
+            self.probabilities = self.probabilities and (
+                lambda rows: pd.DataFrame(session.run(None, {"X": rows.astype("f4")})[1]).to_numpy("f4")
+            )
             return read_model(path).matched(y), lambda rows: session.run(None, {"X": rows.astype("f4")})[0]
         is_changed = {"subclass", "cut", "missing=0"} & set(map(str, self.story))
         if is_changed or not self.happens("reloaded", 0.6):
@@ -309,4 +325,10 @@ class Draw:
             )
         elif self.happens("reloaded", 0.5):
             model = pickle.loads(pickle.dumps(model))
+
+        def probabilities(X):
+            scores = model(torch.tensor(X, dtype=torch.float32)).detach()
+            return (scores if isinstance(model[-1], nn.Softmax) else scores.softmax(1)).numpy()
+
+        self.probabilities = probabilities
         return model, lambda X: model(torch.tensor(X, dtype=torch.float32)).argmax(1).numpy()

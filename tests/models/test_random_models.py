@@ -44,7 +44,7 @@ def broken_by_brute_force(case):
 
 
 def check(case):
-    risk = certify.model_risk(case.model, case.X, case.y, case.threat, n_jobs=1)
+    risk = certify.model_risk(case.model, case.X, case.y, case.threat, threshold=case.threshold, n_jobs=1)
     assert not (risk.safe & broken_by_brute_force(case)).any(), "a false proof"
     assert (case.predict(risk.examples) != case.y)[risk.attacked].all(), "an example fools nothing"
     examples = risk.examples.toarray() if issparse(risk.examples) else risk.examples

@@ -12,22 +12,18 @@ import numpy as np
 from certify._core.arrays import Floats
 
 from ..affine import AffineInputs
+from ..expressions import ROUNDING_32, Expression, Link, Sum, logistic
 from ..linear import LinearSearch, scores_of
 from ..networks.search import DenseNetwork
 from ..problem import Problem, Unsupported
-from ..stored import Category, Refused
+from ..stored import Category, Refused, UnreadGraph
 from ..trees.ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, float32_at_most, float32_below
 from .onnx_running import RESHAPES, OnnxGraph, OnnxNode, OnnxRunner
 
 _ENCODERS = ("OneHotEncoder", "LabelEncoder", "CategoryMapper")
+_LOGISTIC_ERROR = 1e-6
+"""onnxruntime approximates the logistic function, with an error that is not relative to its value."""
 _RULES = {b"BRANCH_LEQ": float32_at_most, b"BRANCH_LT": float32_below}
-
-
-@dataclass(frozen=True)
-class UnreadGraph:
-    """Stands in for the estimator of a graph that the proofs cannot follow."""
-
-    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +35,11 @@ class ScaledLinear:
     intercepts: Floats
     offset: Floats
     scale: Floats
+    link: Link | None = None
 
 
 def search_for(problem: Problem) -> LinearSearch | None:
-    if isinstance(model := problem.estimator, UnreadGraph):
-        raise Unsupported(model.reason)
-    if not isinstance(model, ScaledLinear):
+    if not isinstance(model := problem.estimator, ScaledLinear):
         return None
     features, weights = problem.features, model.weights * model.scale
     affine = AffineInputs(problem, features.transform, features.source, features.slope, np.abs(model.offset))
@@ -67,15 +62,53 @@ def estimator_of(graph: OnnxGraph, runner: OnnxRunner) -> tuple[Any, list[Any]]:
             raise Unsupported("the ONNX graph does not take one table of float32")
         if last.kind == "TreeEnsembleClassifier" and last.is_first_output:
             _require(graph.producer(last.inputs[0]), "input")
-            return _ensemble(last.settings, np.array(classes)), classes
+            return replace(_ensemble(last.settings, np.array(classes)), link=_link(graph, last)), classes
         if last.kind == "LinearClassifier" and last.is_first_output:
-            return _linear(graph, last, np.array(classes), runner.n_columns), classes
+            linear = _linear(graph, last, np.array(classes), runner.n_columns)
+            return replace(linear, link=_link(graph, last)), classes
         if not runner.gives_scores:
             _require(last, "ArgMax", axis=(1, -1))
             last = graph.producer(last.inputs[0])
-        return _network(graph, last, np.array(classes), runner), classes
+        is_linked = runner.gives_scores or (last.kind in ("Softmax", "Concat") and last == _shares(graph))
+        network = _network(graph, last, np.array(classes), runner)
+        return replace(network, link=_logistic if is_linked else None), classes
     except Unsupported as error:
         return UnreadGraph(str(error)), classes
+
+
+def _shares(graph: OnnxGraph) -> OnnxNode | None:
+    """Find the node that computes the graph's second output, which has the probabilities."""
+    if not graph.other_outputs:
+        return None
+    node = graph.producer(graph.other_outputs[0], "ZipMap")
+    # Shares that add up to 1 come out of these as they went in.
+    while (node.kind == "Normalizer" and node.settings.get("norm") == b"L1") or (
+        node.kind == "Mul" and np.all(graph.constants.get(node.inputs[1]) == 1)
+    ):
+        node = graph.producer(node.inputs[0])
+    return node
+
+
+def _logistic(lead: Expression) -> Expression:
+    return logistic(lead, ROUNDING_32, _LOGISTIC_ERROR)
+
+
+def _link(graph: OnnxGraph, node: OnnxNode) -> Link | None:
+    """Find how a classifier's node turns the second class's lead into the graph's probability."""
+    shares, transform = _shares(graph), node.settings.get("post_transform", b"NONE")
+    if shares is None or shares.settings is not node.settings or shares.is_first_output:
+        return None
+    if node.kind == "TreeEnsembleClassifier":
+        if transform == b"NONE" and min(node.settings["class_weights"]) >= 0:
+            return lambda lead: Sum([(1, lead)], 0.5, rounding=ROUNDING_32)
+        return _logistic if transform == b"LOGISTIC" else None
+    terms = np.append(node.settings["coefficients"], node.settings["intercepts"])
+    if len(node.settings["intercepts"]) != 2:
+        return None
+    weights, intercepts = terms[:-2].reshape(2, -1), terms[-2:]
+    if transform == b"LOGISTIC" and not (weights.sum(axis=0).any() or intercepts.sum()):
+        return lambda lead: _logistic(Sum([(1, lead)], divisor=2))
+    return _logistic if transform == b"SOFTMAX" else None
 
 
 def categories_of(graph: OnnxGraph, runner: OnnxRunner) -> dict[int, Category]:

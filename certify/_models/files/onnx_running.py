@@ -52,7 +52,7 @@ class OnnxGraph:
         nodes = _checked_nodes(model, len(content), path)
         self.has_loop = any(node.op_type == "Loop" for node in nodes)
         self.constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        self.output = graph.output[0].name
+        self.output, *self.other_outputs = (output.name for output in graph.output)
         self.producers: dict[str, OnnxNode] = {}
         """The key is the name of an output. The nodes are in the order in which they run."""
         for node in graph.node:
@@ -145,6 +145,32 @@ class OnnxRunner:
             return output[:, 0]
         return np.asarray(output.argmax(axis=1) if output.shape[1] > 1 else output[:, 0] > self.cut, int)
 
+    @property
+    def probabilities(self) -> Callable[[Any], NDArray[Any]] | None:
+        """The function that gives the probabilities: from the scores, or else from the second output."""
+        if self.gives_scores:
+            return self._squashed_scores
+        others = self._graph.other_outputs
+        return (lambda X: self._run(self._session, others[0], X)) if others else None
+
+    def _squashed_scores(self, X: Any) -> NDArray[Any]:
+        from scipy.special import expit, softmax
+
+        scores = self._run(self._session, self._graph.output, X)
+        if self.cut < 0:
+            return np.asarray(np.exp(scores))
+        if self._are_probabilities:
+            return scores
+        return np.asarray(softmax(scores, axis=1) if scores.shape[1] > 1 else expit(scores))
+
+    @cached_property
+    def _are_probabilities(self) -> bool:
+        if self.n_scores == 1:
+            return self.cut == 0.5
+        scores = self._scores_far_and_near()
+        scores = scores[~np.isnan(scores).any(axis=1)]
+        return bool((scores >= 0).all() and (np.abs(scores.sum(axis=1) - 1) < 0.02).all())
+
     def reader_of(self, name: str) -> Callable[[Any], NDArray[Any]]:
         """Return a function from rows to the values that the graph has under this name."""
         session = cache(lambda: self._opened(self._graph.with_output(name)))
@@ -199,7 +225,12 @@ class OnnxRunner:
         rows, size = rows.reshape(len(rows), -1), self._batch or len(rows)
         padded, outputs = rows[np.arange(-(-len(rows) // size) * size) % len(rows)], []
         for batch in np.split(padded, len(padded) // size):
-            outputs.append(np.reshape(session.run([name], dict(self._feeds(batch)), options)[0], (size, -1)))
+            output = session.run([name], dict(self._feeds(batch)), options)[0]
+            if isinstance(output, list) and isinstance(output[0], dict):  # A ZipMap names each class.
+                node = self._graph.producer(name).settings
+                keys = node.get("classlabels_int64s") or [key.decode() for key in node["classlabels_strings"]]
+                output = np.array([[row[key] for key in keys] for row in output], np.float32)
+            outputs.append(np.reshape(output, (size, -1)))
         return np.concatenate(outputs)[: len(rows)]
 
     def _feeds(self, batch: NDArray[Any]) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -11,7 +11,7 @@ from certify._core.wording import listed
 
 from ..pipelines import ColumnTrace, ColumnTracer, UnknownStep, split_pipeline
 from ..problem import Unsupported
-from ..stored import Category, Refused, StoredModel, cause_of, quietly, stored_classifier
+from ..stored import Category, Refused, StoredModel, UnreadGraph, cause_of, quietly, stored_classifier
 from .boosters import read_catboost, read_lightgbm, read_xgboost
 from .limits import IN_PYTHON, model_bytes, require_small_archive
 from .onnx_graphs import categories_of, estimator_of
@@ -105,6 +105,8 @@ def _onnx(content: bytes, path: Path) -> StoredModel:
         feature_names=runner.names,
         categories=categories_of(graph, runner),
         assumptions=runner.assumptions,
+        own_probabilities=runner.probabilities,
+        has_hidden_rule=isinstance(estimator, UnreadGraph) and not runner.gives_scores,
     )
 
 

@@ -15,6 +15,7 @@ from certify._core.data_warnings import warn
 from certify._core.rows import to_numpy
 from certify._data import cut_of_one_score
 
+from ..expressions import Cut
 from .modules import device_of, first_weights, fixed_batch_size
 
 OutputKind = Literal["auto", "logits", "probabilities"]
@@ -37,6 +38,9 @@ class TorchClassifier:
     Build it with the model in evaluation mode. The model is run on some of the flat `rows`. If it has several
     outputs, the scores are the one at `key`, or else one that has room for `least_classes`.
     """
+
+    cut: Cut | None = None
+    """Where the lead of the second of two logits decides, if not at 0."""
 
     def __init__(
         self,
@@ -104,6 +108,10 @@ class TorchClassifier:
 
     def logits(self, points: Tensor) -> Tensor:
         """Return one logit per class. A last softmax or sigmoid, which flattens gradients, is skipped."""
+        logits = self._own_logits(points)
+        return logits if self.cut is None else logits - logits.new_tensor([0, self.cut.middle])
+
+    def _own_logits(self, points: Tensor) -> Tensor:
         if self.ends_in_squash:
             with LastSquash() as squash:
                 scores = self.scores(points)
@@ -120,7 +128,15 @@ class TorchClassifier:
     @torch.no_grad()
     def predict(self, points: Tensor) -> Tensor:
         """Return the number of each point's class by the model's own outputs, or -1 where they hold NaN."""
-        return classes_of(self.scores(points), self.threshold)
+        return classes_of(self.scores(points) if self.cut is None else self.logits(points), self.threshold)
+
+    @torch.no_grad()
+    def probabilities(self, points: Tensor) -> Tensor:
+        """Return the model's own probabilities, or else the softmax of its logits."""
+        scores = self.scores(points).to(self.working_dtype)
+        if self.threshold < 0:
+            return scores.exp()
+        return scores if self.gives_probabilities else _two_or_more(scores).softmax(1)
 
     def _output(self, points: Tensor) -> Any:
         if self.check_time is not None:

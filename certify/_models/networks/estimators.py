@@ -17,6 +17,7 @@ from certify._core.data_warnings import warn
 from certify._core.labels import Labels, as_labels
 from certify._core.rows import as_rows, to_numpy
 
+from ..expressions import TINY, Expression, logistic
 from .classifier import TorchClassifier
 from .inputs import as_batch_size, batches
 from .modules import as_module, evaluating, without_autocast
@@ -40,6 +41,18 @@ class LabelledModule:
 
     def predict(self, X: Any) -> NDArray[Any]:
         return labels_by(self._classifier, self.classes_, as_rows(X))
+
+    def probabilities(self, X: Any) -> NDArray[Any]:
+        classifier, rows = self._classifier, as_rows(X)
+        parts = batches(np.arange(len(rows)), as_batch_size(None, rows.shape[1]))
+        with without_autocast(), evaluating(classifier.model):
+            return to_numpy(
+                torch.cat([classifier.probabilities(classifier.tensor(rows[part])) for part in parts])
+            )
+
+    def link(self, lead: Expression) -> Expression:
+        floats = torch.finfo(self._classifier.dtype)
+        return logistic(lead, 8 * floats.eps, max(TINY, floats.tiny))
 
 
 def labels_by(classifier: TorchClassifier, classes: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:

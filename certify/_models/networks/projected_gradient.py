@@ -18,9 +18,10 @@ from certify._data import Source, Table, as_sample, as_seed, one_of_each_group, 
 from certify._threat import Threat, as_threat, norm_named, threat_lines, within
 from certify_kernels import NormName
 
+from ..thresholds import Threshold
 from .attack import AttackRecord, AttackSettings, attack_and_warn
 from .classifier import OutputKind, TorchClassifier
-from .estimators import least_classes, output_numbers
+from .estimators import class_names, least_classes, output_numbers
 from .inputs import as_batch_size, gathered, network_moves, network_rows, require_in_box
 from .modules import as_module, device_of, evaluating, seeded
 
@@ -50,6 +51,8 @@ class PGDResult(Result):
     examples : array, shaped like the rows that the model takes
         For a broken row, a point of its ball that the model gets wrong; for any other, the row itself.
         In a sweep, the point found at the least radius, which serves every larger one.
+    threshold, positive_class, decision_rule
+        As in `ModelRisk`. For another threshold than the default, call `model_risk`.
     warnings : tuple of str
         The text of each `AttackWarning` about the attack's strength.
     assumptions : tuple of str
@@ -69,6 +72,9 @@ class PGDResult(Result):
     clean_error: float
     success: Mask
     examples: NDArray[Any]
+    threshold: float | None
+    positive_class: Any
+    decision_rule: str | None
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
 
@@ -104,7 +110,7 @@ class PGDResult(Result):
             "The true risk may be higher, since a stronger attack may find more (empirical)."
         )
         moves = threat_lines(replace(self.threat, bounds=None))  # The box is among the assumptions.
-        return [*lines, *moves, *(f"Warning: {text}" for text in self.warnings)]
+        return [*lines, self.decision_rule or "", *moves, *(f"Warning: {text}" for text in self.warnings)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Plot the measured risk and its lower limit against the radius, and return the axes."""
@@ -257,6 +263,8 @@ def pgd(
         Assumption.TRUE_TEST_LABELS: True,
         Assumption.WITHIN_BOUNDS: moves.bounds is not None and not of_images,
     }
+    names = class_names(labels, 2).tolist() if classes is None else np.asarray(classes).tolist()
+    threshold = Threshold.default(names[-1]) if classifier.n_classes == 2 else Threshold()
     return PGDResult(
         risk=risk,
         lower_bound=limit,
@@ -266,6 +274,7 @@ def pgd(
         clean_error=record.clean_error,
         success=success,
         examples=record.examples.reshape(len(rows), *table.shape),
+        **threshold.fields,
         warnings=record.warnings(),
         assumptions=(*applying(conditions), *of_images, *assumed),
     )

@@ -3,6 +3,7 @@
 Every model is shown to this module, so it imports torch only once a model has turned out to be a network.
 """
 
+import copy
 import itertools
 import math
 import sys
@@ -17,6 +18,7 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.labels import Labels
 from certify._threat import Moves
 
+from ..expressions import Link
 from ..problem import Problem, ScoreComparison, Search, SearchResult, Unsupported
 from ..supported import is_known, require_known_options
 
@@ -43,6 +45,8 @@ class DenseNetwork:
     logits: Callable[[Any], Floats]
     """Computes the logits with the library that the file was made for."""
     activation: str = "relu"
+    link: Link | None = None
+    """How the file's probability follows from the logits, if that is known."""
 
 
 def as_estimator(
@@ -114,6 +118,11 @@ class _NetworkSearch:
             places = np.where(self._follows, np.searchsorted(self._moving, features.source), 0)
             slopes = np.where(self._follows, features.slope, 0)
             self._classifier = preprocessed(self._classifier, places, slopes, self._inputs(sample))
+        if problem.cut is not None:
+            if not problem.cut.is_finite:
+                raise Unsupported("the model's probability never crosses its threshold")
+            self._classifier = copy.copy(self._classifier)
+            self._classifier.cut = problem.cut
         self._analyzer = NetworkAnalyzer(
             self._classifier, self._input_moves(np.zeros(len(self._moving), bool))
         )
@@ -143,6 +152,8 @@ class _NetworkSearch:
         estimator, (logits, tolerance) = self.problem.estimator, self._analyzer.logits(self._inputs(points))
         if self.obstacle is not None:
             raise Unsupported(self.obstacle)
+        if self.problem.cut is not None:
+            logits = logits + np.array([0, self.problem.cut.middle])
         classes, feed = self.problem.codes_of(estimator.classes_), self.problem.features.feed
         own = estimator.logits(feed(points)) if isinstance(estimator, DenseNetwork) else None
         found = ScoreComparison.of_classes(logits, own, tolerance, classes)

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from certify._threat.tensors import PROOF_ROUNDING
+
 from ..problem import Unsupported
 from .classifier import LastSquash, TorchClassifier
 from .graph import NetworkGraph, SelectionMap
@@ -47,6 +49,12 @@ def traced(classifier: TorchClassifier, rows: Tensor, check_time: Callable[[], N
         network.affine([pair], [classifier.threshold if squash is None else 0, 0])
     elif node != network.last:
         network.scaled(node)
+    if (cut := classifier.cut) is not None:
+        are_logits = squash is not None or classifier.threshold == 0
+        require(are_logits, "the model's probabilities come from no last softmax or sigmoid")
+        # The bound allows for a share of the bias's size, which here is the width of the cut.
+        room = (cut.high - cut.low) / PROOF_ROUNDING + abs(cut.middle)
+        network.scaled(network.last, bias=[0, -cut.middle], bias_size=network.constant([0, room]))
     return trace
 
 

@@ -15,8 +15,18 @@ Forest       the arrays that the kernel searches                   certify_kerne
     CatBoost                       float32(x) <= threshold                                  float64
 """
 
-from .boosters import is_lightgbm, with_labels
-from .ensemble import EXACT_IN_FLOAT32
+from .boosters import BoosterClassifier, is_lightgbm, with_labels
+from .ensemble import EXACT_IN_FLOAT32, is_instance
+from .scikit import holds_only_trees
 from .search import native_categories, search_for
 
-__all__ = ["EXACT_IN_FLOAT32", "is_lightgbm", "native_categories", "search_for", "with_labels"]
+__all__ = [
+    "EXACT_IN_FLOAT32",
+    "BoosterClassifier",
+    "holds_only_trees",
+    "is_instance",
+    "is_lightgbm",
+    "native_categories",
+    "search_for",
+    "with_labels",
+]

@@ -4,8 +4,9 @@ import inspect
 import json
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -24,6 +25,7 @@ _LIGHTGBM_ZERO = float(np.float32(1e-35))
 _LIGHTGBM_DECISIONS = {"0", "1", "2", "3", "8", "9", "10", "11"}
 """A node's decision_type adds 1 for categories, 2 if blanks go left, and 8 if NaN is blank, or 4 if 0 is."""
 _CATEGORY_TEST = 2
+_XGBOOST_PROBABILITIES = ("binary:logistic", "reg:logistic", "multi:softprob")
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,31 @@ class BoosterClassifier:
     def feature_names(self) -> list[str] | None:
         return trained_names(self.booster)
 
+    @cached_property
+    def classes(self) -> NDArray[np.int64]:
+        if not self._is_xgboost:
+            return np.arange(max(2, self.booster.num_model_per_iteration()))
+        learner = json.loads(self.booster.save_config())["learner"]
+        return np.arange(max(2, int(learner["learner_model_param"]["num_class"])))
+
+    @property
+    def probabilities(self) -> Callable[[Any], Any] | None:
+        is_other = self._is_xgboost and _xgboost_objective(self.booster) not in _XGBOOST_PROBABILITIES
+        return None if is_other else self._output
+
     def predict(self, X: Any) -> NDArray[np.int64]:
-        is_xgboost = is_instance(self.booster, "xgboost", "Booster")
-        output = self.booster.inplace_predict(X) if is_xgboost else self.booster.predict(X)
-        if output.ndim == 2:
+        if (output := self._output(X)).ndim == 2:
             return np.asarray(output.argmax(axis=1))
-        if is_xgboost and _xgboost_objective(self.booster) == "multi:softmax":
+        if self._is_xgboost and _xgboost_objective(self.booster) == "multi:softmax":
             return np.asarray(output, np.int64)
         return np.asarray(output > 0.5, np.int64)
+
+    @property
+    def _is_xgboost(self) -> bool:
+        return is_instance(self.booster, "xgboost", "Booster")
+
+    def _output(self, X: Any) -> Any:
+        return self.booster.inplace_predict(X) if self._is_xgboost else self.booster.predict(X)
 
 
 def with_labels(model: Any) -> Any:
@@ -99,7 +118,7 @@ def _xgboost_objective(booster: Any) -> str:
 def _read_xgboost(booster: Any) -> Ensemble:
     is_known(booster, "xgboost", "Booster")
     objective = _xgboost_objective(booster)
-    if objective not in ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax"):
+    if objective not in (*_XGBOOST_PROBABILITIES, "multi:softmax"):
         raise Unsupported(f"the model's objective is {objective}")
     categories = None
     if "c" in (booster.feature_types or ()):

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from certify._core.arrays import Floats, Indices, Mask
 
+from ..expressions import Cut, Link
 from ..problem import Unsupported
 
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
@@ -65,6 +67,10 @@ class Ensemble:
     the edge at which a number matters, or NaN for a category."""
     has_all_categories: Callable[[int, Any], bool] | None = None
     """For a model that cannot list its categories, tells whether inputs hold all those of a feature."""
+    link: Link | None = None
+    """How a file's probability follows from the sums, if that is known."""
+    cut: Cut | None = None
+    """Where the lead of the second of two classes decides, if that is not at 0."""
 
     def joined(self) -> tuple[Nodes, Indices]:
         """Return the nodes of all trees together, and where each tree starts."""
@@ -154,6 +160,8 @@ def sizes_and_errors(ensemble: Ensemble, scores: Floats, roots: Indices) -> tupl
 def margins_of(ensemble: Ensemble, sizes: Floats, errors: Floats) -> Margins:
     n_trees, n_classes = len(ensemble.trees), len(ensemble.base)
     error = errors[:, None] + errors + ensemble.slack
+    if ensemble.cut is not None:
+        return _margins_at_cut(ensemble, ensemble.cut, float(sizes.sum()), float(error[0, 1]))
     units = 2.0 ** (58 - math.frexp(sizes.max() + error.max() + 1)[1])
     most_error = math.ceil(error.max() * units) + 2
     if ensemble.is_vote:
@@ -164,3 +172,20 @@ def margins_of(ensemble: Ensemble, sizes: Floats, errors: Floats) -> Margins:
     lead = ensemble.base - ensemble.base[:, None]
     head_start = np.ceil(lead * units).astype(np.int64) + np.ceil(error * units).astype(np.int64)
     return Margins(units, 0, head_start, 2 * (most_error + n_trees))
+
+
+def _margins_at_cut(ensemble: Ensemble, cut: Cut, size: float, error: float) -> Margins:
+    """Let the second class win anywhere above the cut's low end, and the first below its high end."""
+    if ensemble.is_vote:  # A probability is one share, and the lead is the difference of two.
+        totals = (np.abs(tree.scores[tree.feature < 0].sum(axis=1) - 1).max() for tree in ensemble.trees)
+        error += sum(totals)
+    # No lead is beyond this, so a cut that lies further out may as well lie here.
+    reach = size + error + 1
+    units = 2.0 ** (58 - math.frexp(reach)[1])
+    low, high = (Fraction(min(max(end, -reach), reach)) * Fraction(units) for end in (cut.low, cut.high))
+    start = Fraction(ensemble.base[1]) * Fraction(units) - Fraction(ensemble.base[0]) * Fraction(units)
+    most_error = math.ceil(error * units) + 2
+    doubt = 0 if ensemble.is_vote else most_error
+    starts = math.ceil(start - low) - 1 + doubt, math.ceil(high - start) - 1 + doubt
+    clear = math.ceil(high - low) + (len(ensemble.trees) + 2) * (most_error + 2)
+    return Margins(units, most_error - doubt, np.array([[0, starts[0]], [starts[1], 0]]), clear)

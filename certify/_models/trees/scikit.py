@@ -1,5 +1,6 @@
 """scikit-learn's trees, forests and boostings, whose nodes are already arrays."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from certify._core.arrays import Floats
 
 from ..problem import Unsupported
 from ..supported import is_known, is_scikit_learn, require_own_methods
-from .ensemble import Ensemble, Nodes, base_scores, boosted_classes, float32_at_most
+from .ensemble import Ensemble, Nodes, base_scores, boosted_classes, float32_at_most, is_instance
 
 _CLASSIFYING_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")
 
@@ -22,7 +23,20 @@ def read_scikit_learn(estimator: Any) -> Ensemble | None:
         return _read_boosting(estimator)
     if is_scikit_learn(estimator, "ensemble", "HistGradientBoostingClassifier"):
         return _read_histogram_boosting(estimator)
+    if is_scikit_learn(estimator, "ensemble", "BaggingClassifier"):
+        return _read_bagging(estimator)
+    if is_scikit_learn(estimator, "ensemble", "AdaBoostClassifier"):
+        return _read_adaboost(estimator)
     return None
+
+
+def holds_only_trees(model: Any) -> bool:
+    """Tell whether the members of a bagging or an AdaBoost are bare trees that know every class."""
+    return all(
+        is_instance(member, "sklearn.tree", "DecisionTreeClassifier")
+        and len(member.classes_) == len(model.classes_)
+        for member in model.estimators_
+    )
 
 
 def _nodes(tree: Any, factor: float = 1.0) -> Nodes:
@@ -36,12 +50,16 @@ def _nodes(tree: Any, factor: float = 1.0) -> Nodes:
     )
 
 
-def _read_forest(forest: Any, members: list[Any]) -> Ensemble:
+def _members_nodes(members: list[Any]) -> list[Nodes]:
     for member in {type(member): member for member in members}.values():
         if not is_known(member, "sklearn.tree", *_CLASSIFYING_TREES):
             raise Unsupported(f"the forest holds a {type(member).__name__}")
     require_own_methods(*members)
-    trees = [_nodes(member.tree_) for member in members]
+    return [_nodes(member.tree_) for member in members]
+
+
+def _read_forest(forest: Any, members: list[Any]) -> Ensemble:
+    trees = _members_nodes(members)
     return Ensemble(
         trees=trees,
         first_class=np.zeros(len(trees), np.int64),
@@ -50,6 +68,33 @@ def _read_forest(forest: Any, members: list[Any]) -> Ensemble:
         raw_scores=lambda inputs: forest.predict_proba(inputs) * len(trees),
         edges_of=float32_at_most,
         is_vote=True,
+    )
+
+
+def _read_bagging(model: Any) -> Ensemble:
+    forest = _read_forest(model, model.estimators_)
+    trees = [
+        replace(tree, feature=np.where(tree.feature < 0, -1, columns[tree.feature.clip(0)]))
+        for tree, columns in zip(forest.trees, model.estimators_features_, strict=True)
+    ]
+    return replace(forest, trees=trees)
+
+
+def _read_adaboost(model: Any) -> Ensemble:
+    """Give each leaf its tree's weight for the class that it predicts, and as much against the others."""
+    n_classes, weights = len(model.classes_), model.estimator_weights_ / model.estimator_weights_.sum()
+    votes = np.where(np.eye(n_classes), 1, -1 / (n_classes - 1))
+    trees = [
+        replace(tree, scores=weight * votes[tree.scores.argmax(axis=1)])
+        for tree, weight in zip(_members_nodes(model.estimators_), weights, strict=False)
+    ]
+    return Ensemble(
+        trees=trees,
+        first_class=np.zeros(len(trees), np.int64),
+        base=np.zeros(n_classes),
+        classes=model.classes_,
+        raw_scores=model.decision_function,
+        edges_of=float32_at_most,
     )
 
 

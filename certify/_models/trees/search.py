@@ -43,7 +43,7 @@ def search_for(problem: Problem) -> "TreeSearch | None":
                 "eliminate_zeros() first"
             )
         ensemble = with_zeros_missing(ensemble)
-    return TreeSearch(ensemble, problem)
+    return TreeSearch(replace(ensemble, cut=problem.cut), problem)
 
 
 def native_categories(estimator: Any, named: list[int]) -> dict[int, list[Any]]:

@@ -20,6 +20,7 @@ from certify._models import (
     ClassRisk,
     Hints,
     Predictor,
+    as_threshold,
     class_risks,
     deadline_after,
     leading_columns,
@@ -62,6 +63,9 @@ class ModelSummary(StoredResult):
     obstacle: str | None = None
     out_of_time: bool = False
     threat: Threat | None = None
+    threshold: float | None = None
+    positive_class: Name | None = None
+    decision_rule: str | None = None
     by_class: dict[Name, ClassRisk] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -80,13 +84,20 @@ class ModelRequest:
     bounds: Any
     classes: Any
     time_limit: float | None
+    threshold: float | None
 
 
-def as_model_request(model: Any, bounds: Any, classes: Any, time_limit: float | None) -> ModelRequest | None:
+def as_model_request(
+    model: Any, bounds: Any, classes: Any, time_limit: float | None, threshold: float | None
+) -> ModelRequest | None:
     deadline_after(time_limit)
     if model is None and not (bounds is None and classes is None and time_limit is None):
         raise ValueError("bounds, classes and time_limit are for the attack on a model, so they need a model")
-    return None if model is None else ModelRequest(model, bounds, classes, time_limit)
+    if model is None and threshold is not None:
+        raise ValueError("threshold is a probability of a model's, so it needs a model")
+    return (
+        None if model is None else ModelRequest(model, bounds, classes, time_limit, as_threshold(threshold))
+    )
 
 
 def measure_model(
@@ -98,7 +109,7 @@ def measure_model(
     """
     sample, scan, delta = context.sample, context.scan, context.shares.get("model")
     labels, probes, has_labels = sample.labels, scan.split.probes, sample.test_labels is not None
-    predictor = Predictor(request.model, sample.table, labels, request.classes)
+    predictor = Predictor(request.model, sample.table, labels, request.classes, threshold=request.threshold)
     boxed, deadline = _within_bounds(sample, request.bounds), deadline_after(request.time_limit)
     row_codes = predictor.predict_in_time(sample.table, deadline.share(_TIME_FOR_PREDICTIONS))
     if sample.test is None:
@@ -170,6 +181,9 @@ def measure_model(
         obstacle=found.obstacle,
         out_of_time=found.out_of_time,
         threat=None if found.threat == threat else found.threat,
+        threshold=found.threshold,
+        positive_class=None if found.positive_class is None else as_name(found.positive_class),
+        decision_rule=found.decision_rule,
         by_class=by_class,
     )
     return summary, faults
@@ -324,7 +338,7 @@ class ModelSection(Section):
         """State all that the headline and the classes leave out."""
         if (model := self.model) is None:
             return ""
-        lines = []
+        lines = [model.decision_rule] if model.decision_rule else []
         if model.lower_bound is None:
             lines.append("For limits on new inputs, give a test set.")
         elif model.upper_bound is None:
@@ -375,6 +389,17 @@ class ModelSection(Section):
             (f"on {label!r:.24}", _interval(was.get(label)), _interval(now.get(label))) for label in labels
         ]
         figures = [("model's risk", _interval(old.model), _interval(self.model)), *by_class]
+        if (
+            old.model
+            and self.model
+            and old.model.decision_rule
+            and old.model.threshold != self.model.threshold
+        ):
+            before, after = (
+                None if side.threshold is None else f"{side.threshold:.6g}"
+                for side in (old.model, self.model)
+            )
+            figures.append(("its threshold", before, after))
         if (old.model is None) != (self.model is None):
             return Difference(
                 figures, not_compared=[f"the {'new' if old.model else 'old'} audit has no model"]
