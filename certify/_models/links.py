@@ -84,7 +84,7 @@ def normalised(
     """Divide shares by their sum. Where all are 0 they come out equal, unless it `keeps_zeros`."""
 
     def logarithm(values: Floats) -> Floats:
-        return np.log(values.clip(0)).clip(_LOGARITHM_OF_ZERO)
+        return np.asarray(np.log(values.clip(0)).clip(_LOGARITHM_OF_ZERO))
 
     logarithms: list[Expression] = [Curve(logarithm, share, ROUNDING, 0) for share in shares]
     # One more share, far below the least float, takes all where the others are 0.
