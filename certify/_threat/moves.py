@@ -347,12 +347,12 @@ class Moves:
         is_blank = np.isnan(values) & np.isnan(cells) & (np.isnan(own) | self.may_blank[rule.column])
         return np.asarray(is_unchanged | is_blank | (np.abs(cells - values) <= rule.tolerance(values)))
 
-    def pulled_in(self, rows: Floats, examples: Floats) -> Floats:
+    def pulled_in(self, rows: Floats, examples: Floats, box: Box | None = None) -> Floats:
         """Clip the examples to the box, then draw them towards their rows until they are allowed.
 
-        Of too many changes, the largest for their budgets stay.
+        Of too many changes, the largest for their budgets stay. A caller who has the rows' `box` may pass it.
         """
-        lower, upper = self.box(rows)
+        lower, upper = box or self.box(rows)
         examples = np.where(self.whole, np.rint(examples), examples) if self.whole.any() else examples
         clipped = np.where(np.isnan(examples) & self.may_blank, np.nan, np.clip(examples, lower, upper))
         for column, values in self.choices.items():
