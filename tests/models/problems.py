@@ -19,6 +19,7 @@ def moves_for(
         high=np.full(width, high, np.float64),
         n_categories=np.full(width, n_categories, np.int64),
         may_blank=np.full(width, may_blank, np.bool_),
+        whole=np.zeros(width, bool),
     )
 
 

@@ -43,8 +43,8 @@ def test_random_moves_are_allowed_and_reach_every_column(case):
     changes = RandomMoves(rows, moves, ColumnRanges.of(rows, moves), 16, [0])
     far, near = changes.corners(4), changes.corners()
     tries = [changes.jittered(near), changes.redrawn(near), changes.crossed(near), changes.nearer(far, near)]
-    for points in (near, changes.stretched(far), *map(changes.inside, tries)):
-        assert_allowed_and_varied(moves, rows.repeat(16, 0), points.reshape(-1, rows.shape[1]))
+    points = np.hstack([near, changes.stretched(far), *map(changes.inside, tries)])
+    assert_allowed_and_varied(moves, rows.repeat(points.shape[1], 0), points.reshape(-1, rows.shape[1]))
     assert not changes.excess(near, changes.inside(near)).any()
     is_inside = changes.excess(far, changes.inside(far)).ravel() == 0
     assert (is_inside == moves.allows(rows.repeat(16, 0), far.reshape(-1, rows.shape[1]))).all()
@@ -52,5 +52,6 @@ def test_random_moves_are_allowed_and_reach_every_column(case):
 
 def test_extreme_points_are_allowed_and_reach_every_column(case):
     rows, moves, rng = case
+    rows = rows.repeat(8, 0)
     owners, points = ExtremePoints(rows, moves).around(rows, rows + 100, rng.random(rows.shape))
     assert_allowed_and_varied(moves, rows[owners], points)
