@@ -25,7 +25,7 @@ from cosmic_ray.operators.provider import OperatorProvider
 ROOT = Path(__file__).parents[1]
 PARTS = {
     "checks": (
-        "_certificates/checks _certificates/verifier",
+        "_certificates/checks _certificates/binding _certificates/verifier",
         "certificates backdoors/test_cliques.py tradeoff/test_certificates.py tradeoff/test_counts.py",
     ),
     "limits": ("_core/statistics", "core/test_statistics.py"),

@@ -32,7 +32,7 @@ from ._bounds import (
     risk_floor,
     risk_tradeoff,
 )
-from ._certificates import InvalidCertificate, verify
+from ._certificates import InvalidCertificate
 from ._data import Dataset
 from ._embedding import embed
 from ._files import read_data
@@ -67,6 +67,7 @@ from ._models import ModelRisk, model_risk
 from ._repair import LabelRanking, Repair, RepairOutcome, rank_labels, repair
 from ._report import DataWarning, Report, audit, load_report
 from ._threat import Threat
+from ._verification import verify
 
 __version__: str
 

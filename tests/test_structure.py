@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     ["certify.__main__"],
     ["certify._cli"],
-    ["certify._report"],
+    ["certify._report", "certify._verification"],
     ["certify._label_noise", "certify.datasets", "certify.torch", "certify._files"],
     ["certify.corrupt", "certify._repair"],
     ["certify._backdoors"],

@@ -1,11 +1,11 @@
 """What a certificate claims, how it is stored, and how it is checked. Nothing here runs a kernel or a solver.
 
-    verify                                                                 verifier.py
+    verify_bound                                                           verifier.py
       | read the file, and bring an earlier format up to date              storing.py, version1.py
       | for texts or images, load the features beside it                   features.py
-      | require the data that it was made from                             digests.py
+      | require the data that it was made from                             binding.py, digests.py
       | check the proof of its kind, which builds the claim again          checks.py
-      | require that claim to be the stored one                            claims.py
+      | require that claim to be the stored one                            binding.py, claims.py
 
 `_bounds` searches for the proofs, and builds its results with the same claims and the same arithmetic. Its
 opening docstring defines anchors, probes and witnesses.
@@ -38,7 +38,7 @@ from .claims import (
 )
 from .features import EncoderRecord, features_path, write_features
 from .storing import Document, InvalidCertificate, Provable, data_record, read_certificate, write_certificate
-from .verifier import verify
+from .verifier import verify_bound
 
 __all__ = [
     "MOST_CHARGE_SETS",
@@ -69,7 +69,7 @@ __all__ = [
     "reachable_errors",
     "read_certificate",
     "split_record",
-    "verify",
+    "verify_bound",
     "write_certificate",
     "write_features",
 ]

@@ -17,7 +17,7 @@ from .claims import Claim
 from .digests import SparseDigest, sample_digests
 
 FORMAT = "certify-certificate"
-VERSION = 2
+VERSION = 3
 BALL_ENTRIES = ("radius", "norm", "scale")
 
 Document = dict[str, Any]

@@ -38,7 +38,7 @@ def verify(
 
     The certificate remembers how DATA was read. Only other files, such as the test set, need naming again.
     """
-    from certify import _certificates
+    from certify import _verification
 
     try:
         document = read_certificate(certificate)
@@ -56,7 +56,7 @@ def verify(
             rows = read_data(data, **{"keep_index": document["version"] == 1} | settings, **files)
             if "X_test" in used and rows.X_test is None:
                 raise ValueError("the certificate was made with a test set; give it with --test FILE")
-            return rows, _certificates.verify(certificate, rows, encoder=encoder), settings
+            return rows, _verification.verify(certificate, rows, encoder=encoder), settings
 
         try:
             rows, claim, settings = checked(settings)

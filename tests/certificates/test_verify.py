@@ -140,7 +140,7 @@ def probe_as_witness(document):
         ("curve", put("claim", "lower_bounds", value=lambda all: [all] * 99), "disagree on lower_bounds"),
         ("curve", put("claim", "scale", value=None), "divisors"),
         ("curve", put("kind", value="other"), "kind 'other' is unknown"),
-        ("curve", put("version", value=3), "format version 3"),
+        ("curve", put("version", value=4), "format version 4"),
         ("curve", put("format", value="other"), "not a certificate"),
         *(
             ("held_out", put("witnesses", 0, 0, value=bad), "not rows of X")
