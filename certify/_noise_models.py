@@ -133,7 +133,8 @@ def tail_of(noise: LongTailNoise, sample: Sample, execution: Execution) -> tuple
     """Find the rows of the tail, and the noise rate among them. Columns that the sample ignores stay out."""
     threat = as_unsized_threat(noise.threat, noise.norm)
     unmeasured = [name for name in (*threat.free, *threat.ignore) if name not in sample.threat.ignore]
-    geometry = geometry_of(replace(sample, test=None).under(replace(threat, free=unmeasured, ignore=())))
+    sample = replace(sample, test=None).under(replace(threat, free=unmeasured, ignore=()))
+    geometry = geometry_of(sample.widened("Long-tail noise"))
     # A fixed shuffle makes the tail a function of the rows, and keeps a sorted table from biasing ties.
     rows, order = geometry.rows, np.random.default_rng(0).permutation(len(sample))
     own, isolation = np.arange(len(rows)), np.zeros(len(rows))

@@ -43,10 +43,10 @@ class ItemData:
     ) -> "Encoded":
         """Encode the items. Unless the caller chose a norm (`has_norm`), the threat gets the cosine."""
         kind = self.items.kind
-        if threat._has_budgets or threat.free or threat.scale or threat.bounds is not None:
+        if not replace(threat, ignore=())._is_ball or threat.scale or threat.bounds is not None:
             raise ValueError(
-                f"the encoder alone measures how near {kind}s are, so there are no budgets, bounds, free "
-                f"columns or scale; give at most a radius, such as {option('radius', 0.05)}"
+                f"the encoder alone measures how near {kind}s are, so there are no budgets, bounds, rules "
+                f"about columns or scale; give at most a radius, such as {option('radius', 0.05)}"
             )
         sides = [self.items] if self.test_items is None else [self.items, self.test_items]
         # Zeros stand in for the features, so that bad labels are refused before any encoding.

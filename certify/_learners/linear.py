@@ -111,7 +111,8 @@ class RobustLinearClassifier(RobustClassifier):
         """Measure the share of the rows that some allowed move takes to another label.
 
         A row is robust if its lead over every rival class is strictly more than the attacker can take away.
-        That is exact, except within rounding of a tie and under the cosine, where it is an upper bound.
+        That is exact, except within rounding of a tie, under the cosine, and for whole steps outside
+        l-infinity, where it is an upper bound.
         """
         sample, codes = self._labelled_queries(X, y)
         require_inside(sample.table, sample.moves.bounds, "X")
@@ -230,13 +231,13 @@ def _falls(
 ) -> tuple[Floats, Floats]:
     """Bracket how far the attacker can lower each row's lead over each rival, whose slopes are `gaps`.
 
-    The dual norm gives the fall within the whole ball. Where a box or a missing cell cuts the ball, the
+    The dual norm gives the fall within the whole ball. Where a box, whole steps or a blank cut it, the
     worst step is found, but only for the leads on which the row's verdict depends.
     """
     most = np.tile(moves.norm.dual_lengths(np.abs(gaps) * moves.half_widths), (len(rows), 1))
     if moves.norm.by_direction:
         return np.zeros_like(most), most  # The unit rows within an angle fill only a part of the ball.
-    is_cut = np.isnan(rows).any(axis=1) | (moves.bounds is not None)
+    is_cut = np.isnan(rows).any(axis=1) | (moves.bounds is not None or moves.has_rules)
     least = np.where(is_cut[:, None], 0, most)
     is_open = (leads - most <= margins) & (is_cut & (leads >= -margins).all(axis=1))[:, None]
     open_rows = np.flatnonzero(is_open.any(axis=1))
@@ -244,7 +245,7 @@ def _falls(
     for rival in np.flatnonzero(is_open.any(axis=0)):
         chosen = is_open[open_rows, rival]
         step, most[open_rows[chosen], rival] = moves.worst_step(gaps[[rival]], down[chosen], up[chosen])
-        least[open_rows[chosen], rival] = -step @ gaps[rival]
+        least[open_rows[chosen], rival] = -np.where(moves.whole, np.trunc(step), step) @ gaps[rival]
     return least, most
 
 

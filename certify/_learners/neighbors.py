@@ -90,10 +90,11 @@ class PrunedNearestNeighbor(RobustClassifier):
         predicted, (own, rival), ball = self._nearest(sample)
         slack = 2 * (sample.table.n_columns + 4) * np.finfo(np.float64).eps
         # Every kept row holds its whole ball, so a row whose ball meets a rival's is lost for certain.
-        broken = (predicted != codes) | (rival <= ball.meeting_distance)
+        is_wrong, is_met = predicted != codes, rival <= ball.meeting_distance
+        broken = is_wrong | (is_met & (not self._threat.whole))  # The common point may not be whole.
         is_clear = ball.norm.exceeds_sum(rival, own, ball.meeting_distance, float(slack))
         # A kept row is judged as the conflict graph judged it. For the others two roundings add up.
-        robust = ~broken & (is_clear | (own == 0) | (rival == np.inf))
+        robust = ~is_wrong & ~is_met & (is_clear | (own == 0) | (rival == np.inf))
         return RobustLoss(~robust, self._threat, bound="exact" if np.all(robust | broken) else "upper")
 
     def _nearest(self, queries: Sample) -> tuple[Codes, Floats, Ball]:
