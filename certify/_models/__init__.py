@@ -11,6 +11,8 @@
        |    the rows that stay open go to black_box.py
        |    the model itself confirms each attack, and tests each proof          crosscheck.py
     Verdicts
+       | attacks with fewer changes, and the risk with a column locked           narrowing.py
+    Findings, which join those with the hints                                    findings.py
 
 A new kind of model is one module with `search_for`, and a line in driver.py; problem.py has the contract.
 supported.py lists the estimators and options that proofs cover, and affine.py serves the kinds whose inputs

@@ -79,9 +79,10 @@ class CrossCheck:
 
     def dangerous_points(self, indices: Indices, tightest: Floats) -> tuple[Indices, Floats]:
         """List the allowed points at which these rows' proofs would most likely fail, each with its row."""
-        owners, points = self._extremes.around(
-            self._problem.rows[indices], tightest, self._draws[indices % _PATTERNS]
-        )
+        rows, moves = self._problem.rows[indices], self._problem.moves
+        owners, points = self._extremes.around(rows, tightest, self._draws[indices % _PATTERNS])
+        if moves.has_rules and not (allowed := moves.allows(rows[owners], points)).all():
+            points[~allowed] = moves.pulled_in(rows[owners[~allowed]], points[~allowed])
         return indices[owners], points
 
     def _compare(self, indices: Indices, points: Floats, labels: Codes) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
-from certify_kernels.execution import Advance
+from certify_kernels.execution import Advance, silent
 
 from . import files, linear, neighbours, networks, trees
 from .black_box import BlackBox
@@ -53,13 +53,17 @@ class Verdicts:
     """What is known of each row at the end. A row that is neither attacked nor safe is undecided."""
 
     misclassified: Mask
+    """With a target, such a row that may move is not attacked by that alone."""
     attacked: Mask
     safe: Mask
+    """A row that may not move is safe if it is not misclassified."""
     methods: tuple[str, ...]
     obstacle: str | None
     """Why nothing could be proved about this model, if so."""
     out_of_time: bool
     """The clock ended the search with rows still open, so another machine may decide other rows."""
+    search: Search | None = None
+    """The model's own search, unless its proofs were withdrawn."""
 
 
 def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) -> tuple[Verdicts, Floats]:
@@ -67,20 +71,44 @@ def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) ->
 
     Given an `obstacle`, only the fallbacks run.
     """
-    validator = _Validator(problem, obstacle)
+    return _decide(_Validator(problem, obstacle, _own_search), deadline, FALLBACKS)
+
+
+def decide_again(
+    problem: Problem, deadline: Deadline, first: Verdicts, among: Mask, *, quick: bool = False
+) -> tuple[Verdicts, Floats]:
+    """Decide some rows under moves that are narrower than those of the `first` verdicts.
+
+    If `quick`, only the first round of the own search runs, and only for its attacks.
+    """
+    problem = replace(problem, execution=replace(problem.execution, progress=silent))
+    obstacle = None if first.search else first.obstacle or "the time ran out"
+    validator = _Validator(problem, obstacle, getattr(first.search, "under", _own_search))
+    validator.wanted &= among
+    validator.takes_proofs = not quick
+    return _decide(validator, deadline, [] if quick else FALLBACKS, 1 if quick else _LAST_EFFORT)
+
+
+def _decide(
+    validator: "_Validator",
+    deadline: Deadline,
+    fallbacks: list[Callable[[Problem], Search]],
+    most_rounds: int = _LAST_EFFORT,
+) -> tuple[Verdicts, Floats]:
+    problem = validator.problem
     problem.timer.end = deadline.end
     with problem.execution.progress("Attacking and proving") as advance:
         own = None
         if (search := validator.start_own_search()) is not None:
             # Otherwise the first call on a machine would spend its limit on compiling.
             deadline = replace(deadline, end=deadline.end + getattr(search, "seconds_compiling", 0))
-            own, now = _Rounds(search, validator, deadline), time.monotonic()
+            own, now = _Rounds(search, validator, deadline, most_rounds), time.monotonic()
             own.run(now + (deadline.end - now) * (1 - _FALLBACK_SHARE), advance)
         started = [own] if own else []
-        for fallback in FALLBACKS:
+        for fallback in fallbacks:
             if validator.open.any() and time.monotonic() < deadline.end:
                 problem.timer.end = deadline.end
-                started.append(_Rounds(fallback(problem), validator, deadline))
+                started.append(_Rounds(fallback(problem), validator, deadline, most_rounds))
                 started[-1].run(deadline.end, advance)
         if own:
             own.run(deadline.end, advance)
@@ -89,10 +117,11 @@ def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) ->
     verdicts = Verdicts(
         misclassified=validator.misclassified,
         attacked=validator.attacked,
-        safe=validator.safe,
+        safe=validator.safe | validator.stays_right,
         methods=tuple(rounds.search.method for rounds in started if not rounds.has_failed),
         obstacle=validator.obstacle or (None if is_all_decided else getattr(search, "obstacle", None)),
         out_of_time=was_hurried and bool(validator.open.any()),
+        search=None if validator.obstacle else search,
     )
     return verdicts, validator.examples
 
@@ -107,12 +136,19 @@ def _own_search(problem: Problem) -> Search:
 class _Validator:
     """Keeps the verdict on each row. A row is attacked or safe only after the model has been asked."""
 
-    def __init__(self, problem: Problem, obstacle: str | None) -> None:
-        self.problem, self.obstacle = problem, obstacle
+    def __init__(
+        self, problem: Problem, obstacle: str | None, own_search: Callable[[Problem], Search]
+    ) -> None:
+        self.problem, self.obstacle, self._own_search = problem, obstacle, own_search
         # No search starts after the deadline, so a row that was not asked about stays undecided.
         predictions = problem.predict(problem.rows)
-        self.misclassified: Mask = (predictions != problem.labels) & (predictions != NOT_ASKED)
-        self.attacked: Mask = self.misclassified.copy()
+        is_asked = predictions != NOT_ASKED
+        self.misclassified: Mask = (predictions != problem.labels) & is_asked
+        self.attacked: Mask = problem.goal.succeeds(problem.labels, predictions) & is_asked
+        self.stays_right: Mask = ~problem.goal.attacks(problem.labels) & is_asked & ~self.attacked
+        """The rows that may not move and are classified correctly. They need no proof."""
+        self.wanted: Mask = ~self.stays_right
+        self.takes_proofs = True
         self.safe: Mask = np.zeros_like(self.attacked)
         self.examples = problem.rows.copy()
         self._check: CrossCheck | None = None
@@ -123,19 +159,19 @@ class _Validator:
 
     @property
     def open(self) -> Mask:
-        return ~(self.attacked | self.safe)
+        return self.wanted & ~(self.attacked | self.safe)
 
     def start_own_search(self) -> Search | None:
         if self.obstacle is not None or time.monotonic() >= self.problem.deadline:
             return None
         try:
-            search = _own_search(self.problem)
+            search = self._own_search(self.problem)
         except Unsupported as error:
             self.withdraw(str(error))
             return None
         except OutOfTime:
             return None
-        self._check = CrossCheck(self.problem, search)
+        self._check = CrossCheck(self.problem, search) if self.takes_proofs else None
         return search
 
     def withdraw(self, reason: str) -> None:
@@ -176,7 +212,7 @@ class _Validator:
         if not allowed.any():
             return
         rows, examples = rows[allowed], examples[allowed]
-        fooled = problem.predict(examples) != problem.labels[rows]
+        fooled = problem.fools(rows, examples)
         self.examples[rows[fooled]], self.attacked[rows[fooled]] = examples[fooled], True
         if self.safe[rows[fooled]].any():
             self.withdraw(_FOOLED)
@@ -192,7 +228,7 @@ class _Validator:
             check.compare(*self._failed.pop())
         for rows, tightest in _in_slices(proved):
             owners, points = check.dangerous_points(rows, tightest)
-            if (fooled := problem.predict(points) != problem.labels[owners]).any():
+            if (fooled := problem.fools(owners, points)).any():
                 self._validate_examples(owners[fooled], points[fooled])
             if self.attacked[rows].any():
                 raise Unsupported(_FOOLED)
@@ -211,8 +247,8 @@ def _in_slices(entries: list[tuple[Indices, Floats]]) -> list[tuple[Indices, Flo
 class _Rounds:
     """Runs one search over the open rows. No row gets a higher effort before all have had the lower one."""
 
-    def __init__(self, search: Search, validator: _Validator, deadline: Deadline) -> None:
-        self.search, self._validator, self._deadline = search, validator, deadline
+    def __init__(self, search: Search, validator: _Validator, deadline: Deadline, most: int) -> None:
+        self.search, self._validator, self._deadline, self._most = search, validator, deadline, most
         self.has_failed = self.was_hurried = False
         self._efforts = np.zeros(len(validator.safe), np.int64)
         # Rows are often sorted by class, and a round may be cut short.
@@ -224,7 +260,7 @@ class _Rounds:
         while not self.has_failed:
             waiting = self._order[self._validator.open[self._order]]
             effort = int(self._efforts[waiting].min(initial=_LAST_EFFORT))
-            if effort >= (_LAST_EFFORT if is_spent_in_full else min(self.search.rounds, _LAST_EFFORT)):
+            if effort >= (self._most if is_spent_in_full else min(self.search.rounds, self._most)):
                 return
             if time.monotonic() >= end:
                 self.was_hurried = True

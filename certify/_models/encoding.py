@@ -14,7 +14,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from certify._core.arrays import Codes, Floats, Mask
-from certify._core.labels import Labels, is_missing
+from certify._core.columns import Column
+from certify._core.labels import Labels, is_missing, spelling
 from certify._core.slices import per_row
 from certify._core.wording import listed
 from certify._data import Table, as_frame, holds_objects, model_columns, model_input
@@ -52,11 +53,12 @@ class EncodedTable:
             raise ValueError("X has whole numbers that a float would round; subtract a constant from them")
         self.table = _with_categories(table, self.rows, free, known)
         self.n_categories = np.array([len(column.categories) for column in self.table.columns], np.int64)
-        self._numbers: dict[int, Floats] = {}
+        self.numbers: dict[int, Floats] = {}
+        """For a column of numbers that is coded, the number of each code."""
         for column in (column for column in known if not self.n_categories[column]):
             given = self.rows[:, column]
             numbers = np.unique(np.concatenate([given, np.array(known[column], np.float64)]))
-            self._numbers[column] = numbers = numbers[~np.isnan(numbers)]
+            self.numbers[column] = numbers = numbers[~np.isnan(numbers)]
             self.rows[:, column] = np.where(np.isnan(given), np.nan, np.searchsorted(numbers, given))
             self.n_categories[column] = len(numbers)
         self.predictions = predictor.predict_in_time(self.table, end, values=self.decoded(self.rows))
@@ -73,7 +75,10 @@ class EncodedTable:
     def predict(self, rows: Floats) -> Codes:
         if rows is self.rows:
             return self.predictions.copy()
-        return self._predictor.predict(self.table, np.zeros(len(rows), np.int64), self.decoded(rows))
+        return self.predict_values(self.decoded(rows))
+
+    def predict_values(self, values: Floats) -> Codes:
+        return self._predictor.predict(self.table, np.zeros(len(values), np.int64), values)
 
     def restore(self, rows: Floats) -> Any:
         """Return the rows in the form that the model takes."""
@@ -82,8 +87,8 @@ class EncodedTable:
 
     def decoded(self, rows: Floats) -> Floats:
         """Return the rows as values of `table`, with each coded number as that number again."""
-        rows = rows.copy() if self._numbers else rows
-        for column, numbers in self._numbers.items():
+        rows = rows.copy() if self.numbers else rows
+        for column, numbers in self.numbers.items():
             rows[:, column] = np.append(numbers, np.nan)[np.nan_to_num(rows[:, column], nan=-1).astype(int)]
         return rows
 
@@ -119,7 +124,7 @@ def encode_problem(
         ColumnTrace(frozenset([place]), is_sparse=issparse(table.source))
         for place in model_columns(model, table)
     ]
-    free, unknown = moves.free, None
+    free, unknown = moves.free & ~moves.follows, None
     try:
         traces = tracer.through(steps, traces)
     except UnknownStep as step:
@@ -146,6 +151,8 @@ def encode_problem(
         }
     is_flag = free & (table.kinds == "boolean") & (moves.low <= 0) & (moves.high >= 1)
     known |= {column: [0, 1] for column in np.flatnonzero(is_flag).tolist()}
+    for column, values in moves.listed.items():
+        known[column] = _with_choices(known.get(column, []), values, table.columns[column])
 
     through_steps = partial(_through, steps)
 
@@ -162,7 +169,7 @@ def encode_problem(
         is_lightgbm(estimator)
         and _is_integer_array(through_steps(model_input(model, table, slice(1))))
         and np.abs(table.values[:], dtype=np.float64).max()
-        + (np.inf if free.any() else moves.half_widths.max())
+        + (np.inf if moves.free.any() else moves.half_widths.max())
         > EXACT_IN_FLOAT32
     )
     table = _in_float64(table, integers=True) if were_integers else table
@@ -220,6 +227,20 @@ def _wrapped(decision: Decision, classes: Codes, encoded: EncodedTable) -> Wrapp
     return Wrapped(decision.scores, classes, answers)
 
 
+def _with_choices(known: list[Any], choices: tuple[Any, ...], column: Column) -> list[Any]:
+    """Add a column's choices to the categories that the model knows. If it lists some, it must know them."""
+    if column.kind != "category":
+        return [*known, *choices]
+    spelt = {spelling(category).strip() for category in [*column.categories, *known]}
+    new = [choice for choice in choices if spelling(choice).strip() not in spelt]
+    if new and known:
+        raise ValueError(
+            f"the choices of {column.name!r} have {listed(new, 6)}, which neither the rows nor the model "
+            f"know; the model has {listed(known, 6)}"
+        )
+    return [*known, *new]
+
+
 def _is_integer_array(data: Any) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.kind in "iu"
 
@@ -229,7 +250,12 @@ def _require_movement(encoded: EncodedTable, moves: Moves) -> None:
     has_room = np.where(moves.n_categories > 0, moves.n_categories > 1, moves.low < moves.high)
     is_present = ~np.isnan(encoded.rows).all(axis=0)
     can_move = (moves.budgeted & is_present & has_room) | (moves.free & (has_room | moves.may_blank))
-    if moves.radius > 0 and not can_move.any():
+    if moves.radius > 0 and not (can_move & moves.movable).any():
+        if (can_move & moves.budgeted).any():
+            raise NothingMoves(
+                "no cell of X can change under this threat, so there is no attack to bound: the columns "
+                "move in whole steps, and no budget reaches one. Raise one, or give the Threat whole=False"
+            )
         names = listed([column.name for column in encoded.table.columns], 4)
         raise NothingMoves(
             f"no cell of X can change under this threat, so there is no attack to bound: each column "
@@ -244,11 +270,11 @@ def _encoded_moves(encoded: EncodedTable, moves: Moves) -> Moves:
     # A float32 row may lie a rounding outside the bounds.
     low, high = np.fmin(moves.low, np.fmin.reduce(rows)), np.fmax(moves.high, np.fmax.reduce(rows))
     return replace(
-        moves,
+        moves.recoded(encoded.table.columns, encoded.numbers),
         low=np.where(is_number, low, -np.inf),
         high=np.where(is_number, high, np.inf),
         n_categories=encoded.n_categories,
-        may_blank=_blankable(encoded, moves.free),
+        may_blank=_blankable(encoded, moves.free & ~moves.has_choices),
     )
 
 
@@ -286,12 +312,13 @@ def _features(
     slope, offset, if_missing = np.zeros(len(traces)), np.zeros(len(traces)), np.full(len(traces), np.nan)
     levels, curves = {}, {}
     for column in np.flatnonzero(moves.free & (moves.n_categories > 0)):
-        probes = np.repeat(rows[:1], moves.n_categories[column] + moves.may_blank[column], axis=0)
+        has_blank = moves.may_blank[column] or np.isnan(encoded.rows[:, column]).any()
+        probes = np.repeat(rows[:1], moves.n_categories[column] + has_blank, axis=0)
         probes[:, column] = [*range(moves.n_categories[column]), np.nan][: len(probes)]
         values = transform(probes)
         for feature in np.flatnonzero(source == column).tolist():
             levels[feature] = values[: moves.n_categories[column], feature]
-            if_missing[feature] = values[-1, feature] if moves.may_blank[column] else np.nan
+            if_missing[feature] = values[-1, feature] if has_blank else np.nan
     for feature in np.flatnonzero((source >= 0) & (moves.n_categories[source] == 0)).tolist():
         trace, given = traces[feature], rows[:, source[feature]]
         slope[feature] = np.prod([factor / divisor for _, divisor, factor, _ in trace.scalings])

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse, vstack
 
+from certify._bounds import BallSearch
 from certify._core.arrays import Codes, Floats, Indices
 from certify._core.data_warnings import warn
-from certify._core.slices import nearest_rows, part_of
+from certify._core.slices import part_of
 from certify._data import Dataset, Sample, Source, Table, geometry_of, is_inside
+from certify._threat import Goal, Moves
 from certify_kernels import Execution
 
 from .predictor import NOT_ASKED, Predictor, like_source
@@ -46,6 +48,7 @@ def with_training_rows(sample: Sample, X_train: Any) -> tuple[Sample, Hints | No
         pairs = zip(tested.columns, training.columns, strict=True)
         columns = tuple(replace(own, categories=other.categories) for own, other in pairs)
         tested = replace(tested, _columns=columns)
+        sample = replace(sample, moves=sample.moves.recoded(columns, {}))
     sample = replace(sample, table=tested) if sample.test is None else replace(sample, test=tested)
     return sample, Hints(training)
 
@@ -53,8 +56,8 @@ def with_training_rows(sample: Sample, X_train: Any) -> tuple[Sample, Hints | No
 class HintAttack:
     """The test rows that a training row fools, each confirmed by asking the model about the example.
 
-    `table` holds the sample's test rows as the model is asked about them. `correct` has the code of each row
-    that the model gets right, and `NOT_ASKED` for the others, which are not attacked.
+    `table` holds the sample's test rows as the model is asked about them. `correct` has the model's answer
+    for each row that is to be attacked, and `NOT_ASKED` for the others. `moves` judge the table's values.
     """
 
     method = "trying the training rows within the threat"
@@ -66,11 +69,12 @@ class HintAttack:
         sample: Sample,
         table: Table,
         correct: Codes,
+        moves: Moves,
         divisors: Floats | None,
         execution: Execution,
         deadline: Deadline,
     ) -> None:
-        self._training, self._table, self._fixed = hints.table, table, sample.moves.fixed
+        self._training, self._table, self._moves, self._goal = hints.table, table, moves, sample.goal
         predictions = hints.predictions
         if predictions is None:
             predictions = predictor.predict_in_time(hints.table, deadline.share(_SHARE_OF_TIME))
@@ -78,29 +82,36 @@ class HintAttack:
         tried = tried[is_inside(hints.table, sample.moves.bounds)[tried]]
         self.out_of_time = bool((predictions[tried] == NOT_ASKED).any())
         tried, self.rows = tried[predictions[tried] != NOT_ASKED], np.flatnonzero(correct != NOT_ASKED)
+        tried = tried if sample.goal.target is None else tried[predictions[tried] == sample.goal.target]
         if not len(tried) or not len(self.rows):
             self.rows = self._sources = self.rows[:0]
             return
-        tested, moves = sample.test or sample.table, sample.moves.with_bounds(None)
-        geometry = geometry_of(replace(sample, table=hints.table, test=tested, moves=moves), divisors)
+        tested, unbounded = sample.test or sample.table, sample.moves.with_bounds(None)
+        # The goal has chosen the rows already, and the codes here are the model's answers.
+        both = replace(sample, table=hints.table, test=tested, moves=unbounded, goal=Goal())
+        geometry = geometry_of(both, divisors)
         assert geometry.test_rows is not None
-        nearest = nearest_rows(
+        nearest = BallSearch(geometry.ball, execution).nearest(
             part_of(geometry.rows, tried),
             predictions[tried],
             part_of(geometry.test_rows, self.rows),
             correct[self.rows],
-            geometry.metric,
-            execution,
             geometry.ball.radius,
         )
         is_near = nearest.distances[:, 0] <= geometry.ball.radius
         self.rows, self._sources = self.rows[is_near], tried[nearest.indices[is_near, 0]]
+        if moves.has_rules:
+            allowed = moves.with_bounds(None).allows(table.values[self.rows].astype(float), self.values())
+            self.rows, self._sources = self.rows[allowed], self._sources[allowed]
         self._confirm(predictor, predictions, correct, deadline.share(_SHARE_OF_TIME))
 
     def values(self) -> NDArray[Any]:
         """Return the examples as values of the table. A fixed cell stays as the test row spells it."""
         own, taken = self._table.values[self.rows], self._training.values[self._sources]
-        return np.asarray(np.where(self._fixed, own, taken))
+        values = np.asarray(np.where(self._moves.fixed, own, taken))
+        if not self._moves.has_rules:
+            return values
+        return self._moves.recomputed(own.astype(np.float64), values.astype(np.float64))
 
     def examples(self) -> Any:
         """Return all the test rows in the form of X, with the examples in place of those that are fooled."""
@@ -121,7 +132,8 @@ class HintAttack:
     def _is_sparse(self) -> bool:
         """Whether training rows can stand in as they are. Wide ones may not fit in memory as an array."""
         sources = self._table.source, self._training.source
-        return all(map(issparse, sources)) and sources[0].shape[1] == sources[1].shape[1]
+        are_alike = all(map(issparse, sources)) and sources[0].shape[1] == sources[1].shape[1]
+        return are_alike and not self._moves.derived
 
     def _confirm(self, predictor: Predictor, predictions: Codes, correct: Codes, end: float) -> None:
         if not len(self.rows):
@@ -136,5 +148,6 @@ class HintAttack:
         self.out_of_time |= not is_asked.all()
         if is_copy and (answers != predictions[self._sources])[is_asked].any():
             warn("the model labels the same input in different ways, so the bound may be false")
-        is_fooled = is_asked & (answers != correct[self.rows])
+        target = self._goal.target
+        is_fooled = is_asked & (answers != correct[self.rows] if target is None else answers == target)
         self.rows, self._sources = self.rows[is_fooled], self._sources[is_fooled]

@@ -302,7 +302,7 @@ class NeighbourSearch:
                 if step:
                     goals, sources = self._goals(moved, own[at], targets[at], near.shape[1])
                 moved = self._towards(rows[at], moved, goals, sources, 2 / (step + 1) if step else 0)
-                found[at] = fooled = problem.predict(moved) != problem.labels[indices[at]]
+                found[at] = fooled = problem.fools(indices[at], moved)
                 examples[at] = moved
                 at, moved = at[~fooled], moved[~fooled]
         return examples, found

@@ -5,8 +5,9 @@ None for a model that is not of its kind, without importing that kind's library.
 model of its kind that it cannot reason about; the black-box attack then takes over, and the result gives the
 reason.
 
-The driver asks the model about the rows themselves first, so a search sees only rows that are classified
-correctly. It then works in rounds. In each it hands out all the open rows, a few at a time, at one effort.
+The driver asks the model about the rows themselves first, so a search sees only rows that may move and have
+not yet succeeded. It then works in rounds. In each it hands out all the open rows, a few at a time, at one
+effort. A search that ignores a rule of the threat, or its target, is loose and never false.
 A search never decides that a row is attacked: the driver checks each example with `Moves.allows` and with the
 model's own `predict`. A search sets `safe` only with a proof that covers rounding. The proof is about the
 model as it was read, so `crosscheck.py` tests that reading against the model before any row counts as safe.
@@ -21,7 +22,7 @@ from scipy.sparse import issparse
 
 from certify._core.arrays import Codes, Floats, Indices, Mask
 from certify._data import as_frame
-from certify._threat import Moves
+from certify._threat import Goal, Moves
 from certify_kernels import Execution
 
 from .expressions import Cut, Expression, Span
@@ -141,6 +142,8 @@ class Problem:
     """Puts rows into the form of X, for asking the model something other than `predict`."""
     execution: Execution
     rng: np.random.Generator
+    goal: Goal = field(default_factory=Goal)
+    """Which rows may move, and which answers succeed, coded as `labels` is."""
     timer: BatchTimer = field(default_factory=BatchTimer)
     """`predict` goes through it, and so should any other long call of the model."""
     cut: Cut | None = None
@@ -162,9 +165,22 @@ class Problem:
         return replace(self, codes_of=lambda _: classes)
 
     def outputs_of_labels(self, classes: Any) -> Indices:
-        """Find each row's label among the model's classes. The position is -1 if it is not there."""
-        matches = self.labels[:, None] == self.codes_of(classes)
+        """Find among the model's classes the one that each row must keep, or -1 if it is not there.
+
+        That is the row's label. With a target it is the model's answer, which may be a third class.
+        """
+        kept = self.labels if self.goal.target is None else self.predict(self.rows)
+        matches = kept[:, None] == self.codes_of(classes)
         return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
+
+    def output_of_target(self, classes: Any) -> int:
+        """Find the target among the model's classes. Without one, the position is -1."""
+        matches = self.codes_of(classes) == self.goal.target
+        return int(matches.argmax()) if matches.any() else -1
+
+    def fools(self, indices: Indices, points: Floats) -> Mask:
+        """Ask the model whether each point, in the place of its row, is a success for the attacker."""
+        return self.goal.succeeds(self.labels[indices], self.predict(points))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -177,7 +193,7 @@ class SearchResult:
     found: Mask
     """The example is worth checking. If the check fails the row stays open, unless it is `spent`."""
     safe: Mask
-    """It is proved that every allowed input gets the row's label."""
+    """It is proved that no allowed input is a success for the attacker."""
     spent: Mask
     """More effort would not help, so this search is not given the row again."""
 
@@ -222,7 +238,9 @@ class Search(Protocol):
     - `seconds_compiling`, which the time limit does not count;
     - `compare(rows, points) -> ScoreComparison`, without which its proofs are not taken. Each point lies in
       the box of its row, though perhaps outside the ball. Both are in the user's own columns;
-    - `thresholds`, a dict from a column to the sorted values just above which the model's scores jump.
+    - `thresholds`, a dict from a column to the sorted values just above which the model's scores jump;
+    - `under(problem)`, the search for the same problem with narrower moves, if reading the model is dear;
+    - `counts_changes`, if it is exact and quick under a small `max_changes`.
     """
 
     @property

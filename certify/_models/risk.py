@@ -11,14 +11,14 @@ from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.arrays import Codes, Floats, Indices, Mask
 from certify._core.assumptions import Assumption, applying
 from certify._core.data_warnings import warn
+from certify._core.labels import Labels, spelling
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import lower_limit, upper_limit
-from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
+from certify._core.wording import Evidence, confidence, counted, listed, percent_down, percent_up
 from certify._data import (
     Sample,
-    Table,
     as_sample,
     as_seed,
     column_divisors,
@@ -26,13 +26,22 @@ from certify._data import (
     require_inside,
     within_image_range,
 )
-from certify._threat import Threat, UnderThreat, as_threat, threat_lines, within
+from certify._threat import (
+    Goal,
+    Threat,
+    UnderThreat,
+    as_threat,
+    attack_assumptions,
+    inputs_of,
+    threat_lines,
+    within,
+)
 from certify_kernels import Execution
 
-from .driver import Verdicts, decide
 from .encoding import encode_problem
+from .findings import hinted_only, searched
 from .hints import HintAttack, Hints, with_training_rows
-from .predictor import NOT_ASKED, Predictor, like_source
+from .predictor import NOT_ASKED, Predictor
 from .timing import Deadline, deadline_after
 
 if TYPE_CHECKING:
@@ -130,18 +139,23 @@ class ModelRisk(Result, UnderThreat):
     Attributes
     ----------
     lower_bound, upper_bound : float
-        With probability `1 - delta`, the model's adversarial risk lies between them.
+        With probability `1 - delta`, the model's adversarial risk lies between them. If the threat has
+        `sources` or a `target`, it is a share of the inputs that attack.
     by_class : dict
         For each label, the worst first, a `lower_bound` and an `upper_bound` of the risk on inputs with that
         label, from `n_attacked` and `n_safe` of `n_rows`. They hold together with probability `1 - delta`,
         and together with the interval of the whole with probability `1 - 2 * delta`.
     attacked, safe, undecided : boolean ndarray
-        Each row is one of these. A row that the model gets wrong as it is counts as attacked.
+        Each row is one of these. A row that the model gets wrong as it is counts as attacked, unless it may
+        move and the answer is not the threat's `target`. Any other row that may not move is safe.
     misclassified : boolean ndarray
     examples
         In the form of X. For an attacked row, an input that the model gets wrong; for any other, the row.
     columns_used : dict
-        For each column, how many of the attacks change it, the most used first.
+        For each column but the derived ones, how many of the attacks change it, the most used first.
+    if_locked : dict
+        If the call asked for it: for each column that can move, the least and the greatest number of
+        attacking rows that still evade if that one column is locked. The best to lock is first.
     threshold : float or None
         For a model of two classes, the probability from which it predicts `positive_class`: the one given,
         a wrapper's, or the default. For a model that decides by a raw score, it is that score.
@@ -168,12 +182,17 @@ class ModelRisk(Result, UnderThreat):
     threshold: float | None
     positive_class: Any
     decision_rule: str | None
+    if_locked: dict[str | int, tuple[int, int]]
     methods: tuple[str, ...]
     obstacle: str | None
     out_of_time: bool
     _examples: Any
     _independent: Indices
-    """The rows that the confidence limits count: all, or one of each group."""
+    """The rows that the confidence limits count: all or one of each group, as far as they may move."""
+    _attacks: Mask
+    """The rows that may move."""
+    _unchanged: Mask
+    """The rows that count as attacked as they are."""
     _grouped: bool
     _labelled: bool
     _has_free_categories: bool
@@ -203,6 +222,7 @@ class ModelRisk(Result, UnderThreat):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
+        point = attack_assumptions(self.threat)[0]
         return self._image_range + applying(
             {
                 Assumption.INDEPENDENT_TEST_ROWS: not self._grouped,
@@ -211,7 +231,7 @@ class ModelRisk(Result, UnderThreat):
                 Assumption.GIVEN_LABELS: self._labelled,
                 Assumption.BLIND_RADIUS: True,
                 Assumption.GIVEN_SCALE: self.scale is not None,
-                Assumption.ANY_POINT: True,
+                Assumption(point): True,
                 Assumption.KNOWN_CATEGORIES: self._has_free_categories,
                 Assumption.STEADY_MODEL: True,
             }
@@ -223,14 +243,15 @@ class ModelRisk(Result, UnderThreat):
 
         ax, start = axes_or_new(ax), 0.0
         for name, rows, color in [
-            ("Wrong as it is", self.misclassified, "#55160c"),
-            ("Attacked", self.attacked & ~self.misclassified, BOUND_COLOR),
+            ("Wrong as it is", self._unchanged, "#55160c"),
+            ("Attacked", self.attacked & ~self._unchanged, BOUND_COLOR),
             ("Undecided", self.undecided, "#d0d5dd"),
             ("Proved safe", self.safe, MEASURED_COLOR),
         ]:
+            rows = rows[self._attacks]
             ax.barh(0, rows.mean(), left=start, color=color, label=f"{name}: {rows.sum():,}")
             start += rows.mean()
-        names = ["Test rows"]
+        names = [inputs_of(self.threat, "Test rows")]
         intervals = [(f"Risk, {confidence(self.delta)} confidence", self.lower_bound, self.upper_bound)]
         if len(self.by_class) > 1:
             intervals += [
@@ -241,7 +262,7 @@ class ModelRisk(Result, UnderThreat):
             ax.plot(ends, [len(names)] * 2, "|-", color="black", markersize=12, clip_on=False)
             names.append(name)
         for column in self._leading_columns:
-            ax.barh(len(names), self.columns_used[column] / len(self.safe), 0.6, color=MUTED_COLOR)
+            ax.barh(len(names), self.columns_used[column] / self._attacks.sum(), 0.6, color=MUTED_COLOR)
             names.append(f"Attacked by changing {column!r:.24}")
         ax.set_yticks(range(len(names)), names, parse_math=False)
         ax.set(xlim=(0, 1), ylim=(len(names) - 0.4, -0.6))
@@ -255,7 +276,7 @@ class ModelRisk(Result, UnderThreat):
 
     def _worst_class(self) -> str:
         worst = outstanding_class(self.by_class.values(), float(self.attacked[self._independent].mean()))
-        if worst is None:
+        if worst is None or self.threat._has_goal:  # A class that cannot move is no part of the whole.
             return ""
         return (
             f" Of those labelled {worst.label!r:.80}, it is at least {percent_down(worst.lower_bound or 0)} "
@@ -277,9 +298,31 @@ class ModelRisk(Result, UnderThreat):
             f"{'; '.join(intervals)}{more}."
         )
 
+    def _other_rows(self) -> str:
+        """State the plain error of the rows that may not move: one answer for all stops every attack."""
+        if not self.threat._has_goal:
+            return ""
+        if not (n_others := int(np.sum(~self._attacks))):
+            return " No test row has another label, so the model's errors on other inputs are not known."
+        n_wrong = int(self.misclassified[~self._attacks].sum())
+        return (
+            f" With no attack, it gets {n_wrong:,} of the {counted(n_others, 'other test row')} wrong "
+            f"({percent_up(n_wrong / n_others)})."
+        )
+
+    def _locks_line(self) -> str:
+        counts = [
+            f"{name!r} {least:,}" + (f" to {most:,}" if most > least else "")
+            for name, (least, most) in list(self.if_locked.items())[:_COLUMNS_NAMED]
+        ]
+        more = f"; and {n:,} more in if_locked" if (n := len(self.if_locked) - len(counts)) else ""
+        return f"Rows that still evade if one column is locked: {'; '.join(counts)}{more}." if counts else ""
+
     def _lines(self) -> list[str]:
-        n_rows, n_attacked, n_safe = len(self.safe), int(self.attacked.sum()), int(self.safe.sum())
-        n_open, n_wrong = n_rows - n_attacked - n_safe, int(self.misclassified.sum())
+        n_rows, n_attacked, n_safe, n_wrong = (
+            int(np.sum(rows & self._attacks)) for rows in (True, self.attacked, self.safe, self._unchanged)
+        )
+        n_open = n_rows - n_attacked - n_safe
         most = f" and at most {percent_up(self.upper_bound)}" if self.upper_bound < 1 else ""
         or_all = "" if most else ", and perhaps on all"
         used = [f"{name!r} ({self.columns_used[name]:,})" for name in self._leading_columns]
@@ -287,9 +330,10 @@ class ModelRisk(Result, UnderThreat):
         wrong = f" ({n_wrong:,} wrong with no change)" if self._labelled else ""
         return [
             f"With {confidence(self.delta)} confidence, this model can be fooled {within(self.threat)} on at "
-            f"least {percent_down(self.lower_bound)}{most} of inputs{or_all}.{self._worst_class()}",
-            f"Of {counted(n_rows, 'test row')}: {n_attacked:,} attacked{wrong}, {n_safe:,} proved safe, "
-            f"{n_open:,} undecided.",
+            f"least {percent_down(self.lower_bound)}{most} of {inputs_of(self.threat)}{or_all}."
+            f"{self._worst_class()}{self._other_rows()}",
+            f"Of {inputs_of(self.threat, counted(n_rows, 'test row'))}: {n_attacked:,} attacked{wrong}, "
+            f"{n_safe:,} proved safe, {n_open:,} undecided.",
             self.decision_rule or "",
             self._classes_line(),
             f"The limits count one row of each of {n_groups}." if self._grouped else "",
@@ -302,6 +346,7 @@ class ModelRisk(Result, UnderThreat):
             if self.out_of_time or (n_open and not self.obstacle)
             else "",
             f"The columns that most attacks change: {', '.join(used)}." if used else "",
+            self._locks_line(),
             f"The rows were searched by {'; then by '.join(self.methods)}." if self.methods else "",
             *threat_lines(self.threat, "the rows of X"),
         ]
@@ -317,6 +362,7 @@ def model_risk(
     threshold: float | None = None,
     X_train: Any = None,
     time_limit: float | None = None,
+    if_locked: bool = False,
     groups: Any = None,
     norm: NormLike = DEFAULT_NORM,
     delta: float = 0.05,
@@ -352,6 +398,9 @@ def model_risk(
         Seconds for the whole call (less compiling, on first use), spread evenly over the rows that are still
         open. Without it each search stops at an effort of its own, and the call within 60 seconds.
         `math.inf` lifts that limit.
+    if_locked : bool
+        Also count, for each column, the rows that still evade if it is locked. That takes up to 30% of the
+        time limit, and more if the first search leaves some.
     groups : array-like or the name of a column, optional
         Whom each row belongs to. The limits then count one random row of each group.
     norm : {"inf", 1, 2, "cosine"}
@@ -378,10 +427,18 @@ def model_risk(
     deadline = deadline_after(time_limit)
     threat, execution = as_threat(radius, norm), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
-    sample = as_sample(X, y, threat, groups=groups, model=model)
+    sample = as_sample(X, y, threat, groups=groups, model=model, rules="kept")
     sample, hints = with_training_rows(sample, X_train)
     return risk_on_sample(
-        model, sample, execution, delta=delta, seed=seed, deadline=deadline, hints=hints, threshold=threshold
+        model,
+        sample,
+        execution,
+        delta=delta,
+        seed=seed,
+        deadline=deadline,
+        hints=hints,
+        threshold=threshold,
+        if_locked=if_locked,
     )
 
 
@@ -396,6 +453,7 @@ def risk_on_sample(
     divisors: Floats | None = None,
     hints: Hints | None = None,
     threshold: float | None = None,
+    if_locked: bool = False,
 ) -> ModelRisk:
     """Bound the risk on the sample's test rows, with or without their labels, or else on its own rows.
 
@@ -420,34 +478,35 @@ def risk_on_sample(
     predictor = model
     if not isinstance(model, Predictor):
         predictor = Predictor(model, table, labels or sample.labels, threshold=threshold)
+    sample = replace(sample, goal=(goal := _goal_of(sample, labels, predictor)))
     if has_search:
         problem, encoded, obstacle = encode_problem(
             predictor, table, labels, moves, execution, rng, deadline.end, hints.table if hints else None
         )
-        table, predictions, moves = encoded.table, encoded.predictions, problem.moves
+        problem, table, predictions = replace(problem, goal=goal), encoded.table, encoded.predictions
+        # Hints and examples are the table's own values, in which no number is a code.
+        moves = replace(moves.recoded(table.columns, {}), may_blank=problem.moves.may_blank)
     else:
         predictions = predictor.predict_in_time(table, deadline.share(1 / 2))
     expected = predictions if labels is None else labels.codes
     if warning := predictor.class_order_warning(predictions, expected):
         warn(warning)
-    correct = np.where(predictions == expected, predictions, NOT_ASKED)
-    hinted = None
+    attacks, unchanged = (
+        goal.attacks(expected),
+        goal.succeeds(expected, predictions) & (predictions != NOT_ASKED),
+    )
+    correct, hinted = np.where(attacks & ~unchanged, predictions, NOT_ASKED), None
     if hints is not None:
-        hinted = HintAttack(hints, predictor, sample, table, correct, divisors, execution, deadline)
-    has_free_categories = bool((moves.free & (moves.n_categories > 0)).any())
+        hinted = HintAttack(hints, predictor, sample, table, correct, moves, divisors, execution, deadline)
 
     if has_search:
-        verdicts, values = decide(problem, deadline, obstacle)
-        values = encoded.decoded(values)
-        if hinted is not None and (is_new := ~verdicts.attacked[hinted.rows]).any():
-            values[hinted.rows[is_new]] = hinted.values()[is_new]
-        examples = like_source(table.original(values=values), table)
-        columns_used = _columns_used(table, encoded.decoded(problem.rows), values)
+        # Under a plain radius the columns have no roles, and there may be as many as an image has pixels.
+        is_short = if_locked or not sample.threat._is_ball
+        found = searched(problem, encoded, moves, hinted, deadline, obstacle, is_short, if_locked)
     else:
         assert hinted is not None
-        verdicts, examples, columns_used = _without_search(predictions, expected), hinted.examples(), {}
-    if hinted is not None:
-        verdicts = _with_hints(verdicts, hinted, has_free_categories)
+        found = hinted_only(hinted, predictions, expected, goal)
+    verdicts, uses, locks = found.verdicts, found.uses, found.if_locked
 
     counted, by_class = one_of_each_group(groups, len(table), seed), {}
     if labels is not None:
@@ -467,54 +526,48 @@ def risk_on_sample(
         safe=verdicts.safe,
         misclassified=verdicts.misclassified,
         by_class=by_class,
-        columns_used=columns_used,
         **predictor.threshold.fields,
+        columns_used={
+            table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]
+        },
+        if_locked={table.columns[at].name: locks[at] for at in sorted(locks, key=lambda at: locks[at][::-1])},
         methods=verdicts.methods,
         obstacle=verdicts.obstacle,
         out_of_time=verdicts.out_of_time,
-        _examples=examples,
-        _independent=counted,
+        _examples=found.examples,
+        _independent=counted[attacks[counted]],
+        _attacks=attacks,
+        _unchanged=unchanged,
         _grouped=groups is not None,
         _labelled=labels is not None,
-        _n_movable=int(np.sum(~moves.fixed)),
+        _n_movable=int(np.sum(~moves.fixed & ~moves.follows)),
         _is_table=len(table.shape) < 2,
         _image_range=of_images,
-        _has_free_categories=has_free_categories,
+        _has_free_categories=found.has_free_categories,
     )
 
 
-def _columns_used(table: Table, rows: Floats, examples: Floats) -> dict[str | int, int]:
-    uses = ((examples != rows) & ~(np.isnan(examples) & np.isnan(rows))).sum(axis=0)
-    return {table.columns[at].name: int(uses[at]) for at in np.argsort(-uses, kind="stable") if uses[at]}
-
-
-def _without_search(predictions: Codes, expected: Codes) -> Verdicts:
-    misclassified = (predictions != expected) & (predictions != NOT_ASKED)
-    return Verdicts(
-        misclassified=misclassified,
-        attacked=misclassified,
-        safe=np.zeros_like(misclassified),
-        methods=(),
-        obstacle="there is no search under the cosine distance",
-        out_of_time=bool((predictions == NOT_ASKED).any()),
-    )
-
-
-def _with_hints(verdicts: Verdicts, hinted: HintAttack, has_free_categories: bool) -> Verdicts:
-    attacked, obstacle = verdicts.attacked.copy(), verdicts.obstacle
-    attacked[hinted.rows] = True
-    safe = verdicts.safe & ~attacked
-    # A training row may have a free category that the proofs, as they say, do not cover.
-    if verdicts.safe[hinted.rows].any() and not has_free_categories:
-        safe[:], obstacle = (
-            False,
-            "a training row within the threat fools the model on a row that seemed safe",
-        )
-    return replace(
-        verdicts,
-        attacked=attacked,
-        safe=safe,
-        methods=(hinted.method, *verdicts.methods),
-        obstacle=obstacle,
-        out_of_time=(verdicts.out_of_time or hinted.out_of_time) and not (attacked | safe).all(),
-    )
+def _goal_of(sample: Sample, labels: Labels | None, predictor: Predictor) -> Goal:
+    """Check the threat's sources against the test rows, and code its target as the model's answers are."""
+    goal, target = sample.goal, sample.threat.target
+    if not goal.is_given:
+        return goal
+    if labels is None:
+        raise ValueError("the threat has sources or a target, so the test rows need labels")
+    if target is not None and hasattr(predictor.model, "classes_"):
+        classes = np.asarray(predictor.model.classes_)
+        # The command gives every label as text.
+        spellings = [(spelling(label), str(label), str(label).lower()) for label in classes.tolist()]
+        places = [
+            at for form in range(3) for at, own in enumerate(spellings) if own[form] == spelling(target)
+        ]
+        if not places:
+            raise ValueError(
+                f"the target is {target!r}, and the model answers only {listed(classes.tolist())}"
+            )
+        goal = replace(goal, target=int(predictor.codes_of(classes)[places[0]]))
+    elif target is not None:
+        goal = replace(goal, target=int(predictor.codes_of([target])[0]))
+    if not goal.attacks(labels.codes).any():
+        raise ValueError(f"only {inputs_of(sample.threat, 'rows')} attack, and the test rows have none")
+    return goal

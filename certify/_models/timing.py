@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ class Deadline:
         """Return the moment at which this share of the remaining time will have passed."""
         now = time.monotonic()
         return now + (self.end - now) * share
+
+    def first(self, share: float) -> "Deadline":
+        """Return the limit of a step that gets this share of the remaining time."""
+        return replace(self, end=self.share(share))
 
 
 def deadline_after(time_limit: float | None) -> Deadline:

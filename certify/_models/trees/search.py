@@ -152,7 +152,7 @@ class TreeSearch:
         rows = np.repeat(row, count, axis=0)
         examples = self._variables.rows_at(rows, points[:count])
         examples = examples[problem.moves.allows(rows, examples)]
-        fooling = examples[problem.predict(examples) != problem.labels[index]] if len(examples) else examples
+        fooling = examples[problem.fools(np.full(len(examples), index), examples)]
         result.found[at], result.examples[at] = len(fooling) > 0, fooling[0] if len(fooling) else row[0]
         result.safe[at] = outcome == Outcome.SAFE and not len(fooling) and self.obstacle is None
         result.spent[at] = outcome != Outcome.OUT_OF_STEPS

@@ -235,7 +235,8 @@ class Variables:
         The outcome of each test on such a feature is then left to the attacker.
         """
         problem, has_all = self._problem, self._ensemble.has_all_categories
-        if has_all is None or (column := problem.features.source[feature]) < 0:
+        column = problem.features.source[feature]
+        if has_all is None or column < 0 or problem.moves.has_choices[column]:
             return False
         probes = np.repeat(problem.rows[:1], problem.moves.n_categories[column], axis=0)
         probes[:, column] = np.arange(len(probes))
@@ -262,7 +263,7 @@ class Variables:
         if source not in self._levels:
             probes = np.repeat(self._problem.rows[:1], self._n_states[variable] + 1, axis=0)
             probes[1:, source] = np.arange(self._n_states[variable])
-            if self._problem.moves.may_blank[source]:
+            if self._problem.moves.may_blank[source] or np.isnan(self._problem.rows[:, source]).any():
                 probes[0, source] = np.nan
             self._levels[source] = self._encoded(probes)
         return self._levels[source][:, nodes.feature[tests[0]]]
