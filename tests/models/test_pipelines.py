@@ -82,7 +82,7 @@ def test_a_blank_reaches_the_model_as_it_was_written(blanks, last):
         (pre.OneHotEncoder(handle_unknown="ignore"), ["kind"]), remainder="passthrough"
     )
     model = make_pipeline(steps, last).fit(X, y)
-    risk = certify.model_risk(model, X, y, Threat(budgets={"u": 0.9}))
+    risk = certify.model_risk(model, X, y, Threat(budgets={"u": 0.9}, whole=False))
     assert (risk.misclassified.any(), risk.attacked.all()) == (False, True)
     assert list(map(type, risk.examples.kind)) == list(map(type, X.kind))
     assert certify.model_risk(model, X, y, Threat(budgets={"u": 0.1})).safe.all()
