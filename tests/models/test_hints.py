@@ -126,8 +126,8 @@ def test_a_free_category_may_be_one_that_only_the_training_rows_have(dtype):
     threat = Threat(budgets={"size": 1}, free=["job"])
     risk = hints_alone(lambda rows: rows["job"] == "actor", test, [False] * 3, threat, X_train=train)
     assert risk.attacked.tolist() == [True, False, False]
-    assert risk.examples.iloc[0].tolist() == [5.0, "actor", "a"]
-    assert risk.columns_used == {"size": 1, "job": 1}
+    assert risk.examples.iloc[0].tolist() == [5.5, "actor", "a"]
+    assert risk.columns_used == {"job": 1}
 
 
 def test_training_rows_outside_the_bounds_are_no_attacks():
