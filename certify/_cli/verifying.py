@@ -91,7 +91,7 @@ def _about_features(certificate: Path, record: EncoderRecord, *, is_encoded: boo
         f"features in {features_path(certificate)}."
     )
     if is_encoded:
-        return f"{checked} EncoderFlags them again gave those features."
+        return f"{checked} Encoding them again gave those features."
     return (
         f"{checked} It was NOT checked that the features belong to them. To check that, add "
         f"{option('encoder', 'NAME')}; the certificate says that it used {record.name!r:.100}."
