@@ -46,7 +46,7 @@ def threat_file(threat: Threat, columns: tuple[str, ...] | None = None) -> str:
         budgets = {name: threat.radius for name in columns if name not in threat.free}
         record |= {"radius": 1, "budgets": budgets}
     del record["bounds"]  # No guessed threat has any.
-    record["whole"] = list(threat.whole) if threat.whole else False
+    record["whole"] = threat.whole if threat._has_budgets else threat.whole or False
     text = tomli_w.dumps({name: value for name, value in record.items() if value is not None})
     # TOML allows characters in a name that would steer a terminal, or be invisible in it.
     lines = (

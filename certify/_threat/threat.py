@@ -28,7 +28,7 @@ _RULES = ("whole", "max_changes", "choices", "derived", "sources", "target")
 _WITHOUT_RULES: dict[str, Any] = dict.fromkeys(_RULES[1:])
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Threat:
     """What an attacker may do to a row. It goes wherever a radius goes.
 
@@ -225,6 +225,16 @@ class Threat:
             bounds = {**self.bounds, **bounds}
         flags |= {"bounds": bounds, "free": [*(name for name in self.free if name not in named), *free]}
         return replace(self, **{name: value for name, value in flags.items() if value is not None})
+
+    def _key(self) -> tuple[Any, ...]:
+        # A result's threat has whole=False where the default made no column whole, and equals the one given.
+        return tuple(self.whole or None if f.name == "whole" else getattr(self, f.name) for f in fields(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Threat) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
     def __repr__(self) -> str:
         values = ((field.name, getattr(self, field.name)) for field in fields(self))

@@ -50,6 +50,7 @@ def cases(draw):
         },
         free=[name for name in names if roles[name] == "free"],
         ignore=[name for name in names if roles[name] == "ignore"],
+        whole=False,
     )
     labels = draw(st.lists(st.sampled_from("abc"), min_size=len(rows), max_size=len(rows)))
     return Case(rows, labels, draw(st.lists(row, min_size=1, max_size=7)), threat)
