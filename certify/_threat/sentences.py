@@ -25,7 +25,7 @@ def within(threat: Threat, write: Callable[[float], str] = radius_up) -> str:
     elif threat.scale:
         ball += f" in units of each column's {_spread(threat)}"
     if threat.max_changes or threat.choices or threat.derived or threat.target is not None:
-        ball += " and rules" if ball == "within the budgets" else " and the rules"
+        ball += " and rules" if ball == "within the budgets" else " under the rules"
     return f"{ball}, with {listed(threat.free, _NAMES_IN_A_CLAIM)} free," if threat.free else ball
 
 
