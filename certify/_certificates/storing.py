@@ -18,13 +18,24 @@ from .digests import SparseDigest, sample_digests
 
 FORMAT = "certify-certificate"
 VERSION = 3
+MODEL_KIND = "model_risk"
+"""The one kind that `_models` writes and checks, since that takes the model."""
 BALL_ENTRIES = ("radius", "norm", "scale")
 
 Document = dict[str, Any]
 
 
 class InvalidCertificate(ValueError):
-    """The file does not prove its claim about the given data. The message gives the reason."""
+    """The file does not prove its claim about the given data. The message gives the reason.
+
+    Attributes
+    ----------
+    claim
+        If nothing is wrong but that some of a model's safe rows could not be proved again, the weaker claim
+        that does hold, in which they are undecided. Else None.
+    """
+
+    claim: Any = None
 
 
 def require(condition: bool | np.bool_, reason: str) -> None:
@@ -51,7 +62,11 @@ def data_record(sample: Sample) -> Document:
 
 
 def new_document(claim: Claim, **proof: Any) -> Document:
-    return {"format": FORMAT, "version": VERSION, "kind": claim._kind, "claim": claim_record(claim), **proof}
+    return document_of(claim._kind, claim_record(claim), **proof)
+
+
+def document_of(kind: str, claim: Document, **proof: Any) -> Document:
+    return {"format": FORMAT, "version": VERSION, "kind": kind, "claim": claim, **proof}
 
 
 def threat_records(threat: Threat) -> tuple[Document, Document]:
@@ -78,7 +93,8 @@ def write_certificate(path: PathLike, document: Document, *, reading: Document |
         f"{json.dumps(key)}: {_as_json(value, indent=2 if key == 'claim' else None)}"
         for key, value in {**document, "checksum": checksum(document)}.items()
     ]
-    write_text(path, "{\n" + ",\n".join(entries) + "\n}\n", Output.CERTIFICATE)
+    output = Output.MODEL_CERTIFICATE if document.get("kind") == MODEL_KIND else Output.CERTIFICATE
+    write_text(path, "{\n" + ",\n".join(entries) + "\n}\n", output)
 
 
 def read_certificate(path: PathLike) -> Document:

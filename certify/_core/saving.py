@@ -23,6 +23,7 @@ class Output(StrEnum):
     """The kinds of file that are written, as messages name them."""
 
     CERTIFICATE = "certificate"
+    MODEL_CERTIFICATE = "model's certificate"
     FEATURES = "file of features"
     REPORT = "report"
     RESULT = "result"
@@ -36,10 +37,13 @@ class Output(StrEnum):
     DROPPED = "set of dropped rows"
 
 
+_OF_A_MODEL = r',\s*"version": ?\d+,\s*"kind": ?"model_risk"'
 # These kinds are known by how they start, wherever they were written. A list to which someone has added a
 # column is not among them.
 _STARTS = {
-    Output.CERTIFICATE: r'\{\s*"format": ?"certify-certificate"',
+    Output.CERTIFICATE: rf'\{{\s*"format": ?"certify-certificate"(?!{_OF_A_MODEL})',
+    # It holds cells of rows, so it must not take the place, and the readers, of one that holds none.
+    Output.MODEL_CERTIFICATE: rf'\{{\s*"format": ?"certify-certificate"{_OF_A_MODEL}',
     Output.REPORT: r'\{\s*"format": ?"certify-report"',
     Output.RESULT: r'\{\s*"format": ?"certify-result"',
     Output.PAGE: r"\s*<!doctype html>.*<title>[^<]* · certify</title>",

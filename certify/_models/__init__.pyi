@@ -1,3 +1,4 @@
+from .certificates.verifier import verify_model
 from .encoding import NothingMoves
 from .files import read_model
 from .hints import Hints
@@ -36,4 +37,5 @@ __all__ = [
     "outstanding_class",
     "read_model",
     "risk_on_sample",
+    "verify_model",
 ]

@@ -66,12 +66,16 @@ class Verdicts:
     """The model's own search, unless its proofs were withdrawn."""
 
 
-def decide(problem: Problem, deadline: Deadline, obstacle: str | None = None) -> tuple[Verdicts, Floats]:
-    """Attack or prove each row, and return the verdicts and the examples.
+def decide(
+    problem: Problem, deadline: Deadline, obstacle: str | None = None, among: Mask | bool = True
+) -> tuple[Verdicts, Floats]:
+    """Attack or prove each row that is `among` these, and return the verdicts and the examples.
 
     Given an `obstacle`, only the fallbacks run.
     """
-    return _decide(_Validator(problem, obstacle, _own_search), deadline, FALLBACKS)
+    validator = _Validator(problem, obstacle, _own_search)
+    validator.wanted &= among
+    return _decide(validator, deadline, FALLBACKS)
 
 
 def decide_again(

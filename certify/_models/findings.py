@@ -8,6 +8,7 @@ import numpy as np
 from certify._core.arrays import Codes, Floats, Indices, Mask
 from certify._threat import Goal, Moves
 
+from .certificates.attacks import ChangedCells
 from .driver import Verdicts, decide
 from .encoding import EncodedTable
 from .hints import HintAttack
@@ -28,6 +29,8 @@ class Findings:
     """For each column, the number of examples in which the attacker changes it."""
     if_locked: dict[int, tuple[int, int]] = field(default_factory=dict)
     has_free_categories: bool = False
+    cells: ChangedCells | None = None
+    """The attacks, for a certificate."""
 
 
 def searched(
@@ -51,11 +54,11 @@ def searched(
     if is_short:
         with_fewest_columns(problem, verdicts, values, shortening.share(1 / 2))
     rows, values = encoded.decoded(problem.rows), encoded.decoded(values)
-    has_free_categories = bool((moves.free & ~moves.has_choices & (problem.moves.n_categories > 0)).any())
+    is_category_free = has_free_categories(problem, moves)
     if hinted is not None:
         if (is_new := ~verdicts.attacked[hinted.rows]).any():
             values[hinted.rows[is_new]] = hinted.values()[is_new]
-        verdicts = _with_hints(verdicts, hinted, problem.goal.attacks(problem.labels), has_free_categories)
+        verdicts = _with_hints(verdicts, hinted, problem.goal.attacks(problem.labels), is_category_free)
 
     def fools(indices: Indices, points: Floats) -> Mask:
         return problem.goal.succeeds(problem.labels[indices], encoded.predict_values(points))
@@ -69,8 +72,13 @@ def searched(
         like_source(table.original(values=values), table),
         changed.sum(axis=0),
         counts_if_locked(problem, verdicts, changed, deadline) if if_locked else {},
-        has_free_categories,
+        is_category_free,
+        ChangedCells.of(table, rows, values),
     )
+
+
+def has_free_categories(problem: Problem, moves: Moves) -> bool:
+    return bool((moves.free & ~moves.has_choices & (problem.moves.n_categories > 0)).any())
 
 
 def hinted_only(hinted: HintAttack, predictions: Codes, expected: Codes, goal: Goal) -> Findings:

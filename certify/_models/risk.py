@@ -1,12 +1,15 @@
 """The adversarial risk of one model: the public call, its result, and the risk of each class."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack
 
 import numpy as np
 
+from certify._certificates import Document, write_certificate
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.arrays import Codes, Floats, Indices, Mask
 from certify._core.assumptions import Assumption, applying
@@ -14,11 +17,13 @@ from certify._core.data_warnings import warn
 from certify._core.labels import Labels, spelling
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axes_or_new
 from certify._core.results import Result
+from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import Evidence, confidence, counted, listed, percent_down, percent_up
 from certify._data import (
     Sample,
+    Split,
     as_sample,
     as_seed,
     column_divisors,
@@ -38,8 +43,10 @@ from certify._threat import (
 )
 from certify_kernels import Execution
 
+from .certificates.proof import ModelProof, proof_of
 from .encoding import encode_problem
-from .findings import hinted_only, searched
+from .files import matched_to, read_model
+from .findings import Findings, hinted_only, searched
 from .hints import HintAttack, Hints, with_training_rows
 from .predictor import NOT_ASKED, Predictor
 from .timing import Deadline, deadline_after
@@ -200,6 +207,21 @@ class ModelRisk(Result, UnderThreat):
     _is_table: bool
     _image_range: tuple[str, ...]
     """The assumption that names the range of images, if the attack kept to one."""
+    _proof: ModelProof | str
+    """What a certificate needs, or why there is none."""
+
+    def save_certificate(self, path: PathLike) -> None:
+        """Write a certificate that `certify.verify` checks against the test rows and the model.
+
+        It holds the cells that the attacks change. `save` writes a record of the figures, without those.
+        """
+        write_certificate(path, self._document())
+
+    def _document(self, split: Split | None = None) -> Document:
+        """Build the certificate. Give the `split` if the rows that were searched are its probes."""
+        if isinstance(self._proof, str):
+            raise ValueError(f"there is no certificate of this model's risk, because {self._proof}")
+        return (self._proof if split is None else self._proof.on_probes(split)).document(self)
 
     @property
     def examples(self) -> Any:
@@ -380,6 +402,7 @@ def model_risk(
     model
         A fitted classifier or pipeline, or a function from a batch of rows to labels. There are proofs for
         the kinds that docs/model-risk.md lists. Any other is attacked, and its upper end is 100%.
+        It may also be the path of a file that `--model` takes, whose hash a certificate then names.
     X : array-like of shape (rows, ...), DataFrame or Dataset
         Test rows, which played no part in training or choosing the model. Of a Dataset that has test rows,
         those are taken. If they have no labels, an attack is any change of the model's label.
@@ -427,7 +450,13 @@ def model_risk(
     deadline = deadline_after(time_limit)
     threat, execution = as_threat(radius, norm), as_execution(**settings)
     delta, seed = as_fraction(delta, "delta"), as_seed(rng)
+    if is_file := isinstance(model, str | os.PathLike):
+        model = read_model(Path(model))
     sample = as_sample(X, y, threat, groups=groups, model=model, rules="kept")
+    if is_file:
+        model = matched_to(model, sample)
+        for sentence in model.assumptions:
+            warn(sentence)
     sample, hints = with_training_rows(sample, X_train)
     return risk_on_sample(
         model,
@@ -454,11 +483,12 @@ def risk_on_sample(
     hints: Hints | None = None,
     threshold: float | None = None,
     if_locked: bool = False,
+    replay: Callable[..., Findings] | None = None,
 ) -> ModelRisk:
     """Bound the risk on the sample's test rows, with or without their labels, or else on its own rows.
 
     `model` may be a `Predictor` for the sample's labels, which has its own threshold. A scale is measured on
-    the sample's own rows, unless `divisors` are given.
+    the sample's own rows, unless `divisors` are given. The verifier's `replay` stands in for the search.
     """
     has_search = not sample.moves.norm.by_direction
     if not has_search and hints is None:
@@ -466,7 +496,7 @@ def risk_on_sample(
             'under norm="cosine" only training rows can attack a model: give X_train, or use norm=2 on rows '
             "of length 1"
         )
-    sample, of_images = within_image_range(sample)
+    sample, of_images = (sample, ()) if replay else within_image_range(sample)
     table, labels, groups = (
         (sample.table, sample.labels, sample.groups)
         if sample.test is None
@@ -499,7 +529,9 @@ def risk_on_sample(
     if hints is not None:
         hinted = HintAttack(hints, predictor, sample, table, correct, moves, divisors, execution, deadline)
 
-    if has_search:
+    if replay is not None:
+        found = replay(problem, encoded, moves, obstacle)
+    elif has_search:
         # Under a plain radius the columns have no roles, and there may be as many as an image has pixels.
         is_short = if_locked or not sample.threat._is_ball
         found = searched(problem, encoded, moves, hinted, deadline, obstacle, is_short, if_locked)
@@ -544,6 +576,7 @@ def risk_on_sample(
         _is_table=len(table.shape) < 2,
         _image_range=of_images,
         _has_free_categories=found.has_free_categories,
+        _proof=proof_of(sample, predictor, predictions, divisors, seed, found.cells),
     )
 
 

@@ -139,6 +139,8 @@ class StoredModel:
     assumptions: tuple[str, ...] = ()
     own_probabilities: Callable[[Any], Any] | None = None
     """Maps rows to the probabilities of the file's own classes, if it gives any."""
+    sha256: str | None = None
+    """Of the bytes that were read."""
     has_hidden_rule: bool = False
     """The file gives labels by steps that are not known."""
 

@@ -58,12 +58,12 @@ def as_threshold(threshold: Any) -> float | None:
 
 def classes_of(model: Any) -> Any:
     """Return the classes of a model, or raise `Unsupported` if it does not list them."""
-    if (classes := _listed_classes(model)) is None:
+    if (classes := listed_classes(model)) is None:
         raise Unsupported(f"there is no method of proof for a {type(model).__name__}")
     return classes
 
 
-def _listed_classes(model: Any) -> Any:
+def listed_classes(model: Any) -> Any:
     classes = getattr(model, "classes_", None)
     return getattr(model, "classes", None) if classes is None and _is_ours(model) else classes
 
@@ -80,7 +80,7 @@ def probability_method(model: Any) -> Callable[[Any], Any] | None:
 
 def probabilities_of(model: Any) -> Callable[[Any], NDArray[Any]]:
     """Return the function that gives the two probabilities, in the model's own type of floats."""
-    classes, given = _listed_classes(model), _option_name()
+    classes, given = listed_classes(model), _option_name()
     if classes is not None and len(classes) != 2:
         raise ValueError(f"{given} is for a model of two classes, and this one has {len(classes):,}")
     if (method := probability_method(model)) is None:
@@ -95,7 +95,7 @@ def probabilities_of(model: Any) -> Callable[[Any], NDArray[Any]]:
 
 def two_classes(model: Any, labels: NDArray[Any]) -> NDArray[Any]:
     """Return the model's classes. The sorted `labels` stand in if it does not list its own."""
-    classes = _listed_classes(model)
+    classes = listed_classes(model)
     if len(classes := np.asarray(labels if classes is None else classes)) != 2:
         raise ValueError(
             f"{_option_name()} needs the model's two classes_, and y has {len(classes):,} labels"
@@ -138,7 +138,7 @@ def own_threshold(model: Any) -> tuple[float, int, str]:
 
 def threshold_of(model: Any, given: float | None, labels: NDArray[Any]) -> Threshold:
     """Say how the model chooses between two classes. `labels` stand in if it does not list its own."""
-    classes = _listed_classes(model)
+    classes = listed_classes(model)
     if len(classes := labels if classes is None else classes) != 2:
         return Threshold()
     names = np.asarray(classes).tolist()

@@ -1,6 +1,6 @@
 """Applying a threat, which names columns, to the columns of one table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -75,6 +75,16 @@ def resolve(threat: Threat, table: Schema, test: Schema | None = None) -> tuple[
     whole, moves = with_rules(threat, moves, names, tables)
     is_plain = threat.budgets is None and is_numeric and not (threat.choices or threat.derived)
     return replace(threat, budgets=None if is_plain else amounts, whole=whole), moves
+
+
+def without_scale(threat: Threat, scaled: Moves, columns: Sequence[Column]) -> Threat:
+    """Write a threat's scale into its budgets. `scaled` are its moves, from `Moves.scaled`."""
+    budgets = {}
+    for place in np.flatnonzero(scaled.budgeted).tolist():
+        unit = timedelta(microseconds=1) if columns[place].kind == "date" else 1
+        fall, rise = (side * unit for side in scaled.sides[:, place].tolist())
+        budgets[columns[place].name] = -fall, rise
+    return replace(threat, scale=None, budgets=budgets, whole=threat.whole or False)
 
 
 def box_of(bounds: Any, shape: tuple[int, ...]) -> Box | None:

@@ -6,10 +6,12 @@
        |       the proofs read trees, linear models and dense networks    onnx_graphs.py
     StoredModel                                                           ../stored.py
 
-limits.py checks the sizes that a file declares before its library sees it.
+limits.py checks the sizes that a file declares before its library sees it. matching.py fits a model to a
+sample, for the calls that take a path.
 """
 
+from .matching import matched_to
 from .onnx_graphs import search_for
 from .opening import read_model
 
-__all__ = ["read_model", "search_for"]
+__all__ = ["matched_to", "read_model", "search_for"]

@@ -1,8 +1,10 @@
 """Opening a model's file with its own library. The file's name alone decides the format."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from certify._core.extras import library
@@ -45,8 +47,8 @@ _SIGNATURES = {
 """For each way that a file can start, what it is, and the suffixes under which it is read."""
 
 
-def read_model(path: Path) -> StoredModel:
-    """Read the file, or raise ValueError with the cause."""
+def read_model(path: Path, accept: Callable[[str], None] | None = None) -> StoredModel:
+    """Read the file, or raise ValueError with the cause. `accept` may refuse its SHA-256 before it is parsed."""
     if (suffix := path.suffix.lower()) not in _READERS:
         if unsafe := [suffix for suffix in path.suffixes if suffix.lower() in _MAY_RUN_CODE.split()]:
             raise ValueError(
@@ -57,12 +59,15 @@ def read_model(path: Path) -> StoredModel:
     name, read = _READERS[suffix]
     if not (content := model_bytes(path)):
         raise ValueError(f"{path} is empty")
+    sha256 = hashlib.sha256(content).hexdigest()
+    if accept is not None:
+        accept(sha256)
     for signature, (what, suffixes) in _SIGNATURES.items():
         if suffix not in suffixes and re.match(signature, content[:_SIGNATURE_BYTES], re.DOTALL):
             raise ValueError(f"{path} is {what}")
     try:
         with quietly():
-            return read(content, path)
+            return replace(read(content, path), sha256=sha256)
     except Refused as error:
         raise ValueError(f"{path}: {error}") from None
     except (ImportError, PastLimit):

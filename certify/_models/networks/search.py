@@ -49,12 +49,16 @@ class DenseNetwork:
     """How the file's probability follows from the logits, if that is known."""
 
 
+def is_module(model: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+
+
 def as_estimator(
     model: Any, rows: Any, row_shape: tuple[int, ...], labels: Labels, classes: Any = None
 ) -> Any:
     """Give a torch module `predict` and `classes_`. Any other model comes back as it is."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+    if not is_module(model):
         return model
     from .estimators import LabelledModule
 
