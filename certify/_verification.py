@@ -21,8 +21,8 @@ def verify(
 ) -> Any:
     """Check a saved floor, curve, trade-off, conflict bound or model's risk against the data.
 
-    All but the last need no search. Of a model, the errors and the attacks are replayed, and each safe row is
-    checked by listing all its moves or, where they are too many, by repeating the proof. The claim says which.
+    All but the last need no search. Of a model, the errors and the attacks are replayed, and each safe row
+    is checked by listing all its moves or, failing that, by repeating the proof. The claim says which.
 
     It cannot check the claim's `assumptions`: that the rows are independent, say, or that the seed was not
     picked after many tries.

@@ -25,7 +25,7 @@ _CHECKED_ROWS, _CHECKED_VALUES = 5000, 2**21
 @dataclass(frozen=True)
 class ModelFlags:
     model: Annotated[
-        Path | None, flag("An XGBoost, LightGBM, CatBoost, skops or ONNX file to attack.", "FILE", _PANEL)
+        Path | None, flag("An XGBoost, LightGBM, CatBoost, skops or ONNX file.", "FILE", _PANEL)
     ] = None
     classes: Annotated[str | None, flag("The label of each of its classes, in order.", "A,B,C", _PANEL)] = (
         None
@@ -34,6 +34,17 @@ class ModelFlags:
         float | None, number_flag("It predicts its second class from this probability up.", "P", _PANEL)
     ] = None
     time_limit: Annotated[float | None, number_flag("For the search of the model.", "SECONDS", _PANEL)] = None
+
+    @property
+    def named_classes(self) -> list[str] | None:
+        return None if self.classes is None else [name.strip() for name in self.classes.split(",")]
+
+    def require_model(self) -> None:
+        """Refuse the other flags if there is no model."""
+        if self.model is None and (self.classes is not None or self.time_limit is not None):
+            raise ValueError("--classes and --time-limit are for the attack on a model; give --model FILE")
+        if self.model is None and self.threshold is not None:
+            raise ValueError("--threshold is a probability of a model's; give --model FILE")
 
 
 def model_and_data(
@@ -44,10 +55,7 @@ def model_and_data(
     The reading that is returned has the model's categories, and ignores none of the model's columns.
     """
     if flags.model is None:
-        if flags.classes is not None or flags.time_limit is not None:
-            raise ValueError("--classes and --time-limit are for the attack on a model; give --model FILE")
-        if flags.threshold is not None:
-            raise ValueError("--threshold is a probability of a model's; give --model FILE")
+        flags.require_model()
         return None, read(reading), reading
     from certify._models import as_threshold, deadline_after, read_model
 
@@ -78,8 +86,7 @@ def model_and_data(
         model = _with_unseen_noted(model, _inputs(data, columns), flags.model)
     elif model.needs_table or any(category.form == "pandas" for category in model.categories.values()):
         raise ValueError(f"{flags.model} has named categories, so the data must be a table with a header")
-    named = None if flags.classes is None else [name.strip() for name in flags.classes.split(",")]
-    model = model.matched(data.y, named)
+    model = model.matched(data.y, flags.named_classes)
     _try_out(model, data, flags)
     for sentence in model.assumptions:
         complain(f"note: {sentence}")

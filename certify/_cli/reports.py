@@ -64,6 +64,9 @@ def audit(
     rows: RowsFile = None,
     explain: Explain = False,
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
+    model_certificate: Annotated[
+        Path | None, flag("Write the proof of the model's risk, for verify --model.", "FILE", OUTPUT)
+    ] = None,
     fail_above: Annotated[
         float | None,
         number_flag("Exit with 1 if a risk is higher, and with 3 if there is no evidence.", "SHARE", OUTPUT),
@@ -93,6 +96,7 @@ def audit(
             Output.PAGE: html,
             Output.ROWS: rows,
             Output.CERTIFICATE: certificate,
+            Output.MODEL_CERTIFICATE: model_certificate,
             Output.FEATURES: features_path(certificate) if certificate else None,
         },
         [
@@ -104,6 +108,8 @@ def audit(
             model_flags.model,
         ],
     )
+    if model_certificate and not model_flags.model:
+        raise ValueError("--model-certificate is about a model; give --model FILE")
     if fail_above is not None:
         as_fraction(fail_above, "--fail-above", zero=True)
         if not threat_flags.is_given:
@@ -137,6 +143,8 @@ def audit(
         threat = threat_flags.as_threat("cosine")
     if needed := [name for name in ignored if name not in (reading.ignore or [])]:
         threat = replace(threat, ignore=[*threat.ignore, *needed])
+    if model_certificate and dataset.X_test is None:
+        raise ValueError("--model-certificate needs rows that the model has not seen; give --test FILE")
     from certify import _report  # Only now, so that a bad file is refused without the wait.
 
     report = _report.audit(
@@ -164,6 +172,8 @@ def audit(
         _save(report, html, rows)
         if certificate:
             report._save_certificate(certificate, remembered_settings(reading))
+        if model_certificate:
+            report._save_model_certificate(model_certificate, remembered_settings(reading))
     if fail_above is not None:
         _gate(report, fail_above)
 

@@ -11,8 +11,10 @@ from certify._certificates import (
     Document,
     EncoderRecord,
     InvalidCertificate,
+    as_malformed,
     features_path,
     read_certificate,
+    require,
     write_certificate,
 )
 from certify._core.options import option
@@ -20,16 +22,20 @@ from certify._core.terminal import printable, wrapped, wrapped_lines
 from certify._data import Dataset
 from certify._files import Options, read_data
 
-from .console import ExitCode, complain, say
+from .console import ExitCode, complain, conclude, say
 from .flags import DataFile, ReadingFlags, TestFlags, flag
+from .models import ModelFlags
 
 
 def verify(
     *,
-    certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="A file from --certificate.")],
+    certificate: Annotated[
+        Path, typer.Argument(metavar="CERTIFICATE", help="A file from --certificate or --model-certificate.")
+    ],
     data: DataFile,
     reading: ReadingFlags,
     test_set: TestFlags,
+    model_flags: ModelFlags,
     encoder: Annotated[
         str | None, flag("Encode the texts or images again with this one, to check their features.", "NAME")
     ] = None,
@@ -37,11 +43,16 @@ def verify(
     """Check a certificate against the data. Exit with 0 if it holds, and with 1 if not.
 
     The certificate remembers how DATA was read. Only other files, such as the test set, need naming again.
+    For a model's, give --model, and its test rows as DATA. It exits with 3 if safe rows stay unconfirmed.
     """
     from certify import _verification
 
     try:
         document = read_certificate(certificate)
+        _verification.require_model_if_needed(document, model_flags.model is not None)
+        model_flags.require_model()
+        if model_flags.model is not None:
+            return _verify_model(certificate, document, data, reading, test_set, model_flags, encoder)
         used = document["data"] if isinstance(document.get("data"), dict) else {}
         # Whether test labels count was settled when the certificate was made; its assumptions say so.
         files: dict[str, Any] = asdict(test_set) | {"trust_test_labels": "y_test_clean" in used}
@@ -69,19 +80,72 @@ def verify(
     except InvalidCertificate as error:
         complain(printable(f"invalid: {error}"))
         raise typer.Exit(ExitCode.REFUSED) from None
-    # A stranger's certificate chooses these settings, so the reader must see them all.
+    verified = f"Verified against {_rows_read(data, rows, settings)}."
+    if record is not None:
+        verified += _about_features(certificate, record, is_encoded=encoder is not None)
+    say(wrapped(verified) + "\n\n" + wrapped_lines(str(claim)))
+
+
+def _verify_model(
+    certificate: Path,
+    document: Document,
+    data: Path,
+    reading: ReadingFlags,
+    test_set: TestFlags,
+    flags: ModelFlags,
+    encoder: str | None,
+) -> None:
+    from certify import _verification
+
+    with as_malformed():
+        _require_same_flags(document, flags)
+        is_labelled = "y" in document["data"]
+    settings, files = _remembered(document) | reading.given(), asdict(test_set)
+    files |= {"trust_test_labels": is_labelled and test_set.test is not None}
+    files |= {} if is_labelled else {"test_labels_file": None}
+    rows = read_data(data, **settings, **files)
+    if is_labelled and rows.X_test is not None and rows.y_test_clean is None:  # An .npz brought them.
+        rows = read_data(data, **settings, **files | {"trust_test_labels": True})
+    source, doubts = _rows_read(data, rows, settings), []
+    if rows.X_test is not None:
+        source += f", and its {rows.X_test.shape[0]:,} test rows"
+    try:
+        claim = _verification.verify(
+            certificate, rows, model=flags.model, time_limit=flags.time_limit, encoder=encoder
+        )
+        verdict = f"Verified against {flags.model} and {source}."
+    except InvalidCertificate as error:
+        if error.claim is None:
+            raise
+        claim, doubts = error.claim, [str(error)]
+        verdict = f"NOT verified in full. Only this weaker claim holds for {flags.model} and {source}."
+    say(wrapped(verdict) + "\n\n" + wrapped_lines(str(claim)))
+    conclude([], doubts)
+
+
+def _require_same_flags(document: Document, flags: ModelFlags) -> None:
+    """A reviewer may give the threshold and the classes that he expects. The claim must be about those."""
+    threshold, classes = document["claim"]["threshold"], document["model"]["classes"]
+    require(
+        flags.threshold in (None, threshold),
+        f"the certificate is about the threshold {threshold!r:.30}, and not {flags.threshold}",
+    )
+    require(
+        flags.named_classes in (None, classes),
+        f"the certificate takes the model's classes for {classes!r:.200}, and not for {flags.classes!r}",
+    )
+
+
+def _rows_read(data: Path, rows: Dataset, settings: dict[str, Any]) -> str:
+    """Name the data and its settings. A stranger's certificate chooses those, so the reader must see all."""
     flags = " ".join(
         option(name, item)
         for name, value in ({"label": rows.label_name} | settings).items()
         for item in (value if isinstance(value, list) else [value])
         if item is not None
     )
-    source = f"{data}, read with {flags}" if flags else data
     # Line breaks in a setting are escaped with the rest, so none can start a line that looks like a finding.
-    verified = f"Verified against the {rows.X.shape[0]:,} rows of {source}."
-    if record is not None:
-        verified += _about_features(certificate, record, is_encoded=encoder is not None)
-    say(wrapped(verified) + "\n\n" + wrapped_lines(str(claim)))
+    return f"the {rows.X.shape[0]:,} rows of {data}" + (f", read with {flags}" if flags else "")
 
 
 def _about_features(certificate: Path, record: EncoderRecord, *, is_encoded: bool) -> str:

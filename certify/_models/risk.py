@@ -217,11 +217,14 @@ class ModelRisk(Result, UnderThreat):
         """
         write_certificate(path, self._document())
 
-    def _document(self, split: Split | None = None) -> Document:
-        """Build the certificate. Give the `split` if the rows that were searched are its probes."""
+    def _document(self) -> Document:
         if isinstance(self._proof, str):
             raise ValueError(f"there is no certificate of this model's risk, because {self._proof}")
-        return (self._proof if split is None else self._proof.on_probes(split)).document(self)
+        return self._proof.document(self)
+
+    def _on_probes(self, split: Split) -> "ModelRisk":
+        """Tell the certificate that the rows which were searched are this split's probes."""
+        return self if isinstance(self._proof, str) else replace(self, _proof=self._proof.on_probes(split))
 
     @property
     def examples(self) -> Any:

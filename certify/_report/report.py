@@ -17,6 +17,7 @@ from certify._core.wording import Evidence, confidence
 from certify._data import as_sample, as_seed, misordered, split_of
 from certify._embedding import as_augmentations, as_item_data
 from certify._files import is_image_folder, read_data, write_spreadsheet
+from certify._models import ModelRisk
 from certify._threat import Scale, Threat, as_threat
 
 from .checks import warn_about
@@ -94,6 +95,7 @@ class Report(Header):
     retired: dict[str, float] = field(default_factory=dict)
     _certificate: Document | None = field(default=None, compare=False)
     _features: dict[str, Any] | None = field(default=None, compare=False)
+    _model_risk: ModelRisk | None = field(default=None, compare=False)
 
     def _sections(self) -> list[Section]:
         """List the sections in the order of the summary, each with the figures that it reads."""
@@ -194,6 +196,17 @@ class Report(Header):
         if self._features is not None:
             write_features(path, self._features)
         write_certificate(path, self._certificate, reading=reading)
+
+    def save_model_certificate(self, path: PathLike) -> None:
+        """Write the proof of the model's risk for `certify.verify`. It holds the attacks' cells."""
+        self._save_model_certificate(path)
+
+    def _save_model_certificate(self, path: PathLike, reading: Document | None = None) -> None:
+        if self._model_risk is None:
+            raise ValueError(
+                "this report was loaded, or has no model; run audit with one to certify its risk"
+            )
+        write_certificate(path, self._model_risk._document(), reading=reading)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The floor against the radius, with this report's radius marked."""
@@ -380,8 +393,8 @@ def _measured(
     floor, curve, certificate = measure_floor(context, train_error)
     noise = None if noise_request is None else measure_noise(context, noise_request)
     tradeoff, exact_tradeoff = measure_tradeoff(context)
-    model, model_faults = (
-        measure_model(context, model_request, floor, exact_tradeoff) if model_request else (None, [])
+    model, model_faults, model_risk = (
+        measure_model(context, model_request, floor, exact_tradeoff) if model_request else (None, [], None)
     )
     blame = blame_scores(context.scan.geometry, sample.labels.codes, sample.threat.radius, context.execution)
     rows, neighbors = measure_rows(context, blame), measure_neighbors(context)
@@ -408,6 +421,7 @@ def _measured(
         pairs=pairs_of(context, rows),
         thumbnails=thumbnails_of(context, rows),
         _certificate=embedded.with_encoder(certificate) if embedded else certificate,
+        _model_risk=model_risk,
         _features=embedded.features() if embedded else None,
     )
 

@@ -8,6 +8,6 @@
        |    list every move of a safe row, or else prove it again
     ModelClaim: a `ModelRisk` from those verdicts, and how they were checked   claim.py
 
-The file, its digests and the checks that all kinds share are in `_certificates`. risk.py imports proof.py, and
-the verifier imports risk.py, so this module imports neither.
+The file, its digests and the checks that all kinds share are in `_certificates`. risk.py imports proof.py,
+and the verifier imports risk.py, so this module imports neither.
 """

@@ -68,9 +68,9 @@ class ModelClaim(ModelRisk):
         if not self.n_proved_again:
             return ""
         return (
-            f"Checked only by repeating certify's own proof: {counted(self.n_proved_again, 'safe row')}, and so "
-            f"the upper end. A fault in that proof would be repeated too. Their moves were not all listed, "
-            f"because {self._why_unlisted}."
+            f"Checked only by repeating certify's own proof: {counted(self.n_proved_again, 'safe row')}, "
+            "and so the upper end. A fault in that proof would be repeated too. Their moves were not all "
+            f"listed, because {self._why_unlisted}."
         )
 
     def _seed_line(self) -> str:

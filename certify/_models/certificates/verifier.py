@@ -1,7 +1,7 @@
 """Checking the certificate of a model's risk against the rows and the model.
 
-Nothing in the file is trusted. Its verdicts are checked one by one, the claim is built again from them, and it
-must then agree with the one that is stored. Whatever is quick to refuse is checked before the safe rows.
+Nothing in the file is trusted. Its verdicts are checked one by one, the claim is built again from them, and
+it must then agree with the one that is stored. Whatever is quick to refuse is checked before the safe rows.
 """
 
 import math
@@ -30,11 +30,10 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.labels import spelling
 from certify._core.settings import as_execution
 from certify._core.wording import counted, listed
-from certify._data import Dataset, Sample, as_sample, column_divisors, one_of_each_group, split_of
+from certify._data import Sample, as_sample, column_divisors, one_of_each_group, split_of
 from certify._threat import Threat, without_scale
 
 from ..files import matched_to, read_model
-from ..hints import Hints
 from ..networks.search import is_module
 from ..predictor import Predictor
 from ..risk import ModelRisk, risk_on_sample
@@ -122,8 +121,8 @@ def verify_model(
     )
     if claim.n_unconfirmed:
         refusal = InvalidCertificate(
-            f"{claim.n_unconfirmed:,} of the certificate's {counted(int(safe.sum()), 'safe row')} could not be "
-            f"proved again, because {checked.why_unconfirmed}"
+            f"{claim.n_unconfirmed:,} of the certificate's {counted(int(safe.sum()), 'safe row')} could not "
+            f"be proved again, because {checked.why_unconfirmed}"
         )
         refusal.claim = claim
         raise refusal

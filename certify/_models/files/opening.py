@@ -48,7 +48,7 @@ _SIGNATURES = {
 
 
 def read_model(path: Path, accept: Callable[[str], None] | None = None) -> StoredModel:
-    """Read the file, or raise ValueError with the cause. `accept` may refuse its SHA-256 before it is parsed."""
+    """Read the file, or raise ValueError with the cause. `accept` may refuse its SHA-256 first."""
     if (suffix := path.suffix.lower()) not in _READERS:
         if unsafe := [suffix for suffix in path.suffixes if suffix.lower() in _MAY_RUN_CODE.split()]:
             raise ValueError(

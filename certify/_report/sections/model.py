@@ -19,6 +19,7 @@ from certify._models import (
     NOT_ASKED,
     ClassRisk,
     Hints,
+    ModelRisk,
     Predictor,
     as_threshold,
     class_risks,
@@ -102,7 +103,7 @@ def as_model_request(
 
 def measure_model(
     context: AuditContext, request: ModelRequest, floor: FloorSummary, tradeoff: RiskTradeoff | None
-) -> tuple[ModelSummary, list[Fault]]:
+) -> tuple[ModelSummary, list[Fault], ModelRisk]:
     """Attack the model on the test or held-out rows, and list what would make a low risk meaningless.
 
     With no share of delta there are no limits, since the model may have been trained on held-out rows.
@@ -186,7 +187,11 @@ def measure_model(
         decision_rule=found.decision_rule,
         by_class=by_class,
     )
-    return summary, faults
+    if delta is None:
+        found = replace(found, _proof="the model may have been trained on the rows; give a test set")
+    elif len(probes) < len(scan.split.probes) or not in_whole.all():
+        found = replace(found, _proof="only a sample of the test rows was searched; call model_risk on them")
+    return summary, faults, found._on_probes(scan.split)
 
 
 def _binding_floor(
