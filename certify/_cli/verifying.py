@@ -100,12 +100,17 @@ def _verify_model(
     with as_malformed():
         _require_same_flags(document, flags)
         is_labelled = "y" in document["data"]
-    settings, files = _remembered(document) | reading.given(), asdict(test_set)
-    files |= {"trust_test_labels": is_labelled and test_set.test is not None}
-    files |= {} if is_labelled else {"test_labels_file": None}
-    rows = read_data(data, **settings, **files)
+    settings = _remembered(document) | reading.given()
+
+    def read(*, trust: bool) -> Dataset:
+        labels = test_set.test_labels_file if trust else None
+        return read_data(
+            data, **settings, test=test_set.test, test_labels_file=labels, trust_test_labels=trust
+        )
+
+    rows = read(trust=is_labelled and test_set.test is not None)
     if is_labelled and rows.X_test is not None and rows.y_test_clean is None:  # An .npz brought them.
-        rows = read_data(data, **settings, **files | {"trust_test_labels": True})
+        rows = read(trust=True)
     source, doubts = _rows_read(data, rows, settings), []
     if rows.X_test is not None:
         source += f", and its {rows.X_test.shape[0]:,} test rows"

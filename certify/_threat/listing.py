@@ -86,7 +86,7 @@ def _changes_of(moves: Moves, column: int, low: float, high: float) -> Floats:
         return np.append(_integers(low, high), blank)
     fall, rise = np.minimum(moves.reach[:, column], high - low)
     steps = _integers(-fall, rise)
-    return steps[steps != 0]
+    return np.asarray(steps[steps != 0])
 
 
 def _integers(low: float, high: float) -> Floats:

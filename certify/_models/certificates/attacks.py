@@ -31,8 +31,8 @@ class ChangedCells:
 
     @classmethod
     def of(cls, table: Table, rows: Floats, examples: Floats) -> Self:
-        cells = np.nonzero(differs(rows, examples))
-        return cls(table.columns, *cells, examples[cells])
+        changed, places = np.nonzero(differs(rows, examples))
+        return cls(table.columns, changed, places, examples[changed, places])
 
     def record(self, numbers: Indices) -> list[Document]:
         """Write the attacks. `numbers` has each row's number in the data."""

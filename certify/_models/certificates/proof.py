@@ -119,7 +119,7 @@ def tested(sample: Sample) -> Sample:
     if sample.test is None:
         return sample
     labels = sample.test_labels or replace(sample.labels, codes=np.zeros(len(sample.test), np.int32))
-    own = {"table": sample.test, "labels": labels, "groups": sample.test_groups}
+    own: dict[str, Any] = {"table": sample.test, "labels": labels, "groups": sample.test_groups}
     return replace(sample, **own, ids=None, test=None, test_labels=None, test_groups=None)
 
 

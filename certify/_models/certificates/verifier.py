@@ -100,13 +100,14 @@ def verify_model(
     checked = check_safe_rows(replay, safe, deadline_after(time_limit))
     if checked.unconfirmed.any():
         risk = rebuilt(Replay(numbers, attacks, wrong, safe & ~checked.unconfirmed))
+    risk = replace(
+        risk,
+        threat=_as_claimed(sample, divisors),
+        _grouped=whole.groups is not None,
+        _proof="it was checked, and not searched for",
+    )
     claim = ModelClaim(
-        **{field.name: getattr(risk, field.name) for field in fields(risk)}
-        | {
-            "threat": _as_claimed(sample, divisors),
-            "_grouped": whole.groups is not None,
-            "_proof": "it was checked, and not searched for",
-        },
+        **{field.name: getattr(risk, field.name) for field in fields(risk)},
         sha256=model_record(predictor)["sha256"],
         is_file_bound=about["sha256"] is not None,
         seed=seed,
