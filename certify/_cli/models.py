@@ -1,6 +1,7 @@
 """`--model FILE`: reading the data as the model needs it, and matching the model's classes to the labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,16 +11,20 @@ import numpy as np
 from certify._core.labels import spelling
 from certify._core.wording import counted, listed
 from certify._data import Dataset, Source, model_columns, model_input
-from certify._files import NOT_AVAILABLE
+from certify._files import NOT_AVAILABLE, UnknownLabel
 
 from .console import complain
-from .flags import ReadingFlags, flag, number_flag
+from .flags import ReadingFlags, flag, number_flag, switch
 
 if TYPE_CHECKING:
     from certify._models import StoredModel
 
 _PANEL = "Your model"
 _CHECKED_ROWS, _CHECKED_VALUES = 5000, 2**21
+
+Unseen = Annotated[
+    bool, switch("--unseen", "It was neither trained nor chosen on DATA: add limits for new inputs.", _PANEL)
+]
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,14 @@ def model_and_data(
     deadline_after(flags.time_limit)
     model, ignored = read_model(flags.model), reading.ignore or []
     if (names := model.feature_names) is not None:
-        unseen = [name for name in ignored if name not in names and name.replace(" ", "_") not in names]
-        reading = replace(reading, ignore=unseen or None)
+        reading = replace(reading, ignore=_not_among(names, ignored) or None)
     try:
-        declared = _with_categories(reading, [names[place] for place in model.categories] if names else [])
-        data, reading = read(declared), declared
-    except ValueError:  # The data may spell a name in its own way, as with a space for an underscore.
-        data = read(reading)
+        data, reading = _read_for(model, reading, read)
+    except UnknownLabel as error:
+        if names is None or len(spare := _not_among(names, error.candidates)) != 1:
+            raise
+        complain(f"note: The labels are taken from {spare[0]!r}, the one column that the model does not use.")
+        data, reading = _read_for(model, replace(reading, label=spare[0]), read)
     if (names is None or data.columns is None) and _width(data) != model.n_features_in_:
         if _width(data) + len(ignored) != model.n_features_in_:
             raise ValueError(
@@ -91,6 +97,21 @@ def model_and_data(
     for sentence in model.assumptions:
         complain(f"note: {sentence}")
     return model, data, reading
+
+
+def _not_among(inputs: Collection[str], columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if name not in inputs and name.replace(" ", "_") not in inputs]
+
+
+def _read_for(
+    model: "StoredModel", reading: ReadingFlags, read: Callable[[ReadingFlags], Dataset]
+) -> tuple[Dataset, ReadingFlags]:
+    names = model.feature_names
+    declared = _with_categories(reading, [names[place] for place in model.categories] if names else [])
+    if declared != reading:
+        with suppress(ValueError):  # The data may spell a name in its own way, as with a space for a "_".
+            return read(declared), declared
+    return read(reading), reading
 
 
 def _width(data: Dataset) -> int:

@@ -31,7 +31,7 @@ from .flags import (
     number_flag,
     switch,
 )
-from .models import ModelFlags, model_and_data
+from .models import ModelFlags, Unseen, model_and_data
 from .verifying import remembered_settings
 
 if TYPE_CHECKING:
@@ -62,6 +62,9 @@ def audit(
     html: Html = None,
     json: Annotated[bool, switch("--json", "Print the report as JSON, not as a summary.", OUTPUT)] = False,
     rows: RowsFile = None,
+    attacks: Annotated[
+        Path | None, flag("Write the model's verdict and attack on each row as CSV.", "FILE", OUTPUT)
+    ] = None,
     explain: Explain = False,
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
     model_certificate: Annotated[
@@ -75,6 +78,7 @@ def audit(
     items: EncoderFlags,
     test_set: TestFlags,
     model_flags: ModelFlags,
+    unseen: Unseen = False,
     noise_rate: Annotated[
         float | None,
         number_flag("Add the bounds for a fresh set with this share of wrong labels.", "SHARE", _NOISE),
@@ -87,7 +91,7 @@ def audit(
     ] = False,
     machine: MachineFlags,
 ) -> None:
-    """Bound the adversarial risk that the labels force on a model, and list the rows to re-check."""
+    """Bound the risk that the labels force and that your model has, and list rows to re-check."""
     from certify._embedding import holds_items
 
     is_embedded = items.text is not None or items.encoder is not None or is_image_folder(data)
@@ -95,6 +99,7 @@ def audit(
         {
             Output.PAGE: html,
             Output.ROWS: rows,
+            Output.ATTACKS: attacks,
             Output.CERTIFICATE: certificate,
             Output.MODEL_CERTIFICATE: model_certificate,
             Output.FEATURES: features_path(certificate) if certificate else None,
@@ -110,16 +115,18 @@ def audit(
     )
     if model_certificate and not model_flags.model:
         raise ValueError("--model-certificate is about a model; give --model FILE")
+    if attacks and not model_flags.model:
+        raise ValueError("--attacks lists the attacks on a model; give --model FILE")
     if fail_above is not None:
         as_fraction(fail_above, "--fail-above", zero=True)
         if not threat_flags.is_given:
             raise ValueError(
                 "--fail-above needs --radius, --budget or --threat: where the floor must stay low"
             )
-        if model_flags.model and not test_set.trust_test_labels:
+        if model_flags.model and not (test_set.trust_test_labels or unseen):
             raise ValueError(
                 "with --model, --fail-above judges the upper end of the model's risk, which needs test rows "
-                "with correct labels: give --test FILE and --trust-test-labels"
+                "with correct labels: give --test FILE and --trust-test-labels, or --unseen if DATA has them"
             )
     if threat_flags.free and not threat_flags.is_given:
         raise ValueError("--free needs --radius, --budget or --threat, to say how far the other columns move")
@@ -143,8 +150,10 @@ def audit(
         threat = threat_flags.as_threat("cosine")
     if needed := [name for name in ignored if name not in (reading.ignore or [])]:
         threat = replace(threat, ignore=[*threat.ignore, *needed])
-    if model_certificate and dataset.X_test is None:
-        raise ValueError("--model-certificate needs rows that the model has not seen; give --test FILE")
+    if model_certificate and dataset.X_test is None and not unseen:
+        raise ValueError(
+            "--model-certificate needs rows that the model has not seen; give --test FILE, or --unseen"
+        )
     from certify import _report  # Only now, so that a bad file is refused without the wait.
 
     report = _report.audit(
@@ -153,6 +162,7 @@ def audit(
         radius=threat if threat_flags.is_given else None,
         model=model,
         threshold=model_flags.threshold,
+        unseen=unseen,
         time_limit=model_flags.time_limit,
         ignore=threat.ignore,
         norm=threat.norm,
@@ -166,10 +176,13 @@ def audit(
         **asdict(machine),
     )
     report = replace(report, warnings=(*notes, *report.warnings))
+    offers_attacks = model is not None and not attacks
     with printing_afterwards(
-        report.to_json().removesuffix("\n") if json else _summary(report, html, rows, explain)
+        report.to_json().removesuffix("\n") if json else _summary(report, html, rows, explain, offers_attacks)
     ):
         _save(report, html, rows)
+        if attacks:
+            report.save_attacks(attacks)
         if certificate:
             report._save_certificate(certificate, remembered_settings(reading))
         if model_certificate:
@@ -199,12 +212,15 @@ def show(
         _save(stored, html, rows)
 
 
-def _summary(report: "Report", html: Path | None, rows: Path | None, explain: bool) -> str:
+def _summary(
+    report: "Report", html: Path | None, rows: Path | None, explain: bool, offers_attacks: bool = False
+) -> str:
     from certify._report import editable_threat
 
     hints = {
         "--html FILE for a page": not html,
-        "--rows FILE for the rows": not rows,
+        "--attacks FILE for each row's verdict and attack": offers_attacks,
+        f"--rows FILE for the rows{' to re-check' if offers_attacks else ''}": not rows,
         "--explain for the rest": not explain,
     }
     unused = [hint for hint, applies in hints.items() if applies]

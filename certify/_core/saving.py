@@ -30,6 +30,7 @@ class Output(StrEnum):
     PAGE = "page"
     PLOT = "plot"
     ROWS = "list of rows"
+    ATTACKS = "list of attacks"
     CHANGES = "list of changes"
     REVIEW = "list of rows to review"
     REPAIRED = "repaired set"

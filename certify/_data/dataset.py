@@ -27,6 +27,8 @@ class Dataset:
         Whom each row belongs to, such as a patient.
     ignored : tuple of str
         The file's columns that were left out. A claim holds for the classifiers that do not see them.
+    ids_test : ndarray or None
+        What the file of test rows calls each.
     """
 
     X: Any
@@ -39,6 +41,7 @@ class Dataset:
     groups: NDArray[Any] | None = None
     groups_test: NDArray[Any] | None = None
     ignored: tuple[str, ...] = ()
+    ids_test: NDArray[Any] | None = None
 
     def __repr__(self) -> str:
         n_test = 0 if self.X_test is None else self.X_test.shape[0]

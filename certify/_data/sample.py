@@ -37,6 +37,7 @@ class Sample:
     """Their classes go on from those of `labels`."""
     test_groups: Indices | None = None
     goal: Goal = field(default_factory=Goal)
+    test_ids: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.table)
@@ -110,6 +111,7 @@ def as_sample(
     threat, names, label_name = threat or Threat(), None, None
     is_from_file = isinstance(X, Dataset)
     unread = X.ignored if is_from_file else ()
+    test_ids = X.ids_test if is_from_file and X_test is None else None
     threat = replace(threat, ignore=[name for name in threat.ignore if name not in unread])
     if isinstance(X, Dataset):
         if (
@@ -129,7 +131,7 @@ def as_sample(
     if isinstance(X_test, Dataset):
         if X_test.groups is not None and not isinstance(groups, tuple | str):
             groups = groups, X_test.groups
-        X_test = X_test.X
+        X_test, test_ids = X_test.X, X_test.ids
     place: Place = "gpu" if stays == "anywhere" else "host"
     place = "cluster" if stays and (is_dask(X) or is_dask(X_test)) else place
     source = Source(X, "X", names, place=place)
@@ -167,6 +169,8 @@ def as_sample(
             test_labels = labels.continued(y_test_clean, len(test), spelling.y_test)
         if isinstance(groups, str) and test_source.frame is not None and groups in test_source.names:
             given["groups"] = given["groups"], test_source.column(groups, "groups")
+        if isinstance(ids, str) and test_source.frame is not None and ids in test_source.names:
+            test_ids = test_source.column(ids, "ids")
     group_codes, test_groups = _as_groups(given["groups"], len(table), 0 if test is None else len(test))
     spelt, moves = resolve(replace(threat, ignore=()), table, test)
     ids = _as_ids(given["ids"], X, len(table))
@@ -178,6 +182,8 @@ def as_sample(
     sample = Sample(
         table, labels, threat, moves, ids, label_name, group_codes, test, test_labels, test_groups, goal
     )
+    if test is not None:
+        sample = replace(sample, test_ids=_as_ids(test_ids, X_test, len(test)))
     return sample if rules == "kept" else sample.widened() if rules == "widened" else sample.narrowed()
 
 

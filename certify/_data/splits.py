@@ -90,6 +90,7 @@ class Split:
             ),
             test_labels=None if self.held_out else self.probe_labels,
             test_groups=None,
+            test_ids=None,
         )
         if sample.moves.norm.by_direction or (divisors := column_divisors(sample)) is None:
             return sample

@@ -13,6 +13,7 @@
 could be misread is refused with the place and the option that settles it, and limits.py bounds its size.
 """
 
+from .columns import UnknownLabel
 from .images import is_image_folder
 from .labels import usual_spellings
 from .numbers import NOT_AVAILABLE
@@ -23,6 +24,7 @@ from .writing import check_outputs, check_target_name, check_writable, write_row
 __all__ = [
     "NOT_AVAILABLE",
     "Options",
+    "UnknownLabel",
     "check_outputs",
     "check_target_name",
     "check_writable",

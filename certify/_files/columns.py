@@ -54,6 +54,13 @@ class Wanted:
     features: tuple[str, ...] | None = None
 
 
+class UnknownLabel(UnknownColumn):
+    """No column was named as that of the labels, and none has a usual name."""
+
+    candidates: Sequence[str] = ()
+    """The columns that have no other role."""
+
+
 @dataclass(frozen=True)
 class Roles:
     """The positions of the columns that have each role."""
@@ -114,21 +121,30 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
     def place(name: str | None) -> int | None:
         return None if name is None else _only(places(name), name, source)
 
-    label = place(options.label or _usual_label(lookup)) if wanted.labels else None
+    def place_if_any(name: str | None) -> int | None:
+        try:
+            return place(name)
+        except UnknownColumn:
+            return None
+
+    has_index = options.has_header and header[0].strip() in _INDEX_NAMES and not options.keep_index
+    try:
+        label = place(options.label or _usual_label(lookup)) if wanted.labels else None
+    except UnknownLabel as error:
+        others = (options.id, options.group, *options.ignore)
+        error.candidates = [name for name in names[has_index:] if name not in others]
+        raise
     if wanted.features is not None:
         features = [_only(places(name), name, source) for name in wanted.features]
-        try:
-            group = place(options.group)
-        except UnknownColumn:
-            group = None
         categories = [at for at in features if names[at] in options.categories]
-        return Roles(names, features, categories, label, None, group)
+        id = 0 if options.id is None and has_index and 0 not in features else place_if_any(options.id)
+        return Roles(names, features, categories, label, id, place_if_any(options.group))
     id, group = place(options.id), place(options.group)
     ignored = {at for name in options.ignore for at in places(name)}
     if label is not None and (label in (id, group) or label in ignored):
         raise ValueError(f"the label column {names[label]!r} cannot also be the id or group, or be ignored")
     taken = {label, id, group, *ignored}
-    if options.has_header and header[0].strip() in _INDEX_NAMES and not options.keep_index and 0 not in taken:
+    if has_index and 0 not in taken:
         id = 0 if id is None else id
         taken.add(0)
     features = [at for at in range(len(names)) if at not in taken]
@@ -156,7 +172,7 @@ def _usual_label(lookup: Names) -> str:
     try:
         return str(lookup.label(None))
     except UnknownColumn:  # Its message names the keyword of the calls, which is not that of read_data.
-        raise UnknownColumn(
+        raise UnknownLabel(
             f"say which column of {lookup.source} holds the labels, such as "
             f"{option('label', lookup.names[-1])}; it has {listed(lookup.names)}"
         ) from None

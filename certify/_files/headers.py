@@ -41,7 +41,8 @@ def roles_in(
         if any(name == cell != "" for row in rows[1:] for name, cell in zip(header, row, strict=False)):
             raise _no_names(source) from None
         advice = f"if it is a row of data, use {option('no_header')}, and {past_title(span[1])}"
-        raise ValueError(f"{error}. Those come from line {span[0]}; {advice}") from None
+        error.args = (f"{error}. Those come from line {span[0]}; {advice}",)
+        raise
     is_even = rows_equal(texts.iloc[:, len(header) :], repeat("")) & (len(rows[0]) >= len(header))
     if not is_even.all():
         raise ragged_row(source, spans[is_even.argmin(), 0], len(rows[0]), f"the table has {width} columns")

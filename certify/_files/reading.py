@@ -157,6 +157,7 @@ def read_data(
         train.groups,
         groups_test,
         options.ignore,
+        None if held_out is None else held_out.ids,
     )
 
 

@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -34,7 +35,7 @@ def write_spreadsheet(
 ) -> None:
     """Write CSV in which no text runs as a formula. The byte-order mark tells Excel that it is UTF-8."""
     text = io.StringIO()
-    csv.writer(text).writerows([header, *([_inert(cell) for cell in row] for row in rows)])
+    csv.writer(text).writerows([_inert(cell) for cell in row] for row in chain([header], rows))
     write_text(path, "\ufeff" + text.getvalue(), kind)
 
 

@@ -23,7 +23,6 @@ from certify._core.statistics import lower_limit, upper_limit
 from certify._core.wording import Evidence, confidence, counted, listed, percent_down, percent_up
 from certify._data import (
     Sample,
-    Split,
     as_sample,
     as_seed,
     column_divisors,
@@ -222,9 +221,11 @@ class ModelRisk(Result, UnderThreat):
             raise ValueError(f"there is no certificate of this model's risk, because {self._proof}")
         return self._proof.document(self)
 
-    def _on_probes(self, split: Split) -> "ModelRisk":
-        """Tell the certificate that the rows which were searched are this split's probes."""
-        return self if isinstance(self._proof, str) else replace(self, _proof=self._proof.on_probes(split))
+    def _drawn_from(self, sample: Sample, rows: Indices, seed: int) -> "ModelRisk":
+        """Tell the certificate that these rows were searched: all of the sample's, or one of each group."""
+        if isinstance(self._proof, str):
+            return self
+        return replace(self, _proof=self._proof.drawn_from(sample, rows, seed))
 
     @property
     def examples(self) -> Any:

@@ -2,6 +2,7 @@
 
     audit                       checks the data and splits it once       report.py, checks.py, embedded.py
       | Context                 the scan, and the shares of delta        context.py
+      | SearchedRows            a model's verdict and attack on each row searched.py
     each section measures its figures                                    sections/
       |
     Report                      a Header, and the sections' figures      report.py, header.py

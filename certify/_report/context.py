@@ -14,7 +14,7 @@ import numpy as np
 from certify._bounds import ProbeScan
 from certify._core.arrays import Codes, Floats, Indices
 from certify._core.slices import nearest_rows, part_of
-from certify._data import Sample
+from certify._data import Sample, Split
 from certify_kernels import Execution
 from certify_kernels.execution import silent
 
@@ -28,6 +28,8 @@ _MOST_UNSEEN_AGREEMENT = 0.3
 
 @dataclass(frozen=True, eq=False)
 class AuditContext:
+    split: Split
+    """It has all the probes. That of `scan` has only those that attack."""
     scan: ProbeScan
     shares: dict[str, float]
     """The part of delta that each statistical claim may use."""
@@ -61,7 +63,10 @@ def share_out(delta: float, claims: list[str]) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class NeighborStatistics:
-    """How far a sample of the training rows lies from its neighbours, and whether their labels agree."""
+    """How far a sample of the training rows lies from its neighbours, and whether their labels agree.
+
+    Distances are those of the ball that encloses any rules.
+    """
 
     distance: float | None = None
     """The median distance to the nearest row."""
@@ -94,18 +99,14 @@ def _among(indices: Indices, context: AuditContext) -> NeighborStatistics:
         return NeighborStatistics()
     shuffled = np.random.default_rng(context.seed).permutation(indices)
     sample, others = map(np.sort, np.split(shuffled, [min(_ROWS_SAMPLED, max(1, len(indices) // 3))]))
-    rows, codes, execution = (
-        context.scan.geometry.rows,
-        context.sample.labels.codes,
-        replace(context.execution, progress=silent),
-    )
+    geometry, codes = context.scan.geometry.enclosing, context.sample.labels.codes
     found = nearest_rows(
-        part_of(rows, others),
+        part_of(geometry.rows, others),
         codes[others],
-        part_of(rows, sample),
+        part_of(geometry.rows, sample),
         None,
-        context.scan.geometry.metric,
-        execution,
+        geometry.metric,
+        replace(context.execution, progress=silent),
     )
     has_neighbor = found.indices[:, 0] >= 0
     own, theirs = codes[sample[has_neighbor]], codes[others[found.indices[has_neighbor, 0]]]

@@ -62,3 +62,8 @@ class Header:
     data: DataSummary
     embedding: Embedding | None = None
     warnings: tuple[str, ...]
+
+    @property
+    def _has_probe_labels(self) -> bool:
+        """Whether the floor reads the labels of test or held-out rows, as it must to tell which attack."""
+        return self.data.labelled or self.threat._has_goal

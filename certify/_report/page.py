@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from certify._core.wording import counted, percent_down, radius_up
+from certify._threat import within
 
 from . import text
 from .header import Header
@@ -25,6 +26,7 @@ def page(header: Header, sections: list[Section]) -> str:
         header=header,
         title=_title(header, opening[0]),
         opening=opening,
+        reach=within(header.threat).removesuffix(","),
         main_topic=text.main_headline(sections).topic,
         sections=shown,
         before_bounds=[section for section in in_order if section.page_region < PageRegion.DETAILS],

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from certify._bounds import blame_scores, scan_probes
 from certify._certificates import Document, write_certificate, write_features
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.data_warnings import collected_warnings, note
+from certify._core.options import option
 from certify._core.saving import Output, PathLike, write_text
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import Evidence, confidence
 from certify._data import as_sample, as_seed, misordered, split_of
 from certify._embedding import as_augmentations, as_item_data
 from certify._files import is_image_folder, read_data, write_spreadsheet
-from certify._models import ModelRisk
 from certify._threat import Scale, Threat, as_threat
 
 from .checks import warn_about
@@ -25,13 +25,16 @@ from .context import AuditContext, measure_neighbors, share_out
 from .embedded import Embedded
 from .header import Embedding, Header
 from .page import notebook_frame, page
+from .searched import SearchedRows
 from .sections import Section
+from .sections.attacks import AttacksSection, AttackSummary, measure_attacks
 from .sections.classes import ClassesSection, ClassShare, measure_classes
 from .sections.conflicts import ConflictsSection, ConflictSummary, measure_conflicts
 from .sections.coverage import CoverageSection, CoverageSummary, measure_coverage
 from .sections.data import DataSection, measure_data
 from .sections.faults import FAULTS, Fault, FaultsSection, data_faults
 from .sections.floor import CurveSummary, FloorSection, FloorSummary, measure_floor
+from .sections.locks import Lock, LocksSection, measure_locks
 from .sections.model import ModelRequest, ModelSection, ModelSummary, as_model_request, measure_model
 from .sections.noise import NoiseRequest, NoiseSection, NoiseSummary, as_noise_request, measure_noise
 from .sections.rows import Pair, Row, RowsSection, Thumbnails, measure_rows, pairs_of, thumbnails_of
@@ -69,6 +72,8 @@ class Report(Header):
         The floor at all radii: `radii`, `lower_bounds` and `at(radius)`.
     noise, model
         The bounds for a given noise rate, and a given model's risk, also `by_class`; else None.
+    attacks, locks
+        A few attacks on that model, as changes to the caller's rows, and its risk if a column is locked.
     classes, rows : tuple
         Each class's share, and the rows with any blame or a suspect label, the most suspect first.
     warnings : tuple of str
@@ -87,6 +92,8 @@ class Report(Header):
     conflicts: ConflictSummary
     noise: NoiseSummary | None
     model: ModelSummary | None
+    attacks: AttackSummary | None = None
+    locks: tuple[Lock, ...] = ()
     triggers: tuple[TriggerSummary, ...] | None = None
     classes: tuple[ClassShare, ...]
     rows: tuple[Row, ...]
@@ -95,13 +102,15 @@ class Report(Header):
     retired: dict[str, float] = field(default_factory=dict)
     _certificate: Document | None = field(default=None, compare=False)
     _features: dict[str, Any] | None = field(default=None, compare=False)
-    _model_risk: ModelRisk | None = field(default=None, compare=False)
+    _searched: Any = field(default=None, compare=False)
 
     def _sections(self) -> list[Section]:
         """List the sections in the order of the summary, each with the figures that it reads."""
         model, floor = self.model, self.floor
         return [
             ModelSection(self, model, floor.lower_bound, self.classes),
+            AttacksSection(self, self.attacks),
+            LocksSection(self, self.locks, model),
             ThreatSection(self),
             self._floor_section(),
             TradeoffSection(self, self.tradeoff, floor, None if model is None else model.train_error),
@@ -183,6 +192,15 @@ class Report(Header):
             raise ValueError(f"path must end in .json, .html or .csv, not {str(path)!r}")
         savers[suffix](path)
 
+    def save_attacks(self, path: PathLike) -> None:
+        """Write as CSV the verdict on each row that was searched and, for a table, the attack on it."""
+        write_spreadsheet(path, *self._searched_rows().spreadsheet(), Output.ATTACKS)
+
+    def _searched_rows(self) -> SearchedRows:
+        if self._searched is None:
+            raise ValueError("this report was loaded, or has no model; run audit with one, for every verdict")
+        return cast(SearchedRows, self._searched)
+
     def save_certificate(self, path: PathLike) -> None:
         """Write the proof of the floor (of the curve, if no radius was given) for `certify.verify`.
 
@@ -202,11 +220,7 @@ class Report(Header):
         self._save_model_certificate(path)
 
     def _save_model_certificate(self, path: PathLike, reading: Document | None = None) -> None:
-        if self._model_risk is None:
-            raise ValueError(
-                "this report was loaded, or has no model; run audit with one to certify its risk"
-            )
-        write_certificate(path, self._model_risk._document(), reading=reading)
+        write_certificate(path, self._searched_rows().risk._document(), reading=reading)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The floor against the radius, with this report's radius marked."""
@@ -234,6 +248,7 @@ def audit(
     harmless: Any = None,
     model: Any = None,
     threshold: float | None = None,
+    unseen: bool = False,
     bounds: Any = None,
     classes: Any = None,
     X_test: Any = None,
@@ -279,10 +294,13 @@ def audit(
         Changes that should never alter a label, in place of the usual ones. Each takes a string or a Pillow
         image, and returns one.
     model : optional
-        Anything that `model_risk` takes. Its risk, in all and by class, has a lower confidence limit only
-        with `X_test`, and an upper one only with `y_test_clean` too.
+        Anything that `model_risk` takes. With no `X_test` it is attacked on the rows of X, against `y`. Its
+        risk, in all and by class, has both confidence limits with `unseen` or `y_test_clean`, and a lower one
+        with `X_test` alone.
     threshold : float, optional
         The model predicts the second of two classes from this probability up, as in `model_risk`.
+    unseen : bool
+        Says that X is itself a test set: the model was neither trained nor chosen on it.
     bounds : (low, high), optional
         The box that attacks on the model stay in, by default the range of images. (None, None) asks for
         none.
@@ -334,7 +352,7 @@ def audit(
     threat = as_threat(1 if radius is None else radius, norm, scale=scale, ignore=ignore)
     delta, seed, execution = as_fraction(delta, "delta"), as_seed(rng), as_execution(**settings)
     noise_request = as_noise_request(noise_rate, n_train, clean_labels)
-    model_request = as_model_request(model, bounds, classes, time_limit, threshold)
+    model_request = as_model_request(model, bounds, classes, time_limit, threshold, unseen)
     if train_error is not None:
         train_error = as_fraction(train_error, "train_error", zero=True, one=True)
     for name, frame, values in (("y", X, y), ("ids", X, ids), ("y_test_clean", X_test, y_test_clean)):
@@ -357,13 +375,22 @@ def audit(
             encoded = item_data.encoded(threat, encoder, execution, cache=cache, has_norm=has_norm)
             embedded, threat = Embedded(**vars(encoded), augmentations=augmentations), encoded.threat
             X, y, others = embedded.data, None, {}
-        sample = as_sample(X, y, threat, model=model, **others)
+        sample = as_sample(X, y, threat, model=model, rules="kept", **others)
+        if unseen and sample.test is not None:
+            raise ValueError(
+                f"{option('unseen')} takes the rows themselves as the test set, so give no other"
+            )
+        if unseen and radius is None:
+            raise ValueError(
+                f"{option('unseen')} needs a threat, since a guess would come from the test rows"
+            )
         split = split_of(sample, seed)
         embedding = embedded.measured(sample, split.training) if embedded else None
         if radius is None:
             sample = sample.under(default_threat(sample, split.training, embedding))
         warn_about(sample, radius_given=radius is not None)
-        scan = scan_probes(replace(split, sample=sample), execution, max_radius=np.inf)
+        split = replace(split, sample=sample)
+        scan = scan_probes(split, execution, max_radius=np.inf)
         claims = (
             ["curve", "tradeoff"]
             if radius is None and train_error is None
@@ -371,9 +398,9 @@ def audit(
         )
         if noise_request is not None:
             claims += noise_request.claims
-        if model_request is not None and sample.test is not None:
+        if model_request is not None and (unseen or sample.test is not None):
             claims += ["model", "by_class"]
-        context = AuditContext(scan, share_out(delta, claims), seed, radius is not None, embedded)
+        context = AuditContext(split, scan, share_out(delta, claims), seed, radius is not None, embedded)
         report = _measured(context, delta, embedding, train_error, noise_request, model_request)
         for fault in report.faults:
             note(FAULTS[fault])
@@ -393,7 +420,7 @@ def _measured(
     floor, curve, certificate = measure_floor(context, train_error)
     noise = None if noise_request is None else measure_noise(context, noise_request)
     tradeoff, exact_tradeoff = measure_tradeoff(context)
-    model, model_faults, model_risk = (
+    model, model_faults, searched = (
         measure_model(context, model_request, floor, exact_tradeoff) if model_request else (None, [], None)
     )
     blame = blame_scores(context.scan.geometry, sample.labels.codes, sample.threat.radius, context.execution)
@@ -415,14 +442,16 @@ def _measured(
         conflicts=measure_conflicts(context),
         noise=noise,
         model=model,
+        attacks=measure_attacks(searched) if searched else None,
+        locks=measure_locks(searched) if searched else (),
         triggers=measure_triggers(context),
         classes=measure_classes(context, blame),
         rows=rows,
         pairs=pairs_of(context, rows),
         thumbnails=thumbnails_of(context, rows),
         _certificate=embedded.with_encoder(certificate) if embedded else certificate,
-        _model_risk=model_risk,
         _features=embedded.features() if embedded else None,
+        _searched=searched,
     )
 
 

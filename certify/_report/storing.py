@@ -68,8 +68,9 @@ def _migrated(document: Document) -> Document:
 def _decoded(document: Document) -> Document:
     """Build the values that have a stored form of their own, and drop any key that names a private field."""
     document["threat"] = threat_of_record(document["threat"])
-    if isinstance(model := document["model"], dict) and model.get("threat") is not None:
-        model["threat"] = threat_of_record(model["threat"])
+    for section in (document["model"], document["noise"]):
+        if isinstance(section, dict) and section.get("threat") is not None:
+            section["threat"] = threat_of_record(section["threat"])
     for bound in _bounds(document):
         bound["assumptions"] = [from_stored(code) for code in bound["assumptions"]]
     return {key: value for key, value in document.items() if not key.startswith("_")}

@@ -15,6 +15,7 @@ from certify._cli import main
 from tests.real_data import real_file
 
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
+FIGURE = re.compile(r"\d+([.,]\d+)*")
 NUMBER = re.compile(r"(\d+\.?\d*)(%?)")
 
 
@@ -43,7 +44,7 @@ def follow(tmp_path, monkeypatch, capsys):
             elif kind == "text approximate":
                 assert NUMBER.sub("", printed).split() == NUMBER.sub("", body).split()
                 assert shares(printed) == pytest.approx(shares(body), abs=0.07)
-            elif kind == "console":
+            elif kind.startswith("console"):
                 for command in body.replace("\\\n", "").split("$ certify ")[1:]:
                     line, _, shown = command.partition("\n")
                     line, _, file = line.partition(" > ")
@@ -54,7 +55,10 @@ def follow(tmp_path, monkeypatch, capsys):
                         Path(file).write_text(capsys.readouterr().out)
                     # The ranking sums in floats, so its near ties may fall otherwise on another processor.
                     shown = re.sub(r"^Fix: .*?^(?=Next:)", "Fix: ...\n", shown, flags=re.M | re.S)
-                    assert_shown(shown, capsys.readouterr().out)
+                    printed = capsys.readouterr().out
+                    if kind == "console approximate":
+                        shown, printed = (FIGURE.sub("0", text) for text in (shown, printed))
+                    assert_shown(shown, printed)
         return variables, codes
 
     return follow

@@ -105,9 +105,10 @@ def test_the_time_limit_covers_the_training_rows_and_those_not_asked_count_as_er
 
 
 def test_a_model_whose_classes_stand_for_other_labels_is_pointed_out():
-    for labels, is_told in ((TRUTH == "left", False), (TRUTH != "left", True)):
-        model = DecisionTreeClassifier().fit(X, labels)
-        assert ("another order" in words(audit(X, TRUTH == "left", 5, model=model))) == is_told
+    right, swapped = (DecisionTreeClassifier().fit(X, side == TRUTH) for side in ("left", "right"))
+    assert "another order" not in words(audit(X, TRUTH == "left", 5, model=right))
+    with pytest.warns(DataWarning, match="another order"):
+        assert "another order" in words(audit(X, TRUTH == "left", 5, model=swapped))
 
 
 def test_columns_that_tie_are_not_named():

@@ -8,14 +8,14 @@ import numpy as np
 from certify._certificates import MODEL_KIND, Document, data_record, document_of, threat_records
 from certify._core.arrays import Codes, Floats, Indices
 from certify._core.labels import spelling
-from certify._data import Sample, Split, Table
+from certify._data import Sample, Table
 
 from ..predictor import NOT_ASKED, Predictor
 from ..stored import StoredModel
 from ..thresholds import listed_classes
 from .attacks import ChangedCells
 
-Selection = Literal["all", "one_of_each_group", "held_out"]
+Selection = Literal["all", "one_of_each_group"]
 """Which rows of the data a claim is about. A seed decides them, so that nobody can pick the safe ones."""
 
 
@@ -33,15 +33,13 @@ class ModelProof:
     numbers: Indices | None = None
     """The number of each searched row in the data, unless all were searched."""
 
-    def on_probes(self, split: Split) -> Self:
-        """Bind the data from which the split drew the searched rows, so that a reviewer can draw them too."""
-        data = rows_record(split.sample)
+    def drawn_from(self, sample: Sample, rows: Indices, seed: int) -> Self:
+        """Bind the data from which the seed drew the searched rows, so that a reviewer can draw them too."""
+        data = rows_record(sample)
         if "y" not in self.data["data"]:
             data["data"].pop("y", None)
-        selection: Selection = (
-            "held_out" if split.held_out else "one_of_each_group" if split.is_random else "all"
-        )
-        return replace(self, data=data, seed=split.seed, selection=selection, numbers=split.probes)
+        selection: Selection = "all" if tested(sample).groups is None else "one_of_each_group"
+        return replace(self, data=data, seed=seed, selection=selection, numbers=rows)
 
     def document(self, risk: Any) -> Document:
         numbers = np.arange(len(risk.safe)) if self.numbers is None else self.numbers

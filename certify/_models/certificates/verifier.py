@@ -30,7 +30,7 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.labels import spelling
 from certify._core.settings import as_execution
 from certify._core.wording import counted, listed
-from certify._data import Sample, as_sample, column_divisors, one_of_each_group, split_of
+from certify._data import Sample, as_sample, column_divisors, one_of_each_group
 from certify._threat import Threat, without_scale
 
 from ..files import matched_to, read_model
@@ -185,12 +185,10 @@ def _bound_rows(document: Document, given: Sample) -> Sample:
 def _selected(stored: Document, whole: Sample) -> tuple[Indices, int | None]:
     """Draw the rows that the claim is about, and return them with the seed, if that had a say."""
     require(stored["rows"] in get_args(Selection), f"{_MALFORMED}its rows were chosen in an unknown way")
-    is_random = stored["rows"] == "held_out" or whole.groups is not None
+    is_random = whole.groups is not None
     entries = ["rows", "seed"][: 1 + is_random]
     require(sorted(stored) == entries, f"the split must have exactly the entries {', '.join(entries)}")
     seed = as_count(stored["seed"], "seed", least=0) if is_random else None
-    if stored["rows"] == "held_out":
-        return split_of(whole, seed or 0).probes, seed
     return one_of_each_group(None if stored["rows"] == "all" else whole.groups, len(whole), seed or 0), seed
 
 

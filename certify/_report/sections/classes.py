@@ -24,14 +24,15 @@ class ClassShare:
 
 
 def measure_classes(context: AuditContext, scores: Floats) -> tuple[ClassShare, ...]:
-    """Count each test row for its trusted label, or else for that of the nearest usable training row."""
+    """Count each test row for the label that the floor gives it, or else for its nearest training row's."""
     sample, scan, radius = context.sample, context.scan, context.sample.threat.radius
     labels, names = sample.labels, (sample.test_labels or sample.labels).classes.tolist()
-    if (probe_codes := scan.split.probe_codes) is None:
-        probe_codes = np.where(scan.nearest < 0, len(names), labels.codes[scan.nearest])
+    probe_codes, attacker_codes = context.split.probe_codes, scan.split.probe_codes
+    if probe_codes is None or attacker_codes is None:
+        probe_codes = attacker_codes = np.where(scan.nearest < 0, len(names), labels.codes[scan.nearest])
     n_rows, n_probes, n_vulnerable = (
         np.bincount(codes, minlength=len(names)).tolist()
-        for codes in (labels.codes, probe_codes, probe_codes[scan.probe_distances <= radius])
+        for codes in (labels.codes, probe_codes, attacker_codes[scan.probe_distances <= radius])
     )
     blame = np.bincount(labels.codes, scores, len(names)).tolist()
     shares = [

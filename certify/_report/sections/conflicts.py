@@ -5,6 +5,7 @@ from typing import Self
 
 from certify._bounds import bound_of
 from certify._core.wording import percent_down, percent_up
+from certify._threat import lost_rows_line
 
 from ..context import AuditContext
 from . import BoundSummary, Difference, Finding, Section
@@ -30,7 +31,10 @@ class ConflictsSection(Section):
 
     def findings(self) -> list[Finding]:
         conflicts, embedding = self.conflicts, self.header.embedding
-        if conflicts.upper_bound == 0:
+        threat = self.header.threat
+        if conflicts.upper_bound == 0 and (threat._rules or threat.whole):
+            best = "The rules bring no two rows into conflict."
+        elif conflicts.upper_bound == 0:
             best = "No two rows with different labels lie within twice the radius."
         elif conflicts.upper_bound == conflicts.lower_bound:
             best = "The best possible one does exactly that well."
@@ -43,6 +47,8 @@ class ConflictsSection(Section):
                 f"not be that of any {embedding.kind};"
             )
         about = f"{classifiers} on the training rows as labelled. {best}"
+        if conflicts.upper_bound and threat._has_goal:
+            about += f" {lost_rows_line(threat)}"
         return [Finding("Conflict bound", conflicts, conflicts.lower_bound, about)]
 
     def difference(self, old: Self) -> Difference:

@@ -9,10 +9,12 @@ from typing import Literal, Self
 
 import numpy as np
 
+from certify._bounds import BallSearch
 from certify._core.arrays import Floats, Indices
 from certify._core.slices import nearest_rows, part_of
 from certify._core.wording import counted, listed
-from certify._data import Sample, Table
+from certify._data import Sample, Table, geometry_of
+from certify._threat import Goal, inputs_of
 from certify_kernels.execution import silent
 
 from ..checks import evenly_spaced, id_columns
@@ -21,7 +23,13 @@ from ..header import Header
 from . import Difference, Headline, Section, Topic
 
 Shortfall = Literal[
-    "few_probes", "id_column", "fixed_columns", "whole_numbers", "distant_test_rows", "small_radius"
+    "few_probes",
+    "id_column",
+    "fixed_columns",
+    "whole_numbers",
+    "distant_test_rows",
+    "small_radius",
+    "narrow_rules",
 ]
 """Why the floor compared next to nothing."""
 
@@ -51,11 +59,12 @@ class CoverageSummary:
         """Images at a small radius, and a wide table of fixed columns, compare little with no mistake."""
         if self.shortfall == "fixed_columns":
             return len(self.columns) == 1
-        return self.shortfall != "small_radius"
+        return self.shortfall not in ("small_radius", "narrow_rules")
 
 
 def measure_coverage(context: AuditContext, neighbors: NeighborStatistics) -> CoverageSummary:
-    sample, split, geometry = context.sample, context.scan.split, context.scan.geometry
+    """Sample the probes that attack. Only `n_compared` heeds the rules."""
+    sample, split, geometry = context.sample, context.scan.split, context.scan.geometry.enclosing
     probes = np.sort(np.random.default_rng(context.seed).permutation(split.probes)[:_PROBES_SAMPLED])
     distances = np.full(len(probes), np.inf)
     if len(split.training):
@@ -64,10 +73,13 @@ def measure_coverage(context: AuditContext, neighbors: NeighborStatistics) -> Co
         codes = sample.labels.codes[split.training]
         distances = nearest_rows(rows, codes, queries, None, geometry.metric, execution).distances[:, 0]
     is_matched = distances < np.inf
+    in_reach = probes[distances <= sample.threat.radius]
     found = CoverageSummary(
         n_sampled=len(probes),
         n_matched=int(is_matched.sum()),
-        n_compared=int(np.sum(distances <= sample.threat.radius)),
+        n_compared=_n_reaching(context, in_reach)
+        if len(in_reach) and sample.threat._rules
+        else len(in_reach),
         distance=median_distance(distances[is_matched]),
     )
     ids = id_columns(sample)
@@ -75,6 +87,15 @@ def measure_coverage(context: AuditContext, neighbors: NeighborStatistics) -> Co
     places = _unshared_columns(sample, split.training, probes) if shortfall == "fixed_columns" else ids
     names = tuple(str(sample.table.columns[place].name) for place in places[:_COLUMNS_KEPT])
     return replace(found, shortfall=shortfall, columns=names)
+
+
+def _n_reaching(context: AuditContext, probes: Indices) -> int:
+    """Count the probes that the rules let become a training row, whatever its label."""
+    sample, split = replace(context.sample, goal=Goal()), replace(context.scan.split, probes=probes)
+    geometry = geometry_of(sample, context.scan.geometry.divisors)
+    search = BallSearch(geometry.ball, replace(context.execution, progress=silent))
+    counts = search.counts(split.probe_rows(geometry), part_of(geometry.rows, split.training))
+    return int(np.count_nonzero(counts))
 
 
 def _shortfall(found: CoverageSummary, sample: Sample, neighbors: NeighborStatistics) -> Shortfall | None:
@@ -91,6 +112,8 @@ def _shortfall(found: CoverageSummary, sample: Sample, neighbors: NeighborStatis
         return "whole_numbers"
     if compared >= _NEXT_TO_NONE:
         return None
+    if sample.threat._rules and found.distance <= sample.threat.radius:
+        return "narrow_rules"
     if neighbors.distance is not None and found.distance > _MUCH_FURTHER * neighbors.distance:
         return "distant_test_rows"
     # Where neighbours nearly always share a label, a radius that reached them would find as little.
@@ -105,7 +128,7 @@ def _is_under_one_step(sample: Sample) -> bool:
     threat, table, moving = sample.threat, sample.table, sample.moves.budgeted
     if threat.scale or threat.free or sample.moves.norm.by_direction:
         return False
-    if not 0 < sample.moves.half_widths.max(initial=0) < 1:
+    if threat.choices or not 0 < sample.moves.half_widths.max(initial=0) < 1:
         return False
     size = min(_ROWS_SAMPLED, max(1, _VALUES_SAMPLED // table.n_columns))
     values = table.values[evenly_spaced(len(table), size)][:, moving].astype(np.float64)
@@ -132,8 +155,10 @@ def shortfall_line(header: Header, coverage: CoverageSummary | None) -> str:
     if coverage is None or coverage.shortfall is None:
         return ""
     row, names, threat = header.data._test_row, listed(coverage.columns[:_COLUMNS_NAMED]), header.threat
+    if coverage.shortfall == "narrow_rules":
+        return f"The rules let hardly any {row} become a training row, though the budgets alone would."
     if coverage.shortfall == "few_probes":
-        return f"It rests on only {counted(coverage.n_sampled, row)}."
+        return f"It rests on only {inputs_of(threat, counted(coverage.n_sampled, row))}."
     if coverage.shortfall == "id_column":
         return f"The column {coverage.columns[0]!r} looks like a row id, which keeps all rows apart."
     if coverage.shortfall == "whole_numbers":

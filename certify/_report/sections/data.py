@@ -20,7 +20,7 @@ def measure_data(context: AuditContext, neighbors: NeighborStatistics) -> DataSu
         label_name=sample.label_name,
         n_anchors=len(scan.anchors),
         n_left_out=len(scan.left_out),
-        n_probes=len(scan.split.probes),
+        n_probes=len(context.split.probes),
         held_out=scan.split.held_out,
         labelled=sample.test_labels is not None,
         neighbor_distance=neighbors.distance,

@@ -13,7 +13,7 @@ from certify._certificates import Document, fitting, floor_sentence, left_out_li
 from certify._core.arguments import as_radius
 from certify._core.terminal import WIDTH, table, wrapped
 from certify._core.wording import counted, percent_down, radius_up
-from certify._threat import norm_named, within
+from certify._threat import inputs_of, norm_named, within
 
 from ..charts import LEAST_DRAWN, Chart, round_ticks, staircase
 from ..context import AuditContext
@@ -133,11 +133,10 @@ class FloorSection(Section):
             self.coverage,
             self.floor.positive_from,
         )
-        reach = (
-            "It is 0 at every radius."
-            if first is None
-            else f"It turns positive at radius {radius_up(first)}."
-        )
+        if first is not None:
+            reach = f"It turns positive at radius {radius_up(first)}."
+        else:
+            reach = f"It is 0 at every radius{' that was tried' if self.header.threat._rules else ''}."
         if topic == Topic.MODEL:
             return line
         if topic in (Topic.LIKELY_MISTAKE, Topic.FEW_COMPARED):
@@ -163,12 +162,13 @@ class FloorSection(Section):
 
     def _cause(self) -> str:
         floor, data, threat = self.floor, self.header.data, self.header.threat
-        rows, first = counted(data.n_probes, data._test_row), floor.positive_from
-        near = (
-            "a training row with a label other than their own"
-            if data.labelled
-            else "two differently labelled rows"
-        )
+        rows, first = inputs_of(threat, counted(floor.n_probes, data._test_row)), floor.positive_from
+        if threat.target is not None:
+            near = f"a training row labelled {threat.target!r:.80}"
+        elif self.header._has_probe_labels:
+            near = "a training row with a label other than their own"
+        else:
+            near = "two differently labelled rows"
         if floor.train_error is not None and first is not None and first <= threat.radius:
             least = f"at least {floor.n_vulnerable:,} of {rows}"
             return f"Whichever labels it gives up, {least} stay that close to {near}."
@@ -180,6 +180,8 @@ class FloorSection(Section):
             )
         if data.n_left_out and floor.train_error is None:
             near += f" (leaving out {data.n_left_out:,} that identical rows contradict)"
+        if first is None and threat._rules:
+            return f"The rules let none of {rows} reach {near}, at any radius that was tried."
         if first is None and threat._has_budgets:
             return (
                 f"None of {rows} agrees on all fixed columns with {near}, so the floor is 0 at every radius."
@@ -188,17 +190,19 @@ class FloorSection(Section):
             return (
                 "The floor is 0 at every radius, because the rows that can be fitted hold one class at most."
             )
+        reaches = "can reach" if threat._rules else "lies that close to"
         return (
-            f"None of {rows} lies that close to {near}. The floor turns positive at radius "
-            f"{radius_up(first)}; a model may be fooled much sooner."
+            f"None of {rows} {reaches} {near}. The floor turns positive at radius {radius_up(first)}; a "
+            "model may be fooled much sooner."
         )
 
     def paragraphs(self) -> list[str]:
         """Say what the floor means, and what causes it."""
-        data, embedding = self.header.data, self.header.embedding
+        data, embedding, target = self.header.data, self.header.embedding, self.header.threat.target
+        success = "wrong" if target is None else f"{target!r:.80}"
         paragraphs = [
             "A classifier fits the labels if it gives every training row its label. It is fooled on an input "
-            f"if a change that the threat allows can make its answer wrong. {self._cause()}"
+            f"if a change that the threat allows can make its answer {success}. {self._cause()}"
         ]
         if data.n_left_out and self.floor.train_error is None:
             paragraphs.append(left_out_line(data.n_left_out, held_out=data.held_out))
@@ -242,7 +246,7 @@ class FloorSection(Section):
         return blocks
 
     def findings(self) -> list[Finding]:
-        about = f"Every classifier that {self._fits}, on new inputs."
+        about = f"Every classifier that {self._fits}, on new {inputs_of(self.header.threat)}."
         return [Finding("Risk floor", self.floor, self.floor.lower_bound, about, self.sentence())]
 
     @property

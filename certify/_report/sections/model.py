@@ -10,16 +10,16 @@ from certify._bounds import RiskTradeoff
 from certify._core.arrays import Codes, Indices, Mask
 from certify._core.assumptions import Assumption, applying
 from certify._core.data_warnings import note
+from certify._core.labels import Labels, spelling
 from certify._core.options import option
 from certify._core.statistics import lower_limit, upper_limit
-from certify._core.terminal import table
+from certify._core.terminal import table, wrapped
 from certify._core.wording import Evidence, confidence, counted, listed, percent_down, percent_up
-from certify._data import Sample, is_inside, require_inside
+from certify._data import Sample, is_inside, one_of_each_group, require_inside
 from certify._models import (
     NOT_ASKED,
     ClassRisk,
     Hints,
-    ModelRisk,
     Predictor,
     as_threshold,
     class_risks,
@@ -28,16 +28,18 @@ from certify._models import (
     outstanding_class,
     risk_on_sample,
 )
-from certify._threat import Threat, as_threat, attack_assumptions, threat_lines, within
+from certify._threat import Threat, as_threat, attack_assumptions, inputs_of, threat_lines, within
 
 from ..context import AuditContext
 from ..header import Name, as_name
+from ..searched import SearchedRows
 from . import CLASSES_SHOWN, Difference, Finding, Headline, Section, StoredResult, Topic, above, short
 from .classes import ClassShare
 from .faults import Fault
 from .floor import FloorSummary
 
 _MOST_NETWORK_ROWS, _NETWORK_ROWS_PER_CLASS = 1000, 250
+_MOST_CELLS, _MOST_LOCKS = 2**24, 100
 _COLUMNS_KEPT, _COLUMNS_NAMED = 20, 3
 _CLASSES_NAMED, _CLASSES_COMPARED = 3, 5
 _ROWS_EXPECTED = 10
@@ -54,8 +56,15 @@ class ModelSummary(StoredResult):
     evidence: Evidence
     assumptions: tuple[str, ...]
     attack: Literal["pgd", "witnesses", "search"]
+    from_data: bool = False
+    """Whether the rows are those of X, against their labels. Before version 3, held-out ones had none."""
     n_rows: int
+    """With sources or a target, this counts only the rows that attack, and `n_others` the rest."""
     n_attacked: int
+    n_wrong: int | None = None
+    n_others: int = 0
+    n_others_wrong: int = 0
+    """It includes any that there was no time to ask the model about."""
     most_risk: float = 1.0
     upper_bound: float | None = None
     train_error: float
@@ -74,6 +83,10 @@ class ModelSummary(StoredResult):
         object.__setattr__(self, "by_class", {risk.label: risk for risk in self.by_class.values()})
 
     @property
+    def _n_undecided(self) -> int:
+        return round(self.most_risk * self.n_rows) - self.n_attacked
+
+    @property
     def _has_proofs(self) -> bool:
         """Whether its upper end rests on rows that were proved safe."""
         return self.upper_bound is not None and self.most_risk < 1
@@ -86,84 +99,87 @@ class ModelRequest:
     classes: Any
     time_limit: float | None
     threshold: float | None
+    unseen: bool
 
 
 def as_model_request(
-    model: Any, bounds: Any, classes: Any, time_limit: float | None, threshold: float | None
+    model: Any, bounds: Any, classes: Any, time_limit: float | None, threshold: float | None, unseen: bool
 ) -> ModelRequest | None:
     deadline_after(time_limit)
-    if model is None and not (bounds is None and classes is None and time_limit is None):
+    if model is not None:
+        return ModelRequest(model, bounds, classes, time_limit, as_threshold(threshold), unseen)
+    if not (bounds is None and classes is None and time_limit is None):
         raise ValueError("bounds, classes and time_limit are for the attack on a model, so they need a model")
-    if model is None and threshold is not None:
+    if threshold is not None:
         raise ValueError("threshold is a probability of a model's, so it needs a model")
-    return (
-        None if model is None else ModelRequest(model, bounds, classes, time_limit, as_threshold(threshold))
-    )
+    if unseen:
+        raise ValueError(f"{option('unseen')} says that a model never saw the rows, so it needs a model")
+    return None
 
 
 def measure_model(
     context: AuditContext, request: ModelRequest, floor: FloorSummary, tradeoff: RiskTradeoff | None
-) -> tuple[ModelSummary, list[Fault], ModelRisk]:
-    """Attack the model on the test or held-out rows, and list what would make a low risk meaningless.
+) -> tuple[ModelSummary, list[Fault], SearchedRows]:
+    """Attack the model on the test rows or those of X, and list what would make a low risk meaningless.
 
-    With no share of delta there are no limits, since the model may have been trained on held-out rows.
+    With no share of delta there are no limits, since the model may have been trained on the rows.
     """
     sample, scan, delta = context.sample, context.scan, context.shares.get("model")
-    labels, probes, has_labels = sample.labels, scan.split.probes, sample.test_labels is not None
+    labels, from_data = sample.labels, sample.test is None
     predictor = Predictor(request.model, sample.table, labels, request.classes, threshold=request.threshold)
     boxed, deadline = _within_bounds(sample, request.bounds), deadline_after(request.time_limit)
     row_codes = predictor.predict_in_time(sample.table, deadline.share(_TIME_FOR_PREDICTIONS))
     if sample.test is None:
-        answers = row_codes[probes]
+        rows, own_labels, ids = _rows_of_data(sample, request.unseen, context.seed), labels, sample.ids
+        answers = row_codes[rows]
     else:
-        answers = predictor.predict_in_time(sample.test, deadline.share(_TIME_FOR_PREDICTIONS), probes)
-    if warning := predictor.class_order_warning(row_codes, labels.codes):
+        rows, own_labels, ids = context.split.probes, sample.test_labels or labels, sample.test_ids
+        answers = predictor.predict_in_time(sample.test, deadline.share(_TIME_FOR_PREDICTIONS), rows)
+    if not from_data and (warning := predictor.class_order_warning(row_codes, labels.codes)):
         note(warning)
 
     # A row's class is its label or, where it has none, the model's answer.
-    own_labels = labels if sample.test is None else sample.test_labels
-    classes = answers if own_labels is None else own_labels.codes[probes]
-    faults = _faults(context, np.append(row_codes, answers))
-    in_whole = np.ones(len(probes), bool)
+    has_labels = from_data or sample.test_labels is not None
+    classes = own_labels.codes[rows] if has_labels else answers
+    faults, attacks = _faults(context, np.append(row_codes, answers)), sample.goal.attacks(classes)
+    in_whole, n_drawn = attacks, len(rows)
     if predictor.is_network:
-        searched, in_whole = _network_sample(classes, context.seed)
-        probes, answers, classes = probes[searched], answers[searched], classes[searched]
+        chosen, in_whole = _network_sample(classes, attacks, context.seed)
+        rows, classes, attacks = rows[chosen], classes[chosen], attacks[chosen]
+    tested = _with_test_rows(boxed, rows, own_labels if has_labels else None)
     found = risk_on_sample(
         predictor,
-        _with_test_rows(boxed, probes),
+        tested,
         context.execution,
         delta=delta or 0.5,
         seed=context.seed,
         deadline=deadline,
         divisors=scan.geometry.divisors,
         hints=Hints(sample.table, scan.split.training, row_codes),
+        if_locked=not predictor.is_network and _has_columns_to_lock(sample),
     )
 
-    misclassified, safe = found.misclassified, found.safe
-    if sample.test is None:  # The search knew no labels, but a class counts its rows against their own.
-        misclassified, safe = (answers != NOT_ASKED) & (answers != classes), found.safe & (answers == classes)
-    names = (own_labels or labels).classes
-    has_class = (classes != NOT_ASKED) & (classes < len(names))
+    has_class = (classes != NOT_ASKED) & (classes < len(own_labels.classes))
     present, codes = np.unique(classes[has_class], return_inverse=True)
     by_class = class_risks(
-        [as_name(label) for label in names[present].tolist()],
+        [as_name(label) for label in own_labels.classes[present].tolist()],
         codes.astype(np.int32),
-        attacked=(found.attacked | misclassified)[has_class],
-        misclassified=misclassified[has_class],
-        safe=safe[has_class],
+        attacked=found.attacked[has_class],
+        misclassified=found._unchanged[has_class],
+        safe=found.safe[has_class],
         delta=context.shares.get("by_class"),
         two_sided=has_labels,
     )
 
-    n_rows, n_attacked, n_unsafe = (
-        int(rows[in_whole].sum()) for rows in (in_whole, found.attacked, ~found.safe)
+    n_rows, n_attacked, n_unsafe, n_wrong = (
+        int(marked[in_whole].sum()) for marked in (in_whole, found.attacked, ~found.safe, found._unchanged)
     )
     threat = sample.threat
     assumptions = (
-        *scan.split.assumptions(),
+        *(_of_unseen_rows(sample) if from_data else context.split.assumptions()),
         *attack_assumptions(threat),
-        *applying({Assumption.BLIND_COLUMNS: threat._has_budgets or bool(threat.free)}),
-        *found.assumptions,
+        *applying({Assumption.BLIND_COLUMNS: threat._has_budgets or bool(threat.free or threat._rules)}),
+        *(line for line in found.assumptions if not (from_data and line == Assumption.INDEPENDENT_TEST_ROWS)),
         *predictor.assumptions,
     )
     summary = ModelSummary(
@@ -172,8 +188,12 @@ def measure_model(
         evidence="proved" if delta is None else "statistical",
         assumptions=() if delta is None else tuple(dict.fromkeys(assumptions)),
         attack="pgd" if predictor.is_network else "witnesses" if sample.moves.norm.by_direction else "search",
+        from_data=from_data,
         n_rows=n_rows,
         n_attacked=n_attacked,
+        n_wrong=n_wrong if has_labels else None,
+        n_others=int(np.sum(~attacks)),
+        n_others_wrong=int(np.sum(~attacks & ~found.safe)),
         most_risk=n_unsafe / n_rows,
         upper_bound=upper_limit(n_unsafe, n_rows, delta / 2) if delta is not None and has_labels else None,
         train_error=float(np.mean(row_codes != labels.codes)),
@@ -189,9 +209,30 @@ def measure_model(
     )
     if delta is None:
         found = replace(found, _proof="the model may have been trained on the rows; give a test set")
-    elif len(probes) < len(scan.split.probes) or not in_whole.all():
+    elif len(rows) < n_drawn or (attacks & ~in_whole).any():
         found = replace(found, _proof="only a sample of the test rows was searched; call model_risk on them")
-    return summary, faults, found._on_probes(scan.split)
+    found = found._drawn_from(sample, rows, context.seed)
+    return summary, faults, SearchedRows(tested, rows, None if ids is None else ids[rows], found)
+
+
+def _rows_of_data(sample: Sample, is_unseen: bool, seed: int) -> Indices:
+    """Choose the rows of X to search: as of a test set if they are one, and else all that fit in memory."""
+    if is_unseen:
+        return one_of_each_group(sample.groups, len(sample), seed)
+    most = max(len(sample) // 5, _MOST_CELLS // sample.table.n_columns, 1)
+    return np.sort(np.random.default_rng(seed).permutation(len(sample))[:most])
+
+
+def _of_unseen_rows(sample: Sample) -> tuple[str, ...]:
+    if sample.groups is None:
+        return (Assumption.INDEPENDENT_ROWS,)
+    return Assumption.INDEPENDENT_GROUPS, Assumption.ONE_SEED
+
+
+def _has_columns_to_lock(sample: Sample) -> bool:
+    """Under a plain radius the columns have no roles of their own, as pixels have none."""
+    is_table = len(sample.table.shape) == 1 and not sample.threat._is_ball
+    return is_table and 1 < int(sample.moves.movable.sum()) <= _MOST_LOCKS
 
 
 def _binding_floor(
@@ -218,14 +259,14 @@ def _binding_floor(
 
 
 def _faults(context: AuditContext, answers: Codes) -> list[Fault]:
-    labels, split = context.sample.labels, context.scan.split
+    labels, split = context.sample.labels, context.split
     faults: list[Fault] = []
     # A model that was not asked about every row may give other labels to the rest.
     if len(labels.classes) > 1 and answers.min() == answers.max():
         faults.append("constant_model")
     n_expected = np.bincount(labels.codes) / len(labels.codes) * len(split.probes)
     common = np.flatnonzero(n_expected >= _ROWS_EXPECTED)
-    if split.probe_codes is not None and not np.isin(common, split.probe_codes).all():
+    if not split.held_out and split.probe_codes is not None and not np.isin(common, split.probe_codes).all():
         faults.append("untested_class")
     return faults
 
@@ -239,27 +280,30 @@ def _within_bounds(sample: Sample, bounds: Any) -> Sample:
     return boxed
 
 
-def _network_sample(classes: Codes, seed: int) -> tuple[Indices, Mask]:
-    """Choose the probes to search, and mark those among them that are a fair sample of the whole.
+def _network_sample(classes: Codes, attacks: Mask, seed: int) -> tuple[Indices, Mask]:
+    """Choose the rows to search, and mark those among them that are a fair sample of all that attack.
 
-    The others fill up the rare classes. The choice looks at nothing but the classes, so the rows of each
-    class are a fair sample of it too.
+    The others fill up the rare classes, or may not move and so cost nothing. The choice looks at nothing but
+    the classes, so the rows of each class are a fair sample of it too.
     """
     order = np.random.default_rng(seed).permutation(len(classes))
     is_fair = np.zeros(len(classes), bool)
-    is_fair[order[:_MOST_NETWORK_ROWS]] = True
-    present, is_chosen = np.unique(classes), is_fair.copy()
+    is_fair[order[attacks[order]][:_MOST_NETWORK_ROWS]] = True
+    present, is_chosen = np.unique(classes), is_fair | ~attacks
     quota = min(_NETWORK_ROWS_PER_CLASS, -(-_MOST_NETWORK_ROWS // len(present)))
     for code in present:
         is_chosen[order[classes[order] == code][:quota]] = True
     return np.flatnonzero(is_chosen), is_fair[is_chosen]
 
 
-def _with_test_rows(sample: Sample, probes: Indices) -> Sample:
-    """Take these probes as the test rows. They are independent, so their groups no longer matter."""
-    labels = sample.test_labels and replace(sample.test_labels, codes=sample.test_labels.codes[probes])
+def _with_test_rows(sample: Sample, rows: Indices, labels: Labels | None) -> Sample:
+    """Take these as the test rows. Any limits count only independent ones, so groups no longer matter."""
     return replace(
-        sample, test=(sample.test or sample.table).part(probes), test_labels=labels, test_groups=None
+        sample,
+        test=(sample.test or sample.table).part(rows),
+        test_labels=labels and replace(labels, codes=labels.codes[rows]),
+        test_groups=None,
+        test_ids=None,
     )
 
 
@@ -274,8 +318,33 @@ class ModelSection(Section):
 
     @property
     def classes(self) -> list[ClassRisk]:
-        """The risk of each class, the worst first."""
-        return list(self.model.by_class.values()) if self.model else []
+        """The risk of each class, the worst first, and those that attack before the others."""
+        risks = self.model.by_class.values() if self.model else ()
+        return sorted(risks, key=lambda risk: not self.attacks(risk.label))
+
+    @property
+    def attackers(self) -> list[ClassRisk]:
+        return [risk for risk in self.classes if self.attacks(risk.label)]
+
+    def attacks(self, label: Name) -> bool:
+        threat = self.header.threat
+        if threat.sources is not None:
+            return spelling(label) in map(spelling, threat.sources)
+        return threat.target is None or spelling(label) != spelling(threat.target)
+
+    @property
+    def rows(self) -> str:
+        """Name the rows of which the risk is a share."""
+        return inputs_of(self.header.threat, counted(self.model.n_rows if self.model else 0, "row"))
+
+    @property
+    def _kind_of_rows(self) -> str:
+        """Two risks can be compared only if this is the same."""
+        if self.model is None or not self.header.data.held_out:
+            return "a test set"
+        if not self.model.from_data:
+            return "held-out rows with no labels"
+        return "rows that it may have seen" if self.model.lower_bound is None else "a test set"
 
     @property
     def is_by_answer(self) -> bool:
@@ -296,41 +365,75 @@ class ModelSection(Section):
     def headlines(self) -> list[Headline]:
         if (model := self.model) is None:
             return []
-        reach, worst = within(self.header.threat), outstanding_class(self.classes, model.risk)
-        if model.lower_bound is None:
+        threat = self.header.threat
+        reach, worst = within(threat), outstanding_class(self.attackers, model.risk)
+        if model.lower_bound is not None:
+            subject = "'s answer can be changed" if model.upper_bound is None else " can be fooled"
+            line = f"With {confidence(self.header.delta)} confidence, your model{subject} {reach} on "
+            line += f"{self.limits(model)} of {inputs_of(threat)}"
+            if worst is not None:
+                line += f", and on {self.limits(worst)} of those {self._of_class(worst)}"
+        elif model.from_data:
+            share = counted_share(model.n_attacked, model._n_undecided, model.n_rows)
+            line = f"Your model can be fooled {reach} on {share} of {self.rows}"
+            if worst is not None:
+                share = counted_share(worst.n_attacked, _n_open(worst), worst.n_rows)
+                line += f", and on {share} of those {self._of_class(worst)}"
+        else:
             line = (
                 f"Your model's answer can be changed {reach} on {percent_down(model.risk)} of "
                 f"{counted(model.n_rows, 'row')} that it may have been trained on"
             )
             if worst is not None:
                 line += f", and {percent_down(worst.risk)} of those labelled {worst.label!r:.80} evade it"
+        if threat._has_goal and model.threshold is not None:
+            line += f", at a threshold of {model.threshold:.6g}"
+        if worst is None and threat._has_goal and len(self.attackers) == 1:
+            worst = self.attackers[0]
+        if worst is not None:
+            caption = f"of {worst.label!r:.40} rows attacked"
         else:
-            subject = (
-                "your model's answer can be changed"
-                if model.upper_bound is None
-                else "your model can be fooled"
+            caption = "of source rows attacked" if threat._has_goal else "of rows attacked"
+        return [
+            Headline(
+                Topic.MODEL, f"{line}.", percent_down((worst or model).risk), caption, self._other_rows()
             )
-            line = f"With {confidence(self.header.delta)} confidence, {subject} {reach} on "
-            line += f"{self.limits(model)} of inputs"
-            if worst is not None:
-                line += f", and on {self.limits(worst)} of those {self._of_class(worst)}"
-        caption = "of rows attacked" if worst is None else f"of {worst.label!r:.40} rows attacked"
-        return [Headline(Topic.MODEL, f"{line}.", percent_down((worst or model).risk), caption)]
+        ]
+
+    def _other_rows(self) -> str:
+        """State the error on the rows that may not move, since one answer for all stops every attack."""
+        if (model := self.model) is None or not self.header.threat._has_goal:
+            return ""
+        if not model.n_others:
+            return "No row has another label, so its false positives are not known."
+        others, share = self.classes[len(self.attackers) :], percent_up(model.n_others_wrong / model.n_others)
+        if len(self.classes) == 2 and len(self.shares) <= 2:
+            rows = f"{counted(model.n_others, 'row')} {self._of_class(others[0])}"
+            return f"False positives: {model.n_others_wrong:,} of {rows} ({share})."
+        rows = counted(model.n_others, "other row")
+        return f"With no attack, it gets {model.n_others_wrong:,} of {rows} wrong ({share})."
 
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
-        lines = []
-        for risk in self.classes[:_CLASSES_NAMED]:
+        lines, has_goal, attackers = [], self.header.threat._has_goal, self.attackers
+        for risk in attackers[:_CLASSES_NAMED]:
             line = f"{risk.n_attacked:,} of {counted(risk.n_rows, 'row')} {self._of_class(risk)} "
-            line += f"{'evades' if risk.n_attacked == 1 else 'evade'} it ({self.limits(risk)})"
+            line += f"{'evades' if risk.n_attacked == 1 else 'evade'} it"
+            if not has_goal or len(attackers) > 1:
+                line += f" ({self.limits(risk)})"
             if risk.n_misclassified:
                 line += f", {risk.n_misclassified:,} with no change"
-            if n_open := risk.n_rows - risk.n_attacked - risk.n_safe:
+            if has_goal:
+                line += f"; {risk.n_safe:,} proved safe"
+            if n_open := _n_open(risk):
                 line += f"; {n_open:,} undecided"
             lines.append(f"{line}.")
-        if len(self.classes) > _CLASSES_NAMED:
-            lines.append(f"That is the worst {_CLASSES_NAMED} of {len(self.classes):,} classes.")
-        by_class = [("" if place else "By class:", line) for place, line in enumerate(lines)]
-        return [*by_class, ("Model:", self.details())]
+        if len(attackers) > _CLASSES_NAMED:
+            lines.append(f"That is the worst {_CLASSES_NAMED} of {len(attackers):,} classes.")
+        title = "Evasions:" if has_goal else "By class:"
+        return [
+            *(("" if place else title, line) for place, line in enumerate(lines)),
+            ("Model:", self.details()),
+        ]
 
     def columns_named(self) -> list[str]:
         shape = self.header.data.row_shape
@@ -344,7 +447,16 @@ class ModelSection(Section):
         if (model := self.model) is None:
             return ""
         lines = [model.decision_rule] if model.decision_rule else []
-        if model.lower_bound is None:
+        if model.lower_bound is None and model.from_data:
+            is_part = model.n_rows + model.n_others < self.header.data.n_rows
+            lines.append(
+                f"It may have been trained on these rows{', a random part of all' if is_part else ''}."
+            )
+            if self.header.radius_given:
+                lines.append(f"If it never saw them, {option('unseen')} adds limits for new inputs.")
+            else:
+                lines.append("For limits on new inputs, give a test set.")
+        elif model.lower_bound is None:
             lines.append("For limits on new inputs, give a test set.")
         elif model.upper_bound is None:
             lines.append("Rows that it gets wrong as they are, and an upper end, need trusted test labels.")
@@ -357,7 +469,8 @@ class ModelSection(Section):
             lines.append(f"It fits {percent_down(round(1 - model.train_error, 12))} of the labels{binds}.")
         elif model.floor or self.floor:
             error, floor = percent_up(model.train_error), percent_down(model.floor)
-            lines.append(f"At its training error of {error} the floor is {floor}.")
+            at = f"error of {error} on these labels" if model.from_data else f"training error of {error}"
+            lines.append(f"At its {at} the floor is {floor}.")
         if named := self.columns_named():
             lines.append(f"Attacks mostly change {listed(named)}.")
         if model.obstacle and model.most_risk > model.risk:
@@ -374,26 +487,33 @@ class ModelSection(Section):
             counts = risk.n_rows, risk.n_attacked, risk.n_misclassified, risk.n_safe
             lines.append([short(risk.label), *(f"{count:,}" for count in counts), self.limits(risk)])
         source = "its own answer" if self.is_by_answer else "label"
-        return [f"Your model by {source}, the worst first:\n{table(lines)}"]
+        title = f"Your model by {source}, the worst first"
+        if len(self.attackers) < len(self.classes):
+            title += (
+                f". Only {inputs_of(self.header.threat, 'rows')} move; the others count where they are wrong"
+            )
+        return [f"{wrapped(f'{title}:')}\n{table(lines)}"]
 
     def findings(self) -> list[Finding]:
         if (model := self.model) is None:
             return []
-        line = f"{self.headlines()[0].sentence} {self.details()}".strip()
-        about = (
-            f"{line} Of {counted(model.n_rows, 'row')}, {percent_down(1 - model.most_risk)} are proved safe."
-        )
+        line = " ".join(filter(None, [self.headlines()[0].sentence, self._other_rows(), self.details()]))
+        about = f"{line} Of {self.rows}, {percent_down(1 - model.most_risk)} are proved safe."
         share = model.risk if model.lower_bound is None else model.lower_bound
         return [Finding("Your model", model, share, about, line)]
 
     def difference(self, old: Self) -> Difference:
-        was, now = ({risk.label: risk for risk in section.classes} for section in (old, self))
+        was, now = ({risk.label: risk for risk in section.attackers} for section in (old, self))
         risen, worst = self._risen_classes(old, 0), [*now, *was]
         labels = list(dict.fromkeys([*worst[:1], *risen, *worst]))[:_CLASSES_COMPARED]
         by_class = [
             (f"on {label!r:.24}", _interval(was.get(label)), _interval(now.get(label))) for label in labels
         ]
-        figures = [("model's risk", _interval(old.model), _interval(self.model)), *by_class]
+        if len(labels) == 1 and old.header.threat._has_goal and self.header.threat._has_goal:
+            figures = [(f"model's risk on {labels[0]!r:.16}", _interval(old.model), _interval(self.model))]
+        else:
+            figures = [("model's risk", _interval(old.model), _interval(self.model)), *by_class]
+        figures.append(("its error on other rows", _other_error(old.model), _other_error(self.model)))
         if (
             old.model
             and self.model
@@ -409,8 +529,11 @@ class ModelSection(Section):
             return Difference(
                 figures, not_compared=[f"the {'new' if old.model else 'old'} audit has no model"]
             )
-        if self.model and old.header.data.held_out != self.header.data.held_out:
-            return Difference(figures, not_compared=["only one model was attacked on a test set"])
+        if (kinds := (old._kind_of_rows, self._kind_of_rows))[0] != kinds[1]:
+            cause = "the old model was attacked on {}, and the new on {}".format(*kinds)
+            if "a test set" in kinds:
+                cause = "only one model was attacked on a test set"
+            return Difference(figures, not_compared=[cause])
         if new := [label for label, risk in now.items() if was and label not in was and risk.n_attacked]:
             cause = f"the old audit has no class {listed(new, _CLASSES_COMPARED)}"
             return Difference(figures, not_compared=[cause])
@@ -419,28 +542,39 @@ class ModelSection(Section):
     def regressions(self, old: Self, rise: float, *, is_comparable: bool) -> list[str]:
         if not is_comparable or old.model is None or self.model is None:
             return []
+        if old._kind_of_rows != self._kind_of_rows:
+            return []
         found = []
-        if (self.model.upper_bound or 1) - (old.model.upper_bound or 1) > rise:
+        if _upper_end(self.model) - _upper_end(old.model) > rise:
             found.append("the model's upper end rose")
         elif _rise(old.model, self.model) > rise:
             found.append("the model's risk rose")
         if risen := self._risen_classes(old, rise):
             found.append(f"the model's risk rose on {listed(risen, _CLASSES_COMPARED)}")
+        # A lower threshold stops attacks at the other rows' cost, which must not pass for a gain.
+        before = {risk.label: risk for risk in old.classes}
+        others = (risk for risk in self.classes[len(self.attackers) :] if risk.label in before)
+        if worse := [risk.label for risk in others if _rise(before[risk.label], risk) > rise]:
+            found.append(f"the model's error with no attack rose on {listed(worse, _CLASSES_COMPARED)}")
         return found
 
     def _risen_classes(self, old: Self, least: float) -> list[Name]:
         """List the classes of both models whose risk rose by more than this, the greatest rise first."""
-        if old.header.data.held_out != self.header.data.held_out:  # Their classes are made in different ways.
+        if old._kind_of_rows != self._kind_of_rows:  # Their classes are made in different ways.
             return []
         was = {risk.label: risk for risk in old.classes}
-        rises = {risk.label: _rise(was[risk.label], risk) for risk in self.classes if risk.label in was}
+        rises = {risk.label: _rise(was[risk.label], risk) for risk in self.attackers if risk.label in was}
         return sorted((label for label in rises if rises[label] > least), key=lambda label: -rises[label])
 
     def failures(self, limit: float) -> list[str]:
         found = []
         if self.model is not None and (upper_end := self.model.upper_bound or 1) > limit:
-            found.append(f"the model's upper end of {percent_up(upper_end)} {above(limit)}")
-        if failed := [risk for risk in self.classes if (risk.lower_bound or 0) > limit]:
+            threat = self.header.threat
+            among = f" on {inputs_of(threat)}" if threat._has_goal else ""
+            found.append(f"the model's upper end of {percent_up(upper_end)}{among} {above(limit)}")
+        if found and self.header.threat._has_goal and len(self.attackers) == 1:
+            return found  # That class is the whole.
+        if failed := [risk for risk in self.attackers if (risk.lower_bound or 0) > limit]:
             worst, *others = failed
             more = f", and so is that of {len(others):,} more" if others else ""
             found.append(
@@ -452,9 +586,13 @@ class ModelSection(Section):
     def missing_evidence(self, limit: float) -> list[str]:
         if self.model is None or not self.model._has_proofs:
             return []
+        if self.header.threat._has_goal and not self.model.n_others:
+            return [
+                "no test row has a label that does not attack, so the model's false positives are unknown"
+            ]
         share = self.header.delta_shares.get("by_class", 0) / max(1, 2 * len(self.classes))
-        for risk in self.classes:
-            n_open = risk.n_rows - risk.n_attacked - risk.n_safe
+        for risk in self.attackers:
+            n_open = _n_open(risk)
             rows = f"of the {counted(risk.n_rows, 'row')} of the class {risk.label!r:.80}"
             # The class would fail if its undecided rows were attacked.
             if n_open and lower_limit(risk.n_attacked + n_open, risk.n_rows, share) > limit:
@@ -466,7 +604,7 @@ class ModelSection(Section):
             f"the class {share.label!r:.80} has {counted(share.n_rows, 'training row')}, but "
             f"{counted(share.n_probes, 'test row')}"
             for share in self.shares
-            if self._is_undertested(share)
+            if not self.model.from_data and self._is_undertested(share)
         ][:1]
 
     def _is_undertested(self, share: ClassShare) -> bool:
@@ -477,6 +615,19 @@ class ModelSection(Section):
         return n_expected >= 2 * _ROWS_EXPECTED and share.n_probes < n_expected / _FAR_FEWER
 
 
+def counted_share(n_attacked: int, n_undecided: int, n_rows: int) -> str:
+    """Write the share of rows that can be fooled, as a range if some are undecided."""
+    least = percent_down(n_attacked / n_rows)
+    if not n_undecided:
+        return least
+    most = (n_attacked + n_undecided) / n_rows
+    return f"{least} to {percent_up(most)}" if most < 1 else f"at least {least}"
+
+
+def _n_open(risk: ClassRisk) -> int:
+    return risk.n_rows - risk.n_attacked - risk.n_safe
+
+
 def _rise(old: ModelSummary | ClassRisk, new: ModelSummary | ClassRisk) -> float:
     """Measure a rise in both the share and its lower limit.
 
@@ -485,6 +636,15 @@ def _rise(old: ModelSummary | ClassRisk, new: ModelSummary | ClassRisk) -> float
     if old.lower_bound is None or new.lower_bound is None:
         return new.risk - old.risk
     return min(new.risk - old.risk, new.lower_bound - old.lower_bound)
+
+
+def _upper_end(model: ModelSummary) -> float:
+    """With no limits, the rows of X that are not proved safe stand in."""
+    return model.upper_bound or (model.most_risk if model.from_data else 1)
+
+
+def _other_error(model: ModelSummary | None) -> str | None:
+    return percent_up(model.n_others_wrong / model.n_others) if model and model.n_others else None
 
 
 def _interval(risk: ModelSummary | ClassRisk | None) -> str | None:

@@ -9,8 +9,8 @@ import numpy as np
 from certify._core.arguments import as_count, as_fraction
 from certify._core.assumptions import Assumption
 from certify._core.options import option
-from certify._core.wording import counted, percent_down
-from certify._data import one_of_each_group
+from certify._core.wording import counted, listed, percent_down
+from certify._data import geometry_of, one_of_each_group
 from certify._label_noise import (
     HIGHEST_SHARP_RATE,
     LEAST_ROWS,
@@ -20,6 +20,7 @@ from certify._label_noise import (
     theorem2_bound,
     trace_frontier,
 )
+from certify._threat import Threat, allowed_changes
 
 from ..charts import MOST_TICKS, Chart, staircase
 from ..context import AuditContext
@@ -56,6 +57,8 @@ class NoiseSummary:
     theorem2: NoiseBoundSummary
     frontier: tuple[FrontierPoint, ...]
     forecast: BoundSummary | None
+    threat: Threat | None = None
+    """The symmetric part of the report's threat that these bounds use, if that has rules."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,11 @@ def as_noise_request(noise_rate: Any, n_train: Any, clean_labels: bool) -> Noise
 
 
 def measure_noise(context: AuditContext, request: NoiseRequest) -> NoiseSummary:
-    sample, split, rate = context.sample, context.scan.split, request.rate
-    geometry, execution, shares = context.scan.geometry, context.execution, context.shares
+    sample, geometry = context.sample.narrowed("The section on noise"), context.scan.geometry
+    if sample is not context.sample:
+        geometry = geometry_of(sample, geometry.divisors)
+    split, rate = replace(context.split, sample=sample), request.rate
+    execution, shares = context.execution, context.shares
     if min(len(split.probes), len(split.training)) < LEAST_ROWS:
         raise ValueError(
             f"too few rows for the noise bounds: they need {LEAST_ROWS} training rows and {LEAST_ROWS} "
@@ -123,6 +129,7 @@ def measure_noise(context: AuditContext, request: NoiseRequest) -> NoiseSummary:
             FrontierPoint(n_balls=n, risk=risk, required_samples=size) for n, risk, size in points
         ),
         forecast=predicted,
+        threat=None if sample is context.sample else sample.threat,
     )
 
 
@@ -163,9 +170,17 @@ class NoiseSection(Section):
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
         if (noise := self.noise) is None:
             return []
-        return [
-            ("Noise:", bound.sentence) for bound in (noise.sharp or noise.theorem2, noise.forecast) if bound
-        ]
+        bounds = filter(None, (noise.sharp or noise.theorem2, noise.forecast))
+        return [*(("Noise:", bound.sentence) for bound in bounds), ("", self.threat_line())]
+
+    def threat_line(self) -> str:
+        if self.noise is None or (threat := self.noise.threat) is None:
+            return ""
+        free = f" Free: {listed(threat.free)}." if threat.free else ""
+        return (
+            "The noise bounds use a symmetric part of your threat, and so hold for all of it. "
+            f"{allowed_changes(threat, is_guess=False)}{free}"
+        )
 
     def findings(self) -> list[Finding]:
         if (noise := self.noise) is None:

@@ -63,7 +63,8 @@ class Thumbnails:
 def measure_rows(context: AuditContext, blame: Floats) -> tuple[Row, ...]:
     """List the rows with any blame or a label that stands out, in the ranking's order.
 
-    Each comes with its witness, unless fixed columns keep it from all other labels.
+    Each comes with its witness, unless fixed columns keep it from all other labels. Blame and witnesses
+    are advice, and are measured in the ball that encloses any rules.
     """
     ids, labels = context.sample.ids, context.sample.labels
     posterior = label_posterior(context.sample, context.seed, context.execution, quick=True)
@@ -73,10 +74,11 @@ def measure_rows(context: AuditContext, blame: Floats) -> tuple[Row, ...]:
         chosen = chosen[~context.embedded.is_unreadable()[chosen]]
     if not len(chosen):
         return ()
+    geometry = context.scan.geometry.enclosing
     distances, witnesses = nearest_other(
-        RowSubset(context.scan.geometry.rows, chosen),
-        context.scan.geometry.rows,
-        context.scan.geometry.metric,
+        RowSubset(geometry.rows, chosen),
+        geometry.rows,
+        geometry.metric,
         context.execution,
         query_labels=labels.codes[chosen],
         row_labels=labels.codes,
@@ -181,6 +183,10 @@ class RowsSection(Section):
     def _n_suspect(self) -> int:
         return sum((row.score or 0) > LIKELY for row in self.rows)
 
+    def rules_aside(self) -> str:
+        rules = self.header.threat._rules
+        return f"Blame and distances here leave out the threat's {', '.join(rules)}." if rules else ""
+
     def headlines(self) -> list[Headline]:
         if not self.rows:
             return []
@@ -230,8 +236,9 @@ class RowsSection(Section):
         extent = f", the first {len(rows)} of {len(self.rows):,}" if len(rows) < len(self.rows) else ""
         score = "Wrong is the estimated chance that the label is. " if is_scored else ""
         title = (
-            f"Rows to re-check{extent}, each with the nearest other label that the threat can reach. {score}"
-            "Blame is roughly the number of rows that a label makes vulnerable. Rows count from 0."
+            f"Rows to re-check{extent}, each with the nearest other label that agrees on the fixed columns. "
+            f"{score}Blame is roughly the number of rows that a label makes vulnerable. Rows count from 0. "
+            f"{self.rules_aside()}"
         )
         return f"{wrapped(title)}\n{table([line if has_ids else [line[0], *line[2:]] for line in lines])}"
 

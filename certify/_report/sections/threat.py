@@ -25,6 +25,8 @@ _ROWS_SAMPLED, _VALUES_SAMPLED = 5000, 2**22
 _SHARE_OF_SPREAD = 0.1
 _STEPS_OF_A_SCALE = 10
 """A column of whole numbers with this many values is a measurement, which can be off by one."""
+_ONE_STEP_AFTER_ROUNDING = 1.6
+"""So many steps, as a share of a spread and rounded to one digit, are still one at least."""
 _MOST_NARROW_COLUMNS, _MOST_BUDGETS = 40, 2000
 _ALIKE = 5
 """Unnamed columns whose spreads are within this factor are taken to share a unit."""
@@ -99,9 +101,10 @@ def default_threat(sample: Sample, training: Indices, embedding: Embedding | Non
 
 
 def _guessed_threat(sample: Sample, training: Indices) -> Threat:
-    """Let each number move by a tenth of its spread. The norm and the scale are the sample's.
+    """Let each number move by a tenth of its spread. The scale is the sample's, and so is the norm.
 
-    A table gets a budget for each column. Images, and other arrays whose values share a unit, get one radius.
+    A table gets a budget for each column, which for whole numbers is one step at least, or none. Images, and
+    other arrays whose values share a unit, get one radius. In a table of codes alone, one moves by one step.
     """
     table, threat, moving = sample.table, sample.threat, sample.moves.budgeted
     if isinstance(table.values, SparseRows):  # Hashed features leave nearly all columns empty.
@@ -125,8 +128,12 @@ def _guessed_threat(sample: Sample, training: Indices) -> Threat:
     )
     # No real flag or code is off by a fraction, yet a tree may cut anywhere between two of its values.
     is_code = ~(values % 1 > 0).any(axis=0) & (amounts < 1)
-    if not has_one_radius and amounts[~is_code].any():
-        amounts[is_code] = 0
+    has_only_codes = bool(amounts.any()) and not amounts[~is_code].any()
+    if not has_one_radius:
+        amounts[is_code] = has_only_codes & (amounts[is_code] > 0)
+    if not has_one_radius and threat.scale is not None:
+        is_whole = (amounts > 0) & table.holds_integers[places]
+        amounts[is_whole] = np.maximum(amounts[is_whole], _ONE_STEP_AFTER_ROUNDING)
     if threat.scale is not None:
         spreads = (
             np.nanstd(values, axis=0)
@@ -144,7 +151,10 @@ def _guessed_threat(sample: Sample, training: Indices) -> Threat:
     budgets: dict[object, float] = {}
     for name, amount in zip(_fields(table, places), amounts.tolist(), strict=True):
         budgets[name] = max(_round(amount), budgets.get(name, 0))
-    return replace(threat, radius=_round(growth) or 1, budgets=budgets)
+    threat = replace(threat, budgets=budgets, whole=None)
+    if has_only_codes:  # A step in every column would reach any row, so the attacker gets one in all.
+        return replace(threat, radius=1, norm=1 if sample.moves.norm.is_separable else threat.norm)
+    return replace(threat, radius=_round(growth) or 1)
 
 
 def _fields(table: Table, places: Indices) -> list[str | int]:

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from certify._bounds import RiskTradeoff, tradeoff_of
 from certify._core.arguments import as_fraction
 from certify._core.wording import percent_down, percent_up
+from certify._threat import inputs_of
 
 from ..charts import LEAST_DRAWN, Chart, round_step, round_ticks
 from ..context import AuditContext
@@ -71,14 +72,16 @@ class TradeoffSection(Section):
     def findings(self) -> list[Finding]:
         if (tradeoff := self.tradeoff) is None:
             return []
+        threat = self.header.threat
+        among = f" on {inputs_of(threat)}" if threat._has_goal else ""
         if tradeoff.target_risk is None or tradeoff.error_needed is None:
             line = (
-                "At the least training error that any model can reach, the floor is "
+                f"At the least training error that any model can reach, the floor{among} is "
                 f"{percent_down(tradeoff.lower_bound)}."
             )
         else:
             line = (
-                f"To get under {tradeoff.target_risk:.0%} risk, a model must give up at least "
+                f"To get under {tradeoff.target_risk:.0%} risk{among}, a model must give up at least "
                 f"{percent_down(tradeoff.error_needed)} of these labels."
             )
         about = f"Every classifier that fits as many of these labels as any can. {line}"
