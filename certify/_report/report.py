@@ -399,7 +399,9 @@ def audit(
         if noise_request is not None:
             claims += noise_request.claims
         if model_request is not None and (unseen or sample.test is not None):
-            claims += ["model", "by_class"]
+            # The first claim gets most of delta. These callers ask about their model more than their labels.
+            is_leading = unseen or sample.goal.is_given
+            claims = ["model", *claims, "by_class"] if is_leading else [*claims, "model", "by_class"]
         context = AuditContext(split, scan, share_out(delta, claims), seed, radius is not None, embedded)
         report = _measured(context, delta, embedding, train_error, noise_request, model_request)
         for fault in report.faults:
