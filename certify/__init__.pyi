@@ -62,7 +62,13 @@ from ._label_noise import (
     theorem11_samples,
     worst_poisoning,
 )
-from ._learners import Learner, PrunedNearestNeighbor, RobustLinearClassifier, RobustLoss
+from ._learners import (
+    Learner,
+    PrunedNearestNeighbor,
+    RobustLinearClassifier,
+    RobustLoss,
+    RobustTreeClassifier,
+)
 from ._models import ModelRisk, model_risk
 from ._repair import LabelRanking, Repair, RepairOutcome, rank_labels, repair
 from ._report import DataWarning, Report, audit, load_report
@@ -105,6 +111,7 @@ __all__ = [
     "RiskTradeoff",
     "RobustLinearClassifier",
     "RobustLoss",
+    "RobustTreeClassifier",
     "Screening",
     "SignChangeCapacity",
     "Threat",

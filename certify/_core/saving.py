@@ -36,6 +36,7 @@ class Output(StrEnum):
     REPAIRED = "repaired set"
     KEPT = "set of kept rows"
     DROPPED = "set of dropped rows"
+    MODEL = "model"
 
 
 _OF_A_MODEL = r',\s*"version": ?\d+,\s*"kind": ?"model_risk"'
@@ -47,6 +48,7 @@ _STARTS = {
     Output.MODEL_CERTIFICATE: rf'\{{\s*"format": ?"certify-certificate"{_OF_A_MODEL}',
     Output.REPORT: r'\{\s*"format": ?"certify-report"',
     Output.RESULT: r'\{\s*"format": ?"certify-result"',
+    Output.MODEL: r'\{"learner":\{"attributes":\{"certify_classes":',
     Output.PAGE: r"\s*<!doctype html>.*<title>[^<]* · certify</title>",
     Output.ROWS: r"\ufeffrow,(id,)?label,(trigger|blame(,(witness_[a-z]+|score|suggested|text))+)\r\n",
     Output.CHANGES: r"\ufeffrow,(id,)?action,reason,label,new_label,score\r\n",

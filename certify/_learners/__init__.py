@@ -3,6 +3,7 @@
     Learner (protocol.py)         what screening and filtering need of anyone's learner
     RobustClassifier (base.py)    ours: a scikit-learn estimator that validates its input
       linear.py                     a linear model, whose robust loss has a closed form
+      trees/                        boosted trees, trained on the boxes of the rows
       neighbors.py                  the nearest-neighbour rule on rows that are free of conflicts
       adversarial.py                any PyTorch network, trained on PGD examples
 

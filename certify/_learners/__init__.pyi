@@ -3,6 +3,7 @@ from .base import RobustClassifier
 from .linear import RobustLinearClassifier
 from .neighbors import PrunedNearestNeighbor
 from .protocol import Learner, RobustLoss, threat_of_learner
+from .trees.classifier import RobustTreeClassifier
 
 __all__ = [
     "AdversarialTrainer",
@@ -11,5 +12,6 @@ __all__ = [
     "RobustClassifier",
     "RobustLinearClassifier",
     "RobustLoss",
+    "RobustTreeClassifier",
     "threat_of_learner",
 ]

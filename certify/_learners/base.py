@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes_: NDArray[Any]
     _takes_scalar_rows: ClassVar[bool] = False
     """Whether a one-dimensional X holds one value per row. scikit-learn's convention is to refuse it."""
+    _rules: ClassVar[Literal["kept", "widened"]] = "widened"
+    """Whether it honours the attacker's rules, or trains against the symmetric threat that encloses them."""
     _trained_on: Sample | None = None
     """The training sample without its rows. It is None in a model whose weights were set by hand."""
 
@@ -49,7 +51,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if not isinstance(y, list | tuple | str | None):
             y = column_or_1d(to_numpy(y), warn=True)
-        sample = as_sample(X, y, threat)
+        sample = as_sample(X, y, threat, rules=self._rules)
         if (classes := sample.labels.classes).dtype.kind == "f":
             assert_all_finite(classes, input_name="y")
             check_classification_targets(sample.labels.values)

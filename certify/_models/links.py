@@ -27,7 +27,7 @@ from .expressions import (
 )
 from .problem import Unsupported
 from .thresholds import classes_of
-from .trees import BoosterClassifier, is_instance, is_lightgbm
+from .trees import OWN_TREES, BoosterClassifier, is_instance, is_lightgbm
 
 _FORESTS = ("RandomForestClassifier", "ExtraTreesClassifier", "BaggingClassifier")
 _BOOSTINGS = {
@@ -138,7 +138,7 @@ def _second_probability(model: Any, lead: Expression, rounding: float) -> Expres
             return Curve(_own_function(model, method), lead, rounding, error=TINY)
     if package.startswith(("sklearn.linear_model", "sklearn.discriminant_analysis")):
         return Curve(_own_function(model, "decision_function"), lead, rounding, error=TINY)
-    if package.startswith(("xgboost", "sklearn.neural_network")):
+    if package.startswith(("xgboost", "sklearn.neural_network")) or is_instance(model, *OWN_TREES):
         return logistic(lead, rounding)
     if is_lightgbm(model):
         return _lightgbm_probability(
@@ -180,6 +180,7 @@ def _takes_softmax(model: Any) -> bool:
         any(is_instance(model, "sklearn.ensemble", name) for name in _BOOSTINGS)
         or is_instance(model, "sklearn.discriminant_analysis", "LinearDiscriminantAnalysis")
         or is_instance(model, "xgboost", "XGBClassifier")
+        or is_instance(model, *OWN_TREES)
     )
 
 

@@ -134,6 +134,8 @@ class StoredModel:
     """Where the file leaves something open, this finds all the categories from a pandas frame of inputs."""
     needs_table: bool = False
     """Whether it has categories that `categories` may lack, and that no plain array can hold."""
+    class_names: tuple[str, ...] = ()
+    """The labels that `own_classes` stood for in training, if the file notes them."""
     classes_: Any = None
     """The label for each of `own_classes`, once `matched`."""
     assumptions: tuple[str, ...] = ()
@@ -178,7 +180,7 @@ class StoredModel:
         return np.asarray(self.classes_[places[given.codes]])
 
     def matched(self, y: Any, named: list[str] | None = None) -> "StoredModel":
-        """Match the model's classes to the labels: by `named`, else by spelling, else in sorted order."""
+        """Match the classes to the labels: by `named`, the file's names, spelling, or else sorted order."""
         labels, own = as_labels(y, None).classes, [*map(spelling, self.own_classes)]
         by_spelling = {spelling(label): label for label in labels.tolist()}
         advice = "give --classes, the label of each of the model's classes in order"
@@ -188,6 +190,8 @@ class StoredModel:
                     f"--classes must name {len(own)} different labels, one for each of the model's classes, "
                     f"with all those of the data among them: {listed(list(by_spelling), 6)}"
                 )
+        elif set(by_spelling) <= set(self.class_names):
+            named = list(self.class_names)
         elif set(by_spelling) <= set(own):
             named = own
         elif own == [str(number) for number in range(len(labels))]:

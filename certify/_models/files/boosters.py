@@ -48,7 +48,17 @@ def read_xgboost(content: bytes, path: Path) -> StoredModel:
     return replace(
         stored_classifier(model, range(n_classes), booster.num_features(), categories),
         complete_categories=partial(_xgboost_categories, categories, b"feature_segments" in content),
+        class_names=_class_names(booster.attr("certify_classes") or "[]", n_classes, path),
     )
+
+
+def _class_names(text: str, n_classes: int, path: Path) -> tuple[str, ...]:
+    """Read the labels that `RobustTreeClassifier.save` notes. XGBoost itself knows only their numbers."""
+    require_json_depth(text.encode(), path)
+    names = json.loads(text)
+    if not isinstance(names, list) or (names and not len(set(map(str, names))) == len(names) == n_classes):
+        raise Refused("its attribute certify_classes is not a list of one label for each class")
+    return tuple(map(str, names))
 
 
 def _xgboost_category(column: dict[str, Any]) -> Category:

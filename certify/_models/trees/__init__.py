@@ -1,7 +1,7 @@
 """Exact attacks and proofs for tree ensembles.
 
 a library's model
-   | scikit.py, boosters.py, catboost.py
+   | scikit.py, boosters.py, catboost.py, own.py
 Ensemble     one form for all, with the rounding of its sums       ensemble.py
    | Variables: the tests, in terms of the columns that move       variables.py
 Forest       the arrays that the kernel searches                   certify_kernels.trees
@@ -13,15 +13,18 @@ Forest       the arrays that the kernel searches                   certify_kerne
     XGBoost                        float32(x) < threshold; an unstored zero is missing      float32
     LightGBM                       x <= threshold; in dense rows, sizes up to 1e-35 are 0   float64
     CatBoost                       float32(x) <= threshold                                  float64
+    RobustTreeClassifier           float32(x) < threshold                                   exactly
 """
 
 from .boosters import BoosterClassifier, is_lightgbm, with_labels
 from .ensemble import EXACT_IN_FLOAT32, is_instance
+from .own import OWN_TREES
 from .scikit import holds_only_trees
 from .search import native_categories, search_for
 
 __all__ = [
     "EXACT_IN_FLOAT32",
+    "OWN_TREES",
     "BoosterClassifier",
     "holds_only_trees",
     "is_instance",

@@ -18,10 +18,11 @@ from ..problem import Problem, SearchResult, Unsupported
 from .boosters import is_lightgbm, read_booster, with_zeros_missing
 from .catboost import read_catboost
 from .ensemble import Ensemble
+from .own import read_own
 from .scikit import read_scikit_learn
 from .variables import Variables
 
-READERS: list[Callable[[Any], Ensemble | None]] = [read_scikit_learn, read_booster, read_catboost]
+READERS: list[Callable[[Any], Ensemble | None]] = [read_scikit_learn, read_booster, read_catboost, read_own]
 
 _STEPS_A_TREE = 2**10
 _SHORT_CUTS = {0: (1 / 4, 1 / 2), 1: (3 / 4,)}

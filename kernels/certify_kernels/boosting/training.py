@@ -1,0 +1,133 @@
+"""The rounds of boosting.
+
+Each tree adds to a rival's lead at most what its worst reachable leaf does, so the sum of those bounds the
+lead anywhere in a box. The loss is the cross-entropy at these bounds, with two discounts: for a row whose
+label the model finds very unlikely, and for a box that does far worse than its point. Without them, wrong
+labels and rows that cannot be made safe would take all the weight.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ..cpu.workers import Workers
+from ..execution import Advance
+from .growing import best_splits, divide
+from .layout import NODE, PAIR, Array, Boxes, GrownTree
+from .leaves import fit_leaves, route
+from .odds import draw_pairs, update_odds
+
+_UNLIKELY = 0.04
+"""A label of this probability keeps half of its weight. For a rare class it is half of the class's share."""
+_HOPELESS = 0.3
+"""A box keeps half of its weight if its label's probability is this share of that at its point."""
+_PAIRS_FOR_SPLITS, _PAIRS_FOR_LEAVES = 0.5, 4.0
+"""The most pairs that a tree draws, for each row."""
+_FEWEST_ROWS, _MOST_ROWS = 2**12, 2**19
+"""The sizes of the samples count the rows as at least and at most so many."""
+_MOST_COPIES = 16
+"""A tree stops growing once its pairs reach so many nodes on average."""
+
+
+def boost(
+    boxes: Boxes,
+    n_classes: int,
+    *,
+    n_trees: int,
+    learning_rate: float,
+    max_depth: int,
+    rng: np.random.Generator,
+    workers: Workers,
+    advance: Advance,
+) -> list[GrownTree]:
+    """Grow the trees. The first one's leaves include the logarithms of the classes' shares."""
+    totals = np.bincount(boxes.labels, boxes.weights, n_classes) + 0.5
+    loss, trees = _Loss(boxes, totals / totals.sum()), []
+    # A leaf's score is at most about 1, and a class has further to go if it has more rivals.
+    step = min(1.0, learning_rate * math.log2(max(2, n_classes)))
+    for _ in range(n_trees):
+        slopes = loss.slopes()
+        nodes = _grow(
+            boxes.bins, loss.draw(slopes, _PAIRS_FOR_SPLITS, rng), n_classes, max_depth, rng, workers
+        )
+        starts, reached = _reached(boxes.bins, nodes, max_depth, workers)
+        scores = np.zeros((len(nodes), n_classes))
+        fit_leaves(loss.draw(slopes, _PAIRS_FOR_LEAVES, rng), starts, reached, scores)
+        scores *= step
+        update = partial(update_odds, boxes.labels, starts, reached, np.exp(scores), loss.odds, loss.sums)
+        workers.share(update, len(boxes.labels), n_classes)
+        trees.append(GrownTree(nodes, scores))
+        advance(1 / n_trees)
+    trees[0].scores[trees[0].nodes["column"] < 0] += np.log(totals / totals.max())
+    return trees
+
+
+class _Loss:
+    def __init__(self, boxes: Boxes, shares: Array) -> None:
+        self._boxes, own = boxes, shares[boxes.labels]
+        self.odds = shares / own[:, None]
+        self.odds[np.arange(len(own)), boxes.labels] = 0
+        self.sums = self.odds.sum(axis=1)
+        self._unlikely = np.minimum(_UNLIKELY, own / 2)
+        self._n_points = len(own) - len(boxes.points)
+        self._n_rows = min(max(float(boxes.counts[: self._n_points].sum()), _FEWEST_ROWS), _MOST_ROWS)
+
+    def slopes(self) -> Array:
+        """Return the slope of each box's loss in the sum of its odds."""
+        chances = 1 / (1 + self.sums)
+        slopes = self._boxes.weights * chances * chances / (chances + self._unlikely)
+        in_box = chances[self._n_points :]
+        slopes[self._n_points :] *= (
+            (1 + _HOPELESS) * in_box / (in_box + _HOPELESS * chances[self._boxes.points])
+        )
+        return np.asarray(slopes)
+
+    def draw(self, slopes: Array, pairs_a_row: float, rng: np.random.Generator) -> Array:
+        size, boxes = pairs_a_row * self._n_rows, self._boxes
+        floor = float(np.sum(slopes * self.sums)) / size
+        pairs, uniform = np.empty(int(size + 8 * math.sqrt(size)), PAIR), rng.random(len(slopes))
+        return pairs[
+            : draw_pairs(boxes.labels, boxes.counts, self.odds, self.sums, slopes, floor, uniform, pairs)
+        ]
+
+
+def _grow(
+    bins: Array, pairs: Array, n_classes: int, max_depth: int, rng: np.random.Generator, workers: Workers
+) -> Array:
+    """Grow a tree level by level. Each node tries a random part of the columns."""
+    n_columns, most_pairs = len(bins), _MOST_COPIES * len(pairs)
+    n_tried = min(n_columns, math.ceil(2 * math.sqrt(n_columns)))
+    levels: list[Array] = []
+    starts, n_nodes = np.array([0, len(pairs)], np.int64), 0
+    while width := len(starts) - 1:
+        n_slots = n_tried if len(levels) < max_depth and len(pairs) <= most_pairs else 0
+        order, offsets = rng.permutation(n_columns), (rng.random(width) * n_columns).astype(np.int64)
+        level = bins, pairs, starts, np.concatenate([order, order]), offsets
+        gains, cuts = np.zeros((width, n_slots)), np.zeros((width, n_slots), np.int64)
+        if n_slots:
+            cost = 4 * len(pairs) + 64 * width * n_classes
+            workers.share(partial(best_splits, *level, n_classes, gains, cuts), n_slots, cost)
+        levels.append(np.empty(width, NODE))
+        n_nodes += width
+        pairs, starts = np.empty(2 * len(pairs) + 1, PAIR), np.empty(2 * width + 1, np.int64)
+        n_children = divide(*level, gains, cuts, levels[-1], n_nodes, pairs, starts)
+        pairs, starts = pairs[: starts[n_children]], starts[: n_children + 1]
+    return np.concatenate(levels, dtype=NODE)
+
+
+def _reached(bins: Array, nodes: Array, max_depth: int, workers: Workers) -> tuple[Array, Array]:
+    """List the leaves that each box reaches, in the form that leaves.py describes."""
+    counts = np.zeros(bins.shape[1] + 1, np.int64)
+
+    def route_part(first: int, end: int) -> list[Array]:
+        parts, stack = [], np.zeros(min(max_depth, len(nodes)) + 1, np.int64)
+        while first < end:
+            reached, own = np.empty(2 * (end - first + len(nodes)), np.uint32), counts[first + 1 : end + 1]
+            done = route(bins, nodes, first, own, reached, stack)
+            parts.append(reached[: own[:done].sum()])
+            first += done
+        return parts
+
+    parts = workers.share(route_part, bins.shape[1], 32)
+    return np.cumsum(counts), np.concatenate([piece for part in parts for piece in part])
