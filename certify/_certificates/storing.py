@@ -9,7 +9,7 @@ import numpy as np
 
 from certify._core.assumptions import as_stored
 from certify._core.documents import read_document
-from certify._core.saving import Output, PathLike, write_text
+from certify._core.saving import Output, PathLike, is_output, write_text
 from certify._data import Sample
 from certify._threat import Threat
 
@@ -101,6 +101,11 @@ def read_certificate(path: PathLike) -> Document:
     """Parse the file, and check only its format and its version."""
     if Path(path).exists() and not Path(path).is_file():
         raise ValueError(f"{path} is not a regular file, which a certificate must be")
+    if Path(path).exists() and is_output(Path(path), Output.RESULT):
+        raise InvalidCertificate(
+            f"{path} is not a certificate, but the record of a result. A ModelRisk writes its certificate "
+            "with save_certificate"
+        )
     return read_document(
         path, "certificate", FORMAT, VERSION, InvalidCertificate, object_pairs_hook=_without_repeats
     )

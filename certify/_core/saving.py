@@ -100,19 +100,27 @@ def require_replaceable(path: Path, kind: Output | None) -> None:
         return
     if not path.is_file():
         raise OSError(f"cannot write {path}: it is not a regular file")
-    with path.open("rb") as file:
-        start = file.read(_START_BYTES).decode(errors="replace")
-    if not start:
+    if not _start_of(path):
         return
     if kind is None:
         raise FileExistsError(f"cannot write {path}: it exists")
-    if kind in _STARTS and re.match(_STARTS[kind], start, re.DOTALL):
+    if is_output(path, kind):
         return
     if (stamp := _stamp_left(path.resolve())) is None or stamp != _stamp(path, kind):
         raise FileExistsError(
             f"cannot write {path}: the file that is there is not a {kind} as certify wrote it; "
             "choose another name, or delete that file first"
         )
+
+
+def is_output(path: Path, kind: Output) -> bool:
+    """Tell whether the file starts as one of this kind does."""
+    return kind in _STARTS and re.match(_STARTS[kind], _start_of(path), re.DOTALL) is not None
+
+
+def _start_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(_START_BYTES).decode(errors="replace")
 
 
 def set_inputs(paths: Iterable[Path]) -> None:
