@@ -51,7 +51,7 @@ class EncodedTable:
         self.rows: Floats = values.astype(np.float64)
         if values.dtype.kind in "iu" and np.abs(self.rows).max() >= 2**53:
             raise ValueError("X has whole numbers that a float would round; subtract a constant from them")
-        self.table = _with_categories(table, self.rows, free, known)
+        self.table, self.known = _with_categories(table, self.rows, free, known), known
         self.n_categories = np.array([len(column.categories) for column in self.table.columns], np.int64)
         self.numbers: dict[int, Floats] = {}
         """For a column of numbers that is coded, the number of each code."""

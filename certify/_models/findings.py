@@ -54,11 +54,11 @@ def searched(
     if is_short:
         with_fewest_columns(problem, verdicts, values, shortening.share(1 / 2))
     rows, values = encoded.decoded(problem.rows), encoded.decoded(values)
-    is_category_free = has_free_categories(problem, moves)
+    has_free_categories = bool((moves.free & ~moves.has_choices & (problem.moves.n_categories > 0)).any())
     if hinted is not None:
         if (is_new := ~verdicts.attacked[hinted.rows]).any():
             values[hinted.rows[is_new]] = hinted.values()[is_new]
-        verdicts = _with_hints(verdicts, hinted, problem.goal.attacks(problem.labels), is_category_free)
+        verdicts = _with_hints(verdicts, hinted, problem.goal.attacks(problem.labels), has_free_categories)
 
     def fools(indices: Indices, points: Floats) -> Mask:
         return problem.goal.succeeds(problem.labels[indices], encoded.predict_values(points))
@@ -72,13 +72,9 @@ def searched(
         like_source(table.original(values=values), table),
         changed.sum(axis=0),
         counts_if_locked(problem, verdicts, changed, deadline) if if_locked else {},
-        is_category_free,
+        has_free_categories,
         ChangedCells.of(table, rows, values),
     )
-
-
-def has_free_categories(problem: Problem, moves: Moves) -> bool:
-    return bool((moves.free & ~moves.has_choices & (problem.moves.n_categories > 0)).any())
 
 
 def hinted_only(hinted: HintAttack, predictions: Codes, expected: Codes, goal: Goal) -> Findings:

@@ -1,6 +1,6 @@
 """A threat in a sentence. Whatever widens the attack or narrows the classifiers is in the claim itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -75,6 +75,8 @@ def threat_lines(threat: Threat, scaled_on: str = "the training rows") -> list[s
         lines.append(f"Each column is measured in units of its {_spread(threat)} among {scaled_on}.")
     if isinstance(threat.bounds, tuple) and all(isinstance(end, float) for end in threat.bounds):
         lines.append("Attacks keep every number between {:.15g} and {:.15g}.".format(*threat.bounds))
+    elif isinstance(threat.bounds, Mapping) and (kept := _bounds_by_column(threat.bounds)):
+        lines.append(f"Attacks keep {', '.join(kept)}.")
     elif threat.bounds not in (None, (None, None)):
         lines.append("Attacks stay within the given bounds.")
     return lines
@@ -119,6 +121,24 @@ def attack_assumptions(threat: Threat) -> tuple[str, ...]:
     has_rules = bool(threat.whole or threat.max_changes or threat.choices or threat.derived)
     point = Assumption.ALLOWED_POINT if has_rules else Assumption.ANY_POINT
     return applying({point: True, Assumption.LENGTH_IGNORED: threat.norm == "cosine"})
+
+
+def _bounds_by_column(bounds: Mapping[Any, Any]) -> list[str]:
+    """Word each column's bounds, since tight ones weaken the attacker. Arrays and long lists get no words."""
+    if len(bounds) > _BUDGETS_LISTED or any(
+        isinstance(end, tuple) for ends in bounds.values() for end in ends
+    ):
+        return []
+    forms = {
+        (True, True): "between {0:.15g} and {1:.15g}",
+        (True, False): "at {0:.15g} or more",
+        (False, True): "at {1:.15g} or less",
+    }
+    return [
+        f"{name!r} {forms[low is not None, high is not None].format(low, high)}"
+        for name, (low, high) in bounds.items()
+        if (low, high) != (None, None)
+    ]
 
 
 def _spread(threat: Threat) -> str:

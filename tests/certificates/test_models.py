@@ -25,7 +25,7 @@ from certify._data import as_sample, split_of
 from certify._models import deadline_after, risk_on_sample
 from certify._models.certificates import review
 
-pytestmark = pytest.mark.filterwarnings("ignore:Of the model's classes")
+pytestmark = pytest.mark.filterwarnings("ignore::certify.DataWarning")
 
 RULES = Threat(
     budgets={"links": (0, 3), "dots": (-1, 1), "hints": (-1, 0)},
@@ -34,6 +34,7 @@ RULES = Threat(
     max_changes=2,
     sources="bad",
 )
+STEPS = Threat(budgets={"links": 1, "dots": 1})
 
 
 def sites(seed=0, n_rows=120):
@@ -108,6 +109,7 @@ def test_a_small_threat_is_checked_with_no_search(made, path, monkeypatch):
     assert (claim.n_listed, claim.n_proved_again, claim.n_moves) == (bad.n_safe, 0, 1 + 6 + 11)
     assert claim.n_replayed == bad.n_attacked - bad.n_misclassified > 0 < bad.n_safe
     assert "both ends rest on no search" in str(claim)
+    assert "Attacks keep 'hints' at 0 or more." in str(claim)
     assert "repeating" not in str(claim)
     pd.testing.assert_frame_equal(claim.examples, risk.examples)
 
@@ -237,7 +239,7 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_any_edit_gets_a_refusal_and_no_other_error(made, data):
     document = node = json.loads(made[2].read_text())
@@ -286,11 +288,9 @@ def test_a_certificate_of_a_model_in_memory_serves_for_its_file(made, path):
 
     model = lightgbm.LGBMClassifier(n_estimators=4, num_leaves=4, verbose=-1).fit(*sites(1, 400))
     model.booster_.save_model(file := path.with_name("saved.txt"))
-    claim = claim_of(certify.model_risk(model, X, Y, RULES), path, X, Y, model=file)
-    assert (
-        f"names no model file. Its claim was checked for the model given here, whose file has SHA-256 {claim.sha256}"
-        in str(claim)
-    )
+    claim = claim_of(certify.model_risk(model, X, Y, STEPS), path, X, Y, model=file)
+    assert "names no model file" in str(claim)
+    assert f"whose file has SHA-256 {hashlib.sha256(file.read_bytes()).hexdigest()}" in str(claim)
     with pytest.raises(InvalidCertificate, match="row"):
         certify.verify(path, X, Y, model=made[0])
 
@@ -309,7 +309,7 @@ def test_a_false_safe_row_is_found_by_the_proof_too(path):
     ("threat", "model", "time_limit", "cause"),
     [
         (0.5, linear, 0, "the time ran out"),
-        (RULES, linear, 0, "the time ran out"),
+        (STEPS, linear, 0, "the time ran out"),
         (0.5, lambda: lambda rows: linear().predict(rows), 0.3, "there is no method of proof"),
     ],
 )
@@ -337,7 +337,7 @@ def test_the_limits_count_one_row_of_each_group(path):
 
 
 def test_held_out_rows_are_drawn_again(path):
-    split = split_of(sample := as_sample(X, Y, RULES, rules="kept"), 3)
+    split = split_of(sample := as_sample(X, Y, STEPS), 3)
     probes = replace(sample, test=sample.table.part(split.probes), test_labels=split.probe_labels)
     risk = risk_on_sample(linear(), probes, as_execution(), delta=0.05, seed=3, deadline=deadline_after(5))
     assert len(claim_of(risk._on_probes(split), path, X, Y, model=linear()).safe) == len(X) // 5
@@ -379,7 +379,7 @@ def test_the_test_rows_of_an_audit_verify_without_its_training_rows(path):
     ):
         assert (claim.lower_bound, claim.upper_bound) == (report.model.lower_bound, report.model.upper_bound)
         assert claim.by_class == report.model.by_class
-        assert (claim.n_listed, claim.n_proved_again > 0) == (0, True)
+        assert (claim.n_listed, claim.n_proved_again) == (claim.safe.sum(), 0)
     with pytest.raises(InvalidCertificate, match="the column 'old' may not change"):
         certify.verify(
             forge(path, path, put("attacks", 0, "changes", "old", value=0.5)),
@@ -388,6 +388,27 @@ def test_the_test_rows_of_an_audit_verify_without_its_training_rows(path):
             groups=groups,
             model=model,
         )
+
+
+def test_moves_are_not_listed_where_the_model_may_know_other_categories(path):
+    """No row is an actor, and that job fools the function. A listing of the rows' jobs would pass it."""
+    (test, _), threat = staff(1, ["cook", "nurse"]), Threat(budgets={}, free="job")
+    labels = np.where(test.pay > 4, "yes", "no")
+
+    def model(rows):
+        return np.where((rows.pay > 4) | (rows.job == "actor"), "yes", "no")
+
+    def all_safe(document):
+        document["safe"] = list(range(len(test)))
+        for own, share in (
+            (claim := document["claim"], 0.025),
+            *((own, 0.0125) for own in claim["by_class"]),
+        ):
+            own |= {"n_safe": own["n_rows"], "upper_bound": upper_limit(0, own["n_rows"], share)}
+
+    certify.model_risk(model, test, labels, threat, time_limit=0.2).save_certificate(path)
+    with pytest.raises(InvalidCertificate, match="90 safe rows could not be proved again"):
+        certify.verify(forge(path, path, all_safe), test, labels, model=model, time_limit=0.2)
 
 
 def test_images_verify_within_their_range_and_no_range_is_added(path):

@@ -1,15 +1,52 @@
-"""A report of format 3 opens whole, and `show` and `compare` take every format."""
+"""Files of format 3 open whole and verify, and `show` and `compare` take every format."""
 
 import json
 
+import numpy as np
 import pytest
 
 import certify
 from tests.release import stored
 from tests.release.test_version2 import assert_kept
 
-MODEL = stored.SAMPLES / "version3" / "report-model.json"
+FOLDER = stored.SAMPLES / "version3"
+MODEL = FOLDER / "report-model.json"
 EARLIER = [stored.SAMPLES / "report-noise.json", stored.SAMPLES / "version2" / "report-table.json"]
+
+
+RULES = certify.Threat(
+    budgets={"age": (-3, 0), "visits": 1},
+    choices={"floor": [1]},
+    derived={"total": "age + visits"},
+    max_changes=2,
+    sources="cat",
+    target="dog",
+)
+
+
+def counts(start=0, n_rows=60):
+    table = stored.people(start, n_rows)[["age", "floor"]].astype(int)
+    return table.assign(visits=np.arange(start, start + n_rows) % 5).eval("total = age + visits")
+
+
+def verdicts(start=0, n_rows=60):
+    table = counts(start, n_rows)
+    return np.where((table.total + table.floor > 33) ^ (table.index % 11 == 0), "cat", "dog")
+
+
+def test_a_floor_under_rules_verifies():
+    path, tested = FOLDER / "floor.json", {"X_test": counts(100, 40), "y_test_clean": stored.kinds(100, 40)}
+    record, claim = json.loads(path.read_text()), certify.verify(path, counts(), stored.kinds(), **tested)
+    assert (record["version"], claim.threat.whole, claim.threat.max_changes) == (3, ("age", "visits"), 2)
+    assert claim.n_vulnerable == record["claim"]["n_vulnerable"] > 0
+
+
+def test_a_models_certificate_verifies():
+    pytest.importorskip("lightgbm")
+    path = FOLDER / "model-risk.json"
+    claim = certify.verify(path, counts(), verdicts(), model=FOLDER / "model.txt")
+    assert (json.loads(path.read_text())["version"], claim.threshold, claim.threat.target) == (3, 0.4, "dog")
+    assert (claim.n_replayed, claim.n_listed, claim.n_proved_again) == (REPLAYED, LISTED, 0)
 
 
 def test_a_report_opens_whole():

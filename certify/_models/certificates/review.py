@@ -14,7 +14,7 @@ from certify._threat import MoveListing, Moves, Unlisted, differs
 
 from ..driver import Verdicts, decide
 from ..encoding import EncodedTable
-from ..findings import Findings, has_free_categories
+from ..findings import Findings
 from ..predictor import like_source
 from ..problem import Problem
 from ..stored import cause_of
@@ -34,7 +34,8 @@ class Replay:
 
     problem: Problem
     obstacle: str | None
-    has_free_categories: bool
+    knows_categories: bool
+    """Whether the problem has every value of a free category that the model knows. CatBoost lists none."""
 
     def __init__(self, numbers: Indices, attacks: StoredAttacks, wrong: Mask, safe: Mask) -> None:
         self.numbers, self._attacks, self._wrong, self._safe = numbers, attacks, wrong, safe
@@ -44,7 +45,8 @@ class Replay:
     ) -> Findings:
         """`moves` are the problem's, on the values of the table."""
         self.problem, self.obstacle, table = problem, obstacle, encoded.table
-        self.has_free_categories = has_free_categories(problem, moves)
+        free = np.flatnonzero(moves.free & ~moves.has_choices & (encoded.n_categories > 0)).tolist()
+        self.knows_categories = all(encoded.known.get(column) and not obstacle for column in free)
         every, answers = np.arange(len(problem.rows)), encoded.predictions
         is_wrong = problem.goal.succeeds(problem.labels, answers)
         self.refuse(every[is_wrong & self._safe], "is marked safe, but the model gets it wrong as it is")
@@ -72,7 +74,7 @@ class Replay:
             verdicts,
             like_source(table.original(values=examples), table),
             moves.changed(origins, examples).sum(axis=0),
-            has_free_categories=self.has_free_categories,
+            has_free_categories=bool(free),
         )
 
     def refuse(self, rows: Indices, fault: str) -> None:
@@ -136,18 +138,16 @@ def check_safe_rows(replay: Replay, safe: Mask, deadline: Deadline) -> SafeRows:
     due, listed = safe & problem.goal.attacks(problem.labels), np.zeros_like(safe)
     listing, why_unlisted = None, f"the time ran out; {option('time_limit', 600)} may list more"
     try:
+        if not replay.knows_categories:
+            raise Unlisted("the model does not say which values of a free category it knows")
         listing = MoveListing.of(moves, problem.rows[due])
     except Unlisted as error:
         why_unlisted = str(error)
-    # The listing has only the categories that the rows have or the model lists, and CatBoost lists none.
     if listing is not None:
         listed |= _listed(replay, listing, due, deadline.share(1 / 2))
-    is_complete = not replay.has_free_categories
-    proved, obstacle = _proved_again(replay, due & ~(listed & is_complete), deadline)
-    if listing is not None and is_complete:
+    proved, obstacle = _proved_again(replay, due & ~listed, deadline)
+    if listing is not None:
         listed |= _listed(replay, listing, due & ~listed, deadline.end)
-    elif listing is not None:
-        listed[:], why_unlisted = False, "a free category may have values that the model does not list"
     return SafeRows(
         listed=listed,
         proved_again=proved & ~listed,
@@ -183,9 +183,9 @@ def _proved_again(replay: Replay, due: Mask, deadline: Deadline) -> tuple[Mask, 
     for is_spent_in_full in (False, True):
         if obstacle or not (among := due & ~is_proved).any():
             break
-        verdicts = decide(
-            problem, replace(deadline, is_spent_in_full=is_spent_in_full), replay.obstacle, among
-        )[0]
+        with problem.timer.until(deadline.end):  # The search leaves its own end in the timer.
+            limit = replace(deadline, is_spent_in_full=is_spent_in_full)
+            verdicts = decide(problem, limit, replay.obstacle, among)[0]
         replay.refuse(np.flatnonzero(among & verdicts.attacked), _NOT_SAFE)
         # An obstacle may be a model that does not work as it was read, which undoes the earlier proofs too.
         is_kept = verdicts.search is not None or verdicts.obstacle is None
