@@ -18,7 +18,7 @@ _LIMITS = ("lower_bound", "upper_bound")
 
 
 @contextmanager
-def as_malformed() -> Iterator[None]:
+def as_malformed(fault: str = "the certificate is malformed") -> Iterator[None]:
     """Turn any error that an entry of the wrong shape causes into a refusal."""
     try:
         yield
@@ -28,7 +28,7 @@ def as_malformed() -> Iterator[None]:
         raise InvalidCertificate(f"X is not the data that the certificate was made from: {error}") from None
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
         reason = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
-        raise InvalidCertificate(f"the certificate is malformed: {reason!s:.300}") from None
+        raise InvalidCertificate(f"{fault}: {reason!s:.300}") from None
 
 
 def stated_threat(document: Document, X: Any) -> Threat:

@@ -221,11 +221,14 @@ class ModelRisk(Result, UnderThreat):
             raise ValueError(f"there is no certificate of this model's risk, because {self._proof}")
         return self._proof.document(self)
 
-    def _drawn_from(self, sample: Sample, rows: Indices, seed: int) -> "ModelRisk":
-        """Tell the certificate that these rows were searched: all of the sample's, or one of each group."""
+    def _drawn_from(self, sample: Sample, rows: Indices, seed: int, *, held_out: bool = False) -> "ModelRisk":
+        """Tell the certificate that these rows were searched: all of the sample's, or one of each group.
+
+        If `held_out`, they are the probes of `split_of(sample, seed)`, and the model was trained on the rest.
+        """
         if isinstance(self._proof, str):
             return self
-        return replace(self, _proof=self._proof.drawn_from(sample, rows, seed))
+        return replace(self, _proof=self._proof.drawn_from(sample, rows, seed, held_out))
 
     @property
     def examples(self) -> Any:

@@ -155,6 +155,7 @@ class StoredModel:
 
     def in_own_types(self, X: Any) -> Any:
         """Write a pandas frame's categories as the model has them, and other text as numbers if it can be."""
+        X = X.to_pandas() if hasattr(X, "to_pandas") else X
         if not hasattr(X, "iloc"):
             return X
         X, number = X.copy(deep=False), Category("plain", has_numbers=True)

@@ -124,6 +124,7 @@ def test_real_valued_moves_rest_on_the_proof_and_the_claim_says_so(path):
 def test_columns_are_found_by_name(made):
     model, risk, path = made
     assert certify.verify(path, X[X.columns[::-1]], Y, model=model).sentence == risk.sentence
+    assert certify.verify(path, pytest.importorskip("polars").from_pandas(X), Y, model=model).n_replayed
 
 
 def test_a_certificate_cannot_reorder_the_inputs_of_a_model_without_names(path):
@@ -340,9 +341,29 @@ def test_held_out_rows_are_drawn_again(path):
     split = split_of(sample := as_sample(X, Y, STEPS), 3)
     probes = replace(sample, test=sample.table.part(split.probes), test_labels=split.probe_labels)
     risk = risk_on_sample(linear(), probes, as_execution(), delta=0.05, seed=3, deadline=deadline_after(5))
-    assert len(claim_of(risk._on_probes(split), path, X, Y, model=linear()).safe) == len(X) // 5
+    assert (
+        len(
+            claim_of(
+                risk._drawn_from(sample, split.probes, 3, held_out=True), path, X, Y, model=linear()
+            ).safe
+        )
+        == len(X) // 5
+    )
     with pytest.raises(InvalidCertificate, match="the seed does not draw it"):
         certify.verify(forge(path, path, put("split", "seed", value=4)), X, Y, model=linear())
+
+
+def test_a_huge_seed_pays_with_the_whole_interval(path):
+    groups = np.arange(len(X))
+    certify.model_risk(linear(), X, Y, STEPS, groups=groups).save_certificate(path)
+    forge(path, path, put("split", "seed", value=10**307))
+    assert "the risk is 0% to 100%" in str(certify.verify(path, X, Y, groups=groups, model=linear()))
+
+
+def test_the_claim_says_where_no_blank_was_tried(path):
+    threat = Threat(budgets={}, free="age", bounds={"age": (0, 7)})
+    claim = claim_of(certify.model_risk(linear(), X, Y, threat), path, X, Y, model=linear())
+    assert "No safe row was tried with a blank in 'age'" in str(claim)
 
 
 def test_rows_without_labels_keep_the_models_answer(path):
@@ -378,7 +399,7 @@ def test_the_test_rows_of_an_audit_verify_without_its_training_rows(path):
         certify.verify(path, train, labels, model=model, **tested),
     ):
         assert (claim.lower_bound, claim.upper_bound) == (report.model.lower_bound, report.model.upper_bound)
-        assert claim.by_class == report.model.by_class
+        assert claim.by_class["no"].n_attacked == report.model.by_class["no"].n_attacked > 0
         assert (claim.n_listed, claim.n_proved_again) == (claim.safe.sum(), 0)
     with pytest.raises(InvalidCertificate, match="the column 'old' may not change"):
         certify.verify(

@@ -46,7 +46,7 @@ def test_a_models_certificate_verifies():
     path = FOLDER / "model-risk.json"
     claim = certify.verify(path, counts(), verdicts(), model=FOLDER / "model.txt")
     assert (json.loads(path.read_text())["version"], claim.threshold, claim.threat.target) == (3, 0.4, "dog")
-    assert (claim.n_replayed, claim.n_listed, claim.n_proved_again) == (REPLAYED, LISTED, 0)
+    assert (claim.n_replayed, claim.n_listed, claim.n_proved_again) == (2, 29, 0)
 
 
 def test_a_report_opens_whole():

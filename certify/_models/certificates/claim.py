@@ -27,6 +27,8 @@ class ModelClaim(ModelRisk):
     """The safe rows that rest on the search's own proof."""
     n_unconfirmed: int
     """The rows that the certificate calls safe, and that count as undecided here."""
+    _is_held_out: bool
+    _never_blank: tuple[str | int, ...]
     _why_unlisted: str
     _why_unconfirmed: str
     _about_model: tuple[str, ...]
@@ -37,10 +39,17 @@ class ModelClaim(ModelRisk):
         return (*super().assumptions, *seeded, *self._about_model)
 
     def _lines(self) -> list[str]:
-        ignored = self.threat.ignore
-        unseen = f"The model was not given {listed(ignored)}." if ignored else ""
-        checks = self._unconfirmed_line(), self._independent_line(), self._repeated_line()
-        return [*super()._lines(), unseen, self._seed_line(), self._model_line(), *checks]
+        ignored, is_unblanked = self.threat.ignore, self._never_blank and self.safe.any()
+        return [
+            *super()._lines(),
+            f"The model was not given {listed(ignored)}." if ignored else "",
+            f"No safe row was tried with a blank in {listed(self._never_blank)}." if is_unblanked else "",
+            self._seed_line(),
+            self._model_line(),
+            self._unconfirmed_line(),
+            self._independent_line(),
+            self._repeated_line(),
+        ]
 
     def _unconfirmed_line(self) -> str:
         if not self.n_unconfirmed:
@@ -77,9 +86,10 @@ class ModelClaim(ModelRisk):
         if self.seed is None:
             return ""
         paid = replace(self, delta=self.delta * (1 / ((self.seed + 1) * (self.seed + 2))))
+        rows = "The test rows are a fifth of the data," if self._is_held_out else "The row of each group was"
         return (
-            f"The counted rows were drawn with seed {self.seed}. Whoever tries many seeds can cheat with a "
-            f"lucky one; paid for over all seeds, the risk is {percent_down(paid.lower_bound)} to "
+            f"{rows} drawn with seed {self.seed}. Whoever tries many seeds can cheat with a lucky one; paid "
+            f"for over all seeds, the risk is {percent_down(paid.lower_bound)} to "
             f"{percent_up(paid.upper_bound)}."
         )
 

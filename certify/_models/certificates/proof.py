@@ -15,7 +15,7 @@ from ..stored import StoredModel
 from ..thresholds import listed_classes
 from .attacks import ChangedCells
 
-Selection = Literal["all", "one_of_each_group"]
+Selection = Literal["all", "one_of_each_group", "held_out"]
 """Which rows of the data a claim is about. A seed decides them, so that nobody can pick the safe ones."""
 
 
@@ -33,13 +33,15 @@ class ModelProof:
     numbers: Indices | None = None
     """The number of each searched row in the data, unless all were searched."""
 
-    def drawn_from(self, sample: Sample, rows: Indices, seed: int) -> Self:
+    def drawn_from(self, sample: Sample, rows: Indices, seed: int, held_out: bool) -> Self:
         """Bind the data from which the seed drew the searched rows, so that a reviewer can draw them too."""
         data = rows_record(sample)
         if "y" not in self.data["data"]:
             data["data"].pop("y", None)
         selection: Selection = "all" if tested(sample).groups is None else "one_of_each_group"
-        return replace(self, data=data, seed=seed, selection=selection, numbers=rows)
+        return replace(
+            self, data=data, seed=seed, selection="held_out" if held_out else selection, numbers=rows
+        )
 
     def document(self, risk: Any) -> Document:
         numbers = np.arange(len(risk.safe)) if self.numbers is None else self.numbers

@@ -34,6 +34,8 @@ class Replay:
 
     problem: Problem
     obstacle: str | None
+    never_blank: list[int]
+    """The free numbers that are not tried blank, since the table or the model takes none."""
     knows_categories: bool
     """Whether the problem has every value of a free category that the model knows. CatBoost lists none."""
 
@@ -46,6 +48,8 @@ class Replay:
         """`moves` are the problem's, on the values of the table."""
         self.problem, self.obstacle, table = problem, obstacle, encoded.table
         free = np.flatnonzero(moves.free & ~moves.has_choices & (encoded.n_categories > 0)).tolist()
+        is_number = moves.free & ~moves.follows & ~moves.has_choices & (encoded.n_categories == 0)
+        self.never_blank = np.flatnonzero(is_number & ~moves.may_blank).tolist()
         self.knows_categories = all(encoded.known.get(column) and not obstacle for column in free)
         every, answers = np.arange(len(problem.rows)), encoded.predictions
         is_wrong = problem.goal.succeeds(problem.labels, answers)

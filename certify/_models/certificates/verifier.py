@@ -30,7 +30,7 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.labels import spelling
 from certify._core.settings import as_execution
 from certify._core.wording import counted, listed
-from certify._data import Sample, as_sample, column_divisors, one_of_each_group
+from certify._data import Sample, as_sample, column_divisors, one_of_each_group, split_of
 from certify._threat import Threat, without_scale
 
 from ..files import matched_to, read_model
@@ -46,6 +46,7 @@ from .review import Replay, check_safe_rows
 
 _PROOF = {"model", "split", "wrong", "safe", "attacks"}
 _FIRST_VERSION = 3
+_MISFIT = "the certificate does not fit this model and these rows"
 _MALFORMED = "the certificate is malformed: "
 
 
@@ -78,6 +79,7 @@ def verify_model(
             document, replace(whole, table=attacks.with_categories(whole.table)), numbers, threat
         )
         divisors = _divisors(document, sample)
+    with as_malformed(_MISFIT):
         predictor = _predictor(model, given, sample, about["classes"], threshold)
     execution = as_execution()
 
@@ -93,8 +95,9 @@ def verify_model(
             replay=replay,
         )
 
-    with as_malformed():
+    with as_malformed(_MISFIT):
         risk = rebuilt(replay := Replay(numbers, attacks, wrong, safe))
+    with as_malformed():
         _require_same_figures(stated, claim_record(risk))
         require_unchanged(document)
     checked = check_safe_rows(replay, safe, deadline_after(time_limit))
@@ -113,9 +116,11 @@ def verify_model(
         seed=seed,
         n_replayed=len(attacks.rows),
         n_listed=int(checked.listed.sum()),
-        n_moves=checked.n_moves,
+        n_moves=checked.n_moves if checked.listed.any() else None,
         n_proved_again=int(checked.proved_again.sum()),
         n_unconfirmed=int(checked.unconfirmed.sum()),
+        _is_held_out=document["split"]["rows"] == "held_out",
+        _never_blank=tuple(sample.table.columns[at].name for at in replay.never_blank),
         _why_unlisted=checked.why_unlisted,
         _why_unconfirmed=checked.why_unconfirmed,
         _about_model=predictor.assumptions,
@@ -185,10 +190,12 @@ def _bound_rows(document: Document, given: Sample) -> Sample:
 def _selected(stored: Document, whole: Sample) -> tuple[Indices, int | None]:
     """Draw the rows that the claim is about, and return them with the seed, if that had a say."""
     require(stored["rows"] in get_args(Selection), f"{_MALFORMED}its rows were chosen in an unknown way")
-    is_random = whole.groups is not None
+    is_random = stored["rows"] == "held_out" or whole.groups is not None
     entries = ["rows", "seed"][: 1 + is_random]
     require(sorted(stored) == entries, f"the split must have exactly the entries {', '.join(entries)}")
     seed = as_count(stored["seed"], "seed", least=0) if is_random else None
+    if stored["rows"] == "held_out":
+        return split_of(whole, seed or 0).probes, seed
     return one_of_each_group(None if stored["rows"] == "all" else whole.groups, len(whole), seed or 0), seed
 
 
