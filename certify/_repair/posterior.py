@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from certify._core.arrays import Codes, Indices, Mask, Reals
+from certify._core.blas import single_threaded_blas
 from certify._data import Sample
 from certify_kernels import Execution
 from certify_kernels.sparse import SparseRows
@@ -69,7 +69,7 @@ def label_posterior(
         np.zeros(len(codes)), codes.copy(), np.zeros(len(codes)), np.zeros(len(codes), bool)
     )
     # Threads would change the order of sums, and so the last digits.
-    with threadpool_limits(1, "blas"), execution.progress("Judging the labels") as advance:
+    with single_threaded_blas(), execution.progress("Judging the labels") as advance:
         for part in range(n_parts):
             rows = np.flatnonzero((shuffled % n_parts == part) & (True if skipped is None else ~skipped))
             counts = np.bincount(codes[rows])

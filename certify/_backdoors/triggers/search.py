@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from threading import Lock
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from certify._core.arguments import Seed, as_generator
 from certify._core.arrays import Indices, Mask
+from certify._core.blas import single_threaded_blas
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import rows_per_slice
 from certify._data import Dataset, Sample, Table, as_sample
@@ -29,7 +28,6 @@ from .rules import by_rules
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
 _MOST_PASSES, _MOST_REFUTED = 20, 5
 _MOST_EMPTY_COLUMNS = 2**17
-_BLAS_SETTING = Lock()
 
 
 @takes_settings
@@ -104,7 +102,7 @@ def _searchable(X: Any) -> Any:
 def triggers_in(sample: Sample, generator: np.random.Generator, execution: Execution) -> TriggerSearch:
     """Search a validated sample."""
     # The products are many and small. On a busy machine, BLAS's threads make them many times slower.
-    with _BLAS_SETTING, threadpool_limits(1, "blas"), execution.progress("Searching for triggers") as advance:
+    with single_threaded_blas(), execution.progress("Searching for triggers") as advance:
         values = sample.table.values
         if isinstance(values, SparseRows) and values.shape[1] > _MOST_EMPTY_COLUMNS:
             return _searched_where_filled(sample, np.union1d(values.matrix.indices, 0), generator, advance)
