@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The release of PyTorch that the tests and the figures in the docs use. The library accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-oldest test-oldest-models lint docs bench
+.PHONY: demo test test-oldest test-oldest-models test-installs lint docs bench
 
 demo: .venv/base
 	$(BIN)/certify demo
@@ -32,6 +32,9 @@ $(OLDEST_MODELS)/pins.txt: .venv/dev
 	rm -rf $(@D)
 	$(BIN)/python .ci/oldest.py --models | $(BIN)/pip install --quiet --no-deps --no-compile --target $(@D) --requirement /dev/stdin
 	$(BIN)/python .ci/oldest.py --models > $@
+
+test-installs: .venv/dev
+	bash .ci/installs
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -1,9 +1,12 @@
+import gc
 import os
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal.conjecture import providers
 
 os.environ.setdefault("MPLBACKEND", "agg")
+gc.set_threshold(50_000)
 
 # Hypothesis also draws constants from whichever of our modules are loaded, which would make the examples
 # depend on the order of the tests.
@@ -20,3 +23,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 # For bench/mutation.py, which needs to know only whether a test fails.
 settings.register_profile("unshrunk", phases=[Phase.explicit, Phase.generate])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_survivors():
+    """The libraries hold millions of objects, which each full collection of garbage would visit again."""
+    gc.collect()
+    gc.freeze()

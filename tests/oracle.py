@@ -13,11 +13,16 @@ def distance_matrix(queries, rows, metric):
     if norm == "cosine":
         queries, rows = unit_rows(queries), unit_rows(rows)
     wide = any(a.dtype.kind in "iu" and np.abs(a.astype(float)).max() >= 2**52 for a in (queries, rows))
-    queries, rows = (array.astype(object if wide else np.float64) for array in (queries, rows))
+    # Between two int64 values, the larger less the smaller always fits in a uint64. That is far quicker.
+    both_signed = wide and queries.dtype == rows.dtype == np.int64
+    if not both_signed:
+        queries, rows = (array.astype(object if wide else np.float64) for array in (queries, rows))
     total = np.zeros((len(queries), len(rows)))
     with np.errstate(over="ignore"):
         for column in range(rows.shape[1]):
-            gaps = np.abs(queries[:, None, column] - rows[None, :, column]).astype(np.float64)
+            a, b = queries[:, None, column], rows[None, :, column]
+            gaps = (np.maximum(a, b) - np.minimum(a, b)).view(np.uint64) if both_signed else np.abs(a - b)
+            gaps = gaps.astype(np.float64)
             if budgets is not None:
                 gaps /= budgets[column]
             total = (

@@ -5,9 +5,11 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.util import resolve_name
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -39,12 +41,17 @@ DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in lay
 TORCH_ENTRIES = ("certify._models.networks", "certify._threat.tensors")
 
 
+@cache
+def nodes_of(path):
+    return list(ast.walk(ast.parse(path.read_text())))
+
+
 def imports():
     """Each source module with each name that it imports, at any place in the file."""
     for root, name in [(ROOT, "certify"), (ROOT / "kernels", "certify_kernels")]:
         for path in (root / name).rglob("*.py"):
             parts = path.relative_to(root).with_suffix("").parts
-            for node in ast.walk(ast.parse(path.read_text())):
+            for node in nodes_of(path):
                 if isinstance(node, ast.Import):
                     yield from ((".".join(parts), alias.name) for alias in node.names)
                 elif isinstance(node, ast.ImportFrom):
@@ -107,7 +114,7 @@ def test_torch_stays_in_the_modules_for_networks():
 
 def nodes(root):
     for path in (ROOT / root).rglob("*.py"):
-        yield from ((path.relative_to(ROOT), node) for node in ast.walk(ast.parse(path.read_text())))
+        yield from product([path.relative_to(ROOT)], nodes_of(path))
 
 
 def knows_the_threat(node):

@@ -30,26 +30,28 @@ def shapes_of_data(rng, n, width):
     pixels = np.clip(128 + 100 * smooth / smooth.std() + rng.normal(size=(n, width)), 0, 255).astype(np.uint8)
     normal = rng.normal(size=(n, width))
     return {
-        "pixels": pixels,
-        "scaled pixels": pixels.astype(np.float32) / 255,
-        "black and white": (rng.random((n, width)) < 0.1).astype(np.float32) * np.float32(0.7),
-        "extreme bytes": rng.choice(np.array([0, 1, 254, 255], np.uint8), (n, width)),
-        "booleans": rng.random((n, width)) < 0.3,
-        "signed bytes": rng.integers(-128, 128, (n, width), np.int8),
-        "whole floats": rng.integers(-3, 3, (n, width)).astype(np.float64),
-        "wide integers": rng.integers(-(2**31), 2**31, (n, width), np.int32),
-        "far integers": 2**62 + rng.integers(0, 300, (n, width)),
-        "widest integers": rng.choice([-(2**63), 2**63 - 9], (n, width)) + rng.integers(0, 8, (n, width)),
-        "halves": normal.astype(np.float16),
-        "smooth": smooth,
-        "offset": (smooth + 1e6).astype(np.float32),
-        "far offset": normal + 1e15,
-        "tenths": rng.integers(0, 4, (n, width)) / 10,
-        "heavy tails": rng.standard_cauchy((n, width)) ** 3,
-        "uneven columns": normal * 10.0 ** rng.integers(-8, 8, width),
-        "huge": normal * 1e148,
-        "tiny": normal * 1e-140,
-        "constant": np.full((n, width), 0.3),
+        "pixels": lambda: pixels,
+        "scaled pixels": lambda: pixels.astype(np.float32) / 255,
+        "black and white": lambda: (rng.random((n, width)) < 0.1).astype(np.float32) * np.float32(0.7),
+        "extreme bytes": lambda: rng.choice(np.array([0, 1, 254, 255], np.uint8), (n, width)),
+        "booleans": lambda: rng.random((n, width)) < 0.3,
+        "signed bytes": lambda: rng.integers(-128, 128, (n, width), np.int8),
+        "whole floats": lambda: rng.integers(-3, 3, (n, width)).astype(np.float64),
+        "wide integers": lambda: rng.integers(-(2**31), 2**31, (n, width), np.int32),
+        "far integers": lambda: 2**62 + rng.integers(0, 300, (n, width)),
+        "widest integers": lambda: (
+            rng.choice([-(2**63), 2**63 - 9], (n, width)) + rng.integers(0, 8, (n, width))
+        ),
+        "halves": lambda: normal.astype(np.float16),
+        "smooth": lambda: smooth,
+        "offset": lambda: (smooth + 1e6).astype(np.float32),
+        "far offset": lambda: normal + 1e15,
+        "tenths": lambda: rng.integers(0, 4, (n, width)) / 10,
+        "heavy tails": lambda: rng.standard_cauchy((n, width)) ** 3,
+        "uneven columns": lambda: normal * 10.0 ** rng.integers(-8, 8, width),
+        "huge": lambda: normal * 1e148,
+        "tiny": lambda: normal * 1e-140,
+        "constant": lambda: np.full((n, width), 0.3),
     }
 
 
@@ -79,7 +81,7 @@ def draw_case(data, norm, strategy):
     n_queries, n_rows = rng.choice([1, 5, 70, 140]), rng.choice([1, 2, 33, 64, 129, 400, 400])
     shapes = shapes_of_data(rng, n_queries + n_rows, rng.choice([1, 2, 3, 9, 32, 33, 70, 150, 300]))
     kind = rng.choice(list(shapes))
-    values = shapes[kind]
+    values = shapes[kind]()
     if rng.random() < 0.3:
         values = values[rng.integers(0, len(values) // 3 + 1, len(values))]
     n_classes = rng.choice([1, 2, 3, 20])
