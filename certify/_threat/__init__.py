@@ -20,8 +20,8 @@ The rest of the library asks four questions:
 
 Whatever differs between l1, l2, l-infinity and the cosine is a method of a `Norm` (norms.py).
 sampling.py draws allowed points for the black-box attack and the tests of proofs, and listing.py lists all of
-them where they are few. sentences.py puts a threat into words. tensors.py has the same moves on torch
-tensors. It loads torch, so it is imported by its own name.
+them where they are few. sentences.py puts a threat into words. rounding.py takes a real-valued point to an
+allowed one. `tensors` has the moves on torch tensors. It loads torch, so it is imported by its own name.
 """
 
 from .ball import Ball
@@ -40,6 +40,7 @@ from .sentences import (
     every_classifier,
     inputs_of,
     lost_rows_line,
+    other_rows_line,
     threat_lines,
     within,
 )
@@ -72,6 +73,7 @@ __all__ = [
     "lost_rows_line",
     "norm_named",
     "norm_of_metric",
+    "other_rows_line",
     "read_threat",
     "require_known_choices",
     "resolve",

@@ -8,6 +8,7 @@ import numpy as np
 from certify._core.arrays import Box, Floats, Indices, Mask
 
 from .moves import Moves, differs, shares_of
+from .rounding import on_allowed_values
 
 _REACH_OF_FREE = (0.5, 0.5, 2.0, 1000.0)
 """How far from the middle of its values a free number is tried, in units of their range."""
@@ -282,17 +283,10 @@ class ExtremePoints:
 def _obeying(moves: Moves, rows: Floats, points: Floats, box: Box, draws: Floats) -> Floats:
     """Return allowed points near these.
 
-    A number with choices takes the nearest. Of too many changes the large ones tend to stay, and the draws
-    decide the rest, since at a corner all are equally large.
+    Of too many changes the large ones tend to stay, and the draws decide the rest, since at a corner all are
+    equally large.
     """
-    wanted = np.where(moves.whole, np.rint(points), points)
-    wanted = np.where(np.isnan(wanted) & moves.may_blank, np.nan, np.clip(wanted, *box))
-    for column, choices in moves.choices.items():
-        cells, own = points[:, column], rows[:, column]
-        nearest = choices[np.abs(cells[:, None] - choices).argmin(axis=1)]
-        gap = np.abs(cells - nearest)
-        is_near = (gap == 0) | ((gap < np.abs(cells - own)) & (moves.n_categories[column] == 0))
-        wanted[:, column] = np.where(is_near, nearest, own)
+    wanted = on_allowed_values(moves, rows, points, box)
     if moves.max_changes is not None:
         shares = shares_of(np.nan_to_num(wanted - rows), moves.reach)
         # A free column counts as much as the largest other change, so that neither kind always wins.

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from certify._core.assumptions import Assumption, applying
-from certify._core.wording import counted, listed, radius_up
+from certify._core.wording import counted, listed, percent_up, radius_up
 
 from .norms import norm_named
 from .threat import DAY, Budget, Threat, sides_of
@@ -44,6 +44,16 @@ def lost_rows_line(threat: Threat) -> str:
         f"That counts the {inputs_of(threat, 'rows')} that evade together with the other rows that are "
         "misclassified, as a share of all. A classifier can trade one kind for the other."
     )
+
+
+def other_rows_line(threat: Threat, n_wrong: int, n_others: int) -> str:
+    """State the plain error of the rows that may not move, since one answer for all stops every attack."""
+    if not threat._has_goal:
+        return ""
+    if not n_others:
+        return "No row has another label, so the model's errors on other inputs are not known."
+    share = percent_up(n_wrong / n_others)
+    return f"With no attack, it gets {n_wrong:,} of the {counted(n_others, 'other row')} wrong ({share})."
 
 
 def every_classifier(threat: Threat) -> str:

@@ -1,7 +1,7 @@
 from .attack import AttackSettings, training_examples
 from .classifier import AttackWarning, OutputKind, TorchClassifier
-from .estimators import class_names, labels_by, output_numbers
-from .inputs import gathered, network_moves, network_rows, require_in_box
+from .estimators import class_names, labels_by, output_numbers, output_of_target
+from .inputs import attacking_rows, gathered, network_moves, network_rows, require_in_box
 from .modules import seeded, without_autocast
 from .projected_gradient import PGDResult, pgd
 from .robust_loss import measured_loss
@@ -13,6 +13,7 @@ __all__ = [
     "OutputKind",
     "PGDResult",
     "TorchClassifier",
+    "attacking_rows",
     "class_names",
     "gathered",
     "labels_by",
@@ -20,6 +21,7 @@ __all__ = [
     "network_moves",
     "network_rows",
     "output_numbers",
+    "output_of_target",
     "pgd",
     "require_in_box",
     "search_for",

@@ -15,12 +15,12 @@ from torch import Tensor
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.rows import to_numpy
 from certify._threat import Moves
-from certify._threat.tensors import InputRegion
+from certify._threat.tensors import InputRegion, RegionParts
 
 from ..problem import Unsupported
 from ..timing import OutOfTime
 from .attack import AttackRecord, AttackSettings, PGDAttack
-from .branch_and_bound import PROOF_ROUNDS, prove_in_batches
+from .branch_and_bound import PROOF_ROUNDS, Proofs, ProofSettings, prove_in_batches
 from .classifier import TorchClassifier
 from .estimators import predicted_numbers
 from .inputs import as_batch_size, batches
@@ -35,6 +35,8 @@ _ATTACKS = {
 }
 """The settings of the rounds that attack."""
 _MOST_COMPARED_VALUES = 2**23
+_FIRST_BOX_SPLITS, _MOST_BOX_CELLS = 32, 2**21
+_TINY = 1e-100
 
 
 class _TimeCheck:
@@ -53,13 +55,13 @@ class NetworkAnalyzer:
     """Attacks rows and proves them safe. Rows are flat, and labels are numbers of the network's outputs.
 
     The `moves` of a call stand in for the analyzer's own. They have the same radius, and may fix more
-    columns.
+    columns. With a `target`, only that output is a success.
     """
 
     n_rounds = len(PROOF_ROUNDS)
 
-    def __init__(self, classifier: TorchClassifier, moves: Moves) -> None:
-        self.classifier, self.moves = classifier, moves
+    def __init__(self, classifier: TorchClassifier, moves: Moves, target: int | None = None) -> None:
+        self.classifier, self.moves, self.target = classifier, moves, target
         self.trace: Trace | None = None
         """It is made for the first proof, on that proof's rows."""
         self.obstacle: str | None = "a free column has no bounds" if moves.unbounded.any() else None
@@ -91,7 +93,9 @@ class NetworkAnalyzer:
         with self._evaluating(), seeded(rng, classifier.device) as generator, suppress(OutOfTime):
             # A slow model finishes a few rows at a time, since the deadline may come before it has seen all.
             for part in batches(np.arange(len(rows)), classifier.rows_per_pass or len(rows)):
-                record = AttackRecord(classifier, rows[part], labels[part], moves or self.moves, [])
+                record = AttackRecord(
+                    classifier, rows[part], labels[part], moves or self.moves, [], self.target
+                )
                 attack = PGDAttack(record, _ATTACKS[round_index], generator)
                 if classifier.rows_per_pass:
                     attack.most_rivals_ranked = 0
@@ -109,24 +113,116 @@ class NetworkAnalyzer:
         deadline: float = math.inf,
         moves: Moves | None = None,
     ) -> tuple[Mask, Floats]:
-        """Return which rows are proved safe by the deadline, and the point at which each bound was least."""
+        """Return which rows are proved safe by the deadline, and the point at which each bound was least.
+
+        Under rules a proof may come upon an attack, which is then the row's point.
+        """
         safe, points, check_time = np.zeros(len(rows), bool), rows.astype(np.float64), _TimeCheck(deadline)
         if self.obstacle is not None or not len(rows):
             return safe, points
-        region = InputRegion.around(rows, moves or self.moves, self.classifier.device)
+        moves = moves or self.moves
         try:
             with self._evaluating(), suppress(OutOfTime):
-                self.trace = self.trace or self._checked_trace(region, check_time)
-                numbers = self.trace.network.constant(labels).long()
-                for batch, proved, tightest in prove_in_batches(
-                    self.trace.network, region, numbers, PROOF_ROUNDS[round_index], check_time
-                ):
-                    self._compare(self.trace, tightest[proved], check_time)
-                    self._compare(self.trace, region.take(batch).take(proved).corners(2), check_time)
-                    safe[batch], points[batch] = to_numpy(proved), to_numpy(tightest)
+                if moves.has_rules:
+                    self._prove_parts(
+                        RegionParts.around(rows, moves), labels, round_index, check_time, safe, points
+                    )
+                else:
+                    region = InputRegion.around(rows, moves, self.classifier.device)
+                    for batch, proofs in self._proofs(region, labels, PROOF_ROUNDS[round_index], check_time):
+                        safe[batch], points[batch] = to_numpy(proofs.proved), to_numpy(proofs.tightest)
         except Unsupported as reason:
             self.obstacle, safe[:] = str(reason), False
         return safe, points
+
+    def are_attacks(self, rows: Floats, labels: Indices, points: Floats, moves: Moves | None = None) -> Mask:
+        """Tell which of the points are allowed for their rows, and succeed."""
+        record = AttackRecord(self.classifier, rows, labels, moves or self.moves, [], self.target)
+        with self._evaluating():
+            for batch in batches(np.flatnonzero((points != rows).any(axis=1)), self._batch_size):
+                record.offer(batch, points[batch], record.moves)
+        return np.isfinite(record.broken_at)
+
+    def _proofs(
+        self, region: InputRegion, labels: Indices, settings: ProofSettings, check_time: _TimeCheck
+    ) -> Iterator[tuple[slice, Proofs]]:
+        """Yield proofs in batches, each once the module has agreed with its trace where it matters."""
+        self.trace = self.trace or self._checked_trace(region, check_time)
+        network = self.trace.network
+        numbers = network.constant(labels).long()
+        for batch, proofs in prove_in_batches(network, region, numbers, settings, check_time, self.target):
+            self._compare(self.trace, proofs.tightest[proofs.proved], check_time)
+            self._compare(self.trace, region.take(batch).take(proofs.proved).corners(2), check_time)
+            yield batch, proofs
+
+    def _prove_parts(
+        self,
+        whole: RegionParts,
+        labels: Indices,
+        round_index: int,
+        check_time: _TimeCheck,
+        safe: Mask,
+        points: Floats,
+    ) -> None:
+        """Fill in `safe` and `points` under rules: first by splitting the rows' boxes, then the ReLUs."""
+        device, settings = self.classifier.device, PROOF_ROUNDS[round_index]
+        is_open = np.ones(len(labels), bool)
+        if round_index and RegionParts.are_worth_splitting(whole.moves):
+            n_splits = _FIRST_BOX_SPLITS * 4 ** (round_index - 1)
+            size = max(1, _MOST_BOX_CELLS // (n_splits * whole.moves.n_columns))
+            for rows in batches(np.arange(len(labels)), size):
+                parts = whole.take(np.isin(whole.owners, rows))
+                is_open[self._split_boxes(parts, labels, n_splits, check_time, safe, points)] = False
+            if settings.n_splits is None:
+                return
+        if len(parts := whole.take(is_open[whole.owners] & whole.is_covered)):
+            for batch, proofs in self._proofs(
+                parts.region(device), labels[parts.owners], settings, check_time
+            ):
+                rows = parts.owners[batch]
+                safe[rows], points[rows] = to_numpy(proofs.proved), to_numpy(proofs.tightest)
+
+    def _split_boxes(
+        self,
+        parts: RegionParts,
+        labels: Indices,
+        n_splits: int,
+        check_time: _TimeCheck,
+        safe: Mask,
+        points: Floats,
+    ) -> Indices:
+        """Split each box that is not proved, up to `n_splits` for a row. Return the rows that are decided."""
+        moves, rows, spent = parts.moves, parts.owners, np.zeros(len(labels))
+        is_broken = np.zeros(len(labels), bool)
+        while len(parts):
+            region, own = parts.region(self.classifier.device), labels[parts.owners]
+            found = [proofs for _, proofs in self._proofs(region, own, PROOF_ROUNDS[1], check_time)]
+            proved, tightest, slopes = (to_numpy(torch.cat(part)) for part in zip(*found, strict=True))
+            is_open = ~(proved & parts.is_covered)
+            if not spent.any():
+                points[rows] = tightest
+            parts, tried = parts.take(is_open), parts.take(is_open).allowed_near(tightest[is_open])
+            if len(parts) and (hits := self.are_attacks(parts.rows, own[is_open], tried, moves)).any():
+                is_broken[parts.owners[hits]], points[parts.owners[hits]] = True, tried[hits]
+            spent += np.bincount(parts.owners, minlength=len(spent))
+            spent[is_broken] = np.inf
+            kept = spent[parts.owners] <= n_splits
+            parts, stuck = parts.take(kept).split(self._importances(slopes[is_open][kept]))
+            spent[stuck] = np.inf
+            safe[rows] = (spent[rows] <= n_splits) & ~np.isin(rows, parts.owners)
+        return rows[safe[rows] | is_broken[rows]]
+
+    def _importances(self, slopes: Floats) -> Floats:
+        """Rate each column for a split. One with no slope in the bound may still loosen many ReLUs' lines."""
+        assert self.trace is not None
+        network = self.trace.network
+        ones = network.constant(np.ones((1, network.sizes[0]))).requires_grad_()
+        paths = to_numpy(
+            torch.autograd.grad(network.evaluate(ones, network.last, absolute=True).sum(), ones)[0]
+        )
+        sizes = np.nan_to_num(np.abs(slopes), posinf=0)
+        scales = sizes.sum(axis=1, keepdims=True) / (paths.sum() + _TINY)
+        return np.asarray(sizes + np.nan_to_num(scales * paths) + _TINY)
 
     def logits(self, points: Floats) -> tuple[Floats, Floats]:
         """Return each class's score as the proofs read it, and how far rounding may move it.

@@ -1,7 +1,7 @@
 """One run of an attack on a batch: projected gradient ascent, basin hopping, or a random search.
 
 The margin of a point is the greatest logit of a wrong class less that of the true class. A row is broken once
-a point with a positive margin is found for it.
+a point with a positive margin is found for it. With a target, the margin is that class's lead over all others.
 """
 
 import math
@@ -34,10 +34,21 @@ class Objective:
     rivals: Tensor | None = None
     """The class to aim at. With None, the one that leads at each step."""
     cross_entropy: bool = False
+    is_targeted: bool = False
+    """Whether `labels` holds the class to reach, and not the one to leave."""
+
+    @classmethod
+    def of(cls, labels: Tensor, target: int | None, *, cross_entropy: bool = False) -> "Objective":
+        wanted = labels if target is None else torch.full_like(labels, target)
+        return cls(wanted[:, None], None, cross_entropy, target is not None)
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.is_targeted else 1
 
     def take(self, rows: Tensor) -> "Objective":
         rivals = None if self.rivals is None else self.rivals.index_select(0, rows)
-        return Objective(self.labels.index_select(0, rows), rivals, self.cross_entropy)
+        return Objective(self.labels.index_select(0, rows), rivals, self.cross_entropy, self.is_targeted)
 
     def leads(self, logits: Tensor) -> Tensor:
         """Return each wrong class's logit less the true one's, and minus infinity for the true class."""
@@ -77,6 +88,8 @@ def _gradient_at(
     else:
         lead, margin = leads.gather(1, objective.rivals)[:, 0], leads.amax(1)
         weights = torch.zeros_like(leads).scatter_(1, objective.rivals, 1)
+    if objective.is_targeted:
+        lead, margin, logits = -lead, -margin, -logits
     if not logits.requires_grad:
         return lead, margin, torch.zeros_like(points)
     loss = (logits * weights.scatter_(1, objective.labels, -1)).sum()
@@ -99,7 +112,7 @@ def mean_gradient_at(
 
 @torch.no_grad()
 def margin_at(classifier: TorchClassifier, points: Tensor, objective: Objective) -> Tensor:
-    return objective.leads(classifier.logits(points)).amax(1)
+    return objective.sign * objective.leads(classifier.logits(points)).amax(1)
 
 
 class RunResult(NamedTuple):
@@ -147,13 +160,14 @@ def ascend(
     sizes, last_loss = torch.full_like(live.margins, 2 * allowed.radius), live.margins.clone()
     interval = steps_between_reads(deltas.device)
     for step in range(steps):
-        loss, margin, gradient = mean_gradient_at(classifier, allowed.centers + deltas, objective)
+        tried = allowed.realised(deltas)
+        loss, margin, gradient = mean_gradient_at(classifier, allowed.centers + tried, objective)
         # Until the end, `overflowed` is the steepest slope so far.
         steepness = gradient.abs().sum(1)
         live.flat.logical_or_(steepness == 0)
         live.overflowed.clamp_(min=steepness)
-        _keep_best(live, deltas, margin)
-        gradient, before = gradient.nan_to_num(0, 0, 0), deltas
+        _keep_best(live, tried, margin)
+        gradient, before = allowed.chained(tried, gradient.nan_to_num(0, 0, 0)), deltas
         if step_size is not None:
             deltas = allowed.step(deltas, gradient, step_size)
         elif step == 0 and not nearby:
@@ -176,7 +190,8 @@ def ascend(
             if len(kept) == 0:
                 break
     else:
-        _keep_best(live, deltas, margin_at(classifier, allowed.centers + deltas, objective))
+        tried = allowed.realised(deltas)
+        _keep_best(live, tried, margin_at(classifier, allowed.centers + tried, objective))
         _store(final, rows, live)
     deltas, margins, flat, steepest = (torch.unflatten(values, 0, (copies, -1)) for values in final)
     margins, winners = margins.max(0)
@@ -229,7 +244,7 @@ def search_at_random(
         opposite = torch.empty_like(direction).normal_(generator=generator).copysign_(-direction)
         chance = torch.empty_like(direction).uniform_(generator=generator)
         tried = torch.where(chance < 0.5 * (2 * last_share) ** math.sqrt(step / steps), opposite, direction)
-        deltas = allowed.maximise_linear(tried)
+        deltas = allowed.realised(allowed.maximise_linear(tried))
         margin = margin_at(classifier, allowed.centers + deltas, objective)
         # Equals are taken too, so that the search wanders across a plateau.
         direction = torch.where((margin >= best.margins)[:, None], tried, direction)

@@ -62,7 +62,8 @@ class AttackRecord:
     """What an attack has found so far.
 
     Rows are flat, and stay in host memory. `labels` are numbers of the model's outputs, with -1 for a label
-    that has none. `starts` are points that the caller suggests, each with one line for each row.
+    that has none. `starts` are points that the caller suggests, each with one line for each row. Only
+    the rows that `attacks` marks may move, and with a `target` only that output is a success for them.
     """
 
     def __init__(
@@ -72,27 +73,36 @@ class AttackRecord:
         labels: Indices,
         moves: Moves,
         starts: list[NDArray[Any]],
+        target: int | None = None,
+        attacks: Mask | None = None,
     ) -> None:
         self.classifier, self.rows, self.labels = classifier, rows, labels
-        self.moves, self.starts = moves, starts
+        self.moves, self.starts, self.target = moves, starts, target
+        self.attacks = np.ones(len(rows), bool) if attacks is None else attacks
         working_type = to_numpy(classifier.tensor(rows[:1])).dtype
-        self.examples = rows.astype(np.result_type(working_type, rows, *starts))
+        self.examples = rows.astype(
+            np.result_type(np.float64 if moves.has_rules else working_type, rows, *starts)
+        )
         self.broken_at = np.full(len(rows), np.inf)
         """The least radius at which each row was broken."""
         self.best_deltas, self.best_margins = np.zeros(rows.shape, working_type), np.full(len(rows), -np.inf)
         self.flat, self.overflowed, self.undefined = np.zeros((3, len(rows)), bool)
 
     def unbroken(self) -> Indices:
-        return np.flatnonzero(np.isinf(self.broken_at))
+        return np.flatnonzero(np.isinf(self.broken_at) & self.attacks)
 
     def judge_unmoved(self, batch_size: int, *, single_draw: bool) -> None:
         """Count as broken the rows that the model gets wrong with no attack."""
         # A row that a random model gets wrong only now and then is still worth attacking.
         draws = 1 if single_draw or self.classifier.is_deterministic else DRAWS_OF_A_RANDOM_MODEL
-        wrong = np.tile(self.labels < 0, (draws, 1))
-        for batch in batches(np.arange(len(self.rows)), batch_size):
-            wrong[:, batch] |= [self._is_wrong(batch, self.rows[batch]) for _ in range(draws)]
-        self.clean_error, self.broken_at[wrong.all(0)] = float(wrong.mean()), 0
+        answers, every = np.empty((draws, len(self.rows)), np.int64), np.arange(len(self.rows))
+        for batch in batches(every, batch_size):
+            answers[:, batch] = [self._answers(batch, self.rows[batch]) for _ in range(draws)]
+        wrong = (self.labels < 0) | ((answers >= 0) & (answers != self.labels))
+        self.clean_errors: Floats = wrong.mean(0)
+        """For each row, the share of the draws on which it is wrong with no attack."""
+        succeeds = wrong if self.target is None else np.where(self.attacks, answers == self.target, wrong)
+        self.broken_at[succeeds.all(0)] = 0
 
     def add_run(self, batch: Indices, run: RunResult, moves: Moves) -> None:
         """Keep a run's best perturbations, and offer those at which a wrong class leads."""
@@ -108,7 +118,7 @@ class AttackRecord:
 
     def offer(self, batch: Indices, points: NDArray[Any], moves: Moves) -> None:
         """Count the points, as they are stored, that are allowed and misclassified. Nothing else counts."""
-        counts = self.allows(batch, points, moves) & self._is_wrong(batch, points)
+        counts = self.allows(batch, points, moves) & self.succeeds(batch, points)
         self.examples[batch[counts]], self.broken_at[batch[counts]] = points[counts], moves.radius
 
     def allows(self, batch: Indices, points: NDArray[Any], moves: Moves) -> Mask:
@@ -117,7 +127,7 @@ class AttackRecord:
     def judge_afresh(self, batch_size: int) -> None:
         """Judge each example on one new draw, since some of many tries against a random model are lucky."""
         for batch in batches(np.flatnonzero((self.examples != self.rows).any(1)), batch_size):
-            lucky = batch[~self._is_wrong(batch, self.examples[batch])]
+            lucky = batch[~self.succeeds(batch, self.examples[batch])]
             self.examples[lucky], self.broken_at[lucky] = self.rows[lucky], np.inf
 
     def warnings(self) -> tuple[str, ...]:
@@ -140,11 +150,15 @@ class AttackRecord:
             texts.append("Gradients vanish in the final softmax or sigmoid, so the attack used its input.")
         return tuple(texts)
 
-    def _is_wrong(self, batch: Indices, points: NDArray[Any]) -> Mask:
+    def succeeds(self, batch: Indices, points: NDArray[Any]) -> Mask:
+        answers = self._answers(batch, points)
+        is_wrong = (answers >= 0) & (answers != self.labels[batch])
+        return np.asarray(is_wrong if self.target is None else answers == self.target)
+
+    def _answers(self, batch: Indices, points: NDArray[Any]) -> Indices:
         predicted = to_numpy(self.classifier.predict(self.classifier.tensor(points)))
         self.undefined[batch] |= predicted < 0
-        wrong: Mask = (predicted >= 0) & (predicted != self.labels[batch])
-        return wrong
+        return predicted
 
 
 def attack_and_warn(
@@ -196,7 +210,8 @@ class PGDAttack:
                 share = stage.n_runs / self.restarts / len(sweep)
                 for batch in batches(stage.rows, stage.batch_size):
                     allowed = on_device.around(self.classifier.tensor(self.record.rows[batch]), moves.radius)
-                    stage.work(batch, allowed, Objective(self._on_device(self.record.labels[batch, None])))
+                    objective = Objective.of(self._on_device(self.record.labels[batch]), self.record.target)
+                    stage.work(batch, allowed, objective)
                     advance(share * len(batch) / len(stage.rows))
                 if len(stage.rows) == 0:
                     advance(share)
@@ -210,7 +225,7 @@ class PGDAttack:
             yield _Stage(partial(self._offer_start, points), record.unbroken(), batch_size)
         while done < self.n_climbs:
             rows = record.unbroken()
-            if done == 1 and self.step_size is None:
+            if done == 1 and self.step_size is None and record.target is None:
                 yield _Stage(self._rank_rivals, rows, batch_size)
             # A pass over a few rows costs nearly as much as a full one, so their restarts share a batch.
             room = max(1, batch_size // len(rows)) if done and len(rows) else 1
@@ -235,7 +250,8 @@ class PGDAttack:
     def _restart(self, restarts: range, batch: Indices, allowed: Perturbations, objective: Objective) -> None:
         copies = self._on_device(np.tile(np.arange(len(batch)), len(restarts)))
         allowed, objective = allowed.take(copies), objective.take(copies)
-        if self.step_size is not None:
+        # A target must pass all other classes at once, so its later runs weigh them all.
+        if self.step_size is not None or (objective.is_targeted and restarts.start):
             self._climb(
                 batch, allowed, replace(objective, cross_entropy=True), allowed.sample(self.generator)
             )
@@ -264,7 +280,7 @@ class PGDAttack:
                 lead, _, gradient = mean_gradient_at(
                     self.classifier, allowed.centers, replace(objective, rivals=rivals)
                 )
-                gradient = gradient.nan_to_num(0, 0, 0)
+                gradient = allowed.chained(torch.zeros_like(gradient), gradient.nan_to_num(0, 0, 0))
                 leads.append(lead + (gradient * allowed.maximise_linear(gradient)).sum(1))
             order = torch.stack(leads, 1).nan_to_num(-torch.inf).argsort(dim=1, descending=True, stable=True)
             ranked = ranked.gather(1, order)
@@ -316,18 +332,20 @@ def training_examples(
     labels: Tensor,
     settings: AttackSettings,
     generator: torch.Generator,
+    target: int | None = None,
 ) -> Tensor:
     """Find a point of great cross-entropy for each row. No row stops at its first mistake."""
     size = settings.step_size or 2 * allowed.radius / settings.steps
-    objective, ends = Objective(labels[:, None], cross_entropy=True), []
+    objective, ends = Objective.of(labels, target, cross_entropy=True), []
     for _ in range(settings.restarts):
         deltas = allowed.sample(generator)
         for _ in range(settings.steps):
-            gradient = gradient_at(classifier, allowed.centers + deltas, objective)[2]
-            deltas = allowed.step(deltas, gradient.nan_to_num(0, 0, 0), size)
-        ends.append(allowed.centers + deltas)
+            tried = allowed.realised(deltas)
+            gradient = gradient_at(classifier, allowed.centers + tried, objective)[2]
+            deltas = allowed.step(deltas, allowed.chained(tried, gradient.nan_to_num(0, 0, 0)), size)
+        ends.append(allowed.centers + allowed.realised(deltas))
     if len(ends) == 1:
         return ends[0]
     with torch.no_grad():
         losses = torch.stack([objective.leads(classifier.logits(end)).logsumexp(1) for end in ends])
-    return torch.stack(ends).take_along_dim(losses.argmax(0)[None, :, None], 0)[0]
+    return torch.stack(ends).take_along_dim((objective.sign * losses).argmax(0)[None, :, None], 0)[0]

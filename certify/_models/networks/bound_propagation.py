@@ -41,6 +41,8 @@ class LinearBound(NamedTuple):
     """The input at which the relaxed network attains the bound."""
     weights: dict[int, Tensor]
     """For each ReLU node, the coefficients of its outputs."""
+    slopes: Tensor
+    """The coefficients of the input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +104,7 @@ class LinearRelaxation:
                 pending[source] = pending[source] + part if source in pending else part
         assert carried is not None  # Every node depends on the input.
         least, point = self.region.minimise_linear(carried)
-        return LinearBound(total + least, point, weights)
+        return LinearBound(total + least, point, weights, carried)
 
     def unit_inputs(self, bound: LinearBound, slopes: Tensor) -> Tensor:
         """Compute each unit's input at the bound's point, with each ReLU replaced by its line."""

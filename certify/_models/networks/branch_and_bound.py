@@ -1,4 +1,4 @@
-"""Proofs that a row's label leads throughout its region.
+"""Proofs that a row's label leads throughout its region, or that a target never does.
 
 Bound propagation comes first. Where its lines are too loose, branch and bound splits a ReLU into its two
 sides, and bounds each by itself.
@@ -39,16 +39,26 @@ PROOF_ROUNDS = (
 )
 
 
+class Proofs(NamedTuple):
+    """For each row, whether it is proved, the point at which its bound was least, and that bound's slopes."""
+
+    proved: Tensor
+    tightest: Tensor
+    slopes: Tensor
+
+
 def prove_in_batches(
     network: NetworkGraph,
     region: InputRegion,
     labels: Tensor,
     settings: ProofSettings,
     check_time: Callable[[], None],
-) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Yield batches of the rows, with which of them are proved, and where each row's bound was least.
+    target: int | None = None,
+) -> Iterator[tuple[slice, Proofs]]:
+    """Yield batches of the rows, with their proofs.
 
-    `check_time` is called often, and may raise to end the work.
+    With a `target`, a row is proved if any one class stays ahead of that. `check_time` is called often, and
+    may raise to end the work.
     """
     n_classes, n_values = network.sizes[-1], sum(network.sizes)
     size = min(
@@ -58,7 +68,7 @@ def prove_in_batches(
     for start in range(0, len(labels), size):
         check_time()
         batch = slice(start, start + size)
-        yield batch, *_proved(network, region.take(batch), labels[batch], settings, check_time)
+        yield batch, _proved(network, region.take(batch), labels[batch], settings, check_time, target)
 
 
 @torch.no_grad()
@@ -68,22 +78,29 @@ def _proved(
     labels: Tensor,
     settings: ProofSettings,
     check_time: Callable[[], None],
-) -> tuple[Tensor, Tensor]:
+    target: int | None,
+) -> Proofs:
     relaxation = propagate_bounds(network, region, settings.n_units, settings.steps, check_time)
     classes = torch.eye(network.sizes[-1], dtype=torch.float64, device=network.device)
-    leads = classes[labels, None] - classes
+    if target is not None:
+        labels = torch.full_like(labels, target)
+    leads = (classes[labels, None] - classes) * (1 if target is None else -1)
     values = []
     for part in torch.split(leads, functions_per_pass(network), 1):
         check_time()
         values.append(relaxation.bound(network.last, part).values)
     least = torch.cat(values, 1).masked_fill_(classes[labels] > 0, torch.inf)
+    if target is not None:  # Only the class with the best bound has to lead.
+        best = least.nan_to_num(-torch.inf).masked_fill_(classes[labels] > 0, -torch.inf).argmax(1, True)
+        best = torch.where(best == target, (target + 1) % len(classes), best)
+        least, leads = least.gather(1, best), leads.take_along_dim(best[..., None], 1)
     is_open = ~(least > 0)  # NaN proves nothing.
-    nearest = classes[labels] - classes[least.argmin(1)]
-    tightest = relaxation.bound(network.last, nearest[:, None]).point[:, 0]
-    if settings.n_splits is None or network.n_units == 0:
-        return ~is_open.any(1), tightest
-    rows = is_open.nonzero()[:, 0]
-    return _branch_and_bound(relaxation, rows, leads[is_open], settings.n_splits, check_time), tightest
+    nearest = relaxation.bound(network.last, leads.take_along_dim(least.argmin(1)[:, None, None], 1))
+    proved = ~is_open.any(1)
+    if settings.n_splits is not None and network.n_units:
+        rows = is_open.nonzero()[:, 0]
+        proved = _branch_and_bound(relaxation, rows, leads[is_open], settings.n_splits, check_time)
+    return Proofs(proved, nearest.point[:, 0], nearest.slopes[:, 0])
 
 
 class Subproblems(NamedTuple):

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from certify._core.arrays import Indices
 from certify._core.data_warnings import warn
-from certify._core.labels import Labels, as_labels
+from certify._core.labels import Labels, as_labels, spelling
 from certify._core.rows import as_rows, to_numpy
+from certify._core.wording import listed
 
 from ..expressions import TINY, Expression, logistic
 from .classifier import TorchClassifier
@@ -93,16 +94,27 @@ def output_numbers(labels: Labels, n_classes: int, classes: Any) -> tuple[Indice
     names = labels.classes.tolist()
     if _are_output_numbers(labels, n_classes):
         return np.array(names).astype(np.int64)[labels.codes], ()
-    listed = ", ".join(map(repr, names[:4])) + (", ..." if len(names) > 4 else "")
+    shown = ", ".join(map(repr, names[:4])) + (", ..." if len(names) > 4 else "")
     advice = "pass classes=, the label of each output in order"
     if len(names) != n_classes:
         raise ValueError(
-            f"the model has classes 0 to {n_classes - 1}, but y holds {listed} ({len(names)} in all); "
+            f"the model has classes 0 to {n_classes - 1}, but y holds {shown} ({len(names)} in all); "
             + advice
         )
     if all(isinstance(name, str) and name.isdecimal() for name in names) and names != sorted(names, key=int):
-        warn(f"y holds numbers as text, which are taken in text order ({listed}); if that is wrong, {advice}")
-    return labels.codes.astype(np.int64), (f"The model's classes are the labels in sorted order: {listed}.",)
+        warn(f"y holds numbers as text, which are taken in text order ({shown}); if that is wrong, {advice}")
+    return labels.codes.astype(np.int64), (f"The model's classes are the labels in sorted order: {shown}.",)
+
+
+def output_of_target(target: Any, names: Any) -> int | None:
+    """Find a threat's target among the labels of a model's outputs."""
+    if target is None:
+        return None
+    names = np.asarray(names).tolist()
+    for number, name in enumerate(names):
+        if spelling(name) == spelling(target):
+            return number
+    raise ValueError(f"the target {target!r} is none of the model's classes, which are {listed(names)}")
 
 
 def _are_output_numbers(labels: Labels, n_classes: int) -> bool:

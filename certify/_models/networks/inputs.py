@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from certify._core.arguments import as_count, as_radius
-from certify._core.arrays import Box, Indices
+from certify._core.arrays import Box, Codes, Indices, Mask
 from certify._core.rows import to_numpy
 from certify._data import Sample, Table, column_divisors, require_inside
-from certify._threat import Moves
+from certify._threat import Moves, inputs_of
 
 _VALUES_PER_BATCH = 2**18
 _FEWEST_ROWS_PER_BATCH, _MOST_ROWS_PER_BATCH = 32, 4096
@@ -38,6 +38,13 @@ def network_moves(sample: Sample) -> Moves:
     if sample.moves.norm.by_direction:
         raise ValueError('a network cannot be attacked under norm="cosine"; use norm=2 on rows of length 1')
     return sample.moves.scaled(column_divisors(sample))
+
+
+def attacking_rows(sample: Sample, codes: Codes) -> Mask:
+    """Mark the rows with these labels that the sample's threat lets move. There must be one."""
+    if not (attacks := sample.goal.attacks(codes)).any():
+        raise ValueError(f"there are no {inputs_of(sample.threat, 'rows')} to attack")
+    return attacks
 
 
 def require_in_box(table: Table, box: Box | None, name: str = "X") -> None:

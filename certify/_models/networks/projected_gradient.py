@@ -15,14 +15,14 @@ from certify._core.rows import row_shape, to_numpy
 from certify._core.statistics import lower_limits
 from certify._core.wording import Evidence, confidence, counted, listed, percent_down, radius_up
 from certify._data import Source, Table, as_sample, as_seed, one_of_each_group, within_image_range
-from certify._threat import Threat, as_threat, norm_named, threat_lines, within
+from certify._threat import Threat, as_threat, inputs_of, norm_named, other_rows_line, threat_lines, within
 from certify_kernels import NormName
 
 from ..thresholds import Threshold
 from .attack import AttackRecord, AttackSettings, attack_and_warn
 from .classifier import OutputKind, TorchClassifier
-from .estimators import class_names, least_classes, output_numbers
-from .inputs import as_batch_size, gathered, network_moves, network_rows, require_in_box
+from .estimators import class_names, least_classes, output_numbers, output_of_target
+from .inputs import as_batch_size, attacking_rows, gathered, network_moves, network_rows, require_in_box
 from .modules import as_module, device_of, evaluating, seeded
 
 if TYPE_CHECKING:
@@ -39,15 +39,18 @@ class PGDResult(Result):
     Attributes
     ----------
     risk : float or array
-        The share of rows that were broken, counting those that were wrong with no attack.
+        The share of rows that were broken, counting those that were wrong with no attack. If the threat has
+        `sources` or a `target`, this and the next figures are shares of the rows that attack.
     lower_bound : float or array
         A Clopper-Pearson lower limit on the model's adversarial risk. The limits of a sweep hold together.
     threat, radius, norm, delta
         The threat (in a sweep, at the largest radius), its ball, and the chance that a limit fails.
     clean_error : float
         The share of rows that were wrong with no attack.
+    other_error : float or None
+        The same share among the rows that may not move, if there are any.
     success : array of bool
-        Whether each row was broken.
+        Whether each row was broken. One that may not move is broken if it is wrong as it is.
     examples : array, shaped like the rows that the model takes
         For a broken row, a point of its ball that the model gets wrong; for any other, the row itself.
         In a sweep, the point found at the least radius, which serves every larger one.
@@ -70,6 +73,7 @@ class PGDResult(Result):
     threat: Threat
     delta: float
     clean_error: float
+    other_error: float | None
     success: Mask
     examples: NDArray[Any]
     threshold: float | None
@@ -77,36 +81,42 @@ class PGDResult(Result):
     decision_rule: str | None
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
+    _attacks: Mask
 
     @property
     def norm(self) -> NormName:
         return self.threat._norm
 
     def _lines(self) -> list[str]:
-        rows, norm = counted(len(self.examples), "row"), norm_named(self.norm).word
+        n_rows, n_others = int(self._attacks.sum()), int(np.sum(~self._attacks))
+        rows, norm = inputs_of(self.threat, counted(n_rows, "row")), norm_named(self.norm).word
+        risk = (
+            f"adversarial risk on {inputs_of(self.threat)}" if self.threat._has_goal else "adversarial risk"
+        )
+        others = other_rows_line(self.threat, round((self.other_error or 0) * n_others), n_others)
         is_ball = self.threat._is_ball and not self.threat.scale
         if np.ndim(self.radius) == 0:
             where = (
                 f"At {norm} radius {radius_up(self.radius)}" if is_ball else f"Moving {within(self.threat)}"
             )
             lines = [
-                f"{where.rstrip(',')}, PGD broke {self.success.sum():,} of {rows} "
+                f"{where.rstrip(',')}, PGD broke {self.success[self._attacks].sum():,} of {rows} "
                 f"({percent_down(self.risk)}). With {confidence(self.delta)} confidence, this model's "
-                f"adversarial risk is at least {percent_down(self.lower_bound)}."
+                f"{risk} is at least {percent_down(self.lower_bound)}. {others}".rstrip()
             ]
         else:
             free = f", with {listed(self.threat.free)} free" if self.threat.free else ""
             lines = [
-                f"PGD on {rows}. With {confidence(self.delta)} confidence, this model's adversarial risk "
-                f"is at least the limit at every {norm} radius below{free}.",
+                f"PGD on {rows}. With {confidence(self.delta)} confidence, this model's {risk} "
+                f"is at least the limit at every {norm} radius below{free}. {others}".rstrip(),
                 f"{'radius':>12} {'broken':>8} {'limit':>8}",
                 *(
-                    f"{radius_up(radius):>12} {percent_down(risk):>8} {percent_down(limit):>8}"
-                    for radius, risk, limit in zip(*self._by_radius(), strict=True)
+                    f"{radius_up(radius):>12} {percent_down(found):>8} {percent_down(limit):>8}"
+                    for radius, found, limit in zip(*self._by_radius(), strict=True)
                 ),
             ]
         lines.append(
-            f"With no attack it gets {percent_down(self.clean_error)} of the rows wrong. "
+            f"With no attack it gets {percent_down(self.clean_error)} of the {inputs_of(self.threat, 'rows')} wrong. "
             "The true risk may be higher, since a stronger attack may find more (empirical)."
         )
         moves = threat_lines(replace(self.threat, bounds=None))  # The box is among the assumptions.
@@ -157,7 +167,7 @@ def pgd(
     """Measure a model's adversarial risk by projected gradient descent.
 
     The model is attacked in evaluation mode, on its own device and in its own dtype, and is left as it was.
-    Each example is checked again for ball, box and label before it counts.
+    Each example is checked again for ball, box, rules and label before it counts.
 
     Parameters
     ----------
@@ -169,7 +179,8 @@ def pgd(
     y : array of labels, or the name of a column
         The true labels. Leave it out with a loader, or name its keys: ``y=("image", "label")``.
     radius : float or Threat, or a sequence of them
-        In the units of X. A sequence is a sweep, whose threats may differ only in their radius.
+        In the units of X. A sequence is a sweep, whose threats may differ only in their radius. Every rule
+        of a Threat is honoured.
     norm : {"inf", 2, 1}
     bounds : (low, high), optional
         The box that examples stay in. Each side is a number, None, or an array that broadcasts to a row.
@@ -228,7 +239,8 @@ def pgd(
     model, delta = as_module(model), as_fraction(delta, "delta")
     batch_size = getattr(X, "batch_size", None) if batch_size is None else batch_size
     threat, radii = _as_sweep(radius, norm, bounds)
-    sample, of_images = within_image_range(as_sample(*gathered(X, y), threat, groups=groups, model=model))
+    sample = as_sample(*gathered(X, y), threat, groups=groups, model=model, rules="kept")
+    sample, of_images = within_image_range(sample)
     table, labels, groups, name = sample.table, sample.labels, sample.groups, "X"
     if sample.test is not None:
         if sample.test_labels is None:
@@ -240,7 +252,7 @@ def pgd(
         AttackSettings.of(steps, step_size, restarts),
         as_batch_size(batch_size, table.n_columns),
     )
-    starts = _as_starts(starts, table)
+    starts, attacks = _as_starts(starts, table), attacking_rows(sample, labels.codes)
     with evaluating(model) as module, seeded(as_generator(rng), device_of(model)) as generator:
         classifier = TorchClassifier(
             module, rows, table.shape, outputs, least_classes(labels, classes), output_key
@@ -248,14 +260,19 @@ def pgd(
         numbers, assumed = output_numbers(labels, classifier.n_classes, classes)
         if numbers.max() < 0:
             raise ValueError(f"no label of y, such as {labels.classes.tolist()[0]!r}, is among the classes")
-        record = AttackRecord(classifier, rows, numbers, moves, starts)
+        names = np.asarray(class_names(labels, classifier.n_classes) if classes is None else classes).tolist()
+        target = output_of_target(sample.threat.target, names)
+        record = AttackRecord(classifier, rows, numbers, moves, starts, target, attacks)
         attack_and_warn(record, settings, np.unique(radii), batch_size, generator, progress)
     success = record.broken_at <= radii[..., None]
     counted_rows = one_of_each_group(groups, len(rows), 0 if groups is None else as_seed(rng))
+    counted_rows = counted_rows[attacks[counted_rows]]
     limits = lower_limits(
         success[..., counted_rows].sum(-1), len(counted_rows), delta / len(np.unique(radii))
     )
-    risk, limit, radius = (v if radii.ndim else float(v) for v in (success.mean(-1), limits, radii))
+    risk, limit, radius = (
+        v if radii.ndim else float(v) for v in (success[..., attacks].mean(-1), limits, radii)
+    )
     conditions: dict[str, bool] = {
         Assumption.INDEPENDENT_TEST_ROWS: groups is None,
         Assumption.INDEPENDENT_TEST_GROUPS: groups is not None,
@@ -263,7 +280,6 @@ def pgd(
         Assumption.TRUE_TEST_LABELS: True,
         Assumption.WITHIN_BOUNDS: moves.bounds is not None and not of_images,
     }
-    names = class_names(labels, 2).tolist() if classes is None else np.asarray(classes).tolist()
     threshold = Threshold.default(names[-1]) if classifier.n_classes == 2 else Threshold()
     return PGDResult(
         risk=risk,
@@ -271,12 +287,14 @@ def pgd(
         radius=radius,
         threat=sample.threat,
         delta=delta,
-        clean_error=record.clean_error,
+        clean_error=float(record.clean_errors[attacks].mean()),
+        other_error=None if attacks.all() else float(record.clean_errors[~attacks].mean()),
         success=success,
         examples=record.examples.reshape(len(rows), *table.shape),
         **threshold.fields,
         warnings=record.warnings(),
         assumptions=(*applying(conditions), *of_images, *assumed),
+        _attacks=attacks,
     )
 
 

@@ -33,9 +33,14 @@ def measured_loss(
     max_loss: float | None,
     rng: np.random.Generator,
     progress: bool | None,
+    target: int | None,
+    attacks: Mask,
 ) -> tuple[Mask, Direction, tuple[str, ...]]:
-    """Return the rows that count as errors, the side on which they bound the loss, and the assumptions."""
-    record = AttackRecord(classifier, rows, labels, moves, [])
+    """Return the rows that count as errors, the side on which they bound the loss, and the assumptions.
+
+    `max_loss` is a share of the rows that `attacks` marks. The others count if they are wrong as they are.
+    """
+    record = AttackRecord(classifier, rows, labels, moves, [], target, attacks)
     with without_autocast(), evaluating(classifier.model), seeded(rng, classifier.device) as generator:
         attack_and_warn(
             record,
@@ -46,11 +51,15 @@ def measured_loss(
             progress,
         )
     broken = np.isfinite(record.broken_at)
-    is_hopeless = max_loss is not None and int(broken.sum()) / len(rows) > max_loss
+    is_hopeless = max_loss is not None and int(broken[attacks].sum()) / attacks.sum() > max_loss
     if proof_time and not is_hopeless:
-        analyzer = NetworkAnalyzer(classifier, moves)
-        if proof := _proved_failures(analyzer, rows, labels, broken, max_loss, proof_time, rng):
-            return *proof, (Assumption.PLAIN_ARITHMETIC,)
+        analyzer = NetworkAnalyzer(classifier, moves, target)
+        moving = (
+            (rows, labels, broken) if attacks.all() else (rows[attacks], labels[attacks], broken[attacks])
+        )
+        if proof := _proved_failures(analyzer, *moving, max_loss, proof_time, rng):
+            broken[attacks] = proof[0]
+            return broken, proof[1], (Assumption.PLAIN_ARITHMETIC,)
     return broken, "lower", record.warnings()
 
 
@@ -80,10 +89,12 @@ def _proved_failures(
             if round_index == _ATTACKING_ROUND:  # The caller's attack was a quick one.
                 found = analyzer.attack(rows[batch], labels[batch], round_index, rng, deadline)[0]
                 broken[batch[found]], batch = True, batch[~found]
-            safe = analyzer.prove(rows[batch], labels[batch], round_index, deadline)[0]
+            safe, points = analyzer.prove(rows[batch], labels[batch], round_index, deadline)
             if analyzer.obstacle is not None:
                 return None
-            failed[batch[safe]], batch = False, batch[~safe]
+            if analyzer.moves.has_rules and len(batch):
+                broken[batch] = analyzer.are_attacks(rows[batch], labels[batch], points)
+            failed[batch[safe]], batch = False, batch[~safe & ~broken[batch]]
         n_undecided += len(batch)
         expected = spare * n_done / n_open
         is_too_loose = n_undecided > min(spare, expected + 3 * math.sqrt(expected) + 1)

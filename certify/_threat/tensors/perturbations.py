@@ -1,30 +1,15 @@
-"""The allowed moves on torch tensors, for the attacks on networks and the proofs about them.
-
-This module imports torch, so the package does not list its names, and only code that has a network loads it.
-
-    Moves --+-- TensorMoves.around --> Perturbations   what an attack searches, in the model's precision
-            +-- rounded_inwards                        from a perturbation to a point for `Moves.allows`
-            +-- InputRegion.around                     what a proof covers, in float64
-
-All that differs between the norms is in one subclass of `NormPerturbations` for each. Rows are flat. A
-perturbation, or delta, is what is added to a row. Nothing here is exact: `Moves.allows` has the last word.
-"""
+"""The perturbations within a ball of each norm: steps, projections, draws, and the worst linear move."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from certify._core.arrays import Floats
-from certify._core.rows import to_numpy
-
-from .moves import Moves
-from .norms import L1, L2, LInfinity, Norm
+from ..norms import L1, L2, LInfinity, Norm
 
 PROOF_ROUNDING = 2.0**-28
 """Covers a proof's own float64 arithmetic, as a share of the size of the terms: 2**24 roundings, twice."""
@@ -33,8 +18,6 @@ _BISECTIONS = 20
 _NEWTON_STEPS = 2
 _MULTIPLIER_STEPS = 4
 _LEAST_FREE_LENGTH = 0.05
-_SIZES_SEARCHED = 1000
-"""A free column with no bounds is searched up to this many times the size of its values."""
 
 _Ends = tuple[Tensor, Tensor]
 
@@ -43,7 +26,8 @@ _Ends = tuple[Tensor, Tensor]
 class Perturbations(ABC):
     """The perturbations that an attack may try on a batch of rows.
 
-    No method reads a value back from the device, so none of them makes the host wait for a GPU.
+    Unless the threat has rules, no method reads a value back from the device, which would make the host wait
+    for a GPU.
     """
 
     centers: Tensor
@@ -68,6 +52,14 @@ class Perturbations(ABC):
     @abstractmethod
     def sample(self, generator: torch.Generator) -> Tensor:
         """Draw uniformly from the ball, and bring the draws into the bounds."""
+
+    def realised(self, deltas: Tensor) -> Tensor:
+        """Return the perturbations that the model is to be asked about. Steps go on from the given ones."""
+        return deltas
+
+    def chained(self, realised: Tensor, gradient: Tensor) -> Tensor:
+        """Add to each column's slope what it does through the columns that follow it."""
+        return gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +120,7 @@ class NormPerturbations(Perturbations):
         return self.radius * shares ** (1 / self.centers.shape[1])
 
 
-class _LInfinityPerturbations(NormPerturbations):
+class BoxPerturbations(NormPerturbations):
     order = LInfinity.order
 
     def step(self, deltas: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
@@ -249,7 +241,7 @@ class _L1Perturbations(NormPerturbations):
 
 
 _BY_NORM: dict[type[Norm], type[NormPerturbations]] = {
-    LInfinity: _LInfinityPerturbations,
+    LInfinity: BoxPerturbations,
     L2: _L2Perturbations,
     L1: _L1Perturbations,
 }
@@ -258,155 +250,6 @@ _BY_NORM: dict[type[Norm], type[NormPerturbations]] = {
 def perturbations_in(norm: Norm) -> type[NormPerturbations]:
     """Return the class for a norm. The cosine distance has none."""
     return _BY_NORM[type(norm)]
-
-
-class _ColumnGroup(NamedTuple):
-    columns: Tensor
-    units: Tensor
-    allowed: Perturbations
-    """The perturbations of these columns, in these units."""
-
-
-@dataclass(frozen=True, eq=False)
-class _GroupedPerturbations(Perturbations):
-    """One ball for the columns with a budget, and a box for the free ones. The other columns stay."""
-
-    groups: tuple[_ColumnGroup, ...]
-
-    def take(self, rows: Tensor) -> Self:
-        groups = tuple(group._replace(allowed=group.allowed.take(rows)) for group in self.groups)
-        return replace(self, centers=self.centers.index_select(0, rows), groups=groups)
-
-    def step(self, deltas: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
-        return self._joined(
-            lambda at, units, allowed: allowed.step(deltas[:, at] / units, gradient[:, at] * units, size)
-        )
-
-    def project(self, deltas: Tensor) -> Tensor:
-        return self._joined(lambda at, units, allowed: allowed.project(deltas[:, at] / units))
-
-    def maximise_linear(self, gradient: Tensor) -> Tensor:
-        return self._joined(lambda at, units, allowed: allowed.maximise_linear(gradient[:, at] * units))
-
-    def sample(self, generator: torch.Generator) -> Tensor:
-        return self._joined(lambda at, units, allowed: allowed.sample(generator))
-
-    def _joined(self, of_group: Callable[[Tensor, Tensor, Perturbations], Tensor]) -> Tensor:
-        deltas = torch.zeros_like(self.centers)
-        for group in self.groups:
-            deltas.index_copy_(1, group.columns, of_group(*group) * group.units)
-        return deltas
-
-
-class TensorMoves:
-    """A `Moves` whose arrays go to the device once, in the dtype of `like`, to serve many batches."""
-
-    def __init__(self, moves: Moves, like: Tensor) -> None:
-        self._ball, self._is_one_ball = perturbations_in(moves.norm), _has_unit_budgets(moves)
-        self._bounds = moves.bounds and (like.new_tensor(moves.low), like.new_tensor(moves.high))
-        self._budgeted = torch.tensor(np.flatnonzero(moves.budgeted), device=like.device)
-        self._free = torch.tensor(np.flatnonzero(moves.free), device=like.device)
-        self._budgets = like.new_tensor(moves.budgets[moves.budgeted])
-
-    def around(self, centers: Tensor, radius: float) -> Perturbations:
-        """Return the perturbations of these rows. Sweeps and training choose the radius for each batch."""
-        if self._is_one_ball:
-            return self._ball.around(centers, radius, self._bounds)
-        scale = radius or 1.0  # Steps are shares of the radius, and free columns move at radius 0 too.
-        groups = []
-        if radius > 0 and len(self._budgeted):
-            groups.append(self._group(self._ball, centers, self._budgeted, self._budgets, scale))
-        if len(self._free):
-            spans = _SIZES_SEARCHED * (1 + centers[:, self._free].abs().amax(0))
-            if self._bounds is not None:
-                widths = (self._bounds[1] - self._bounds[0])[self._free]
-                spans = torch.where(widths.isfinite() & (widths > 0), widths, spans)
-            groups.append(self._group(_LInfinityPerturbations, centers, self._free, spans / scale, scale))
-        return _GroupedPerturbations(centers, scale, tuple(groups))
-
-    def _group(
-        self, ball: type[NormPerturbations], centers: Tensor, columns: Tensor, units: Tensor, radius: float
-    ) -> _ColumnGroup:
-        given, bounds = centers[:, columns], self._bounds
-        room = bounds and ((bounds[0][columns] - given) / units, (bounds[1][columns] - given) / units)
-        return _ColumnGroup(columns, units, ball.around(torch.zeros_like(given), radius, room))
-
-
-def rounded_inwards(rows: NDArray[Any], deltas: NDArray[Any], moves: Moves, dtype: torch.dtype) -> Floats:
-    """Find allowed points near `rows + deltas` whose changed values the model's `dtype` holds exactly.
-
-    Each value is rounded towards the row's own, so that no rounding makes a perturbation longer.
-    """
-    rows, ball = rows.astype(np.float64), perturbations_in(moves.norm)
-    origin, wanted = torch.from_numpy(rows), torch.tensor(deltas).double()
-    if _has_unit_budgets(moves):
-        wanted = ball.shortened(wanted, moves.radius)
-    elif (moving := torch.tensor(moves.budgeted)).any():
-        budgets = torch.tensor(moves.budgets)[moving]
-        shares = ball.shortened(wanted[:, moving] / budgets, moves.radius)
-        changes = shares * budgets
-        is_too_long = (changes / budgets).abs() > shares.abs()
-        wanted[:, moving] = torch.where(is_too_long, changes.nextafter(0 * changes), changes)
-    target = origin + wanted
-    target = torch.where((target - origin).abs() > wanted.abs(), target.nextafter(origin), target)
-    if moves.bounds is not None:
-        target = target.clamp(*map(torch.from_numpy, moves.bounds_around(rows)))
-    side = wanted.sign()
-    near = target.to(dtype)
-    inner = near.nextafter(torch.where(side > 0, -torch.inf, torch.inf).to(dtype))
-    points = torch.where(side * (near.double() - target) > 0, inner, near).double()
-    return to_numpy(torch.where(side * (points - origin) > 0, points, origin))
-
-
-@dataclass(frozen=True, eq=False)
-class InputRegion:
-    """The inputs that a proof must cover: a box around each row, cut by a ball.
-
-    `centers`, `below` and `above` have shape (rows, 1, columns). The box and the ball are right up to the
-    rounding of float64, so a proof widens its input by `PROOF_ROUNDING`.
-    """
-
-    centers: Tensor
-    below: Tensor
-    """How far each value may fall if no other moves."""
-    above: Tensor
-    """How far each value may rise if no other moves."""
-    half_widths: Tensor
-    """For each column, the change that uses up the whole ball, or 0 if the column is no part of the ball."""
-    norm: Norm
-
-    @classmethod
-    def around(cls, rows: NDArray[Any], moves: Moves, device: torch.device) -> Self:
-        values = rows.astype(np.float64)
-        (low, high), limits = moves.bounds_around(values), np.where(moves.free, np.inf, moves.half_widths)
-        parts = values, np.minimum(values - low, limits), np.minimum(high - values, limits)
-        centers, below, above = (torch.tensor(part[:, None], device=device) for part in parts)
-        return cls(centers, below, above, torch.tensor(moves.half_widths, device=device), moves.norm)
-
-    @property
-    def is_box(self) -> bool:
-        return self.norm.is_separable
-
-    def take(self, rows: Tensor | slice, dtype: torch.dtype = torch.float64) -> Self:
-        centers, below, above = (part[rows].to(dtype) for part in (self.centers, self.below, self.above))
-        return type(self)(centers, below, above, self.half_widths.to(dtype), self.norm)
-
-    def corners(self, count: int) -> Tensor:
-        """Return this many corners of each row's box: the highest, the lowest, and then some at random."""
-        shape = (len(self.centers), count, self.centers.shape[2])
-        is_high = torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu") < 0.5
-        is_high[:, :1], is_high[:, 1:2] = True, False
-        deltas = torch.where(is_high.to(self.centers.device), self.above, -self.below)
-        return (self.centers + deltas).flatten(0, 1)
-
-    def minimise_linear(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        """Bound linear functions from below, and give for each a point that about attains its bound.
-
-        `coefficients` has shape (rows, functions, columns).
-        """
-        room = torch.where(coefficients > 0, self.below, self.above)
-        fall, step = perturbations_in(self.norm).bound_linear(coefficients.abs(), room, self.half_widths)
-        return (coefficients * self.centers).sum(-1) - fall, self.centers - step.copysign_(coefficients)
 
 
 def _dual_bound(
@@ -424,10 +267,6 @@ def _dual_bound(
     bound, step = in_unit_ball(gains * half_widths, torch.where(in_ball, room / half_widths, 0))
     bound = bound * (1 + PROOF_ROUNDING) + (gains * room * ~in_ball).sum(-1)
     return bound, torch.where(in_ball, step * half_widths, room)
-
-
-def _has_unit_budgets(moves: Moves) -> bool:
-    return bool((moves.budgets == 1).all())
 
 
 def _lengths(rows: Tensor) -> Tensor:
