@@ -19,7 +19,7 @@ from certify._core.arguments import (
     as_generator,
     as_radius,
 )
-from certify._core.arrays import Indices
+from certify._core.arrays import Indices, Mask
 from certify._core.assumptions import Assumption, applying
 from certify._core.labels import Labels
 from certify._core.progress import progress_display
@@ -29,6 +29,7 @@ from certify._models.networks import (
     AttackSettings,
     OutputKind,
     TorchClassifier,
+    attacking_rows,
     class_names,
     gathered,
     labels_by,
@@ -36,6 +37,7 @@ from certify._models.networks import (
     network_moves,
     network_rows,
     output_numbers,
+    output_of_target,
     require_in_box,
     seeded,
     training_examples,
@@ -57,6 +59,8 @@ class _TrainingSettings:
     """The checked settings of `AdversarialTrainer`."""
 
     moves: Moves
+    attacks: Mask
+    """The rows that may move."""
     epochs: int
     batch_size: int
     optimizer: Callable[[Iterator[nn.Parameter]], torch.optim.Optimizer] | None
@@ -72,7 +76,8 @@ class AdversarialTrainer(RobustClassifier):
     make_model : callable
         Takes no argument and returns a new `torch.nn.Module`. Each fit calls it, under the seed.
     radius : float or Threat
-        In the units of X. Radius 0 is ordinary training. A free column needs bounds.
+        In the units of X. Radius 0 is ordinary training. Every rule is honoured, and a free column
+        needs bounds.
     norm : {"inf", 2, 1}
     bounds : (low, high), optional
         The box that examples stay in, as for `pgd`.
@@ -119,7 +124,7 @@ class AdversarialTrainer(RobustClassifier):
     (['high'], 0.0)
     """
 
-    _takes_scalar_rows = True
+    _takes_scalar_rows, _rules = True, "kept"
 
     def __init__(
         self,
@@ -171,10 +176,10 @@ class AdversarialTrainer(RobustClassifier):
 
         It is exact if each row is broken or proved safe within `proof_time`. Otherwise it is an upper bound,
         if one of at most `max_loss` is proved. Otherwise it is what PGD finds, and a stronger attack may find
-        more.
+        more. If the threat has `sources` or a `target`, it is a share of the rows that attack.
         """
         queries, codes = self._labelled_queries(*gathered(X, y))
-        moves, of_images = self._moves, self._of_images
+        moves, of_images, attacks = self._moves, self._of_images, attacking_rows(queries, codes)
         try:
             require_in_box(queries.table, moves.bounds)
         except ValueError:
@@ -191,8 +196,10 @@ class AdversarialTrainer(RobustClassifier):
             None if max_loss is None else as_fraction(max_loss, "max_loss", zero=True, one=True),
             as_generator(self.rng),
             self.progress,
+            self._target,
+            attacks,
         )
-        return RobustLoss(failed, self._threat, bound=bound, assumptions=(*of_box, *notes))
+        return RobustLoss(failed, self._threat, bound=bound, assumptions=(*of_box, *notes), attacks=attacks)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -215,8 +222,9 @@ class AdversarialTrainer(RobustClassifier):
         ):
             classifier, classes = self._untrained(rows, sample.table.shape, labels, device)
             numbers = output_numbers(labels, len(classes), classes)[0]
+            self._target = output_of_target(sample.threat.target, classes)
             with progress_display(self.progress)("Training") as advance:
-                self.loss_curve_ = _train(classifier, rows, numbers, settings, draws, advance)
+                self.loss_curve_ = _train(classifier, rows, numbers, self._target, settings, draws, advance)
         self.model_, self.classes_, self._classifier = classifier.model, classes, classifier
         self._threat, self._moves = threat_of_learner(self), settings.moves
 
@@ -265,6 +273,7 @@ class AdversarialTrainer(RobustClassifier):
             raise TypeError("optimizer must be a function of the parameters, such as torch.optim.Adam")
         return _TrainingSettings(
             moves=moves,
+            attacks=sample.goal.attacks(sample.labels.codes),
             epochs=enough if self.epochs is None else as_count(self.epochs, "epochs"),
             batch_size=batch_size,
             optimizer=self.optimizer,
@@ -304,6 +313,7 @@ def _train(
     classifier: TorchClassifier,
     rows: NDArray[Any],
     labels: Indices,
+    target: int | None,
     settings: _TrainingSettings,
     generator: torch.Generator,
     advance: Advance,
@@ -327,8 +337,12 @@ def _train(
                 done = (epoch * n_batches + position + 1) / n_updates
                 radius = settings.moves.radius * (done / settings.warmup if done < settings.warmup else 1)
                 model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
-                allowed = on_device.around(points, radius)
-                points = training_examples(classifier, allowed, targets, settings.attack, generator)
+                if len(moving := np.flatnonzero(settings.attacks[batch])):
+                    at = slice(None) if len(moving) == len(batch) else torch.from_numpy(moving)
+                    allowed = on_device.around(points[at], radius)
+                    points[at] = training_examples(
+                        classifier, allowed, targets[at], settings.attack, generator, target
+                    )
             model.train()
             loss = nn.functional.cross_entropy(classifier.logits(points), targets)
             optimizer.zero_grad()

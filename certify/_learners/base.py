@@ -62,7 +62,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _remember(self, sample: Sample) -> None:
         """Record the columns, the threat and the moves of the training sample."""
         table, no_labels = without_rows(sample.table), Labels(np.empty(0, np.int32), self.classes_)
-        self._trained_on = Sample(table, no_labels, sample.threat, sample.moves, label_name=sample.label_name)
+        self._trained_on = Sample(
+            table, no_labels, sample.threat, sample.moves, label_name=sample.label_name, goal=sample.goal
+        )
         self.__dict__.pop("feature_names_in_", None)
         if table.names is None:
             self.n_features_in_ = (table if table._whole is None else table._whole).n_columns

@@ -11,7 +11,15 @@ from certify._core.arrays import Mask
 from certify._core.results import Result
 from certify._core.rows import to_numpy
 from certify._core.wording import Evidence, counted, percent_down, percent_up, radius_down, radius_up
-from certify._threat import Threat, as_threat, threat_lines, within
+from certify._threat import (
+    Threat,
+    as_threat,
+    inputs_of,
+    lost_rows_line,
+    other_rows_line,
+    threat_lines,
+    within,
+)
 
 Direction = Literal["exact", "upper", "lower"]
 
@@ -32,6 +40,9 @@ class RobustLoss(Result):
         "lower", the default, if the marks come from an attack, so that the true loss may only be higher.
     assumptions : tuple of str
         Sentences on what the figure takes for granted, such as a box that the attack stays in.
+    attacks : array of bool, optional
+        The rows that a threat's `sources` or `target` let move. `value` is then a share of those, and any
+        other row is marked in `failed` if it is wrong as it is. By default all rows count alike.
 
     Examples
     --------
@@ -47,6 +58,7 @@ class RobustLoss(Result):
     norm: Any = DEFAULT_NORM
     bound: Direction = "lower"
     assumptions: tuple[str, ...] = ()
+    attacks: Mask | None = None
     threat: Threat = field(init=False)
 
     def __post_init__(self) -> None:
@@ -57,6 +69,11 @@ class RobustLoss(Result):
             )
         if self.bound not in get_args(Direction):
             raise ValueError(f'bound must be "exact", "upper" or "lower", not {self.bound!r}')
+        if self.attacks is not None:
+            attacks = np.array(to_numpy(self.attacks))
+            if attacks.dtype != np.bool_ or attacks.shape != failed.shape or not attacks.any():
+                raise ValueError("attacks must hold one boolean per row, and mark at least one")
+            object.__setattr__(self, "attacks", attacks)
         failed.flags.writeable = False
         threat = as_threat(self.radius, self.norm)
         checked = {"failed": failed, "threat": threat, "radius": threat.radius, "norm": threat.norm}
@@ -65,7 +82,11 @@ class RobustLoss(Result):
 
     @property
     def value(self) -> float:
-        return int(self.failed.sum()) / len(self.failed)
+        return int(self._judged.sum()) / len(self._judged)
+
+    @property
+    def _judged(self) -> Mask:
+        return self.failed if self.attacks is None else self.failed[self.attacks]
 
     @property
     def evidence(self) -> Evidence:
@@ -88,9 +109,14 @@ class RobustLoss(Result):
             "upper": (f"at most {percent_up(self.value)}", radius_down, ""),
             "lower": (f"at least {percent_down(self.value)}", radius_up, ": a stronger attack may find more"),
         }[self.bound]
+        n_failed, n_rows = int(self._judged.sum()), len(self._judged)
+        rows, others = counted(n_rows, "row"), lost_rows_line(self.threat)
+        if self.attacks is not None:
+            rows = inputs_of(self.threat, rows)
+            others = other_rows_line(self.threat, len(self.rows) - n_failed, len(self.failed) - n_rows)
         return [
-            f"The model's robust loss {within(self.threat, write)} is {share}, {len(self.rows):,} of "
-            f"{counted(len(self.failed), 'row')} ({self.evidence}{caveat}).",
+            f"The model's robust loss {within(self.threat, write)} is {share}, {n_failed:,} of "
+            f"{rows} ({self.evidence}{caveat}). {others}".rstrip(),
             *threat_lines(self.threat),
         ]
 

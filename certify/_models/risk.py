@@ -37,6 +37,7 @@ from certify._threat import (
     as_threat,
     attack_assumptions,
     inputs_of,
+    other_rows_line,
     threat_lines,
     within,
 )
@@ -328,16 +329,8 @@ class ModelRisk(Result, UnderThreat):
         )
 
     def _other_rows(self) -> str:
-        """State the plain error of the rows that may not move: one answer for all stops every attack."""
-        if not self.threat._has_goal:
-            return ""
-        if not (n_others := int(np.sum(~self._attacks))):
-            return " No test row has another label, so the model's errors on other inputs are not known."
-        n_wrong = int(self.misclassified[~self._attacks].sum())
-        return (
-            f" With no attack, it gets {n_wrong:,} of the {counted(n_others, 'other test row')} wrong "
-            f"({percent_up(n_wrong / n_others)})."
-        )
+        n_wrong, n_others = int(self.misclassified[~self._attacks].sum()), int(np.sum(~self._attacks))
+        return f" {other_rows_line(self.threat, n_wrong, n_others, 'test row')}".rstrip()
 
     def _locks_line(self) -> str:
         counts = [

@@ -112,7 +112,7 @@ class Moves:
     @property
     def can_move(self) -> bool:
         """Whether any column may change. A free one may at radius 0 too."""
-        return bool(self.movable.any())
+        return bool(self.movable.any()) and self.max_changes != 0
 
     @property
     def movable(self) -> Mask:
@@ -189,13 +189,21 @@ class Moves:
         }
         return replace(self, choices=choices, levels=levels)
 
-    def take(self, columns: Indices) -> Self:
+    def take(self, columns: Indices, *, formulas: bool = False) -> Self:
         """Return the moves on these columns, in this order. Each -1 gives a fixed number with no bounds.
 
-        A derived column becomes free. If a column is repeated, the count of changes is no longer limited.
+        A derived column becomes free, unless `formulas` are kept and its parents are taken too. If one
+        becomes free, or a column is repeated, the count of changes is no longer limited.
         """
         is_new, pairs = columns < 0, list(enumerate(columns.tolist()))
-        is_counted = not self.derived and len(np.unique(columns[~is_new])) == np.sum(~is_new)
+        place = {old: new for new, old in pairs if old >= 0}
+        wanted = [rule for rule in self.derived if rule.column in place or not formulas]
+        derived = tuple(
+            replace(rule, column=place[rule.column], parents=tuple(place[at] for at in rule.parents))
+            for rule in wanted
+            if formulas and place.keys() >= set(rule.parents)
+        )
+        is_counted = len(derived) == len(wanted) and len(place) == np.sum(~is_new)
         return replace(
             self,
             budgets=np.where(is_new, 0, self.budgets[columns]),
@@ -208,7 +216,7 @@ class Moves:
             max_changes=self.max_changes if is_counted else None,
             choices={new: self.choices[old] for new, old in pairs if old in self.choices},
             listed={new: self.listed[old] for new, old in pairs if old in self.listed},
-            derived=(),
+            derived=derived,
             levels={new: self.levels[old] for new, old in pairs if old in self.levels},
         )
 

@@ -46,14 +46,14 @@ def lost_rows_line(threat: Threat) -> str:
     )
 
 
-def other_rows_line(threat: Threat, n_wrong: int, n_others: int) -> str:
+def other_rows_line(threat: Threat, n_wrong: int, n_others: int, noun: str = "row") -> str:
     """State the plain error of the rows that may not move, since one answer for all stops every attack."""
     if not threat._has_goal:
         return ""
     if not n_others:
-        return "No row has another label, so the model's errors on other inputs are not known."
+        return f"No {noun} has another label, so the model's errors on other inputs are not known."
     share = percent_up(n_wrong / n_others)
-    return f"With no attack, it gets {n_wrong:,} of the {counted(n_others, 'other row')} wrong ({share})."
+    return f"With no attack, it gets {n_wrong:,} of the {counted(n_others, f'other {noun}')} wrong ({share})."
 
 
 def every_classifier(threat: Threat) -> str:

@@ -141,7 +141,7 @@ class NetworkAnalyzer:
         with self._evaluating():
             for batch in batches(np.flatnonzero((points != rows).any(axis=1)), self._batch_size):
                 record.offer(batch, points[batch], record.moves)
-        return np.isfinite(record.broken_at)
+        return np.asarray(np.isfinite(record.broken_at))
 
     def _proofs(
         self, region: InputRegion, labels: Indices, settings: ProofSettings, check_time: _TimeCheck

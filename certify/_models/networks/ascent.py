@@ -1,7 +1,7 @@
 """One run of an attack on a batch: projected gradient ascent, basin hopping, or a random search.
 
 The margin of a point is the greatest logit of a wrong class less that of the true class. A row is broken once
-a point with a positive margin is found for it. With a target, the margin is that class's lead over all others.
+a point with a positive margin is found for it. With a target, the margin is its lead over all other classes.
 """
 
 import math

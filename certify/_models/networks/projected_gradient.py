@@ -116,7 +116,8 @@ class PGDResult(Result):
                 ),
             ]
         lines.append(
-            f"With no attack it gets {percent_down(self.clean_error)} of the {inputs_of(self.threat, 'rows')} wrong. "
+            f"With no attack it gets {percent_down(self.clean_error)} of the "
+            f"{inputs_of(self.threat, 'rows')} wrong. "
             "The true risk may be higher, since a stronger attack may find more (empirical)."
         )
         moves = threat_lines(replace(self.threat, bounds=None))  # The box is among the assumptions.

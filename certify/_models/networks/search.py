@@ -1,11 +1,8 @@
 """Networks as a kind of model for `model_risk`: a torch module, an `AdversarialTrainer`, an MLPClassifier.
 
-Every model is shown to this module, so it imports torch only once a model has turned out to be a network.
-"""
+Every model is shown to this module, so it imports torch only once a model has turned out to be a network."""
 
 import copy
-import itertools
-import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -21,8 +18,8 @@ from certify._threat import Moves
 from ..expressions import Link
 from ..problem import Problem, ScoreComparison, Search, SearchResult, Unsupported
 from ..supported import is_known, require_known_options
+from .states import States
 
-_MOST_VARIANTS = 1024
 _ROUNDS = 5
 _FEWEST_VALUES_AT_ONCE = 4096
 _ROWS_INSPECTED = 64
@@ -90,18 +87,16 @@ def _output_counts(perceptron: Any) -> tuple[int, ...]:
 
 
 class _NetworkSearch:
-    """Hands the rows of a problem to a `NetworkAnalyzer`, with any preprocessing made part of the network.
-
-    A free category or blank has few states, so a row is analysed once for each combination of them.
-    """
+    """Hands the rows of a problem to a `NetworkAnalyzer`, with any preprocessing made part of the network."""
 
     def __init__(self, problem: Problem) -> None:
         from .analyzer import NetworkAnalyzer
         from .estimators import classifier_of, preprocessed
 
         moves, features = problem.moves, problem.features
-        self.problem, self.rounds, self._states = problem, _ROUNDS, _states(problem)
-        self._moving = np.flatnonzero(~moves.fixed & (moves.n_categories == 0))
+        self.problem, self.rounds, self._states = problem, _ROUNDS, States(moves, problem.rows)
+        parents = np.array([place for rule in moves.derived for place in rule.parents], np.int64)
+        self._moving = np.union1d(np.flatnonzero(self._states.are_searched), parents)
         sample = problem.rows[:: -(-len(problem.rows) // _ROWS_INSPECTED)]
         given = features.transform(sample)
         self._classifier = classifier_of(problem.estimator, given)
@@ -109,10 +104,10 @@ class _NetworkSearch:
             raise Unsupported("the trainer ignores columns of an array; drop them, or name them in a frame")
         columns = np.arange(moves.n_columns)
         self._takes_rows_as_they_are = (
-            not self._states
+            not self._states.columns
             and np.array_equal(features.source, np.where(moves.fixed, -1, columns))
-            and bool(((features.slope == 1) & (features.offset == 0))[self._moving].all())
-            and np.isnan(features.if_missing[self._moving]).all()
+            and bool(((features.slope == 1) & (features.offset == 0))[self._states.are_searched].all())
+            and np.isnan(features.if_missing[self._states.are_searched]).all()
             and np.array_equal(given, sample)
         )
         if self._takes_rows_as_they_are:
@@ -127,9 +122,13 @@ class _NetworkSearch:
                 raise Unsupported("the model's probability never crosses its threshold")
             self._classifier = copy.copy(self._classifier)
             self._classifier.cut = problem.cut
+        target = problem.output_of_target(problem.estimator.classes_)
         self._analyzer = NetworkAnalyzer(
-            self._classifier, self._input_moves(np.zeros(len(self._moving), bool))
+            self._classifier,
+            self._input_moves(np.zeros(len(self._moving), bool), 0),
+            None if target < 0 or self._classifier.n_classes == 2 else target,
         )
+        self._attacks = problem.goal.attacks(problem.labels)
         self._is_too_slow = False
         self._rounds_done = np.zeros(len(problem.rows), np.int64)
         self._found, self._safe = np.zeros((2, len(problem.rows)), bool)
@@ -168,7 +167,7 @@ class _NetworkSearch:
     def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
         if len(due := indices[self._rounds_done[indices] <= effort]):
             # A round on two small rows costs as much as on a hundred, so later rows are analysed with them.
-            is_waiting = (self._rounds_done == effort) & ~(self._found | self._safe)
+            is_waiting = (self._rounds_done == effort) & ~(self._found | self._safe) & self._attacks
             is_waiting[due] = False
             room = max(0, _FEWEST_VALUES_AT_ONCE // self._classifier.n_values - len(due))
             room = min(room, self._classifier.rows_per_pass or room)
@@ -184,7 +183,7 @@ class _NetworkSearch:
     def _run_round(self, indices: Indices, effort: int, deadline: float) -> None:
         rows, labels, n_moving = self.problem.rows[indices], self._labels[indices], len(self._moving)
         examples, found, safe = rows.copy(), np.zeros(len(rows), bool), np.ones(len(rows), bool)
-        for moves, owners, variants in self._variants(rows):
+        for moves, owners, variants in self._variants(rows, safe):
             inputs, outputs = self._inputs(variants), labels[owners]
             broken, points = self._analyzer.attack(inputs, outputs, effort, self.problem.rng, deadline, moves)
             found[owners[broken]] = True
@@ -192,6 +191,11 @@ class _NetworkSearch:
             tried = safe[owners]
             proved, points[tried] = self._prove(inputs[tried], outputs[tried], effort, deadline, moves)
             safe[owners[tried][~proved]] = False
+            if moves.has_rules and (tried := tried & ~safe[owners]).any():
+                broken[tried] = self._analyzer.are_attacks(
+                    inputs[tried], outputs[tried], points[tried], moves
+                )
+                found[owners[broken]] = True
             cells = variants[:, self._moving]
             variants[:, self._moving] = np.where(np.isnan(cells), cells, points[:, :n_moving])
             kept = broken | safe[owners]
@@ -215,20 +219,18 @@ class _NetworkSearch:
         self._is_too_slow |= not proved.any() and time.monotonic() - now > share / 2
         return proved, points
 
-    def _variants(self, rows: Floats) -> Iterator[tuple[Moves, Indices, Floats]]:
-        """Yield the rows in every state, grouped by their blanks, with the row that each one comes from."""
-        choices = np.array(list(itertools.product(*self._states.values())))
-        for part in np.array_split(
-            choices, min(len(choices), -(-len(choices) * len(rows) // _MOST_VARIANTS))
-        ):
-            owners = np.repeat(np.arange(len(rows)), len(part))
-            variants = rows[owners]
-            variants[:, list(self._states)] = np.tile(part, (len(rows), 1))
-            blanks = np.isnan(variants[:, self._moving])
-            patterns = {pattern.tobytes(): pattern for pattern in blanks}
-            for pattern in patterns.values():
-                alike = (blanks == pattern).all(1)
-                yield self._input_moves(pattern), owners[alike], variants[alike]
+    def _variants(self, rows: Floats, safe: Mask) -> Iterator[tuple[Moves, Indices, Floats]]:
+        """Yield the rows in every state, with the row that each one comes from.
+
+        Those that have the same blanks, and as many changes left, come together. A row that its
+        variants do not cover is cleared in `safe`.
+        """
+        for owners, variants, n_changes, uncovered in self._states.of(rows):
+            safe[uncovered] = False
+            keys = np.column_stack([np.isnan(variants[:, self._moving]), n_changes])
+            for key in {key.tobytes(): key for key in keys}.values():
+                alike = (keys == key).all(1)
+                yield self._input_moves(key[:-1] > 0, int(key[-1])), owners[alike], variants[alike]
 
     def _inputs(self, rows: Floats) -> Floats:
         """Return the network's inputs: the numbers that move, then each feature less what those add to it."""
@@ -239,22 +241,11 @@ class _NetworkSearch:
         offsets = np.where(moves_on, features.offset, features.transform(rows))
         return np.hstack([np.nan_to_num(rows[:, self._moving]), offsets])
 
-    def _input_moves(self, blanks: Mask) -> Moves:
-        """Return the moves on what `_inputs` gives, in which these blanks and the offsets are fixed."""
+    def _input_moves(self, blanks: Mask, n_changes: int) -> Moves:
+        """Return the moves on what `_inputs` gives, in which these blanks and the offsets are fixed.
+
+        A variant has made `n_changes` already, to reach its state.
+        """
         offsets = np.full(self._classifier.n_values - len(blanks), -1)
-        return self.problem.moves.take(np.append(np.where(blanks, -1, self._moving), offsets))
-
-
-def _states(problem: Problem) -> dict[int, list[float]]:
-    """List the states of each free column that has several. One value stands for all those of a number."""
-    moves, states = problem.moves, {}
-    may_be_blank = moves.may_blank | np.isnan(problem.rows).any(0)
-    for column in np.flatnonzero(moves.free & (may_be_blank | (moves.n_categories > 0))).tolist():
-        present = range(moves.n_categories[column]) or [np.clip(0, moves.low[column], moves.high[column])]
-        states[column] = [*map(float, present), *[np.nan] * int(may_be_blank[column])]
-    if (count := math.prod(map(len, states.values()))) > _MOST_VARIANTS:
-        raise Unsupported(
-            f"the free categories and blanks make {count:,} combinations, and a network is analysed for "
-            f"{_MOST_VARIANTS:,} at most"
-        )
-    return states
+        moves = self._states.moves_after(n_changes)
+        return moves.take(np.append(np.where(blanks, -1, self._moving), offsets), formulas=True)
