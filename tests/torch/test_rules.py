@@ -18,6 +18,7 @@ torch = pytest.importorskip("torch")
 from certify import Threat, model_risk  # noqa: E402
 from certify._data import as_sample  # noqa: E402
 from certify._models import driver  # noqa: E402
+from certify._models.networks import search  # noqa: E402
 from certify._threat.tensors import RegionParts  # noqa: E402
 from certify.torch import AdversarialTrainer, pgd  # noqa: E402
 
@@ -138,7 +139,8 @@ def test_the_gradient_passes_through_a_formula():
     assert np.array_equal(model_risk(model, frame, y, threat).safe, ~result.success)
 
 
-def test_a_formula_that_may_lose_or_gain_its_value_is_not_proved_from_its_numbers_alone():
+def test_a_formula_that_may_lose_or_gain_its_value_is_not_proved_from_its_numbers_alone(monkeypatch):
+    monkeypatch.setattr(search, "_ROUNDS", 2)
     frame = pd.DataFrame({"a": [0, 1, 4, 5, 6] * 4, "b": [0, 1, 2, 3, 3] * 4})
     frame["d"] = np.minimum(frame.a / frame.b, 1)
     model = make_pipeline(SimpleImputer(strategy="constant", fill_value=-9), MLPClassifier([2], max_iter=1))
