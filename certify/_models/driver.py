@@ -97,7 +97,7 @@ def _decide(
     validator: "_Validator",
     deadline: Deadline,
     fallbacks: list[Callable[[Problem], Search]],
-    most_rounds: int = _LAST_EFFORT,
+    most_rounds: int,
 ) -> tuple[Verdicts, Floats]:
     problem = validator.problem
     problem.timer.end = deadline.end
