@@ -75,7 +75,7 @@ def decide(
     """
     validator = _Validator(problem, obstacle, _own_search)
     validator.wanted &= among
-    return _decide(validator, deadline, FALLBACKS)
+    return _decide(validator, deadline, FALLBACKS, _LAST_EFFORT)
 
 
 def decide_again(
