@@ -138,6 +138,7 @@ class CrossCheck:
             around_zero = rng.integers(-1, 2, len(chosen)) * _SMALLEST
             marks[crossing, column] = np.where(np.abs(chosen) < _SMALLEST, around_zero, chosen)
         marks = np.where(problem.moves.n_categories > 0, corners, np.clip(marks, lower, upper))
+        marks = np.where(problem.moves.whole, np.ceil(marks), marks)
         mixed = np.where(
             rng.random(rows.shape) < 0.6, marks, np.where(rng.random(rows.shape) < 0.5, corners, rows)
         )

@@ -8,7 +8,7 @@
     RuledBall       a Ball that confirms the kernels' pairs by the rules       ruled_ball.py
 
 `Goal` (goal.py) has the rules about labels: which rows attack, and which answers succeed. formulas.py has the
-arithmetic of derived columns.
+arithmetic of derived columns, and `Parts` (parts.py) splits a row's allowed set for a proof.
 
 The rest of the library asks four questions:
 
@@ -31,6 +31,8 @@ from .listing import MoveListing, Unlisted
 from .moves import Moves, differs
 from .norms import Norm, as_norm, norm_named, norm_of_metric
 from .resolution import box_of, resolve, with_names, without_scale
+from .parts import Parts
+from .resolution import box_of, resolve, with_names
 from .ruled_ball import RuledBall
 from .rules import require_known_choices
 from .sampling import ColumnRanges, ExtremePoints, RandomMoves
@@ -54,6 +56,7 @@ __all__ = [
     "MoveListing",
     "Moves",
     "Norm",
+    "Parts",
     "RandomMoves",
     "RuledBall",
     "Scale",

@@ -35,9 +35,13 @@ def _at_corners(value: Callable[..., Any], *, is_monotone_in_floats: bool = True
     return _Operation(value, ends, is_monotone_in_floats)
 
 
+def _quotient(above: Any, below: Any) -> Any:
+    return above / (below + 0.0)  # With no -0, a divisor from 0 up keeps the sign.
+
+
 def _quotient_ends(above: Box, below: Box) -> list[Any]:
-    has_zero = (below[0] <= 0) & (below[1] >= 0)
-    return [np.where(has_zero, np.nan, a / b) for a in above for b in below]
+    has_zero = (below[0] < 0) & (below[1] >= 0)
+    return [np.where(has_zero, np.nan, _quotient(a, b)) for a in above for b in below]
 
 
 def _power_ends(base: Box, exponent: Box) -> list[Any]:
@@ -54,7 +58,7 @@ _OPERATORS: dict[type[ast.AST], _Operation] = {
     ast.Add: _at_corners(np.add),
     ast.Sub: _at_corners(np.subtract),
     ast.Mult: _at_corners(np.multiply),
-    ast.Div: _Operation(np.divide, _quotient_ends),
+    ast.Div: _Operation(_quotient, _quotient_ends),
     ast.Pow: _Operation(np.power, _power_ends, is_monotone_in_floats=False),
     ast.USub: _at_corners(np.negative),
     ast.UAdd: _at_corners(np.positive),
@@ -90,7 +94,7 @@ class Formula:
         return self._parsed()[1]
 
     def values(self, columns: Mapping[str, Floats]) -> Floats:
-        """Compute it for each row. Where it has no finite value, the result is NaN."""
+        """Compute it for each row. Where it has no finite value, or reads a blank, the result is NaN."""
 
         def value(term: _Term) -> Any:
             if isinstance(term, tuple):
@@ -99,7 +103,8 @@ class Formula:
 
         with np.errstate(all="ignore"):
             values = value(self._parsed()[0])
-        return np.where(np.isfinite(values), values, np.nan)
+        is_blank = reduce(np.logical_or, (np.isnan(columns[name]) for name in self.names))
+        return np.where(np.isfinite(values) & ~is_blank, values, np.nan)
 
     def enclosure(self, boxes: Mapping[str, Box]) -> tuple[Floats, Floats, Mask]:
         """Bound `values` over a box for each row, and mark the boxes in which it may have no finite value."""

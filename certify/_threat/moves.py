@@ -95,6 +95,12 @@ class Moves:
         return np.isin(np.arange(self.n_columns), [rule.column for rule in self.derived])
 
     @cached_property
+    def parents(self) -> Indices:
+        """The columns that the attacker can change, and that some formula reads."""
+        is_read = np.isin(np.arange(self.n_columns), [at for rule in self.derived for at in rule.parents])
+        return np.flatnonzero(is_read & self.movable)
+
+    @cached_property
     def has_choices(self) -> Mask:
         return np.isin(np.arange(self.n_columns), list(self.choices))
 
@@ -144,13 +150,14 @@ class Moves:
 
     @property
     def unit_costs(self) -> Floats:
-        """The share of the radius that a change of 1 uses up in each column with a budget.
+        """The share of the radius that a fall and a rise of 1 use up in each column with a budget, as two lines.
 
-        It is 0 in the other columns, and in all of them if the box alone is the limit.
+        It is 0 in the other columns, and in all of them if the box alone is the limit. A side that the box
+        closes has the cost of the other.
         """
-        costs = np.zeros(self.n_columns)
+        costs, sides = np.zeros((2, self.n_columns)), np.where(self.sides > 0, self.sides, self.budgets)
         if not self.norm.is_separable and self.radius > 0:
-            costs[self.budgeted] = 1 / self.budgets[self.budgeted] / self.radius
+            costs[:, self.budgeted] = 1 / sides[:, self.budgeted] / self.radius
         return costs
 
     def with_radius(self, radius: float) -> Self:
@@ -167,16 +174,16 @@ class Moves:
         one_way = None if self.one_way is None else self.one_way * spreads
         return replace(self, budgets=self.budgets * spreads, one_way=one_way)
 
-    def locked(self, column: int) -> Self:
-        """Return the moves of an attacker who cannot change this column."""
-        is_open = np.arange(self.n_columns) != column
+    def locked(self, columns: int | Indices) -> Self:
+        """Return the moves of an attacker who cannot change these columns."""
+        is_open = ~np.isin(np.arange(self.n_columns), columns)
         return replace(
             self,
             budgets=np.where(is_open, self.budgets, 0),
             one_way=None if self.one_way is None else np.where(is_open, self.one_way, 0),
             may_blank=self.may_blank & is_open,
-            choices={place: codes for place, codes in self.choices.items() if place != column},
-            listed={place: values for place, values in self.listed.items() if place != column},
+            choices={place: codes for place, codes in self.choices.items() if is_open[place]},
+            listed={place: values for place, values in self.listed.items() if is_open[place]},
         )
 
     def recoded(self, columns: Sequence[Column], levels: Mapping[int, Floats]) -> Self:
@@ -260,7 +267,7 @@ class Moves:
         may_blank = np.zeros(rows.shape, bool)
         for rule in self.derived:
             at, parents = rule.column, list(rule.parents)
-            low, high, may_fail = rule.enclosure(self._numbers(lower), self._numbers(upper))
+            low, high, may_fail = rule.enclosure(self.numbers(lower), self.numbers(upper))
             given = rows[:, parents]
             holds_row = ~((given < lower[:, parents]) | (given > upper[:, parents])).any(axis=1)
             own = np.where(holds_row, rows[:, at], np.nan)
@@ -274,11 +281,11 @@ class Moves:
         examples = examples.copy() if self.derived else examples
         for rule in self.derived:
             has_moved = differs(rows[:, rule.parents], examples[:, rule.parents]).any(axis=1)
-            values = rule.values(self._numbers(examples))
+            values = rule.values(self.numbers(examples))
             examples[:, rule.column] = np.where(has_moved, values, rows[:, rule.column])
         return examples
 
-    def _numbers(self, rows: Floats) -> Floats:
+    def numbers(self, rows: Floats) -> Floats:
         """Put each coded number back in place of its code."""
         rows = rows.copy() if self.levels else rows
         for column, numbers in self.levels.items():
@@ -348,7 +355,7 @@ class Moves:
         own, cells, values = (
             rows[:, rule.column],
             examples[:, rule.column],
-            rule.values(self._numbers(examples)),
+            rule.values(self.numbers(examples)),
         )
         cells_read = [*rule.parents, rule.column]
         is_unchanged = ~differs(rows[:, cells_read], examples[:, cells_read]).any(axis=1)
@@ -408,7 +415,10 @@ class Moves:
         scale = np.maximum(gains.max(axis=1, keepdims=True), np.finfo(np.float64).tiny)
         gains /= scale
         step, in_ball = self.norm.best_step(gains, room)
-        fall = self.norm.dual_lengths(in_ball) + ((gains - in_ball) * room).sum(axis=1)
+        in_box = (gains - in_ball) * room
+        if self.max_changes is not None:
+            in_ball, in_box = in_ball * self.best_columns(in_ball), in_box * self.best_columns(in_box)
+        fall = self.norm.dual_lengths(in_ball) + in_box.sum(axis=1)
         return -np.sign(slopes) * step * units, fall * scale[:, 0]
 
 

@@ -1,20 +1,24 @@
 """The rounds of the search over a tree ensemble."""
 
+import copy
 import math
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
 
-from certify._core.arrays import Floats, Indices, Mask
-from certify._threat import Moves
-from certify_kernels.trees import Outcome, Searcher
+from certify._core.arrays import Floats, Indices
+from certify._threat import Moves, Parts
+from certify_kernels.trees import Outcome, Queries, Searcher
 
 from ..problem import Problem, SearchResult, Unsupported
+from ..splitting import ENCLOSED, Answers, search_in_parts
+from ..timing import OutOfTime
 from .boosters import is_lightgbm, read_booster, with_zeros_missing
 from .catboost import read_catboost
 from .ensemble import Ensemble
@@ -29,6 +33,7 @@ _SHORT_CUTS = {0: (1 / 4, 1 / 2), 1: (3 / 4,)}
 _STEPS_A_ROUND = 2**32
 """Without a time limit, no round starts that could visit more nodes than this."""
 _MOST_CLOSE_CELLS = 1024
+_FIRST_PARTS = 32
 
 
 def search_for(problem: Problem) -> "TreeSearch | None":
@@ -83,20 +88,29 @@ class TreeSearch:
         "branch and bound over the cells of the trees, with a proved margin for the rounding of their sums"
     )
 
+    counts_changes = True
+
     def __init__(self, ensemble: Ensemble, problem: Problem) -> None:
         if not ensemble.trees or len(ensemble.classes) < 2:
             raise Unsupported("the model has no trees, or one class only")
         self._problem, self._variables = problem, Variables(ensemble, problem)
         self._searcher = Searcher(self._variables.forest, problem.execution)
         self._outputs = problem.outputs_of_labels(ensemble.classes)
+        self._target = problem.output_of_target(ensemble.classes)
         self._first_steps = _STEPS_A_TREE * max(len(ensemble.trees), 64)
         self._gave_example = np.zeros(len(problem.rows), np.bool_)
         self._left_open: Counter[int] = Counter()
-        self.obstacle, self.thresholds = self._variables.looseness, self._variables.thresholds
-        self.compare = self._variables.compare
+        self.obstacle = self._variables.looseness or (ENCLOSED if problem.moves.derived else None)
+        self.thresholds, self.compare = self._variables.thresholds, self._variables.compare
         began = time.monotonic()
         self._search(np.zeros(1, np.int64), None, 0, math.inf)
         self.seconds_compiling = time.monotonic() - began
+
+    def under(self, problem: Problem) -> Self:
+        search = copy.copy(self)
+        search._problem, search.seconds_compiling = problem, 0
+        search._gave_example, search._left_open = np.zeros_like(self._gave_example), Counter()
+        return search
 
     @property
     def rounds(self) -> int:
@@ -118,42 +132,63 @@ class TreeSearch:
                 near = moves.with_radius(moves.radius * share)
                 nearer, examples[left], found[left] = self._search(indices[left], near, steps, deadline)
                 outcomes[left[found[left]]] = nearer[found[left]]
-        safe = (outcomes == Outcome.SAFE) & self._variables.holds_in_each_type(self._problem.rows[indices])
         spent = (outcomes == Outcome.OUT_OF_ROOM) | (outcomes == Outcome.SAFE)
-        result = SearchResult(examples=examples, found=found, safe=safe, spent=spent)
         # A row comes back after an example if the sums there are within the margin of a tie.
-        for at in np.flatnonzero(self._gave_example[indices]):
+        for at in np.flatnonzero(self._gave_example[indices] & ~spent)[:, None]:
             if time.monotonic() < deadline:
-                self._ask_about_close_cells(indices[at], steps, deadline, result, at)
+                with suppress(OutOfTime):
+                    outcomes[at], examples[at], found[at] = self._search(
+                        indices[at], moves, steps, deadline, asks=True
+                    )
+                    spent[at] = outcomes[at] != Outcome.OUT_OF_STEPS
+        holds = self._variables.holds_in_each_type(self._problem.rows[indices], moves)
+        safe = (outcomes == Outcome.SAFE) & holds
         self._gave_example[indices] |= found
         self._left_open[effort] += int((~(safe | spent | (outcomes == Outcome.CLEAR))).sum())
-        return result
+        return SearchResult(examples=examples, found=found, safe=safe, spent=spent)
 
     def _steps(self, effort: int) -> int:
         return self._first_steps << 2 * min(effort, 16)
 
     def _search(
-        self, indices: Indices, moves: Moves | None, steps: int, deadline: float
-    ) -> tuple[Indices, Floats, Mask]:
-        rows = self._problem.rows[indices]
-        queries = self._variables.queries(rows, self._outputs[indices], moves)
-        outcomes, points, n_points = self._searcher.search(queries, steps, deadline)
-        examples = self._variables.rows_at(rows, points[:, 0])
-        if self.obstacle is not None:  # The search had more room than the threat gives.
-            examples = self._problem.moves.pulled_in(rows, examples)
-        return outcomes, examples, n_points > 0
+        self, indices: Indices, moves: Moves | None, steps: int, deadline: float, *, asks: bool = False
+    ) -> Answers:
+        """Search these rows under all the rules of `moves`. Without moves they stay where they are.
 
-    def _ask_about_close_cells(
-        self, index: int, steps: int, deadline: float, result: SearchResult, at: Any
-    ) -> None:
-        """Ask the model about each cell near a tie, where only it knows the label, and update `result`."""
-        problem, row = self._problem, self._problem.rows[[index]]
-        queries = self._variables.queries(row, self._outputs[[index]], problem.moves)
-        (outcome,), (points,), (count,) = self._searcher.search(queries, steps, deadline, _MOST_CLOSE_CELLS)
-        rows = np.repeat(row, count, axis=0)
-        examples = self._variables.rows_at(rows, points[:count])
-        examples = examples[problem.moves.allows(rows, examples)]
-        fooling = examples[problem.fools(np.full(len(examples), index), examples)]
-        result.found[at], result.examples[at] = len(fooling) > 0, fooling[0] if len(fooling) else row[0]
-        result.safe[at] = outcome == Outcome.SAFE and not len(fooling) and self.obstacle is None
-        result.spent[at] = outcome != Outcome.OUT_OF_STEPS
+        If it `asks`, the model is asked about each cell near a tie, where only it knows the label.
+        """
+        rows, variables = self._problem.rows[indices], self._variables
+        moves = moves or self._problem.moves.locked(np.flatnonzero(self._problem.moves.movable))
+        whole, resting, outputs = Parts.around(moves, rows), variables.at_rest(rows), self._outputs[indices]
+
+        def queries(parts: Parts) -> Queries:
+            return variables.queries(parts, resting, outputs, self._target)
+
+        def search(parts: Parts) -> Answers:
+            outcomes, points, n_points = self._searcher.search(queries(parts), steps, deadline)
+            answers = Answers(outcomes, variables.rows_at(parts.rows, points[:, 0]), n_points > 0)
+            for at in np.flatnonzero(outcomes == Outcome.CLOSE) if asks else ():
+                cells = self._searcher.search(queries(parts[[at]]), steps, deadline, _MOST_CLOSE_CELLS)
+                (outcome,), (points,), (count,) = cells
+                fooling = self._fooling(indices[parts.owners[at]], points[:count], moves)
+                if outcome == Outcome.SAFE and (len(fooling) or variables.looseness is not None):
+                    outcome = Outcome.CLOSE
+                outcomes[at], answers.found[at] = outcome, len(fooling) > 0 or outcome == Outcome.CLEAR
+                answers.points[at] = fooling[0] if len(fooling) else answers.points[at]
+            return answers
+
+        if len(moves.parents):
+            most_parts = _FIRST_PARTS * steps // self._first_steps
+            return search_in_parts(whole, moves.parents, search, most_parts, deadline)
+        answers = search(whole)
+        if variables.looseness is None and not moves.derived:
+            return answers
+        return answers._replace(points=moves.pulled_in(rows, answers.points))
+
+    def _fooling(self, index: int, points: Floats, moves: Moves) -> Floats:
+        """Keep the points that fool the model. Each is the nearest of its cell, and need obey no formula."""
+        rows = np.repeat(self._problem.rows[[index]], len(points), axis=0)
+        examples = self._variables.rows_at(rows, points)
+        is_near = moves.distances(rows, examples) <= moves.radius
+        examples = examples[is_near if moves.derived else moves.allows(rows, examples)]
+        return examples[self._problem.fools(np.full(len(examples), index), examples)]

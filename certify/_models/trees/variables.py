@@ -8,14 +8,14 @@ take a value across a threshold, so the search gets that much more room.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
-from certify._threat import Moves
+from certify._threat import Moves, Parts
 from certify_kernels.trees import SPLIT, Forest, Queries
 
 from ..affine import STEPS_OF_SCALERS
@@ -24,6 +24,14 @@ from .ensemble import EXACT_IN_FLOAT32, Ensemble, Nodes, margins_of, sizes_and_e
 
 _LARGEST = float(np.finfo(np.float64).max)
 _LEAVES_AT_ONCE = 2**16
+
+
+class Resting(NamedTuple):
+    """The variables' values at some rows."""
+
+    values: Floats
+    short_values: Floats
+    """The same in the user's short type of floats, if that differs."""
 
 
 class Variables:
@@ -35,11 +43,20 @@ class Variables:
         by_feature = dict(_groups(nodes.feature))
         self._incomplete = {feature for feature in ensemble.categories if self._lacks_categories(feature)}
         sources = {feature: self._source(feature) for feature in by_feature}
-        self._columns = np.unique([source for source in sources.values() if source >= 0]).astype(np.int64)
+        # A formula's parent uses up some of the radius, even if no tree tests it.
+        tested = [source for source in sources.values() if source >= 0]
+        self._columns = np.unique([*tested, *problem.moves.parents]).astype(np.int64)
         self._features = [feature for feature, source in sources.items() if source < 0]
         self._loose = [feature for feature in self._features if self._moving_parts(feature)]
         self._n_states = np.zeros(max(1, len(self._columns) + len(self._features)), np.int64)
         self._n_states[: len(self._columns)] = problem.moves.n_categories[self._columns]
+        self._short = (
+            None if problem.features.short_type is None else ShortFloatRounding(problem, self._columns)
+        )
+        is_whole = np.zeros(len(self._n_states), np.bool_)
+        is_whole[: len(self._columns)] = problem.moves.whole[self._columns]
+        if self._short:  # Its room is less than a step, and only the true edges show what that crosses.
+            is_whole[: len(self._columns)] &= ~self._short.is_scaled
         self._members: dict[bytes, int] = {b"": 0, b"\x01": 1}
         self._levels: dict[int, Floats] = {}
         splits = np.zeros(len(nodes.feature), SPLIT)
@@ -67,7 +84,7 @@ class Variables:
                         splits["left"][tests], splits["right"][tests] = nodes.right[tests], nodes.left[tests]
                         missing_left = ~missing_left
                 splits["members"][tests] = missing_left
-                cuts[variable].append((tests, which, edges))
+                cuts[variable].append((tests, which, np.floor(edges) if is_whole[variable] else edges))
         lines = [np.unique(np.concatenate([[np.inf], *(edges for *_, edges in found)])) for found in cuts]
         for line, found in zip(lines, cuts, strict=True):
             for tests, which, edges in found:
@@ -79,9 +96,6 @@ class Variables:
         }
         sizes, self._errors = sizes_and_errors(ensemble, nodes.scores, roots)
         self._whole = IntegerRounding(problem, lines) if problem.features.were_integers else None
-        self._short = (
-            None if problem.features.short_type is None else ShortFloatRounding(problem, self._columns)
-        )
         self._uncertain_states = [
             column
             for column in self._columns
@@ -94,6 +108,7 @@ class Variables:
             np.concatenate(lines),
             np.cumsum([0, *map(len, lines)]),
             self._n_states > 0,
+            is_whole,
             nodes.scores,
             *margins_of(ensemble, sizes, self._errors),
         )
@@ -112,31 +127,74 @@ class Variables:
             return self._short.obstacle
         return self._whole.obstacle if self._whole and len(self._whole.variables) else None
 
-    def queries(self, rows: Floats, labels: Indices, moves: Moves | None) -> Queries:
-        """Describe where these rows can go. Without `moves` they stay where they are."""
-        n_columns, values = len(self._columns), self._values(rows)
-        lower, upper = values.copy(), values.copy()
-        may_blank, prices = np.zeros(values.shape[1], np.bool_), np.zeros(values.shape[1])
-        if moves is not None:
-            ends = np.clip(moves.box(rows), -_LARGEST, _LARGEST)
-            lower[:, :n_columns], upper[:, :n_columns] = ends[:, :, self._columns]
-            may_blank[:n_columns] = moves.may_blank[self._columns]
-            prices[:n_columns] = moves.unit_costs[self._columns]
-            for feature in self._loose:
-                at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends)
-                lower[is_open, at], upper[is_open, at] = 0, 1
-        queries = Queries(
-            values, lower, upper, labels, may_blank, prices, self._problem.moves.norm.order == 2
+    def at_rest(self, rows: Floats) -> Resting:
+        values = self._values(rows)
+        return Resting(values, self._values(rows, is_short=True) if self._short else values)
+
+    def queries(self, parts: Parts, resting: Resting, labels: Indices, target: int) -> Queries:
+        """Describe the parts to the kernel. `resting` and `labels` are those of the parts' owners."""
+        moves, columns, n_columns = parts.moves, self._columns, len(self._columns)
+        values, short_values = (each[parts.owners] for each in resting)
+        lower, upper, ends = (
+            values.copy(),
+            values.copy(),
+            np.clip([parts.lower, parts.upper], -_LARGEST, _LARGEST),
         )
+        lower[:, :n_columns], upper[:, :n_columns] = ends[:, :, columns]
+        may_blank, is_counted = np.isnan(values), np.zeros(values.shape, np.bool_)
+        may_blank[:, :n_columns], prices = parts.may_blank[:, columns], np.zeros((values.shape[1], 2))
+        prices[:n_columns] = moves.unit_costs.T[columns]
+        for feature in self._loose:
+            at, is_open = n_columns + self._features.index(feature), self._can_change(feature, ends, moves)
+            lower[is_open, at], upper[is_open, at] = 0, 1
+        changes_left = parts.changes_left
+        queries = Queries(
+            values,
+            lower,
+            upper,
+            labels[parts.owners],
+            may_blank,
+            self._choices(moves),
+            is_counted,
+            np.full(len(parts), values.shape[1]) if changes_left is None else changes_left,
+            prices,
+            moves.norm.order == 2,
+            target,
+        )
+        if changes_left is not None:
+            is_counted[:, :n_columns] = parts.is_counted[:, columns]
+            if self._whole or self._short:
+                is_counted &= self._stays_in_its_cell(queries, short_values)
+        self._widen(queries, short_values)
+        may_blank |= np.isnan(lower)
+        return queries
+
+    def _choices(self, moves: Moves) -> Indices:
+        """List, as bits, the states that each variable may change to."""
+        is_chosen = np.ones((len(self._n_states), 64 * self.forest.members.shape[1]), np.bool_)
+        for at in np.flatnonzero(moves.has_choices[self._columns]):
+            is_chosen[at] = np.isin(np.arange(is_chosen.shape[1]) - 1, moves.choices[self._columns[at]])
+        return np.packbits(is_chosen, axis=1, bitorder="little").view("<i8").astype(np.int64)
+
+    def _widen(self, queries: Queries, short_values: Floats) -> None:
         if self._whole:
             self._whole.widen(queries)
         if self._short:
-            self._short.widen(queries, self._values(rows, is_short=True)[:, n_columns:])
-        return queries
+            self._short.widen(queries, short_values[:, len(self._columns) :])
 
-    def holds_in_each_type(self, rows: Floats) -> Mask:
+    def _stays_in_its_cell(self, queries: Queries, short_values: Floats) -> Mask:
+        """Mark the cells that rounding alone takes across no threshold. Any other may cross one for free."""
+        stays, still = np.ones(queries.rows.shape, np.bool_), queries.rows
+        queries = queries._replace(lower=still.copy(), upper=still.copy(), prices=queries.prices.copy())
+        self._widen(queries, short_values)
+        for at, edges in enumerate(self.thresholds.values()):
+            first, last = np.searchsorted(edges, [queries.lower[:, at], queries.upper[:, at]])
+            stays[:, at] = first == last
+        return stays
+
+    def holds_in_each_type(self, rows: Floats, moves: Moves) -> Mask:
         """Mark the rows, except those whose blank or free category takes other paths in the user's type."""
-        moves, columns = self._problem.moves, self._uncertain_states
+        columns = self._uncertain_states
         return np.asarray(~(np.isnan(rows[:, columns]) | moves.free[columns]).any(axis=1))
 
     def rows_at(self, rows: Floats, points: Floats) -> Floats:
@@ -246,11 +304,11 @@ class Variables:
         source, parts = self._problem.features.source, self._ensemble.derived.get(feature, [])
         return [(int(source[part]), part, edge) for part, edge in parts if source[part] >= 0]
 
-    def _can_change(self, feature: int, ends: Floats) -> Mask:
+    def _can_change(self, feature: int, ends: Floats, moves: Moves) -> Mask:
         problem, is_open = self._problem, np.zeros(ends.shape[1], np.bool_)
         for column, part, edge in self._moving_parts(feature):
             lowest, highest = np.sort(problem.features.curves.get(part, np.asarray)(ends[:, :, column]), 0)
-            is_open |= problem.moves.free[column] | ((lowest <= edge) & (edge < highest))
+            is_open |= moves.free[column] | ((lowest <= edge) & (edge < highest))
         return is_open
 
     def _states(self, nodes: Nodes, tests: Indices, source: int, variable: int) -> Floats:
@@ -357,18 +415,22 @@ class ShortFloatRounding:
         np.maximum.at(
             shifts, features.source[scaled], features.shifts[scaled] / np.abs(features.slope[scaled])
         )
+        self.is_scaled, self._shifts = is_scaled, shifts[columns]
+        self._share = STEPS_OF_SCALERS * float(np.finfo(features.short_type).eps) / 2 * is_scaled
         ends = np.abs(moves.box(np.array([np.fmin.reduce(problem.rows), np.fmax.reduce(problem.rows)])))
-        sizes = np.where(np.isfinite(ends), ends, 0).max(axis=(0, 1)) + shifts
-        self._room = (
-            STEPS_OF_SCALERS * float(np.finfo(features.short_type).eps) / 2 * sizes[columns] * is_scaled
-        )
+        sizes = np.where(np.isfinite(ends) & moves.budgeted, ends, 0).max(axis=(0, 1)) + shifts
+        self._room = self._share * sizes[columns]
+        """The most that rounding moves each column with a budget."""
         self._norm = moves.norm
 
     def widen(self, queries: Queries, short_values: Floats) -> None:
         """Widen in place. `short_values` are those of the variables that do not move, in the short type."""
         n_columns, lower, upper = len(self._room), queries.lower, queries.upper
-        lower[:, :n_columns] -= self._room
-        upper[:, :n_columns] += self._room
+        for ends, sign in [(lower[:, :n_columns], -1), (upper[:, :n_columns], 1)]:
+            with np.errstate(over="ignore"):
+                ends += sign * np.maximum(self._room, self._share * (np.abs(ends) + self._shifts))
+            ends.clip(-_LARGEST, _LARGEST, out=ends)
         lower[:, n_columns:] = np.minimum(lower[:, n_columns:], short_values)
         upper[:, n_columns:] = np.maximum(upper[:, n_columns:], short_values)
-        queries.prices[:] /= 1 + self._norm.lengths(np.append(self._room * queries.prices[:n_columns], 0))
+        costs = self._room * queries.prices[:n_columns].max(axis=1)
+        queries.prices[:] /= 1 + self._norm.lengths(np.append(costs, 0))

@@ -3,6 +3,7 @@
     Searcher       hands the rows to threads                                    running.py
        | search_rows: a depth-first search for each row and rival               search.py
        |    the nodes that a box reaches, and the rival's best gain in them     pruning.py
+       |    a tighter bound where only a few variables may change               changes.py
        |    the boxes, and how a test cuts them                                 boxes.py
 
 layout.py describes the arrays. Gains are integers, so the search itself never rounds.

@@ -1,8 +1,9 @@
 """Boxes of cells and states, and how a test cuts them.
 
-A box has a line for each variable: its first and last cell, the cost of moving to the nearest of them, and
-the bits of its states. A last line holds the total cost, and is otherwise empty, so that no side of a leaf
-is open.
+A box has a line for each variable: its first and last cell, the cost of moving to the nearest of them, the
+row's own cell or state for as long as leaving it would count as a change, and the bits of its states. A last
+line holds the total cost and the number of changes left. It is otherwise empty, so that no side of a leaf is
+open.
 """
 
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from ..cpu.compiler import inner
 from .layout import Floats, Forest, Integers, Queries
 
-LOW, HIGH, PAID, STATES = 0, 1, 2, 3
+LOW, HIGH, PAID, HOME, STATES = range(5)
 _NO_CELL = 2**40
+GONE = _NO_CELL
+"""The `HOME` of a variable that has changed already, or whose changes are not counted."""
 _WHOLE = 2.0**48
 # Costs round down, and this leaves room for the rounding of a norm over a million columns.
 _PURSE = int(_WHOLE * (1 + 1e-9))
@@ -41,19 +44,20 @@ def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: In
     """Write the box of all that the attacker can reach from a row, and the row's own cells to `home`."""
     for field in range(PAID, box.shape[1]):
         box[-1, field] = 0
-    box[-1, LOW], box[-1, HIGH] = _NO_CELL, -1
+    box[-1, LOW], box[-1, HIGH], box[-1, HOME] = _NO_CELL, -1, queries.changes_left[row]
     for variable in range(len(home)):
         value = queries.rows[row, variable]
         lower, upper = queries.lower[row, variable], queries.upper[row, variable]
         for field in range(PAID, box.shape[1]):
             box[variable, field] = 0
         box[variable, LOW], box[variable, HIGH], home[variable] = _NO_CELL, -1, -1
-        box[variable, STATES] = np.isnan(value) or queries.may_blank[variable]
+        box[variable, HOME], box[variable, STATES] = GONE, queries.may_blank[row, variable]
         if np.isnan(lower):
             continue
         if forest.is_category[variable]:
             for state in range(int(lower) + 1, int(upper) + 2):
-                box[variable, STATES + (state >> 6)] |= 1 << (state & 63)
+                if state == value + 1 or has_state(queries.choices, variable, 0, state):
+                    box[variable, STATES + (state >> 6)] |= 1 << (state & 63)
         else:
             box[variable, LOW] = _cell_of(forest, variable, lower)
             box[variable, HIGH] = _cell_of(forest, variable, upper)
@@ -61,15 +65,41 @@ def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: In
             home[variable] = (
                 -2 - int(value) if forest.is_category[variable] else _cell_of(forest, variable, value)
             )
+        if queries.is_counted[row, variable]:
+            box[variable, HOME] = home[variable]
+        if value < lower or value > upper:
+            gap = max(lower - value, value - upper)
+            box[variable, PAID] = _cost(queries, variable, gap, value < lower)
+            box[-1, PAID] += box[variable, PAID]
+    nearest_point(box, home, home)
+
+
+@inner
+def _cost(queries: Queries, variable: int, gap: float, rises: bool) -> int:
+    """Compute the cost of a change, in units of which the radius allows 2**48."""
+    price = queries.prices[variable, int(rises)]
+    share = min(max(gap, 0.0) * price, 2.0) if price > 0 else 0.0
+    return int((share * share if queries.squared else share) * _WHOLE)
+
+
+@inner
+def _first_above(forest: Forest, variable: int, edge: float) -> float:
+    above = float(np.nextafter(edge, np.inf))
+    return max(above, edge + 1) if forest.is_whole[variable] else above
+
+
+@inner
+def goes_right(forest: Forest, cell: int, cut: int, members: int) -> bool:
+    """Tell where a test sends a cell or, if that is -1 - s, the state s."""
+    return cell > cut if cell >= 0 else not has_state(forest.members, members, 0, -1 - cell)
 
 
 @inner
 def _price(forest: Forest, queries: Queries, row: int, variable: int, cut: int, right: bool) -> int:
-    """Compute the cost of moving to one side of a cut, in units of which the radius allows 2**48."""
+    """Compute the cost of moving to one side of a cut."""
     edge, value = forest.edges[forest.first_cell[variable] + cut], queries.rows[row, variable]
-    gap = np.nextafter(edge, np.inf) - value if right else value - edge
-    share = min(max(gap, 0.0) * queries.prices[variable], 2.0)
-    return int((share * share if queries.squared else share) * _WHOLE)
+    gap = _first_above(forest, variable, edge) - value if right else value - edge
+    return _cost(queries, variable, gap, right)
 
 
 @inner
@@ -83,7 +113,10 @@ def open_sides(
         if states:
             listed = states & forest.members[members, word]
             left, right = left or listed != 0, right or listed != states
-    if queries.prices[variable] > 0 and left and right:
+    if box[-1, HOME] == 0 and left and right and box[variable, HOME] != GONE:
+        right = goes_right(forest, box[variable, HOME], cut, members)
+        return not right, right
+    if queries.prices[variable, 0] > 0 and left and right:
         away = queries.rows[row, variable] <= forest.edges[forest.first_cell[variable] + cut]
         if _price(forest, queries, row, variable, cut, away) > _PURSE - box[-1, PAID] + box[variable, PAID]:
             return away, not away
@@ -112,7 +145,10 @@ def narrow(
         box[variable, STATES + word] &= (
             ~forest.members[members, word] if right else forest.members[members, word]
         )
-    if queries.prices[variable] > 0:
+    if box[variable, HOME] != GONE and goes_right(forest, box[variable, HOME], cut, members) != right:
+        box[variable, HOME] = GONE
+        box[-1, HOME] -= 1
+    if queries.prices[variable, 0] > 0:
         more = max(_price(forest, queries, row, variable, cut, right) - box[variable, PAID], 0)
         box[variable, PAID] += more
         box[-1, PAID] += more
@@ -146,9 +182,9 @@ def write_values(forest: Forest, queries: Queries, row: int, point: Integers, va
         if cell < 0:
             values[variable] = np.nan if cell == -1 else -2 - cell
             continue
-        if np.isnan(value):
-            value = min(max(0.0, queries.lower[row, variable]), queries.upper[row, variable])
+        value = 0.0 if np.isnan(value) else value
+        value = min(max(value, queries.lower[row, variable]), queries.upper[row, variable])
         at = forest.first_cell[variable] + cell
         if cell > 0:
-            value = max(value, np.nextafter(forest.edges[at - 1], np.inf))
+            value = max(value, _first_above(forest, variable, forest.edges[at - 1]))
         values[variable] = min(value, forest.edges[at])

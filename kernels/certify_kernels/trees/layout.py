@@ -23,8 +23,12 @@ NODE = np.dtype([*_TEST, ("child", np.int32), ("best", np.int64), ("uses", np.in
 `best` is the greatest gain below it. `uses` has bit v % 64 set for each variable v that is tested below it,
 and is 0 where the gain is the same throughout.
 """
-FRAME = np.dtype([(name, np.int64) for name in ("first", "count", "top", "settled", "bound", "box")])
-"""A box on the stack: where its trees lie, the gain of those that are constant on it, and its bound."""
+_FRAME_FIELDS = ("first", "count", "top", "settled", "bound", "box", "is_reweighed")
+FRAME = np.dtype([(name, np.int64) for name in _FRAME_FIELDS])
+"""A box on the stack: where its trees lie, the gain of those that are constant on it, and its bound.
+
+`is_reweighed` is 1 if its trees have just been weighed against another class.
+"""
 
 
 class Outcome(IntEnum):
@@ -51,6 +55,8 @@ class Forest(NamedTuple):
     first_cell: Integers
     """Where each variable starts in `edges`, and where the last ends."""
     is_category: NDArray[np.bool_]
+    is_whole: NDArray[np.bool_]
+    """These variables take whole numbers only. Their edges are whole, so each cell holds one."""
     scores: Floats
     """For each node, what it adds as a leaf to its first class and the next ones."""
     units: float
@@ -64,7 +70,7 @@ class Forest(NamedTuple):
 
 
 class Queries(NamedTuple):
-    """The rows to search, with a value and a range for each variable."""
+    """The rows to search, with a value and a range for each variable. The value may lie outside it."""
 
     rows: Floats
     lower: Floats
@@ -72,10 +78,19 @@ class Queries(NamedTuple):
     """Both ends are NaN for a cell that stays missing."""
     labels: Integers
     may_blank: NDArray[np.bool_]
+    """The cells that may be missing, also those that are."""
+    choices: Integers
+    """For each variable, as bits, the categories that it may change to."""
+    is_counted: NDArray[np.bool_]
+    """The cells whose changes are limited in number. Each has its own value within its range."""
+    changes_left: Integers
+    """For each row, how many of those may change."""
     prices: Floats
-    """For l1 and l2, the share of the radius that a change of 1 takes, by variable. Otherwise 0."""
+    """For l1 and l2, the shares of the radius that a fall and a rise of 1 take, by variable. Otherwise 0."""
     squared: bool
     """Whether the squares of those shares add up, as under l2."""
+    target: int
+    """The class that must win, or -1 if any rival may."""
 
 
 class Scratch(NamedTuple):
@@ -88,6 +103,7 @@ class Scratch(NamedTuple):
     boxes: Integers
     """A box for each frame, and three to work in."""
     regrets: Floats
+    credits: Integers
     home: Integers
-    """The row's own cell in each variable or, if it is in a state s, -1 - s."""
+    """In each variable, the reachable cell that is nearest to the row or, for a state s, -1 - s."""
     point: Integers

@@ -6,23 +6,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cpu.compiler import inner
-from .boxes import has_state, open_sides
+from .boxes import goes_right, open_sides
 from .layout import Forest, Integers, Queries, Scratch
 
 _COARSE = 2.0**20
 
 
 @inner
-def gather(forest: Forest, queries: Queries, row: int, box: Integers, scratch: Scratch, room: int) -> int:
-    """Copy the nodes that the box reaches, the roots first. Return their number, or -1 if they do not fit.
+def gather(
+    forest: Forest, queries: Queries, row: int, box: Integers, scratch: Scratch, first: int, room: int
+) -> int:
+    """Copy the nodes that the box reaches, from `first` on with the roots. Return their end, or -1 if full.
 
     All trees are descended together, with no jump that depends on a test, so that the processor can
     overlap them.
     """
     nodes, here, below = scratch.nodes, scratch.levels[0], scratch.levels[1]
-    top = n_here = len(forest.roots)
-    for tree in range(top):
-        here[tree, 0], here[tree, 1] = tree, forest.roots[tree]
+    n_here = len(forest.roots)
+    top = first + n_here
+    for tree in range(n_here):
+        here[tree, 0], here[tree, 1] = first + tree, forest.roots[tree]
     while n_here:
         if top + 2 * n_here > room:
             return -1
@@ -51,6 +54,14 @@ def _score(forest: Forest, leaf: int, position: int) -> float:
 
 
 @inner
+def _gain(forest: Forest, leaf: int, first: int, label: int, rival: int) -> int:
+    won, lost = _score(forest, leaf, rival - first), _score(forest, leaf, label - first)
+    is_coarse = np.floor(won * _COARSE) == won * _COARSE and np.floor(lost * _COARSE) == lost * _COARSE
+    gain = int(np.ceil(won * forest.units)) - int(np.floor(lost * forest.units))
+    return gain if is_coarse else gain + forest.leaf_doubt
+
+
+@inner
 def _sum_up(nodes: NDArray[Any], at: int, merge: bool) -> None:
     """Set a node's `best` and `uses` from its children. With `merge`, two equal leaves count as one."""
     node = nodes[at]
@@ -62,18 +73,18 @@ def _sum_up(nodes: NDArray[Any], at: int, merge: bool) -> None:
 
 
 @inner
-def weigh(forest: Forest, scratch: Scratch, n_nodes: int, label: int, rival: int, merge: bool) -> None:
-    """Give the gathered nodes their gains for one rival."""
-    for at in range(n_nodes - 1, -1, -1):
+def weigh(forest: Forest, scratch: Scratch, first: int, end: int, label: int, rival: int, merge: bool) -> int:
+    """Give the gathered nodes their gains for one rival, and return the bound on their box."""
+    for at in range(end - 1, first - 1, -1):
         node = scratch.nodes[at]
         if node["variable"] >= 0:
             _sum_up(scratch.nodes, at, merge)
             continue
-        first = node["cut"]
-        won, lost = _score(forest, node["child"], rival - first), _score(forest, node["child"], label - first)
-        is_coarse = np.floor(won * _COARSE) == won * _COARSE and np.floor(lost * _COARSE) == lost * _COARSE
-        gain = int(np.ceil(won * forest.units)) - int(np.floor(lost * forest.units))
-        node["best"], node["uses"] = gain if is_coarse else gain + forest.leaf_doubt, 0
+        node["best"], node["uses"] = _gain(forest, node["child"], node["cut"], label, rival), 0
+    bound = forest.head_start[label, rival]
+    for root in range(first, first + len(forest.roots)):
+        bound += scratch.nodes[root]["best"]
+    return int(bound)
 
 
 @inner
@@ -128,10 +139,27 @@ def gain_at(forest: Forest, nodes: NDArray[Any], point: Integers) -> int:
     for tree in range(len(forest.roots)):
         node = nodes[tree]
         while node["uses"]:
-            cell = point[node["variable"]]
-            left = (
-                cell <= node["cut"] if cell >= 0 else has_state(forest.members, node["members"], 0, -1 - cell)
-            )
-            node = nodes[node["child"] + (not left)]
+            right = goes_right(forest, point[node["variable"]], node["cut"], node["members"])
+            node = nodes[node["child"] + right]
         total += node["best"]
     return total
+
+
+@inner
+def least_gain(forest: Forest, scratch: Scratch, target: int) -> tuple[int, int]:
+    """Find the target's least gain over any class at the scratch's point, and that class."""
+    leaves, least, leader = scratch.levels[0], 2**62, -1
+    for tree in range(len(forest.roots)):
+        at = forest.roots[tree]
+        while forest.splits[at]["variable"] >= 0:
+            split = forest.splits[at]
+            right = goes_right(forest, scratch.point[split["variable"]], split["cut"], split["members"])
+            at = split["right"] if right else split["left"]
+        leaves[tree, 0], leaves[tree, 1] = at, forest.splits[at]["cut"]
+    for label in range(len(forest.head_start)):
+        gain = forest.head_start[label, target]
+        for tree in range(len(forest.roots)):
+            gain += _gain(forest, leaves[tree, 0], leaves[tree, 1], label, target)
+        if label != target and gain < least:
+            least, leader = gain, label
+    return least, leader

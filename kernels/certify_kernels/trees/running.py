@@ -80,6 +80,7 @@ class Searcher:
             frames=frames,
             boxes=np.empty((n_frames + 2, *box_shape), np.int64),
             regrets=np.zeros((width, 4)),
+            credits=np.zeros((2 * width, 4), np.int64),
             home=np.zeros(width, np.int64),
             point=np.zeros(width, np.int64),
         )

@@ -2,6 +2,9 @@
 
 A box's bound is the sum of each tree's best leaf within it. The halves of a box cover it, and one is dropped
 only when its bound is below 0, so the choice of where to cut affects the time alone.
+
+A target must beat every class, so a box may be dropped by its bound against any one. Each box is weighed
+against one class, and against another once that is seen to lead.
 """
 
 from typing import Any
@@ -10,12 +13,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cpu.compiler import inner, lean_kernel
-from .boxes import HIGH, LOW, PAID, copy_box, narrow, nearest_point, open_box, open_sides, write_values
+from .boxes import (
+    GONE,
+    HIGH,
+    HOME,
+    LOW,
+    PAID,
+    copy_box,
+    goes_right,
+    narrow,
+    nearest_point,
+    open_box,
+    open_sides,
+    write_values,
+)
+from .changes import NO_GAIN, bound_by_changes, cut_for_change
 from .layout import Floats, Forest, Integers, Outcome, Queries, Scratch
-from .pruning import gain_at, gather, restrict, weigh
+from .pruning import gain_at, gather, least_gain, restrict, weigh
 
 _TOTAL, _PLACE, _LARGEST, _NODE = range(4)
-_NO_GAIN = -(2**62)
 _ROOT_WEIGHT = 2.0**53
 """Tests near a root count a little, since cutting there shrinks the tree."""
 
@@ -72,6 +88,29 @@ def _choose_test(scratch: Scratch, box: Integers) -> tuple[int, int, int]:
 
 
 @inner
+def _choose_among_changes(
+    forest: Forest, scratch: Scratch, frame: Any, box: Integers, test: tuple[int, int, int]
+) -> tuple[tuple[int, int, int], bool, int]:
+    """Choose where to cut when few changes are left. The variable is -1 if they cannot gain enough.
+
+    Also return whether the cut decides on a change, and the work done.
+    """
+    bases, bound, change, work = bound_by_changes(forest, scratch, frame, box)
+    if bound < 0:
+        return (-1, 0, 0), False, work
+    if change < 0:
+        return test, False, work
+    if bases >= 0:  # No choice of further changes can bring the bound below 0.
+        for variable in range(len(scratch.regrets)):
+            if box[variable, HOME] != GONE:
+                scratch.regrets[variable, _TOTAL] = 0
+        test = _choose_test(scratch, box)
+        if test[0] >= 0:
+            return test, False, work
+    return cut_for_change(forest, scratch, box, change), True, work
+
+
+@inner
 def _undo_needless_changes(forest: Forest, scratch: Scratch, enough: int) -> None:
     """Put each variable of the point back to the row's own cell, if the gain is still enough."""
     point = scratch.point
@@ -91,9 +130,13 @@ def _branch(
     scratch: Scratch,
     depth: int,
     test: tuple[int, int, int],
+    is_change: bool,
     merge: bool,
 ) -> tuple[int, int]:
-    """Replace the top frame by its halves, the better on top. Return the depth and the count of new nodes."""
+    """Replace the top frame by its halves, the better on top. Return the depth and the count of new nodes.
+
+    If the test decides on a change, the half that makes it counts as the better.
+    """
     frames, boxes, whole = scratch.frames, scratch.boxes, scratch.boxes[-2]
     parent, bottom = frames[-1], depth
     variable, cut, members = test
@@ -104,11 +147,12 @@ def _branch(
             continue
         frame, place = frames[depth], frames[depth]["box"]
         frames[depth] = parent
-        frame["top"], frame["box"] = top, place
+        frame["top"], frame["box"], frame["is_reweighed"] = top, place, 0
         box = boxes[place]
         copy_box(whole, box)
         narrow(forest, queries, row, box, variable, cut, members, side == 1)
-        changed = -1 if box[-1, PAID] > whole[-1, PAID] else 1 << (variable & 63)
+        limits_all = box[-1, PAID] > whole[-1, PAID] or box[-1, HOME] == 0 < whole[-1, HOME]
+        changed = -1 if limits_all else 1 << (variable & 63)
         restrict(forest, queries, row, box, scratch.nodes, frame, changed, merge)
         top = frame["top"]
         depth += frame["bound"] >= 0
@@ -116,6 +160,8 @@ def _branch(
     if depth == bottom + 2:
         frames[bottom]["top"] = top
         lead = frames[bottom]["bound"] - frames[bottom + 1]["bound"]
+        if is_change:
+            lead = 1 if goes_right(forest, scratch.home[variable], cut, members) else -1
         if lead > 0 or (lead == 0 and scratch.home[variable] <= cut):
             frames[-1] = frames[bottom]
             frames[bottom] = frames[bottom + 1]
@@ -145,26 +191,26 @@ def search_rows(
     frames, boxes, n_trees = scratch.frames, scratch.boxes, len(forest.roots)
     reach, whole, trial, frame = boxes[-3], boxes[-2], boxes[-1], frames[-1]
     merge, room = points.shape[1] == 1, min(steps // 4, len(scratch.nodes))
+    faces_all = queries.target >= 0 and len(forest.head_start) > 2
     for row in range(next_row, end):
         if stop[0]:
             return
         open_box(forest, queries, row, reach, scratch.home)
-        n_nodes, label = gather(forest, queries, row, reach, scratch, room), queries.labels[row]
+        n_nodes, label = gather(forest, queries, row, reach, scratch, 0, room), queries.labels[row]
         outcome = Outcome.SAFE
         if n_nodes < 0:
             outcome = Outcome.OUT_OF_ROOM if room == len(scratch.nodes) else Outcome.OUT_OF_STEPS
-        is_over, tightest = n_nodes < 0, _NO_GAIN
+        is_over, tightest = n_nodes < 0, NO_GAIN
         for rival in range(len(forest.head_start)):
-            if rival == label or is_over:
+            if rival == label or is_over or 0 <= queries.target != rival:
                 continue
-            weigh(forest, scratch, n_nodes, label, rival, merge)
-            head_start = bound = forest.head_start[label, rival]
-            for tree in range(n_trees):
-                bound += scratch.nodes[tree]["best"]
+            head_start = forest.head_start[label, rival]
+            bound = weigh(forest, scratch, 0, n_nodes, label, rival, merge)
             if bound < 0 and (bound <= tightest or not merge):
                 continue
             root, depth, steps_left = frames[0], 1, steps
             root["first"], root["count"], root["top"], root["settled"] = 0, n_trees, n_nodes, head_start
+            root["is_reweighed"] = 0
             copy_box(reach, boxes[root["box"]])
             while depth and not is_over:
                 depth -= 1
@@ -172,13 +218,17 @@ def search_rows(
                 copy_box(boxes[frame["box"]], whole)
                 copy_box(whole, trial)
                 gain = _descend(forest, queries, row, scratch, frame, trial)
-                test = _choose_test(scratch, whole)
+                test, leader = _choose_test(scratch, whole), -1
+                if faces_all and gain >= 0:
+                    nearest_point(trial, scratch.home, scratch.point)
+                    gain, leader = least_gain(forest, scratch, rival)
+                    steps_left -= n_trees * len(forest.head_start)
                 is_clear = gain >= forest.clear and trial[-1, PAID] < 2**48 - 2**24
                 is_found = is_clear or (gain >= 0 and (merge or test[0] < 0))
                 if is_found or (merge and gain > tightest):
                     tightest = gain
                     nearest_point(trial, scratch.home, scratch.point)
-                    if is_found and merge:
+                    if is_found and merge and not faces_all:
                         _undo_needless_changes(forest, scratch, min(gain, forest.clear) - head_start)
                     write_values(forest, queries, row, scratch.point, points[row, n_points[row]])
                 if is_found:
@@ -194,8 +244,23 @@ def search_rows(
                 elif depth + 3 > len(frames) or frame["top"] + 2 * n_nodes > len(scratch.nodes):
                     outcome = Outcome.OUT_OF_ROOM
                     break
+                elif leader >= 0 and gain < 0 and not frame["is_reweighed"]:
+                    again, first = frames[depth], frame["top"]
+                    top = gather(forest, queries, row, whole, scratch, first, len(scratch.nodes))
+                    if top < 0:
+                        outcome = Outcome.OUT_OF_ROOM
+                        break
+                    again["first"], again["count"], again["top"] = first, n_trees, top
+                    again["settled"], again["is_reweighed"] = forest.head_start[leader, rival], 1
+                    depth += weigh(forest, scratch, first, top, leader, rival, merge) >= 0
+                    steps_left -= 4 * (top - first)
                 else:
                     steps_left -= 4 * frame["count"] + len(whole)
-                    depth, n_made = _branch(forest, queries, row, scratch, depth, test, merge)
-                    steps_left -= n_made
+                    is_change = False
+                    if 0 < whole[-1, HOME] < len(scratch.home):
+                        test, is_change, work = _choose_among_changes(forest, scratch, frame, whole, test)
+                        steps_left -= work
+                    if test[0] >= 0:
+                        depth, n_made = _branch(forest, queries, row, scratch, depth, test, is_change, merge)
+                        steps_left -= n_made
         outcomes[row] = outcome.value
