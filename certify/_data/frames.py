@@ -222,16 +222,35 @@ def _other_kind(column: Column, like: Column, source: str) -> ValueError:
 def with_values(frame: Frame, columns: Sequence[Column], old: NDArray[Any], new: NDArray[Any]) -> Frame:
     """Put `new` into the frame that `old` encodes. A column keeps its type if that is exact."""
     is_changed = ((old != new) & ~(np.isnan(old) & np.isnan(new))).any(axis=0)
-    replaced = {}
+    replaced, exact = {}, {}
     for key in dict.fromkeys(columns[place].key for place in np.flatnonzero(is_changed).tolist()):
         places = [place for place, column in enumerate(columns) if column.key == key]
-        replaced[key] = _written(frame.get_column(key), columns[places[0]], old[:, places], new[:, places])
+        series, column = frame.get_column(key), columns[places[0]]
+        if frame.implementation.is_pandas() and _holds_plain_numbers(series, column):
+            exact[key] = _cast_exactly(new[:, places[0]], series.to_native().dtype)
+        if exact.get(key) is None:
+            replaced[key] = _written(series, column, old[:, places], new[:, places])
     if not frame.implementation.is_pandas_like():
         return frame.with_columns(series.alias(key) for key, series in replaced.items())
     native = frame.to_native().copy()
+    for key, cells in exact.items():
+        if cells is not None:
+            native[key] = cells
     for key, series in replaced.items():
         native[key] = series.to_native().set_axis(native.index)
     return nw.from_native(native)
+
+
+def _holds_plain_numbers(series: Series, column: Column) -> bool:
+    """Tell whether a pandas column is one array of numbers, which NumPy writes many times as fast."""
+    dtype = series.to_native().dtype
+    return column.kind == "number" and isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
+def _cast_exactly(cells: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    with np.errstate(all="ignore"):
+        cast = cells.astype(dtype)
+    return cast if np.array_equal(cast, cells, equal_nan=True) else None
 
 
 def holds_objects(series: Series) -> bool:

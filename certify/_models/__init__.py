@@ -16,10 +16,9 @@
 
 A new kind of model is one module with `search_for`, and a line in driver.py; problem.py has the contract.
 supported.py lists the estimators and options that proofs cover, and affine.py serves the kinds whose inputs
-are linear in the attacker's moves. files/ reads a model's file into a `StoredModel` (stored.py).
-certificates/ writes the certificate of a `ModelRisk`, and checks one.
 are linear in the attacker's moves. splitting.py serves those that can only relax a rule, such as a formula.
 files/ reads a model's file into a `StoredModel` (stored.py).
+certificates/ writes the certificate of a `ModelRisk`, and checks one.
 """
 
 import lazy_loader

@@ -2,18 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from certify._core.arrays import Floats, Indices
+from certify._core.arrays import Floats, Indices, Mask
+from certify._threat import Parts
 
 from .problem import Problem
 
 EPS = float(np.finfo(np.float64).eps)
 STEPS_OF_SCALERS = 64
 """The roundings allowed for on the way to one input. A scaler makes at most four."""
+
+
+class Options(NamedTuple):
+    """The values of a free column among which is the worst for any linear score, the row's own aside.
+
+    A number has its two ends first. Where one is open, a finite value stands in for it.
+    """
+
+    cells: Floats
+    is_possible: Mask
+    """With `cells`, it has a line for each part and an entry for each option."""
+    values: Floats
+    sizes: Floats
+    """The column's inputs at each option, and the sizes of their terms. One line may serve all parts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +45,30 @@ class FreeColumn:
     slopes: Floats
     open_ends: tuple[int, ...]
     """The directions, -1 and 1, in which a number has no end. Its state there is a stand-in."""
+    chosen: Indices
+    """The states that the attacker may set: all, or the column's choices."""
+
+    def options_in(self, parts: Parts, inputs: Floats) -> Options:
+        """List what the column can become in each part. `inputs` are those of the parts' rows."""
+        own, lower, upper, may_blank = (
+            cells[:, [self.column]] for cells in (parts.rows, parts.lower, parts.upper, parts.may_blank)
+        )
+        if parts.moves.n_categories[self.column]:
+            states, values = self.states[self.chosen], self.values[None, self.chosen]
+            is_possible = ((states >= lower) & (states <= upper)) | (np.isnan(states) & may_blank)
+            return Options(np.broadcast_to(states, is_possible.shape), is_possible, values, np.abs(values))
+        start = np.where(np.isnan(own), self.states[0], own)
+        at_start = np.where(np.isnan(own), self.values[0], inputs[:, self.inputs])[:, None]
+        ends = np.hstack([lower, upper])
+        cells = np.where(np.isinf(ends), np.clip(start, lower, upper), ends)
+        beyond = np.nan_to_num(cells - start)[:, :, None] * self.slopes
+        if_blank = np.where(may_blank[:, None], self.values[-1], at_start)
+        return Options(
+            np.hstack([cells, np.full_like(own, np.nan)]),
+            np.hstack([~np.isnan(ends), may_blank]),
+            np.hstack([at_start + beyond, if_blank]),
+            np.hstack([np.abs(at_start) + np.abs(beyond), np.abs(if_blank)]),
+        )
 
 
 class AffineInputs:
@@ -56,9 +95,12 @@ class AffineInputs:
         features = problem.features
         return cls(problem, features.transform, features.source, features.slope, features.shifts)
 
-    def inputs_at(self, rows: Floats, points: Floats) -> tuple[Floats, Floats]:
-        """Compute the inputs at points in the rows' boxes as the proofs do, and the sizes of their terms."""
-        given, steps = self.inputs_of(rows), np.nan_to_num(points - rows)
+    def inputs_at(self, rows: Floats, points: Floats, given: Floats | None = None) -> tuple[Floats, Floats]:
+        """Compute the inputs at points in the rows' boxes as the proofs do, and the sizes of their terms.
+
+        A caller who has the inputs of the rows may pass them.
+        """
+        given, steps = self.inputs_of(rows) if given is None else given, np.nan_to_num(points - rows)
         inputs, sizes = given + steps @ self.slopes.T, np.abs(given) + np.abs(steps) @ abs(self.slopes).T
         for free in self.free:
             cells = points[:, free.column]
@@ -84,7 +126,10 @@ class AffineInputs:
         probes[:, column] = states
         values = self.inputs_of(probes)
         inputs = np.flatnonzero((source == column) | (values != values[0]).any(axis=0))
-        return FreeColumn(column, states, inputs, values[:, inputs], slope[inputs], open_ends)
+        chosen = np.flatnonzero(
+            np.isin(states, moves.choices.get(column, states)) | np.isnan(states) & moves.may_blank[column]
+        )
+        return FreeColumn(column, states, inputs, values[:, inputs], slope[inputs], open_ends, chosen)
 
 
 def coarsest_type(dtype: np.dtype[Any], problem: Problem) -> np.dtype[Any]:

@@ -2,7 +2,8 @@
 
 Each row has several walkers, and each of those makes two tries a step. One try is a random point in the ball.
 The other starts at a known point that the model gives another label, and creeps towards the ball for as long
-as it keeps such a label. The nearest point that a row reaches is a start for all rows in the next round.
+as it keeps such a label, or the target if there is one. The nearest point that a row reaches is a start
+for all rows in the next round.
 
 With many columns, the gradient is also estimated from the answers around one point. With labels alone that
 point must lie on the boundary, as in Chen, Jordan and Wainwright, HopSkipJumpAttack.
@@ -100,20 +101,22 @@ class BlackBox:
     def _walk(self, indices: Indices, examples: Floats, found: Mask, deadline: float) -> None:
         """Run one round on these rows, and write the attacks into `examples` and `found`."""
         problem, at = self._problem, np.arange(len(indices))
-        seed = [self._seed, self._effort]
+        seed, succeeds = [self._seed, self._effort], problem.goal.succeeds
         changes = RandomMoves(problem.rows[indices], problem.moves, self._ranges, self._n_walkers, seed)
 
         def ask(points: Floats) -> Codes:
             return problem.predict(points.reshape(-1, points.shape[2])).reshape(points.shape[:2])
 
-        neighbours = self._known[self._nearest(indices, None)]
-        starts = self._nearest(indices, problem.labels[indices])
+        neighbours = self._known[self._nearest(indices, succeeding=False)]
+        starts = self._nearest(indices, succeeding=True)
         walkers, codes = self._known[starts], self._known_codes[starts]
         far = changes.corners(2 << self._effort % 4)
-        if (lacks := codes == problem.labels[indices, None]).any():
+        if (lacks := ~succeeds(problem.labels[indices, None], codes)).any():
             walkers[lacks], codes[lacks] = far[lacks], problem.predict(far[lacks])
         allowed = changes.inside(walkers)
-        excess = np.where(codes != problem.labels[indices, None], changes.excess(walkers, allowed), np.inf)
+        excess = np.where(
+            succeeds(problem.labels[indices, None], codes), changes.excess(walkers, allowed), np.inf
+        )
         best, least = changes.inside(neighbours), np.full(codes.shape, np.inf)
         if self._gradient and self._effort:
             nearest_start = walkers[at, excess.argmin(axis=1)]
@@ -129,7 +132,7 @@ class BlackBox:
                 best, least = np.where((leads <= least)[..., None], tries, best), np.fmin(leads, least)
             outside = changes.excess(steps, changes.inside(steps)), np.zeros_like(excess)
             for points, answers, gaps in zip((steps, tries), (step_codes, tried_codes), outside, strict=True):
-                taken = (answers != labels) & (gaps <= excess)
+                taken = succeeds(labels, answers) & (gaps <= excess)
                 walkers[taken], codes[taken], excess[taken] = points[taken], answers[taken], gaps[taken]
             allowed = changes.inside(walkers)
             nearest = np.arange(len(at)), excess.argmin(axis=1)
@@ -169,13 +172,20 @@ class BlackBox:
                 return changes.inside(changes.redrawn(allowed))
         return changes.inside(changes.redrawn(np.broadcast_to(changes.rows, allowed.shape)))
 
-    def _nearest(self, indices: Indices, other_than: Codes | None) -> Indices:
+    def _nearest(self, indices: Indices, *, succeeding: bool) -> Indices:
         """Find for each walker the nearest in its share of the known points, or else the row itself."""
-        problem = self._problem
+        problem, other_than, known = self._problem, None, self._known_codes
+        if succeeding and problem.goal.target is None:
+            other_than = problem.labels[indices]
+        elif succeeding:
+            other_than, known = (
+                np.zeros(len(indices), np.int32),
+                (known == problem.goal.target).astype(np.int32),
+            )
         queries = self._ranges.coordinates(problem.rows[indices], problem.moves)
         execution, nearest = replace(problem.execution, progress=silent), []
         for share, points in self._shares:
-            codes = self._known_codes[share]
+            codes = known[share]
             found = nearest_other(
                 queries, points, problem.moves.norm.name, execution, query_labels=other_than, row_labels=codes
             )[1]
@@ -186,13 +196,13 @@ class BlackBox:
 def _leads_of(problem: Problem) -> Leads | None:
     """Return a function for how far each point's label leads the next, if the model gives scores.
 
-    Scores only guide the attack.
+    With a target, it is how far that trails the best other class. Scores only guide the attack.
     """
     model = problem.model
     scores_of = getattr(model, "decision_function", None) or getattr(model, "predict_proba", None)
     if scores_of is None or not hasattr(model, "classes_"):
         return None
-    classes = problem.codes_of(model.classes_)
+    classes, target = problem.codes_of(model.classes_), problem.goal.target
 
     def scores_at(rows: Floats) -> Floats:
         return np.asarray(scores_of(problem.restore(rows)), np.float64)
@@ -201,8 +211,9 @@ def _leads_of(problem: Problem) -> Leads | None:
         scores = problem.timer.call(scores_at, points.reshape(-1, points.shape[2]))
         scores = np.nan_to_num(scores.reshape(*points.shape[:2], -1)).clip(-1e100, 1e100)
         scores = np.dstack([-scores, scores]) if scores.shape[2] == 1 else scores
-        is_own = (labels == classes)[:, None]
-        return np.asarray((scores * is_own).sum(axis=2) - np.where(is_own, -np.inf, scores).max(axis=2))
+        is_own = (labels == classes)[:, None] if target is None else classes == target
+        lead = (scores * is_own).sum(axis=2) - np.where(is_own, -np.inf, scores).max(axis=2)
+        return np.asarray(lead if target is None else -lead)
 
     try:
         leads(problem.rows[:1, None].copy(), problem.labels[:1, None])
@@ -256,7 +267,7 @@ class GradientEstimate:
         if self._leads:
             return self._leads(probes, labels)
         answers = self._problem.predict(probes.reshape(-1, probes.shape[2]))
-        return np.asarray(answers.reshape(len(probes), -1) == labels, np.float64)
+        return np.asarray(~self._problem.goal.succeeds(labels, answers.reshape(len(probes), -1)), np.float64)
 
     def _boundary(
         self, rows: Floats, labels: Codes, step: Floats, starts: Floats, box: tuple[Floats, Floats]
@@ -265,13 +276,14 @@ class GradientEstimate:
 
         The line follows the best step so far if that reaches another label, and else leads to the start.
         """
+        succeeds, predict = self._problem.goal.succeeds, self._problem.predict
         outer = np.where((self._reach > 0) & ~np.isnan(starts - rows), starts, rows)
         for times in _STRETCHES:
             further = np.clip(rows + times * step, *box)
-            outer = np.where((self._problem.predict(further) != labels)[:, None], further, outer)
+            outer = np.where(succeeds(labels, predict(further))[:, None], further, outer)
         inner = rows
         for _ in range(_HALVINGS):
             middle = inner + (outer - inner) / 2
-            is_other = (self._problem.predict(middle) != labels)[:, None]
+            is_other = succeeds(labels, predict(middle))[:, None]
             inner, outer = np.where(is_other, inner, middle), np.where(is_other, middle, outer)
         return outer

@@ -54,22 +54,18 @@ class CrossCheck:
 
     def __init__(self, problem: Problem, search: Search) -> None:
         self._problem, self._search, self._rng = problem, search, problem.rng.spawn(1)[0]
-        self.has_compared = False
         # A row's corners depend on its number alone, and not on the batch that it is checked in.
         self._draws = self._rng.random((_PATTERNS, problem.rows.shape[1]))
         self._extremes = ExtremePoints(problem.rows, problem.moves)
 
     def compare_near_rows(self) -> None:
-        """Compare the two on some rows, and on points in their boxes. The work is done once."""
-        if self.has_compared:
-            return
+        """Compare the two on some rows, and on points in their boxes."""
         problem, (n_rows, width) = self._problem, self._problem.rows.shape
         count = int(np.clip(_COMPARED_CELLS // width, 8, COMPARED_POINTS))
         # The rows go alone, so that they keep the types that the user gave them.
         some = self._rng.permutation(n_rows)[: min(count, _COMPARED_ROWS)]
         self._compare(some, problem.rows[some], problem.predict(problem.rows)[some])
         self.compare(*self._points_to_compare(count))
-        self.has_compared = True
 
     def compare(self, indices: Indices, points: Floats) -> None:
         """Compare the two at these points, each of which lies in the box of its row."""

@@ -64,6 +64,8 @@ class Verdicts:
     """The clock ended the search with rows still open, so another machine may decide other rows."""
     search: Search | None = None
     """The model's own search, unless its proofs were withdrawn."""
+    is_compared: bool = False
+    """Its reading of the model has been compared with the model near the rows."""
 
 
 def decide(
@@ -89,7 +91,7 @@ def decide_again(
     obstacle = None if first.search else first.obstacle or "the time ran out"
     validator = _Validator(problem, obstacle, getattr(first.search, "under", _own_search))
     validator.wanted &= among
-    validator.takes_proofs = not quick
+    validator.takes_proofs, validator.is_compared = not quick, first.is_compared
     return _decide(validator, deadline, [] if quick else FALLBACKS, 1 if quick else _LAST_EFFORT)
 
 
@@ -126,6 +128,7 @@ def _decide(
         obstacle=validator.obstacle or (None if is_all_decided else getattr(search, "obstacle", None)),
         out_of_time=was_hurried and bool(validator.open.any()),
         search=None if validator.obstacle else search,
+        is_compared=validator.is_compared,
     )
     return verdicts, validator.examples
 
@@ -152,7 +155,7 @@ class _Validator:
         self.stays_right: Mask = ~problem.goal.attacks(problem.labels) & is_asked & ~self.attacked
         """The rows that may not move and are classified correctly. They need no proof."""
         self.wanted: Mask = ~self.stays_right
-        self.takes_proofs = True
+        self.takes_proofs, self.is_compared = True, False
         self.safe: Mask = np.zeros_like(self.attacked)
         self.examples = problem.rows.copy()
         self._check: CrossCheck | None = None
@@ -193,7 +196,7 @@ class _Validator:
         n_points = sum(len(rows) for rows, _ in self._candidates) + n_more
         if self._check is not None:
             n_points += POINTS_A_ROW * (sum(len(rows) for rows, _ in self._proved) + n_more)
-            n_points += 0 if self._check.has_compared else 3 * COMPARED_POINTS
+            n_points += 0 if self.is_compared else 3 * COMPARED_POINTS
         return n_points * self.problem.timer.seconds_a_row
 
     def validate(self) -> None:
@@ -227,7 +230,9 @@ class _Validator:
         problem, check = self.problem, self._check
         if check is None or not (proved or self.safe.any()):
             return
-        check.compare_near_rows()
+        if not self.is_compared:
+            check.compare_near_rows()
+            self.is_compared = True
         while self._failed:
             check.compare(*self._failed.pop())
         for rows, tightest in _in_slices(proved):

@@ -2,20 +2,28 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
-from certify._core.arrays import Floats, Indices, Mask
+from certify._core.arrays import Floats, Indices
 from certify._core.slices import row_slices
+from certify._threat import Parts
+from certify_kernels.trees import Outcome
 
-from .affine import EPS, STEPS_OF_SCALERS, AffineInputs, FreeColumn, coarsest_type
+from .affine import EPS, STEPS_OF_SCALERS, AffineInputs, coarsest_type
+from .leads import Leads, LinearScores
 from .problem import Problem, ScoreComparison, SearchResult, Unsupported
+from .splitting import ENCLOSED, Answers, search_in_parts
 from .supported import is_known, is_scikit_learn
 
 _CHECKED_ROWS = 64
+_FIRST_PARTS = 16
+_ROUNDS_WITH_PARTS = 3
+_RELAXED = "under l1 and l2 the bound allows fractions of a step, and too many changes"
+_MIXED = "the bound for a target among several classes is not always exact"
 _SCIKIT_LEARN = {
     "linear_model": (
         "LogisticRegression",
@@ -29,19 +37,6 @@ _SCIKIT_LEARN = {
     "svm": ("LinearSVC",),
     "discriminant_analysis": ("LinearDiscriminantAnalysis",),
 }
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LinearScores:
-    """The class with the greatest `weights @ inputs + intercepts` wins."""
-
-    affine: AffineInputs
-    weights: Floats
-    intercepts: Floats
-    sizes: Floats
-    """For each weight, the sum of the sizes of the terms in which the model computes with it."""
-    n_terms: int
-    dtype: np.dtype[Any]
 
 
 def class_scores(coef: Any, intercept: Any) -> tuple[Floats, Floats]:
@@ -120,9 +115,12 @@ def search_for(problem: Problem) -> "LinearSearch | None":
 
 
 class LinearSearch:
-    """One round decides every row that is not within rounding of a tie."""
+    """One round decides every row that is not within rounding of a tie, unless a rule must be relaxed.
 
-    rounds = 1
+    The rows that it then leaves open are split into parts, four times as many in each round.
+    """
+
+    few_changes = 8
 
     def __init__(self, scores: LinearScores, problem: Problem) -> None:
         if len(scores.weights) != len(problem.estimator.classes_):
@@ -135,23 +133,36 @@ class LinearSearch:
         theirs = n_steps * float(np.finfo(scores.dtype).eps) / 2
         if theirs > 1 / 4:
             raise Unsupported(f"a sum of {scores.n_terms:,} terms in {scores.dtype} has no useful bound")
-        self._rounding = theirs / (1 - theirs) + 4 * (scores.n_terms + STEPS_OF_SCALERS) * EPS
+        self._rounding = (
+            theirs / (1 - theirs) + 4 * (scores.n_terms + len(scores.weights) + STEPS_OF_SCALERS) * EPS
+        )
         self.method = (
             "the closed form of the worst move against a linear model, with a margin for the worst rounding "
             f"of {scores.dtype} sums"
         )
+        moves, target = problem.moves, problem.output_of_target(problem.estimator.classes_)
+        self._target = target if target >= 0 and len(scores.weights) > 2 else None
+        self._split, self._slopes = moves.parents, None
+        self.obstacle = ENCLOSED if len(moves.parents) else None
+        is_relaxed = not moves.norm.is_separable and (moves.whole.any() or moves.max_changes is not None)
+        if is_relaxed or self._target is not None:
+            self._split, self._slopes = np.flatnonzero(moves.movable), self._steepness()
+            self.obstacle = _RELAXED if is_relaxed else self.obstacle or _MIXED
+        self.rounds = _ROUNDS_WITH_PARTS if len(self._split) else 1
+
+    def under(self, problem: Problem) -> "LinearSearch":
+        return LinearSearch(self._scores, problem)
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
         if (self._outputs[indices] < 0).any():
             raise Unsupported("the model answers with labels that are not among its classes")
-        rows, safe = self._problem.rows[indices], np.zeros(len(indices), bool)
-        examples, is_done = rows.copy(), safe.copy()
-        for part in row_slices(np.broadcast_to(False, (len(rows), max(self._scores.weights.shape)))):
+        examples, found = self._problem.rows[indices], np.zeros(len(indices), bool)
+        outcomes = np.full(len(indices), Outcome.OUT_OF_STEPS)
+        for part in row_slices(np.broadcast_to(False, (len(indices), max(self._scores.weights.shape)))):
             if time.monotonic() < deadline:
-                examples[part], safe[part] = self._worst(rows[part], self._outputs[indices[part]])
-                is_done[part] = True
-        examples = self._problem.moves.pulled_in(rows, examples)
-        return SearchResult(examples=examples, found=is_done & ~safe, safe=safe, spent=is_done)
+                outcomes[part], examples[part], found[part] = self._search(indices[part], effort, deadline)
+        safe, spent = outcomes == Outcome.SAFE, outcomes != Outcome.OUT_OF_STEPS
+        return SearchResult(examples=examples, found=found, safe=safe, spent=spent)
 
     def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
         scores, problem, model = self._scores, self._problem, self._problem.estimator
@@ -164,61 +175,33 @@ class LinearSearch:
             problem.codes_of(model.classes_),
         )
 
-    def _worst(self, rows: Floats, own: Indices) -> tuple[Floats, Mask]:
-        """Find each row's worst allowed point, and tell whether the row is safe."""
-        scores, affine, moves = self._scores, self._scores.affine, self._problem.moves
-        inputs, room = affine.inputs_of(rows), moves.room(rows)
-        inputs, at = inputs.copy(), np.arange(len(rows))
+    def _steepness(self) -> Floats:
+        """Measure how far a change of 1 in each column can move one class's score against another's."""
+        weights, affine = self._scores.weights, self._scores.affine
+        slopes = np.ptp(weights @ affine.slopes, axis=0)
         for free in affine.free:
-            inputs[:, free.inputs] = 0
-        values = inputs @ scores.weights.T + scores.intercepts
-        largest = np.abs(inputs) + affine.shifts + np.maximum(*room) @ abs(affine.slopes).T
-        sizes = largest @ scores.sizes.T + np.abs(scores.intercepts)
-        slopes = scores.weights @ affine.slopes
-        examples, least, safe = rows.copy(), np.full(len(rows), np.inf), np.ones(len(rows), bool)
-        for rival in range(len(scores.weights)):
-            step, fall = moves.worst_step(slopes[own] - slopes[rival], *room)
-            lead, size = values[at, own] - values[:, rival] - fall, sizes[at, own] + sizes[:, rival]
-            if (cut := self._problem.cut) is not None:
-                lead = lead + np.array([cut.low, -cut.high])[own]
-            moved, proved_lead = rows + step, lead - self._rounding * size
-            for free in affine.free:
-                moved[:, free.column], added, least_added = self._worst_state(free, own, rival)
-                lead, proved_lead = lead + added, proved_lead + least_added
-            for free in (free for free in affine.free if free.open_ends):
-                cells = moved[:, free.column]
-                proved_lead[self._exploit_open_ends(free, own, rival, cells, lead, size)] = -np.inf
-            safe &= (proved_lead > 0) | (own == rival)
-            is_worst = (lead < least) & (own != rival)
-            examples[is_worst], least[is_worst] = moved[is_worst], lead[is_worst]
-        return examples, safe
+            spread = np.ptp(weights[:, free.inputs] @ (free.values - free.values[0]).T, axis=0).max()
+            slopes[free.column] = np.ptp(weights[:, free.inputs] @ free.slopes) or spread / len(free.states)
+        return np.asarray(slopes)
 
-    def _worst_state(self, free: FreeColumn, own: Indices, rival: int) -> tuple[Floats, Floats, Floats]:
-        """Find a free column's worst state, what it adds to the lead, and the least added after rounding."""
-        values = self._scores.weights[:, free.inputs] @ free.values.T
-        sizes = self._scores.sizes[:, free.inputs] @ np.abs(free.values.T)
-        leads = values - values[rival]
-        proved_lead = leads - self._rounding * (sizes + sizes[rival])
-        return free.states[leads.argmin(axis=1)][own], leads.min(axis=1)[own], proved_lead.min(axis=1)[own]
+    def _search(self, indices: Indices, effort: int, deadline: float) -> Answers:
+        problem, rows, own = self._problem, self._problem.rows[indices], self._outputs[indices]
+        whole, inputs = Parts.around(problem.moves, rows), self._scores.affine.inputs_of(rows)
+        head_start = (
+            np.array([problem.cut.low, -problem.cut.high])[own] if problem.cut else np.zeros(len(own))
+        )
 
-    def _exploit_open_ends(
-        self, free: FreeColumn, own: Indices, rival: int, cells: Floats, lead: Floats, size: Floats
-    ) -> Mask:
-        """Mark the rows whose lead an unbounded free number can lower without limit.
+        def search(parts: Parts) -> Answers:
+            leads, at = Leads(self._scores, self._rounding, parts, inputs[parts.owners]), parts.owners
+            if self._target is None:
+                points, safe = leads.against_any(own[at], head_start[at])
+            else:
+                points, safe = leads.against_target(own[at], self._target)
+            return Answers(np.where(safe, Outcome.SAFE, Outcome.CLEAR), points, ~safe)
 
-        Their `cells` are moved far enough to lose it, and `lead` is updated.
-        """
-        weights, sizes = self._scores.weights[:, free.inputs], self._scores.sizes[:, free.inputs]
-        slopes = ((weights - weights[rival]) @ free.slopes)[own]
-        slope_error = self._rounding * ((sizes + sizes[rival]) @ np.abs(free.slopes))[own]
-        is_unproved = np.zeros(len(own), bool)
-        for direction in free.open_ends:
-            is_unproved |= direction * slopes < slope_error
-            sent = (direction * slopes < 0) & (lead > -self._rounding * size)
-            # The worst state may have been the blank, so the way starts from the number's own end.
-            end = int(direction > 0)
-            at_end = ((weights - weights[rival]) @ free.values.T)[own[sent]]
-            to_lose = lead[sent] + at_end[:, end] - at_end.min(axis=1)
-            beyond = np.abs(to_lose) + np.sqrt(self._rounding) * (size[sent] + np.abs(at_end[:, end]) + 1)
-            cells[sent], lead[sent] = free.states[end] - (to_lose + beyond) / slopes[sent], -beyond
-        return is_unproved
+        if not len(self._split):
+            answers = search(whole)
+            return answers._replace(
+                points=problem.moves.pulled_in(rows, answers.points, (whole.lower, whole.upper))
+            )
+        return search_in_parts(whole, self._split, search, _FIRST_PARTS << 2 * effort, deadline, self._slopes)

@@ -15,15 +15,10 @@ from .driver import Verdicts, decide_again
 from .problem import Problem
 from .timing import Deadline, OutOfTime
 
-_FEW_COLUMNS = 3
-"""A search that can count changes is asked for attacks with up to so many."""
-
 
 def with_fewest_columns(problem: Problem, verdicts: Verdicts, examples: Floats, end: float) -> None:
     """Replace examples, in place, by any with fewer changes that the first round of the own search finds."""
-    if not getattr(verdicts.search, "counts_changes", False):
-        return
-    for most in range(1, _FEW_COLUMNS + 1):
+    for most in range(1, getattr(verdicts.search, "few_changes", 0) + 1):
         among = problem.moves.changed(problem.rows, examples).sum(axis=1) > most
         if among.any() and (now := time.monotonic()) < end:
             fewer = replace(problem, moves=replace(problem.moves, max_changes=most))

@@ -9,14 +9,14 @@ The attack moves a row towards the rivals that are nearest to getting among its 
 import copy
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
 
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
-from certify._threat import norm_of_metric
+from certify._threat import Parts, norm_of_metric
 from certify_kernels import UnderflowError, nearest_other, pairs_within
 from certify_kernels.execution import silent
 
@@ -74,6 +74,13 @@ class TrainingSet:
         changed.rivals_needed = int(np.sum(leads >= least_lead))
         return changed
 
+    def against(self, target: int, votes_needed: int) -> Self:
+        """Take the target's rows for the only rivals, labelled 1, and all others for friends, labelled 0."""
+        model, other = self.problem.estimator, copy.copy(self)
+        other.labels = (self.labels == target).astype(self.labels.dtype)
+        other.rivals_needed = 1 if model.weights == "distance" else votes_needed
+        return other
+
     def tolerance(self, lengths: Floats) -> Floats:
         """Bound the rounding of a difference of two distances, at `power`, for inputs up to these lengths."""
         sizes = (lengths + self._longest) ** self.power
@@ -122,6 +129,8 @@ class Regions:
     """The length of the longest move, by the classifier's metric."""
     tolerance: Floats
     """The most that rounding takes from a lead. Under l2 both are differences of squares."""
+    free: list[tuple[Indices, Floats]]
+    """For each free column its inputs, and by row their values at each option."""
 
 
 class NeighbourBounds:
@@ -129,6 +138,7 @@ class NeighbourBounds:
 
     def __init__(self, training: TrainingSet) -> None:
         self._training, affine, moves = training, training.affine, training.problem.moves
+        self.friends_needed = training.friends_needed
         # No two columns share an input, so their shifts add up as the coordinates of one vector do.
         alone, slopes = np.zeros(moves.n_columns), affine.slopes.tocoo()
         training.norm.combine.at(alone, slopes.col, np.abs(slopes.data) * moves.half_widths[slopes.col])
@@ -160,17 +170,21 @@ class NeighbourBounds:
     def _regions(self, rows: Floats) -> Regions:
         training, affine = self._training, self._training.affine
         points, (down, up) = affine.inputs_of(rows), training.problem.moves.room(rows)
+        whole, options = Parts.around(training.problem.moves, rows), []
         ends = -down @ affine.slopes.T, up @ affine.slopes.T
         below, above = np.minimum(*ends), np.maximum(*ends)
         parts = [np.minimum(training.lengths(np.maximum(-below, above)), self._in_ball)]
         for free in (free for free in affine.free if len(free.inputs)):
-            given = points[:, free.inputs]
-            below[:, free.inputs] = free.values.min(axis=0) - given
-            above[:, free.inputs] = free.values.max(axis=0) - given
-            parts.append(np.max([training.lengths(values - given) for values in free.values], axis=0))
+            given, values = points[:, free.inputs], free.options_in(whole, points).values
+            below[:, free.inputs] = np.minimum(values.min(axis=1) - given, 0)
+            above[:, free.inputs] = np.maximum(values.max(axis=1) - given, 0)
+            longest = np.max([training.lengths(option - given) for option in values.swapaxes(0, 1)], axis=0)
+            is_open = np.isinf([whole.lower[:, free.column], whole.upper[:, free.column]]).any(axis=0)
+            parts.append(np.where(is_open & free.slopes.any(), np.inf, longest))
+            options.append((free.inputs, np.broadcast_to(values, (len(rows), *values.shape[1:]))))
         reach = training.lengths(np.column_stack(parts))
         tolerance = training.tolerance(training.lengths(np.abs(points) + affine.shifts) + reach)
-        return Regions(points, down, up, below, above, reach, tolerance)
+        return Regions(points, down, up, below, above, reach, tolerance, options)
 
     def _are_kept_out(self, rivals: Floats, friends: Floats, regions: Regions, at: int) -> bool:
         """Tell whether too few rivals can get past the friends. Both are given relative to the row.
@@ -190,9 +204,9 @@ class NeighbourBounds:
         training, below, above = self._training, regions.below[at], regions.above[at]
         if training.power == 2:  # The difference of the squares is linear in the move.
             slopes, leads = 2 * (friends - rivals), (rivals**2).sum(axis=2) - (friends**2).sum(axis=1)
-            for free in training.affine.free:
-                shifts = free.values - regions.points[at, free.inputs]
-                leads += (slopes[..., free.inputs] @ shifts.T).min(axis=2)
+            for inputs, values in regions.free:
+                shifts = values[at] - regions.points[at, inputs]
+                leads += (slopes[..., inputs] @ shifts.T).min(axis=2, initial=0)
             in_columns = slopes.reshape(leads.size, -1) @ training.affine.slopes
             falls = training.problem.moves.worst_step(in_columns, regions.down[at], regions.up[at])[1]
             return np.asarray(leads - falls.reshape(leads.shape))
@@ -228,17 +242,29 @@ class NeighbourSearch:
 
     def __init__(self, training: TrainingSet) -> None:
         self._training, self._problem = training, training.problem
-        self._outputs = self._problem.outputs_of_labels(self._problem.estimator.classes_)
-        is_unbounded = any(free.open_ends and free.slopes.any() for free in training.affine.free)
-        self._bounds = None if is_unbounded else NeighbourBounds(training)
+        model, moves = self._problem.estimator, self._problem.moves
+        self._outputs = self._problem.outputs_of_labels(model.classes_)
+        self._bounds = [(NeighbourBounds(training), self._outputs)]
+        self._attacked, self._attackers = training, self._outputs
+        if (target := self._problem.output_of_target(model.classes_)) >= 0 and len(model.classes_) > 2:
+            self._attacked = training.against(target, model.n_neighbors // 2 + 1)
+            self._attackers = np.zeros_like(self._outputs)
+            # No class wins with less than an even share of the votes.
+            even_share = training.against(target, -(-model.n_neighbors // len(model.classes_)))
+            self._bounds.append((NeighbourBounds(even_share), self._attackers))
+        is_unbounded = any(
+            moves.unbounded[free.column] and free.slopes.any() for free in training.affine.free
+        )
+        self._bounds = [] if is_unbounded else self._bounds
         self.obstacle = (
             "a free number without bounds can take a row away from all its neighbours"
             if is_unbounded
             else "the bounds for nearest neighbours are not exact"
+            + (", and allow more than the threat's rules do" if moves.has_rules else "")
         )
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
-        training, rows, own = self._training, self._problem.rows[indices], self._outputs[indices]
+        training, rows = self._training, self._problem.rows[indices]
         examples, found, safe = rows.copy(), np.zeros(len(rows), bool), np.zeros(len(rows), bool)
         n_near = min(
             len(training.rows), (2 * (training.rivals_needed + training.friends_needed) + 8) << effort
@@ -249,10 +275,11 @@ class NeighbourSearch:
             try:
                 near, at = training.nearest(rows[part], n_near), np.arange(len(rows))[part]
                 examples[at], found[at] = self._attack(indices[at], near, effort, deadline)
-                at, near = at[~found[at]], near[~found[at]]
-                if self._bounds and len(at):
-                    n_friends = training.friends_needed + (2 << 2 * effort)
-                    safe[at] = self._bounds.prove(rows[at], own[at], near, n_friends, deadline)
+                for bounds, own in self._bounds:
+                    if (is_open := ~(found | safe)[at]).any():
+                        at, near = at[is_open], near[is_open]
+                        n_friends = bounds.friends_needed + (2 << 2 * effort)
+                        safe[at] = bounds.prove(rows[at], own[indices[at]], near, n_friends, deadline)
             except OutOfTime:
                 break
             except UnderflowError:
@@ -285,7 +312,7 @@ class NeighbourSearch:
 
     def _attack(self, indices: Indices, near: Indices, effort: int, deadline: float) -> tuple[Floats, Mask]:
         """Take Frank-Wolfe steps, from a first move towards each of a few rivals."""
-        training, problem, own = self._training, self._problem, self._outputs[indices]
+        training, problem, own = self._attacked, self._problem, self._attackers[indices]
         rows, found = problem.rows[indices], np.zeros(len(indices), bool)
         examples, points = rows.copy(), training.affine.inputs_of(rows)
         nearest = training.nearest_rival(points, own)
@@ -309,7 +336,7 @@ class NeighbourSearch:
 
     def _goals(self, rows: Floats, own: Indices, targets: Indices, count: int) -> tuple[Floats, Floats]:
         """Find the mean of the rivals that should come first, and of the friends that stand in their way."""
-        training, near = self._training, self._training.nearest(rows, count)
+        training, near = self._attacked, self._training.nearest(rows, count)
         is_friend = training.labels[near] == own[:, None]
         n_rivals, n_friends = (~is_friend).cumsum(axis=1), is_friend.cumsum(axis=1)
         wanted = ~is_friend & (n_rivals <= training.rivals_needed)
@@ -333,8 +360,9 @@ class NeighbourSearch:
             moved = rows + (goals - sources) @ affine.slopes / np.where(squares > 0, squares, 1)
         for free in affine.free:
             wanted = goals[:, free.inputs]
-            distances = (free.values**2).sum(axis=1) - 2 * wanted @ free.values.T
-            moved[:, free.column] = free.states[distances.argmin(axis=1)]
+            values = free.values[free.chosen]
+            distances = (values**2).sum(axis=1) - 2 * wanted @ values.T
+            moved[:, free.column] = free.states[free.chosen][distances.argmin(axis=1)]
             if square := free.slopes @ free.slopes:
                 moved[:, free.column] = free.states[0] + (wanted - free.values[0]) @ free.slopes / square
         return moves.pulled_in(rows, moved)

@@ -240,7 +240,7 @@ class Search(Protocol):
       the box of its row, though perhaps outside the ball. Both are in the user's own columns;
     - `thresholds`, a dict from a column to the sorted values just above which the model's scores jump;
     - `under(problem)`, the search for the same problem with narrower moves, if reading the model is dear;
-    - `counts_changes`, if it is exact and quick under a small `max_changes`.
+    - `few_changes`, up to which `max_changes` its first round is worth running for shorter attacks.
     """
 
     @property

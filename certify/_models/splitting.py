@@ -15,7 +15,9 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._threat import Parts
 from certify_kernels.trees import Outcome
 
-ENCLOSED = "they let a derived column take any value between the ends of its formula over a small box"
+ENCLOSED = (
+    "the search can only enclose a derived column's formula, over small boxes of the columns that it reads"
+)
 """An `obstacle`."""
 
 _CELLS_AT_ONCE = 2**18

@@ -30,9 +30,8 @@ from .goal import Goal, resolve_goal
 from .listing import MoveListing, Unlisted
 from .moves import Moves, differs
 from .norms import Norm, as_norm, norm_named, norm_of_metric
-from .resolution import box_of, resolve, with_names, without_scale
 from .parts import Parts
-from .resolution import box_of, resolve, with_names
+from .resolution import box_of, resolve, with_names, without_scale
 from .ruled_ball import RuledBall
 from .rules import require_known_choices
 from .sampling import ColumnRanges, ExtremePoints, RandomMoves

@@ -150,9 +150,9 @@ class Moves:
 
     @property
     def unit_costs(self) -> Floats:
-        """The share of the radius that a fall and a rise of 1 use up in each column with a budget, as two lines.
+        """The shares of the radius that a fall and a rise of 1 use up in each column, as two lines.
 
-        It is 0 in the other columns, and in all of them if the box alone is the limit. A side that the box
+        They are 0 in a column with no budget, and in all if the box alone is the limit. A side that the box
         closes has the cost of the other.
         """
         costs, sides = np.zeros((2, self.n_columns)), np.where(self.sides > 0, self.sides, self.budgets)

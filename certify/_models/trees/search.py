@@ -88,7 +88,7 @@ class TreeSearch:
         "branch and bound over the cells of the trees, with a proved margin for the rounding of their sums"
     )
 
-    counts_changes = True
+    few_changes = 3
 
     def __init__(self, ensemble: Ensemble, problem: Problem) -> None:
         if not ensemble.trees or len(ensemble.classes) < 2:
