@@ -113,7 +113,7 @@ def _verify_model(
         rows = read(trust=True)
     source, doubts = _rows_read(data, rows, settings), []
     if rows.X_test is not None:
-        source += f", and its {rows.X_test.shape[0]:,} test rows"
+        source = f"the {rows.X_test.shape[0]:,} test rows that go with {source}"
     try:
         claim = _verification.verify(
             certificate, rows, model=flags.model, time_limit=flags.time_limit, encoder=encoder

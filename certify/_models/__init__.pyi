@@ -1,6 +1,6 @@
 from .certificates.verifier import verify_model
 from .encoding import NothingMoves
-from .files import read_model
+from .files import matched_to, read_model
 from .hints import Hints
 from .linear import class_scores
 from .predictor import NOT_ASKED, Predictor, better_order
@@ -33,6 +33,7 @@ __all__ = [
     "class_scores",
     "deadline_after",
     "leading_columns",
+    "matched_to",
     "model_risk",
     "outstanding_class",
     "read_model",

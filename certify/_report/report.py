@@ -1,5 +1,6 @@
 """`audit`, which measures each section on one split, and the `Report` that holds and lists them."""
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -18,6 +19,7 @@ from certify._core.wording import Evidence, confidence
 from certify._data import as_sample, as_seed, misordered, split_of
 from certify._embedding import as_augmentations, as_item_data
 from certify._files import is_image_folder, read_data, write_spreadsheet
+from certify._models import matched_to, read_model
 from certify._threat import Scale, Threat, as_threat
 
 from .checks import warn_about
@@ -305,7 +307,7 @@ def audit(
         The box that attacks on the model stay in, by default the range of images. (None, None) asks for
         none.
     classes : sequence, optional
-        The label of each of the module's outputs, if those are not 0, 1, ... or the labels in sorted order.
+        The label of each output of a module or file, if not 0, 1, ... or the labels in sorted order.
     X_test, y_test_clean, groups : optional
         As in `risk_floor`. DataFrames are matched by column name, and `y_test_clean` may name a column.
     ids : array-like or str, optional
@@ -352,6 +354,8 @@ def audit(
     threat = as_threat(1 if radius is None else radius, norm, scale=scale, ignore=ignore)
     delta, seed, execution = as_fraction(delta, "delta"), as_seed(rng), as_execution(**settings)
     noise_request = as_noise_request(noise_rate, n_train, clean_labels)
+    if is_file := isinstance(model, str | os.PathLike):
+        model = read_model(Path(model))
     model_request = as_model_request(model, bounds, classes, time_limit, threshold, unseen)
     if train_error is not None:
         train_error = as_fraction(train_error, "train_error", zero=True, one=True)
@@ -376,6 +380,8 @@ def audit(
             embedded, threat = Embedded(**vars(encoded), augmentations=augmentations), encoded.threat
             X, y, others = embedded.data, None, {}
         sample = as_sample(X, y, threat, model=model, rules="kept", **others)
+        if is_file and model_request is not None:
+            model_request = replace(model_request, model=matched_to(model, sample, classes), classes=None)
         if unseen and sample.test is not None:
             raise ValueError(
                 f"{option('unseen')} takes the rows themselves as the test set, so give no other"

@@ -262,6 +262,8 @@ def test_other_rows_labels_groups_or_files_are_refused(made):
         (X[1:], Y[1:], {}, "X is not the data"),
         (X, Y[::-1], {}, "y is not the data"),
         (X, Y, {"groups": np.arange(len(X)) // 2}, "made without groups"),
+        (X, Y, {"X_test": X[:50], "y_test_clean": Y[:50]}, "X_test is not the data"),
+        (X[:50], Y[:50], {"X_test": X}, "made with y_test_clean"),
         (X, Y, {"model": model.with_name("other.txt")}, "other.txt is not the model"),
     ]:
         with pytest.raises(InvalidCertificate, match=reason):
@@ -294,6 +296,13 @@ def test_a_certificate_of_a_model_in_memory_serves_for_its_file(made, path):
     assert f"whose file has SHA-256 {hashlib.sha256(file.read_bytes()).hexdigest()}" in str(claim)
     with pytest.raises(InvalidCertificate, match="row"):
         certify.verify(path, X, Y, model=made[0])
+
+
+def test_an_audit_binds_a_models_file_too(made, path):
+    certify.audit(X, Y, STEPS, model=made[0], classes=["bad", "good"], unseen=True).save_model_certificate(
+        path
+    )
+    assert "the file that the certificate names" in str(certify.verify(path, X, Y, model=made[0]))
 
 
 def test_a_false_safe_row_is_found_by_the_proof_too(path):

@@ -140,7 +140,7 @@ def check_safe_rows(replay: Replay, safe: Mask, deadline: Deadline) -> SafeRows:
     """
     problem, moves = replay.problem, replay.problem.moves
     due, listed = safe & problem.goal.attacks(problem.labels), np.zeros_like(safe)
-    listing, why_unlisted = None, f"the time ran out; {option('time_limit', 600)} may list more"
+    listing, why_unlisted = None, _time_ran_out("list")
     try:
         if not replay.knows_categories:
             raise Unlisted("the model does not say which values of a free category it knows")
@@ -149,7 +149,7 @@ def check_safe_rows(replay: Replay, safe: Mask, deadline: Deadline) -> SafeRows:
         why_unlisted = str(error)
     if listing is not None:
         listed |= _listed(replay, listing, due, deadline.share(1 / 2))
-    proved, obstacle = _proved_again(replay, due & ~listed, deadline)
+    proved, why_unconfirmed = _proved_again(replay, due & ~listed, deadline)
     if listing is not None:
         listed |= _listed(replay, listing, due & ~listed, deadline.end)
     return SafeRows(
@@ -158,7 +158,7 @@ def check_safe_rows(replay: Replay, safe: Mask, deadline: Deadline) -> SafeRows:
         unconfirmed=due & ~(listed | proved),
         n_moves=None if listing is None else len(listing),
         why_unlisted=why_unlisted,
-        why_unconfirmed=obstacle or f"the time ran out; {option('time_limit', 600)} may confirm more",
+        why_unconfirmed=why_unconfirmed,
     )
 
 
@@ -180,18 +180,25 @@ def _listed(replay: Replay, listing: MoveListing, due: Mask, end: float) -> Mask
     return is_done
 
 
-def _proved_again(replay: Replay, due: Mask, deadline: Deadline) -> tuple[Mask, str | None]:
-    """Search these rows. Also say what stands in the way of proofs, if anything but time does."""
-    problem, is_proved, obstacle = replay.problem, np.zeros_like(due), None
+def _proved_again(replay: Replay, due: Mask, deadline: Deadline) -> tuple[Mask, str]:
+    """Search these rows, and say why any stay unproved."""
+    problem, is_proved, cause = replay.problem, np.zeros_like(due), ""
     # The usual efforts come first, since they end soon for a model that has no proofs.
     for is_spent_in_full in (False, True):
-        if obstacle or not (among := due & ~is_proved).any():
+        if not (among := due & ~is_proved).any():
             break
         with problem.timer.until(deadline.end):  # The search leaves its own end in the timer.
             limit = replace(deadline, is_spent_in_full=is_spent_in_full)
             verdicts = decide(problem, limit, replay.obstacle, among)[0]
         replay.refuse(np.flatnonzero(among & verdicts.attacked), _NOT_SAFE)
-        # An obstacle may be a model that does not work as it was read, which undoes the earlier proofs too.
-        is_kept = verdicts.search is not None or verdicts.obstacle is None
-        is_proved, obstacle = (is_proved & is_kept) | (among & verdicts.safe), verdicts.obstacle
-    return is_proved, obstacle
+        if verdicts.search is None and verdicts.obstacle is not None:  # That withdraws earlier proofs too.
+            return np.zeros_like(due), verdicts.obstacle
+        is_proved |= among & verdicts.safe
+        cause = (
+            _time_ran_out("confirm") if verdicts.out_of_time else verdicts.obstacle or "the search gave up"
+        )
+    return is_proved, cause
+
+
+def _time_ran_out(verb: str) -> str:
+    return f"the time ran out; {option('time_limit', 600)} may {verb} more"

@@ -45,6 +45,7 @@ from .proof import Selection, claim_record, model_record, rows_record, tested
 from .review import Replay, check_safe_rows
 
 _PROOF = {"model", "split", "wrong", "safe", "attacks"}
+_AS_TEST_ROWS = {"X": "X_test", "y": "y_test_clean", "groups": "groups"}
 _FIRST_VERSION = 3
 _MISFIT = "the certificate does not fit this model and these rows"
 _MALFORMED = "the certificate is malformed: "
@@ -171,20 +172,19 @@ def _opened(model: Any, sha256: str | None) -> Any:
 
 
 def _bound_rows(document: Document, given: Sample) -> Sample:
-    """Find the certificate's rows: the given test rows or, if they are others, the rows of X."""
-    used = dict(document["data"])
-    choices = [given, replace(given, test=None, test_labels=None, test_groups=None)][
-        : 1 + (given.test is not None)
-    ]
-    records = [rows_record(in_stated_order(choice, document["columns"]))["data"] for choice in choices]
-    place = next((place for place, digests in enumerate(records) if digests["X"] == used.get("X")), 0)
-    digests = {name: digest for name, digest in records[place].items() if name != "y" or "y" in used}
+    """Require the certificate's rows to be the test rows or, only if there are none, the rows of X."""
+    used, digests = dict(document["data"]), rows_record(in_stated_order(given, document["columns"]))["data"]
+    require(set(used) <= set(_AS_TEST_ROWS), f"{_MALFORMED}it has unknown digests")
     require(
         "groups" in used or "groups" not in digests,
         "the certificate was made without groups, so it takes the rows of a group as independent",
     )
-    require_same_data(used, digests, {"X", "y", "groups"})
-    return tested(choices[place])
+    if "y" not in used:
+        digests.pop("y", None)
+    if given.test is not None:
+        used, digests = ({_AS_TEST_ROWS[name]: side[name] for name in side} for side in (used, digests))
+    require_same_data(used, digests, set(used))
+    return tested(given)
 
 
 def _selected(stored: Document, whole: Sample) -> tuple[Indices, int | None]:

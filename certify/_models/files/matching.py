@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from certify._core.labels import spelling
 from certify._data import Sample, Table, model_columns
 
 from ..stored import StoredModel
 
 
-def matched_to(model: StoredModel, sample: Sample, named: list[str] | None = None) -> StoredModel:
+def matched_to(model: StoredModel, sample: Sample, classes: Any = None) -> StoredModel:
     """Complete what the file leaves open about its categories, and give its classes the sample's labels."""
     table = sample.table
     if (model.feature_names is None or table.names is None) and table.n_columns != model.n_features_in_:
@@ -24,6 +25,7 @@ def matched_to(model: StoredModel, sample: Sample, named: list[str] | None = Non
         model.needs_table or any(own.form == "pandas" for own in model.categories.values())
     ):
         raise ValueError("the model has named categories, so X must be a table with named columns")
+    named = None if classes is None else [spelling(label) for label in classes]
     return model.matched((sample.test_labels or sample.labels).classes, named)
 
 
