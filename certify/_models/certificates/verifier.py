@@ -127,9 +127,10 @@ def verify_model(
         _about_model=predictor.assumptions,
     )
     if claim.n_unconfirmed:
+        n_safe = counted(claim.n_listed + claim.n_proved_again + claim.n_unconfirmed, "safe row")
         refusal = InvalidCertificate(
-            f"{claim.n_unconfirmed:,} of the certificate's {counted(int(safe.sum()), 'safe row')} could not "
-            f"be proved again, because {checked.why_unconfirmed}"
+            f"{claim.n_unconfirmed:,} of the certificate's {n_safe} could not be proved again, because "
+            f"{checked.why_unconfirmed}"
         )
         refusal.claim = claim
         raise refusal
