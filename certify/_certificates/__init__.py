@@ -1,7 +1,7 @@
 """What a certificate claims, how it is stored, and how it is checked. Nothing here runs a kernel or a solver.
 
     verify_bound                                                           verifier.py
-      | read the file, and bring an earlier format up to date              storing.py, version1.py
+      | bring the file that storing.py read up to date                     version1.py
       | for texts or images, load the features beside it                   features.py
       | require the data that it was made from                             binding.py, digests.py
       | check the proof of its kind, which builds the claim again          checks.py

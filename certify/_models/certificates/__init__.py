@@ -3,9 +3,9 @@
     ModelProof: what `risk_on_sample` keeps, and the file that it becomes      proof.py
     verify_model                                                               verifier.py
        | require the model's file, the rows and the threshold
-       | Review: in place of a search, check the stored verdicts               review.py
-       |    replay each attack, and count the plain errors                     attacks.py
-       |    list every move of a safe row, or else prove it again
+       | read the attacks                                                      attacks.py
+       | Replay: in place of a search, ask about each row and each attack      review.py
+       | list every move of a safe row, or else prove it again                 review.py
     ModelClaim: a `ModelRisk` from those verdicts, and how they were checked   claim.py
 
 The file, its digests and the checks that all kinds share are in `_certificates`. risk.py imports proof.py,
