@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
 
 import certify
-from certify._bounds import floor as floor_module
+from certify._bounds import balls
 from tests.floor.strategies import norms, radii, tables
 
 X = np.random.default_rng(0).random((4000, 2))
@@ -23,13 +23,13 @@ Y = certify.corrupt.uniform_noise(X[:, 0] > 0.5, 0.1)
 @pytest.fixture
 def scans(monkeypatch):
     """For each search of the floor, its number of probes and its median limit on the distance."""
-    seen, search = [], floor_module.nearest_rows
+    seen, search = [], balls.nearest_rows
 
     def recorded(rows, codes, probes, *others):
         seen.append((len(probes), np.median(others[-1])))
         return search(rows, codes, probes, *others)
 
-    monkeypatch.setattr(floor_module, "nearest_rows", recorded)
+    monkeypatch.setattr(balls, "nearest_rows", recorded)
     return seen
 
 
