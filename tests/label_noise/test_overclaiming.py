@@ -10,7 +10,12 @@ from tests.label_noise.oracles import forced_risk, length_near, noisy_line
 
 DELTA = 0.3
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*near copy among")
+
+@pytest.fixture(autouse=True)
+def _no_search_for_near_copies(monkeypatch):
+    """It only warns, and takes a fifth of the time."""
+    for module in ("bound", "forecasts", "poisoning", "region"):
+        monkeypatch.setattr(f"certify._label_noise.{module}.warn_of_copies", lambda *_: None)
 
 
 def assert_rare(overclaims, chance):

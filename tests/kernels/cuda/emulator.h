@@ -3,7 +3,6 @@
 // Under the thread sanitizer each fiber counts as a thread, and only __syncthreads orders them. So a race
 // within a block is reported whatever order the fibers ran in. Blocks run one after another.
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -208,6 +207,10 @@ Number min(Number a, Number b) { return a < b ? a : b; }
 template <class Number>
 Number max(Number a, Number b) { return a > b ? a : b; }
 constexpr auto umax = max<unsigned>;
+
+// Parsing <math.h> would take a third of each build.
+extern "C" double fabs(double), fmax(double, double), fmin(double, double), sqrt(double);
+extern "C" float fabsf(float), fmaxf(float, float);
 
 static unsigned __vabsdiffu4(unsigned a, unsigned b) {
     unsigned gaps = 0;
