@@ -35,6 +35,7 @@ nav:
   - index.md
   - Guides:
       - guides/noisy-table.md
+      - guides/fraud-model.md
       - guides/text-set.md
       - guides/suspect-training-set.md
       - guides/pytorch-model.md
