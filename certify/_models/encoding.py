@@ -280,7 +280,8 @@ def _encoded_moves(encoded: EncodedTable, moves: Moves) -> Moves:
 
 def _blankable(encoded: EncodedTable, free: Mask) -> Mask:
     """Find the free columns that may be blank: only in a table, and only if the model answers for that."""
-    may_blank: Mask = free & (encoded.table.frame is not None or encoded.table.has_missing.any())
+    # A file's table of numbers comes as an array with names, and must get the verdicts of the same frame.
+    may_blank: Mask = free & (encoded.table.names is not None or encoded.table.has_missing.any())
     # A blank that is among the categories is tried as one of those.
     may_blank &= [not any(map(is_missing, column.categories)) for column in encoded.table.columns]
     for column in np.flatnonzero(may_blank & ~np.isnan(encoded.rows).any(axis=0)):

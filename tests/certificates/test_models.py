@@ -375,6 +375,15 @@ def test_the_claim_says_where_no_blank_was_tried(path):
     assert "No safe row was tried with a blank in 'age'" in str(claim)
 
 
+def test_a_frame_and_the_same_table_from_a_file_get_the_same_blanks(path):
+    from sklearn.tree import DecisionTreeClassifier
+
+    model = DecisionTreeClassifier().fit([[0], [1], [np.nan], [np.nan]], [0, 0, 1, 1])
+    frame, threat = pd.DataFrame({"a": [0.0, 1.0]}), Threat(budgets={}, free="a", bounds=(0, 1))
+    risk = certify.model_risk(model, Dataset(frame.to_numpy(), np.zeros(2), columns=("a",)), radius=threat)
+    assert claim_of(risk, path, frame, [0, 0], model=model).n_replayed == 2
+
+
 def test_rows_without_labels_keep_the_models_answer(path):
     data = Dataset(*sites(1), X_test=X)
     claim = claim_of(certify.model_risk(linear(), data, radius=0.5), path, data, model=linear())
