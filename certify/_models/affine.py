@@ -82,6 +82,7 @@ class AffineInputs:
         slope: Floats,
         shifts: Floats,
     ) -> None:
+        problem.features.require_straight("this kind of model")
         self.inputs_of, moves = inputs_of, problem.moves
         moving = np.flatnonzero((source >= 0) & moves.budgeted[source] & (slope != 0))
         self.slopes = csr_array((slope[moving], (moving, source[moving])), (len(source), moves.n_columns))

@@ -14,7 +14,7 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
 from certify_kernels.execution import Advance, silent
 
-from . import files, linear, neighbours, networks, trees
+from . import files, linear, members, neighbours, networks, trees
 from .black_box import BlackBox
 from .crosscheck import COMPARED_POINTS, POINTS_A_ROW, CrossCheck
 from .predictor import NOT_ASKED
@@ -22,6 +22,7 @@ from .problem import Problem, Search, SearchResult, Unsupported
 from .timing import Deadline, OutOfTime
 
 KINDS: list[Callable[[Problem], Search | None]] = [
+    members.search_for,
     trees.search_for,
     networks.search_for,
     linear.search_for,

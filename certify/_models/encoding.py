@@ -4,9 +4,10 @@ The table becomes float64 rows. The user's columns are followed through any pipe
 them to the estimator's features, and shows which categories the model knows.
 """
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,11 +23,12 @@ from certify._data import Table, as_frame, holds_objects, model_columns, model_i
 from certify._threat import Moves
 from certify_kernels import Execution
 
-from .expressions import Cut
-from .pipelines import ColumnTrace, ColumnTracer, UnknownStep, split_pipeline
+from .expressions import Cut, Member
+from .pipelines import ArrayColumns, ColumnTracer, UnknownStep, split_pipeline
 from .predictor import Predictor
 from .problem import FeatureMap, Problem, Unsupported, Wrapped, as_floats
 from .stored import StoredModel
+from .traces import ColumnTrace
 from .trees import EXACT_IN_FLOAT32, is_lightgbm, native_categories
 from .wrappers import Answer, Decision, read_decision
 
@@ -108,39 +110,14 @@ def encode_problem(
     Without labels, the model's own are taken. `end` is that of the time limit, and `training` has the
     model's training rows, if they are known.
     """
-    model, tracer, obstacle = predictor.model, ColumnTracer(), None
-    steps: Sequence[Any] = []
-    estimator, decision, cut = model, None, None
-    try:
-        steps, estimator = split_pipeline(model)
-        if (decision := read_decision(model, predictor.given_threshold)) is not None:
-            member, *others = decision.members
-            if others or len(decision.scores) > 1:
-                raise Unsupported(f"there is no method of proof for a {type(estimator).__name__}")
-            steps, estimator, cut = member.steps, member.estimator, Cut.of(decision.scores[0])
-    except Unsupported as error:
-        obstacle = str(error)
-    traces = [
-        ColumnTrace(frozenset([place]), is_sparse=issparse(table.source))
-        for place in model_columns(model, table)
-    ]
-    free, unknown = moves.free & ~moves.follows, None
-    try:
-        traces = tracer.through(steps, traces)
-    except UnknownStep as step:
-        unknown = step.trace(traces)
-    if free.any() and not unknown:
-        stored = model.categories if isinstance(model, StoredModel) else {}
-        as_codes = {place for place, category in stored.items() if category.form == "code"}
-        named = [
-            feature
-            for feature, trace in enumerate(traces)
-            if not trace.opaque_step
-            and table.kinds[min(trace.sources)] == "category"
-            and feature not in as_codes
-        ]
-        for feature, categories in native_categories(estimator, named).items():
-            tracer.note(traces[feature], categories)
+    model, tracer, free = predictor.model, ColumnTracer(), moves.free & ~moves.follows
+    members, decision, obstacle = _members_of(predictor)
+    paths: dict[tuple[Any, ...], _Path] = {}
+    for member in members:
+        if _key_of(member) not in paths:
+            paths[_key_of(member)] = _Path.of(member.steps, model, table, tracer)
+        if free.any():
+            paths[_key_of(member)].note_categories(member.estimator, model, table, tracer)
     known = {column: values for column, values in tracer.categories.items() if free[column]}
     # CatBoost cannot list its categories. Those that are text come with the table, and numbers do not.
     unlisted = [column for column, values in known.items() if not values and table.kinds[column] == "number"]
@@ -154,20 +131,19 @@ def encode_problem(
     for column, values in moves.listed.items():
         known[column] = _with_choices(known.get(column, []), values, table.columns[column])
 
-    through_steps = partial(_through, steps)
-
-    def feed(rows: Floats) -> Any:
-        return through_steps(encoded.restore(rows))
-
     # A scaler rounds in the type of its input, and only float64 can hold every attack. An attack on an array
     # changes the type of its fixed columns too, which any step may compute with.
+    traces = [trace for path in paths.values() for trace in path.traces]
     is_opaque = table.frame is None and any(trace.opaque_step for trace in traces)
-    given, is_scaled = table, is_opaque or any(trace.scalings for trace in traces)
+    given, is_scaled = table, is_opaque or any(trace.depends_on_type for trace in traces)
     table = _in_float64(table, integers=False) if is_scaled else table
     # LightGBM casts an array of integers to float32, so a label would depend on whether its batch is whole.
     were_integers = (
-        is_lightgbm(estimator)
-        and _is_integer_array(through_steps(model_input(model, table, slice(1))))
+        any(
+            is_lightgbm(member.estimator)
+            and _is_integer_array(_through(member.steps, model_input(model, table, slice(1))))
+            for member in members
+        )
         and np.abs(table.values[:], dtype=np.float64).max()
         + (np.inf if moves.free.any() else moves.half_widths.max())
         > EXACT_IN_FLOAT32
@@ -176,27 +152,40 @@ def encode_problem(
     encoded = EncodedTable(predictor, table, free, known, end)
     moves = _encoded_moves(encoded, moves)
     _require_movement(encoded, moves)
-    features = replace(FeatureMap.unchanged(moves), feed=feed)
-    if obstacle is None and (steps or not encoded.is_plain):
-        try:
-            traces = [unknown] * np.shape(feed(encoded.rows[:1]))[1] if unknown else traces
+    restore = _remembering(encoded.restore) if len(members) > 1 else encoded.restore
+
+    def features_of(path: _Path, *, is_followed: bool) -> FeatureMap:
+        def feed(rows: Floats) -> Any:
+            return _through(path.steps, restore(rows))
+
+        features = replace(FeatureMap.unchanged(moves), feed=feed)
+        if is_followed and (path.steps or not encoded.is_plain):
+            traces = [path.unknown] * np.shape(feed(encoded.rows[:1]))[1] if path.unknown else path.traces
             features = _features(traces, feed, encoded, moves)
-        except Unsupported as error:
-            obstacle = str(error)
+        return replace(
+            features,
+            were_integers=bool(were_integers),
+            short_type=_short_type(given) if is_scaled else None,
+            feed_short=lambda rows: _through(path.steps, _shortened(restore(rows), given)),
+            had_stored_zeros=issparse(table.source) and table.source.count_nonzero() < table.source.nnz,
+        )
 
     def codes_of(own: Any) -> Codes:
         return predictor.codes_of(model.labels_of(own) if isinstance(model, StoredModel) else own)
 
+    try:
+        maps = {key: features_of(path, is_followed=obstacle is None) for key, path in paths.items()}
+    except Unsupported as error:
+        maps, obstacle = (
+            {key: features_of(path, is_followed=False) for key, path in paths.items()},
+            str(error),
+        )
+    features = {member: maps[_key_of(member)] for member in members}
+    is_cut = decision is not None and len(members) == len(decision.scores) == 1
     problem = Problem(
         model=model,
-        estimator=estimator,
-        features=replace(
-            features,
-            were_integers=bool(were_integers),
-            short_type=_short_type(given) if is_scaled else None,
-            feed_short=lambda rows: through_steps(_shortened(encoded.restore(rows), given)),
-            had_stored_zeros=issparse(table.source) and table.source.count_nonzero() < table.source.nnz,
-        ),
+        estimator=members[0].estimator,
+        features=features[members[0]],
         rows=encoded.rows,
         row_shape=table.shape,
         labels=encoded.predictions if labels is None else labels.codes,
@@ -207,10 +196,66 @@ def encode_problem(
         execution=execution,
         rng=rng,
         timer=predictor.timer,
-        cut=cut,
-        wrapped=None if decision is None else _wrapped(decision, codes_of(decision.classes), encoded),
+        cut=Cut.of(decision.scores[0]) if decision and is_cut else None,
+        wrapped=None
+        if decision is None
+        else _wrapped(decision, codes_of(decision.classes), features, restore),
     )
     return problem, encoded, obstacle
+
+
+def _members_of(predictor: Predictor) -> tuple[list[Member], Decision | None, str | None]:
+    """Find the estimators within a model, how any wrappers decide from them, and any obstacle to that."""
+    members = [Member((), predictor.model)]
+    try:
+        steps, estimator = split_pipeline(predictor.model)
+        members = [Member(tuple(steps), estimator)]
+        decision = read_decision(predictor.model, predictor.given_threshold)
+    except Unsupported as error:
+        return members, None, str(error)
+    return members if decision is None else decision.members, decision, None
+
+
+def _key_of(member: Member) -> tuple[Any, ...]:
+    """Return a key that members share if the very same steps lead to them."""
+    return tuple(step if isinstance(step, ArrayColumns) else id(step) for step in member.steps)
+
+
+@dataclass(frozen=True)
+class _Path:
+    """The steps before an estimator, and the columns that come out of them."""
+
+    steps: Sequence[Any]
+    traces: list[ColumnTrace]
+    unknown: ColumnTrace | None
+    """If a step cannot be followed, what is known of each column in their place."""
+
+    @classmethod
+    def of(cls, steps: Sequence[Any], model: Any, table: Table, tracer: ColumnTracer) -> "_Path":
+        traces = [
+            ColumnTrace(frozenset([place]), is_sparse=issparse(table.source))
+            for place in model_columns(model, table)
+        ]
+        try:
+            return cls(steps, tracer.through(steps, traces), None)
+        except UnknownStep as step:
+            return cls(steps, traces, step.trace(traces))
+
+    def note_categories(self, estimator: Any, model: Any, table: Table, tracer: ColumnTracer) -> None:
+        """Tell the tracer the categories that the estimator itself knows."""
+        if self.unknown:
+            return
+        stored = model.categories if isinstance(model, StoredModel) else {}
+        as_codes = {place for place, category in stored.items() if category.form == "code"}
+        named = [
+            feature
+            for feature, trace in enumerate(self.traces)
+            if not trace.opaque_step
+            and table.kinds[min(trace.sources)] == "category"
+            and feature not in as_codes
+        ]
+        for feature, categories in native_categories(estimator, named).items():
+            tracer.note(self.traces[feature], categories)
 
 
 def _through(steps: Sequence[Any], data: Any) -> Any:
@@ -219,12 +264,26 @@ def _through(steps: Sequence[Any], data: Any) -> Any:
     return data
 
 
-def _wrapped(decision: Decision, classes: Codes, encoded: EncodedTable) -> Wrapped:
+def _remembering(restore: Callable[[Floats], Any]) -> Callable[[Floats], Any]:
+    """Keep the last result, since each member asks for the same rows and a frame is slow to build."""
+    last: list[Any] = []
+
+    def remembered(rows: Floats) -> Any:
+        if not (last and np.array_equal(last[0], rows, equal_nan=True)):
+            last[:] = rows.copy(), restore(rows)
+        return copy.deepcopy(last[1])  # A step may change its input.
+
+    return remembered
+
+
+def _wrapped(
+    decision: Decision, classes: Codes, features: dict[Member, FeatureMap], restore: Callable[[Floats], Any]
+) -> Wrapped:
     def own_values(answer: Answer, rows: Floats) -> Any:
-        return answer.own(_through(answer.steps, encoded.restore(rows)))
+        return answer.own(_through(answer.steps, restore(rows)))
 
     answers = [(partial(own_values, answer), answer.expressions) for answer in decision.answers]
-    return Wrapped(decision.scores, classes, answers)
+    return Wrapped(decision.scores, classes, answers, features)
 
 
 def _with_choices(known: list[Any], choices: tuple[Any, ...], column: Column) -> list[Any]:
@@ -311,7 +370,7 @@ def _features(
         raise Unsupported("the pipeline gives other columns than its steps suggest")
     source = np.array([_moving_source(trace, encoded, moves) for trace in traces])
     slope, offset, if_missing = np.zeros(len(traces)), np.zeros(len(traces)), np.full(len(traces), np.nan)
-    levels, curves = {}, {}
+    levels, curves, bent = {}, {}, {}
     for column in np.flatnonzero(moves.free & (moves.n_categories > 0)):
         has_blank = moves.may_blank[column] or np.isnan(encoded.rows[:, column]).any()
         probes = np.repeat(rows[:1], moves.n_categories[column] + has_blank, axis=0)
@@ -322,9 +381,14 @@ def _features(
             if_missing[feature] = values[-1, feature] if has_blank else np.nan
     for feature in np.flatnonzero((source >= 0) & (moves.n_categories[source] == 0)).tolist():
         trace, given = traces[feature], rows[:, source[feature]]
-        slope[feature] = np.prod([factor / divisor for _, divisor, factor, _ in trace.scalings])
+        slope[feature] = trace.slope
         offset[feature], if_missing[feature] = trace(np.zeros(1))[0], trace.if_missing
         expected = np.where(np.isnan(given), trace.if_missing, trace(given))
+        if trace.bend is not None:
+            bent[feature] = trace
+            expected = np.where(
+                np.isnan(given), expected, sample[:, feature].clip(*trace.enclose(given, given, float))
+            )
         if not np.array_equal(expected, sample[:, feature], equal_nan=True):
             raise Unsupported(
                 f"the pipeline changes {encoded.name_of(source[feature])} in a way that is not known"
@@ -340,6 +404,7 @@ def _features(
         if_missing=if_missing,
         levels=levels,
         curves=dict(curves),
+        bent=bent,
         feed=feed,
     )
 

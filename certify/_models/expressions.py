@@ -7,6 +7,7 @@ that holds whatever the library computes from them.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,11 @@ class Sum:
     error: float = 0.0
     """Any further error."""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only adds and subtracts its terms."""
+        return self.divisor == 1 and all(abs(weight) == 1 for weight, _ in self.terms)
+
     def slack(self, spans: Sequence[Span], rounding: float = 0.0) -> Floats:
         """Bound the error where the terms lie in these spans, with any further `rounding`."""
         if not (rounding := rounding + self.rounding):
@@ -91,6 +97,15 @@ class Curve:
     """Any further error in the value."""
     exceptions: Floats | None = None
     """Sorted arguments that cut the line into pieces on which it is monotone, if it is not on the whole."""
+    is_step: bool = False
+    """It is 1 above 0, and 0 elsewhere."""
+
+    @cached_property
+    def direction(self) -> int:
+        """1 if it rises, -1 if it falls, and 0 if it is constant."""
+        with np.errstate(all="ignore"):
+            first, last = np.asarray(self.function(np.array([-_HUGE, _HUGE])), np.float64)
+        return int(last > first) - int(last < first)
 
     def enclose(self, spans: Sequence[Span]) -> Span:
         ends = np.array(spans[0]).clip(-_HUGE, _HUGE)
@@ -176,7 +191,7 @@ def logistic(term: Expression, rounding: float, error: float = TINY) -> Curve:
 
 
 def above_zero(term: Expression) -> Curve:
-    return Curve(lambda values: values > 0, term)
+    return Curve(lambda values: values > 0, term, is_step=True)
 
 
 def last_floats(holds: Callable[[Floats], Mask], count: int) -> Floats:

@@ -62,7 +62,18 @@ def scores_of(coef: Any, intercept: Any, affine: AffineInputs, problem: Problem)
     )
 
 
-def _read_scikit_learn(problem: Problem) -> LinearScores | None:
+def rounding_of_sums(scores: LinearScores, problem: Problem) -> float:
+    """Bound the error of a score, as a share of the sizes of its terms."""
+    # A sum of n terms in any order, each step rounded by a share u, errs by at most n u / (1 - n u) times
+    # the sum of their sizes. The second part is for the scalers, and for the sums that are made here.
+    n_steps = scores.n_terms + (4 if problem.features.short_type is None else STEPS_OF_SCALERS)
+    theirs = n_steps * float(np.finfo(scores.dtype).eps) / 2
+    if theirs > 1 / 4:
+        raise Unsupported(f"a sum of {scores.n_terms:,} terms in {scores.dtype} has no useful bound")
+    return theirs / (1 - theirs) + 4 * (scores.n_terms + len(scores.weights) + STEPS_OF_SCALERS) * EPS
+
+
+def read_scikit_learn(problem: Problem) -> LinearScores | None:
     model = problem.estimator
     if any(is_scikit_learn(model, module, *names) for module, names in _SCIKIT_LEARN.items()):
         return scores_of(model.coef_, model.intercept_, AffineInputs.of(problem), problem)
@@ -106,7 +117,7 @@ def _read_ours(problem: Problem) -> LinearScores | None:
     return scores_of(model.coef_, model.intercept_, affine, problem)
 
 
-READERS: list[Callable[[Problem], LinearScores | None]] = [_read_scikit_learn, _read_ours]
+READERS: list[Callable[[Problem], LinearScores | None]] = [read_scikit_learn, _read_ours]
 
 
 def search_for(problem: Problem) -> "LinearSearch | None":
@@ -127,15 +138,7 @@ class LinearSearch:
             raise Unsupported("the model does not choose one of several classes")
         self._scores, self._problem = scores, problem
         self._outputs = problem.outputs_of_labels(problem.estimator.classes_)
-        # A sum of n terms in any order, each step rounded by a share u, errs by at most n u / (1 - n u) times
-        # the sum of their sizes. The second part is for the scalers, and for the sums that are made here.
-        n_steps = scores.n_terms + (4 if problem.features.short_type is None else STEPS_OF_SCALERS)
-        theirs = n_steps * float(np.finfo(scores.dtype).eps) / 2
-        if theirs > 1 / 4:
-            raise Unsupported(f"a sum of {scores.n_terms:,} terms in {scores.dtype} has no useful bound")
-        self._rounding = (
-            theirs / (1 - theirs) + 4 * (scores.n_terms + len(scores.weights) + STEPS_OF_SCALERS) * EPS
-        )
+        self._rounding = rounding_of_sums(scores, problem)
         self.method = (
             "the closed form of the worst move against a linear model, with a margin for the worst rounding "
             f"of {scores.dtype} sums"

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from numbers import Real
 from typing import Any
 
 import numpy as np
-
-from certify._core.arrays import Floats
+from numpy.typing import NDArray
 
 from .problem import Unsupported
 from .stored import StoredModel
 from .supported import SCIKIT_LEARN, is_known, is_scikit_learn, require_known_options
+from .traces import Bend, BinFlag, ColumnTrace, Scaling
 
-Scaling = tuple[float, float, float, float]
-"""The a, b, c and d of (x - a) / b * c + d. A scaler may leave out steps, but never changes their order."""
-
+_EPS = float(np.finfo(np.float64).eps)
 _SELECTORS = (
     "GenericUnivariateSelect",
     "RFE",
@@ -30,42 +29,6 @@ _SELECTORS = (
     "SequentialFeatureSelector",
     "VarianceThreshold",
 )
-
-
-@dataclass(frozen=True)
-class ColumnTrace:
-    """How one column between two steps of a pipeline depends on the user's columns."""
-
-    sources: frozenset[int]
-    """The user's columns that it depends on."""
-    scalings: tuple[Scaling, ...] = ()
-    if_missing: float = np.nan
-    opaque_step: str | None = None
-    """The name of the step, if any, after which it is no longer just its one source, scaled."""
-    is_sparse: bool = False
-
-    def __call__(self, values: Floats) -> Floats:
-        for centre, divisor, factor, shift in self.scalings:
-            values = (values - centre) / divisor * factor + shift
-        return values
-
-    @property
-    def shift(self) -> float:
-        """The size that its value at 0 would have, if no two terms cancelled."""
-        size = 0.0
-        for centre, divisor, factor, shift in self.scalings:
-            size = (size + abs(centre)) * abs(factor / divisor) + abs(shift)
-        return size
-
-    def scaled(
-        self, centre: float = 0, divisor: float = 1, factor: float = 1, shift: float = 0
-    ) -> "ColumnTrace":
-        if self.is_sparse:  # scikit-learn multiplies a sparse column by the reciprocal.
-            divisor, factor = 1, factor / divisor
-        scalings = (*self.scalings, (centre, divisor, factor, shift))
-        return replace(
-            self, scalings=scalings, if_missing=(self.if_missing - centre) / divisor * factor + shift
-        )
 
 
 @dataclass(frozen=True)
@@ -159,9 +122,24 @@ class ColumnTracer:
             ]
         if is_scikit_learn(step, "feature_selection", *_SELECTORS):
             return [traces[kept] for kept in step.get_support(indices=True)]
+        if (bends := _bends(step)) is not None:
+            return self._after_bends(
+                step, [trace.bent(bend) for trace, bend in zip(traces, bends, strict=True)]
+            )
         if (scalings := _scalings(step)) is not None:
             return [trace.scaled(*scaling) for trace, scaling in zip(traces, scalings, strict=True)]
         raise UnknownStep(name)
+
+    def _after_bends(self, step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
+        if getattr(step, "standardize", False):
+            return self._known_step(step._scaler, traces)
+        if not getattr(step, "encode", "").startswith("onehot"):
+            return traces
+        return [
+            replace(trace.bent(BinFlag(number, trace.if_missing)), is_sparse=step.encode == "onehot")
+            for trace, n_bins in zip(traces, step.n_bins_, strict=True)
+            for number in range(n_bins)
+        ]
 
     def _branches(self, step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
         outputs = []
@@ -200,6 +178,35 @@ def _scalings(step: Any) -> list[Scaling] | None:
     )
 
 
+def _bends(step: Any) -> list[Bend] | None:
+    """Read such a step's function for each column. Return None for any other step."""
+    name = type(step).__name__
+    if is_scikit_learn(step, "preprocessing", "QuantileTransformer"):
+        # Its interpolation works in float64 whatever the type, and the normal quantile magnifies an error.
+        errors = (8, 1e-8) if step.output_distribution == "normal" else (0, 4 * _EPS)
+        return [
+            Bend(name, partial(step._transform_col, quantiles=quantiles, inverse=False), *errors)
+            for quantiles in step.quantiles_.T
+        ]
+    if is_scikit_learn(step, "preprocessing", "PowerTransformer"):
+        return [Bend(name, partial(_power, step, power), 128) for power in step.lambdas_]
+    if is_scikit_learn(step, "preprocessing", "KBinsDiscretizer"):
+        return [
+            Bend(name, partial(np.searchsorted, edges[1:-1], side="right"), n_bins=len(edges) - 1)
+            for edges in step.bin_edges_
+        ]
+    return None
+
+
+def _power(step: Any, power: float, values: NDArray[Any]) -> Any:
+    from scipy import special, stats
+
+    if step.method == "box-cox":  # The library refuses a value that is not positive.
+        return special.boxcox(values.clip(np.finfo(values.dtype).tiny), power)
+    # Earlier releases of scikit-learn have their own.
+    return getattr(step, "_yeo_johnson_transform", stats.yeojohnson)(values, power)
+
+
 def _imputed(step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
     def filled(trace: ColumnTrace, value: Any) -> ColumnTrace:
         if isinstance(value, str):
@@ -207,7 +214,8 @@ def _imputed(step: Any, traces: list[ColumnTrace]) -> list[ColumnTrace]:
         return replace(trace, if_missing=float(value)) if np.isnan(trace.if_missing) else trace
 
     def flag(trace: ColumnTrace) -> ColumnTrace:
-        return replace(trace.scaled(factor=0), if_missing=float(np.isnan(trace.if_missing)))
+        flat = trace if trace.bend is None else replace(trace, scalings=())
+        return replace(flat.scaled(factor=0), if_missing=float(np.isnan(trace.if_missing)))
 
     if step.add_indicator and not is_known(step.indicator_, "sklearn.impute", "MissingIndicator"):
         raise Unsupported("its indicator is not known")

@@ -25,8 +25,9 @@ from certify._data import as_frame
 from certify._threat import Goal, Moves
 from certify_kernels import Execution
 
-from .expressions import Cut, Expression, Span
+from .expressions import Cut, Expression, Member, Span
 from .timing import BatchTimer
+from .traces import ColumnTrace
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,6 +53,8 @@ class FeatureMap:
     """For a feature whose source is a category, its value at each code. Its slope and offset are 0."""
     curves: dict[int, Callable[[Floats], Floats]] = field(default_factory=dict)
     """For a feature that is not its source itself, slope * x + offset as the pipeline rounds it."""
+    bent: dict[int, ColumnTrace] = field(default_factory=dict)
+    """The features that are not affine in their source. Their curves hold, and the signs of their slopes."""
     feed: Callable[[Floats], Any] = np.asarray
     """Maps rows to the estimator's own input, which may be a frame or a sparse matrix."""
     were_integers: bool = False
@@ -62,6 +65,19 @@ class FeatureMap:
     """Does what `feed` does, with the rows rounded to `short_type`."""
     had_stored_zeros: bool = False
     """The user's sparse matrix stores zeros, which `feed` leaves out."""
+
+    def require_straight(self, kind: str) -> None:
+        for trace in self.bent.values():
+            assert trace.bend is not None
+            raise Unsupported(f"a column that moves goes through {trace.bend.name}, and then into {kind}")
+
+    def padded(self, n_more: int) -> "FeatureMap":
+        """Return a copy with so many more features, which no attack changes."""
+        blanks = {"source": -1, "slope": 0, "offset": 0, "shifts": 0, "if_missing": np.nan}
+        arrays: dict[str, Any] = {
+            name: np.pad(getattr(self, name), (0, n_more), constant_values=blanks[name]) for name in blanks
+        }
+        return replace(self, **arrays)
 
     @classmethod
     def unchanged(cls, moves: Moves) -> "FeatureMap":
@@ -79,6 +95,34 @@ class FeatureMap:
                 for column in columns[moves.free & ~is_number]
             },
         )
+
+
+def side_by_side(maps: Sequence[FeatureMap]) -> tuple[FeatureMap, list[int]]:
+    """Join the features of several estimators, and say where those of each start.
+
+    A map that comes twice is taken once. The joint map feeds a list, with the input of each that was taken.
+    """
+    distinct = list(dict.fromkeys(maps))
+    starts = dict(
+        zip(distinct, np.cumsum([0, *(len(each.source) for each in distinct)]).tolist(), strict=False)
+    )
+    fields: dict[str, Any] = {
+        name: np.concatenate([getattr(each, name) for each in distinct])
+        for name in ("source", "slope", "offset", "shifts", "if_missing")
+    }
+    for name in ("levels", "curves", "bent"):
+        fields[name] = {
+            starts[each] + at: value for each in distinct for at, value in getattr(each, name).items()
+        }
+    joint = replace(
+        distinct[0],
+        **fields,
+        transform=lambda rows: np.hstack([each.transform(rows) for each in distinct]),
+        feed=lambda rows: [each.feed(rows) for each in distinct],
+        feed_short=lambda rows: [each.feed_short(rows) for each in distinct],
+        were_integers=any(each.were_integers for each in distinct),
+    )
+    return joint, [starts[each] for each in maps]
 
 
 def as_floats(data: Any) -> Floats:
@@ -116,6 +160,8 @@ class Wrapped:
     classes: Codes
     answers: Sequence[tuple[Callable[[Floats], Any], Sequence[Expression]]]
     """Functions from rows to values that the model's library gives, each with the expressions for those."""
+    features: dict[Member, FeatureMap]
+    """What each member is fed."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -125,7 +171,7 @@ class Problem:
     model: Any
     """The whole model, with any pipeline."""
     estimator: Any
-    """What a kind recognises: the last step of a pipeline, or else the model."""
+    """What a kind recognises: the estimator within any pipelines and wrappers, or the first of several."""
     features: FeatureMap
     """What the estimator is fed. The black-box attack has no use for it, and must not rely on it."""
     rows: Floats

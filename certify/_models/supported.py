@@ -13,6 +13,8 @@ from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from .problem import Unsupported
 
 Options = tuple[str, dict[str, Collection[Any]]]
@@ -103,6 +105,15 @@ SCIKIT_LEARN: dict[str, Options] = {
     "RobustScaler": ("copy quantile_range unit_variance with_centering with_scaling", {}),
     "MinMaxScaler": ("copy feature_range", {}),
     "MaxAbsScaler": ("copy", {}),
+    "QuantileTransformer": (
+        "copy ignore_implicit_zeros n_quantiles random_state subsample",
+        {"output_distribution": ("uniform", "normal")},
+    ),
+    "PowerTransformer": ("copy standardize", {"method": ("yeo-johnson", "box-cox")}),
+    "KBinsDiscretizer": (
+        "n_bins quantile_method random_state strategy subsample",
+        {"encode": ("onehot", "onehot-dense", "ordinal"), "dtype": (None, np.float64)},
+    ),
     "OneHotEncoder": _ENCODERS,
     "OrdinalEncoder": _ENCODERS,
     "TargetEncoder": _ENCODERS,

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_matrix
-from sklearn import ensemble, linear_model, svm, tree
+from sklearn import calibration, ensemble, linear_model, model_selection, svm, tree
 from sklearn import preprocessing as pre
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -24,8 +26,9 @@ from certify import Threat
 from certify._models import read_model
 from tests.models.ensembles import LETTERS, catboost, histogram, lightgbm, xgboost
 
+HAS_TEMPERATURE = hasattr(calibration, "_TemperatureScaling")
 EXACT = ["trees", "xgboost", "lightgbm", "catboost", "linear"]
-FAMILIES = [*EXACT, "neighbours", "perceptron", "torch", "onnx"]
+FAMILIES = [*EXACT, "neighbours", "perceptron", "torch", "onnx", "wrapped"]
 
 
 @dataclass
@@ -92,7 +95,7 @@ class Draw:
         y = np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal)
         numbers = (np.where(blank, np.nan, numbers) * unit + start).astype(dtype)
         is_sparse = not (is_frame or has_steps or dtype == np.int64 or family in ("torch", "onnx"))
-        is_sparse = is_sparse and family != "trees" and self.happens("sparse", 0.25)
+        is_sparse = is_sparse and family not in ("trees", "wrapped") and self.happens("sparse", 0.25)
 
         def rows_with(places, values, kind=None):
             if not is_frame:
@@ -106,7 +109,7 @@ class Draw:
         if family == "torch":
             model, predict = self.module(X, y, n_classes)
         else:
-            model = self.estimator(n_classes, is_sparse)
+            model = self.wrapper(n_classes) if family == "wrapped" else self.estimator(n_classes, is_sparse)
             steps = self.steps(model, is_frame, has_kind, has_blanks) if has_steps else []
             # Trained on floats, its thresholds do not fall in with the rounding of integers.
             trained_on = X.astype(float) if unit > 1 else X
@@ -118,12 +121,13 @@ class Draw:
             self.pick("inf", 1, 2),
             budgets={name: budget for name, budget in zip(names, budgets, strict=True) if budget},
             free=["kind"] * is_free,
+            whole=False,
         )
         threshold = self.threshold(n_classes, rows_with(np.arange(n_rows), numbers))
         if threshold is not None:
             predict = lambda rows: self.probabilities(rows)[:, 1] >= threshold  # noqa: E731
         self.story += [threat, model, threshold]
-        some = np.arange(n_rows if family in EXACT else 24)
+        some = np.arange(n_rows if family in EXACT else 40 if family == "wrapped" else 24)
         return Case(
             model=model,
             predict=lambda rows: np.ravel(predict(rows)),
@@ -146,8 +150,62 @@ class Draw:
         shares = self.probabilities(X)[:, 1]
         return float(self.pick(0.03, 0.2, 0.5, 0.75, *self.rng.choice([0.4, *shares[shares % 1 > 0]], 3)))
 
-    def estimator(self, n_classes, is_sparse):
-        seed, options, family = self.seed, self.options, self.family
+    def wrapper(self, n_classes, depth=0):
+        """Wrappers within wrappers, with pipelines between them, over trees and linear models."""
+        seed, options = self.seed, self.options
+
+        def inner(needs=None):
+            family = self.pick("trees", "trees", "linear", "linear", "xgboost", "lightgbm")
+            is_nested = depth == 0 and self.rng.random() < 0.25
+            model = self.wrapper(n_classes, 1) if is_nested else self.estimator(n_classes, False, family)
+            if self.rng.random() < 0.25:
+                model = make_pipeline(self.pick(pre.StandardScaler(), self.bend(is_dense=True)), model)
+            has_scores = hasattr(model, "predict_proba") or (
+                not needs and hasattr(model, "decision_function")
+            )
+            return model if has_scores or needs == "predict" else inner(needs)
+
+        def calibrated():
+            methods = ("isotonic", "temperature") if HAS_TEMPERATURE else ("isotonic",)
+            return CalibratedClassifierCV(inner(), cv=3, **options(method=methods, ensemble=(False,)))
+
+        def voting():
+            way, weights = self.pick("hard", "soft"), options(weights=([2, 1, 1], [0.3, 0.5, 0.4]))
+            members = [(name, inner("predict" if way == "hard" else "predict_proba")) for name in "abc"]
+            return ensemble.VotingClassifier(members, voting=way, **weights)
+
+        def bagging():
+            columns = options(bootstrap_features=(True,), max_features=(1,))
+            return ensemble.BaggingClassifier(
+                self.pick(None, inner("predict")), 4, random_state=seed, **columns
+            )
+
+        def adaboost():
+            member = self.pick(None, tree.DecisionTreeClassifier(max_depth=2), linear_model.RidgeClassifier())
+            return ensemble.AdaBoostClassifier(member, n_estimators=5, random_state=seed)
+
+        def fixed():
+            cut = options(threshold=(0.2, 0.5, 0.75), pos_label=(0, 1))
+            return model_selection.FixedThresholdClassifier(inner(), **cut)
+
+        def tuned():
+            return model_selection.TunedThresholdClassifierCV(inner(), cv=2, thresholds=9)
+
+        makers = [calibrated, calibrated, voting, bagging, adaboost, lambda: OneVsRestClassifier(inner())]
+        return self.pick(*makers, *[fixed, tuned] * (n_classes == 2))()
+
+    def bend(self, is_dense):
+        encodings = ("ordinal", "onehot-dense", "onehot-dense" if is_dense else "onehot")
+        return self.pick(
+            pre.QuantileTransformer(
+                n_quantiles=self.pick(7, 50), **self.options(output_distribution=("normal",))
+            ),
+            pre.PowerTransformer(**self.options(standardize=(False,))),
+            pre.KBinsDiscretizer(4, encode=self.pick(*encodings), **self.options(strategy=("uniform",))),
+        )
+
+    def estimator(self, n_classes, is_sparse, family=None):
+        seed, options, family = self.seed, self.options, family or self.family
         family = self.pick("trees", "linear", "perceptron") if family == "onnx" else family
         if family == "trees":
             shape = options(max_depth=(2, 5), class_weight=("balanced",), min_samples_leaf=(3,))
@@ -232,6 +290,10 @@ class Draw:
         steps = [ColumnTransformer(branches, transformer_weights=weights, sparse_threshold=1 * is_sparse)]
         if has_blanks and (self.family not in ("xgboost", "lightgbm", "catboost") or self.rng.random() < 0.8):
             steps.append(imputer)
+        is_filled = not has_blanks or imputer in steps
+        if is_filled and not is_sparse and self.happens("bend", 0.35, self.family in [*EXACT, "wrapped"]):
+            steps.append(self.bend(is_dense=not takes_sparse))
+            scalers = scalers[:2]
         if self.happens("scaler", 0.4):
             steps.append(self.pick(*scalers))
         if self.happens("selection", 0.2):
@@ -243,6 +305,7 @@ class Draw:
         may_differ, is_binary = self.family != "onnx", y.max() == 1
         if (
             may_differ
+            and self.family != "wrapped"
             and hasattr(estimator, "decision_function")
             and self.happens("subclass", 0.12, is_plain=False)
         ):
@@ -285,7 +348,7 @@ class Draw:
             return read_model(path).matched(y), lambda rows: session.run(None, {"X": rows.astype("f4")})[0]
         is_changed = {"subclass", "cut", "missing=0"} & set(map(str, self.story))
         if is_changed or not self.happens("reloaded", 0.6):
-            frozen = self.family in ("trees", "linear") and self.happens("frozen", 0.2)
+            frozen = self.family in ("trees", "linear", "wrapped") and self.happens("frozen", 0.2)
             return FrozenEstimator(model) if frozen else model, model.predict
         if is_bare and self.family in ("xgboost", "catboost"):
             model.save_model(

@@ -1,6 +1,7 @@
 """No safe row that brute force breaks, and no example that fails to fool the model, whatever the model.
 
-CERTIFY_DRAWS sets the number of models of each family that has an exact search. The others get a quarter.
+CERTIFY_DRAWS sets the number of models of each family that has an exact search. The others get a quarter,
+and wrapped models half.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from certify._models import driver
 from tests.models.drawing import EXACT, FAMILIES, Draw
 
 DRAWS = int(os.environ.get("CERTIFY_DRAWS", 24))
+FEWER = dict.fromkeys(EXACT, 1) | {"wrapped": 2}
 ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
 SHARES = np.array(list(itertools.product(np.linspace(-1, 1, 5), repeat=2)))
 
@@ -56,18 +58,19 @@ def check(case):
 
 @pytest.mark.parametrize(
     ("family", "seed"),
-    [(family, seed) for family in FAMILIES for seed in range(DRAWS if family in EXACT else DRAWS // 4)],
+    [(family, seed) for family in FAMILIES for seed in range(DRAWS // FEWER.get(family, 4))],
 )
 def test_proofs_and_examples_are_true(family, seed, tmp_path, monkeypatch):
     case = Draw(family, seed, tmp_path).case()
     print(*case.story, sep="\n")
     # Long attacks would take most of the time, and prove nothing.
-    monkeypatch.setattr(driver, "_LAST_EFFORT", 3 if family in EXACT else 1 + seed % 2)
+    monkeypatch.setattr(driver, "_LAST_EFFORT", 3 if family in FEWER else 1 + seed % 2)
     if seed % 4:
         monkeypatch.setattr(driver, "FALLBACKS", [])
     risk = check(case)
     if case.is_plain:
         assert "as it was read" not in (risk.obstacle or ""), "proofs were withdrawn with no need"
-    if case.is_plain and family in EXACT:
-        assert risk.obstacle is None or "float32" in risk.obstacle
-        assert risk.undecided.mean() <= 0.5
+    if case.is_plain and family in FEWER:
+        assert risk.obstacle is None or any(word in risk.obstacle for word in ("float32", "not exact"))
+        # In float32, a quantile or a bin can put many equal rows within rounding of a threshold.
+        assert risk.undecided.mean() <= 0.5 or "binning" in risk.obstacle

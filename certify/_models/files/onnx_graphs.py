@@ -1,4 +1,4 @@
-"""ONNX graphs that are trees, a linear model or a dense ReLU network, read from the output back.
+"""ONNX graphs that are trees, a linear model or a network, read from the output back.
 
 onnxruntime answers for every graph. These readings are only for the proofs.
 """
@@ -14,7 +14,7 @@ from certify._core.arrays import Floats
 from ..affine import AffineInputs
 from ..expressions import ROUNDING_32, Expression, Link, Sum, logistic
 from ..linear import LinearSearch, scores_of
-from ..networks.search import DenseNetwork
+from ..networks.search import StoredNetwork
 from ..problem import Problem, Unsupported
 from ..stored import Category, Refused, UnreadGraph
 from ..trees.ensemble import FLOAT32_ROUNDING, Ensemble, Nodes, float32_at_most, float32_below
@@ -159,7 +159,7 @@ def _linear(graph: OnnxGraph, node: OnnxNode, classes: Any, width: int) -> Scale
     return ScaledLinear(classes, weights, np.array(node.settings["intercepts"]), offset, scale)
 
 
-def _network(graph: OnnxGraph, node: OnnxNode, classes: Any, runner: OnnxRunner) -> DenseNetwork:
+def _network(graph: OnnxGraph, node: OnnxNode, classes: Any, runner: OnnxRunner) -> StoredNetwork:
     if node.kind == "Concat" and len(node.inputs) == 2:  # The two probabilities, 1 - p and p.
         _require(rest := graph.producer(node.inputs[0]), "Sub")
         is_complement = np.all(graph.constants.get(rest.inputs[0]) == 1) and rest.inputs[1] == node.inputs[1]
@@ -169,49 +169,19 @@ def _network(graph: OnnxGraph, node: OnnxNode, classes: Any, runner: OnnxRunner)
     if node.kind in ("Softmax", "LogSoftmax", "Sigmoid") and node.settings.get("axis", 1) in (1, -1):
         node = graph.producer(node.inputs[0], *(RESHAPES if is_single else ()))
         is_squashed = True
-    read_logits = runner.reader_of(node.output)
-    layers: list[tuple[Any, Any]] = []
-    while True:
-        weights, biases, before = _dense(graph, node)
-        layers.insert(0, (weights, biases))
-        if (node := graph.producer(before, *RESHAPES)).kind == "input":
-            break
-        _require(node := graph.producer(before, "Flatten"), "Relu")
-        node = graph.producer(node.inputs[0])
-    n_outputs = len(layers[-1][1])
+    n_outputs = runner.n_scores if runner.gives_scores else 1 if is_single else len(classes)
     # A softmax of one score is constant, and a bare score that is cut elsewhere than at 0 is no logit.
     is_logit = is_single or not (is_squashed or runner.cut)
     is_misread = is_single if n_outputs > 1 else not is_logit
-    if len(layers[0][0]) != runner.n_columns or is_misread or max(2, n_outputs) != len(classes):
+    if is_misread or max(2, n_outputs) != len(classes):
         raise Unsupported("the ONNX network does not turn one row into one class")
-    coefs, intercepts = map(list, zip(*layers, strict=True))
-    return DenseNetwork(
-        classes_=classes,
-        coefs_=coefs,
-        intercepts_=intercepts,
-        out_activation_="softmax" if n_outputs > 1 else "logistic",
-        logits=read_logits,
-    )
 
+    def module() -> Any:
+        from .onnx_modules import OnnxModule
 
-def _dense(graph: OnnxGraph, node: OnnxNode) -> tuple[Any, Any, str]:
-    """Read a dense layer: its weights, its biases, and the name of its input."""
-    biases: Any = None
-    if node.kind == "Add" and len(fixed := [name for name in node.inputs if name in graph.constants]) == 1:
-        biases, node = graph.constants[fixed[0]], graph.producer(node.inputs[node.inputs[0] == fixed[0]])
-    is_product = node.kind == "MatMul" or (node.kind == "Gemm" and biases is None)
-    is_plain = {"alpha": 1, "beta": 1, "transA": 0}.items() >= {
-        name: value for name, value in node.settings.items() if name != "transB"
-    }.items()
-    arrays = [graph.constants.get(name) for name in node.inputs[1:]]
-    if not (is_product and is_plain) or any(array is None or array.dtype != np.float32 for array in arrays):
-        _require(node, "a dense layer")
-    weights: Any = graph.constants[node.inputs[1]]
-    weights = weights.T if node.settings.get("transB") else weights
-    biases = arrays[1] if len(arrays) > 1 else np.float32(0) if biases is None else biases
-    if weights.ndim != 2 or np.size(biases) not in (1, weights.shape[1]):
-        _require(node, "a dense layer")
-    return np.array(weights), np.full(weights.shape[1], np.ravel(biases), np.float32), node.inputs[0]
+        return OnnxModule(graph, node.output, runner.inputs[0].shape[1:], runner.batch)
+
+    return StoredNetwork(classes_=classes, module=module, logits=runner.reader_of(node.output))
 
 
 def _ensemble(settings: dict[str, Any], classes: Any) -> Ensemble:

@@ -29,6 +29,7 @@ RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 _FLOAT32, _FLOAT64 = 1, 11
 _TYPES = {"float": np.float32, "double": np.float64, "string": object}
+_CONSTANT_TYPES = {"value_int": "i8", "value_ints": "i8", "value_float": "f4", "value_floats": "f4"}
 _PROBED_VALUES = 2**16
 
 
@@ -57,9 +58,14 @@ class OnnxGraph:
         """The key is the name of an output. The nodes are in the order in which they run."""
         for node in graph.node:
             settings = {setting.name: onnx.helper.get_attribute_value(setting) for setting in node.attribute}
+            if node.op_type == "ConstantOfShape" and "value" in settings:
+                settings["value"] = onnx.numpy_helper.to_array(settings["value"])
             kind = node.op_type if node.domain in ("", "ai.onnx", "ai.onnx.ml") else f"custom {node.op_type}"
             if kind == "Constant" and "value" in settings:
                 self.constants[node.output[0]] = onnx.numpy_helper.to_array(settings["value"])
+            elif kind == "Constant" and (names := settings.keys() & _CONSTANT_TYPES):
+                (name,) = names
+                self.constants[node.output[0]] = np.array(settings[name], _CONSTANT_TYPES[name])
             for place, name in enumerate(node.output):
                 self.producers[name] = OnnxNode(kind, list(node.input), settings, name, place == 0)
 
@@ -122,8 +128,8 @@ class OnnxRunner:
             raise Refused("its input has no fixed width")
         self.n_columns = sum(map(math.prod, shapes))
         # A graph that was traced on one batch may take no other size.
-        self._batch = size if isinstance(size := self.inputs[0].shape[0], int) and size > 0 else None
-        require_count(self.n_columns * (self._batch or 1), MAX_MODEL_INPUTS, "inputs", path)
+        self.batch = size if isinstance(size := self.inputs[0].shape[0], int) and size > 0 else None
+        require_count(self.n_columns * (self.batch or 1), MAX_MODEL_INPUTS, "inputs", path)
         is_by_name = len(shapes) == self.n_columns > 1
         self.names = [given.name for given in self.inputs] if is_by_name else None
         self.takes_floats = [given.type for given in self.inputs] == ["tensor(float)"]
@@ -222,7 +228,7 @@ class OnnxRunner:
 
     def _run(self, session: Any, name: str, X: Any, options: Any = None) -> NDArray[Any]:
         rows = np.asarray(X.toarray() if hasattr(X, "toarray") else X)
-        rows, size = rows.reshape(len(rows), -1), self._batch or len(rows)
+        rows, size = rows.reshape(len(rows), -1), self.batch or len(rows)
         padded, outputs = rows[np.arange(-(-len(rows) // size) * size) % len(rows)], []
         for batch in np.split(padded, len(padded) // size):
             output = session.run([name], dict(self._feeds(batch)), options)[0]

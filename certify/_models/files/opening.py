@@ -11,9 +11,10 @@ from certify._core.extras import library
 from certify._core.limits import PastLimit
 from certify._core.wording import listed
 
-from ..pipelines import ColumnTrace, ColumnTracer, UnknownStep, split_pipeline
+from ..pipelines import ColumnTracer, UnknownStep, split_pipeline
 from ..problem import Unsupported
 from ..stored import Category, Refused, StoredModel, UnreadGraph, cause_of, quietly, stored_classifier
+from ..traces import ColumnTrace
 from .boosters import read_catboost, read_lightgbm, read_xgboost
 from .limits import IN_PYTHON, model_bytes, require_small_archive
 from .onnx_graphs import categories_of, estimator_of

@@ -19,6 +19,7 @@ from certify._core.rows import as_rows, to_numpy
 from certify._core.wording import listed
 
 from ..expressions import TINY, Expression, logistic
+from ..problem import Unsupported
 from .classifier import TorchClassifier
 from .inputs import as_batch_size, batches
 from .modules import as_module, evaluating, without_autocast
@@ -129,9 +130,11 @@ def _are_output_numbers(labels: Labels, n_classes: int) -> bool:
 
 
 def classifier_of(estimator: Any, rows: NDArray[Any]) -> TorchClassifier:
-    """Return the classifier within one of our estimators, or build one from an MLPClassifier's weights."""
+    """Return the classifier within one of our estimators, or build a file's or an MLPClassifier's."""
     if isinstance(own := getattr(estimator, "_classifier", None), TorchClassifier):
         return own
+    if hasattr(estimator, "module"):
+        return _classifier_of_file(estimator, rows)
     layers: list[nn.Module] = []
     with torch.inference_mode(False):
         for weights, biases in zip(estimator.coefs_, estimator.intercepts_, strict=True):
@@ -143,6 +146,17 @@ def classifier_of(estimator: Any, rows: NDArray[Any]) -> TorchClassifier:
     layers[-1] = nn.Softmax(1) if estimator.out_activation_ == "softmax" else nn.Sigmoid()
     with evaluating(nn.Sequential(*layers)) as model:
         return TorchClassifier(model.eval(), rows, rows.shape[1:], "auto")
+
+
+def _classifier_of_file(network: Any, rows: NDArray[Any]) -> TorchClassifier:
+    with torch.inference_mode(False), evaluating(network.module().eval()) as model:
+        try:
+            classifier = TorchClassifier(model, rows, rows.shape[1:], "auto")
+        except ValueError:
+            classifier = None
+    if classifier is None or classifier.n_classes != len(network.classes_):
+        raise Unsupported("the network does not turn one row into one class")
+    return classifier
 
 
 def preprocessed(

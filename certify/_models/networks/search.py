@@ -32,16 +32,14 @@ _TRAINING_OPTIONS = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DenseNetwork:
-    """Dense layers with ReLUs between them, read from a file. The fields are named as in an MLPClassifier."""
+class StoredNetwork:
+    """A network that was read from a file."""
 
     classes_: Any
-    coefs_: list[Any]
-    intercepts_: list[Any]
-    out_activation_: str
+    module: Callable[[], Any]
+    """Builds it as a torch module that gives probabilities, or raises `Unsupported`."""
     logits: Callable[[Any], Floats]
     """Computes the logits with the library that the file was made for."""
-    activation: str = "relu"
     link: Link | None = None
     """How the file's probability follows from the logits, if that is known."""
 
@@ -69,7 +67,7 @@ def search_for(problem: Problem) -> Search | None:
         if estimator.n_outputs_ not in _output_counts(estimator):
             raise Unsupported("the MLPClassifier does not choose one of several classes")
     elif not (
-        isinstance(estimator, DenseNetwork)
+        isinstance(estimator, StoredNetwork)
         or is_known(estimator, "certify._models.networks.estimators", "LabelledModule")
         or is_known(estimator, "certify._learners.adversarial", "AdversarialTrainer")
     ):
@@ -94,6 +92,7 @@ class _NetworkSearch:
         from .estimators import classifier_of, preprocessed
 
         moves, features = problem.moves, problem.features
+        features.require_straight("a network")
         self.problem, self.rounds, self._states = problem, _ROUNDS, States(moves, problem.rows)
         parents = np.array([place for rule in moves.derived for place in rule.parents], np.int64)
         self._moving = np.union1d(np.flatnonzero(self._states.are_searched), parents)
@@ -158,7 +157,7 @@ class _NetworkSearch:
         if self.problem.cut is not None:
             logits = logits + np.array([0, self.problem.cut.middle])
         classes, feed = self.problem.codes_of(estimator.classes_), self.problem.features.feed
-        own = estimator.logits(feed(points)) if isinstance(estimator, DenseNetwork) else None
+        own = estimator.logits(feed(points)) if isinstance(estimator, StoredNetwork) else None
         found = ScoreComparison.of_classes(logits, own, tolerance, classes)
         if not hasattr(estimator, "predict_proba"):
             return found

@@ -20,12 +20,15 @@ from .boosters import BoosterClassifier, is_lightgbm, with_labels
 from .ensemble import EXACT_IN_FLOAT32, is_instance
 from .own import OWN_TREES
 from .scikit import holds_only_trees
-from .search import native_categories, search_for
+from .search import ensemble_of, native_categories, search_for
+from .weighted import WeightedTrees
 
 __all__ = [
     "EXACT_IN_FLOAT32",
     "OWN_TREES",
     "BoosterClassifier",
+    "WeightedTrees",
+    "ensemble_of",
     "holds_only_trees",
     "is_instance",
     "is_lightgbm",

@@ -19,6 +19,7 @@ from certify_kernels.trees import Outcome, Queries, Searcher
 from ..problem import Problem, SearchResult, Unsupported
 from ..splitting import ENCLOSED, Answers, search_in_parts
 from ..timing import OutOfTime
+from .bent import with_bin_numbers
 from .boosters import is_lightgbm, read_booster, with_zeros_missing
 from .catboost import read_catboost
 from .ensemble import Ensemble
@@ -37,6 +38,13 @@ _FIRST_PARTS = 32
 
 
 def search_for(problem: Problem) -> "TreeSearch | None":
+    if (read := ensemble_of(problem)) is None:
+        return None
+    return TreeSearch(replace(read[1], cut=problem.cut), read[0])
+
+
+def ensemble_of(problem: Problem) -> tuple[Problem, Ensemble] | None:
+    """Read the estimator's trees for this form of input, and return them with the problem that they fit."""
     if (ensemble := _read(problem.estimator)) is None:
         return None
     is_sparse = issparse(problem.features.feed(problem.rows[:1]))
@@ -49,7 +57,8 @@ def search_for(problem: Problem) -> "TreeSearch | None":
                 "eliminate_zeros() first"
             )
         ensemble = with_zeros_missing(ensemble)
-    return TreeSearch(replace(ensemble, cut=problem.cut), problem)
+    ensemble, features = with_bin_numbers(ensemble, problem.features)
+    return replace(problem, features=features), ensemble
 
 
 def native_categories(estimator: Any, named: list[int]) -> dict[int, list[Any]]:

@@ -19,7 +19,9 @@ from certify._threat import Moves, Parts
 from certify_kernels.trees import SPLIT, Forest, Queries
 
 from ..affine import STEPS_OF_SCALERS
+from ..expressions import last_floats
 from ..problem import Problem, ScoreComparison, Unsupported, as_floats
+from .bent import BendRounding
 from .ensemble import EXACT_IN_FLOAT32, Ensemble, Nodes, margins_of, sizes_and_errors
 
 _LARGEST = float(np.finfo(np.float64).max)
@@ -96,6 +98,11 @@ class Variables:
         }
         sizes, self._errors = sizes_and_errors(ensemble, nodes.scores, roots)
         self._whole = IntegerRounding(problem, lines) if problem.features.were_integers else None
+        bent = {
+            feature: ensemble.edges_of(np.unique(nodes.threshold[by_feature[feature]]))
+            for feature in problem.features.bent.keys() & by_feature.keys()
+        }
+        self._bends = BendRounding(problem, bent) if bent else None
         self._uncertain_states = [
             column
             for column in self._columns
@@ -123,6 +130,8 @@ class Variables:
             )
         if self._loose:
             return "the model mixes categories with columns that move, which the search can only bound"
+        if self._bends and not self._bends.is_clear(self._problem.rows, self._problem.moves).all():
+            return self._bends.obstacle
         if self._short:
             return self._short.obstacle
         return self._whole.obstacle if self._whole and len(self._whole.variables) else None
@@ -179,6 +188,8 @@ class Variables:
     def _widen(self, queries: Queries, short_values: Floats) -> None:
         if self._whole:
             self._whole.widen(queries)
+        if self._bends:
+            self._bends.widen(queries, self._columns)
         if self._short:
             self._short.widen(queries, short_values[:, len(self._columns) :])
 
@@ -195,20 +206,28 @@ class Variables:
     def holds_in_each_type(self, rows: Floats, moves: Moves) -> Mask:
         """Mark the rows, except those whose blank or free category takes other paths in the user's type."""
         columns = self._uncertain_states
-        return np.asarray(~(np.isnan(rows[:, columns]) | moves.free[columns]).any(axis=1))
+        holds = ~(np.isnan(rows[:, columns]) | moves.free[columns]).any(axis=1)
+        return np.asarray(holds & self._bends.is_clear(rows, moves) if self._bends else holds)
 
     def rows_at(self, rows: Floats, points: Floats) -> Floats:
         moved = rows.copy()
         moved[:, self._columns] = points[:, : len(self._columns)]
         return moved
 
-    def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
-        """Score the points on the very arrays that the search uses. Fixed features come from the rows."""
-        ensemble, problem = self._ensemble, self._problem
-        values = self._values(points if self._loose else rows)
+    def variable_of(self, feature: int) -> int:
+        """Find the variable of a feature that does not move."""
+        return len(self._columns) + self._features.index(feature)
+
+    def sums_at(self, resting: Floats, points: Floats) -> Floats:
+        """Add up the leaves on the very arrays that the search uses, with fixed features as `resting`."""
+        values = resting.copy()
         values[:, : len(self._columns)] = points[:, self._columns]
-        parts = row_slices(values, max(1, _LEAVES_AT_ONCE // len(ensemble.trees)))
-        read = ensemble.base + np.concatenate([self._sums(values[part]) for part in parts])
+        parts = row_slices(values, max(1, _LEAVES_AT_ONCE // len(self._ensemble.trees)))
+        return np.concatenate([self._sums(values[part]) for part in parts])
+
+    def compare(self, rows: Floats, points: Floats) -> ScoreComparison:
+        ensemble, problem = self._ensemble, self._problem
+        read = ensemble.base + self.sums_at(self._values(points if self._loose else rows), points)
         own = ensemble.raw_scores(problem.features.feed(points)) if ensemble.raw_scores else None
         tolerance = 2 * self._errors + ensemble.slack
         return ScoreComparison.of_classes(read, own, tolerance, problem.codes_of(ensemble.classes))
@@ -238,6 +257,9 @@ class Variables:
         forms = np.array([self._encoded(probes), self._encoded(probes, is_short=True)])
         for feature in tests_of.keys() & np.flatnonzero(problem.features.source == column).tolist():
             edges = self._ensemble.edges_of(np.unique(nodes.threshold[tests_of[feature]]))
+            # The tests of a one-hot bin are about its number, which is not among the forms.
+            if feature in problem.features.bent and not np.allclose(*forms[:, :, feature], 1e-3, 1e-3, True):
+                return True
             if np.ptp(np.searchsorted(edges, forms[:, :, feature]), axis=0).any():
                 return True
         return False
@@ -358,19 +380,7 @@ def _last_inputs(curve: Callable[[Floats], Floats], edges: Floats, falls: bool) 
 
     For a falling curve they are the greatest at which it is above the edges. Where there is none, -inf.
     """
-
-    def as_floats(ranks: NDArray[np.uint64]) -> Floats:
-        sign = np.uint64(2**63)
-        return np.where(ranks >= sign, ranks ^ sign, ~ranks).view(np.float64)
-
-    ranks = np.zeros(len(edges), np.uint64)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for bit in reversed(range(64)):
-            trial = ranks | np.uint64(2**bit)
-            # The ranks at either end are NaNs. Those below -inf count as left.
-            values = curve(as_floats(trial))
-            ranks = np.where((trial < 2**52) | (values > edges if falls else values <= edges), trial, ranks)
-    return as_floats(ranks)
+    return last_floats(lambda values: curve(values) > edges if falls else curve(values) <= edges, len(edges))
 
 
 class IntegerRounding:
@@ -410,7 +420,9 @@ class ShortFloatRounding:
             "be so as both; give X as float64 if the model gets that"
         )
         # Each rounding on the way to a feature is as if the column had moved by a share of these sizes.
-        scaled = [feature for feature in features.curves if features.slope[feature]]
+        scaled = [
+            feature for feature in features.curves if features.slope[feature] and feature not in features.bent
+        ]
         shifts, is_scaled = np.zeros(moves.n_columns), np.isin(columns, features.source[scaled])
         np.maximum.at(
             shifts, features.source[scaled], features.shifts[scaled] / np.abs(features.slope[scaled])

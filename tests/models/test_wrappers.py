@@ -1,0 +1,147 @@
+"""Proofs through wrappers and bent columns, against a listing of every allowed move."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import ensemble
+from sklearn import preprocessing as pre
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import HalvingGridSearchCV, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+import certify
+from certify import Threat
+from certify._models import driver
+from tests.models.ensembles import forest, histogram
+
+RNG = np.random.default_rng(0)
+X = pd.DataFrame(RNG.integers(0, 12, (260, 3)), columns=["a", "b", "c"])
+SIGNAL = X @ [1, -0.7, 0.4] + 3 * np.sin(X.a * X.c / 20) + RNG.normal(0, 1.5, len(X))
+Y, THREE = np.where(SIGNAL > 4, "fraud", "fine"), np.digitize(SIGNAL, [2, 7])
+TEST = X[:50]
+BUDGETS = {"a": 1, "b": (0, 2), "c": 1}
+MOVES = np.array([move for move in itertools.product((-1, 0, 1), (0, 1, 2), (-1, 0, 1)) if 0 in move])
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True)
+def _without_the_black_box(monkeypatch):
+    monkeypatch.setattr(driver, "FALLBACKS", [])
+
+
+def stump():
+    return DecisionTreeClassifier(max_depth=2, random_state=0)
+
+
+def with_sampler():
+    imblearn = pytest.importorskip("imblearn")
+    steps = pre.StandardScaler(), imblearn.over_sampling.SMOTE(random_state=0), LogisticRegression()
+    return imblearn.pipeline.make_pipeline(*steps)
+
+
+def trio(voting):
+    members = [("line", LogisticRegression()), ("forest", forest(0)), ("boosting", histogram(0))]
+    return ensemble.VotingClassifier(members, voting=voting)
+
+
+EXACT = {
+    "tuned": lambda: TunedThresholdClassifierCV(histogram(0), cv=2),
+    "frozen": lambda: CalibratedClassifierCV(FrozenEstimator(forest(0).fit(X, Y)), method="isotonic"),
+    "nested": lambda: make_pipeline(
+        pre.StandardScaler(),
+        TunedThresholdClassifierCV(CalibratedClassifierCV(LinearSVC(), cv=2, ensemble=False), cv=2),
+    ),
+    "sampler": with_sampler,
+    "halving": lambda: HalvingGridSearchCV(stump(), {"max_depth": [2, 3]}, cv=2, random_state=0),
+    "bagging": lambda: ensemble.BaggingClassifier(max_features=2, random_state=0),
+    "adaboost": lambda: ensemble.AdaBoostClassifier(stump(), n_estimators=8, random_state=0),
+    "quantiles": lambda: make_pipeline(pre.QuantileTransformer(output_distribution="normal"), forest(0)),
+    "powers": lambda: make_pipeline(pre.PowerTransformer(), LogisticRegression()),
+    "bins and trees": lambda: make_pipeline(pre.KBinsDiscretizer(), forest(0)),
+    "scorecard": lambda: make_pipeline(pre.KBinsDiscretizer(), LogisticRegression()),
+}
+BOUNDED = {
+    "folds of lines": lambda: CalibratedClassifierCV(make_pipeline(pre.StandardScaler(), LinearSVC()), cv=3),
+    "folds of trees": lambda: CalibratedClassifierCV(histogram(0), method="isotonic", cv=3),
+    "soft": lambda: trio("soft"),
+    "hard": lambda: trio("hard"),
+    "bagged lines": lambda: ensemble.BaggingClassifier(LogisticRegression(), 4, random_state=0),
+}
+OF_THREE = {
+    "lines against the rest": lambda: OneVsRestClassifier(LinearSVC()),
+    "trees against the rest": lambda: OneVsRestClassifier(histogram(0)),
+    "three calibrated": lambda: CalibratedClassifierCV(LogisticRegression(), cv=2),
+}
+
+
+@pytest.mark.parametrize("name", [*EXACT, *BOUNDED, *OF_THREE])
+def test_verdicts_match_a_listing_of_all_moves(name):
+    y = THREE if name in OF_THREE else Y
+    model, y = (EXACT | BOUNDED | OF_THREE)[name]().fit(X, y), y[: len(TEST)]
+    risk = certify.model_risk(model, TEST, y, Threat(budgets=BUDGETS, max_changes=2), n_jobs=1)
+    moved = pd.concat([TEST + move for move in MOVES])
+    truth = (model.predict(moved).reshape(len(MOVES), -1) != y).any(axis=0)
+    assert not (risk.safe & truth).any()
+    assert not (risk.attacked & ~truth).any()
+    assert risk.safe.any()
+    assert risk.undecided.sum() <= (0 if name in EXACT else 1), risk.obstacle
+
+
+def test_a_formula_is_followed_through_the_folds():
+    def with_ratio(rows):
+        return rows.assign(ratio=rows.a / (rows.b + 1))
+
+    members = [("line", LogisticRegression()), ("boosting", histogram(0))]
+    model = ensemble.VotingClassifier(members, voting="soft").fit(with_ratio(X), Y)
+    threat = Threat(budgets={"a": 1, "b": (0, 2)}, derived={"ratio": "a / (b + 1)"})
+    risk = certify.model_risk(model, with_ratio(TEST), Y[: len(TEST)], threat, n_jobs=1)
+    moved = with_ratio(pd.concat([TEST + move for move in MOVES if not move[2]]))
+    truth = (model.predict(moved).reshape(-1, len(TEST)) != Y[: len(TEST)]).any(axis=0)
+    assert (risk.attacked.tolist(), risk.safe.tolist()) == (truth.tolist(), (~truth).tolist())
+
+
+def test_a_mean_that_float32_cannot_hold_is_imputed():
+    rows = (X / 3).mask(RNG.random(X.shape) < 0.1)
+    model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(rows, Y)
+    risk = certify.model_risk(model, rows.astype(np.float32), Y, Threat(budgets={"a": 0.2}))
+    assert (risk.safe.any(), risk.undecided.any()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (CalibratedClassifierCV(GaussianNB(), cv=2), "GaussianNB"),
+        (ensemble.VotingClassifier([("a", stump()), ("b", GaussianNB())]), "GaussianNB"),
+        (type("Mine", (CalibratedClassifierCV,), {})(cv=2), "Mine is a subclass"),
+        (make_pipeline(pre.PowerTransformer(), MLPClassifier(2, max_iter=5)), "PowerTransformer, and then"),
+    ],
+)
+def test_what_is_not_covered_is_named(model, reason):
+    risk = certify.model_risk(model.fit(X, Y), TEST, Y[: len(TEST)], 1e-3)
+    assert (risk.safe.any(), reason in risk.obstacle) == (False, True)
+
+
+@pytest.mark.parametrize("is_ensemble", [False, True])
+def test_a_calibration_that_differs_from_its_reading_gets_no_proof(monkeypatch, is_ensemble):
+    model = CalibratedClassifierCV(LogisticRegression(), cv=2, ensemble=is_ensemble).fit(X, Y)
+    monkeypatch.setattr("sklearn.calibration._CalibratedClassifier.predict_proba.__code__", _unsure.__code__)
+    risk = certify.model_risk(model, TEST, Y[: len(TEST)], 1e-3)
+    assert (risk.safe.any(), "scores differ" in risk.obstacle) == (False, True)
+
+
+def _unsure(self, X):
+    """It gives the same labels, and other probabilities."""
+    second = 0.25 + self.calibrators[0].predict(self.estimator.decision_function(X)) / 2
+    return np.column_stack([1 - second, second])
