@@ -110,9 +110,9 @@ class AdditiveScores:
             cells, features = points[:, column], np.flatnonzero(self.features.source == column)
             matches = (cells[:, None] == states) | (np.isnan(cells)[:, None] & np.isnan(states))
             if not self.moves.n_categories[column]:
-                low, high = np.array([self.ends_at(feature, cells) for feature in features]).transpose(
-                    1, 2, 0
-                )
+                low, high = np.array(
+                    [self.ends_at(feature, cells) for feature in features.tolist()]
+                ).transpose(1, 2, 0)
                 is_number = ~np.isnan(cells)[:, None]
                 inputs[:, features] = np.where(is_number, low, given[:, features])
                 doubts[:, features] = np.where(is_number, np.abs(high - low), 0)
@@ -127,7 +127,7 @@ class AdditiveScores:
         traces = [trace for at, trace in self.features.bent.items() if self.features.source[at] == column]
         found = [np.empty(0)]
         for bend, trace in {key: each for whole in traces for key, each in whole.binnings().items()}.items():
-            between = np.arange(bend.n_bins - 1) + 0.5
+            between = np.arange(bend.n_bins - 1, dtype=np.float64) + 0.5
             low, high = np.array([trace.zones(between, dtype) for dtype in self.types]).swapaxes(0, 1)
             last, first = low.min(axis=0), np.nextafter(high.max(axis=0), np.inf)
             if len(self.types) > 1 and ((last[1:] < first[:-1]) & np.isfinite(last[1:] + first[:-1])).any():
@@ -163,11 +163,19 @@ class AdditiveRegions:
             other_type[:, options.inputs] = 0
         self._errors = sizes @ scores.errors.T + scores.least_errors + other_type @ np.abs(scores.weights.T)
 
-    def greatest(self, at: Indices, weights: Floats) -> tuple[Floats, Floats]:
-        """Bound from above each part's own weighted sum of the scores, and find a point near that bound."""
+    def slopes(self, weights: Floats) -> Floats:
+        """Return each weighted sum's slope in each straight column with a budget, and 0 in the others."""
+        return np.asarray(weights @ self._scores.weights @ self._scores.slopes)
+
+    def greatest(self, at: Indices, weights: Floats, without: Indices | None = None) -> tuple[Floats, Floats]:
+        """Bound from above each part's own weighted sum of the scores, and find a point near that bound.
+
+        What the slopes in the columns `without` add is left to the caller.
+        """
         scores, parts = self._scores, self._parts[at]
         moves, rows, of_inputs = parts.moves, parts.rows, weights @ scores.weights
         slopes = of_inputs @ scores.slopes
+        slopes[:, [] if without is None else without] = 0
         points = np.where(
             slopes > 0, parts.upper, np.where(slopes < 0, parts.lower, rows.clip(parts.lower, parts.upper))
         )

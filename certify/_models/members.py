@@ -75,7 +75,7 @@ class MemberSearch:
                 raise Unsupported(
                     f"the proofs combine the scores of trees and linear models, and not those of a {kind}"
                 )
-        self.trees = WeightedTrees(forests) if forests else None
+        self.trees = WeightedTrees(forests, has_ramps=bool(linear)) if forests else None
         self.linear = AdditiveScores(linear) if linear else None
         self.scores, self.n_in_trees = [*in_trees, *in_linear], len(in_trees)
         """Those of the trees come first."""
@@ -206,7 +206,9 @@ class _Batch:
         self.examples, self.found = self.rows.copy(), np.zeros(len(indices), bool)
         self._search, self._effort, self._deadline = search, effort, deadline
         self._trees, self._n_in_trees = search.trees, search.n_in_trees
-        self._linear = search.linear and AdditiveRegions(search.linear, parts, 16 << min(effort, 3))
+        self._linear = (
+            None if search.linear is None else AdditiveRegions(search.linear, parts, 16 << min(effort, 3))
+        )
         self._candidates: list[tuple[Indices, Floats]] = []
         self._known: dict[Expression, Floats] = {}
         """For each linear part, its least and its greatest value in each row's region."""
@@ -357,29 +359,49 @@ class _Batch:
         self._check_time()
         at, weights = owners[cases], weights[cases]
         most, moved = self._greatest_linear(at, weights)
-        levels = (
-            -(line.constant[cases] + most) - ROUNDING * (np.abs(line.constant[cases]) + np.abs(most)) - 1e-300
-        )
+        levels = _room_below_zero(line.constant[cases], most)
         stays = levels > 0
         if self._trees is not None:
-            points = self.rows[at]
-            distinct, which = np.unique(weights[:, : self._n_in_trees], axis=0, return_inverse=True)
-            for place, in_trees in enumerate(distinct):
-                self._check_time()
-                some = np.flatnonzero(which.ravel() == place)
-                own = levels[some] - self._trees.error_of(in_trees)
-                stays[some], _, points[some] = self._trees.search(
-                    self._parts[at[some]], self._resting, in_trees, own, self._steps, self._deadline
-                )
-            self._candidates.append((at[~stays], points[~stays]))
-            if moved is not None:  # The linear models get the columns that the trees leave alone.
-                self._candidates.append(
-                    (at[~stays], np.where(points == self.rows[at], moved, points)[~stays])
-                )
+            stays = self._stay_below(at, weights[:, : self._n_in_trees], levels)
         if moved is not None:
             self._candidates.append((at[~stays], moved[~stays]))
+            if self._trees is not None and len(self._trees.ramp_columns):
+                stays[~stays] = self._stay_below_together(
+                    at[~stays], weights[~stays], line.constant[cases[~stays]]
+                )
         is_refuted[cases[stays]] = True
         self._try_candidates()
+
+    def _stay_below(self, at: Indices, weights: Floats, levels: Floats) -> Mask:
+        """Tell in which parts the weighted sum of the trees' scores cannot pass its level."""
+        assert self._trees is not None
+        stays, (distinct, which) = np.zeros(len(at), bool), np.unique(weights, axis=0, return_inverse=True)
+        for place, own in enumerate(distinct):
+            self._check_time()
+            some = np.flatnonzero(which.ravel() == place)
+            given = self._parts[at[some]], self._resting, own, levels[some] - self._trees.error_of(own)
+            stays[some], passes, points = self._trees.search(*given, self._steps, self._deadline)
+            self._candidates.append((at[some[passes]], points[passes]))
+        return stays
+
+    def _stay_below_together(self, at: Indices, weights: Floats, constants: Floats) -> Mask:
+        """Tell where a line stays below 0, now that one move must serve the trees and the linear models."""
+        assert self._trees is not None
+        assert self._linear is not None
+        (in_trees, in_linear), columns = np.hsplit(weights, [self._n_in_trees]), self._trees.ramp_columns
+        stays = np.zeros(len(at), bool)
+        if not len(at):
+            return stays
+        rest, moved = self._linear.greatest(at, in_linear, without=columns)
+        levels, is_ramp = _room_below_zero(constants, rest), np.isin(np.arange(self.rows.shape[1]), columns)
+        for case, slopes in enumerate(self._linear.slopes(in_linear) * is_ramp):
+            self._check_time()
+            own, level = in_trees[case], levels[[case]] - self._trees.error_of(in_trees[case])
+            given = self._parts[at[[case]]], self._resting, own, level, self._steps, self._deadline
+            (stays[case],), passes, points = self._trees.search(*given, slopes)
+            is_left = ~is_ramp & (points == self.rows[at[case]])
+            self._candidates.append((at[[case]][passes], np.where(is_left, moved[case], points)[passes]))
+        return stays
 
     def _try_candidates(self) -> None:
         entries, self._candidates, problem = self._candidates, [], self._search.problem
@@ -397,3 +419,8 @@ class _Batch:
     def _check_time(self) -> None:
         if time.monotonic() >= self._deadline:
             raise OutOfTime
+
+
+def _room_below_zero(first: Floats, second: Floats) -> Floats:
+    """Find how much may be added to the sum of the two before it reaches 0, less any rounding."""
+    return np.asarray(-(first + second) - ROUNDING * (np.abs(first) + np.abs(second)) - 1e-300)

@@ -22,7 +22,8 @@ def linear_parts(expression: Expression) -> dict[Expression, set[int]]:
 
     A part with a single score gives way to that score.
     """
-    order, is_linear = in_order([expression]), {}
+    order = in_order([expression])
+    is_linear: dict[Expression, bool] = {}
     for part in order:
         is_linear[part] = not isinstance(part, Curve) and all(is_linear[term] for term in terms_of(part))
     signs: dict[Expression, set[int]] = defaultdict(set, {expression: {1}})
@@ -37,7 +38,7 @@ def linear_parts(expression: Expression) -> dict[Expression, set[int]]:
 
 
 def narrowed(expression: Expression, spans: Spans, *, wins_ties: bool) -> tuple[Spans, Mask]:
-    """Narrow each span to where the expression can be 0 or more, and mark the cases in which it cannot win."""
+    """Narrow each span to where a rival's lead can be 0 or more, and mark the cases that it cannot win."""
     spans, (low, high) = dict(spans), spans[expression]
     spans[expression], is_empty = (low.clip(0), high), high < 0 if wins_ties else high <= 0
     with np.errstate(all="ignore"):
@@ -99,7 +100,7 @@ def _cells(curve: Curve, spans: Spans) -> tuple[Floats, Floats, Floats, Floats]:
 class UpperLine:
     """A bound from above, by a weighted sum of the scores and a constant."""
 
-    weights: dict[Score, Floats]
+    weights: dict[Expression, Floats]
     constant: Floats
     losses: dict[Curve, Floats]
     """How far the line of each curve may be from the curve."""

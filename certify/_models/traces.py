@@ -69,9 +69,11 @@ class ColumnTrace:
 
     def __call__(self, values: Floats) -> Floats:
         for part in self.scalings:
-            values = (
-                (values - part[0]) / part[1] * part[2] + part[3] if isinstance(part, tuple) else part(values)
-            )
+            if isinstance(part, tuple):
+                centre, divisor, factor, shift = part
+                values = (values - centre) / divisor * factor + shift
+            else:
+                values = part(values)
         return values
 
     def enclose(self, low: Floats, high: Floats, dtype: Any) -> Span:

@@ -30,7 +30,8 @@ class OnnxModule(nn.Module):
     def __init__(self, graph: OnnxGraph, output: str, shape: Sequence[int], batch: int | None) -> None:
         super().__init__()
         self.output, self.shape, self.batch = output, tuple(shape), batch
-        self.nodes, needed = [], {output}
+        self.nodes: list[OnnxNode] = []
+        needed = {output}
         for name, node in reversed(graph.producers.items()):
             if name in needed and name not in graph.constants:
                 _require(node.kind in _OPERATIONS and node.is_first_output, node)
@@ -129,12 +130,13 @@ def _max_pool(settings: Settings, x: Tensor) -> Tensor:
             x = x.index_select(axis, torch.arange(-first, x.shape[axis] + last).clamp(0, x.shape[axis] - 1))
         before = [0] * len(kernel)
     options = [kernel, strides, before, dilations]
-    if len(kernel) == 1:
+    if is_line := len(kernel) == 1:  # The proofs follow the pooling of planes.
         options = [[neutral, *values] for neutral, values in zip([1, 1, 0, 1], options, strict=True)]
-        return functional.max_pool2d(x.unsqueeze(2), *options, bool(settings.get("ceil_mode"))).squeeze(2)
-    pool = getattr(functional, f"max_pool{len(kernel)}d")
-    pooled: Tensor = pool(x, *options, ceil_mode=bool(settings.get("ceil_mode")))
-    return pooled
+    pool = getattr(functional, f"max_pool{len(options[0])}d")
+    pooled: Tensor = pool(
+        x.unsqueeze(2) if is_line else x, *options, ceil_mode=bool(settings.get("ceil_mode"))
+    )
+    return pooled.squeeze(2) if is_line else pooled
 
 
 def _average_pool(settings: Settings, x: Tensor) -> Tensor:

@@ -7,6 +7,9 @@ Ensemble     one form for all, with the rounding of its sums       ensemble.py
 Forest       the arrays that the kernel searches                   certify_kernels.trees
    | TreeSearch: rounds of branch and bound                        search.py
 
+bent.py serves features that went through quantiles, powers or bins. weighted.py searches weighted sums of
+several ensembles for ../members.py, and ramps.py adds a linear function to those.
+
     Library                        A value x goes left if                                   Sums in
     scikit-learn                   float32(x) <= threshold                                  float64
     its histogram boosting         x <= threshold                                           float64

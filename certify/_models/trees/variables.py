@@ -258,7 +258,7 @@ class Variables:
         for feature in tests_of.keys() & np.flatnonzero(problem.features.source == column).tolist():
             edges = self._ensemble.edges_of(np.unique(nodes.threshold[tests_of[feature]]))
             # The tests of a one-hot bin are about its number, which is not among the forms.
-            if feature in problem.features.bent and not np.allclose(*forms[:, :, feature], 1e-3, 1e-3, True):
+            if feature in problem.features.bent and (np.ptp(forms[:, :, feature], axis=0) > 1e-3).any():
                 return True
             if np.ptp(np.searchsorted(edges, forms[:, :, feature]), axis=0).any():
                 return True

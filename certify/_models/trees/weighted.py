@@ -18,6 +18,7 @@ from certify_kernels.trees import Outcome, Searcher
 from ..expressions import ROUNDING
 from ..problem import FeatureMap, Problem, Unsupported, as_floats, side_by_side
 from .ensemble import Ensemble, Nodes, sizes_and_errors
+from .ramps import Ramps
 from .variables import Resting, Variables
 
 _DIGITS, _BASE = 4, 256
@@ -29,7 +30,7 @@ _UNITS = 2.0**56
 class WeightedTrees:
     """The raw scores of some ensembles: the second class's lead, or else one for each class."""
 
-    def __init__(self, members: Sequence[tuple[Problem, Ensemble]]) -> None:
+    def __init__(self, members: Sequence[tuple[Problem, Ensemble]], *, has_ramps: bool) -> None:
         self.members, problem = members, members[0][0]
         if any(not ensemble.trees for _, ensemble in members):
             raise Unsupported("a model within the ensemble has no trees")
@@ -38,10 +39,15 @@ class WeightedTrees:
         problem = replace(problem, features=features, codes_of=lambda _: np.arange(2, dtype=np.int32))
         self.variables = Variables(joint, problem)
         self._digits = [self.variables.variable_of(len(features.source) - 1 - at) for at in range(_DIGITS)]
-        self._forest = self.variables.forest._replace(
+        plain, self._roots = self.variables.forest, self.variables.forest.roots.copy()
+        self._ramps = Ramps(self.variables, problem, has_ramps)
+        self.ramp_columns = self._ramps.columns
+        self._forest = self._ramps.added_to(plain)._replace(
             units=_UNITS, leaf_doubt=0, head_start=np.array([[0, 2 * int(_UNITS) - 1], [0, 0]]), clear=2**62
         )
-        self._searcher, self._roots = Searcher(self._forest, problem.execution), self._forest.roots.copy()
+        # The leaves are weighed in place, for the search and for the sums at points alike.
+        self.variables.forest = self._forest._replace(roots=self._forest.roots[: len(plain.roots)])
+        self._searcher = Searcher(self._forest, problem.execution)
         is_leaf = np.flatnonzero(self._forest.splits["variable"] < 0)
         self._first_leaves = is_leaf[np.searchsorted(is_leaf, self._roots)]
         self._parts: list[tuple[slice, Floats, Indices]] = []
@@ -75,27 +81,42 @@ class WeightedTrees:
         return np.asarray(np.ceil((levels - start) / step) * step + start + step * 1e-3 * bool(start))
 
     def search(
-        self, parts: Parts, resting: Resting, weights: Floats, levels: Floats, steps: int, deadline: float
+        self,
+        parts: Parts,
+        resting: Resting,
+        weights: Floats,
+        levels: Floats,
+        steps: int,
+        deadline: float,
+        slopes: Floats | None = None,
     ) -> tuple[Mask, Mask, Floats]:
         """Tell in which parts the sum stays at or below its level, and in which it passes, and at what point.
 
-        Where it does not pass, the point is the nearest miss.
+        Where it does not pass, the point is the nearest miss. For a single part, `slopes` add to the sum a
+        linear function of the changes in the `ramp_columns`.
         """
-        shares = np.fmax((levels - weights @ self.base) / self._weigh(weights), -2).clip(max=1.5)
+        scale = self._weigh(
+            weights, 0 if slopes is None else float(np.abs(slopes) @ parts.longest_steps()[0])
+        )
+        self._ramps.write(self._forest, parts, None if slopes is None else slopes / scale)
+        shares = np.fmax((levels - weights @ self.base) / scale, -2).clip(max=1.5)
         numbers = np.floor(shares / _STEP).astype(np.int64) + _BASE**_DIGITS // 2
         queries = self.variables.queries(parts, resting, np.zeros(len(resting.values), np.int64), -1)
         digits = numbers[:, None] // _BASE ** np.arange(_DIGITS) % _BASE
         for values in (queries.rows, queries.lower, queries.upper):
             values[:, self._digits] = digits
         outcomes, points, n_points = self._searcher.search(queries, steps, deadline)
-        return outcomes == Outcome.SAFE, n_points > 0, self.variables.rows_at(parts.rows, points[:, 0])
+        examples = self.variables.rows_at(parts.rows, points[:, 0])
+        if slopes is not None:
+            self._ramps.climb(examples[0], parts, slopes)
+        return outcomes == Outcome.SAFE, n_points > 0, examples
 
-    def _scale(self, weights: Floats) -> float:
-        return 2.0 ** math.frexp(np.abs(weights) @ self.sizes)[1]
+    def _scale(self, weights: Floats, more: float = 0) -> float:
+        return 2.0 ** math.frexp(np.abs(weights) @ self.sizes + more)[1]
 
-    def _weigh(self, weights: Floats) -> float:
+    def _weigh(self, weights: Floats, more: float = 0) -> float:
         """Write the weighted leaves into the forest, and return the power of two that divides them."""
-        forest, scale = self._forest, self._scale(weights)
+        forest, scale = self._forest, self._scale(weights, more)
         for trees, adds, places in self._parts:
             start, own = self._roots[trees.start], weights[places] / scale
             if own.any():
