@@ -22,18 +22,14 @@ from sklearn.preprocessing import StandardScaler
 import certify
 from bench.data import DATA_FOLDER
 from bench.measuring import hardware, print_table
+from bench.models.fraud_job import REACH
 
 MODELS = {
     "lightgbm": lambda: lightgbm.LGBMClassifier(verbose=-1),
     "forest": lambda: RandomForestClassifier(random_state=0),
     "linear": lambda: make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
 }
-PHISHING_BUDGETS = {
-    "nb_hyperlinks": (0, 20),
-    "length_url": (0, 10),
-    **dict.fromkeys(["nb_slash", "nb_dots", "nb_hyphens", "nb_www"], (0, 1)),
-    **dict.fromkeys(["phish_hints", "google_index"], (-1, 0)),
-}
+PHISHING_BUDGETS = {column: sorted([0, reach]) for column, reach in REACH.items()}
 CREDIT_BUDGETS = {"BILL_AMT1": (-10_000, 10_000), "LIMIT_BAL": (0, 20_000), "PAY_AMT1": (0, 2_000)}
 GOAL = {"sources": ["phishing"], "target": "legitimate"}
 FALSE_POSITIVES, TIME_LIMIT, N_TRIED = 0.02, 60, 400

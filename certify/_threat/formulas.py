@@ -236,5 +236,5 @@ class Derived:
         low, high, may_fail = self.formula.enclosure(boxes)
         with np.errstate(invalid="ignore"):
             low, high = np.fmin(low, low - self.tolerance(low)), np.fmax(high, high + self.tolerance(high))
-        is_blank = np.isnan(lower[:, self.parents]).any(axis=1)
+        is_blank = np.isnan(lower[:, self.parents]).any(axis=1) | (low == np.inf) | (high == -np.inf)
         return np.where(is_blank, np.nan, low), np.where(is_blank, np.nan, high), may_fail | is_blank

@@ -173,7 +173,7 @@ class Parts:
             least, most = moves.numbers(lower), moves.numbers(upper)
             low, high, may_fail = rule.enclosure(least, most)
             is_point = (least[:, parents] == most[:, parents]).all(axis=1)
-            fails = (low == np.inf) | (high == -np.inf) | (is_point & np.isnan(rule.values(least)))
+            fails = is_point & np.isnan(rule.values(least))
             holds_row[:, at] = holds_row[:, parents].all(axis=1)
             kept = np.where(holds_row[:, at], own, np.nan)
             lower[:, at] = np.fmin(np.where(fails, np.nan, low), kept)

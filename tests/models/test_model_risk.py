@@ -76,7 +76,7 @@ def test_the_test_rows_may_lack_a_class_or_have_one_more():
         (lambda X: X[:, 0], {}, "labels"),
         (DecisionTreeClassifier().fit([[0], [1]], [0, 1]), {}, "labels"),
         (DecisionTreeClassifier(), {}, "not fitted"),
-        ("model.json", {}, "predict"),
+        (42, {}, "predict"),
         (STUMP, {"time_limit": -1}, "time_limit"),
         (STUMP, {"norm": "cosine"}, "cosine"),
     ],
