@@ -73,6 +73,7 @@ from ._models import ModelRisk, model_risk
 from ._repair import LabelRanking, Repair, RepairOutcome, rank_labels, repair
 from ._report import DataWarning, Report, audit, load_report
 from ._threat import Threat
+from ._tolerance import PartitionClassifier, PoisonTolerance, RadiusVoteClassifier, poison_tolerance
 from ._verification import verify
 
 __version__: str
@@ -98,9 +99,12 @@ __all__ = [
     "ModelRisk",
     "NearestOtherLabel",
     "NoiseBound",
+    "PartitionClassifier",
+    "PoisonTolerance",
     "PoisonerMatch",
     "ProxyRisk",
     "PrunedNearestNeighbor",
+    "RadiusVoteClassifier",
     "Region",
     "Repair",
     "RepairOutcome",
@@ -139,6 +143,7 @@ __all__ = [
     "model_risk",
     "nearest_other_label",
     "noise_bound",
+    "poison_tolerance",
     "proxy_risk",
     "rank_labels",
     "read_data",

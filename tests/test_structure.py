@@ -25,7 +25,7 @@ LAYERS = [
     ["certify._report", "certify._verification"],
     ["certify._label_noise", "certify.datasets", "certify.torch", "certify._files"],
     ["certify.corrupt", "certify._repair"],
-    ["certify._backdoors"],
+    ["certify._backdoors", "certify._tolerance"],
     ["certify._learners"],
     ["certify._models"],
     ["certify._bounds"],

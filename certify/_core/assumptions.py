@@ -142,6 +142,20 @@ class Assumption(StrEnum):
     HALFSPACES = "The true classifier and every learnt one are halfspaces through the origin."
     UNIFORM_LINE = "Inputs are uniform on [0, 1]."
 
+    # Poison tolerance
+    NOTHING_ELSE_LEARNT = (
+        "Nothing outside the model was fitted or chosen on the training rows: no scale, vocabulary, PCA, "
+        "cleaning, radius or number of parts. Each row reaches it alike whatever the other rows are."
+    )
+    STEADY_FIT = (
+        "The estimator learns only from the rows that it is given, and the same rows always give the same "
+        "model. Up to two parts were fitted twice to check that."
+    )
+    TRUE_GROUPS = "The attacker controls only his own groups. Each name that he invents counts as one more."
+    CLEAN_ENCODER = "The encoder was not trained on the training rows, and has no backdoor of its own."
+    RIGHT_AS_LABELLED = "A prediction counts as right if it is the label given, which may itself be wrong."
+    TESTED_CATEGORIES = "A free category may take any value that the test rows have."
+
     # Wrong labels
     NOISE_BY_CLASS = (
         "A label's chance of being wrong depends on its true class alone, and most labels of similar rows "

@@ -81,13 +81,20 @@ def embed(
 
 
 class Encoder:
-    """A pretrained network behind its cache."""
+    """A pretrained network behind its cache. With `alone`, no item's last bits depend on another item."""
 
     def __init__(
-        self, encoder: PathLike | None, kind: Kind, execution: Execution, *, cache: bool = False
+        self,
+        encoder: PathLike | None,
+        kind: Kind,
+        execution: Execution,
+        *,
+        cache: bool = False,
+        alone: bool = False,
     ) -> None:
         self.files, self.kind, self.execution = encoder_files(encoder, kind), kind, execution
-        self._cache = Cache(f"{kind} {self.files.revision}", is_on=bool(cache))
+        self._cache = Cache(f"{kind} {self.files.revision}{' alone' * alone}", is_on=bool(cache))
+        self._batch = 1 if alone else _BATCH[kind]
         self.unreadable: set[bytes] = set()
         """The keys of the items that `encode` gave a placeholder."""
 
@@ -147,7 +154,7 @@ class Encoder:
 
     def _encoded(self, items: Items, rows: list[int], quietly: bool) -> Iterator[dict[bytes, Entry]]:
         """Encode the rows in batches. Broken images are named at the end, when the others are cached."""
-        network, size, n_threads = self._network, _BATCH[self.kind], self.execution.n_threads
+        network, size, n_threads = self._network, self._batch, self.execution.n_threads
         broken: list[str] = []
         work = {row: len(items.values[row]) + 1 if self.kind == "text" else 1 for row in rows}
         total = sum(work.values())

@@ -1,0 +1,5 @@
+from .partition import PartitionClassifier
+from .radius import RadiusVoteClassifier
+from .tolerance import PoisonTolerance, poison_tolerance
+
+__all__ = ["PartitionClassifier", "PoisonTolerance", "RadiusVoteClassifier", "poison_tolerance"]

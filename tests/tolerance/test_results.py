@@ -1,0 +1,139 @@
+import json
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from certify import DataWarning, PartitionClassifier, RadiusVoteClassifier, Threat, poison_tolerance
+from certify._core.settings import as_execution
+from certify._embedding import gradient_features
+from tests.real_data import real_data
+
+
+def blobs(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(3, size=n_rows)
+    return rng.normal(size=(n_rows, 3)) + 3 * np.eye(3)[y], y
+
+
+@pytest.fixture(scope="module")
+def result():
+    return poison_tolerance(RadiusVoteClassifier(1.5, 2).fit(*blobs(600, 0)), *blobs(20_000, 1))
+
+
+def test_the_figures_follow_from_the_tolerances(result):
+    is_right = result.predictions == blobs(20_000, 1)[1]
+    for k in (0, 7, 50, 10**6):
+        assert result.accuracy(k) == np.mean(is_right & (result.tolerances >= k)) >= result.lower_bound(k)
+    assert result.accuracy([7, 8], changed_labels=True).tolist() == result.accuracy([14, 16]).tolist()
+    assert result.accuracy(result.median) >= 0.5 > result.accuracy(result.median + 1)
+    assert f"{round(20_000 * result.accuracy(result.median)):,} of 20,000" in result.sentence
+    assert "nothing_else_learnt" in json.loads(result.to_json())["assumptions"]
+    ks, shares = result.plot().lines[0].get_data()
+    assert shares.tolist() == result.accuracy(ks).tolist()
+
+
+def test_the_band_overclaims_at_some_k_no_more_often_than_delta(result):
+    """The 20,000 rows are the distribution, so the true curve is known."""
+    ks, rng = np.arange(result.tolerances.max() + 2), np.random.default_rng(0)
+    bands = [
+        replace(result, delta=0.2, _independent=rng.integers(20_000, size=100)).lower_bound(ks)
+        for _ in range(300)
+    ]
+    gaps = result.accuracy(ks) - bands
+    assert 0 < np.mean((gaps < 0).any(axis=1)) <= 0.2
+    assert np.median(gaps.max(axis=1)) < 0.25
+
+
+def test_without_labels_there_are_tolerances_and_no_accuracy():
+    result = poison_tolerance(PartitionClassifier(n_parts=9).fit(*blobs(300, 0)), 3 * np.eye(3))
+    assert (result.evidence, result.tolerances.tolist()) == ("proved", [4, 4, 4])
+    with pytest.raises(ValueError, match="needs the rows' labels"):
+        result.accuracy(1)
+
+
+def test_what_learns_from_all_rows_is_refused_or_pointed_out():
+    X, y = blobs(200, 0)
+    for wrapper in (
+        make_pipeline(StandardScaler(), PartitionClassifier(n_parts=3)),
+        GridSearchCV(RadiusVoteClassifier(1), {"radius": [1, 2]}),
+    ):
+        with pytest.raises(TypeError, match="poison can change"):
+            poison_tolerance(wrapper, X)
+    with pytest.raises(TypeError, match="makes one of any classifier"):
+        poison_tolerance(LogisticRegression(), X)
+    with pytest.warns(DataWarning, match="a scaler or a PCA"):
+        result = poison_tolerance(PartitionClassifier(n_parts=3).fit(StandardScaler().fit_transform(X), y), X)
+    assert "Warning: Most training columns" in str(result)
+    model = RadiusVoteClassifier(None).tune(X, y)
+    with pytest.warns(DataWarning, match="training rows were given to tune"):
+        poison_tolerance(model.fit(X, y), X)
+    with pytest.warns(DataWarning, match="these rows were given to tune"):
+        poison_tolerance(model.fit(*blobs(200, 1)), X, y)
+
+
+@pytest.mark.parametrize("kind", ["radius", "parts"])
+def test_settings_from_trusted_rows_trade_accuracy_for_tolerance(kind):
+    results = []
+    for accuracy in (0.93, 0.8):
+        if kind == "radius":
+            model = RadiusVoteClassifier(None, 2).tune(*blobs(400, 2), accuracy=accuracy)
+        else:
+            model = PartitionClassifier(n_parts=None).tune(*blobs(400, 2), n_rows=1000, accuracy=accuracy)
+        results.append(poison_tolerance(model.fit(*blobs(1000, 0)), *blobs(300, 1)))
+        assert results[-1].accuracy(0) > accuracy - 0.03
+    assert 10 < results[0].median <= results[1].median
+    with pytest.raises(ValueError, match="no setting reaches an accuracy of 1"):
+        model.tune(*blobs(400, 2), accuracy=1, **({} if kind == "radius" else {"n_rows": 1000}))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [PartitionClassifier(n_parts=9), RadiusVoteClassifier(Threat(2, budgets={"a": 1, "b": 0.5, "c": 1}))],
+)
+def test_a_saved_model_gives_the_same_tolerances_and_holds_no_code(model, tmp_path):
+    X, y = blobs(300, 0)
+    table = pd.DataFrame(X, columns=list("abc")).assign(job=np.where(X[:, 0] > 1, "cook", None))
+    model.fit(table, np.array(["x", "10", "2"])[y]).save(path := tmp_path / "model.npz")
+    model.save(path)
+    for radius in (None, 0.1):
+        before, after = (poison_tolerance(own, table, radius=radius) for own in (model, path))
+        assert (before.to_json(), before.tolerances.max() > 2) == (after.to_json(), True)
+    with np.load(path, allow_pickle=False) as file:
+        arrays = dict(file)
+    for damage in (
+        {"labels": arrays["labels"] + 3},
+        {"labels": arrays["labels"][1:]},
+        {"labels": np.array([print])},
+    ):
+        np.savez(tmp_path / "bad.npz", **arrays | damage)
+        with pytest.raises(ValueError, match="as a model of votes"):
+            type(model).load(tmp_path / "bad.npz")
+    (tmp_path / "pickled").write_bytes(pickle.dumps(model))
+    with pytest.raises(ValueError, match="as a model of votes"):
+        poison_tolerance(tmp_path / "pickled", table)
+    with pytest.raises(FileExistsError):
+        model.save(tmp_path / "pickled")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", [PartitionClassifier(n_parts=3), RadiusVoteClassifier(0.5)])
+def test_scikit_learns_checks(model):
+    check_estimator(model)
+
+
+def test_gradient_features_depend_on_their_own_image_alone_and_separate_digits():
+    data, execution = real_data("mnist"), as_execution()
+    images = data["X"][:1500].reshape(-1, 28, 28)
+    together = gradient_features(images[:140], execution)
+    for rows in (slice(3, 4), slice(5, 140), slice(None, None, -7)):
+        assert np.array_equal(gradient_features(images[:140][rows].astype(float), execution), together[rows])
+    model = RadiusVoteClassifier(0.1, encoder="gradients").fit(images, data["y"][:1500])
+    assert poison_tolerance(model, data["X_test"][:200], data["y_test"][:200]).accuracy(5) > 0.85
