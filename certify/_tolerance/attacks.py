@@ -11,7 +11,7 @@ from certify._core.arrays import Codes, Indices
 from certify._core.labels import Labels, spelling
 from certify._core.wording import counted
 
-from .base import TrainingSet
+from .base import SuspectRows
 from .cells import RowCells, group_digests, label_rank
 from .partition import PartitionClassifier, fingerprint, part_numbers, rows_by_part
 from .radius import RadiusVoteClassifier
@@ -66,7 +66,7 @@ def _earliest_label(classes: list[Any]) -> Any:
 
 
 def attack_on_parts(
-    model: PartitionClassifier, query: RowCells, item: Any, training: TrainingSet
+    model: PartitionClassifier, query: RowCells, item: Any, training: SuspectRows
 ) -> PoisonAttack:
     """Turn the winner's parts one by one, the cheapest first, and fit each again to see that it turned.
 
@@ -126,7 +126,7 @@ def attack_on_parts(
 
 def _answer(
     model: PartitionClassifier,
-    training: TrainingSet,
+    training: SuspectRows,
     part: int,
     cells: RowCells,
     labels: Codes,

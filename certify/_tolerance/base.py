@@ -36,7 +36,7 @@ _CENTRED = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingSet:
+class SuspectRows:
     reading: Reading
     cells: RowCells
     labels: Labels
@@ -130,16 +130,16 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._reading.cells(X, self._execution(), type(self).__name__)
 
-    def _training_set(self, X: Any, y: Any, groups: Any = None, *, as_strings: bool = False) -> TrainingSet:
+    def _training_set(self, X: Any, y: Any, groups: Any = None, *, as_strings: bool = False) -> SuspectRows:
         """Validate the arguments of `fit`. With a frame, y and groups may be the names of columns."""
-        label_name, apart = None, []
+        label_name, apart = None, list[str]()
         if isinstance(X, Dataset):
             if y is not None:
                 raise TypeError("a Dataset brings its own labels")
             y, groups, label_name = X.y, X.groups if groups is None else groups, X.label_name
         elif isinstance(y, str) or (y is None and as_frame(X, "X") is not None):
             source = Source(X, "X")
-            apart.append(label_name := y if source.frame is None else str(source.names.label(y)))
+            apart.append(label_name := str(y if source.frame is None else source.names.label(y)))
             y = source.column(label_name, "y")
         elif y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
@@ -155,9 +155,9 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if labels.classes.dtype.kind == "f":
             assert_all_finite(labels.classes, input_name="y")
             check_classification_targets(labels.classes)
-        return TrainingSet(reading, cells, labels, cells.digests(), groups, label_name)
+        return SuspectRows(reading, cells, labels, cells.digests(), groups, label_name)
 
-    def _remember(self, training: TrainingSet) -> None:
+    def _remember(self, training: SuspectRows) -> None:
         self._note(training.reading, training.labels.classes, training.label_name)
         self._is_grouped, self._doubts = training.groups is not None, []
         if _are_centred(training.cells):
@@ -180,7 +180,7 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(reading.names, object)
 
     def _chosen(
-        self, trusted: TrainingSet, trials: Sequence[tuple[Setting, Floats]], accuracy: float | None
+        self, trusted: SuspectRows, trials: Sequence[tuple[Setting, Floats]], accuracy: float | None
     ) -> Setting:
         """Pick the setting with the highest mean tolerance, among those that are right often enough.
 

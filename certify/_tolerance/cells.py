@@ -80,7 +80,7 @@ class RowCells:
 
     def floats(self) -> NDArray[np.float64]:
         """Return a copy of the numbers, in the one type and layout that members get, and with no -0."""
-        return np.add(self.numbers, 0.0, dtype=np.float64, order="C")
+        return np.asarray(np.add(self.numbers, 0.0, dtype=np.float64, order="C"))
 
     def spelt(self, place: int) -> Words:
         """Return a column as text, with NaN for a blank."""

@@ -88,7 +88,7 @@ class EstimatorMember:
 
     def agrees_with(self, other: "EstimatorMember", reading: Reading, cells: RowCells) -> bool:
         """Compare the answers and any scores of two fits of one part."""
-        if other.model is None or not np.array_equal(*(own.answers(reading, cells) for own in (self, other))):
+        if other.model is None or (self.answers(reading, cells) != other.answers(reading, cells)).any():
             return False
         for method in ("decision_function", "predict_proba"):
             if hasattr(self.model, method):

@@ -23,7 +23,7 @@ from certify._data import Sample, column_divisors, within_image_range
 from certify._threat import Threat, as_norm
 from certify_kernels import Execution
 
-from .base import TolerantClassifier, TrainingSet
+from .base import SuspectRows, TolerantClassifier
 from .cells import Digests, RowCells, group_digests
 from .estimators import EstimatorMember, EstimatorMembers
 from .reading import Reading
@@ -72,7 +72,7 @@ def part_numbers(digests: Digests, n_parts: int) -> Indices:
     return (digests[:, 1] % np.uint64(n_parts)).astype(np.int64)
 
 
-def rows_by_part(training: TrainingSet, n_parts: int) -> dict[int, Indices]:
+def rows_by_part(training: SuspectRows, n_parts: int) -> dict[int, Indices]:
     """List the rows of each part that has any, in an order that follows from their content."""
     is_grouped, order = training.groups is not None, training.order
     digests = group_digests(training.groups, len(order)) if is_grouped else training.digests
@@ -82,7 +82,7 @@ def rows_by_part(training: TrainingSet, n_parts: int) -> dict[int, Indices]:
     return dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=True))
 
 
-def fingerprint(training: TrainingSet, n_parts: int) -> str:
+def fingerprint(training: SuspectRows, n_parts: int) -> str:
     """Hash the rows, their labels and their parts, in no order."""
     found = hashlib.sha256()
     for number, rows in rows_by_part(training, n_parts).items():
@@ -208,7 +208,7 @@ class PartitionClassifier(TolerantClassifier):
             first = first.steps[0][1]
         return hasattr(first, "__sklearn_tags__") and not get_tags(first).input_tags.two_d_array
 
-    def _fitted(self, trainer: PartTrainer, training: TrainingSet, rows: dict[int, Indices]) -> list[Any]:
+    def _fitted(self, trainer: PartTrainer, training: SuspectRows, rows: dict[int, Indices]) -> list[Any]:
         def tasks() -> Iterator[Any]:
             numbers, step = list(rows), -(-len(rows) // _TASKS)
             for start in range(0, len(rows), step):
@@ -272,12 +272,12 @@ class PartitionClassifier(TolerantClassifier):
         return model
 
 
-def _part(training: TrainingSet, rows: dict[int, Indices], number: int) -> Part:
+def _part(training: SuspectRows, rows: dict[int, Indices], number: int) -> Part:
     return number, training.cells.take(rows[number]), training.labels.codes[rows[number]]
 
 
 def _require_steady(
-    trainer: PartTrainer, training: TrainingSet, rows: dict[int, Indices], members: list[EstimatorMember]
+    trainer: PartTrainer, training: SuspectRows, rows: dict[int, Indices], members: list[EstimatorMember]
 ) -> None:
     """Refuse an estimator that fits no part, or that gives two models for one."""
     faults = [member.fault for member in members if member.fault]

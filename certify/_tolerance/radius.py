@@ -17,7 +17,7 @@ from certify._data import Geometry, Sample, Table, column_divisors, geometry_of
 from certify._threat import Ball, Moves, Threat, as_threat, threat_of_record
 from certify_kernels import Execution, RowSubset, count_within, nearest_other
 
-from .base import TolerantClassifier, TrainingSet
+from .base import SuspectRows, TolerantClassifier
 from .cells import RowCells
 from .reading import Reading, sample_of
 from .storing import Stored
@@ -119,7 +119,7 @@ class RadiusVoteClassifier(TolerantClassifier):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_voters")
 
-    def _ungrouped(self, X: Any, y: Any) -> TrainingSet:
+    def _ungrouped(self, X: Any, y: Any) -> SuspectRows:
         if (training := self._training_set(X, y)).groups is not None:
             raise ValueError(
                 "a group has as many votes as rows, so only PartitionClassifier can count groups"
@@ -212,7 +212,7 @@ class RadiusVoteClassifier(TolerantClassifier):
         return model
 
 
-def _voters_of(training: TrainingSet, moves: Moves) -> tuple[RowCells, Codes]:
+def _voters_of(training: SuspectRows, moves: Moves) -> tuple[RowCells, Codes]:
     rows = training.order
     if moves.norm.by_direction:  # A row with no direction is near nothing.
         rows = rows[np.nan_to_num(training.cells.numbers[:, moves.budgeted]).any(axis=1)[rows]]

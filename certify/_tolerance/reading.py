@@ -196,7 +196,7 @@ def _as_array(X: Any) -> Any:
             "rows, pass the texts instead, with the vectorizer inside PartitionClassifier's estimator"
         )
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     rows = to_numpy(X)
     if rows.dtype.kind in "US" and isinstance(X, list | tuple):
         rows = np.array(X, object)  # Or one word would turn a blank into the word "nan".

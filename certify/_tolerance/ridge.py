@@ -177,7 +177,7 @@ class RidgeMembers:
     @property
     def _rounding(self) -> float:
         """Bound, as a share of the sizes of their terms, the errors of four sums in any order, with room."""
-        return 16 * (self.weights.shape[1] + 4) * 2.0**-53
+        return 16 * (int(self.weights.shape[1]) + 4) * 2.0**-53
 
     @cached_property
     def _sizes(self) -> tuple[Floats, Floats]:
@@ -254,6 +254,7 @@ class RidgeMembers:
     def _falls(self, moves: Moves) -> list[Floats]:
         """For each rank of a class, bound how far a move lowers each line's lead over that of its member."""
         falls, columns = [], np.array([place for place, _ in self.keys], np.int64)
+        reads_free = np.asarray(self._sizes[0][:, moves.free].any(axis=1))
         free_keys = [self.key_weights[columns == place] for place in np.unique(columns) if moves.free[place]]
         for own, width in zip(self._slices, self.widths, strict=True):
             lines = np.flatnonzero(self._owners < width)
@@ -267,7 +268,7 @@ class RidgeMembers:
                     axis=0
                 ).toarray().ravel().clip(None, 0)
             # A free number may be huge, and then even equal weights round a lead away.
-            fall[self._sizes[0][:, moves.free].any(axis=1)[self._owners[lines]] & (lines != rivals)] = np.inf
+            fall[reads_free[self._owners[lines]] & (lines != rivals)] = np.inf
             falls.append(np.zeros(len(self.labels)))
             falls[-1][lines] = fall * (1 + self._rounding)
         return falls

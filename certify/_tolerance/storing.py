@@ -73,9 +73,10 @@ def _parsed(file: Any, encoder: PathLike | None) -> Stored:
     header = json.loads(arrays.pop("header").tobytes())
     if (header["format"], header["version"]) != (_FORMAT, _VERSION):
         raise ValueError(f"this release reads only version {_VERSION} of the format {_FORMAT!r}")
-    reading = Reading(
-        **{key: tuple(own) if isinstance(own, list) else own for key, own in dict(header["reading"]).items()}
-    )
+    entries: Any = {
+        key: tuple(own) if isinstance(own, list) else own for key, own in dict(header["reading"]).items()
+    }
+    reading = Reading(**entries)
     if reading.form not in get_args(Form) or int(np.prod(reading.shape)) > sum(
         own.size for own in arrays.values()
     ):
