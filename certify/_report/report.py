@@ -121,7 +121,9 @@ class Report(Header):
             TriggersSection(self, self.triggers),
             self._rows_section(),
             ClassesSection(self, self.classes, floor.n_vulnerable),
-            DataSection(self, sum(share.n_rows > 0 for share in self.classes)),
+            DataSection(
+                self, sum(share.n_rows > 0 for share in self.classes), bool(model and model.from_data)
+            ),
             FaultsSection(self, self.faults),
             CoverageSection(self, self.coverage, floor.lower_bound, model is not None and model._has_proofs),
         ]

@@ -71,6 +71,15 @@ def test_a_noisy_table(follow):
     assert before.most_risk == before.risk
 
 
+def test_a_fraud_model(follow):
+    pytest.importorskip("lightgbm")
+    variables, codes = follow("fraud-model.md")
+    model, lock = variables["report"].model, variables["report"].locks[0]
+    assert (codes, model.most_risk, lock.n_undecided) == ([0] * 4, model.risk, 0)
+    assert [model.n_wrong, lock.n_attacked] == pytest.approx([65, 199], abs=25)
+    assert len(variables["attacks"]) == model.n_attacked - model.n_wrong
+
+
 def test_the_opening_of_the_readme(follow):
     Path("data").mkdir()
     for name in ("adult-train.csv", "adult-test.csv"):

@@ -13,6 +13,8 @@ from certify import Threat
 from certify._report import audit, load_report
 from tests.models.test_by_class import payments
 from tests.report.tables import SAMPLE, noisy_square
+from tests.report.test_rules import X as ORDERS
+from tests.report.test_rules import Y as FRAUDS
 
 HOSTILE = "<script>document.title='ran'</script><img src=x>"
 WIDTHS = {"desktop": 1280, "phone": 360}
@@ -55,6 +57,17 @@ def show(browser, request, tmp_path):
 
     yield show
     page.close()
+
+
+def test_attacks_and_locks_show_the_users_text_as_text(show):
+    names = {"items": HOSTILE, "tries": "tries " * 30}
+    rows, ids = ORDERS.drop(columns="each").rename(columns=names), [f"{HOSTILE}{at}" for at in range(600)]
+    threat = Threat(budgets={HOSTILE: (0, 3), "total": (-50, 0)}, sources="fraud")
+    report = audit(rows, FRAUDS, threat, model=DecisionTreeClassifier(max_depth=4).fit(rows, FRAUDS), ids=ids)
+    page, change = show(report), report.attacks.examples[0].changes[0]
+    assert page.locator("#attacks mark").first.inner_text() == f"{change.old} \u2192 {change.new}"
+    assert all(HOSTILE in page.inner_text(section) for section in ("#attacks", "#locks"))
+    assert "False positives" in page.inner_text("header")
 
 
 def test_a_full_report_leads_with_its_finding_and_draws_everything(show):

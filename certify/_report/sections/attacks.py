@@ -90,8 +90,12 @@ class AttacksSection(Section):
         return self.attacks.examples if self.attacks else ()
 
     @property
-    def has_derived(self) -> bool:
-        return any(change.is_derived for attack in self.examples for change in attack.changes)
+    def derived(self) -> set[str]:
+        return {change.column for attack in self.examples for change in attack.changes if change.is_derived}
+
+    @property
+    def has_one_source(self) -> bool:
+        return len(self.header.threat.sources or ()) == 1
 
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
         lines = map(self._line, self.examples[:_ATTACKS_NAMED])
@@ -106,7 +110,7 @@ class AttacksSection(Section):
     def _line(self, attack: Attack) -> str:
         row = "Row" if self.header.data.held_out else "Test row"
         name = f"{row} {attack.index}" if attack.id is None else f"Id {attack.id!r:.26}"
-        if attack.label is not None and len(self.header.threat.sources or ()) != 1:
+        if attack.label is not None and not self.has_one_source:
             name += f", labelled {attack.label!r:.26}"
         changes = (
             f"{short(change.column)!r} {_quoted(change.old)} -> {_quoted(change.new)}{change._note}"

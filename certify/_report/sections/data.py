@@ -41,6 +41,7 @@ class DataSection(Section):
     template = "data.html"
 
     n_classes: int
+    is_model_on_all_rows: bool
 
     def description(self) -> str:
         data, embedding, shape = self.header.data, self.header.embedding, self.header.data.row_shape
@@ -56,6 +57,7 @@ class DataSection(Section):
         tested = (
             f"{data.n_probes:,} held out at random" if data.held_out else counted(data.n_probes, "test row")
         )
+        tested += " for the floor" if self.is_model_on_all_rows else ""
         trusted = " with trusted labels" if data.labelled else ""
         return f"{counted(data.n_rows, 'row')} of {values}, {classes}{source}{groups}; {tested}{trusted}"
 

@@ -169,6 +169,11 @@ class FloorSection(Section):
             near = "a training row with a label other than their own"
         else:
             near = "two differently labelled rows"
+        if floor.n_vulnerable and threat._rules and floor.train_error is None:
+            return (
+                f"Of {rows}, {floor.n_vulnerable:,} can reach {near}. Wrong labels cause this, and so do "
+                "classes that lie close together."
+            )
         if floor.train_error is not None and first is not None and first <= threat.radius:
             least = f"at least {floor.n_vulnerable:,} of {rows}"
             return f"Whichever labels it gives up, {least} stay that close to {near}."

@@ -65,9 +65,10 @@ class LocksSection(Section):
         lines = []
         if any(lock.n_undecided for lock in self.shown):
             lines.append("Undecided rows may all be attackable.")
-        if n_others := len(self.locks) - len(self.shown):
-            gain = "as much as these" if len(self.shown) == _LOCKS_SHOWN else "at all"
-            lines.append(f"Of the other columns that can move ({n_others:,}), none was shown to help {gain}.")
+        if len(self.locks) > len(self.shown) == _LOCKS_SHOWN:
+            lines.append(f"The JSON report has all {len(self.locks):,} columns that can move.")
+        elif len(self.locks) > len(self.shown):
+            lines.append("With any other column locked, every attacked row is still attacked.")
         return " ".join(lines)
 
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:

@@ -354,8 +354,9 @@ class ModelSection(Section):
     def _of_class(self, risk: ClassRisk) -> str:
         return f"{'that it calls' if self.is_by_answer else 'labelled'} {risk.label!r:.80}"
 
-    @staticmethod
-    def limits(risk: ModelSummary | ClassRisk) -> str:
+    def limits(self, risk: ModelSummary | ClassRisk) -> str:
+        if risk.lower_bound is None and isinstance(risk, ClassRisk) and not self.attacks(risk.label):
+            return percent_up(risk.risk)
         if risk.lower_bound is None:
             return percent_down(risk.risk)
         if risk.upper_bound is None:
