@@ -14,13 +14,14 @@ import numpy as np
 from certify._bounds import ProbeScan
 from certify._core.arrays import Codes, Floats, Indices
 from certify._core.slices import nearest_rows, part_of
-from certify._data import Sample, Split
+from certify._data import Sample, Split, split_of
 from certify_kernels import Execution
 from certify_kernels.execution import silent
 
 from .embedded import Embedded
 
 _LEADING_SHARE = Decimal("0.9")
+_MOST_SEEDS = 100
 _ROWS_SAMPLED = 1000
 _ERRORS_OF_CHANCE = 3
 _MOST_UNSEEN_AGREEMENT = 0.3
@@ -49,6 +50,19 @@ class AuditContext:
     def on_real_rows(self, assumptions: tuple[str, ...]) -> tuple[str, ...]:
         """Adapt the assumptions of a bound whose attacks end at real rows, if those are texts or images."""
         return assumptions if self.embedded is None else self.embedded.about_items(assumptions)
+
+
+def split_with_attackers(sample: Sample, seed: int) -> Split:
+    """Take the first seed, from this one on, that holds out a row which attacks.
+
+    A model's audit must not fail because a fifth of the rows has none of a rare class. The choice looks only
+    at the labels, given which the floor's count is still binomial.
+    """
+    splits = (split_of(sample, later) for later in range(seed, seed + _MOST_SEEDS))
+    if sample.test is not None:
+        return next(splits)
+    attacks = sample.goal.attacks(sample.labels.codes)
+    return next((split for split in splits if attacks[split.probes].any()), split_of(sample, seed))
 
 
 def share_out(delta: float, claims: list[str]) -> dict[str, float]:

@@ -23,7 +23,7 @@ from certify._models import matched_to, read_model
 from certify._threat import Scale, Threat, as_threat
 
 from .checks import warn_about
-from .context import AuditContext, measure_neighbors, share_out
+from .context import AuditContext, measure_neighbors, share_out, split_with_attackers
 from .embedded import Embedded
 from .header import Embedding, Header
 from .page import notebook_frame, page
@@ -392,7 +392,7 @@ def audit(
             raise ValueError(
                 f"{option('unseen')} needs a threat, since a guess would come from the test rows"
             )
-        split = split_of(sample, seed)
+        split = split_of(sample, seed) if model is None else split_with_attackers(sample, seed)
         embedding = embedded.measured(sample, split.training) if embedded else None
         if radius is None:
             sample = sample.under(default_threat(sample, split.training, embedding))
@@ -410,7 +410,9 @@ def audit(
             # The first claim gets most of delta. These callers ask about their model more than their labels.
             is_leading = unseen or sample.goal.is_given
             claims = ["model", *claims, "by_class"] if is_leading else [*claims, "model", "by_class"]
-        context = AuditContext(split, scan, share_out(delta, claims), seed, radius is not None, embedded)
+        context = AuditContext(
+            split, scan, share_out(delta, claims), split.seed, radius is not None, embedded
+        )
         report = _measured(context, delta, embedding, train_error, noise_request, model_request)
         for fault in report.faults:
             note(FAULTS[fault])

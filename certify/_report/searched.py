@@ -28,7 +28,7 @@ class Change:
     is_derived: bool = False
 
     def __str__(self) -> str:
-        return f"{self.column} {cell_text(self.old)} -> {cell_text(self.new)}{self._note}"
+        return f"{self.column}: {cell_text(self.old)} -> {cell_text(self.new)}{self._note}"
 
     @property
     def _note(self) -> str:

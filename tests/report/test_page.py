@@ -59,6 +59,7 @@ def show(browser, request, tmp_path):
     page.close()
 
 
+@pytest.mark.filterwarnings("ignore:.*near copy")
 def test_attacks_and_locks_show_the_users_text_as_text(show):
     names = {"items": HOSTILE, "tries": "tries " * 30}
     rows, ids = ORDERS.drop(columns="each").rename(columns=names), [f"{HOSTILE}{at}" for at in range(600)]

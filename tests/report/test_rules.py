@@ -146,6 +146,14 @@ def test_requests_that_cannot_be_met_are_refused(options, message):
         audit(X, Y, **options)
 
 
+def test_one_row_that_attacks_is_enough_for_the_models_answer():
+    kept = (Y == "fine") | (np.arange(600) == 3)
+    with pytest.raises(ValueError, match="no held-out rows labelled 'fraud'"):
+        audit(X[kept], Y[kept], THREAT)
+    report = audit(X[kept], Y[kept], THREAT, model=MODEL)
+    assert (report.model.n_rows, report.floor.n_probes, report.seed > 0) == (1, 1, True)
+
+
 def test_attacks_on_a_test_set_have_its_ids(tmp_path):
     tested, labels = orders(90, seed=1)
     report = audit(X, Y, THREAT, model=MODEL, X_test=tested, y_test_clean=labels)
