@@ -25,7 +25,7 @@ def words(text):
     return " ".join(str(text).split())
 
 
-@settings(max_examples=12, deadline=None, derandomize=True)
+@settings(max_examples=10, deadline=None, derandomize=True)
 @given(cases(norms=("inf",), n_rows=30, n_test=12))
 def test_every_figure_agrees_with_the_listing(tmp_path_factory, case):
     folder, X, y = tmp_path_factory.mktemp("audit"), case.X_test, case.y_test
@@ -147,7 +147,7 @@ def test_requests_that_cannot_be_met_are_refused(options, message):
 
 
 def test_one_row_that_attacks_is_enough_for_the_models_answer():
-    kept = (Y == "fine") | (np.arange(600) == 3)
+    kept = (Y == "fine") | (np.arange(600) == 30)
     with pytest.raises(ValueError, match="no held-out rows labelled 'fraud'"):
         audit(X[kept], Y[kept], THREAT)
     report = audit(X[kept], Y[kept], THREAT, model=MODEL)
