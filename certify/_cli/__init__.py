@@ -1,9 +1,10 @@
 """The `certify` command, which docs/command.md describes.
 
 `main` turns any error into one line and exit code 2. app.py lists the commands, which are in reports.py,
-backdoors.py, repairing.py and verifying.py. Each checks its outputs, reads the data, makes one call of the
-library, writes its files and prints the result. They share their flags (flags.py), their streams and exit
-codes (console.py), and the lists and copies of rows (rows.py). models.py matches a model file to the data.
+backdoors.py, repairing.py, training.py and verifying.py. Each checks its outputs, reads the data, makes one
+call of the library, writes its files and prints the result. They share their flags (flags.py), their streams
+and exit codes (console.py), and the lists and copies of rows (rows.py). models.py matches a model file to the
+data, and tree_training.py is the kind of model that `train` writes by default.
 """
 
 import io

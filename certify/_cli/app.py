@@ -9,6 +9,7 @@ from .console import say
 from .flags import with_flag_groups
 from .repairing import repair
 from .reports import audit, compare, demo, show
+from .training import train
 from .verifying import verify
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, audit, show, compare, verify, triggers, repair, screen, filter):
+for command in (demo, audit, show, compare, verify, triggers, repair, train, screen, filter):
     app.command()(with_flag_groups(command))
 
 

@@ -42,6 +42,14 @@ Html = Annotated[Path | None, flag("Write the report as one page.", "FILE", OUTP
 Explain = Annotated[
     bool, switch("--explain", "Print every bound, the first rows and all assumptions.", OUTPUT)
 ]
+Json = Annotated[bool, switch("--json", "Print the report as JSON, not as a summary.", OUTPUT)]
+AttacksFile = Annotated[
+    Path | None, flag("Write the model's verdict and attack on each row as CSV.", "FILE", OUTPUT)
+]
+FailAbove = Annotated[
+    float | None,
+    number_flag("Exit with 1 if a risk is higher, and with 3 if there is no evidence.", "SHARE", OUTPUT),
+]
 
 _NOISE = "Label noise"
 _NO_MODEL_OF_ITEMS = "--model takes a table or an array, and not text or images that are embedded here"
@@ -60,20 +68,15 @@ def audit(
     delta: Delta = 0.05,
     seed: Seed = 0,
     html: Html = None,
-    json: Annotated[bool, switch("--json", "Print the report as JSON, not as a summary.", OUTPUT)] = False,
+    json: Json = False,
     rows: RowsFile = None,
-    attacks: Annotated[
-        Path | None, flag("Write the model's verdict and attack on each row as CSV.", "FILE", OUTPUT)
-    ] = None,
+    attacks: AttacksFile = None,
     explain: Explain = False,
     certificate: Annotated[Path | None, flag("Write the floor's proof, for verify.", "FILE", OUTPUT)] = None,
     model_certificate: Annotated[
         Path | None, flag("Write the proof of the model's risk, for verify --model.", "FILE", OUTPUT)
     ] = None,
-    fail_above: Annotated[
-        float | None,
-        number_flag("Exit with 1 if a risk is higher, and with 3 if there is no evidence.", "SHARE", OUTPUT),
-    ] = None,
+    fail_above: FailAbove = None,
     reading: ReadingFlags,
     items: EncoderFlags,
     test_set: TestFlags,
@@ -188,10 +191,10 @@ def audit(
         if model_certificate:
             report._save_model_certificate(model_certificate, remembered_settings(reading))
     if fail_above is not None:
-        _gate(report, fail_above)
+        gate(report, fail_above)
 
 
-def _gate(report: "Report", limit: float) -> None:
+def gate(report: "Report", limit: float) -> None:
     from certify._report import failures, missing_evidence
 
     conclude(failures(report, limit), missing_evidence(report, limit))
@@ -215,15 +218,19 @@ def show(
 def _summary(
     report: "Report", html: Path | None, rows: Path | None, explain: bool, offers_attacks: bool = False
 ) -> str:
-    from certify._report import editable_threat
-
     hints = {
         "--html FILE for a page": not html,
         "--attacks FILE for each row's verdict and attack": offers_attacks,
         f"--rows FILE for the rows{' to re-check' if offers_attacks else ''}": not rows,
-        "--explain for the rest": not explain,
     }
-    unused = [hint for hint, applies in hints.items() if applies]
+    return summary(report, explain, hints)
+
+
+def summary(report: "Report", explain: bool, hints: dict[str, bool]) -> str:
+    """Word the report, and end with those of the hints that apply."""
+    from certify._report import editable_threat
+
+    unused = [hint for hint, applies in (hints | {"--explain for the rest": not explain}).items() if applies]
     next_step = wrapped(f"Add {', '.join(unused)}.", "Next:     ", 10) if unused else ""
     text = "\n".join(filter(None, [report.explain() if explain else str(report), next_step]))
     return "\n\n".join(filter(None, [text, editable_threat(report)]))

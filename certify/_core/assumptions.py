@@ -40,6 +40,7 @@ class Assumption(StrEnum):
     )
     UNGROUPED_TEST_ROWS = "No groups were given for the test rows, so each counts as a new group of its own."
     TRUE_TEST_LABELS = "Every test label is the true one. Noisy test labels make the bound false."
+    NOISY_TEST_LABELS = "The risk is against labels as noisy as those of the test rows."
     HELD_OUT_LABELS = (
         "The risk is against labels as noisy as these: a held-out row attacks, and is fooled, by the label "
         "that it was given."

@@ -6,6 +6,7 @@
       trees/                        boosted trees, trained on the boxes of the rows
       neighbors.py                  the nearest-neighbour rule on rows that are free of conflicts
       adversarial.py                any PyTorch network, trained on PGD examples
+    ordinary.py                   a standard boosted model, to compare them with
 
 Each reports a `RobustLoss`, which says whether it is exact, an upper bound or what an attack found. The
 modules load on use, since all but protocol.py import scikit-learn.

@@ -11,7 +11,8 @@
       +-- JSON                  their figures                            storing.py
       +-- Comparison, the gate  their rules                              comparison.py
 
-Only report.py names the sections. The modules after it walk through its list.
+Only report.py names the sections. The modules after it walk through its list. training.py is `audit` for a
+model that it first trains on the split.
 """
 
 from certify._core.data_warnings import DataWarning
@@ -21,13 +22,20 @@ from .comparison import Comparison, failures, missing_evidence
 from .header import as_name
 from .report import Report, audit, load_report
 from .sections.threat import editable_threat
+from .sections.training import ModelFile
+from .training import ModelKind, Trained, TrainingTask, audit_training
 
 __all__ = [
     "Comparison",
     "DataWarning",
+    "ModelFile",
+    "ModelKind",
     "Report",
+    "Trained",
+    "TrainingTask",
     "as_name",
     "audit",
+    "audit_training",
     "editable_threat",
     "failures",
     "load_report",

@@ -61,9 +61,9 @@ class Comparison:
 
 def failures(report: Report, limit: float) -> list[str]:
     """List the evidence that a risk is above the limit."""
-    return [line for section in report._sections() for line in section.failures(limit)]
+    return [line for section in report._gated_sections() for line in section.failures(limit)]
 
 
 def missing_evidence(report: Report, limit: float = 1) -> list[str]:
     """List why a low risk in this report is no evidence. A gate passes only if there is no such reason."""
-    return [line for section in report._sections() for line in section.missing_evidence(limit)]
+    return [line for section in report._gated_sections() for line in section.missing_evidence(limit)]

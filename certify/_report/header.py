@@ -34,6 +34,8 @@ class DataSummary:
     neighbor_distance: float | None
     rival_distance: float | None
     n_groups: int | None = None
+    trusted: bool = True
+    """False if the test rows are `labelled`, but nobody vouched for those labels."""
 
     @property
     def _test_row(self) -> str:

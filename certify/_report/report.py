@@ -42,6 +42,7 @@ from .sections.noise import NoiseRequest, NoiseSection, NoiseSummary, as_noise_r
 from .sections.rows import Pair, Row, RowsSection, Thumbnails, measure_rows, pairs_of, thumbnails_of
 from .sections.threat import ThreatSection, default_threat
 from .sections.tradeoff import TradeoffSection, TradeoffSummary, measure_tradeoff
+from .sections.training import TrainingSection, TrainingSummary
 from .sections.triggers import TriggersSection, measure_triggers
 from .storing import from_json, to_json
 from .text import explanation, findings, summary
@@ -76,6 +77,8 @@ class Report(Header):
         The bounds for a given noise rate, and a given model's risk, also `by_class`; else None.
     attacks, locks
         A few attacks on that model, as changes to the caller's rows, and its risk if a column is locked.
+    training
+        From `certify train`: its model beside an ordinary one and the best possible; else None.
     classes, rows : tuple
         Each class's share, and the rows with any blame or a suspect label, the most suspect first.
     warnings : tuple of str
@@ -96,6 +99,7 @@ class Report(Header):
     model: ModelSummary | None
     attacks: AttackSummary | None = None
     locks: tuple[Lock, ...] = ()
+    training: TrainingSummary | None = None
     triggers: tuple[TriggerSummary, ...] | None = None
     classes: tuple[ClassShare, ...]
     rows: tuple[Row, ...]
@@ -109,8 +113,10 @@ class Report(Header):
     def _sections(self) -> list[Section]:
         """List the sections in the order of the summary, each with the figures that it reads."""
         model, floor = self.model, self.floor
+        of_model = ModelSection(self, model, floor.lower_bound, self.classes)
         return [
-            ModelSection(self, model, floor.lower_bound, self.classes),
+            TrainingSection(self, self.training, of_model),
+            of_model,
             AttacksSection(self, self.attacks),
             LocksSection(self, self.locks, model),
             ThreatSection(self),
@@ -127,6 +133,10 @@ class Report(Header):
             FaultsSection(self, self.faults),
             CoverageSection(self, self.coverage, floor.lower_bound, model is not None and model._has_proofs),
         ]
+
+    def _gated_sections(self) -> list[Section]:
+        """The floor binds models that fit the labels, so it cannot fail one that was trained not to."""
+        return [each for each in self._sections() if not (self.training and isinstance(each, FloorSection))]
 
     def _floor_section(self) -> FloorSection:
         return FloorSection(self, self.floor, self.curve, self.coverage, self.rows)
@@ -158,7 +168,8 @@ class Report(Header):
         return explanation(self, self._sections())
 
     def __str__(self) -> str:
-        return summary(self._sections())
+        shown = (TrainingSection, TriggersSection, DataSection, FaultsSection) if self.training else Section
+        return summary([section for section in self._sections() if isinstance(section, shown)])
 
     def __repr__(self) -> str:
         return (
@@ -413,13 +424,13 @@ def audit(
         context = AuditContext(
             split, scan, share_out(delta, claims), split.seed, radius is not None, embedded
         )
-        report = _measured(context, delta, embedding, train_error, noise_request, model_request)
+        report = measured(context, delta, embedding, train_error, noise_request, model_request)
         for fault in report.faults:
             note(FAULTS[fault])
     return replace(report, warnings=tuple(warnings))
 
 
-def _measured(
+def measured(
     context: AuditContext,
     delta: float,
     embedding: Embedding | None,

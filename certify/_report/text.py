@@ -63,6 +63,7 @@ def summary(sections: list[Section]) -> str:
     entries = [entry for section in sections for entry in section.summary_lines(topic)]
     entries += [("Warning:", warning) for warning in warnings(sections)]
     lines = [wrapped(f"{line.sentence} {line.detail}") for line in opening(sections)]
+    lines += filter(None, (section.summary_table() for section in sections))
     lines += [wrapped(text, f"{label:{_INDENT}}", _INDENT) for label, text in entries if text]
     return "\n".join(lines)
 

@@ -124,6 +124,10 @@ class Section:
     def headlines(self) -> list[Headline]:
         return []
 
+    def summary_table(self) -> str:
+        """Give a block that stands between the opening and the entries, ready for a terminal."""
+        return ""
+
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
         """List its entries in the summary, each with a label. `topic` is that of the main headline."""
         return []

@@ -58,7 +58,7 @@ class DataSection(Section):
             f"{data.n_probes:,} held out at random" if data.held_out else counted(data.n_probes, "test row")
         )
         tested += " for the floor" if self.is_model_on_all_rows else ""
-        trusted = " with trusted labels" if data.labelled else ""
+        trusted = " with trusted labels" if data.labelled and data.trusted else ""
         return f"{counted(data.n_rows, 'row')} of {values}, {classes}{source}{groups}; {tested}{trusted}"
 
     def warnings(self) -> list[str]:

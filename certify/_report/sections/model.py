@@ -100,6 +100,8 @@ class ModelRequest:
     time_limit: float | None
     threshold: float | None
     unseen: bool
+    held_out: bool = False
+    """It was trained on the training rows of the split, so the held-out rows are its test set."""
 
 
 def as_model_request(
@@ -131,6 +133,7 @@ def measure_model(
     row_codes = predictor.predict_in_time(sample.table, deadline.share(_TIME_FOR_PREDICTIONS))
     if sample.test is None:
         rows, own_labels, ids = _rows_of_data(sample, request.unseen, context.seed), labels, sample.ids
+        rows = context.split.probes if request.held_out else rows
         answers = row_codes[rows]
     else:
         rows, own_labels, ids = context.split.probes, sample.test_labels or labels, sample.test_ids
@@ -177,6 +180,7 @@ def measure_model(
     threat = sample.threat
     assumptions = (
         *(_of_unseen_rows(sample) if from_data else context.split.assumptions()),
+        *applying({Assumption.ONE_SEED: request.held_out}),
         *attack_assumptions(threat),
         *applying({Assumption.BLIND_COLUMNS: threat._has_budgets or bool(threat.free or threat._rules)}),
         *(line for line in found.assumptions if not (from_data and line == Assumption.INDEPENDENT_TEST_ROWS)),
@@ -211,7 +215,7 @@ def measure_model(
         found = replace(found, _proof="the model may have been trained on the rows; give a test set")
     elif len(rows) < n_drawn or (attacks & ~in_whole).any():
         found = replace(found, _proof="only a sample of the test rows was searched; call model_risk on them")
-    found = found._drawn_from(sample, rows, context.seed)
+    found = found._drawn_from(sample, rows, context.seed, held_out=request.held_out)
     return summary, faults, SearchedRows(tested, rows, None if ids is None else ids[rows], found)
 
 
