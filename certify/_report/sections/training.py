@@ -291,5 +291,5 @@ class TrainingSection(Section):
 
 def _sum_of(lines: list[Line]) -> Line:
     nothing = Tally(0, 0, 0, 0)
-    trained, ordinary = (sum((line[place] for line in lines), nothing) for place in (2, 3))
-    return Line(None, lines[0].moves, trained, ordinary)
+    trained = sum((line.trained for line in lines), nothing)
+    return Line(None, lines[0].moves, trained, sum((line.ordinary for line in lines), nothing))
