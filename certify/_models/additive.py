@@ -101,9 +101,8 @@ class AdditiveScores:
         ends = np.array([low.min(axis=0), high.max(axis=0)])
         return ends if number is None else np.where(ends == number, flagged[1], flagged[0])
 
-    def read(self, rows: Floats, points: Floats) -> tuple[Floats, Floats]:
-        """Compute the scores at points in the rows' boxes as the proofs do, and their rounding."""
-        given = self.inputs_of(rows)[0]
+    def read(self, rows: Floats, points: Floats, given: Floats) -> tuple[Floats, Floats]:
+        """Compute the scores at points as the proofs do, and their rounding. `given` are the rows' inputs."""
         inputs = given + np.nan_to_num(points - rows) @ self.slopes.T
         sizes, doubts = np.abs(given) + np.abs(inputs - given), np.zeros(inputs.shape)
         for column, (states, listed) in self.states.items():
@@ -162,6 +161,9 @@ class AdditiveRegions:
             sizes[:, options.inputs] += np.abs(options.changes).max(axis=(1, 2))
             other_type[:, options.inputs] = 0
         self._errors = sizes @ scores.errors.T + scores.least_errors + other_type @ np.abs(scores.weights.T)
+
+    def values_at(self, at: Indices, points: Floats) -> Floats:
+        return self._scores.read(self._parts.rows[at], points, self._given[0, at])[0]
 
     def slopes(self, weights: Floats) -> Floats:
         """Return each weighted sum's slope in each straight column with a budget, and 0 in the others."""

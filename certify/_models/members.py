@@ -35,7 +35,7 @@ _STEPS_A_TREE = 2**10
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 1024, 2**19
 _SHARES = (1 / 8, 1 / 4, 1 / 4, 0, 1 / 2, 1 / 4, 0, 1 / 2)
 """How far to put each level from the best sum that is reached towards the least that is proved."""
-_MOST_CASES = 4096
+_MOST_CASES, _MOST_TURNS = 4096, 6
 _FIRST_PARTS = 4
 
 
@@ -133,7 +133,7 @@ class MemberSearch:
                 assert ensemble.raw_scores is not None
                 own.append(ensemble.raw_scores(problem.features.feed(points)))
         if self.linear is not None:
-            values, errors = self.linear.read(rows, points)
+            values, errors = self.linear.read(rows, points, self.linear.inputs_of(rows)[0])
             read, tolerance = [*read, values], [*tolerance, errors]
             own += [
                 each.estimator.decision_function(each.features.feed(points))
@@ -301,8 +301,8 @@ class _Batch:
             spans, is_refuted = narrowed(lead, enclosed([lead], spans), wins_ties=wins_ties)
             line = UpperLine.of({lead: np.ones(len(owners))}, spans)
             self._refute(owners, line, is_refuted)
-            if len(parts) > 1 and (line.losses and self._effort):
-                self._refute(owners, self._all_at_once(parts, owners, spans), is_refuted)
+            if len(parts) > 1 and line.losses:
+                self._refute_demands(list(parts), owners, spans, is_refuted)
             curves, left = list(line.losses), np.flatnonzero(~is_refuted & ~self.found[owners])
             counts = n_cases + 2 * np.bincount(owners[left], minlength=len(n_cases))
             is_given_up[owners[left]] |= (counts[owners[left]] > 4**self._effort) | (not curves)
@@ -316,92 +316,101 @@ class _Batch:
             }
             for place, curve in enumerate(curves):
                 (low, high), chosen = spans[curve], np.flatnonzero(worst == place)
-                high[chosen] = low[len(left) + chosen] = low[chosen] / 2 + high[chosen] / 2
+                middle = low[chosen] / 2 + high[chosen] / 2
+                halves = (np.floor(middle), np.ceil(middle)) if curve.is_step else (middle, middle)
+                high[chosen], low[len(left) + chosen] = halves
         return np.asarray(~is_given_up[rows] & ~self.found[rows])
 
-    def _all_at_once(self, parts: dict[Expression, set[int]], owners: Indices, spans: Spans) -> UpperLine:
-        """Add up how far each part is beyond what the case demands of it, which is 0 or more in that case.
+    def _refute_demands(
+        self, parts: list[Expression], owners: Indices, spans: Spans, is_refuted: Mask
+    ) -> None:
+        """Mark the further cases whose linear parts cannot all lie in their spans at one point.
 
-        Only the demands that the row itself does not meet are counted, each as a share of what is possible.
+        If they could, any weighted sum of how far each is inside would be 0 or more there. The weights start
+        at the demands that the row does not meet, and grow for those that the last best point does not.
         """
-        rows, factors, constant = self.rows[owners], {}, np.zeros(len(owners))
-        own = (
-            [
-                self._trees.sums_at(weights, self._resting.values[owners], rows)
-                for weights in np.eye(self._n_in_trees)
-            ]
-            if self._trees
-            else []
-        )
-        own += list(self._linear.values[owners].T) if self._linear else []
-        at_rows = enclosed(
-            list(parts),
-            {score: (value, value) for score, value in zip(self._search.scores, own, strict=True)},
-        )
-        for part in parts:
-            (low, high), value = spans[part], at_rows[part][0]
-            factors[part] = ((value < low) * 1.0 - (value > high)) / (
-                high - low + np.abs(value - value.clip(low, high)) / 16 + 1e-100
-            )
-            constant += ROUNDING * len(parts) * np.abs(factors[part]) * np.maximum(-low, high)
-            constant -= factors[part] * value.clip(low, high)
-        line = UpperLine.of(factors, spans)
-        return replace(line, constant=line.constant + constant)
+        points, factors = self.rows[owners], {part: np.zeros(len(owners)) for part in parts}
+        for turn in range(min(2 * self._effort, _MOST_TURNS)):
+            if (is_refuted | self.found[owners]).all():
+                return
+            values, constant = self._values_at(parts, owners, points), np.zeros(len(owners))
+            for part in parts:
+                (low, high), value = spans[part], values[part][0]
+                missing = value.clip(low, high) - value
+                factors[part] += np.sign(missing) * 0.7**turn / (high - low + np.abs(missing) / 16 + 1e-100)
+                constant += ROUNDING * len(parts) * np.abs(factors[part]) * np.maximum(-low, high)
+                constant -= factors[part] * np.where(factors[part] > 0, low, high)
+            line = UpperLine.of(factors, spans)
+            points = self._refute(owners, replace(line, constant=line.constant + constant), is_refuted)
 
-    def _refute(self, owners: Indices, line: UpperLine, is_refuted: Mask) -> None:
-        """Mark the further cases in which this line stays below 0."""
-        weights = self._weights(line)
+    def _values_at(self, parts: list[Expression], owners: Indices, points: Floats) -> Spans:
+        values = []
+        if self._trees is not None:
+            resting = self._resting.values[owners]
+            values += [self._trees.sums_at(weights, resting, points) for weights in np.eye(self._n_in_trees)]
+        if self._linear is not None:
+            values += list(self._linear.values_at(owners, points).T)
+        return enclosed(parts, dict(zip(self._search.scores, zip(values, values, strict=True), strict=True)))
+
+    def _refute(self, owners: Indices, line: UpperLine, is_refuted: Mask) -> Floats:
+        """Mark the further cases in which this line stays below 0, and return a high point for each other."""
+        weights, points = self._weights(line), self.rows[owners]
         is_usable = np.isfinite(weights).all(axis=1) & np.isfinite(line.constant) & weights.any(axis=1)
         is_refuted |= ~weights.any(axis=1) & (line.constant < 0)
         cases = np.flatnonzero(is_usable & ~is_refuted & ~self.found[owners])
         if not len(cases):
-            return
+            return points
         self._check_time()
-        at, weights = owners[cases], weights[cases]
+        at, weights, constants = owners[cases], weights[cases], line.constant[cases]
         most, moved = self._greatest_linear(at, weights)
-        levels = _room_below_zero(line.constant[cases], most)
+        levels = _room_below_zero(constants, most)
         stays = levels > 0
         if self._trees is not None:
-            stays = self._stay_below(at, weights[:, : self._n_in_trees], levels)
+            stays, points[cases] = self._stay_below(at, weights[:, : self._n_in_trees], levels)
+            self._candidates.append((at[~stays], points[cases[~stays]]))
         if moved is not None:
+            points[cases] = moved
             self._candidates.append((at[~stays], moved[~stays]))
-            if self._trees is not None and len(self._trees.ramp_columns):
-                stays[~stays] = self._stay_below_together(
-                    at[~stays], weights[~stays], line.constant[cases[~stays]]
+            if (
+                self._trees is not None
+                and len(self._trees.ramp_columns)
+                and len(left := np.flatnonzero(~stays))
+            ):
+                stays[left], points[cases[left]] = self._stay_below_together(
+                    at[left], weights[left], constants[left]
                 )
+                self._candidates.append((at[~stays], points[cases[~stays]]))
         is_refuted[cases[stays]] = True
         self._try_candidates()
+        return points
 
-    def _stay_below(self, at: Indices, weights: Floats, levels: Floats) -> Mask:
-        """Tell in which parts the weighted sum of the trees' scores cannot pass its level."""
+    def _stay_below(self, at: Indices, weights: Floats, levels: Floats) -> tuple[Mask, Floats]:
+        """Tell in which parts the weighted sum of the trees' scores cannot pass its level, and else where."""
         assert self._trees is not None
-        stays, (distinct, which) = np.zeros(len(at), bool), np.unique(weights, axis=0, return_inverse=True)
+        stays, points = np.zeros(len(at), bool), self.rows[at]
+        distinct, which = np.unique(weights, axis=0, return_inverse=True)
         for place, own in enumerate(distinct):
             self._check_time()
             some = np.flatnonzero(which.ravel() == place)
             given = self._parts[at[some]], self._resting, own, levels[some] - self._trees.error_of(own)
-            stays[some], passes, points = self._trees.search(*given, self._steps, self._deadline)
-            self._candidates.append((at[some[passes]], points[passes]))
-        return stays
+            stays[some], _, points[some] = self._trees.search(*given, self._steps, self._deadline)
+        return stays, points
 
-    def _stay_below_together(self, at: Indices, weights: Floats, constants: Floats) -> Mask:
+    def _stay_below_together(self, at: Indices, weights: Floats, constants: Floats) -> tuple[Mask, Floats]:
         """Tell where a line stays below 0, now that one move must serve the trees and the linear models."""
         assert self._trees is not None
         assert self._linear is not None
         (in_trees, in_linear), columns = np.hsplit(weights, [self._n_in_trees]), self._trees.ramp_columns
-        stays = np.zeros(len(at), bool)
-        if not len(at):
-            return stays
         rest, moved = self._linear.greatest(at, in_linear, without=columns)
         levels, is_ramp = _room_below_zero(constants, rest), np.isin(np.arange(self.rows.shape[1]), columns)
+        stays, points = np.zeros(len(at), bool), self.rows[at]
         for case, slopes in enumerate(self._linear.slopes(in_linear) * is_ramp):
             self._check_time()
             own, level = in_trees[case], levels[[case]] - self._trees.error_of(in_trees[case])
             given = self._parts[at[[case]]], self._resting, own, level, self._steps, self._deadline
-            (stays[case],), passes, points = self._trees.search(*given, slopes)
-            is_left = ~is_ramp & (points == self.rows[at[case]])
-            self._candidates.append((at[[case]][passes], np.where(is_left, moved[case], points)[passes]))
-        return stays
+            stays[[case]], _, points[[case]] = self._trees.search(*given, slopes)
+        # The linear models get the other columns, as far as the trees leave them alone.
+        return stays, np.where(~is_ramp & (points == self.rows[at]), moved, points)
 
     def _try_candidates(self) -> None:
         entries, self._candidates, problem = self._candidates, [], self._search.problem
