@@ -1,6 +1,7 @@
 """How many rows stay undecided for models that combine several members, on the phishing sites."""
 
 import argparse
+import math
 import time
 import warnings
 from collections.abc import Callable
@@ -40,17 +41,14 @@ def trio(voting: str) -> Any:
 
 
 MODELS: dict[str, Callable[[], Any]] = {
-    "boosting": boosting,
-    "one isotonic": lambda: CalibratedClassifierCV(boosting(), method="isotonic", ensemble=False),
     "sigmoid line": lambda: CalibratedClassifierCV(line()),
     "isotonic line": lambda: CalibratedClassifierCV(line(), method="isotonic"),
     "sigmoid boosting": lambda: CalibratedClassifierCV(boosting()),
     "isotonic boosting": lambda: CalibratedClassifierCV(boosting(), method="isotonic"),
-    "sigmoid forest": lambda: CalibratedClassifierCV(forest()),
     "soft vote": lambda: trio("soft"),
     "hard vote": lambda: trio("hard"),
     "bagged lines": lambda: ensemble.BaggingClassifier(line(), random_state=0),
-    "quantile line": lambda: line(pre.QuantileTransformer()),
+    "sigmoid forest": lambda: CalibratedClassifierCV(forest()),
     "scorecard": lambda: line(pre.KBinsDiscretizer()),
 }
 
@@ -58,7 +56,7 @@ MODELS: dict[str, Callable[[], Any]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--rows", type=int, default=1000)
+    parser.add_argument("--rows", type=int, default=300)
     parser.add_argument("--norm", default="inf")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -69,13 +67,15 @@ def main() -> None:
     spreads = (X.quantile(0.9) - X.quantile(0.1))[moving]
     threat = certify.Threat(norm=arguments.norm, budgets=(SHARE_OF_SPREAD * spreads).to_dict())
 
+    test = np.flatnonzero(is_test)[: arguments.rows]
+
     def measured(name: str) -> list[str]:
         model = MODELS[name]().fit(X[~is_test], y[~is_test])
         began = time.process_time()
-        rows, labels = X[is_test][: arguments.rows], y[is_test][: arguments.rows]
-        risk = certify.model_risk(model, rows, labels, threat, n_jobs=1)
-        seconds, late = time.process_time() - began, " (out of time)" * risk.out_of_time
-        return [name, f"{risk.attacked.mean():.1%}", f"{risk.undecided.mean():.1%}{late}", f"{seconds:.1f}"]
+        rows, labels = X.iloc[test], y[test]
+        risk = certify.model_risk(model, rows, labels, threat, time_limit=math.inf, n_jobs=1)
+        seconds = time.process_time() - began
+        return [name, f"{risk.attacked.mean():.1%}", f"{risk.undecided.mean():.1%}", f"{seconds:.1f}"]
 
     print_table(["Model", "Attacked", "Undecided", "CPU seconds"], map(measured, arguments.models))
 

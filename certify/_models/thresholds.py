@@ -163,6 +163,8 @@ def threshold_of(model: Any, given: float | None, labels: NDArray[Any]) -> Thres
     if getattr(last, "voting", None) == "hard":
         return Threshold(0.5, names[1], f"It predicts {names[1]!r:.80} with more than half of its votes.")
     has_probabilities = probability_method(model) is not None and kind not in _BY_SCORE
+    if _is_ours(last) and getattr(last, "link", True) is None:  # A file's second output may be raw scores.
+        return Threshold.default(names[1], has_probabilities=False)
     if has_probabilities or hasattr(last, "decision_function") or hasattr(last, "_classifier"):
         return Threshold.default(names[1], has_probabilities=has_probabilities)
     return Threshold(sentence="It gives labels alone, and has no threshold.")

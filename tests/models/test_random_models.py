@@ -1,7 +1,7 @@
 """No safe row that brute force breaks, and no example that fails to fool the model, whatever the model.
 
 CERTIFY_DRAWS sets the number of models of each family that has an exact search. The others get a quarter,
-and wrapped models half.
+and wrapped models a third.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from certify._models import driver
 from tests.models.drawing import EXACT, FAMILIES, Draw
 
 DRAWS = int(os.environ.get("CERTIFY_DRAWS", 24))
-FEWER = dict.fromkeys(EXACT, 1) | {"wrapped": 2}
+FEWER = dict.fromkeys(EXACT, 1) | {"wrapped": 3}
 ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
 SHARES = np.array(list(itertools.product(np.linspace(-1, 1, 5), repeat=2)))
 

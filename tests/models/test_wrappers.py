@@ -39,6 +39,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 @pytest.fixture(autouse=True)
 def _without_the_black_box(monkeypatch):
     monkeypatch.setattr(driver, "FALLBACKS", [])
+    monkeypatch.setattr(driver, "_LAST_EFFORT", 3)
 
 
 def stump():

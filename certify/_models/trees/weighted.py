@@ -25,6 +25,7 @@ _DIGITS, _BASE = 4, 256
 _STEP = 4 / _BASE**_DIGITS
 """The weighted sums are scaled to lie within 1 of 0, and a level is a multiple of this from -2 on."""
 _UNITS = 2.0**56
+_FEW_STEPS = 2**24
 
 
 class WeightedTrees:
@@ -105,6 +106,8 @@ class WeightedTrees:
         digits = numbers[:, None] // _BASE ** np.arange(_DIGITS) % _BASE
         for values in (queries.rows, queries.lower, queries.upper):
             values[:, self._digits] = digits
+        # A short search ends soon by itself, and an alarm for it would cost more than it does.
+        deadline = deadline if len(parts) * steps > _FEW_STEPS else math.inf
         outcomes, points, n_points = self._searcher.search(queries, steps, deadline)
         examples = self.variables.rows_at(parts.rows, points[:, 0])
         if slopes is not None:
