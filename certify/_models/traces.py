@@ -71,7 +71,7 @@ class ColumnTrace:
         for part in self.scalings:
             if isinstance(part, tuple):
                 centre, divisor, factor, shift = part
-                values = (values - centre) / divisor * factor + shift
+                values = np.asarray((values - centre) / divisor * factor + shift)
             else:
                 values = part(values)
         return values
