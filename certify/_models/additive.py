@@ -27,7 +27,7 @@ _HALVINGS = 24
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class ColumnValues:
     """The values that one column can take, and the model's inputs at each. The first axis is that of rows."""
 
     inputs: Indices
@@ -231,7 +231,7 @@ class AdditiveRegions:
             points[fits], low, high = trial[fits], np.where(fits, low, price), np.where(fits, price, high)
         return np.asarray(least)
 
-    def _options_of(self, column: int) -> Options:
+    def _options_of(self, column: int) -> ColumnValues:
         scores, parts, own = self._scores, self._parts, self._parts.rows[:, [column]]
         features, (states, listed) = scores.features, scores.states[column]
         inputs = np.flatnonzero(features.source == column)
@@ -246,7 +246,7 @@ class AdditiveRegions:
         is_allowed = (values >= parts.lower[:, [column]]) & (values <= parts.upper[:, [column]])
         is_allowed[:, cuts.shape[1] :] |= np.isnan(values[:, cuts.shape[1] :]) & parts.may_blank[:, [column]]
         changes = np.concatenate([ends, at_states, given], axis=2) - given[:, :1]
-        return Options(
+        return ColumnValues(
             inputs=inputs,
             starts=np.unique(groups, return_index=True)[1],
             values=values,

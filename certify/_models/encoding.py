@@ -405,6 +405,7 @@ def _features(
         levels=levels,
         curves=dict(curves),
         bent=bent,
+        has_bends=any(trace.bend for trace in traces),
         feed=feed,
     )
 

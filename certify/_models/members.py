@@ -42,7 +42,7 @@ _FIRST_PARTS = 4
 def search_for(problem: Problem) -> "MemberSearch | None":
     if problem.wrapped is not None and problem.cut is None:
         return MemberSearch(problem, problem.wrapped)
-    if not problem.features.bent or _linear_scores(problem) is None:
+    if problem.features.is_straight or _linear_scores(problem) is None:
         return None
     # The closed form of one linear model needs straight columns.
     member = Member((), problem.estimator)
@@ -53,7 +53,7 @@ def search_for(problem: Problem) -> "MemberSearch | None":
 
 
 def _linear_scores(problem: Problem) -> LinearScores | None:
-    return read_scikit_learn(replace(problem, features=replace(problem.features, bent={})))
+    return read_scikit_learn(replace(problem, features=replace(problem.features, bent={}, has_bends=False)))
 
 
 class MemberSearch:

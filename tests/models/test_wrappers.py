@@ -8,6 +8,7 @@ import pytest
 from sklearn import ensemble
 from sklearn import preprocessing as pre
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
@@ -118,6 +119,19 @@ def test_a_mean_that_float32_cannot_hold_is_imputed():
     model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(rows, Y)
     risk = certify.model_risk(model, rows.astype(np.float32), Y, Threat(budgets={"a": 0.2}))
     assert (risk.safe.any(), risk.undecided.any()) == (True, False)
+
+
+def test_a_fixed_quantile_that_float32_moves_is_allowed_for():
+    """The least value of a column maps to -5.2 in float64, and in float32 to the middle of its ties."""
+    rows = np.column_stack([np.repeat([100.0, 101], 20), np.tile([0.0, 1], 20)])
+    steps = make_column_transformer(
+        (pre.QuantileTransformer(output_distribution="normal"), [0]), remainder="passthrough"
+    )
+    model = make_pipeline(steps, LogisticRegression()).fit(rows, y := rows[:, 0] > 100)
+    model[-1].intercept_ += 3 * model[-1].coef_[0, 0]
+    wrong = model.predict(short := rows.astype(np.float32)) != y
+    assert (wrong.sum(), (model.predict(rows) != y).sum()) == (20, 0)
+    assert certify.model_risk(model, short, y, Threat(budgets={1: 0.1})).safe.tolist() == (~wrong).tolist()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@
        | XGBoost, LightGBM, CatBoost                                      boosters.py
        | ONNX: onnxruntime gives the labels                               onnx_running.py
        |       the proofs read trees, linear models and networks          onnx_graphs.py
-       |       a network becomes a torch module                           onnx_modules.py
+       |       a network becomes a torch module                           ../networks/onnx_modules.py
     StoredModel                                                           ../stored.py
 
 limits.py checks the sizes that a file declares before its library sees it. matching.py fits a model to a

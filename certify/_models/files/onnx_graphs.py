@@ -177,7 +177,7 @@ def _network(graph: OnnxGraph, node: OnnxNode, classes: Any, runner: OnnxRunner)
         raise Unsupported("the ONNX network does not turn one row into one class")
 
     def module() -> Any:
-        from .onnx_modules import OnnxModule
+        from ..networks.onnx_modules import OnnxModule
 
         return OnnxModule(graph, node.output, runner.inputs[0].shape[1:], runner.batch)
 

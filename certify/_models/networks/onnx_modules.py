@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..files.onnx_running import OnnxGraph, OnnxNode
 from ..problem import Unsupported
-from .onnx_running import OnnxGraph, OnnxNode
 
 Settings = dict[str, Any]
 _TYPES = {1: torch.float32, 6: torch.int32, 7: torch.int64, 11: torch.float64}
