@@ -59,6 +59,7 @@ Name = TypeVar("Name")
 _NOTABLE_EXCESS = 0.05
 _CLEAR_LEAD = 0.1
 _COLUMNS_NAMED = 5
+_COLUMNS_OF_A_NARROW_THREAT = 12
 _CLASSES_NAMED, _CLASSES_DRAWN = 3, 10
 
 
@@ -532,8 +533,9 @@ def risk_on_sample(
     if replay is not None:
         found = replay(problem, encoded, moves, obstacle)
     elif has_search:
-        # Under a plain radius the columns have no roles, and there may be as many as an image has pixels.
-        is_short = if_locked or not sample.threat._is_ball
+        # Undoing changes asks the model about each, and a threat with no rules may move every pixel.
+        is_narrow = not sample.threat._is_ball and moves.movable.sum() <= _COLUMNS_OF_A_NARROW_THREAT
+        is_short = if_locked or is_narrow or bool(sample.threat._rules)
         found = searched(problem, encoded, moves, hinted, deadline, obstacle, is_short, if_locked)
     else:
         assert hinted is not None

@@ -108,14 +108,17 @@ class Variables:
             for column in self._columns
             if self._short and self._states_differ(column, nodes, by_feature)
         ]
+        edges, steps = np.concatenate(lines), np.repeat(is_whole, list(map(len, lines)))
+        with np.errstate(over="ignore"):
+            above = np.maximum(np.nextafter(edges, np.inf), edges + steps)
         self.forest = Forest(
             splits,
             roots,
             members.astype(np.int64).reshape(len(self._members), -1),
-            np.concatenate(lines),
+            edges,
             np.cumsum([0, *map(len, lines)]),
             self._n_states > 0,
-            is_whole,
+            above,
             nodes.scores,
             *margins_of(ensemble, sizes, self._errors),
         )

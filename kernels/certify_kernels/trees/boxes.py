@@ -67,7 +67,7 @@ def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: In
             )
         if queries.is_counted[row, variable]:
             box[variable, HOME] = home[variable]
-        if value < lower or value > upper:
+        if queries.prices[variable, 0] > 0 and (value < lower or value > upper):
             gap = max(lower - value, value - upper)
             box[variable, PAID] = _cost(queries, variable, gap, value < lower)
             box[-1, PAID] += box[variable, PAID]
@@ -77,15 +77,8 @@ def open_box(forest: Forest, queries: Queries, row: int, box: Integers, home: In
 @inner
 def _cost(queries: Queries, variable: int, gap: float, rises: bool) -> int:
     """Compute the cost of a change, in units of which the radius allows 2**48."""
-    price = queries.prices[variable, int(rises)]
-    share = min(max(gap, 0.0) * price, 2.0) if price > 0 else 0.0
+    share = min(max(gap, 0.0) * queries.prices[variable, np.uint8(rises)], 2.0)
     return int((share * share if queries.squared else share) * _WHOLE)
-
-
-@inner
-def _first_above(forest: Forest, variable: int, edge: float) -> float:
-    above = float(np.nextafter(edge, np.inf))
-    return max(above, edge + 1) if forest.is_whole[variable] else above
 
 
 @inner
@@ -97,8 +90,8 @@ def goes_right(forest: Forest, cell: int, cut: int, members: int) -> bool:
 @inner
 def _price(forest: Forest, queries: Queries, row: int, variable: int, cut: int, right: bool) -> int:
     """Compute the cost of moving to one side of a cut."""
-    edge, value = forest.edges[forest.first_cell[variable] + cut], queries.rows[row, variable]
-    gap = _first_above(forest, variable, edge) - value if right else value - edge
+    at, value = forest.first_cell[variable] + cut, queries.rows[row, variable]
+    gap = forest.above[at] - value if right else value - forest.edges[at]
     return _cost(queries, variable, gap, right)
 
 
@@ -186,5 +179,5 @@ def write_values(forest: Forest, queries: Queries, row: int, point: Integers, va
         value = min(max(value, queries.lower[row, variable]), queries.upper[row, variable])
         at = forest.first_cell[variable] + cell
         if cell > 0:
-            value = max(value, _first_above(forest, variable, forest.edges[at - 1]))
+            value = max(value, forest.above[at - 1])
         values[variable] = min(value, forest.edges[at])

@@ -55,8 +55,8 @@ class Forest(NamedTuple):
     first_cell: Integers
     """Where each variable starts in `edges`, and where the last ends."""
     is_category: NDArray[np.bool_]
-    is_whole: NDArray[np.bool_]
-    """These variables take whole numbers only. Their edges are whole, so each cell holds one."""
+    above: Floats
+    """For each edge, the first value of the next cell. Under whole steps both are whole numbers."""
     scores: Floats
     """For each node, what it adds as a leaf to its first class and the next ones."""
     units: float
