@@ -66,6 +66,7 @@ def check_against_the_listing(case, kind, with_hints):
             case.threat,
             X_train=case.X if with_hints else None,
             if_locked=kind in EXACT,
+            time_limit=np.inf,
             n_jobs=1,
         )
     except ValueError as error:
