@@ -17,7 +17,7 @@ STEPS_OF_SCALERS = 64
 """The roundings allowed for on the way to one input. A scaler makes at most four."""
 
 
-class Options(NamedTuple):
+class FreeOptions(NamedTuple):
     """The values of a free column among which is the worst for any linear score, the row's own aside.
 
     A number has its two ends first. Where one is open, a finite value stands in for it.
@@ -48,7 +48,7 @@ class FreeColumn:
     chosen: Indices
     """The states that the attacker may set: all, or the column's choices."""
 
-    def options_in(self, parts: Parts, inputs: Floats) -> Options:
+    def options_in(self, parts: Parts, inputs: Floats) -> FreeOptions:
         """List what the column can become in each part. `inputs` are those of the parts' rows."""
         own, lower, upper, may_blank = (
             cells[:, [self.column]] for cells in (parts.rows, parts.lower, parts.upper, parts.may_blank)
@@ -56,14 +56,16 @@ class FreeColumn:
         if parts.moves.n_categories[self.column]:
             states, values = self.states[self.chosen], self.values[None, self.chosen]
             is_possible = ((states >= lower) & (states <= upper)) | (np.isnan(states) & may_blank)
-            return Options(np.broadcast_to(states, is_possible.shape), is_possible, values, np.abs(values))
+            return FreeOptions(
+                np.broadcast_to(states, is_possible.shape), is_possible, values, np.abs(values)
+            )
         start = np.where(np.isnan(own), self.states[0], own)
         at_start = np.where(np.isnan(own), self.values[0], inputs[:, self.inputs])[:, None]
         ends = np.hstack([lower, upper])
         cells = np.where(np.isinf(ends), np.clip(start, lower, upper), ends)
         beyond = np.nan_to_num(cells - start)[:, :, None] * self.slopes
         if_blank = np.where(may_blank[:, None], self.values[-1], at_start)
-        return Options(
+        return FreeOptions(
             np.hstack([cells, np.full_like(own, np.nan)]),
             np.hstack([~np.isnan(ends), may_blank]),
             np.hstack([at_start + beyond, if_blank]),

@@ -12,7 +12,7 @@ import numpy as np
 from certify._core.arrays import Floats, Indices, Mask
 from certify._threat import Parts
 
-from .affine import AffineInputs, FreeColumn, Options
+from .affine import AffineInputs, FreeColumn, FreeOptions
 
 _HALVINGS = 12
 _LINE_SEARCHES = 3
@@ -173,7 +173,7 @@ class Leads:
             least[sent] = -beyond
         return Worst(points, least, bound)
 
-    def _free_move(self, free: FreeColumn, options: Options, signed: Floats, both: Floats) -> _FreeMove:
+    def _free_move(self, free: FreeColumn, options: FreeOptions, signed: Floats, both: Floats) -> _FreeMove:
         parts, at, own = self._parts, np.arange(len(signed)), self._inputs[:, free.inputs]
         weights, sizes = (
             signed @ self._scores.weights[:, free.inputs],
