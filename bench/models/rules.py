@@ -94,7 +94,7 @@ def wide_rows(name: str) -> Iterator[list[object]]:
     columns = job.X.columns[np.argsort(-phishing("lightgbm").model.feature_importances_)[:20]]
     for share in (0.1, 1):
         sizes = share * job.X[columns].std()
-        sizes = sizes.where(job.X[columns].dtypes == float, sizes.round().clip(1))
+        sizes = sizes.where(job.X[columns].dtypes == np.dtype(float), sizes.round().clip(1))
 
         def moved(rows: pandas.DataFrame, sizes: Any = sizes) -> Iterator[pandas.DataFrame]:
             for _ in range(N_TRIED):

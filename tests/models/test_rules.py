@@ -163,7 +163,7 @@ def test_a_ratio_moves_only_with_its_parents(model, dtype, no_fallback):
     X, y = X[:60], model.predict(X[:60])
     threat = Threat(budgets={"debt": 12, "income": (0, 4)}, derived={"ratio": "debt / income"})
     risk = certify.model_risk(model, X, y, threat)
-    moved = pd.concat([X + [more, rise, 0] for more in range(-12, 13) for rise in (0, 2, 4)])
+    moved = pd.concat([X.add([more, rise, 0]) for more in range(-12, 13) for rise in (0, 2, 4)])
     evades = (
         model.predict(moved.assign(ratio=moved["debt"] / moved["income"])).reshape(-1, len(y)) != y
     ).any(axis=0)
