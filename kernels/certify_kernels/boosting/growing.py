@@ -11,7 +11,7 @@ The pairs of node i are `pairs[starts[i] : starts[i + 1]]`. In its slot j it tri
 
 import numpy as np
 
-from ..cpu.compiler import Index, inner, kernel, lean_kernel
+from ..cpu.compiler import inner, lean_kernel
 from .layout import N_BINS, Array
 
 RIDGE = 1.0
@@ -21,75 +21,104 @@ _SIGNIFICANCE = 4.0
 
 # The lines of a histogram: pairs by their own class and their rival, at their least and their greatest bin.
 _OWN_LOW, _RIVAL_LOW, _OWN_HIGH, _RIVAL_HIGH = range(4)
+_LEFT, _TOTAL = N_BINS, N_BINS + 1
+"""After the bins come the sum of those left of a cut, and the sum of all."""
+
+
+def scratch_for_splits(n_classes: int) -> tuple[Array, Array, Array]:
+    """Make the last arguments of `best_splits`. Two classes mirror each other, so only one is counted."""
+    width = 1 if n_classes <= 2 else n_classes
+    return np.zeros((N_BINS + 2, width, 4)), np.zeros(N_BINS, np.uint8), np.zeros(width, np.uint16)
 
 
 @inner
-def _gain(left: Array, totals: Array, k: Index) -> float:
+def _gain(left: Array, own: float, rival: float) -> float:
     """Find what a class gains, given the histogram's sum up to a cut. Either side may score higher."""
-    own, rival = totals[0, k], totals[1, k]
-    left_higher = left[_OWN_HIGH, k] * rival - left[_RIVAL_LOW, k] * own
-    right_higher = left[_RIVAL_HIGH, k] * own - left[_OWN_LOW, k] * rival
-    if left_higher > right_higher:
-        contrast, weight = left_higher, left[_OWN_HIGH, k] + left[_RIVAL_LOW, k]
-    else:
-        contrast, weight = right_higher, left[_RIVAL_HIGH, k] + left[_OWN_LOW, k]
-    contrast, whole = max(contrast, 0.0), own + rival
-    return 4 * contrast * contrast / ((weight + RIDGE) * (whole - weight + RIDGE) * whole)  # type: ignore[no-any-return]
+    left_higher = left[_OWN_HIGH] * rival - left[_RIVAL_LOW] * own
+    right_higher = left[_RIVAL_HIGH] * own - left[_OWN_LOW] * rival
+    if_left, if_right = left[_OWN_HIGH] + left[_RIVAL_LOW], left[_RIVAL_HIGH] + left[_OWN_LOW]
+    weight: float = if_left if left_higher > right_higher else if_right
+    contrast: float = max(left_higher, right_higher, 0.0)
+    return 4 * contrast * contrast / ((weight + RIDGE) * (own + rival - weight + RIDGE) * (own + rival))
 
 
-@kernel
+@inner
+def _fill(column: Array, pairs: Array, histogram: Array, is_used: Array) -> None:
+    if histogram.shape[1] == 1:
+        for pair in pairs:
+            low, high, line, weight = column[pair.box, 0], column[pair.box, 1], pair.own, pair.weight
+            histogram[low, 0, line] += weight
+            histogram[high, 0, line + np.uint16(_OWN_HIGH)] += weight
+            is_used[low] = is_used[high] = 1
+        return
+    for pair in pairs:
+        low, high = column[pair.box, 0], column[pair.box, 1]
+        own, rival, weight = pair.own, pair.rival, pair.weight
+        histogram[low, own, _OWN_LOW] += weight
+        histogram[low, rival, _RIVAL_LOW] += weight
+        histogram[high, own, _OWN_HIGH] += weight
+        histogram[high, rival, _RIVAL_HIGH] += weight
+        is_used[low] = is_used[high] = 1
+
+
+@inner
+def _best_cut(histogram: Array, is_used: Array, classes: Array) -> tuple[float, int]:
+    """Find the best gain and its cut, and empty the bins of these classes."""
+    best, cut, previous = 0.0, 0, 0
+    for at in range(N_BINS):
+        if not is_used[at]:
+            continue
+        gain = 0.0
+        for k in classes:
+            left, total, cell = histogram[_LEFT, k], histogram[_TOTAL, k], histogram[at, k]
+            gain += _gain(left, total[_OWN_LOW], total[_RIVAL_LOW])
+            for line in range(4):
+                left[line], cell[line] = left[line] + cell[line], 0
+        if gain > best:  # The middle of the empty bins leaves most room for new rows.
+            best, cut = gain, (previous + at - 1) // 2
+        is_used[at], previous = 0, at
+    for k in classes:
+        for line in range(4):
+            histogram[_LEFT, k, line] = 0
+    return best, cut
+
+
+@lean_kernel
 def best_splits(
     bins: Array,
     pairs: Array,
     starts: Array,
     order: Array,
     offsets: Array,
-    n_classes: int,
     gains: Array,
     cuts: Array,
     first_slot: int,
     end_slot: int,
+    histogram: Array,
+    is_used: Array,
+    classes: Array,
 ) -> None:
     """Write the best cut and its gain for these slots of every node. `gains` must hold zeros."""
-    histogram, is_used = np.zeros((N_BINS, 4, n_classes)), np.zeros(N_BINS, np.uint8)
-    left, totals = np.zeros((4, n_classes)), np.zeros((2, n_classes))
-    flat, classes = histogram.reshape(N_BINS, 4 * n_classes), np.zeros(n_classes, np.uint16)
+    totals, is_binary = histogram[_TOTAL], len(classes) == 1
     for node in range(len(starts) - 1):
         members = pairs[starts[node] : starts[node + 1]]
-        for k in range(n_classes):
-            totals[0, k] = totals[1, k] = 0
         for pair in members:
-            totals[0, pair.own] += pair.weight
-            totals[1, pair.rival] += pair.weight
-        n_contested = 0
-        for k in range(n_classes):
-            classes[n_contested] = k
-            n_contested += totals[0, k] > 0 and totals[1, k] > 0
-        for slot in range(first_slot, end_slot if n_contested else 0):
-            column = bins[order[offsets[node] + slot]]
-            for pair in members:
-                low, high = column[pair.box, 0], column[pair.box, 1]
-                own, rival, weight = pair.own, pair.rival, pair.weight
-                histogram[low, _OWN_LOW, own] += weight
-                histogram[low, _RIVAL_LOW, rival] += weight
-                histogram[high, _OWN_HIGH, own] += weight
-                histogram[high, _RIVAL_HIGH, rival] += weight
-                is_used[low] = is_used[high] = 1
-            best, cut, previous = 0.0, 0, -1
-            for at in range(N_BINS):
-                if not is_used[at]:
-                    continue
-                gain = 0.0
-                for k in classes[:n_contested]:
-                    gain += _gain(left, totals, k) if previous >= 0 else 0.0
-                    for line in range(4):
-                        left[line, k] = histogram[at, line, k] + (left[line, k] if previous >= 0 else 0.0)
-                if gain > best:  # The middle of the empty bins leaves most room for new rows.
-                    best, cut = gain, (previous + at - 1) // 2
-                for cell in range(4 * n_classes):
-                    flat[at, cell] = 0
-                is_used[at], previous = 0, at
-            gains[node, slot], cuts[node, slot] = best, cut
+            if is_binary:
+                totals[0, pair.own] += pair.weight
+            else:
+                totals[pair.own, _OWN_LOW] += pair.weight
+                totals[pair.rival, _RIVAL_LOW] += pair.weight
+        n_present, is_contested = 0, False
+        for k in range(len(classes)):
+            classes[n_present] = k
+            n_present += totals[k, _OWN_LOW] + totals[k, _RIVAL_LOW] > 0
+            is_contested |= totals[k, _OWN_LOW] * totals[k, _RIVAL_LOW] > 0
+        for slot in range(first_slot, end_slot if is_contested else 0):
+            _fill(bins[order[offsets[node] + slot]], members, histogram, is_used)
+            gain, cuts[node, slot] = _best_cut(histogram, is_used, classes[:n_present])
+            gains[node, slot] = gain * (1 + is_binary)
+        for k in range(len(classes)):
+            totals[k, _OWN_LOW] = totals[k, _RIVAL_LOW] = 0
 
 
 @lean_kernel

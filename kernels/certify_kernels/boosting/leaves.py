@@ -5,7 +5,7 @@ Box i reaches the nodes `reached[starts[i] : starts[i + 1]]`.
 
 import numpy as np
 
-from ..cpu.compiler import kernel, lean_kernel
+from ..cpu.compiler import inner, lean_kernel
 from .growing import RIDGE
 from .layout import Array
 
@@ -13,73 +13,105 @@ _SWEEPS = 4
 
 
 @lean_kernel
-def route(bins: Array, nodes: Array, first: int, counts: Array, reached: Array, stack: Array) -> int:
-    """List and count the leaves of the boxes from `first` on, while there is room. Count the boxes done."""
-    n_listed = 0
-    for done in range(len(counts)):
-        if n_listed + len(nodes) > len(reached):
-            return done
-        box, at, top, before = np.uint64(first + done), 0, 0, n_listed
-        while top >= 0:
-            node = nodes[np.uint64(at)]
-            if node.column < 0:
-                reached[n_listed] = at
-                n_listed, top = n_listed + 1, top - 1
-                at = stack[top]
-            else:
-                column = np.uint64(node.column)
-                is_right = bins[column, box, 0] > node.cut
-                stack[top] = node.left + 1
-                top += (bins[column, box, 1] > node.cut) != is_right
-                at = node.left + is_right
-        counts[done] = n_listed - before
-    return len(counts)
+def route(
+    bins: Array, nodes: Array, first: int, counts: Array, ends: Array, queue: Array, reached: Array
+) -> int:
+    """List the leaves of the boxes from `first` on, count each box's, and return the length of the list.
+
+    The boxes of node i go to `queue[ends[i] : ends[i + 1]]`, which needs no branch that depends on a box. If
+    the queue is too short, the result is -1. `reached` is as long.
+    """
+    for box in range(len(counts)):
+        queue[box], counts[box] = box, 0
+    ends[0], ends[1], end = 0, len(counts), np.uint64(len(counts))
+    for at in range(len(nodes)):
+        node, boxes = nodes[at], queue[ends[at] : ends[at + 1]]
+        if node.column < 0:
+            for box in boxes:
+                counts[box] += 1
+            continue
+        if end + 2 * len(boxes) >= len(queue):
+            return -1
+        column, cut = bins[node.column, first:], node.cut
+        for side in range(2):
+            for box in boxes:
+                queue[end] = box
+                end += np.uint64((column[box, side] > cut) == side)
+            ends[node.left + side + 1] = end
+    # Each count stands for a place in the list while that is filled.
+    length = 0
+    for box in range(len(counts)):
+        counts[box], length = length, length + counts[box]
+    for at in range(len(nodes)):
+        for box in queue[ends[at] : ends[at + 1] if nodes[at].column < 0 else 0]:
+            reached[counts[box]] = at
+            counts[box] += 1
+    for box in range(len(counts) - 1, 0, -1):
+        counts[box] -= counts[box - 1]
+    return length
 
 
-@kernel
-def fit_leaves(pairs: Array, starts: Array, reached: Array, scores: Array) -> None:
-    """Fit the scores, which must hold zeros, when each pair counts only in the worst leaf that it reaches.
+def fit_leaves(pairs: Array, starts: Array, reached: Array, n_nodes: int, n_classes: int) -> Array:
+    """Fit the scores when each pair counts only in the worst leaf that it reaches. This overwrites `pairs`.
 
-    This is coordinate ascent on the dual. A pair's weight starts evenly spread over its leaves, and moves to
+    It is coordinate ascent on the dual. A pair's weight starts evenly spread over its leaves, and moves to
     the worst until they are equally bad. Neighbouring leaves that the data cannot tell apart so get one
     score. Noise between them would add up over the trees, since the bound lets none of it cancel.
     """
-    softness, n_shares = np.zeros(scores.shape), 0
+    as_own, as_rival = np.zeros((2, n_nodes, n_classes))
+    n_straddling, n_shares = _spread(pairs, starts, reached, as_own, as_rival)
+    inverses = 1 / (as_own + as_rival + RIDGE)
+    scores, moved = (as_own - as_rival) * inverses, np.zeros(n_shares)
+    for _ in range(_SWEEPS):
+        _sweep(pairs[:n_straddling], starts, reached, inverses, scores, moved)
+    return np.asarray(scores)
+
+
+@lean_kernel
+def _spread(pairs: Array, starts: Array, reached: Array, as_own: Array, as_rival: Array) -> tuple[int, int]:
+    """Add up the even shares, and bring the pairs with several leaves to the front. Count those and theirs."""
+    n_straddling = n_shares = 0
     for pair in pairs:
         leaves = reached[starts[pair.box] : starts[pair.box + 1]]
         share = pair.weight / len(leaves)
         for leaf in leaves:
-            scores[leaf, pair.own] += share
-            scores[leaf, pair.rival] -= share
-            softness[leaf, pair.own] += share
-            softness[leaf, pair.rival] += share
-        n_shares += len(leaves) if len(leaves) > 1 else 0
-    for node in range(len(scores)):
-        for k in range(scores.shape[1]):
-            softness[node, k] = 1 / (softness[node, k] + RIDGE)
-            scores[node, k] *= softness[node, k]
-    moved = np.zeros(n_shares)
-    for _ in range(_SWEEPS if n_shares else 0):
-        first = 0
-        for pair in pairs:
-            leaves, own, rival = reached[starts[pair.box] : starts[pair.box + 1]], pair.own, pair.rival
-            if len(leaves) == 1:
+            as_own[leaf, pair.own] += share
+            as_rival[leaf, pair.rival] += share
+        if len(leaves) > 1:
+            pairs[n_straddling] = pair
+            n_straddling, n_shares = n_straddling + 1, n_shares + len(leaves)
+    return n_straddling, n_shares
+
+
+@inner
+def _shift(scores: Array, inverses: Array, own: int, rival: int, weight: float) -> None:
+    """Give one leaf so much more of a pair's weight."""
+    scores[own] += weight * inverses[own]
+    scores[rival] -= weight * inverses[rival]
+
+
+@lean_kernel
+def _sweep(pairs: Array, starts: Array, reached: Array, inverses: Array, scores: Array, moved: Array) -> None:
+    """`moved` has, for each pair and each of its leaves, how far the share is from the even one."""
+    first = 0
+    for pair in pairs:
+        leaves, own, rival = reached[starts[pair.box] : starts[pair.box + 1]], pair.own, pair.rival
+        place, most = 0, -np.inf
+        for at in range(len(leaves)):
+            lead = scores[leaves[at], rival] - scores[leaves[at], own]
+            place, most = at if lead > most else place, max(lead, most)
+        worst, even = leaves[place], pair.weight / len(leaves)
+        for at in range(len(leaves)):
+            leaf, share = leaves[at], even + moved[first + at]
+            if share <= 0 or at == place:
                 continue
-            place, lead = 0, -np.inf
-            for at in range(len(leaves)):
-                if scores[leaves[at], rival] - scores[leaves[at], own] > lead:
-                    place, lead = at, scores[leaves[at], rival] - scores[leaves[at], own]
-            worst, even = leaves[place], pair.weight / len(leaves)
-            for at in range(len(leaves)):
-                leaf, share = leaves[at], even + moved[first + at]
-                gap = scores[worst, rival] - scores[worst, own] - scores[leaf, rival] + scores[leaf, own]
-                if share > 0 and gap > 0 and at != place:
-                    slope = softness[worst, rival] + softness[worst, own] + softness[leaf, rival]
-                    step = min(share, gap / (slope + softness[leaf, own]))
-                    moved[first + at] -= step
-                    moved[first + place] += step
-                    scores[worst, own] += step * softness[worst, own]
-                    scores[worst, rival] -= step * softness[worst, rival]
-                    scores[leaf, own] -= step * softness[leaf, own]
-                    scores[leaf, rival] += step * softness[leaf, rival]
-            first += len(leaves)
+            gap = scores[worst, rival] - scores[worst, own] - scores[leaf, rival] + scores[leaf, own]
+            slope = (
+                inverses[worst, rival] + inverses[worst, own] + inverses[leaf, rival] + inverses[leaf, own]
+            )
+            step = min(share, max(gap, 0.0) / slope)
+            moved[first + at] -= step
+            moved[first + place] += step
+            _shift(scores[worst], inverses[worst], own, rival, step)
+            _shift(scores[leaf], inverses[leaf], own, rival, -step)
+        first += len(leaves)

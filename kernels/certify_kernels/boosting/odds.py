@@ -1,14 +1,12 @@
 """For each box and rival class, a bound on the rival's odds against the box's own class, whose entry is 0."""
 
-import numpy as np
-
-from ..cpu.compiler import kernel, lean_kernel
+from ..cpu.compiler import lean_kernel
 from .layout import Array
 
 _MOST_ODDS = 1e100
 
 
-@kernel
+@lean_kernel
 def update_odds(
     labels: Array,
     starts: Array,
@@ -19,16 +17,19 @@ def update_odds(
     first: int,
     end: int,
 ) -> None:
-    """Multiply these boxes' odds by the worst of their leaves. `factors` are exp of the scores."""
-    worst = np.zeros(odds.shape[1])
+    """Multiply these boxes' odds by the worst of their leaves.
+
+    `factors` has the exponentials of the scores, and then their inverses.
+    """
     for box in range(first, end):
-        for leaf in reached[starts[box] : starts[box + 1]]:
-            inverse = 1 / factors[leaf, labels[box]]
-            for k in range(len(worst)):
-                worst[k] = max(worst[k], factors[leaf, k] * inverse)
-        total, own = 0.0, odds[box]
-        for k in range(len(worst)):
-            own[k], worst[k] = min(own[k] * worst[k], _MOST_ODDS), 0
+        leaves, label, own, total = reached[starts[box] : starts[box + 1]], labels[box], odds[box], 0.0
+        line, inverse = factors[0, leaves[0]], factors[1, leaves[0], label]
+        for k in range(len(own)):
+            worst = line[k] * inverse
+            if len(leaves) > 1:
+                for leaf in leaves[1:]:
+                    worst = max(worst, factors[0, leaf, k] * factors[1, leaf, label])
+            own[k] = min(own[k] * worst, _MOST_ODDS)
             total += own[k]
         sums[box] = total
 
@@ -51,14 +52,16 @@ def draw_pairs(
     """
     n_pairs = 0
     for box in range(len(labels)):
-        room = uniform[box] * floor
-        if room >= slopes[box] * sums[box]:
+        room, slope = uniform[box] * floor, slopes[box]
+        if room >= slope * sums[box]:
             continue
-        for rival in range(odds.shape[1]):
-            weight = slopes[box] * odds[box, rival]
+        if n_pairs + odds.shape[1] > len(pairs):
+            break
+        label, inverse_count = labels[box], 1 / counts[box]
+        for rival in range(odds.shape[1]):  # Each is written, and kept without a branch.
+            pair, weight = pairs[n_pairs], slope * odds[box, rival]
+            pair.box, pair.own, pair.rival, pair.weight = box, label, rival, max(weight, floor)
+            pair.unit = floor if weight < floor else weight * inverse_count
             room -= min(weight, floor)
-            if room < 0 and n_pairs < len(pairs):
-                pair, room, n_pairs = pairs[n_pairs], room + floor, n_pairs + 1
-                pair.box, pair.own, pair.rival, pair.weight = box, labels[box], rival, max(weight, floor)
-                pair.unit = floor if weight < floor else weight / counts[box]
+            n_pairs, room = n_pairs + (room < 0), room + floor * (room < 0)
     return n_pairs

@@ -8,12 +8,13 @@ labels and rows that cannot be made safe would take all the weight.
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..cpu.workers import Workers
 from ..execution import Advance
-from .growing import best_splits, divide
+from .growing import best_splits, divide, scratch_for_splits
 from .layout import NODE, PAIR, Array, Boxes, GrownTree
 from .leaves import fit_leaves, route
 from .odds import draw_pairs, update_odds
@@ -28,6 +29,7 @@ _FEWEST_ROWS, _MOST_ROWS = 2**12, 2**19
 """The sizes of the samples count the rows as at least and at most so many."""
 _MOST_COPIES = 16
 """A tree stops growing once its pairs reach so many nodes on average."""
+_ROUTED_AT_ONCE = 2**13
 
 
 def boost(
@@ -51,11 +53,13 @@ def boost(
         nodes = _grow(
             boxes.bins, loss.draw(slopes, _PAIRS_FOR_SPLITS, rng), n_classes, max_depth, rng, workers
         )
-        starts, reached = _reached(boxes.bins, nodes, max_depth, workers)
-        scores = np.zeros((len(nodes), n_classes))
-        fit_leaves(loss.draw(slopes, _PAIRS_FOR_LEAVES, rng), starts, reached, scores)
-        scores *= step
-        update = partial(update_odds, boxes.labels, starts, reached, np.exp(scores), loss.odds, loss.sums)
+        starts, reached = _reached(boxes.bins, nodes, workers)
+        scores = step * fit_leaves(
+            loss.draw(slopes, _PAIRS_FOR_LEAVES, rng), starts, reached, len(nodes), n_classes
+        )
+        update = partial(
+            update_odds, boxes.labels, starts, reached, np.exp([scores, -scores]), loss.odds, loss.sums
+        )
         workers.share(update, len(boxes.labels), n_classes)
         trees.append(GrownTree(nodes, scores))
         advance(1 / n_trees)
@@ -86,7 +90,10 @@ class _Loss:
     def draw(self, slopes: Array, pairs_a_row: float, rng: np.random.Generator) -> Array:
         size, boxes = pairs_a_row * self._n_rows, self._boxes
         floor = float(np.sum(slopes * self.sums)) / size
-        pairs, uniform = np.empty(int(size + 8 * math.sqrt(size)), PAIR), rng.random(len(slopes))
+        pairs, uniform = (
+            np.empty(int(size + 8 * math.sqrt(size)) + self.odds.shape[1], PAIR),
+            rng.random(len(slopes)),
+        )
         return pairs[
             : draw_pairs(boxes.labels, boxes.counts, self.odds, self.sums, slopes, floor, uniform, pairs)
         ]
@@ -107,7 +114,7 @@ def _grow(
         gains, cuts = np.zeros((width, n_slots)), np.zeros((width, n_slots), np.int64)
         if n_slots:
             cost = 4 * len(pairs) + 64 * width * n_classes
-            workers.share(partial(best_splits, *level, n_classes, gains, cuts), n_slots, cost)
+            workers.share(partial(_try_slots, (*level, gains, cuts), n_classes), n_slots, cost)
         levels.append(np.empty(width, NODE))
         n_nodes += width
         pairs, starts = np.empty(2 * len(pairs) + 1, PAIR), np.empty(2 * width + 1, np.int64)
@@ -116,18 +123,24 @@ def _grow(
     return np.concatenate(levels, dtype=NODE)
 
 
-def _reached(bins: Array, nodes: Array, max_depth: int, workers: Workers) -> tuple[Array, Array]:
+def _try_slots(level: tuple[Any, ...], n_classes: int, first: int, end: int) -> None:
+    arguments = *level, first, end, *scratch_for_splits(n_classes)
+    best_splits(*arguments)
+
+
+def _reached(bins: Array, nodes: Array, workers: Workers) -> tuple[Array, Array]:
     """List the leaves that each box reaches, in the form that leaves.py describes."""
     counts = np.zeros(bins.shape[1] + 1, np.int64)
 
     def route_part(first: int, end: int) -> list[Array]:
-        parts, stack = [], np.zeros(min(max_depth, len(nodes)) + 1, np.int64)
-        while first < end:
-            reached, own = np.empty(2 * (end - first + len(nodes)), np.uint32), counts[first + 1 : end + 1]
-            done = route(bins, nodes, first, own, reached, stack)
-            parts.append(reached[: own[:done].sum()])
-            first += done
+        parts, ends = [], np.empty(len(nodes) + 1, np.int64)
+        queue, reached = np.empty((2, 32 * _ROUTED_AT_ONCE), np.uint32)
+        for start in range(first, end, _ROUTED_AT_ONCE):
+            own = counts[start + 1 : min(start + _ROUTED_AT_ONCE, end) + 1]
+            while (length := route(bins, nodes, start, own, ends, queue, reached)) < 0:
+                queue, reached = np.empty((2, 2 * len(queue)), np.uint32)
+            parts.append(reached[:length].copy())
         return parts
 
-    parts = workers.share(route_part, bins.shape[1], 32)
+    parts = workers.share(route_part, bins.shape[1], 16)
     return np.cumsum(counts), np.concatenate([piece for part in parts for piece in part])
