@@ -72,7 +72,7 @@ def adult() -> Split:
 
 
 def risk_of(model: Any, split: Split, threat: Any) -> Any:
-    return certify.model_risk(model, split[2], split[3], threat, time_limit=None, n_jobs=1, progress=False)
+    return certify.model_risk(model, split[2], split[3], threat, time_limit=np.inf, n_jobs=1, progress=False)
 
 
 def risk_row(title: str, split: Split, threat: Any, **options: Any) -> tuple[Any, ...]:
@@ -117,7 +117,9 @@ def _phishing_rows() -> Rows:
             "LightGBM": partial(lightgbm().fit, X, y),
             "LightGBM without the eight columns": partial(lightgbm().fit, others, y),
             "LightGBM, four rounds of retraining on attacks": partial(_retrained, X, y, threat),
-            "RobustTreeClassifier": partial(robust(threat).fit, X, y),
+        }
+        learners |= {
+            f"Ours, seed {seed}": partial(robust(threat, random_state=seed).fit, X, y) for seed in range(5)
         }
         if title == "one-way":
             signs = [np.sign(PHISHING_STEPS.get(name, 0)) for name in X]
@@ -138,7 +140,7 @@ def _cut(model: Any, honest: Any) -> float:
 
 
 def _evasions(model: Any, X: Any, y: Any, threat: Threat, cut: float) -> Any:
-    return certify.model_risk(model, X, y, threat, threshold=cut, n_jobs=1, progress=False)
+    return certify.model_risk(model, X, y, threat, threshold=cut, time_limit=np.inf, n_jobs=1, progress=False)
 
 
 def _retrained(X: Any, y: Any, threat: Threat) -> Any:
@@ -184,8 +186,11 @@ def speed() -> None:
         jobs = [("adult, radius 0", adult(), 0), ("phishing", table("phishing.csv.gz"), 1)]
         jobs += [("shuttle", arrays("shuttle"), 4), ("letter", arrays("letter"), 0.75)]
         for title, split, threat in [*jobs, *_other_jobs()]:
-            fits = (partial(each.fit, *split[:2]) for each in (robust(threat), lightgbm()))
-            ours, theirs = (cpu_timed(fit, 3)[0] for fit in fits)
+            fits = (
+                partial(each.fit, *split[:2])
+                for each in (robust(threat), lightgbm(n_estimators=robust().n_estimators))
+            )
+            ours, theirs = (cpu_timed(fit, 2)[0] for fit in fits)
             yield title, f"{len(split[1]):,}", f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}"
 
     print_table(("Data", "Rows", "Ours", "LightGBM", "Ratio"), rows())

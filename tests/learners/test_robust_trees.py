@@ -98,6 +98,7 @@ def test_a_column_stays_in_use_if_moving_it_cannot_help_the_attacker(rule):
         ({"free": ["job"]}, 0.05),
         ({"choices": {"job": ["cook", "nurse"]}}, 0.05),
         ({"choices": {"job": ["clerk"]}}, 0.05),
+        ({"choices": {"job": ["nurse"]}, "sources": [1]}, 0),
         ({"budgets": {"a": 0.5}, "derived": {"twice": "2 * a"}, "free": ["job"]}, 0.05),
     ],
 )

@@ -16,8 +16,6 @@ from .layout import N_BINS, Array
 
 RIDGE = 1.0
 """The weight that pulls each leaf towards 0."""
-_SIGNIFICANCE = 4.0
-"""A split must gain this many times what pure noise gains on average, for one class and one cut."""
 
 # The lines of a histogram: pairs by their own class and their rival, at their least and their greatest bin.
 _OWN_LOW, _RIVAL_LOW, _OWN_HIGH, _RIVAL_HIGH = range(4)
@@ -130,6 +128,7 @@ def divide(
     offsets: Array,
     gains: Array,
     cuts: Array,
+    significance: float,
     nodes: Array,
     first_child: int,
     next_pairs: Array,
@@ -137,7 +136,8 @@ def divide(
 ) -> int:
     """Split the nodes whose best gain is significant, hand their pairs on, and count the children.
 
-    `next_pairs` needs room for each pair twice, and for one more.
+    `significance` is in units of what pure noise gains on average, for one class and one cut. `next_pairs`
+    needs room for each pair twice, and for one more.
     """
     n_children = n_pairs = next_starts[0] = 0
     for at in range(len(nodes)):
@@ -150,7 +150,7 @@ def divide(
             if gains[at, slot] > gain:
                 gain, best = gains[at, slot], slot
         node.column, node.cut, node.left, node.gain, node.weight = -1, 0, -1, 0, weight
-        if gain * weight <= _SIGNIFICANCE * variance:
+        if gain * weight <= significance * variance:
             continue
         node.column, node.cut, node.gain = order[offsets[at] + best], cuts[at, best], gain
         node.left, column, cut = first_child + n_children, bins[node.column], node.cut

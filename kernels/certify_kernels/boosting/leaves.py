@@ -69,7 +69,7 @@ def fit_leaves(pairs: Array, starts: Array, reached: Array, n_nodes: int, n_clas
 
 @lean_kernel
 def _spread(pairs: Array, starts: Array, reached: Array, as_own: Array, as_rival: Array) -> tuple[int, int]:
-    """Add up the even shares, and bring the pairs with several leaves to the front. Count those and theirs."""
+    """Add up the even shares. Bring the pairs with several leaves to the front; count them and the leaves."""
     n_straddling = n_shares = 0
     for pair in pairs:
         leaves = reached[starts[pair.box] : starts[pair.box + 1]]

@@ -23,6 +23,9 @@ _UNLIKELY = 0.04
 """A label of this probability keeps half of its weight. For a rare class it is half of the class's share."""
 _HOPELESS = 0.3
 """A box keeps half of its weight if its label's probability is this share of that at its point."""
+_LEAST_SIGNIFICANCE, _MORE_SIGNIFICANCE = 3.0, 16.0
+"""A split must gain the first of these, and the second times the share of the weight that is left. Where the
+labels are noisy that share stays high, and the trees stay small."""
 _PAIRS_FOR_SPLITS, _PAIRS_FOR_LEAVES = 0.5, 4.0
 """The most pairs that a tree draws, for each row."""
 _FEWEST_ROWS, _MOST_ROWS = 2**12, 2**19
@@ -49,18 +52,16 @@ def boost(
     # A leaf's score is at most about 1, and a class has further to go if it has more rivals.
     step = min(1.0, learning_rate * math.log2(max(2, n_classes)))
     for _ in range(n_trees):
-        slopes = loss.slopes()
-        nodes = _grow(
-            boxes.bins, loss.draw(slopes, _PAIRS_FOR_SPLITS, rng), n_classes, max_depth, rng, workers
-        )
+        significance = _LEAST_SIGNIFICANCE + _MORE_SIGNIFICANCE * loss.share_left
+        pairs = loss.draw(_PAIRS_FOR_SPLITS, rng)
+        nodes = _grow(boxes.bins, pairs, n_classes, significance, max_depth, rng, workers)
         starts, reached = _reached(boxes.bins, nodes, workers)
-        scores = step * fit_leaves(
-            loss.draw(slopes, _PAIRS_FOR_LEAVES, rng), starts, reached, len(nodes), n_classes
-        )
+        scores = step * fit_leaves(loss.draw(_PAIRS_FOR_LEAVES, rng), starts, reached, len(nodes), n_classes)
         update = partial(
             update_odds, boxes.labels, starts, reached, np.exp([scores, -scores]), loss.odds, loss.sums
         )
         workers.share(update, len(boxes.labels), n_classes)
+        loss.weigh()
         trees.append(GrownTree(nodes, scores))
         advance(1 / n_trees)
     trees[0].scores[trees[0].nodes["column"] < 0] += np.log(totals / totals.max())
@@ -76,31 +77,40 @@ class _Loss:
         self._unlikely = np.minimum(_UNLIKELY, own / 2)
         self._n_points = len(own) - len(boxes.points)
         self._n_rows = min(max(float(boxes.counts[: self._n_points].sum()), _FEWEST_ROWS), _MOST_ROWS)
+        self.weigh()
+        self._first_weight = self._weight
 
-    def slopes(self) -> Array:
-        """Return the slope of each box's loss in the sum of its odds."""
+    @property
+    def share_left(self) -> float:
+        """The pairs' weight, as a share of that before the first tree."""
+        return min(1.0, self._weight / self._first_weight) if self._first_weight else 0.0
+
+    def weigh(self) -> None:
+        """Find the slope of each box's loss in the sum of its odds."""
         chances = 1 / (1 + self.sums)
-        slopes = self._boxes.weights * chances * chances / (chances + self._unlikely)
-        in_box = chances[self._n_points :]
-        slopes[self._n_points :] *= (
-            (1 + _HOPELESS) * in_box / (in_box + _HOPELESS * chances[self._boxes.points])
-        )
-        return np.asarray(slopes)
+        self._slopes = self._boxes.weights * chances * chances / (chances + self._unlikely)
+        in_box, at_point = chances[self._n_points :], chances[self._boxes.points]
+        self._slopes[self._n_points :] *= (1 + _HOPELESS) * in_box / (in_box + _HOPELESS * at_point)
+        self._weight = float(np.sum(self._slopes * self.sums))
 
-    def draw(self, slopes: Array, pairs_a_row: float, rng: np.random.Generator) -> Array:
+    def draw(self, pairs_a_row: float, rng: np.random.Generator) -> Array:
         size, boxes = pairs_a_row * self._n_rows, self._boxes
-        floor = float(np.sum(slopes * self.sums)) / size
-        pairs, uniform = (
-            np.empty(int(size + 8 * math.sqrt(size)) + self.odds.shape[1], PAIR),
-            rng.random(len(slopes)),
+        pairs = np.empty(int(size + 8 * math.sqrt(size)) + self.odds.shape[1], PAIR)
+        floor, uniform = self._weight / size, rng.random(len(self.sums))
+        count = draw_pairs(
+            boxes.labels, boxes.counts, self.odds, self.sums, self._slopes, floor, uniform, pairs
         )
-        return pairs[
-            : draw_pairs(boxes.labels, boxes.counts, self.odds, self.sums, slopes, floor, uniform, pairs)
-        ]
+        return pairs[:count]
 
 
 def _grow(
-    bins: Array, pairs: Array, n_classes: int, max_depth: int, rng: np.random.Generator, workers: Workers
+    bins: Array,
+    pairs: Array,
+    n_classes: int,
+    significance: float,
+    max_depth: int,
+    rng: np.random.Generator,
+    workers: Workers,
 ) -> Array:
     """Grow a tree level by level. Each node tries a random part of the columns."""
     n_columns, most_pairs = len(bins), _MOST_COPIES * len(pairs)
@@ -118,7 +128,7 @@ def _grow(
         levels.append(np.empty(width, NODE))
         n_nodes += width
         pairs, starts = np.empty(2 * len(pairs) + 1, PAIR), np.empty(2 * width + 1, np.int64)
-        n_children = divide(*level, gains, cuts, levels[-1], n_nodes, pairs, starts)
+        n_children = divide(*level, gains, cuts, significance, levels[-1], n_nodes, pairs, starts)
         pairs, starts = pairs[: starts[n_children]], starts[: n_children + 1]
     return np.concatenate(levels, dtype=NODE)
 
