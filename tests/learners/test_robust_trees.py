@@ -89,7 +89,9 @@ def test_wrong_labels_cost_next_to_nothing():
 )
 def test_a_column_stays_in_use_if_moving_it_cannot_help_the_attacker(rule):
     model = RobustTreeClassifier(Threat(**rule), robustness=1, n_estimators=20).fit(*brittle(1000))
-    assert model.robust_loss(*brittle(400, 1)).value == 0
+    X, y = brittle(400, 1)
+    loss = model.robust_loss(X, y)
+    assert loss.value == 0 and np.array_equal(loss.attacks, y == ("sources" in rule))
 
 
 @pytest.mark.parametrize(
@@ -148,9 +150,10 @@ def test_columns_in_another_order_get_no_false_proof():
     X, y = people(400, 2)
     X.columns = range(5)
     model = RobustTreeClassifier(n_estimators=10).fit(X, y)
-    expected = certify.model_risk(model, X, y, Threat(budgets={"1": 1.0}))
-    risk = certify.model_risk(model, X[[1, 0, 2, 3, 4]], y, Threat(budgets={"1": 1.0}))
-    assert expected.safe.any() and not (risk.safe & ~expected.safe).any()
+    rows, threat = X[:3], Threat(budgets={"1": 1e-6})
+    assert certify.model_risk(model, rows, model.predict(rows), threat).safe.all()
+    risk = certify.model_risk(model, rows[[1, 0, 2, 3, 4]], model.predict(rows), threat)
+    assert not risk.safe.any() and "another order" in risk.obstacle
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

@@ -159,13 +159,12 @@ class RobustTreeClassifier(RobustClassifier):
         sample, codes = self._labelled_queries(X, y)
         if len(self.classes_) == 1:
             return RobustLoss(codes > 0, sample.threat, bound="exact")
-        # Labels that the model never saw only need to differ from its own.
-        is_known = codes < len(self.classes_)
+        # A row with a label that the model never saw fails, whatever the search says of it.
+        is_known, attacks = codes < len(self.classes_), sample.goal.attacks(codes)
         sample = replace(sample, labels=Labels(np.where(is_known, codes, 0).astype(np.int32), self.classes_))
         sample, model = sample.under(sample.threat), self
-        if (
-            sample.table.names is None
-        ):  # The search leaves out an array's ignored columns, so the model must too.
+        if sample.table.names is None:
+            # The search leaves out an array's ignored columns, so the model must too.
             model = copy.copy(self)
             model._remember(sample := replace(sample, table=replace(sample.table, _whole=None)))
         execution = as_execution(n_jobs=self.n_jobs, progress=self.progress)
@@ -184,6 +183,7 @@ class RobustTreeClassifier(RobustClassifier):
             risk.threat,
             bound="exact" if is_exact else "upper",
             assumptions=within_image_range(sample)[1],
+            attacks=attacks if attacks.any() else None,
         )
 
     def save(self, path: PathLike) -> None:

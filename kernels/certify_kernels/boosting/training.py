@@ -134,7 +134,7 @@ def _grow(
 
 
 def _try_slots(level: tuple[Any, ...], n_classes: int, first: int, end: int) -> None:
-    arguments = *level, first, end, *scratch_for_splits(n_classes)
+    arguments: Any = (*level, first, end, *scratch_for_splits(n_classes))
     best_splits(*arguments)
 
 
