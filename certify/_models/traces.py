@@ -84,7 +84,8 @@ class ColumnTrace:
             if isinstance(part, Bend):
                 low, high = part.enclose(low, high, dtype)
             elif isinstance(part, BinFlag):
-                low, high = part(low) * part(high), 1.0 * ((low <= part.number) & (part.number <= high))
+                may_be_in = (low <= part.number) & (part.number <= high)
+                low, high = part(low) * part(high), may_be_in.astype(np.float64)
             else:
                 centre, divisor, factor, shift = part
                 ends = np.array([low, high])[:: -1 if factor / divisor < 0 else 1]
