@@ -81,14 +81,26 @@ def main() -> None:
             command = [sys.executable, "-m", "certify", *line.split(), *more]
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
+        def load_libraries() -> None:
+            subprocess.run(
+                [sys.executable, "-c", "import lightgbm, numba, pandas, treelite, typer"], check=True
+            )
+
         run("--attacks", "attacks.csv")  # It also compiles whatever is not in the cache yet.
         verdicts = pandas.read_csv(folder / "attacks.csv").verdict[is_source := sites.status == "phishing"]
-        seconds = [timed(run, 3)[0], timed(run, 3, children_seconds)[0]]
+        seconds = [timed(run, 3)[0], *(timed(work, 3, children_seconds)[0] for work in (run, load_libraries))]
     rows = sites[is_source].drop(columns="status")
     evades = evading_moves(model, rows, threshold)[1].any(axis=0)
     n_agreeing = np.sum(np.where(evades, verdicts.isin(["attacked", "wrong"]), verdicts == "safe"))
     print_table(
-        ["Phishing rows", "Evade", "Same verdict", "Seconds", "Processor seconds"],
+        [
+            "Phishing rows",
+            "Evade",
+            "Same verdict",
+            "Seconds",
+            "Processor seconds",
+            "Of libraries' imports alone",
+        ],
         [[len(rows), evades.sum(), n_agreeing, *(f"{value:.1f}" for value in seconds)]],
     )
 

@@ -27,9 +27,13 @@ _ID_NAME = re.compile(r"(.*[ _.-])?(id|index|row|key)|unnamed: \d+")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
 
-def warn_about(sample: Sample, *, radius_given: bool = True, can_scale: bool = True) -> None:
+def warn_about(
+    sample: Sample, *, radius_given: bool = True, can_scale: bool = True, for_model: bool = False
+) -> None:
+    """With `for_model`, fixed columns of amounts pass. They keep rows apart, but hinder no model's search."""
     table, threat = sample.table, sample.threat
-    found = [*_odd_labels(sample), *_repeated_test_rows(sample), *_unique_fixed_columns(sample)]
+    found = [*_odd_labels(sample), *_repeated_test_rows(sample)]
+    found += () if for_model else _unique_fixed_columns(sample)
     in_own_units = threat.scale is None and threat._is_even
     if measured := _measured_columns(sample):
         values, places, sampled = measured

@@ -407,7 +407,9 @@ def audit(
         embedding = embedded.measured(sample, split.training) if embedded else None
         if radius is None:
             sample = sample.under(default_threat(sample, split.training, embedding))
-        warn_about(sample, radius_given=radius is not None)
+        # These callers ask about their model more than about their labels.
+        for_model = model is not None and (unseen or sample.goal.is_given)
+        warn_about(sample, radius_given=radius is not None, for_model=for_model)
         split = replace(split, sample=sample)
         scan = scan_probes(split, execution, max_radius=np.inf)
         claims = (
@@ -418,9 +420,8 @@ def audit(
         if noise_request is not None:
             claims += noise_request.claims
         if model_request is not None and (unseen or sample.test is not None):
-            # The first claim gets most of delta. These callers ask about their model more than their labels.
-            is_leading = unseen or sample.goal.is_given
-            claims = ["model", *claims, "by_class"] if is_leading else [*claims, "model", "by_class"]
+            # The first claim gets most of delta.
+            claims = ["model", *claims, "by_class"] if for_model else [*claims, "model", "by_class"]
         context = AuditContext(
             split, scan, share_out(delta, claims), split.seed, radius is not None, embedded
         )

@@ -253,7 +253,7 @@ def test_a_floor_of_zero_says_why(rows, labels, words, radius):
         ({"ids": [1, 2]}, "ids has shape"),
         ({"n_train": 5}, "need a rate"),
         ({"noise_rate": 1.5}, "noise_rate must be"),
-        ({"model": "forest"}, "model must have a predict method"),
+        ({"model": 7}, "model must have a predict method"),
         ({"bounds": (0, 1)}, "need a model"),
         ({"X": X[:20], "y": Y[:20], "noise_rate": 0.1}, "too few rows.* 16 and 4"),
         ({"noise_rate": 0.1, "clean_labels": True, "delta": 1e-6}, "raise delta"),

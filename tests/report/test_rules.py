@@ -154,6 +154,15 @@ def test_one_row_that_attacks_is_enough_for_the_models_answer():
     assert (report.model.n_rows, report.floor.n_probes, report.seed > 0) == (1, 1, True)
 
 
+def test_a_fixed_amount_is_no_cause_for_a_warning_about_a_model():
+    rows, threat = (
+        X.assign(each=X.each + np.arange(600) / 1000),
+        Threat(budgets={"items": 1}, sources="fraud"),
+    )
+    assert "'each' is fixed" in words(audit(rows, Y, threat))
+    assert "is fixed" not in words(audit(rows, Y, threat, model=MODEL))
+
+
 def test_attacks_on_a_test_set_have_its_ids(tmp_path):
     tested, labels = orders(90, seed=1)
     report = audit(X, Y, THREAT, model=MODEL, X_test=tested, y_test_clean=labels)
