@@ -359,6 +359,8 @@ class ModelSection(Section):
         return f"{'that it calls' if self.is_by_answer else 'labelled'} {risk.label!r:.80}"
 
     def limits(self, risk: ModelSummary | ClassRisk) -> str:
+        if self.model and self.header.threat._has_goal and self.attackers == [risk]:
+            risk = self.model  # That class is the whole, which has the narrower limits.
         if risk.lower_bound is None and isinstance(risk, ClassRisk) and not self.attacks(risk.label):
             return percent_up(risk.risk)
         if risk.lower_bound is None:
