@@ -18,6 +18,7 @@ from certify._core.slices import part_of
 from certify._data import Dataset, Sample, Source, Table, geometry_of, is_inside
 from certify._threat import Goal, Moves
 from certify_kernels import Execution
+from certify_kernels.cpu.compiler import timing_compiler
 
 from .predictor import NOT_ASKED, Predictor, like_source
 from .timing import Deadline
@@ -75,6 +76,8 @@ class HintAttack:
         deadline: Deadline,
     ) -> None:
         self._training, self._table, self._moves, self._goal = hints.table, table, moves, sample.goal
+        self.deadline = deadline
+        """The call's time limit, which is later by any time that the kernels took to compile."""
         predictions = hints.predictions
         if predictions is None:
             predictions = predictor.predict_in_time(hints.table, deadline.share(_SHARE_OF_TIME))
@@ -91,19 +94,23 @@ class HintAttack:
         both = replace(sample, table=hints.table, test=tested, moves=unbounded, goal=Goal())
         geometry = geometry_of(both, divisors)
         assert geometry.test_rows is not None
-        nearest = BallSearch(geometry.ball, execution).nearest(
-            part_of(geometry.rows, tried),
-            predictions[tried],
-            part_of(geometry.test_rows, self.rows),
-            correct[self.rows],
-            geometry.ball.radius,
-        )
+        with timing_compiler(self._leave_out):
+            nearest = BallSearch(geometry.ball, execution).nearest(
+                part_of(geometry.rows, tried),
+                predictions[tried],
+                part_of(geometry.test_rows, self.rows),
+                correct[self.rows],
+                geometry.ball.radius,
+            )
         is_near = nearest.distances[:, 0] <= geometry.ball.radius
         self.rows, self._sources = self.rows[is_near], tried[nearest.indices[is_near, 0]]
         if moves.has_rules:
             allowed = moves.with_bounds(None).allows(table.values[self.rows].astype(float), self.values())
             self.rows, self._sources = self.rows[allowed], self._sources[allowed]
-        self._confirm(predictor, predictions, correct, deadline.share(_SHARE_OF_TIME))
+        self._confirm(predictor, predictions, correct, self.deadline.share(_SHARE_OF_TIME))
+
+    def _leave_out(self, seconds: float) -> None:
+        self.deadline = replace(self.deadline, end=self.deadline.end + seconds)
 
     def values(self) -> NDArray[Any]:
         """Return the examples as values of the table. A fixed cell stays as the test row spells it."""

@@ -529,6 +529,7 @@ def risk_on_sample(
     correct, hinted = np.where(attacks & ~unchanged, predictions, NOT_ASKED), None
     if hints is not None:
         hinted = HintAttack(hints, predictor, sample, table, correct, moves, divisors, execution, deadline)
+        deadline = hinted.deadline
 
     if replay is not None:
         found = replay(problem, encoded, moves, obstacle)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core import event
 from scipy import sparse
 from scipy.stats import binom
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -16,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import certify
 from certify import Dataset, Threat
+from certify._bounds import BallSearch
 from certify._models import driver
 from tests.floor.strategies import noisy_square, norms, radii, tables
 from tests.oracle import distance_matrix
@@ -173,6 +175,21 @@ def test_the_time_limit_covers_the_training_rows(norm, monkeypatch):
 
     risk = certify.model_risk(model, X_TEST[:20], Y_TEST[:20], 0.01, norm=norm, X_train=X, time_limit=20)
     assert clock[0] <= 22 and risk.out_of_time
+
+
+def test_compiling_the_scan_does_not_use_up_the_time_limit(monkeypatch):
+    clock, nearest = [0.0], BallSearch.nearest
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(event, "timer", lambda: clock[0])
+
+    def compiled_first(*arguments):
+        with event.trigger_event("numba:compile"):
+            clock[0] += 30
+        return nearest(*arguments)
+
+    monkeypatch.setattr(BallSearch, "nearest", compiled_first)
+    tree = DecisionTreeClassifier(random_state=0).fit(X, y)
+    assert not certify.model_risk(tree, X_TEST, Y_TEST, 0.01, X_train=X, time_limit=5).undecided.any()
 
 
 @pytest.mark.parametrize(

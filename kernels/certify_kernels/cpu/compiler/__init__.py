@@ -6,6 +6,6 @@
 Both use private parts of Numba, which is why the range of its releases is capped.
 """
 
-from .jit import Index, by_type, inner, is_loaded, kernel, lean_kernel, read_only
+from .jit import Index, by_type, inner, is_loaded, kernel, lean_kernel, read_only, timing_compiler
 
-__all__ = ["Index", "by_type", "inner", "is_loaded", "kernel", "lean_kernel", "read_only"]
+__all__ = ["Index", "by_type", "inner", "is_loaded", "kernel", "lean_kernel", "read_only", "timing_compiler"]

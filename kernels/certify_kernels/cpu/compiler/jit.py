@@ -3,14 +3,14 @@
 import hashlib
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching
+from numba.core import caching, event
 from numba.extending import overload
 from numpy.typing import NDArray
 
@@ -66,6 +66,11 @@ def by_type(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
 def is_loaded(entry_point: Any) -> bool:
     """Return whether a kernel has been compiled or loaded in this process, for any types of arguments."""
     return bool(entry_point.overloads)
+
+
+def timing_compiler(report: Callable[[float], None]) -> AbstractContextManager[Any]:
+    """Call `report` at the end of a block with the seconds that it spent compiling, if it spent any."""
+    return cast(AbstractContextManager[Any], event.install_timer("numba:compile", report))
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
