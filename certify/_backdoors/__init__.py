@@ -4,6 +4,7 @@
     screening.py    accepts a set with its robust model, or rejects it, by three kinds of evidence:
       _bounds         conflicts, which bound the robust loss of every classifier
       evaluation.py   the robust loss of a fitted learner, on its own and on held-out rows
+      choice.py       which of our learners to fit, if the caller does not say
       triggers/       a search for triggers of any size; `audit` and `repair` run it too
 
 capacity.py and margin.py hold the paper's results on linear models, which the rest does not use. patterns.py

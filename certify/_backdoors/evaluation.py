@@ -6,7 +6,7 @@ Whatever the learner returns is checked here, so that screening and filtering ca
 import inspect
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,25 @@ from certify._data import Dataset, Sample, Split, Table, as_sample, model_input
 from certify._learners import Learner, RobustLoss, threat_of_learner
 from certify._threat import Threat, UnderThreat, as_threat, norm_named, within
 
+from .choice import AutoLearner
+
+LearnerLike = Learner | Literal["auto"]
+
 _PROTOCOL = ("radius", "norm", "fit", "predict", "robust_loss")
 
 _CHANCE_OF_FALSE_SKILL = 0.005
+
+
+def as_learner(
+    learner: Any, given: Any, norm: NormLike = DEFAULT_NORM, name: str = "radius", n_jobs: int | None = None
+) -> tuple[Any, Threat]:
+    """Check a learner, which may be "auto" or None, and return it with the threat."""
+    if not isinstance(learner, str):
+        return learner, agreed_threat(learner, given, norm, name)
+    if learner != "auto":
+        raise ValueError(f'learner must be "auto" or a Learner, not {learner!r}')
+    threat = as_threat(given, norm, name)
+    return AutoLearner(threat, n_jobs), threat
 
 
 def agreed_threat(learner: Any, given: Any, norm: NormLike = DEFAULT_NORM, name: str = "radius") -> Threat:
@@ -75,9 +91,14 @@ class Fitted:
     sample: Sample
 
     @classmethod
-    def on(cls, learner: Learner, sample: Sample, rows: Indices) -> "Fitted":
+    def on(cls, learner: Learner | AutoLearner, sample: Sample, rows: Indices) -> "Fitted":
         from sklearn.base import clone
 
+        def failures(candidate: Learner, fitted: Indices, judged: Indices) -> Any:
+            return cls.on(candidate, sample, fitted).loss(sample.table, sample.labels, judged).failed
+
+        if isinstance(learner, AutoLearner):
+            learner = learner.chosen(sample, rows, failures)
         fitted, threat = cls(clone(learner, safe=False), sample), sample.threat
         if isinstance(learner.radius, Threat):
             # Labels, ids and groups are gone from what it gets, so positions would no longer fit.

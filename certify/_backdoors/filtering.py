@@ -31,7 +31,8 @@ from certify._learners import Learner
 from certify._threat import Threat, UnderThreat, threat_lines, within
 from certify_kernels import Execution
 
-from .evaluation import Fitted, HeldOutLoss, agreed_threat, as_tested_sample, held_out_loss
+from .choice import AutoLearner
+from .evaluation import Fitted, HeldOutLoss, LearnerLike, as_learner, as_tested_sample, held_out_loss
 from .screening import Screening, screened
 from .triggers import NumericScaler, TriggerSearch, triggers_in
 
@@ -138,7 +139,7 @@ def filter_backdoors(
     X: Any,
     y: Any = None,
     *,
-    learner: Learner | None = None,
+    learner: LearnerLike | None = None,
     threat: float | Threat | None = None,
     max_loss: float | None = None,
     groups: Any = None,
@@ -155,10 +156,10 @@ def filter_backdoors(
     ----------
     X, y
         As for `conflict_bound`. They are not changed.
-    learner : Learner, optional
-        Its threat should reach the largest trigger to guard against.
+    learner : Learner or "auto", optional
+        Its threat should reach the largest trigger to guard against. "auto" is as in `screen`, for each half.
     threat : Threat or float, optional
-        Needed only without a learner.
+        Needed only with "auto", or without a learner.
     max_loss : float, optional
         If given, `screen` runs first, and an accepted set is returned whole, with any poison that it holds.
         A set with a found trigger is never accepted.
@@ -181,7 +182,8 @@ def filter_backdoors(
     >>> filter_backdoors(X, y, learner=RobustLinearClassifier(0.5)).dropped
     array([40, 41])
     """
-    threat, execution = agreed_threat(learner, threat, name="threat"), as_execution(**settings)
+    execution = as_execution(**settings)
+    checked, threat = as_learner(learner, threat, name="threat", n_jobs=execution.n_threads)
     sample, generator = as_tested_sample(X, y, threat, groups), as_generator(rng)
     shared: dict[str, Any] = {"threat": sample.threat, "_labels": sample.labels}
     if max_loss is None:
@@ -190,7 +192,7 @@ def filter_backdoors(
         raise ValueError("max_loss needs a learner, since only a fitted model can accept a set")
     else:
         max_loss = as_fraction(max_loss, "max_loss", zero=True)
-        screening = screened(sample, learner, max_loss, _SCREENING_DELTA, as_seed(rng), execution)
+        screening = screened(sample, checked, max_loss, _SCREENING_DELTA, as_seed(rng), execution)
         shared["screening"], search = screening, screening.trigger_search
     keep, shared["trigger_search"] = ~search.flagged, search
     if max_loss is not None and screening.verdict == "accept":
@@ -201,7 +203,7 @@ def filter_backdoors(
             keep=keep, assumptions=(Assumption.TRIGGER_WITHIN_REACH, *search.assumptions), **shared
         )
 
-    keep, predicted = _kept_by_cross_prediction(sample, learner, keep, generator)
+    keep, predicted = _kept_by_cross_prediction(sample, checked, keep, generator)
     classes = sample.labels.classes
     is_known = predicted < len(classes)
     predictions = classes[np.where(is_known, predicted, 0)]
@@ -221,7 +223,7 @@ def _free_of_conflicts(sample: Sample, execution: Execution) -> Mask:
 
 
 def _kept_by_cross_prediction(
-    sample: Sample, learner: Learner, keep: Mask, generator: np.random.Generator
+    sample: Sample, learner: Learner | AutoLearner, keep: Mask, generator: np.random.Generator
 ) -> tuple[Mask, Codes]:
     """Repeat Algorithm A.3 until a pass drops nothing. Return the kept rows and the first pass's labels.
 
@@ -281,7 +283,9 @@ def _position(
     return float((mean - start) @ axis / (axis @ axis)) if axis.any() else np.nan
 
 
-def cross_predicted(sample: Sample, learner: Learner, keep: Mask, generator: np.random.Generator) -> Codes:
+def cross_predicted(
+    sample: Sample, learner: Learner | AutoLearner, keep: Mask, generator: np.random.Generator
+) -> Codes:
     """Predict each row by a model of the kept rows in the random half that it is not in."""
     groups = np.arange(len(sample)) if sample.groups is None else sample.groups
     if (n_groups := int(groups.max()) + 1) < 2:
@@ -335,7 +339,8 @@ def fit_filtered(
     y: Any = None,
     *,
     filter: Callable[[Any, Any], Any],
-    learner: Learner,
+    learner: LearnerLike = "auto",
+    threat: float | Threat | None = None,
     X_test: Any = None,
     y_test_clean: Any = None,
     groups: Any = None,
@@ -350,8 +355,10 @@ def fit_filtered(
         As for `conflict_bound`.
     filter : callable
         Called with X and y as given. It returns a boolean mask of the rows to keep, or a result with `keep`.
-    learner : Learner
-        A copy of it is fitted.
+    learner : Learner or "auto"
+        A copy of it is fitted. "auto" is as in `screen`, and chooses among the kept rows.
+    threat : Threat or float, optional
+        Needed only with "auto".
     X_test, y_test_clean, groups, delta, rng
         As for `screen`, except that no row of X is held out.
 
@@ -369,10 +376,11 @@ def fit_filtered(
     """
     if learner is None or not callable(filter):
         raise TypeError("filter must be a function of X and y, and learner a Learner")
-    threat, delta, seed = agreed_threat(learner, None), as_fraction(delta, "delta"), as_seed(rng)
+    checked, threat = as_learner(learner, threat, name="threat")
+    delta, seed = as_fraction(delta, "delta"), as_seed(rng)
     sample = as_tested_sample(X, y, threat, groups, X_test, y_test_clean)
     keep = _as_mask(filter(X, y), len(sample))
-    fitted = Fitted.on(learner, sample, np.flatnonzero(keep))
+    fitted = Fitted.on(checked, sample, np.flatnonzero(keep))
     loss = fitted.loss(sample.table, sample.labels, np.flatnonzero(keep))
     unseen = None if sample.test is None else held_out_loss(fitted, split_of(sample, seed), delta)
     assumed = Assumption.TRIGGER_WITHIN_REACH, Assumption.POISON_THIRD, Assumption.GOOD_FILTER

@@ -19,11 +19,13 @@ from certify._learners import Learner
 from certify._threat import Threat, UnderThreat, every_classifier, threat_lines, within
 from certify_kernels import Execution
 
+from .choice import AutoLearner
 from .evaluation import (
     Fitted,
     HeldOutLoss,
+    LearnerLike,
     Measurement,
-    agreed_threat,
+    as_learner,
     as_tested_sample,
     beats_constant,
     held_out_loss,
@@ -85,6 +87,7 @@ class Screening(UnderThreat, Result):
     _delta: float
     _is_by_search: bool = False
     _memorizes: bool = False
+    _chosen: str | None = None
     _unbeaten: Any = None
     """The most common label, if the model is not shown to do better than always answering it."""
 
@@ -131,7 +134,8 @@ class Screening(UnderThreat, Result):
             f"That covers only triggers {self._reach}; a search for triggers of any size found {outcome}."
         )
         first = f"{self._heading()}: {finding} {covered}"
-        return [first, *map(str, search.triggers), *details, *threat_lines(self.threat)]
+        chosen = f"The learner was {self._chosen}, chosen from its training rows." if self._chosen else ""
+        return [first, *map(str, search.triggers), *details, chosen, *threat_lines(self.threat)]
 
     @property
     def _reach(self) -> str:
@@ -206,7 +210,7 @@ def screen(
     radius: float | Threat | None = None,
     *,
     max_loss: float,
-    learner: Learner | None = None,
+    learner: LearnerLike | None = None,
     X_test: Any = None,
     y_test_clean: Any = None,
     groups: Any = None,
@@ -230,8 +234,9 @@ def screen(
         The largest trigger to guard against. By default the learner's, with which it must agree.
     max_loss : float
         The most robust loss to accept: the paper's 2ε, twice what clean rows should cost.
-    learner : Learner, optional
-        Without one the verdict is never "accept".
+    learner : Learner or "auto", optional
+        "auto" is `RobustTreeClassifier` on a table where it beats `RobustLinearClassifier` among the training
+        rows, and else that one. Without a learner the verdict is never "accept".
     X_test, y_test_clean : array-like, optional
         Clean rows on which to test the model. By default a random fifth of X is held out from its training.
     groups : array-like or the name of a column, optional
@@ -259,16 +264,22 @@ def screen(
     >>> poisoned.verdict, poisoned.evidence
     ('reject', 'proved')
     """
-    threat, execution = agreed_threat(learner, radius, norm), as_execution(**settings)
+    execution = as_execution(**settings)
+    checked, threat = as_learner(learner, radius, norm, n_jobs=execution.n_threads)
     max_loss, delta = as_fraction(max_loss, "max_loss", zero=True), as_fraction(delta, "delta")
     if learner is None and X_test is not None:
         raise ValueError("X_test measures a fitted model, so it needs a learner")
     sample = as_tested_sample(X, y, threat, groups, X_test, y_test_clean)
-    return screened(sample, learner, max_loss, delta, as_seed(rng), execution)
+    return screened(sample, checked, max_loss, delta, as_seed(rng), execution)
 
 
 def screened(
-    sample: Sample, learner: Learner | None, max_loss: float, delta: float, seed: int, execution: Execution
+    sample: Sample,
+    learner: Learner | AutoLearner | None,
+    max_loss: float,
+    delta: float,
+    seed: int,
+    execution: Execution,
 ) -> Screening:
     """Screen a validated sample: by its conflicts, then by a fitted model, and by the search for triggers."""
     conflicts = bound_of(sample, geometry_of(sample), execution)
@@ -302,7 +313,9 @@ def screened(
     )
 
 
-def _judged_by_model(result: Screening, sample: Sample, learner: Learner, seed: int) -> Screening:
+def _judged_by_model(
+    result: Screening, sample: Sample, learner: Learner | AutoLearner, seed: int
+) -> Screening:
     """Fit the learner, and accept the set only if its low loss is shown to carry over to new rows."""
     max_loss, delta, memorizes = result.max_loss, result._delta, getattr(learner, "memorizes", False)
     split, every = split_of(sample, seed), np.arange(len(sample))
@@ -324,6 +337,7 @@ def _judged_by_model(result: Screening, sample: Sample, learner: Learner, seed: 
         rows=result.rows if loss.failed is None else np.flatnonzero(loss.failed),
         assumptions=(*result.assumptions, *loss.assumptions),
         _memorizes=memorizes or getattr(fitted.model, "memorizes", False),
+        _chosen=type(fitted.model).__name__ if isinstance(learner, AutoLearner) else None,
     )
     carries_over = False
     if is_tested:

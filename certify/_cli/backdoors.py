@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
-Learner = StrEnum("Learner", ["linear", "none"])
+Learner = StrEnum("Learner", ["auto", "linear", "trees", "none"])
 
 _EXIT_CODES = {"accept": 0, "reject": ExitCode.REFUSED, "inconclusive": ExitCode.INCONCLUSIVE}
 
@@ -98,7 +98,7 @@ def screen(
     data: DataFile,
     threat_flags: ThreatFlags,
     max_loss: Annotated[float, number_flag("The most robust loss to accept.", "SHARE")],
-    learner: Annotated[Learner, flag("With none, it can only reject.")] = Learner.linear,
+    learner: Annotated[Learner, flag("With none, it can only reject.")] = Learner.auto,
     delta: Delta = 0.05,
     seed: Seed = 0,
     certificate: Annotated[Path | None, flag("Write the conflict bound's proof.", "FILE", OUTPUT)] = None,
@@ -118,14 +118,14 @@ def screen(
     if test_set.test and not test_set.trust_test_labels:
         raise ValueError("--test measures the model on correct labels; if they are, add --trust-test-labels")
     if test_set.trust_test_labels and learner == Learner.none:
-        raise ValueError("test rows measure a fitted model, so they need --learner linear")
+        raise ValueError("test rows measure a fitted model, so they need a learner")
     threat = threat_flags.required()
     table = _read_with_warnings(data, threat, reading, test_set)
     result = _backdoors.screen(
         table,
         radius=threat,
         max_loss=max_loss,
-        learner=_learner(learner, threat),
+        learner=_learner(learner, threat, machine),
         delta=delta,
         rng=seed,
         **asdict(machine),
@@ -147,9 +147,7 @@ def filter(
     max_loss: Annotated[
         float | None, number_flag("Screen first, and keep an accepted set whole.", "SHARE")
     ] = None,
-    learner: Annotated[
-        Learner, flag("With none, it drops every row that is in a conflict.")
-    ] = Learner.linear,
+    learner: Annotated[Learner, flag("With none, it drops every row that is in a conflict.")] = Learner.auto,
     seed: Seed = 0,
     reading: ReadingFlags,
     machine: MachineFlags,
@@ -168,7 +166,12 @@ def filter(
     rows = _read_with_warnings(data, threat, reading, TestFlags())
     check_copy(data, rows, reading)
     result = _backdoors.filter_backdoors(
-        rows, learner=_learner(learner, threat), threat=threat, max_loss=max_loss, rng=seed, **asdict(machine)
+        rows,
+        learner=_learner(learner, threat, machine),
+        threat=threat,
+        max_loss=max_loss,
+        rng=seed,
+        **asdict(machine),
     )
     keep = result.keep
     with replacing(kept, Output.KEPT) as kept_scratch, replacing(dropped, Output.DROPPED) as dropped_scratch:
@@ -178,10 +181,14 @@ def filter(
     say(f"Wrote {counted(int(keep.sum()), 'row')} to {kept} and {np.sum(~keep):,} to {dropped}.")
 
 
-def _learner(kind: Learner, threat: Threat) -> Any:
+def _learner(kind: Learner, threat: Threat, machine: MachineFlags) -> Any:
     from certify import _learners
 
-    return _learners.RobustLinearClassifier(threat) if kind == Learner.linear else None
+    if kind == Learner.trees:
+        return _learners.RobustTreeClassifier(threat, n_jobs=machine.n_jobs, progress=machine.progress)
+    if kind == Learner.linear:
+        return _learners.RobustLinearClassifier(threat)
+    return "auto" if kind == Learner.auto else None
 
 
 def _read_with_warnings(data: Path, threat: Threat, reading: ReadingFlags, test_set: TestFlags) -> Dataset:

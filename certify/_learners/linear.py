@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.sparse import csr_array, hstack
+from scipy.special import softmax
 
 from certify._core.arguments import NormLike, as_count, as_radius
 from certify._core.arrays import Codes, Floats, Indices, Mask
@@ -101,6 +102,10 @@ class RobustLinearClassifier(RobustClassifier):
         """Return a score for each class or, with two classes, the second's lead over the first."""
         scores = self._scores(self._queries(X))
         return scores[:, 1] if len(self.classes_) == 2 else scores
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the softmax of the scores. The margin of robust training leaves it uncalibrated."""
+        return np.asarray(softmax(self._scores(self._queries(X)), axis=1))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Give each row the label with the highest score."""
