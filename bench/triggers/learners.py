@@ -29,7 +29,9 @@ def tables() -> Iterator[tuple[str, Any, Any, dict[str, float], Any, float]]:
     yield "Breast cancer", X, y.to_numpy(), dict(0.1 * X.std()), 1, 0.2
 
 
-def lines(name: str, X: Any, y: Any, budgets: dict[str, float], target: Any, max_loss: float) -> Iterator[Any]:
+def lines(
+    name: str, X: Any, y: Any, budgets: dict[str, float], target: Any, max_loss: float
+) -> Iterator[Any]:
     """The trigger moves every column by its whole budget, and poisoned rows replace their originals."""
     generator, threat = np.random.default_rng(SEED), certify.Threat(budgets=budgets)
     order = generator.permutation(len(y))
@@ -67,4 +69,5 @@ def lines(name: str, X: Any, y: Any, budgets: dict[str, float], target: Any, max
 
 
 if __name__ == "__main__":
-    print_table(line for table in tables() for line in lines(*table))
+    results = [line for table in tables() for line in lines(*table)]
+    print_table(list(results[0]), (list(line.values()) for line in results))

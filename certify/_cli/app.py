@@ -6,9 +6,10 @@ import typer
 
 from .backdoors import filter, screen, triggers
 from .console import say
+from .demo import demo
 from .flags import with_flag_groups
 from .repairing import repair
-from .reports import audit, compare, demo, show
+from .reports import audit, compare, show
 from .training import train
 from .verifying import verify
 

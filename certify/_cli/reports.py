@@ -1,4 +1,4 @@
-"""The commands that make or open a report: `audit`, `show`, `compare` and `demo`."""
+"""The commands that make or open a report: `audit`, `show` and `compare`."""
 
 import warnings
 from dataclasses import asdict, replace
@@ -12,7 +12,6 @@ from certify._core.arguments import as_count, as_fraction
 from certify._core.data_warnings import DataWarning, collected_warnings
 from certify._core.saving import Output
 from certify._core.terminal import wrapped
-from certify._core.wording import percent_down
 from certify._files import check_outputs, is_image_folder, read_data
 
 from .console import conclude, printing_afterwards, say
@@ -53,8 +52,6 @@ FailAbove = Annotated[
 
 _NOISE = "Label noise"
 _NO_MODEL_OF_ITEMS = "--model takes a table or an array, and not text or images that are embedded here"
-_DEMO_NOISE_RATE = 0.1
-_DEMO_RADIUS = 22
 
 
 def audit(
@@ -241,38 +238,6 @@ def _save(report: "Report", html: Path | None, rows: Path | None) -> None:
         report._save_page(html)
     if rows:
         report._save_rows(rows)
-
-
-def demo(html: Html = None) -> None:
-    """Show what wrong labels cost, on scikit-learn's handwritten digits. It needs no network."""
-    from sklearn.datasets import load_digits
-
-    from certify import _report
-    from certify.corrupt import uniform_noise
-
-    check_outputs({Output.PAGE: html}, [])
-    digits = load_digits()
-    noisy_labels = uniform_noise(digits.target, _DEMO_NOISE_RATE)
-    clean, noisy = (
-        _report.audit(digits.images, labels, _DEMO_RADIUS, norm=2) for labels in (digits.target, noisy_labels)
-    )
-    is_wrong, first_rows = noisy_labels != digits.target, [row.index for row in noisy.rows[:100]]
-    if html:
-        noisy._save_page(html)
-    paragraphs = [
-        f"Here are {len(is_wrong):,} handwritten digits of 8 x 8 pixels, audited twice: with their own "
-        f"labels, and with {is_wrong.sum()} of those changed at random. The risk floor is a share of inputs "
-        "on which every classifier that fits the labels can be fooled by changing the pixels.",
-        f"With clean labels the floor is {percent_down(clean.floor.lower_bound)}. With noisy labels it is "
-        f"{percent_down(noisy.floor.lower_bound)}. Of the first {len(first_rows)} rows that the audit says "
-        f"to re-check, {is_wrong[first_rows].sum()} are ones that were changed.",
-    ]
-    next_step = "Now try your own data:  certify audit DATA.csv --label COLUMN --html report.html"
-    say(
-        "\n\n".join(
-            [*map(wrapped, paragraphs), "--- The audit of the noisy labels ---", str(noisy), next_step]
-        )
-    )
 
 
 def compare(

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from certify._core.arguments import as_fraction
 from certify._core.data_warnings import note
 from certify._core.labels import Labels
 from certify._core.wording import counted
+from certify._data import Table
 from certify._learners import RobustTreeClassifier
 from certify._models import matched_to, read_model
 from certify._report import ModelFile, Trained, TrainingTask, as_name
@@ -21,12 +21,13 @@ _CLASSES_NAMED = 6
 
 @dataclass(frozen=True)
 class TreeKind:
-    out: Path
-    robustness: float | None
-    progress: bool | None
+    out: Path | None
+    """Without it nothing is written, and the trees are judged as they are."""
+    robustness: float | None = None
+    progress: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.out.suffix.lower() != ".json":
+        if self.out is not None and self.out.suffix.lower() != ".json":
             raise ValueError(f"--out must end in .json, since XGBoost goes by the name, and it is {self.out}")
         if self.robustness is not None:
             as_fraction(self.robustness, "--robustness", zero=True, one=True)
@@ -43,38 +44,41 @@ class TreeKind:
         model.fit(task.part(task.rows))
         threshold = task.threshold
         if (choosing := task.false_positives) is not None:
-            cut = choosing.cut(model.decision_function(task.part(choosing.rows)))
-            threshold = float(expit(np.floor(cut * 2**16) / 2**16 + 2**-17))
-        model.save(self.out)
-        judged = self._read_back(model, task)
+            threshold = choosing.threshold(model.predict_proba(task.part(choosing.rows))[:, 1])
+        judged = model if self.out is None else _written(model, self.out, task)
         classes = tuple(map(as_name, model.classes_.tolist()))
         file = ModelFile(
-            path=str(self.out),
+            path=self.out and str(self.out),
             description=f"{counted(model.n_estimators, 'boosted tree')} at robustness {model.robustness:g}",
-            usage=self._usage(classes, threshold, "category" in task.sample.table.kinds),
+            usage="" if self.out is None else _usage(self.out, classes, threshold, task.sample.table),
             classes=classes,
             sha256=getattr(judged, "sha256", None),
         )
         return Trained(judged, threshold, file)
 
-    def _read_back(self, model: RobustTreeClassifier, task: TrainingTask) -> Any:
-        if not _has_xgboost():
-            note(
-                "XGBoost 3.2 or later is not installed, so the figures are those of the trees as they were "
-                "written, and the file was not read back."
-            )
-            return model
-        own_labels = Labels(np.empty(0, np.int32), model.classes_)
-        return matched_to(read_model(self.out), replace(task.sample, labels=own_labels, test_labels=None))
 
-    def _usage(self, classes: tuple[Any, ...], threshold: float | None, has_categories: bool) -> str:
-        outputs = ", ".join(f"{at} is {label!r:.40}" for at, label in enumerate(classes[:_CLASSES_NAMED]))
-        if len(classes) > _CLASSES_NAMED:
-            outputs += ", and so on as in its attribute certify_classes"
-        call = "m.predict(X)" if threshold is None else f"m.predict_proba(X)[:, 1] >= {threshold!r}"
-        return f"m = xgboost.XGBClassifier(); m.load_model({str(self.out)!r}); {call}. Output {outputs}." + (
-            " Give text columns pandas' type 'category'." if has_categories else ""
+def _written(model: RobustTreeClassifier, out: Path, task: TrainingTask) -> Any:
+    """Write the file, and return the model to judge: that which XGBoost reads from it, if it is installed."""
+    model.save(out)
+    if not _has_xgboost():
+        note(
+            "XGBoost 3.2 or later is not installed, so the file was not read back. The figures are those of "
+            "the trees that were written to it."
         )
+        return model
+    own_labels = Labels(np.empty(0, np.int32), model.classes_)
+    return matched_to(read_model(out), replace(task.sample, labels=own_labels, test_labels=None))
+
+
+def _usage(out: Path, classes: tuple[Any, ...], threshold: float | None, table: Table) -> str:
+    outputs = ", ".join(f"{at} is {label!r:.40}" for at, label in enumerate(classes[:_CLASSES_NAMED]))
+    if len(classes) > _CLASSES_NAMED:
+        outputs += ", and so on as in the booster's attribute certify_classes"
+    call = "m.predict(X)" if threshold is None else f"m.predict_proba(X)[:, 1] >= {threshold!r}"
+    inputs = f"X has the {counted(table.n_columns, 'column')} that it was trained on, in order"
+    if "category" in table.kinds:
+        inputs += ", with text as pandas' type 'category'"
+    return f"m = xgboost.XGBClassifier(); m.load_model({str(out)!r}); {call}. Output {outputs}. {inputs}."
 
 
 def _has_xgboost() -> bool:

@@ -29,6 +29,7 @@ from .header import Embedding, Header
 from .page import notebook_frame, page
 from .searched import SearchedRows
 from .sections import Section
+from .sections.advice import AdviceSection
 from .sections.attacks import AttacksSection, AttackSummary, measure_attacks
 from .sections.classes import ClassesSection, ClassShare, measure_classes
 from .sections.conflicts import ConflictsSection, ConflictSummary, measure_conflicts
@@ -126,9 +127,12 @@ class Report(Header):
             NoiseSection(self, self.noise),
             TriggersSection(self, self.triggers),
             self._rows_section(),
+            AdviceSection(self, model, floor.lower_bound - self.conflicts.lower_bound, bool(self.training)),
             ClassesSection(self, self.classes, floor.n_vulnerable),
             DataSection(
-                self, sum(share.n_rows > 0 for share in self.classes), bool(model and model.from_data)
+                self,
+                sum(share.n_rows > 0 for share in self.classes),
+                bool(model and model.from_data and not self.training),
             ),
             FaultsSection(self, self.faults),
             CoverageSection(self, self.coverage, floor.lower_bound, model is not None and model._has_proofs),

@@ -1,7 +1,9 @@
 """Training a model on the training rows of a split, and auditing it on the others."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,13 +17,14 @@ from certify._data import (
     Dataset,
     Sample,
     Split,
+    Table,
     as_sample,
     model_input,
     split_of,
     split_rows,
     within_image_range,
 )
-from certify._models import deadline_after, risk_on_sample
+from certify._models import ModelRisk, deadline_after, risk_on_sample
 from certify._threat import Threat
 from certify_kernels import Execution
 
@@ -33,6 +36,8 @@ from .sections.faults import FAULTS
 from .sections.model import ModelRequest
 from .sections.training import ModelFile, TrainingSummary, tallies, unavoidable_losses
 
+_NEAREST_END, _FLOAT32_SLACK = 1e-9, 2**-21
+
 
 @dataclass(frozen=True)
 class FalsePositives:
@@ -42,15 +47,20 @@ class FalsePositives:
     share: float
     is_second_class: bool
 
-    def cut(self, scores: Floats) -> float:
-        """Choose the score above which to answer the second class, given that of each of `rows`.
+    def threshold(self, probabilities: Floats) -> float:
+        """Choose the probability from which to answer the second class, given that of each of `rows`.
 
         A new row is as likely to take any rank among them, so it is wrong with a chance of at most `share`.
         """
-        n_beyond = math.floor(self.share * (len(scores) + 1))
+        rank = math.floor(Decimal(str(self.share)) * (len(probabilities) + 1))
+        value = float(np.sort(probabilities)[rank - 1 if self.is_second_class else -rank])
+        # It is cut to a few digits, towards fewer errors, and past the rounding of a float32 probability.
+        step = Decimal(1).scaleb(Decimal(max(min(value, 1 - value), _NEAREST_END)).adjusted() - 3)
         if self.is_second_class:
-            return float(np.nextafter(np.sort(scores)[n_beyond - 1], -np.inf))
-        return float(np.sort(scores)[-n_beyond])
+            rounded = Decimal(value * (1 - _FLOAT32_SLACK)).quantize(step, ROUND_FLOOR)
+        else:
+            rounded = Decimal(value * (1 + _FLOAT32_SLACK)).quantize(step, ROUND_FLOOR) + step
+        return float(min(max(rounded, step), 1 - step))
 
 
 @dataclass(frozen=True)
@@ -89,17 +99,19 @@ def audit_training(
     threat: Threat,
     *,
     trusted_labels: bool,
-    threshold: float | None,
-    false_positives: float | None,
-    time_limit: float | None,
-    delta: float,
-    seed: int,
     execution: Execution,
+    threshold: float | None = None,
+    false_positives: float | None = None,
+    time_limit: float | None = None,
+    delta: float = 0.05,
+    seed: int = 0,
 ) -> Report:
     """Train a model of this kind and an ordinary one, and judge both on the test rows or a held-out fifth.
 
     Any test rows need labels. Unless those are `trusted_labels`, every claim is against labels as noisy.
     """
+    from certify._learners import ORDINARY, ordinary_model  # An audit needs no scikit-learn.
+
     with collected_warnings() as warnings:
         sample = as_sample(data, None, threat, rules="kept")
         split = split_of(sample, seed)
@@ -117,15 +129,13 @@ def audit_training(
         for fault in report.faults:
             note(FAULTS[fault])
         searched = report._searched_rows()
-        from certify._learners import ORDINARY
-
         training = TrainingSummary(
             file=trained.file,
             n_trained_on=len(task.rows),
             n_choosing=len(task.false_positives.rows) if task.false_positives else 0,
             false_positives=false_positives,
-            ordinary=ORDINARY,
-            by_class=tallies(searched, _ordinary_risk(task, context, searched, time_limit)),
+            ordinary=ORDINARY if threshold is None else f"{ORDINARY} It has the same threshold.",
+            by_class=tallies(searched, _ordinary_risk(ordinary_model, task, context, searched, time_limit)),
             n_unavoidable=unavoidable_losses(context, searched),
             trusted_labels=trusted_labels and not split.held_out,
         )
@@ -146,7 +156,7 @@ def _task(
         if (attacks := sample.goal.attacks(present)).all():
             raise ValueError("--false-positives needs --source, the label of the rows that attack")
         rows, apart = _kept_apart(sample, rows, split.seed)
-        if len(apart) < (needed := math.ceil(1 / false_positives) - 1):
+        if len(apart) < (needed := math.ceil(1 / Decimal(str(false_positives))) - 1):
             raise ValueError(
                 f"--false-positives {100 * false_positives:.6g}% needs {needed:,} rows that do not attack to "
                 f"choose the threshold on, and a fifth of the training rows has {len(apart):,}; "
@@ -167,18 +177,21 @@ def _kept_apart(sample: Sample, rows: Indices, seed: int) -> tuple[Indices, Indi
 
 
 def _ordinary_risk(
-    task: TrainingTask, context: AuditContext, searched: SearchedRows, time_limit: float | None
-) -> Any:
-    from certify._learners import ordinary_model
-
+    make: Callable[[Table, int], Any],
+    task: TrainingTask,
+    context: AuditContext,
+    searched: SearchedRows,
+    time_limit: float | None,
+) -> ModelRisk:
     tested = within_image_range(searched.sample)[0]
     table, test = (replace(each, shape=(each.n_columns,)) for each in (tested.table, searched.table))
-    model, threshold = ordinary_model(table, task.seed), task.threshold
+    model, threshold = make(table, task.seed), task.threshold
     with threadpool_limits(task.execution.n_threads), task.execution.progress("Training an ordinary model"):
         model.fit(model_input(None, table, task.rows), task.sample.labels.values[task.rows])
         if (choosing := task.false_positives) is not None:
-            cut = choosing.cut(model.predict_proba(model_input(model, table, choosing.rows))[:, 1])
-            threshold = float(np.clip(np.nextafter(cut, 1), 1e-300, np.nextafter(1, 0)))
+            threshold = choosing.threshold(
+                model.predict_proba(model_input(model, table, choosing.rows))[:, 1]
+            )
         return risk_on_sample(
             model,
             replace(tested, table=table, test=test),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certify._bounds import bound_of
+from certify._core.options import option
 from certify._core.terminal import table, wrapped
 from certify._core.wording import counted, percent_down, percent_up
 from certify._data import geometry_of, within_image_range
@@ -62,7 +63,7 @@ class ClassTallies:
 class ModelFile:
     """What was trained and written, in the words of its kind of model."""
 
-    path: str
+    path: str | None
     description: str
     usage: str
     """Says how to load it, and what its outputs mean."""
@@ -83,6 +84,12 @@ class TrainingSummary:
     n_unavoidable: int
     """The conflict bound on the judged rows: every classifier loses so many of them."""
     trusted_labels: bool
+
+    @property
+    def _totals(self) -> tuple[Tally, Tally]:
+        """The verdicts on all rows, of the trained model and of the ordinary one."""
+        total = _sum_of([Line(None, True, line.trained, line.ordinary) for line in self.by_class])
+        return total.trained, total.ordinary
 
 
 def tallies(searched: SearchedRows, ordinary: ModelRisk) -> tuple[ClassTallies, ...]:
@@ -199,9 +206,9 @@ class TrainingSection(Section):
             ("Verdict:", self._verdict()),
             ("Best:", self._best()),
             ("Labels:", self._about_labels()),
-            ("Cut:", self._about_cut()),
+            ("Rate:", self._about_rate()),
             ("Ordinary:", training.ordinary),
-            ("Written:", self._about_file()),
+            ("Model:", self._about_file()),
             ("Use:", training.file.usage),
         ]
 
@@ -246,23 +253,27 @@ class TrainingSection(Section):
             "model, so against true labels the risk may differ by as much as their share."
         )
 
-    def _about_cut(self) -> str:
-        training, model = self._summary, self.model.model
-        if training.false_positives is None:
-            return (
-                "Both models have that same threshold."
-                if model and model.threshold not in (None, 0.5)
-                else ""
-            )
+    def _about_rate(self) -> str:
+        if (share := self._summary.false_positives) is None:
+            return ""
+        rows = counted(self._summary.n_choosing, "row")
         return (
-            f"Each model's was set for {100 * training.false_positives:.6g}% false positives on "
-            f"{counted(training.n_choosing, 'row')} kept apart for that. On other rows it varies."
+            f"Each model's threshold was set for {100 * share:.6g}% false positives on {rows} kept apart for "
+            "that. On other rows the rate varies by chance, so compare the errors too."
         )
 
     def _about_file(self) -> str:
-        training, file = self._summary, self._summary.file
-        judged = "The figures are those of the file, read back." if file.sha256 else ""
-        return f"{file.path}: {file.description}, from {counted(training.n_trained_on, 'row')}. {judged}"
+        file, model = self._summary.file, self.model.model
+        sentences = [f"{file.description}, from {counted(self._summary.n_trained_on, 'row')}"]
+        if file.path is not None:
+            sentences[0] += f", in {file.path}"
+        if file.sha256:
+            sentences.append("The figures are those of that file, read back")
+        if model and model.obstacle and model._n_undecided:
+            sentences.append(f"Proofs are missing, because {model.obstacle}")
+        if model and model.out_of_time:
+            sentences.append(f"The search ran out of time; {option('time_limit', 600)} may decide more rows")
+        return f"{'. '.join(sentences)}."
 
     def headlines(self) -> list[Headline]:
         return self.model.headlines() if self.training else []
