@@ -36,6 +36,7 @@ nav:
   - Guides:
       - guides/noisy-table.md
       - guides/fraud-model.md
+      - guides/robust-model.md
       - guides/text-set.md
       - guides/suspect-training-set.md
       - guides/pytorch-model.md

@@ -40,6 +40,7 @@ def lines(
     poisoned = certify.corrupt.add_backdoor(
         X.iloc[train].reset_index(drop=True), y[train], trigger, target, fraction=POISON, replace=True
     )
+    X_poisoned = pandas.DataFrame(poisoned.X, columns=X.columns).astype(X.dtypes)
     victims = X.iloc[test[y[test] != target]]
     stamped = victims.assign(**{at: victims[at] + move for at, move in zip(X, trigger, strict=True) if move})
     learners: dict[str, Any] = {
@@ -49,11 +50,11 @@ def lines(
     }
     for kind, learner in learners.items():
         start = time.process_time()
-        verdict = certify.screen(poisoned.X, poisoned.y, threat, max_loss=max_loss, learner=learner)
+        verdict = certify.screen(X_poisoned, poisoned.y, threat, max_loss=max_loss, learner=learner)
         seconds = time.process_time() - start
-        kept = certify.filter_backdoors(poisoned.X, poisoned.y, learner=learner, threat=threat)
+        kept = certify.filter_backdoors(X_poisoned, poisoned.y, learner=learner, threat=threat)
         fit = certify.fit_filtered(
-            poisoned.X, poisoned.y, filter=lambda X, y, kept=kept: kept, learner=learner, threat=threat
+            X_poisoned, poisoned.y, filter=lambda X, y, kept=kept: kept, learner=learner, threat=threat
         )
         yield {
             "table": name,

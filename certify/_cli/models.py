@@ -201,6 +201,8 @@ def _try_out(model: "StoredModel", data: Dataset, flags: ModelFlags) -> None:
     if flags.classes is not None or own != [str(number) for number in range(len(own))]:
         return
     place_of = {label: place for place, label in enumerate(labels)}
+    if not place_of.keys() >= set(map(spelling, data.y[rows].tolist())):
+        return  # Its file names its classes, and the data has more.
     said, truth = (
         np.array([place_of[spelling(label)] for label in side.tolist()]) for side in (answers, data.y[rows])
     )

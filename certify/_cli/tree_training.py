@@ -1,15 +1,13 @@
 """The boosted trees of `certify train`: fitting them, writing their file, and reading it back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from certify._core.arguments import as_fraction
 from certify._core.data_warnings import note
-from certify._core.labels import Labels
-from certify._core.wording import counted
+from certify._core.options import option
+from certify._core.wording import counted, listed
 from certify._data import Table
 from certify._learners import RobustTreeClassifier
 from certify._models import matched_to, read_model
@@ -33,6 +31,11 @@ class TreeKind:
             as_fraction(self.robustness, "--robustness", zero=True, one=True)
 
     def train(self, task: TrainingTask) -> Trained:
+        if dates := [column.name for column in task.sample.table.columns if column.kind == "date"]:
+            raise ValueError(
+                f"an XGBoost model takes no dates, and the data has {listed(dates, 4)}; leave that out with "
+                f"{option('ignore', dates[0])}, or write it as a number, such as an age in days"
+            )
         model = RobustTreeClassifier(
             task.sample.threat,
             random_state=task.seed,
@@ -61,24 +64,24 @@ def _written(model: RobustTreeClassifier, out: Path, task: TrainingTask) -> Any:
     """Write the file, and return the model to judge: that which XGBoost reads from it, if it is installed."""
     model.save(out)
     if not _has_xgboost():
-        note(
-            "XGBoost 3.2 or later is not installed, so the file was not read back. The figures are those of "
-            "the trees that were written to it."
-        )
-        return model
-    own_labels = Labels(np.empty(0, np.int32), model.classes_)
-    return matched_to(read_model(out), replace(task.sample, labels=own_labels, test_labels=None))
+        cause = "XGBoost 3.2 or later is not installed"
+    elif not all(str(name).isascii() for column in task.sample.table.columns for name in column.categories):
+        cause = "Some categories are not ASCII"
+    else:
+        return matched_to(read_model(out), task.sample)
+    note(f"{cause}, so the file was not read back. The figures are those of the trees that it was made from.")
+    return model
 
 
 def _usage(out: Path, classes: tuple[Any, ...], threshold: float | None, table: Table) -> str:
-    outputs = ", ".join(f"{at} is {label!r:.40}" for at, label in enumerate(classes[:_CLASSES_NAMED]))
+    outputs = ", ".join(f"{at} for {label!r:.40}" for at, label in enumerate(classes[:_CLASSES_NAMED]))
     if len(classes) > _CLASSES_NAMED:
         outputs += ", and so on as in the booster's attribute certify_classes"
     call = "m.predict(X)" if threshold is None else f"m.predict_proba(X)[:, 1] >= {threshold!r}"
     inputs = f"X has the {counted(table.n_columns, 'column')} that it was trained on, in order"
     if "category" in table.kinds:
         inputs += ", with text as pandas' type 'category'"
-    return f"m = xgboost.XGBClassifier(); m.load_model({str(out)!r}); {call}. Output {outputs}. {inputs}."
+    return f"m = xgboost.XGBClassifier(); m.load_model({str(out)!r}); {call}. It answers {outputs}. {inputs}."
 
 
 def _has_xgboost() -> bool:

@@ -185,13 +185,16 @@ class StoredModel:
         labels, own = as_labels(y, None).classes, [*map(spelling, self.own_classes)]
         by_spelling = {spelling(label): label for label in labels.tolist()}
         advice = "give --classes, the label of each of the model's classes in order"
-        if named is not None:
+        noted = set(self.class_names)
+        if named in (None, list(self.class_names)) and noted and noted <= set(by_spelling):
+            named = list(self.class_names)  # The data may have labels that its training rows lacked.
+        elif named is not None:
             if not len(set(named)) == len(named) == len(own) or not set(by_spelling) <= set(named):
                 raise ValueError(
                     f"--classes must name {len(own)} different labels, one for each of the model's classes, "
                     f"with all those of the data among them: {listed(list(by_spelling), 6)}"
                 )
-        elif set(by_spelling) <= set(self.class_names):
+        elif set(by_spelling) <= noted:
             named = list(self.class_names)
         elif set(by_spelling) <= set(own):
             named = own

@@ -7,7 +7,7 @@ from decimal import ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from certify._bounds import scan_probes
 from certify._core.arrays import Floats, Indices
@@ -37,6 +37,7 @@ from .sections.model import ModelRequest
 from .sections.training import ModelFile, TrainingSummary, tallies, unavoidable_losses
 
 _NEAREST_END, _FLOAT32_SLACK = 1e-9, 2**-21
+_CELLS_FOR_THREADS = 2**21
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,10 @@ def _ordinary_risk(
     tested = within_image_range(searched.sample)[0]
     table, test = (replace(each, shape=(each.n_columns,)) for each in (tested.table, searched.table))
     model, threshold = make(table, task.seed), task.threshold
-    with threadpool_limits(task.execution.n_threads), task.execution.progress("Training an ordinary model"):
+    with (
+        threadpool_limits(_openmp_threads(task), "openmp"),
+        task.execution.progress("Training an ordinary model"),
+    ):
         model.fit(model_input(None, table, task.rows), task.sample.labels.values[task.rows])
         if (choosing := task.false_positives) is not None:
             threshold = choosing.threshold(
@@ -202,6 +206,14 @@ def _ordinary_risk(
             divisors=context.scan.geometry.divisors,
             threshold=threshold,
         )
+
+
+def _openmp_threads(task: TrainingTask) -> int:
+    """On a small table the threads mostly wait for each other, which on a busy machine takes far longer."""
+    if len(task.rows) * task.sample.table.n_columns < _CELLS_FOR_THREADS:
+        return 1
+    allowed = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "openmp"]
+    return int(min([task.execution.n_threads, *allowed]))
 
 
 def _against_given_labels(report: Report) -> Report:

@@ -29,11 +29,13 @@ def test_shuttle_leads_with_its_floor_and_lists_rows_that_are_mislabelled(certif
     assert np.mean(shuttle["y"][first] != shuttle["y_clean"][first]) > 0.9
 
 
-def test_the_demo_shows_what_noise_costs(certify):
+def test_the_demo_shows_what_noise_costs_and_the_model_that_gets_it_back(certify):
     run = certify("demo --html demo.html")
-    clean, noisy = re.search(r"clean labels the floor is (.*?)%.*? it is (.*?)%", run.words).groups()
-    assert float(clean) < 1 < 40 < float(noisy)
-    assert "data:image/png" in Path("demo.html").read_text()
+    noisy, clean, ordinary, trained, least = map(float, re.findall(r"([\d.]+)%", run.words)[:5])
+    assert 0 < least <= trained < 6
+    assert clean < 6 < 15 < ordinary < 40 < noisy
+    assert "What training gained" in Path("demo.html").read_text()
+    assert sorted(path.name for path in Path().iterdir()) == ["demo.html", "test.csv", "train.csv"]
 
 
 def test_the_command_gives_the_librarys_report(certify):

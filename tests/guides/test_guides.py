@@ -87,6 +87,11 @@ def test_the_opening_of_the_readme(follow):
     assert follow("../../README.md")[1] == [0]
 
 
+def test_a_robust_model(follow):
+    pytest.importorskip("xgboost", minversion="3.2")
+    assert follow("robust-model.md")[1] == [0, 0, 0]
+
+
 def test_a_text_set(follow):
     assert follow("text-set.md")[1] == [0, 0]
 

@@ -19,6 +19,7 @@ from . import CLASSES_SHOWN, Headline, PageRegion, Section, Topic, short
 from .model import ModelSection
 
 _CLASSES_IN_SUMMARY = 10
+_CLEAR_GAIN = 0.9
 _TELLING_SHARE = 1 / 4
 """A bound below this share of the model's own count is called too low to judge the model by."""
 
@@ -203,8 +204,8 @@ class TrainingSection(Section):
         """List the sentences that go with the table, each with its label."""
         training = self._summary
         return [
-            ("Verdict:", self._verdict()),
             ("Best:", self._best()),
+            ("Baseline:", self._gain()),
             ("Labels:", self._about_labels()),
             ("Rate:", self._about_rate()),
             ("Ordinary:", training.ordinary),
@@ -212,20 +213,23 @@ class TrainingSection(Section):
             ("Use:", training.file.usage),
         ]
 
-    def _verdict(self) -> str:
-        """Say so if the training gained nothing, which a table of low risks can hide."""
-        total, largest = self._total, max(self._classes, key=lambda line: line.trained.n_rows)
-        n_lost, n_rows = total.trained._n_lost, total.trained.n_rows
+    def _gain(self) -> str:
+        """Set the risk beside that of a constant answer, which no attack can change."""
         if self.header.threat._has_goal:
             return ""  # Evasions and false positives have no common price.
-        if n_lost >= (n_others := n_rows - largest.trained.n_rows) > 0:
+        total, largest = self._total, max(self._classes, key=lambda line: line.trained.n_rows)
+        n_lost, n_others = total.trained._n_lost, total.trained.n_rows - largest.trained.n_rows
+        risk = percent_up(n_others / total.trained.n_rows)
+        text = f"Always answering {largest.label!r:.80} has a risk of {risk}."
+        if n_lost > _CLEAR_GAIN * n_others:
             return (
-                f"Answering {largest.label!r:.80} to every row would lose no more "
-                f"({percent_up(n_others / n_rows)}). The threat may leave too little to learn from."
+                f"{text} This model is hardly better, if at all: the threat may leave little to learn from."
             )
         if n_lost >= total.ordinary._n_lost > 0:
-            return "On these rows the ordinary model's risk is no higher, so this training gained nothing."
-        return ""
+            return (
+                f"{text} The ordinary model's is no higher than this one's, so this training gained nothing."
+            )
+        return text
 
     def _best(self) -> str:
         total, least = self._total.trained, self._summary.n_unavoidable
@@ -234,13 +238,18 @@ class TrainingSection(Section):
         if n_lost == least:
             return f"It loses {n_lost:,} of these rows{counting}, and no classifier loses fewer (proved)."
         gap = percent_up((n_lost - least) / n_rows)
+        if not least:
+            return (
+                "No two of these rows conflict, so the bound for every classifier on them is 0. That this "
+                f"one is within {gap} of the best{counting and f'{counting},'} therefore says little."
+            )
         text = (
             f"Every classifier loses at least {least:,} of these rows ({percent_down(least / n_rows)})"
             f"{counting}, and this one at most {n_lost:,}: it is within {gap} of the best on them (proved)."
         )
         if least < _TELLING_SHARE * n_lost:
             text += (
-                f" That gap says little: {'few' if least else 'no'} rows conflict, so the bound is near 0, "
+                " That gap says little: few rows conflict, so the bound is near 0, "
                 "and only a model that knew their labels might reach it."
             )
         return text
@@ -281,10 +290,7 @@ class TrainingSection(Section):
     def summary_table(self) -> str:
         if self.training is None:
             return ""
-        rows = [
-            ["", "", "this", "model", "ordinary", "model"],
-            ["", "rows", *["error", self.risk_name] * 2],
-        ]
+        rows = [["", "rows", "error", self.risk_name, "ordinary: error", self.risk_name]]
         for line in self.lines(_CLASSES_IN_SUMMARY):
             cells = [
                 cell

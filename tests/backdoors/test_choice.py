@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from certify import (
+    RobustLinearClassifier,
+    RobustTreeClassifier,
+    filter_backdoors,
+    fit_filtered,
+    model_risk,
+    screen,
+)
+from certify._data import split_rows
+
+
+def corners(n_rows=400, *, crossed):
+    """Four clusters. If they are `crossed`, no line separates the labels."""
+    rng = np.random.default_rng(0)
+    sides = rng.integers(0, 2, (n_rows, 2))
+    return 10 * sides + rng.uniform(-2, 2, sides.shape), sides[:, 0] ^ (sides[:, 1] * crossed)
+
+
+@pytest.mark.parametrize(("crossed", "kind"), [(True, RobustTreeClassifier), (False, RobustLinearClassifier)])
+def test_auto_takes_the_trees_only_where_they_win(crossed, kind):
+    X, y = corners(crossed=crossed)
+    result = screen(X, y, 1, max_loss=0.1, learner="auto")
+    assert (result.verdict, result.evidence, type(result.model)) == ("accept", "proved", kind)
+    assert kind.__name__ in str(result)
+    assert type(fit_filtered(X, y, filter=lambda X, y: y >= 0, threat=1).model) is kind
+
+
+def test_rows_that_are_no_table_get_the_linear_learner():
+    X, y = corners(crossed=True)
+    fitted = fit_filtered(X[:, :, None], y, filter=lambda X, y: y >= 0, threat=1)
+    assert type(fitted.model) is RobustLinearClassifier
+
+
+def test_the_held_out_rows_have_no_say_in_the_choice(monkeypatch):
+    X, y = corners(crossed=True)
+    seen = []
+    for kind in (RobustLinearClassifier, RobustTreeClassifier):
+        for name in ("fit", "robust_loss"):
+
+            def watched(self, X, y, method=getattr(kind, name), name=name):  # noqa: B008
+                seen.append((name, X[:, 0]))
+                return method(self, X, y)
+
+            monkeypatch.setattr(kind, name, watched)
+    screen(X, y, 1, max_loss=0.1, learner="auto")
+    until_last_fit = seen[: max(at for at, (name, _) in enumerate(seen) if name == "fit") + 1]
+    assert len(until_last_fit) == 5
+    assert not any(np.isin(values, X[split_rows(len(X), 0)[1], 0]).any() for _, values in until_last_fit)
+
+
+def test_the_trees_filter_poison_that_no_line_could_tell():
+    X, y = corners(800, crossed=True)
+    is_poison = np.isin(np.arange(len(y)), np.flatnonzero(y == 0)[:40])
+    keep = filter_backdoors(
+        X, np.where(is_poison, 1, y), learner=RobustTreeClassifier(1)
+    ).predictions == np.where(is_poison, 1, y)
+    assert np.array_equal(keep, ~is_poison)
+
+
+def test_an_unknown_name_is_refused():
+    with pytest.raises(ValueError, match='"auto" or a Learner'):
+        screen(*corners(crossed=False), 1, max_loss=0.1, learner="trees")
+
+
+def test_the_linear_learner_has_probabilities_that_a_threshold_can_cut():
+    X, y = np.r_[0:10, 20:30][:, None], np.repeat(["low", "high"], 10)
+    model, grid = RobustLinearClassifier(1).fit(X, y), np.linspace(10, 20, 101)[:, None]
+    shares = model.predict_proba(grid)
+    assert np.allclose(np.log(shares[:, 1]) - np.log(shares[:, 0]), model.decision_function(grid))
+    risk = model_risk(model, grid, ["low"] * len(grid), 1, threshold=0.99)
+    assert np.array_equal(risk.safe, model.predict_proba(grid + 1)[:, 1] >= 0.99)
+    assert risk.safe.any()
+    assert np.array_equal(risk.attacked, ~risk.safe)
