@@ -143,6 +143,7 @@ class StoredModel:
     """Maps rows to the probabilities of the file's own classes, if it gives any."""
     sha256: str | None = None
     """Of the bytes that were read."""
+    takes_flat_rows: bool = False
     has_hidden_rule: bool = False
     """The file gives labels by steps that are not known."""
 
@@ -157,7 +158,7 @@ class StoredModel:
         """Write a pandas frame's categories as the model has them, and other text as numbers if it can be."""
         X = X.to_pandas() if hasattr(X, "to_pandas") else X
         if not hasattr(X, "iloc"):
-            return X
+            return X.reshape(len(X), -1) if self.takes_flat_rows and getattr(X, "ndim", 2) > 2 else X
         X, number = X.copy(deep=False), Category("plain", has_numbers=True)
         for place, dtype in enumerate(X.dtypes):
             if place in self.categories or dtype.kind == "O":
@@ -240,6 +241,7 @@ def stored_classifier(
         answer=on_flat_rows(model.predict),
         own_probabilities=probabilities and on_flat_rows(probabilities),
         estimator=model,
+        takes_flat_rows=True,
         own_classes=list(classes),
         n_features_in_=n_columns,
         feature_names=trained_names(model),

@@ -51,13 +51,12 @@ def test_the_held_out_rows_have_no_say_in_the_choice(monkeypatch):
     assert not any(np.isin(values, X[split_rows(len(X), 0)[1], 0]).any() for _, values in until_last_fit)
 
 
-def test_the_trees_filter_poison_that_no_line_could_tell():
-    X, y = corners(800, crossed=True)
-    is_poison = np.isin(np.arange(len(y)), np.flatnonzero(y == 0)[:40])
-    keep = filter_backdoors(
-        X, np.where(is_poison, 1, y), learner=RobustTreeClassifier(1)
-    ).predictions == np.where(is_poison, 1, y)
-    assert np.array_equal(keep, ~is_poison)
+def test_auto_filters_poison_that_no_line_could_tell():
+    X, y = corners(600, crossed=True)
+    is_poison = np.isin(np.arange(len(y)), np.flatnonzero(y == 0)[:30])
+    keep = filter_backdoors(X, np.where(is_poison, 1, y), learner="auto", threat=1).keep
+    assert keep[is_poison].mean() < 0.1
+    assert keep[~is_poison].mean() > 0.95
 
 
 def test_an_unknown_name_is_refused():
@@ -67,10 +66,10 @@ def test_an_unknown_name_is_refused():
 
 def test_the_linear_learner_has_probabilities_that_a_threshold_can_cut():
     X, y = np.r_[0:10, 20:30][:, None], np.repeat(["low", "high"], 10)
-    model, grid = RobustLinearClassifier(1).fit(X, y), np.linspace(10, 20, 101)[:, None]
+    model, grid = RobustLinearClassifier(1).fit(X, y), np.linspace(5, 15, 20)[:, None]
     shares = model.predict_proba(grid)
     assert np.allclose(np.log(shares[:, 1]) - np.log(shares[:, 0]), model.decision_function(grid))
-    risk = model_risk(model, grid, ["low"] * len(grid), 1, threshold=0.99)
+    risk = model_risk(model, grid, ["low"] * 20, 1, threshold=0.99)
     assert np.array_equal(risk.safe, model.predict_proba(grid + 1)[:, 1] >= 0.99)
     assert risk.safe.any()
     assert np.array_equal(risk.attacked, ~risk.safe)

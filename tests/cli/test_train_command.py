@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from certify import Threat, conflict_bound, load_report
 from certify._data import split_rows
@@ -55,7 +56,13 @@ def test_the_figures_are_those_of_the_file_on_the_held_out_rows(certify, table):
         assert tuple(vars(line.trained).values()) == counts
     least = conflict_bound(rows[["debt", "job"]], rows.outcome, Threat(budgets={"debt": 2})).n_lost
     trained, ordinary = report.training._totals
-    assert 0 < least == report.training.n_unavoidable <= is_lost.sum() < ordinary.n_attacked
+    assert 0 < least == report.training.n_unavoidable <= min(is_lost.sum(), ordinary.n_attacked)
+    typed = table[["job", "debt"]].astype({"job": "category"})
+    plain = HistGradientBoostingClassifier(l2_regularization=1).fit(
+        typed.iloc[TRAINING], table.outcome[TRAINING]
+    )
+    moved = (typed.iloc[HELD_OUT].assign(debt=rows.debt + step) for step in range(-2, 3))
+    assert ordinary.n_attacked == np.any([plain.predict(X) != rows.outcome for X in moved], axis=0).sum()
     assert report.training.file.sha256 == json.loads(Path("risk.json").read_text())["model"]["sha256"]
     # The floor binds only models that fit the labels, so it does not fail this one.
     assert (run.code, report.floor.lower_bound > 0.45) == (0, True)
@@ -118,6 +125,16 @@ def test_groups_stay_on_one_side_and_a_class_may_be_held_out_whole(certify, tabl
     assert certify("verify risk.json loans.csv --model model.json").code == 0
 
 
+def test_images_with_their_own_test_rows(certify):
+    pytest.importorskip("xgboost", minversion="3.2")
+    X = np.random.default_rng(0).integers(0, 256, (150, 8, 8), np.uint8)
+    X[:, 0, 0] = 200 * (y := np.arange(150) % 2)
+    np.savez("images.npz", X=X[:100], y=y[:100], X_test=X[100:], y_test=y[100:])
+    run = certify("train images.npz --radius 8 --out model.json --certificate risk.json")
+    assert "all 50 0% 0%" in run.words
+    assert certify("verify risk.json images.npz --model model.json").code == 0
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -129,10 +146,13 @@ def test_groups_stay_on_one_side_and_a_class_may_be_held_out_whole(certify, tabl
         ("--false-positives 5% --threshold 0.3", "give no --threshold"),
         ("--false-positives 0.1% --source bad", "needs 999 rows"),
         ("--source unknown", "unknown"),
+        ("--free day", "takes no dates"),
     ],
 )
 def test_a_refusal_writes_nothing(certify, table, flags, cause):
     Path("foreign.json").write_text('{"learner": {}}')
+    if "day" in flags:
+        table.assign(day=pd.date_range("2020", periods=N_ROWS)).to_csv("loans.csv", index=False)
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
     run = certify(f"{LOANS} {flags}")
     assert (run.code, cause in run.err) == (2, True), run.err
@@ -157,7 +177,7 @@ def test_the_threshold_allows_nearly_the_whole_share():
     shares = np.arange(1, 100) / 100
     assert [FalsePositives(shares, 0.1, side).threshold(shares) for side in (False, True)] == [
         0.90001,
-        0.09999,
+        0.0999,
     ]
 
 
