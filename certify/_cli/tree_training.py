@@ -74,12 +74,19 @@ def _written(model: RobustTreeClassifier, out: Path, task: TrainingTask) -> Any:
 
 
 def _usage(out: Path, classes: tuple[Any, ...], threshold: float | None, table: Table) -> str:
-    outputs = ", ".join(f"{at} for {label!r:.40}" for at, label in enumerate(classes[:_CLASSES_NAMED]))
-    if len(classes) > _CLASSES_NAMED:
+    call, answers = "m.predict(X)", list(map(str, range(len(classes))))
+    if threshold is not None:
+        call, answers = f"m.predict_proba(X)[:, 1] >= {threshold!r}", ["False", "True"]
+    named = zip(answers, classes[:_CLASSES_NAMED], strict=False)
+    outputs = ", ".join(f"{answer} for {label!r:.40}" for answer, label in named)
+    if answers == list(map(str, classes)):
+        outputs = "with the labels themselves"
+    elif len(classes) > _CLASSES_NAMED:
         outputs += ", and so on as in the booster's attribute certify_classes"
-    call = "m.predict(X)" if threshold is None else f"m.predict_proba(X)[:, 1] >= {threshold!r}"
     inputs = f"X has the {counted(table.n_columns, 'column')} that it was trained on, in order"
-    if "category" in table.kinds:
+    if len(table.shape) > 1:
+        inputs = f"X has each row flattened to {table.n_columns:,} values"
+    elif "category" in table.kinds:
         inputs += ", with text as pandas' type 'category'"
     return f"m = xgboost.XGBClassifier(); m.load_model({str(out)!r}); {call}. It answers {outputs}. {inputs}."
 

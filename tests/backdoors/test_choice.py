@@ -52,8 +52,8 @@ def test_the_held_out_rows_have_no_say_in_the_choice(monkeypatch):
 
 
 def test_auto_filters_poison_that_no_line_could_tell():
-    X, y = corners(600, crossed=True)
-    is_poison = np.isin(np.arange(len(y)), np.flatnonzero(y == 0)[:30])
+    X, y = np.repeat([[0.0], [10], [20]], [300, 200, 100], axis=0), np.repeat([0, 1, 0], [300, 200, 100])
+    is_poison = np.arange(len(y)) < 30
     keep = filter_backdoors(X, np.where(is_poison, 1, y), learner="auto", threat=1).keep
     assert keep[is_poison].mean() < 0.1
     assert keep[~is_poison].mean() > 0.95

@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from certify import Threat, conflict_bound, load_report
 from certify._data import split_rows
+from certify._report import failures
 from certify._report.training import FalsePositives
 
 LOANS = "train loans.csv --label outcome --id loan --budget debt=2 --out model.json"
@@ -65,7 +67,12 @@ def test_the_figures_are_those_of_the_file_on_the_held_out_rows(certify, table):
     assert ordinary.n_attacked == np.any([plain.predict(X) != rows.outcome for X in moved], axis=0).sum()
     assert report.training.file.sha256 == json.loads(Path("risk.json").read_text())["model"]["sha256"]
     # The floor binds only models that fit the labels, so it does not fail this one.
-    assert (run.code, report.floor.lower_bound > 0.45) == (0, True)
+    noisier = replace(report, floor=replace(report.floor, lower_bound=0.9))
+    assert (run.code, failures(noisier, 0.45), len(failures(replace(noisier, training=None), 0.45))) == (
+        0,
+        [],
+        1,
+    )
     assert certify("verify risk.json loans.csv --model model.json").code == 0
     summary, page = certify("show report.json").words, Path("page.html").read_text()
     for text in (
