@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.sparse import csr_array, hstack
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from certify._core.arguments import NormLike, as_count, as_radius
 from certify._core.arrays import Codes, Floats, Indices, Mask
@@ -105,7 +105,10 @@ class RobustLinearClassifier(RobustClassifier):
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the softmax of the scores. The margin of robust training leaves it uncalibrated."""
-        return np.asarray(softmax(self._scores(self._queries(X)), axis=1))
+        scores = self._scores(self._queries(X))
+        if len(self.classes_) == 2:
+            return np.column_stack([1 - expit(scores[:, 1]), expit(scores[:, 1])])
+        return np.asarray(softmax(scores, axis=1))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Give each row the label with the highest score."""

@@ -138,7 +138,7 @@ def _second_probability(model: Any, lead: Expression, rounding: float) -> Expres
             return Curve(_own_function(model, method), lead, rounding, error=TINY)
     if package.startswith(("sklearn.linear_model", "sklearn.discriminant_analysis")):
         return Curve(_own_function(model, "decision_function"), lead, rounding, error=TINY)
-    if package.startswith(("xgboost", "sklearn.neural_network")) or is_instance(model, *OWN_TREES):
+    if package.startswith(("xgboost", "sklearn.neural_network")) or _is_own(model):
         return logistic(lead, rounding)
     if is_lightgbm(model):
         return _lightgbm_probability(
@@ -180,7 +180,13 @@ def _takes_softmax(model: Any) -> bool:
         any(is_instance(model, "sklearn.ensemble", name) for name in _BOOSTINGS)
         or is_instance(model, "sklearn.discriminant_analysis", "LinearDiscriminantAnalysis")
         or is_instance(model, "xgboost", "XGBClassifier")
-        or is_instance(model, *OWN_TREES)
+        or _is_own(model)
+    )
+
+
+def _is_own(model: Any) -> bool:
+    return is_instance(model, *OWN_TREES) or is_instance(
+        model, "certify._learners.linear", "RobustLinearClassifier"
     )
 
 

@@ -68,7 +68,7 @@ def test_the_linear_learner_has_probabilities_that_a_threshold_can_cut():
     X, y = np.r_[0:10, 20:30][:, None], np.repeat(["low", "high"], 10)
     model, grid = RobustLinearClassifier(1).fit(X, y), np.linspace(5, 15, 20)[:, None]
     shares = model.predict_proba(grid)
-    assert np.allclose(np.log(shares[:, 1]) - np.log(shares[:, 0]), model.decision_function(grid))
+    assert np.allclose(shares, 1 / (1 + np.exp(np.outer(model.decision_function(grid), [1, -1]))))
     risk = model_risk(model, grid, ["low"] * 20, 1, threshold=0.99)
     assert np.array_equal(risk.safe, model.predict_proba(grid + 1)[:, 1] >= 0.99)
     assert risk.safe.any()

@@ -84,7 +84,7 @@ def test_the_opening_of_the_readme(follow):
     Path("data").mkdir()
     for name in ("adult-train.csv", "adult-test.csv"):
         Path("data", name).symlink_to(real_file(name))
-    assert follow("../../README.md")[1] == [0]
+    assert follow("../../README.md")[1] == [0, 0]
 
 
 def test_a_robust_model(follow):
