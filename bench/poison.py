@@ -66,14 +66,13 @@ def mnist() -> None:
     print_table(["Voters", "Asked", "Accuracy", "Median tolerance", "Processor / wall seconds"], lines())
 
 
-def shuttle(n_parts: int = 151, n_rows: int = 2000) -> None:
+def shuttle() -> None:
+    """The settings were chosen on the last 1,500 training rows, with their clean labels."""
     found = data.load("shuttle")
-    model = PartitionClassifier(
-        certify.RobustTreeClassifier(4, n_estimators=10, learning_rate=0.5), n_parts=n_parts
-    )
+    model = PartitionClassifier(certify.RobustTreeClassifier(4, n_estimators=3, learning_rate=1), n_parts=300)
     fitting, _ = timed(lambda: model.fit(found["X"], found["y"]), clock=time.process_time)
     proving, result = timed(
-        lambda: poison_tolerance(model, found["X_test"][:n_rows], found["y_test"][:n_rows], 4),
+        lambda: poison_tolerance(model, found["X_test"], found["y_test"], 4),
         clock=time.process_time,
     )
     print(result, f"\nAt 40: {result.accuracy(40):.1%}, at least {result.lower_bound(40):.1%}.")

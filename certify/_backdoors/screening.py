@@ -31,7 +31,7 @@ from .evaluation import (
     held_out_loss,
 )
 from .plots import Bars, plot_against_limit
-from .triggers import TriggerSearch, triggers_in
+from .triggers import TO_TOLERANCE, TriggerSearch, triggers_in
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -133,9 +133,9 @@ class Screening(UnderThreat, Result):
         covered = (
             f"That covers only triggers {self._reach}; a search for triggers of any size found {outcome}."
         )
-        first = f"{self._heading()}: {finding} {covered}"
+        first, further = f"{self._heading()}: {finding} {covered}", "" if search.found else TO_TOLERANCE
         chosen = f"The learner was {self._chosen}, chosen from its training rows." if self._chosen else ""
-        return [first, *map(str, search.triggers), *details, chosen, *threat_lines(self.threat)]
+        return [first, *map(str, search.triggers), *details, chosen, *threat_lines(self.threat), further]
 
     @property
     def _reach(self) -> str:

@@ -12,6 +12,7 @@ from .repairing import repair
 from .reports import audit, compare, show
 from .training import train
 from .verifying import verify
+from .votes import predict
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, audit, show, compare, verify, triggers, repair, train, screen, filter):
+for command in (demo, audit, show, compare, verify, triggers, repair, train, predict, screen, filter):
     app.command()(with_flag_groups(command))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -29,13 +29,9 @@ from .flags import (
     number_flag,
     switch,
 )
+from .plots import check_plot_name, save_plot
 from .rows import check_copy, copy_rows, listing, save_rows
 from .verifying import save_certificate
-
-if TYPE_CHECKING:
-    from certify._backdoors.triggers import TriggerSearch
-
-_PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 Learner = StrEnum("Learner", ["auto", "linear", "trees", "none"])
 
@@ -62,8 +58,7 @@ def triggers(
     check_outputs({Output.ROWS: rows, Output.KEPT: kept, Output.PLOT: plot}, [data, reading.labels_file])
     if kept:
         check_target_name(data, kept, labels_apart=reading.labels_file is not None)
-    if plot and plot.suffix.lower() not in _PLOT_FORMATS:
-        raise ValueError(f"--plot must end in one of {', '.join(_PLOT_FORMATS)}, not {plot.name!r}")
+    check_plot_name(plot)
     table = read_data(data, **reading.given())
     if kept:
         check_copy(data, table, reading)
@@ -80,17 +75,8 @@ def triggers(
             with replacing(kept, Output.KEPT) as scratch:
                 copy_rows(data, scratch, ~result.flagged, table, reading)
         if plot:
-            _save_plot(plot, result)
+            save_plot(plot, result)
     raise typer.Exit(ExitCode.REFUSED if result.found else 0)
-
-
-def _save_plot(path: Path, result: "TriggerSearch") -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((6.4, 4), dpi=150, layout="constrained")
-    result.plot(figure.subplots())
-    with replacing(path, Output.PLOT) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:].lower())
 
 
 def screen(

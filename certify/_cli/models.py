@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
+from certify._core.columns import NOT_AVAILABLE
 from certify._core.labels import spelling
 from certify._core.wording import counted, listed
 from certify._data import Dataset, Source, model_columns, model_input
-from certify._files import NOT_AVAILABLE, UnknownLabel
+from certify._files import UnknownLabel
 
 from .console import complain
 from .flags import ReadingFlags, flag, number_flag, switch

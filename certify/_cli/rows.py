@@ -1,5 +1,6 @@
 """Some rows of a file: named on the screen, listed in a spreadsheet, or copied out."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,23 @@ from numpy.typing import NDArray
 from certify._core.saving import Output
 from certify._core.wording import counted
 from certify._data import Dataset
-from certify._files import Options, check_writable, write_rows, write_spreadsheet
+from certify._files import Options, check_writable, read_data, write_rows, write_spreadsheet
 
-from .flags import ReadingFlags
+from .flags import ReadingFlags, TestFlags
 
 _ROWS_LISTED = 10
+
+
+def read_with_test_labels(data: Path, reading: ReadingFlags, test_set: TestFlags) -> Dataset:
+    """Read the rows, with the labels of any test rows, whether or not the user vouches for those."""
+
+    def read(*, with_labels: bool) -> Dataset:
+        return read_data(data, **reading.given(), **asdict(replace(test_set, trust_test_labels=with_labels)))
+
+    dataset = read(with_labels=test_set.trust_test_labels or test_set.test is not None)
+    if dataset.X_test is not None and dataset.y_test_clean is None:  # An .npz brought them.
+        return read(with_labels=True)
+    return dataset
 
 
 def listing(table: Dataset, indices: NDArray[Any]) -> list[str]:
@@ -38,7 +51,7 @@ def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDAr
 
 def check_copy(source: Path, table: Dataset, reading: ReadingFlags, *, relabel: bool = False) -> None:
     check_writable(
-        source, table, _options(reading), labels_apart=reading.labels_file is not None, relabel=relabel
+        source, table, options_of(reading), labels_apart=reading.labels_file is not None, relabel=relabel
     )
 
 
@@ -50,10 +63,10 @@ def copy_rows(
     reading: ReadingFlags,
     labels: Any = None,
 ) -> None:
-    write_rows(source, target, chosen, table, _options(reading), labels)
+    write_rows(source, target, chosen, table, options_of(reading), labels)
 
 
-def _options(reading: ReadingFlags) -> Options:
+def options_of(reading: ReadingFlags) -> Options:
     return Options(
         **{key: value for key, value in reading.given().items() if key in Options.__dataclass_fields__}
     )

@@ -9,13 +9,14 @@ from certify._core.arguments import as_fraction
 from certify._core.data_warnings import DataWarning, collected_warnings
 from certify._core.saving import Output
 from certify._core.settings import as_execution
-from certify._files import check_outputs, is_image_folder, read_data
+from certify._files import check_outputs, is_image_folder
 
 from .console import printing_afterwards
 from .flags import (
     OUTPUT,
     DataFile,
     Delta,
+    EncoderFlags,
     MachineFlags,
     ReadingFlags,
     Seed,
@@ -25,19 +26,21 @@ from .flags import (
     number_flag,
 )
 from .reports import AttacksFile, Explain, FailAbove, Html, Json, gate, summary
+from .rows import read_with_test_labels
 from .verifying import remembered_settings
+from .votes import VoteFlags, train_votes
 
 if TYPE_CHECKING:
     from certify._data import Dataset
 
 _PANEL = "The model"
-_NO_ITEMS = "train takes a table or an array, and not text or images that need an encoder"
+_NO_ITEMS = "robust trees take a table or an array; for text or images, give --parts or --vote-radius"
 
 
 def train(
     *,
     data: DataFile,
-    out: Annotated[Path, flag("Write the model here, as XGBoost's JSON.", "FILE", OUTPUT)],
+    out: Annotated[Path, flag("Write the model here, as XGBoost's JSON; votes as .npz.", "FILE", OUTPUT)],
     threat_flags: ThreatFlags,
     robustness: Annotated[
         float | None, number_flag("From 0 to 1. Less buys clean accuracy with risk.", "SHARE", _PANEL)
@@ -61,11 +64,45 @@ def train(
         Path | None, flag("Write the proof of the model's risk, for verify --model.", "FILE", OUTPUT)
     ] = None,
     fail_above: FailAbove = None,
+    votes: VoteFlags,
     reading: ReadingFlags,
+    items: EncoderFlags,
     test_set: TestFlags,
     machine: MachineFlags,
 ) -> None:
-    """Train a model against the attacker, and prove its risk on rows that it never saw."""
+    """Train a model against the attacker, and prove its risk on rows that it never saw.
+
+    With --parts or --vote-radius, train a vote that poisoned rows of DATA provably cannot change.
+    """
+    if votes.is_given:
+        others = {
+            "robustness": robustness,
+            "threshold": threshold,
+            "false-positives": false_positives,
+            "time-limit": time_limit,
+            "html": html,
+            "attacks": attacks,
+            "explain": explain or None,
+            "certificate": certificate,
+            "fail-above": fail_above,
+        }
+        if unused := [name for name, value in others.items() if value is not None]:
+            raise ValueError(f"--{unused[0]} is for robust trees, and not for a model of votes")
+        return train_votes(
+            data,
+            out,
+            votes,
+            threat_flags,
+            reading,
+            items,
+            test_set,
+            machine,
+            delta=delta,
+            seed=seed,
+            json=json,
+        )
+    if items != EncoderFlags():
+        raise ValueError(_NO_ITEMS)
     check_outputs(
         {
             Output.MODEL: out,
@@ -124,17 +161,11 @@ def train(
 
 
 def _read(data: Path, reading: ReadingFlags, test_set: TestFlags) -> "Dataset":
-    """Read the rows, with the labels of any test rows, whether or not the user vouches for those."""
     from certify._embedding import holds_items
-
-    def read(*, with_labels: bool) -> "Dataset":
-        return read_data(data, **reading.given(), **asdict(replace(test_set, trust_test_labels=with_labels)))
 
     if is_image_folder(data):
         raise ValueError(_NO_ITEMS)
-    dataset = read(with_labels=test_set.trust_test_labels or test_set.test is not None)
-    if dataset.X_test is not None and dataset.y_test_clean is None:  # An .npz brought them.
-        dataset = read(with_labels=True)
+    dataset = read_with_test_labels(data, reading, test_set)
     if holds_items(dataset.X):
         raise ValueError(_NO_ITEMS)
     return dataset

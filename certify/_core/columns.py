@@ -15,6 +15,10 @@ Name = str | int
 Kind = Literal["number", "boolean", "date", "category", "wide"]
 """A date is held as microseconds. A wide column has values that a float would round, and is coded too."""
 
+NOT_AVAILABLE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+BLANKS = ("", "?")
+"""Among words, a reader takes either these for a missing cell, or one of the spellings above."""
+
 _USUAL_LABEL_NAMES = ("label", "labels", "class", "target", "y")
 
 

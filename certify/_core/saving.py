@@ -37,6 +37,7 @@ class Output(StrEnum):
     KEPT = "set of kept rows"
     DROPPED = "set of dropped rows"
     MODEL = "model"
+    PREDICTIONS = "list of predictions"
 
 
 _OF_A_MODEL = r',\s*"version": ?\d+,\s*"kind": ?"model_risk"'
@@ -52,6 +53,7 @@ _STARTS = {
     Output.PAGE: r"\s*<!doctype html>.*<title>[^<]* · certify</title>",
     Output.ROWS: r"\ufeffrow,(id,)?label,(trigger|blame(,(witness_[a-z]+|score|suggested|text))+)\r\n",
     Output.CHANGES: r"\ufeffrow,(id,)?action,reason,label,new_label,score\r\n",
+    Output.PREDICTIONS: r"\ufeffrow,(id,)?prediction,tolerance,label_tolerance\r\n",
     Output.REVIEW: r"\ufeffrow,(id,)?reason,label,suggested,score\r\n",
 }
 _START_BYTES = 4096

@@ -16,13 +16,11 @@ could be misread is refused with the place and the option that settles it, and l
 from .columns import UnknownLabel
 from .images import is_image_folder
 from .labels import usual_spellings
-from .numbers import NOT_AVAILABLE
 from .options import Options
-from .reading import read_data
+from .reading import read_data, read_inputs
 from .writing import check_outputs, check_target_name, check_writable, write_rows, write_spreadsheet
 
 __all__ = [
-    "NOT_AVAILABLE",
     "Options",
     "UnknownLabel",
     "check_outputs",
@@ -30,6 +28,7 @@ __all__ = [
     "check_writable",
     "is_image_folder",
     "read_data",
+    "read_inputs",
     "usual_spellings",
     "write_rows",
     "write_spreadsheet",

@@ -22,6 +22,7 @@ from pandas.tseries.api import guess_datetime_format
 from pyarrow import compute
 
 from certify._core.arrays import Floats, Mask
+from certify._core.columns import BLANKS, NOT_AVAILABLE
 from certify._core.data_warnings import warn
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
@@ -32,7 +33,6 @@ from .labels import usual_spellings
 from .numbers import (
     MISSING_SPELLINGS,
     NO_VALUE,
-    NOT_AVAILABLE,
     TRUTH_VALUES,
     NumberReader,
     is_quantity,
@@ -43,7 +43,6 @@ _ROWS_PER_BLOCK = 2048
 
 Kind = Literal["numbers", "dates", "text"]
 
-_BLANKS = ("", "?")
 _PLAIN_CELLS = (str, int, float, Decimal, np.number, np.bool_, datetime.date, datetime.time, np.datetime64)
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -330,10 +329,10 @@ def _missing_among(words: list[str]) -> set[str]:
     """
     present = set(words)
     others = present.difference(NOT_AVAILABLE)
-    if present.intersection(_BLANKS) or (
+    if present.intersection(BLANKS) or (
         others and all(word.isupper() and 1 < len(word) < 5 for word in others)
     ):
-        return set(_BLANKS)
+        return set(BLANKS)
     return {next((word for word in NOT_AVAILABLE if word in present), "")}
 
 

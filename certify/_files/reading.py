@@ -161,6 +161,19 @@ def read_data(
     )
 
 
+def read_inputs(
+    path: Path, options: Options, columns: tuple[str, ...] | None, image_folder: PathLike | None = None
+) -> Dataset:
+    """Read rows for a trained model: any named columns alone, and labels only if an option names them."""
+    wanted = Wanted(options.label is not None, columns)
+    table = _read(path, options, wanted)
+    if columns is None and (paths := image_column(table, options, image_folder)) is not None:
+        table = with_images(table, paths, image_folder)
+    X = _rows_together(table, None, options.decimal)[0]
+    y: Any = _tidy_together(table, None, options)[0] if wanted.labels else None
+    return Dataset(X, y, table.ids, table.columns, table.label_name, groups=table.groups)
+
+
 def _read(path: Path, options: Options, wanted: Wanted) -> FileTable:
     if is_image_folder(path):
         return read_folder(path, options, wanted)

@@ -53,7 +53,6 @@ class SuspectRows:
 class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A classifier that predicts by votes, of which one training row can change only few."""
 
-    encoder: PathLike | None
     n_jobs: int | None
     classes_: NDArray[Any]
     _row_cost: ClassVar[int]
@@ -94,6 +93,8 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if stored.kind not in kinds:
                 raise ValueError(f"it holds a {stored.kind!r:.40}, and no {cls.__name__}")
             model = kinds[stored.kind]._restored(stored)
+            reading = stored.reading
+            model.set_params(text=reading.column, encoder=reading.encoder, cache=reading.cache)
             model._note(stored.reading, stored.classes, stored.settings["label_name"])
             model._doubts = [str(doubt) for doubt in stored.settings["doubts"]]
             model._is_grouped = bool(stored.settings["is_grouped"])
@@ -149,7 +150,7 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for name, values in (("y", y), ("groups", groups)):
             if trouble := misordered(X, values, name):
                 warn(trouble)
-        reading, cells = Reading.of(X, self.encoder, self._execution(), without=apart, as_strings=as_strings)
+        reading, cells = Reading.of(X, self, self._execution(), without=apart, as_strings=as_strings)
         y = y if isinstance(y, list | tuple) else column_or_1d(to_numpy(y), warn=True)
         labels = ordered_labels(y, len(cells))
         if labels.classes.dtype.kind == "f":

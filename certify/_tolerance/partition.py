@@ -108,9 +108,13 @@ class PartitionClassifier(TolerantClassifier):
     n_parts : int
         More parts tolerate more poison, and each learns less. Do not compute it from the training rows, nor
         from their number: fix it beforehand, or give None and call `tune`.
+    text : str, optional
+        The column of a table that holds texts. No other column is then an input.
     encoder : str or path, optional
         The frozen encoder for texts or images, as in `embed`; or "gradients", for small grey images. Texts
         go to an estimator as they are if it starts with a vectorizer.
+    cache : bool
+        As in `embed`.
     n_jobs : int, optional
         As in joblib, whose backend trains the parts. So `joblib.parallel_config("dask")` uses a cluster.
 
@@ -137,12 +141,16 @@ class PartitionClassifier(TolerantClassifier):
         estimator: Any = None,
         *,
         n_parts: int | None,
+        text: str | None = None,
         encoder: PathLike | None = None,
+        cache: bool = True,
         n_jobs: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.n_parts = n_parts
+        self.text = text
         self.encoder = encoder
+        self.cache = cache
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
@@ -261,9 +269,7 @@ class PartitionClassifier(TolerantClassifier):
     @classmethod
     def _restored(cls, stored: Stored) -> Self:
         settings, n_columns = stored.settings, int(np.prod(stored.reading.shape))
-        model = cls(
-            n_parts=(n_parts := as_count(settings["n_parts"], "n_parts")), encoder=stored.reading.encoder
-        )
+        model = cls(n_parts=(n_parts := as_count(settings["n_parts"], "n_parts")))
         keys = [(int(place), word) for place, word in settings["keys"]]
         model._members = RidgeMembers.of_arrays(stored.arrays, keys, n_columns, len(stored.classes))
         model._trainer = PartTrainer(None, stored.reading, stored.classes)

@@ -41,8 +41,12 @@ class RadiusVoteClassifier(TolerantClassifier):
         An input with no voter gets the nearest row's label, of which nothing is proved.
     norm : {"inf", 1, 2, "cosine"}
         By default l-infinity, but the cosine with an encoder.
+    text : str, optional
+        The column of a table that holds texts. No other column is then an input.
     encoder : str or path, optional
         The frozen encoder for texts or images, as in `embed`; or "gradients", for small grey images.
+    cache : bool
+        As in `embed`.
     device, n_jobs
         As in `risk_floor`.
 
@@ -66,13 +70,17 @@ class RadiusVoteClassifier(TolerantClassifier):
         radius: float | Threat | None,
         norm: NormLike | None = None,
         *,
+        text: str | None = None,
         encoder: PathLike | None = None,
+        cache: bool = True,
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.radius = radius
         self.norm = norm
+        self.text = text
         self.encoder = encoder
+        self.cache = cache
         self.device = device
         self.n_jobs = n_jobs
 
@@ -196,7 +204,7 @@ class RadiusVoteClassifier(TolerantClassifier):
 
     @classmethod
     def _restored(cls, stored: Stored) -> Self:
-        model = cls(threat := threat_of_record(stored.settings["radius"]), encoder=stored.reading.encoder)
+        model = cls(threat := threat_of_record(stored.settings["radius"]))
         model._threat, model._moves = model._resolved(threat, stored.reading)
         rows, codes = stored.arrays["rows"], stored.arrays["labels"].astype(np.int32, casting="safe")
         words = {int(place): np.array(column, object) for place, column in stored.settings["words"]}

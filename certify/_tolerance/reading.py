@@ -11,10 +11,10 @@ import pandas
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from certify._core.columns import Names
+from certify._core.columns import BLANKS, NOT_AVAILABLE, Names
+from certify._core.labels import is_missing, spelling
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64, require_same_shape, to_numpy
-from certify._core.saving import PathLike
 from certify._data import Dataset, Sample, Source, as_frame, as_sample
 from certify._embedding import (
     GRADIENTS,
@@ -45,17 +45,23 @@ class Reading:
     """The columns whose words the members get as pandas' categories."""
     encoder: str | None = None
     revision: str | None = None
+    cache: bool = True
+    column: str | None = None
+    """The column that holds the texts, if they came in a table."""
 
     @classmethod
     def of(
-        cls, X: Any, encoder: PathLike | None, execution: Execution, *, without: list[str], as_strings: bool
+        cls, X: Any, model: Any, execution: Execution, *, without: list[str], as_strings: bool
     ) -> tuple[Self, RowCells]:
-        """Read the training rows, less the named columns. With `as_strings`, texts need no encoder."""
-        X = _named(X)
-        if encoder is not None or holds_items(X):
-            kind: Form = "text" if encoder != GRADIENTS and _are_texts(X) else "image"
-            kind = "strings" if kind == "text" and as_strings and encoder is None else kind
-            reading = cls(kind, (), encoder=None if encoder is None else os.fspath(encoder))
+        """Read the training rows, less the named columns, by the model's `text`, `encoder` and `cache`.
+
+        With `as_strings`, texts need no encoder.
+        """
+        X, encoder = _named(X), None if model.encoder is None else os.fspath(model.encoder)
+        if model.text is not None or encoder is not None or holds_items(X):
+            are_texts = model.text is not None or (encoder != GRADIENTS and _are_texts(X))
+            kind: Form = "image" if not are_texts else "strings" if as_strings and encoder is None else "text"
+            reading = cls(kind, (), encoder=encoder, cache=bool(model.cache), column=model.text)
             cells, revision = reading._encoded(X, execution)
             return replace(reading, shape=(cells.n_columns,), revision=revision), cells
         if (frame := as_frame(X, "X")) is None:
@@ -78,7 +84,7 @@ class Reading:
     def cells(self, X: Any, execution: Execution, model: str) -> RowCells:
         """Read further rows. `model` is the name of the classifier, for a message."""
         if self.form not in ("array", "frame"):
-            return self._encoded(_named(X), execution)[0]
+            return self._encoded(X, execution)[0]
         if (frame := as_frame(X := _named(X), "X")) is None:
             rows = _as_array(X)
             cells, shape = RowCells.of_array(rows.reshape(len(rows), -1)), rows.shape[1:]
@@ -110,6 +116,16 @@ class Reading:
             frame[place] = pandas.Series(cells.spelt(place), dtype=object).astype(kind)
         return frame if self.names is None else frame.set_axis(list(self.names), axis=1)
 
+    def items(self, X: Any) -> Any:
+        """Take the texts or images out of a Dataset, or out of their column. A blank is an empty text."""
+        X = _named(X)
+        if self.column is None or holds_items(X):
+            return X
+        return [
+            "" if is_missing(cell) else spelling(cell)
+            for cell in Source(X, "X").column(self.column, "text").tolist()
+        ]
+
     def _keys(self, X: Any) -> list[Any]:
         """Find the model's columns in a frame: by name if it has names, and else by position."""
         source = Source(X, "X")
@@ -118,12 +134,15 @@ class Reading:
 
     def _encoded(self, X: Any, execution: Execution) -> tuple[RowCells, str | None]:
         """Encode each item alone: in a batch, its last bits and so its hash would depend on the others."""
+        X = self.items(X)
         if self.encoder == GRADIENTS:
             return RowCells(gradient_features(X, execution)), None
+        if hasattr(X, "columns"):
+            raise TypeError(f"X is a table; name its column of texts with {option('text', 'NAME')}")
         items = as_items(X, "X", "image" if self.form == "image" else "text")
         if self.form == "strings":
             return RowCells(np.full((len(items), 1), np.nan), {0: np.array(items.values, object)}), None
-        encoder = Encoder(self.encoder, items.kind, execution, cache=True, alone=True)
+        encoder = Encoder(self.encoder, items.kind, execution, cache=self.cache, alone=True)
         if self.revision not in (None, encoder.files.revision):
             raise ValueError(
                 f"the model was trained with revision {self.revision!r:.80} of its encoder, and "
@@ -171,11 +190,14 @@ def integer_columns(reading: Reading, X: Any, cells: RowCells) -> list[int]:
 
 
 def _named(X: Any) -> Any:
-    """Give a file's columns their names, also if all hold numbers: a single word would make them a frame."""
+    """Undo what a single row decides in a file: whether it is a frame, and which spellings are blanks."""
     if not isinstance(X, Dataset):
         return X
-    is_named_array = X.columns is not None and isinstance(X.X, np.ndarray)
-    return pandas.DataFrame(X.X, columns=list(X.columns or ())) if is_named_array else X.X
+    if isinstance(X.X, pandas.DataFrame):
+        words = X.X.select_dtypes(exclude=["number", "bool", "datetime"]).astype(object)
+        words = words.mask(words.isin([*BLANKS, *NOT_AVAILABLE]))
+        return pandas.concat([X.X.drop(columns=words.columns), words], axis=1)[X.X.columns]
+    return X.X if X.columns is None else pandas.DataFrame(X.X, columns=list(X.columns))
 
 
 def _are_texts(X: Any) -> bool:

@@ -336,7 +336,7 @@ def poison_tolerance(
         _independent=one_of_each_group(group_codes, len(cells), seed),
         _model=copy.copy(model),
         _cells=cells,
-        _items=None if reading.form in ("array", "frame") else list(X.X if isinstance(X, Dataset) else X),
+        _items=None if reading.form in ("array", "frame") else list(reading.items(X)),
         _attackers=attackers,
     )
 

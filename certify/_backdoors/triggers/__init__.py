@@ -14,11 +14,12 @@ search.py repeats both without the rows that they have found. All of this eviden
 """
 
 from .representation import NumericScaler
-from .results import NO_PROOF, Trigger, TriggerSearch, TriggerSummary
+from .results import NO_PROOF, TO_TOLERANCE, Trigger, TriggerSearch, TriggerSummary
 from .search import find_triggers, triggers_in
 
 __all__ = [
     "NO_PROOF",
+    "TO_TOLERANCE",
     "NumericScaler",
     "Trigger",
     "TriggerSearch",

@@ -23,6 +23,10 @@ from .representation import words_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+TO_TOLERANCE = (
+    "For predictions that no backdoor of up to k rows can change, see poison_tolerance, or certify train "
+    "--parts N."
+)
 NO_PROOF = (
     "That is no proof of a clean set: poison that keeps its true label, a trigger that differs from row to "
     "row, and one in fewer than about ten rows can all escape the search."
@@ -156,7 +160,7 @@ class TriggerSearch(Result):
         if self.n_searched < self.n_rows:
             part = f"A random {self.n_searched:,} of the rows were searched."
         if not self.found:
-            return [f"Found no trigger in {rows} (empirical). {NO_PROOF}", part]
+            return [f"Found no trigger in {rows} (empirical). {NO_PROOF}", part, TO_TOLERANCE]
         return [
             f"Found {counted(len(self.triggers), 'backdoor trigger')}, in {self.flagged.sum():,} of "
             f"{rows} (empirical).",

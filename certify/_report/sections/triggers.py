@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from certify._backdoors.triggers import NO_PROOF, TriggerSummary, triggers_in
+from certify._backdoors.triggers import NO_PROOF, TO_TOLERANCE, TriggerSummary, triggers_in
 
 from ..context import AuditContext
 from . import Difference, Headline, PageRegion, Section, Topic
@@ -20,7 +20,7 @@ def measure_triggers(context: AuditContext) -> tuple[TriggerSummary, ...]:
 @dataclass(frozen=True)
 class TriggersSection(Section):
     template = "triggers.html"
-    no_proof = NO_PROOF
+    no_proof = f"{NO_PROOF} {TO_TOLERANCE}"
 
     triggers: tuple[TriggerSummary, ...] | None
     """None in a report whose audit did not search for them."""
@@ -42,7 +42,9 @@ class TriggersSection(Section):
         ]
 
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
-        return [("Triggers:", "None found, which is no proof of a clean set.")] if self.triggers == () else []
+        none = "None found, which is no proof of a clean set. For predictions that poison cannot change, "
+        none += "see certify train --parts."
+        return [("Triggers:", none)] if self.triggers == () else []
 
     def difference(self, old: Self) -> Difference:
         was, now = (

@@ -40,6 +40,19 @@ def test_the_result_does_not_depend_on_the_device(cupy, monkeypatch, name):
         assert_equal(getattr(on_gpu, field), getattr(on_cpu, field))
 
 
+@pytest.mark.parametrize("attack", [None, 1])
+def test_radius_votes_do_not_depend_on_the_device(cupy, monkeypatch, attack):
+    def tolerance(device, rows):
+        model = certify.RadiusVoteClassifier(12, device=device).fit(rows, NOISY)
+        return certify.poison_tolerance(model, [*X[:60], [255] * 3], radius=attack)
+
+    on_cpu = tolerance("cpu", X)
+    for scan in cpu.__all__:
+        monkeypatch.delattr(cpu, scan)
+    assert on_cpu.median > 0
+    assert tolerance("cuda", cupy.asarray(X)).to_json() == on_cpu.to_json()
+
+
 def test_greedy_selection_takes_its_balls_and_gains_from_the_gpu(emulate):
     cupy = emulate()
     certify.worst_poisoning(X, 9, 5, device="cuda")
