@@ -12,6 +12,9 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import certify
 from bench import data
@@ -82,8 +85,10 @@ def shuttle() -> None:
 def curve_sets() -> Iterator[tuple[str, Any, Any, Any, Any, int, int, Any]]:
     """Each set with the number of its trusted rows, its rough size, and an ordinary model to compare."""
     X, y, X_test, y_test = images("fashion_mnist")
-    linear = LogisticRegression(C=30, max_iter=150)
-    yield "Fashion-MNIST", gradients(X), y, gradients(X_test), y_test, N_TRUSTED, 60_000, linear
+    network = make_pipeline(
+        StandardScaler(), MLPClassifier(early_stopping=True, n_iter_no_change=3, random_state=0)
+    )
+    yield "Fashion-MNIST", gradients(X), y, gradients(X_test), y_test, N_TRUSTED, 60_000, network
     (X, y), (X_test, y_test) = sets.adult(), sets.adult("test")
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     X_test = X_test.astype(X.dtypes.to_dict())

@@ -203,13 +203,13 @@ def predict(
 ) -> None:
     """Predict with a model of votes, and prove how many poisoned rows each prediction withstands."""
     from certify._report import as_name
-    from certify._tolerance import TolerantClassifier
+    from certify._tolerance import load_votes
 
     check_outputs(
         {Output.PREDICTIONS: out, Output.PLOT: plot}, [model, data, reading.labels_file, threat_flags.threat]
     )
     check_plot_name(plot)
-    voter = TolerantClassifier.load(model, encoder=encoder)
+    voter = load_votes(model, encoder)
     text, names = voter._reading.column, voter._reading.names
     reading = reading.with_text(text)
     if reading.labels_file is not None or (is_image_folder(data) and reading.label is not None):

@@ -1,12 +1,11 @@
-from .base import TolerantClassifier
 from .partition import PartitionClassifier
 from .radius import RadiusVoteClassifier
-from .tolerance import PoisonTolerance, poison_tolerance
+from .tolerance import PoisonTolerance, load_votes, poison_tolerance
 
 __all__ = [
     "PartitionClassifier",
     "PoisonTolerance",
     "RadiusVoteClassifier",
-    "TolerantClassifier",
+    "load_votes",
     "poison_tolerance",
 ]

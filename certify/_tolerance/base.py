@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -29,6 +30,7 @@ from .storing import Stored, read_stored, write_stored
 from .votes import Votes
 
 Setting = TypeVar("Setting")
+Model = TypeVar("Model", bound="TolerantClassifier")
 
 _ACCURACY_GIVEN_UP = 0.02
 _FEWEST_TO_JUDGE = 50
@@ -42,7 +44,6 @@ class SuspectRows:
     labels: Labels
     digests: Digests
     groups: Any
-    label_name: str | None
 
     @property
     def order(self) -> Indices:
@@ -78,7 +79,7 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Write the model as an .npz file of plain arrays, which holds no code. `load` reads it."""
         check_is_fitted(self)
         settings, arrays = self._stored()
-        facts = {"label_name": self._label_name, "doubts": self._doubts, "is_grouped": self._is_grouped}
+        facts = {"doubts": self._doubts, "is_grouped": self._is_grouped}
         write_stored(
             path, Stored(type(self).__name__, self._reading, self.classes_, settings | facts, arrays)
         )
@@ -86,19 +87,7 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     @classmethod
     def load(cls, path: PathLike, *, encoder: PathLike | None = None) -> Self:
         """Read a saved model. An encoder other than the default must be named again, and is then checked."""
-        with read_stored(path, encoder) as stored:
-            kinds = {
-                kind.__name__: kind for kind in (cls, *cls.__subclasses__()) if kind is not TolerantClassifier
-            }
-            if stored.kind not in kinds:
-                raise ValueError(f"it holds a {stored.kind!r:.40}, and no {cls.__name__}")
-            model = kinds[stored.kind]._restored(stored)
-            reading = stored.reading
-            model.set_params(text=reading.column, encoder=reading.encoder, cache=reading.cache)
-            model._note(stored.reading, stored.classes, stored.settings["label_name"])
-            model._doubts = [str(doubt) for doubt in stored.settings["doubts"]]
-            model._is_grouped = bool(stored.settings["is_grouped"])
-        return model
+        return loaded(path, encoder, [cls])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -133,11 +122,11 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _training_set(self, X: Any, y: Any, groups: Any = None, *, as_strings: bool = False) -> SuspectRows:
         """Validate the arguments of `fit`. With a frame, y and groups may be the names of columns."""
-        label_name, apart = None, list[str]()
+        apart: list[str] = []
         if isinstance(X, Dataset):
             if y is not None:
                 raise TypeError("a Dataset brings its own labels")
-            y, groups, label_name = X.y, X.groups if groups is None else groups, X.label_name
+            y, groups = X.y, X.groups if groups is None else groups
         elif isinstance(y, str) or (y is None and as_frame(X, "X") is not None):
             source = Source(X, "X")
             apart.append(label_name := str(y if source.frame is None else source.names.label(y)))
@@ -156,10 +145,10 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if labels.classes.dtype.kind == "f":
             assert_all_finite(labels.classes, input_name="y")
             check_classification_targets(labels.classes)
-        return SuspectRows(reading, cells, labels, cells.digests(), groups, label_name)
+        return SuspectRows(reading, cells, labels, cells.digests(), groups)
 
     def _remember(self, training: SuspectRows) -> None:
-        self._note(training.reading, training.labels.classes, training.label_name)
+        self._note(training.reading, training.labels.classes)
         self._is_grouped, self._doubts = training.groups is not None, []
         if _are_centred(training.cells):
             self._doubts.append(
@@ -167,14 +156,19 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "fitted on those rows. If so, the tolerances are false: fit it on trusted rows, or inside "
                 "PartitionClassifier's estimator."
             )
+        if any(isinstance(step, FrozenEstimator) for step in self.get_params().values()):
+            self._doubts.append(
+                "The estimator holds a frozen one. If that was fitted on the training rows, the tolerances "
+                "are false."
+            )
         if len(self._trusted) and np.isin(training.digests[:, 0], self._trusted).mean() > 1 / 2:
             self._doubts.append(
                 "Most training rows were given to tune as trusted. The tolerances are false for poison among "
                 "those."
             )
 
-    def _note(self, reading: Reading, classes: NDArray[Any], label_name: str | None) -> None:
-        self._reading, self.classes_, self._label_name = reading, classes, label_name
+    def _note(self, reading: Reading, classes: NDArray[Any]) -> None:
+        self._reading, self.classes_ = reading, classes
         self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = int(np.prod(reading.shape))
         if reading.names is not None and all(isinstance(name, str) for name in reading.names):
@@ -201,6 +195,19 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._trusted = np.unique(trusted.digests[:, 0])
         good = [trial for trial, share in zip(trials, shares, strict=True) if share >= least]
         return max(good, key=lambda trial: trial[1].clip(0).mean())[0]
+
+
+def loaded(path: PathLike, encoder: PathLike | None, kinds: Sequence[type[Model]]) -> Model:
+    """Read a saved model, which must be of one of these kinds."""
+    with read_stored(path, encoder) as stored:
+        if not (found := [kind for kind in kinds if kind.__name__ == stored.kind]):
+            raise ValueError(f"it holds a {stored.kind!r:.40}, and no {kinds[0].__name__}")
+        model, reading = found[0]._restored(stored), stored.reading
+        model.set_params(text=reading.column, encoder=reading.encoder, cache=reading.cache)
+        model._note(reading, stored.classes)
+        model._doubts = [str(doubt) for doubt in stored.settings["doubts"]]
+        model._is_grouped = bool(stored.settings["is_grouped"])
+    return model
 
 
 def own_rows(X: Any, y: Any) -> tuple[Any, Any]:

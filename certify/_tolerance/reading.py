@@ -58,7 +58,9 @@ class Reading:
         With `as_strings`, texts need no encoder.
         """
         X, encoder = _named(X), None if model.encoder is None else os.fspath(model.encoder)
-        if model.text is not None or encoder is not None or holds_items(X):
+        # A Series is one of items even if it starts with a blank, or that one row would make it a table.
+        is_series = len(getattr(X, "shape", ())) == 1 and as_frame(X, "X") is not None
+        if model.text is not None or encoder is not None or is_series or holds_items(X):
             are_texts = model.text is not None or (encoder != GRADIENTS and _are_texts(X))
             kind: Form = "image" if not are_texts else "strings" if as_strings and encoder is None else "text"
             reading = cls(kind, (), encoder=encoder, cache=bool(model.cache), column=model.text)

@@ -17,6 +17,7 @@ from certify._core.data_warnings import warn
 from certify._core.labels import Labels, as_labels, spelling
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
+from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import lower_limits
 from certify._core.wording import Evidence, confidence, counted, listed, percent_down, radius_down
@@ -32,7 +33,7 @@ from certify._threat import (
 )
 
 from .attacks import PoisonAttack, attack_on_parts, attack_on_radius
-from .base import TolerantClassifier, own_rows
+from .base import TolerantClassifier, loaded, own_rows
 from .cells import RowCells
 from .partition import PartitionClassifier
 from .radius import RadiusVoteClassifier
@@ -79,6 +80,7 @@ class PoisonTolerance(Result):
     delta: float
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
+    _labels: Labels | None
     _independent: Indices
     _model: TolerantClassifier
     _cells: RowCells
@@ -153,6 +155,19 @@ class PoisonTolerance(Result):
             raise ValueError("an accuracy needs the rows' labels; give y to poison_tolerance")
         return self._scores(changed_labels)
 
+    def _worst_class(self, k: int) -> str:
+        """Name the class that fares worst, since a model that gives one answer to all tolerates much."""
+        assert self._labels is not None and self.correct is not None
+        present, codes, sizes = np.unique(self._labels.codes, return_inverse=True, return_counts=True)
+        if len(present) < 2:
+            return ""
+        held, right = (np.bincount(codes, rows) / sizes for rows in (self._scores() >= k, self.correct))
+        worst = np.lexsort((right, held))[0]
+        return (
+            f"Of the {counted(sizes[worst], 'row')} labelled {self._labels.classes.tolist()[present[worst]]!r:.80}, the weakest "
+            f"class, {percent_down(right[worst])} are right, and {percent_down(held[worst])} are right and proved at {k:,}."
+        )
+
     def _lines(self) -> list[str]:
         scores, threat = self._scores(), self.threat
         k = self.median if self.median >= 0 else 0
@@ -174,6 +189,7 @@ class PoisonTolerance(Result):
             ks = _round_steps(int(scores.max()))
             lines += [
                 f"With no attack, {percent_down(float(self.correct.mean()))} are right.",
+                self._worst_class(k),
                 f"Right and proved, by the number of poisoned {self.unit}s (for new inputs, with "
                 f"{confidence(self.delta)} confidence for all together):",
                 *(
@@ -333,6 +349,7 @@ def poison_tolerance(
         delta=delta,
         warnings=tuple(doubts),
         assumptions=applying(conditions) + assumed,
+        _labels=labels,
         _independent=one_of_each_group(group_codes, len(cells), seed),
         _model=copy.copy(model),
         _cells=cells,
@@ -341,9 +358,14 @@ def poison_tolerance(
     )
 
 
+def load_votes(path: PathLike, encoder: PathLike | None = None) -> TolerantClassifier:
+    """Read a saved model of either kind."""
+    return loaded(path, encoder, [PartitionClassifier, RadiusVoteClassifier])
+
+
 def _as_model(model: Any) -> TolerantClassifier:
     if isinstance(model, str | os.PathLike):
-        return TolerantClassifier.load(model)
+        return load_votes(model)
     if isinstance(model, TolerantClassifier):
         check_is_fitted(model)
         return model

@@ -22,7 +22,7 @@ def listed(path):
 )
 def test_the_saved_model_gives_what_python_gives(certify, flags, model):
     trained = certify(f"train TABLE {flags} --test test.csv --radius 0.5 --out model.npz --json")
-    test = pd.read_csv("test.csv", float_precision="round_trip")
+    test = pd.read_csv("test.csv", dtype={"p": str, "q": str})
     model.fit(read_data("train.csv", label="kind", id="key", ignore="note"))
     expected = poison_tolerance(model, test, "kind", 0.5)
     assert expected.median > 0

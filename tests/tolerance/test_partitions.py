@@ -216,6 +216,8 @@ def test_a_vectorizer_learns_its_words_inside_each_part():
     model = PartitionClassifier(make_pipeline(CountVectorizer(), MultinomialNB()), n_parts=5).fit(texts, y)
     result = poison_tolerance(model, ["so good", "so bad"])
     assert (result.predictions.tolist(), result.tolerances.tolist()) == (["pos", "neg"], [2, 2])
+    with pytest.raises(TypeError, match="row 0 of X must be text"):  # It must not pass for a table.
+        model.fit(pd.Series([None, *texts]), ["pos", *y])
 
 
 def test_threads_give_the_same_members():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -52,6 +53,12 @@ def test_the_band_overclaims_at_some_k_no_more_often_than_delta(result):
     assert np.median(gaps.max(axis=1)) < 0.25
 
 
+def test_a_model_that_gives_one_answer_is_shown_to_fail_a_class():
+    X, y = np.arange(100)[:, None], ["fine"] * 95 + ["fraud"] * 5
+    text = str(poison_tolerance(RadiusVoteClassifier(100).fit(X, y), X, y))
+    assert "Of the 5 rows labelled 'fraud', the weakest class, 0% are right" in text
+
+
 def test_without_labels_there_are_tolerances_and_no_accuracy():
     result = poison_tolerance(PartitionClassifier(n_parts=9).fit(*blobs(300, 0)), 3 * np.eye(3))
     assert (result.evidence, result.tolerances.tolist()) == ("proved", [4, 4, 4])
@@ -72,6 +79,9 @@ def test_what_learns_from_all_rows_is_refused_or_pointed_out():
     with pytest.warns(DataWarning, match="a scaler or a PCA"):
         result = poison_tolerance(PartitionClassifier(n_parts=3).fit(StandardScaler().fit_transform(X), y), X)
     assert "Warning: Most training columns" in str(result)
+    frozen = make_pipeline(FrozenEstimator(StandardScaler().fit(X)), LogisticRegression())
+    with pytest.warns(DataWarning, match="holds a frozen one"):
+        poison_tolerance(PartitionClassifier(frozen, n_parts=2).fit(X, y), X)
     model = RadiusVoteClassifier(None).tune(X, y)
     with pytest.warns(DataWarning, match="training rows were given to tune"):
         poison_tolerance(model.fit(X, y), X)
