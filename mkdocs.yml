@@ -57,6 +57,7 @@ nav:
   - Backdoors:
       - triggers.md
       - backdoors.md
+      - poison-tolerance.md
   - Reference:
       - command.md
       - api.md
@@ -77,6 +78,7 @@ nav:
       - measurements/networks.md
       - measurements/label-noise.md
       - measurements/backdoors.md
+      - measurements/poison-tolerance.md
       - measurements/repair.md
       - measurements/files.md
       - measurements/experiments.md

@@ -163,9 +163,11 @@ class PoisonTolerance(Result):
             return ""
         held, right = (np.bincount(codes, rows) / sizes for rows in (self._scores() >= k, self.correct))
         worst = np.lexsort((right, held))[0]
+        label = self._labels.classes.tolist()[present[worst]]
         return (
-            f"Of the {counted(sizes[worst], 'row')} labelled {self._labels.classes.tolist()[present[worst]]!r:.80}, the weakest "
-            f"class, {percent_down(right[worst])} are right, and {percent_down(held[worst])} are right and proved at {k:,}."
+            f"Of the {counted(sizes[worst], 'row')} labelled {label!r:.80}, the weakest class, "
+            f"{percent_down(right[worst])} are right, and {percent_down(held[worst])} are also proved "
+            f"against {counted(k, self.unit)}."
         )
 
     def _lines(self) -> list[str]:

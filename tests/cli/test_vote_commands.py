@@ -56,6 +56,14 @@ def test_a_row_that_changes_what_the_reader_takes_for_a_blank_changes_one_part(c
     assert (np.load("clean.npz")["means"] != np.load("poisoned.npz")["means"]).any(axis=1).sum() == 1
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["triggers TABLE", "screen TABLE --radius 1 --max-loss 50% --learner none", "audit TABLE --radius 1"],
+)
+def test_a_search_that_finds_no_trigger_points_here(certify, line):
+    assert "certify train --parts" in certify(line).words
+
+
 def test_auto_chooses_on_the_trusted_rows_alone(certify):
     trusted = read_data("test.csv", label="kind", id="key", ignore="note")
     expected = RadiusVoteClassifier(None).tune(trusted, accuracy=0.8).radius

@@ -178,6 +178,7 @@ def test_sets_with_nothing_to_find(X, y):
     result = certify.find_triggers(X, y)
     assert not result.found and result.flagged.tolist() == [False] * len(y)
     assert "no proof of a clean set" in result.sentence
+    assert "see poison_tolerance" in str(result)
 
 
 def test_a_trigger_is_found_among_millions_of_empty_columns():
