@@ -2,6 +2,7 @@ from .attack import AttackSettings, training_examples
 from .classifier import AttackWarning, OutputKind, TorchClassifier
 from .estimators import class_names, labels_by, output_numbers, output_of_target
 from .inputs import attacking_rows, gathered, network_moves, network_rows, require_in_box
+from .interval_bounds import IntervalBounds
 from .modules import seeded, without_autocast
 from .projected_gradient import PGDResult, pgd
 from .robust_loss import measured_loss
@@ -10,6 +11,7 @@ from .search import search_for
 __all__ = [
     "AttackSettings",
     "AttackWarning",
+    "IntervalBounds",
     "OutputKind",
     "PGDResult",
     "TorchClassifier",

@@ -227,8 +227,8 @@ def propagate_bounds(
             note(index, low.relu(), high.relu())
         else:
             slacks[index] = layer.slack(magnitudes)
-            middle = layer.linear(middles) + layer.bias
-            half = layer.linear(halves, absolute=True) + slacks[index]
+            middle, half = network.interval(index, middles, halves)
+            half = half + slacks[index]
             note(index, middle - half, middle + half)
     return LinearRelaxation(network, region, lower, upper, slacks)
 

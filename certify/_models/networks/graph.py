@@ -187,6 +187,8 @@ class NetworkGraph:
         self.nodes: dict[int, AffineNode | ReluNode] = {}
         self.depths = [0]
         """For each node, the greatest number of maps that mix values on any path to it."""
+        self.maxima: dict[int, tuple[int, int]] = {}
+        """The affine nodes that equal the greater of two others."""
 
     @property
     def last(self) -> int:
@@ -216,7 +218,9 @@ class NetworkGraph:
 
     def maximum(self, first: int, second: int) -> int:
         excess = self.relu(self.affine([self.times(second), self.times(first, -1)]))
-        return self.affine([self.times(first), self.times(excess)])
+        node = self.affine([self.times(first), self.times(excess)])
+        self.maxima[node] = first, second
+        return node
 
     def squashed(self, source: int, dtype: torch.dtype) -> int:
         """Stand in for a last softmax or sigmoid, which keeps the order of its inputs unless it ties them."""
@@ -232,6 +236,20 @@ class NetworkGraph:
                 bias = layer.bias.abs() if absolute else layer.bias
                 values[index] = layer.linear(values, absolute=absolute) + bias.to(rows.dtype)
         return values[node]
+
+    def interval(
+        self, node: int, middles: dict[int, Tensor], halves: dict[int, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Find the middle and the half width of an affine node's values, from those of earlier nodes."""
+        if node in self.maxima:
+            low, high = (
+                torch.maximum(*(middles[each] + side * halves[each] for each in self.maxima[node]))
+                for side in (-1, 1)
+            )
+            return (high + low) / 2, (high - low) / 2
+        layer = self.nodes[node]
+        assert isinstance(layer, AffineNode)
+        return layer.linear(middles) + layer.bias, layer.linear(halves, absolute=True)
 
     def _add(self, node: AffineNode | ReluNode, size: int, depth: int) -> int:
         self.nodes[len(self.sizes)] = node

@@ -38,10 +38,10 @@ def traced(classifier: TorchClassifier, rows: Tensor, check_time: Callable[[], N
     require(classifier.device.type in ("cpu", "cuda"), "the proof runs only on a CPU or a CUDA device")
     rows = rows[torch.arange(classifier.fixed_batch or _TRACED_ROWS, device=rows.device) % len(rows)]
     with torch.no_grad(), _uncompiled():
-        network, node, squash = _run(classifier, rows, check_time)
+        network, node, squash, steps = _run(classifier, rows, check_time)
         check_time()
         require(not reads_values(classifier, rows), READS_VALUES)
-    trace = Trace(classifier, network, node, squash)
+    trace = Trace(classifier, network, node, squash, steps)
     if squash is not None:
         node = network.squashed(node, squash.dtype)
     if network.sizes[node] == 1:
@@ -67,6 +67,23 @@ def _uncompiled() -> Iterator[None]:
         yield
 
 
+class ConstantStep(NamedTuple):
+    """An operation that does not depend on the input, such as the transposing of weights."""
+
+    function: Any
+    args: Any
+    kwargs: dict[str, Any]
+    result: Any
+
+
+class NetworkStep(NamedTuple):
+    """An operation for which the rule of this name gave a node."""
+
+    name: str
+    call: OperationCall
+    node: int
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     """A module beside the network that was read from it."""
@@ -76,6 +93,8 @@ class Trace:
     node: int
     """The node that holds the module's scores, before any last squash."""
     squash: "_Squashed | None"
+    steps: list[ConstantStep | NetworkStep]
+    """What the module did, from which the network can be built again for other weights."""
 
     @torch.no_grad()
     def require_same_scores(self, points: Tensor) -> None:
@@ -120,8 +139,8 @@ class Trace:
 
 def _run(
     classifier: TorchClassifier, rows: Tensor, check_time: Callable[[], None]
-) -> tuple[NetworkGraph, int, "_Squashed | None"]:
-    """Return the network, the node of the scores before any last squash, and that squash."""
+) -> tuple[NetworkGraph, int, "_Squashed | None", list[ConstantStep | NetworkStep]]:
+    """Return the network, the node of the scores before any last squash, that squash, and the steps."""
     network, given = NetworkGraph(rows.shape[1], rows.device), rows.clone()
     tracer = _Tracer(network, len(rows), check_time)
     tracer.note(given, network.scaled(0, dtype=classifier.dtype))  # The attacker's point is rounded too.
@@ -137,10 +156,10 @@ def _run(
         is_binary = scores.shape[1] == 1 and _THRESHOLDS.get(found.name) == classifier.threshold
         is_ordered = scores.shape[1] > 1 and found.width == scores.shape[1] and "softmax" in found.name
         require(is_binary or is_ordered, f"the model ends in {found.name}, which can tie unequal scores")
-        return network, found.node, found
+        return network, found.node, found, tracer.steps
     if not isinstance(found, TracedTensor):
         raise Unsupported(found if isinstance(found, str) else "the model's scores could not be traced")
-    return network, found.node, None
+    return network, found.node, None, tracer.steps
 
 
 class _Squashed(NamedTuple):
@@ -169,6 +188,7 @@ class _Tracer(Interceptor):
         self.storages: dict[int, dict[tuple[Any, ...], TracedTensor | _Squashed | str]] = {}
         self.kept: list[Tensor] = []  # So that no address is used twice.
         self.operands: list[Tensor] = []
+        self.steps: list[ConstantStep | NetworkStep] = []
         self.check_time, self.n_values = check_time, 0
         self.interruption: Exception | None = None
         """Raised only once the module has returned, since TorchScript would turn it into another error."""
@@ -204,6 +224,7 @@ class _Tracer(Interceptor):
         found, arguments = self.find(operands), self.find(list(given.values()))
         result = func(*args, **(kwargs or {}))
         if not found and torch.Tag.nondeterministic_seeded not in func.tags:
+            self.steps.append(ConstantStep(func, args, kwargs or {}, result))
             return result
         if name == "_assert_tensor_metadata":  # An export's check of a dtype.
             return result
@@ -225,6 +246,8 @@ class _Tracer(Interceptor):
             self.network, self.n_rows, func, dict(zip(given, arguments, strict=True)), outputs[0]
         )
         translated = _translated(name, call, found)
+        if isinstance(translated, int):
+            self.steps.append(NetworkStep(name, call, translated))
         if func._schema.is_mutable and torch.Tag.inplace_view not in func.tags:
             self.storages.get(_address(outputs[0]), {}).clear()  # Other views of it are out of date.
         self.note(outputs[0], translated)

@@ -162,6 +162,7 @@ class TensorMoves:
         self._budgeted = torch.tensor(np.flatnonzero(moves.budgeted), device=like.device)
         self._free = torch.tensor(np.flatnonzero(moves.free), device=like.device)
         self._budgets = like.new_tensor(moves.budgets[moves.budgeted])
+        self._half_widths = like.new_tensor(np.where(moves.free, np.inf, moves.half_widths))
 
     def around(self, centers: Tensor, radius: float) -> Perturbations:
         """Return the perturbations of these rows. Sweeps and training choose the radius for each batch."""
@@ -180,6 +181,16 @@ class TensorMoves:
                 spans = torch.where(widths.isfinite() & (widths > 0), widths, spans)
             groups.append(self._group(BoxPerturbations, centers, self._free, spans / scale, scale))
         return _GroupedPerturbations(centers, scale, tuple(groups))
+
+    def box(self, centers: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the greatest value of each cell, at the whole radius."""
+        if self._ruled is not None:
+            low, high = self._ruled.box(to_numpy(centers).astype(np.float64))
+            return centers.new_tensor(low), centers.new_tensor(high)
+        low, high = centers - self._half_widths, centers + self._half_widths
+        if self._bounds is None:
+            return low, high
+        return low.maximum(self._bounds[0]).minimum(centers), high.minimum(self._bounds[1]).maximum(centers)
 
     def _under_rules(self, moves: Moves, centers: Tensor) -> Perturbations:
         rows, scale, groups = to_numpy(centers).astype(np.float64), moves.radius or 1.0, []
