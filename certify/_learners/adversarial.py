@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -21,12 +21,14 @@ from certify._core.arguments import (
 )
 from certify._core.arrays import Indices, Mask
 from certify._core.assumptions import Assumption, applying
+from certify._core.data_warnings import warn
 from certify._core.labels import Labels
 from certify._core.progress import progress_display
 from certify._core.wording import counted
 from certify._data import Sample, within_image_range
 from certify._models.networks import (
     AttackSettings,
+    IntervalBounds,
     OutputKind,
     TorchClassifier,
     attacking_rows,
@@ -40,6 +42,7 @@ from certify._models.networks import (
     output_of_target,
     require_in_box,
     seeded,
+    shrink_for_intervals,
     training_examples,
     without_autocast,
 )
@@ -50,8 +53,18 @@ from certify_kernels.execution import Advance, Device
 from .base import RobustClassifier
 from .protocol import RobustLoss, threat_of_learner
 
-_FEWEST_EPOCHS, _FEWEST_UPDATES = 2, 1800
+_FEWEST_EPOCHS = 2
 _PEAK_RATE = 0.003
+
+
+class _Method(NamedTuple):
+    bound_weight: float
+    """The share of the loss that is on interval bounds. The rest is on PGD's examples."""
+    steps: int
+    n_updates: int
+
+
+_METHODS = {"pgd": _Method(0, 7, 1800), "mtl-ibp": _Method(0.25, 1, 10_000), "ibp": _Method(1, 1, 10_000)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +79,11 @@ class _TrainingSettings:
     optimizer: Callable[[Iterator[nn.Parameter]], torch.optim.Optimizer] | None
     warmup: float
     attack: AttackSettings
+    bound_weight: float
 
 
 class AdversarialTrainer(RobustClassifier):
-    """Train a network on PGD examples in place of its rows. It is a learner for `certify.screen`.
+    """Train a network on PGD examples, or on bounds that proofs can use. It is a learner for `certify.screen`.
 
     Parameters
     ----------
@@ -81,8 +95,12 @@ class AdversarialTrainer(RobustClassifier):
     norm : {"inf", 2, 1}
     bounds : (low, high), optional
         The box that examples stay in, as for `pgd`.
+    method : {"pgd", "mtl-ibp", "ibp"}
+        "pgd" trains on examples. For a network that is to be proved safe, "mtl-ibp" puts a quarter of the
+        loss on interval bounds over the threat's box. "ibp" puts all of it there, which makes proofs quicker
+        and costs accuracy. Both need a module that proofs can read, and first scale its hidden weights down.
     epochs : int, optional
-        By default as many as make 1,800 updates, and at least 2.
+        By default as many as make 1,800 updates, or 10,000 on bounds, and at least 2.
     batch_size : int
     optimizer : callable, optional
         Takes the parameters and returns a `torch.optim.Optimizer`, whose rate is left alone. By default
@@ -90,8 +108,9 @@ class AdversarialTrainer(RobustClassifier):
     warmup : float
         The share of training over which the radius rises from 0.
     steps, step_size, restarts
-        The attack in training: fixed steps on the cross-entropy, from random starts. By default a step is
-        2 / `steps` of the radius. Of several runs, each row takes the one with the greatest loss.
+        The attack in training: fixed steps on the cross-entropy, from random starts. By default there
+        are 7, or 1 for "mtl-ibp", each 2 / `steps` of the radius. Of several runs, each row takes the one
+        with the greatest loss.
     eval_steps, eval_step_size, eval_restarts
         `steps`, `step_size` and `restarts` of the attack in `robust_loss`.
     proof_time : float
@@ -110,7 +129,7 @@ class AdversarialTrainer(RobustClassifier):
     classes_ : array
         The label of each of its classes.
     loss_curve_ : list of float
-        The mean loss of each epoch, on the attacked rows.
+        The mean loss of each epoch, on the attacked rows or their bounds.
 
     Examples
     --------
@@ -133,11 +152,12 @@ class AdversarialTrainer(RobustClassifier):
         norm: NormLike = "inf",
         *,
         bounds: Any = None,
+        method: Literal["pgd", "mtl-ibp", "ibp"] = "pgd",
         epochs: int | None = None,
         batch_size: int = 64,
         optimizer: Callable[[Iterator[nn.Parameter]], torch.optim.Optimizer] | None = None,
         warmup: float = 0.3,
-        steps: int = 7,
+        steps: int | None = None,
         step_size: float | None = None,
         restarts: int = 1,
         eval_steps: int = 20,
@@ -153,7 +173,7 @@ class AdversarialTrainer(RobustClassifier):
         self.epochs, self.batch_size, self.optimizer, self.warmup = epochs, batch_size, optimizer, warmup
         self.steps, self.step_size, self.restarts = steps, step_size, restarts
         self.eval_steps, self.eval_step_size, self.eval_restarts = eval_steps, eval_step_size, eval_restarts
-        self.proof_time = proof_time
+        self.method, self.proof_time = method, proof_time
         self.outputs, self.rng, self.device, self.progress = outputs, rng, device, progress
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -233,6 +253,8 @@ class AdversarialTrainer(RobustClassifier):
     ) -> tuple[TorchClassifier, NDArray[Any]]:
         """Build a new model, and return it with the label of each of its classes."""
         model = self._new_model().to(device).eval()
+        if self.method != "pgd":
+            shrink_for_intervals(model)
         classifier = TorchClassifier(model, rows, shape, self.outputs, len(labels.classes))
         classes = class_names(labels, classifier.n_classes)
         if not 2 <= len(classes) <= classifier.n_classes:
@@ -267,8 +289,12 @@ class AdversarialTrainer(RobustClassifier):
                 f"training cannot draw the free column {sample.table.columns[place].name!r} from all "
                 "numbers; give it bounds, or ignore it"
             )
+        if not isinstance(self.method, str) or self.method not in _METHODS:
+            raise ValueError(f'method must be "pgd", "mtl-ibp" or "ibp", not {self.method!r:.40}')
+        if (method := _METHODS[self.method]).bound_weight:
+            _require_box(sample, moves)
         batch_size = as_count(self.batch_size, "batch_size")
-        enough = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_UPDATES / math.ceil(len(sample) / batch_size)))
+        enough = max(_FEWEST_EPOCHS, math.ceil(method.n_updates / math.ceil(len(sample) / batch_size)))
         if not (self.optimizer is None or callable(self.optimizer)):
             raise TypeError("optimizer must be a function of the parameters, such as torch.optim.Adam")
         return _TrainingSettings(
@@ -278,7 +304,10 @@ class AdversarialTrainer(RobustClassifier):
             batch_size=batch_size,
             optimizer=self.optimizer,
             warmup=as_fraction(self.warmup, "warmup", zero=True, one=True),
-            attack=AttackSettings.of(self.steps, self.step_size, self.restarts),
+            attack=AttackSettings.of(
+                method.steps if self.steps is None else self.steps, self.step_size, self.restarts
+            ),
+            bound_weight=method.bound_weight,
         )
 
     def _evaluation(self) -> tuple[AttackSettings, float]:
@@ -298,6 +327,23 @@ class _FirstClasses(nn.Module):
         return self.classifier.logits(rows)[:, : self.count]
 
 
+def _require_box(sample: Sample, moves: Moves) -> None:
+    """Refuse a threat whose box has no end, and warn if the box is larger than the threat."""
+    if moves.derived:
+        lower, upper = moves.box(network_rows(sample.table).astype(np.float64))
+        if len(cells := np.argwhere(~np.isfinite(upper - lower))):
+            row, name = cells[0, 0], sample.table.columns[cells[0, 1]].name
+            raise ValueError(
+                f"the formula of {name!r} has no bound near row {row}, so no interval holds it; give its "
+                'parents bounds, or use method="pgd"'
+            )
+    if moves.max_changes is not None or not moves.norm.is_separable:
+        warn(
+            "The intervals cover the whole box around the threat, in which all columns move at once by as "
+            "much as each may alone. That is a larger threat than yours, and may cost much accuracy."
+        )
+
+
 def _as_device(device: Device | torch.device) -> torch.device:
     name = str(device)
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
@@ -307,6 +353,61 @@ def _as_device(device: Device | torch.device) -> torch.device:
     if name != "cpu" and (torch.device(name).index or 0) >= torch.cuda.device_count():
         raise ValueError(f'device is "{name}", but PyTorch finds no GPU there')
     return torch.device(name)
+
+
+class _TrainingLoss:
+    """The loss of a batch: the cross-entropy on examples, on interval bounds, or a mixture of the two.
+
+    The mixture is that of De Palma et al., "Expressive losses for verified robustness via convex
+    combinations".
+    """
+
+    def __init__(
+        self,
+        classifier: TorchClassifier,
+        rows: NDArray[Any],
+        target: int | None,
+        settings: _TrainingSettings,
+        generator: torch.Generator,
+    ) -> None:
+        self._classifier, self._target, self._settings, self._generator = (
+            classifier,
+            target,
+            settings,
+            generator,
+        )
+        some = classifier.tensor(rows[:3])
+        self._moves, self._can_move = TensorMoves(settings.moves, some), settings.moves.can_move
+        self._bounds = IntervalBounds(classifier, some) if settings.bound_weight else None
+
+    def __call__(self, points: Tensor, labels: Tensor, attacks: Mask, share: float) -> Tensor:
+        """Let the rows that `attacks` marks move by this share of the radius."""
+        weight, model = self._settings.bound_weight, self._classifier.model
+        examples = points
+        if self._can_move and weight < 1 and attacks.any():
+            model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
+            examples = self._examples(points, labels, attacks, share)
+        model.train()
+        logits = self._classifier.logits(examples)
+        loss = nn.functional.cross_entropy(logits, labels)
+        if self._bounds is None:
+            return loss
+        moving = torch.from_numpy(attacks[:, None]).to(points.device)
+        low, high = (points.lerp(end, share * moving.to(points.dtype)) for end in self._moves.box(points))
+        worst = self._bounds.worst_logits(low, high, labels)
+        if self._target is not None:  # Another class may win near the row, though not at the row itself.
+            is_target = torch.arange(worst.shape[1], device=worst.device) == self._target
+            worst = torch.where(is_target, worst, logits - logits.gather(1, labels[:, None]))
+        on_bounds = nn.functional.cross_entropy(worst, labels)
+        return on_bounds if weight == 1 else loss.lerp(on_bounds, weight)
+
+    def _examples(self, points: Tensor, labels: Tensor, attacks: Mask, share: float) -> Tensor:
+        at, examples = slice(None) if attacks.all() else torch.from_numpy(attacks), points.clone()
+        allowed = self._moves.around(points[at], share * self._settings.moves.radius)
+        examples[at] = training_examples(
+            self._classifier, allowed, labels[at], self._settings.attack, self._generator, self._target
+        )
+        return examples
 
 
 def _train(
@@ -325,7 +426,7 @@ def _train(
     model, n_batches = classifier.model, math.ceil(len(rows) / settings.batch_size)
     n_updates = settings.epochs * n_batches
     optimizer, schedule = _optimizer(model, settings, n_updates)
-    on_device, attacks = TensorMoves(settings.moves, classifier.tensor(rows[:1])), settings.moves.can_move
+    loss_of = _TrainingLoss(classifier, rows, target, settings, generator)
     losses = []
     for epoch in range(settings.epochs):
         total = torch.zeros((), device=classifier.device)
@@ -333,18 +434,9 @@ def _train(
         for position, batch in enumerate(np.array_split(torch.randperm(len(rows)).numpy(), n_batches)):
             points = classifier.tensor(rows[batch])
             targets = torch.from_numpy(labels[batch]).to(classifier.device)
-            if attacks:
-                done = (epoch * n_batches + position + 1) / n_updates
-                radius = settings.moves.radius * (done / settings.warmup if done < settings.warmup else 1)
-                model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
-                if len(moving := np.flatnonzero(settings.attacks[batch])):
-                    at = slice(None) if len(moving) == len(batch) else torch.from_numpy(moving)
-                    allowed = on_device.around(points[at], radius)
-                    points[at] = training_examples(
-                        classifier, allowed, targets[at], settings.attack, generator, target
-                    )
-            model.train()
-            loss = nn.functional.cross_entropy(classifier.logits(points), targets)
+            done = (epoch * n_batches + position + 1) / n_updates
+            share = done / settings.warmup if done < settings.warmup else 1
+            loss = loss_of(points, targets, settings.attacks[batch], share)
             optimizer.zero_grad()
             torch.autograd.backward(loss)
             optimizer.step()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..problem import Unsupported
 from .classifier import TorchClassifier
@@ -16,6 +16,23 @@ from .graph import AffineNode, NetworkGraph, PoolingMap, ReluNode
 from .operations import RULES, TracedTensor
 from .tracing import ConstantStep, traced
 from .value_reads import tensors_in
+
+
+_MOST_GROWTH = 2.0
+"""A ReLU about halves an interval, so with this sum of absolute weights a layer keeps its width."""
+
+
+@torch.no_grad()
+def shrink_for_intervals(model: nn.Module) -> None:
+    """Scale down all layers but the last, so that intervals do not widen from one to the next.
+
+    This is the scale of Shi et al., "Fast certified robust training with short warmup". From PyTorch's own,
+    training on intervals tends to switch every ReLU off.
+    """
+    kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    for layer in [module for module in model.modules() if isinstance(module, kinds)][:-1]:
+        if layer.weight.requires_grad:
+            layer.weight *= (_MOST_GROWTH / layer.weight.abs().flatten(1).sum(1).mean()).clamp(max=1)
 
 
 class _TrainableGraph(NetworkGraph):
