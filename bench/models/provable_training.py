@@ -18,7 +18,8 @@ def line(method: str, epochs: int | None) -> list[object]:
     torch.save(trainer.model_.state_dict(), result_path(f"mnist-{method}-{len(trainer.loss_curve_)}.pt"))
     X, y = arrays["X_test"][:N_ROWS], arrays["y_test"][:N_ROWS]
     proving, risk = timed(
-        lambda: certify.model_risk(trainer.model_, X, y, RADIUS, bounds=(0, 1)), clock=time.process_time
+        lambda: certify.model_risk(trainer.model_, X, y, certify.Threat(RADIUS, bounds=(0, 1))),
+        clock=time.process_time,
     )
     shares = (f"{rows.mean():.1%}" for rows in (risk.misclassified, risk.safe, risk.undecided))
     return [method, len(trainer.loss_curve_), f"{training:.0f}", *shares, f"{proving:.0f}"]

@@ -83,7 +83,7 @@ class _TrainingSettings:
 
 
 class AdversarialTrainer(RobustClassifier):
-    """Train a network on PGD examples, or on bounds that proofs can use. It is a learner for `certify.screen`.
+    """Train a network on PGD examples, or on bounds that proofs use. It is a learner for `certify.screen`.
 
     Parameters
     ----------
@@ -253,9 +253,9 @@ class AdversarialTrainer(RobustClassifier):
     ) -> tuple[TorchClassifier, NDArray[Any]]:
         """Build a new model, and return it with the label of each of its classes."""
         model = self._new_model().to(device).eval()
-        if self.method != "pgd":
-            shrink_for_intervals(model)
         classifier = TorchClassifier(model, rows, shape, self.outputs, len(labels.classes))
+        if _METHODS[self.method].bound_weight:  # Only now do lazy layers have weights.
+            shrink_for_intervals(model)
         classes = class_names(labels, classifier.n_classes)
         if not 2 <= len(classes) <= classifier.n_classes:
             are_many_floats = classes.dtype.kind == "f" and len(classes) > 1

@@ -30,7 +30,9 @@ def test_the_bounds_follow_the_weights_hold_the_logits_and_have_their_gradients(
 
     at_rows, own = bounds.worst_logits(rows, rows, labels), leads(rows)
     assert torch.allclose(at_rows, own, atol=1e-4)
-    for found, true in zip(*(torch.autograd.grad(each.sum(), weights) for each in (at_rows, own)), strict=True):
+    for found, true in zip(
+        *(torch.autograd.grad(each.sum(), weights) for each in (at_rows, own)), strict=True
+    ):
         assert torch.allclose(found, true, atol=1e-3)
     worst = bounds.worst_logits(rows - 0.1, rows + 0.1, labels)
     assert all((leads(rows + 0.1 * torch.randn_like(rows).sign()) <= worst + 1e-5).all() for _ in range(20))
@@ -49,7 +51,11 @@ def trainer(threat, method="ibp", width=1, activation=nn.ReLU):
         return nn.Sequential(nn.Linear(width, 16), activation(), nn.Linear(16, 2))
 
     return AdversarialTrainer(
-        make_model, threat, method=method, epochs=80, optimizer=lambda weights: torch.optim.Adam(weights, 0.05)
+        make_model,
+        threat,
+        method=method,
+        epochs=80,
+        optimizer=lambda weights: torch.optim.Adam(weights, 0.05),
     )
 
 

@@ -17,7 +17,6 @@ from .operations import RULES, TracedTensor
 from .tracing import ConstantStep, traced
 from .value_reads import tensors_in
 
-
 _MOST_GROWTH = 2.0
 """A ReLU about halves an interval, so with this sum of absolute weights a layer keeps its width."""
 
