@@ -379,6 +379,9 @@ class _TrainingLoss:
         some = classifier.tensor(rows[:3])
         self._moves, self._can_move = TensorMoves(settings.moves, some), settings.moves.can_move
         self._bounds = IntervalBounds(classifier, some) if settings.bound_weight else None
+        # The bounds read the stored statistics. Were those to follow the weights, no gradient would know it.
+        layers = classifier.model.modules() if settings.bound_weight else ()
+        self._held = [layer for layer in layers if getattr(layer, "running_mean", None) is not None]
 
     def __call__(self, points: Tensor, labels: Tensor, attacks: Mask, share: float) -> Tensor:
         """Let the rows that `attacks` marks move by this share of the radius."""
@@ -388,6 +391,8 @@ class _TrainingLoss:
             model.eval()  # The attack's passes must not feed the statistics of batch normalisation.
             examples = self._examples(points, labels, attacks, share)
         model.train()
+        for layer in self._held:
+            layer.eval()
         logits = self._classifier.logits(examples)
         loss = nn.functional.cross_entropy(logits, labels)
         if self._bounds is None:

@@ -74,6 +74,13 @@ def test_the_boundary_keeps_clear_of_the_threats_own_box(method, threat):
     assert model_risk(model, X, y, threat).safe.all()
 
 
+def test_batch_normalisation_trains_with_the_statistics_that_the_bounds_read():
+    fitted = (
+        trainer(0.1, activation=lambda: nn.BatchNorm1d(16)).set_params(epochs=2).fit([[3.0], [5.0]], [0, 1])
+    )
+    assert not fitted.model_[1].running_mean.any() and fitted.model_[1].bias.any()
+
+
 def test_what_intervals_cannot_cover_is_named():
     frame, y = pd.DataFrame({"a": [2.0, 0.5], "b": [0.5, 2.0]}), [0, 1]
     with pytest.raises(ValueError, match="cannot be trained on bounds, because the model uses gelu"):
