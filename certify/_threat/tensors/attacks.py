@@ -185,8 +185,8 @@ class TensorMoves:
     def box(self, centers: Tensor) -> tuple[Tensor, Tensor]:
         """Return the least and the greatest value of each cell, at the whole radius."""
         if self._ruled is not None:
-            low, high = self._ruled.box(to_numpy(centers).astype(np.float64))
-            return centers.new_tensor(low), centers.new_tensor(high)
+            lower, upper = self._ruled.box(to_numpy(centers).astype(np.float64))
+            return centers.new_tensor(lower), centers.new_tensor(upper)
         low, high = centers - self._half_widths, centers + self._half_widths
         if self._bounds is None:
             return low, high
