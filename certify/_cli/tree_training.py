@@ -51,7 +51,7 @@ class TreeKind:
         judged = model if self.out is None else _written(model, self.out, task)
         classes = tuple(map(as_name, model.classes_.tolist()))
         file = ModelFile(
-            path=self.out and str(self.out),
+            path=None if self.out is None else str(self.out),
             description=f"{counted(model.n_estimators, 'boosted tree')} at robustness {model.robustness:g}",
             usage="" if self.out is None else _usage(self.out, classes, threshold, task.sample.table),
             classes=classes,

@@ -172,7 +172,8 @@ class Report(Header):
         return explanation(self, self._sections())
 
     def __str__(self) -> str:
-        shown = (TrainingSection, TriggersSection, DataSection, FaultsSection) if self.training else Section
+        after_training = TrainingSection, ThreatSection, TriggersSection, DataSection, FaultsSection
+        shown = after_training if self.training else Section
         return summary([section for section in self._sections() if isinstance(section, shown)])
 
     def __repr__(self) -> str:

@@ -15,7 +15,7 @@ from certify._models import ModelRisk
 from ..context import AuditContext
 from ..header import Name, as_name
 from ..searched import SearchedRows
-from . import CLASSES_SHOWN, Headline, PageRegion, Section, Topic, short
+from . import Headline, PageRegion, Section, Topic, short
 from .model import ModelSection
 
 _CLASSES_IN_SUMMARY = 10
@@ -170,7 +170,7 @@ class TrainingSection(Section):
             for line in self._summary.by_class
         ]
 
-    def lines(self, most: int = CLASSES_SHOWN) -> list[Line]:
+    def lines(self, most: int) -> list[Line]:
         """List the totals, which keep the rows that attack apart from the others, and the worst classes."""
         lines = []
         for moves in (True, False):
@@ -189,7 +189,7 @@ class TrainingSection(Section):
     def risk_name(self) -> str:
         return "evade" if self.header.threat._has_goal else "risk"
 
-    def meaning(self) -> str:
+    def meaning(self, most: int) -> str:
         rows = counted(self._total.trained.n_rows, self.header.data._test_row)
         of_groups = ", one of each group," if self.header.data.n_groups and self.header.data.held_out else ""
         text = (
@@ -198,6 +198,10 @@ class TrainingSection(Section):
         )
         if any(tally.n_attacked < tally._n_lost for tally in (self._total.trained, self._total.ordinary)):
             text += " A range starts at the share that was attacked; the rest is undecided."
+        if not all(line.moves for line in self._classes):
+            text += " The rows with no such share do not attack, and their errors are the false positives."
+        if len(self._classes) > most:
+            text += f" Of {len(self._classes):,} classes, these are the worst."
         return text
 
     def notes(self) -> list[tuple[str, str]]:
@@ -249,8 +253,8 @@ class TrainingSection(Section):
         )
         if least < _TELLING_SHARE * n_lost:
             text += (
-                " That gap says little: few rows conflict, so the bound is near 0, "
-                "and only a model that knew their labels might reach it."
+                " That gap says little: so few rows conflict that the bound is near 0, and it may take a "
+                "model that knows their labels to reach it."
             )
         return text
 
@@ -298,9 +302,7 @@ class TrainingSection(Section):
                 for cell in (tally._error, tally._risk if line.moves else "-")
             ]
             rows.append([short(self.name(line)), f"{line.trained.n_rows:,}", *cells])
-        more = len(self._classes) > _CLASSES_IN_SUMMARY
-        meaning = self.meaning() + (f" Of {len(self._classes):,} classes, these are the worst." * more)
-        return f"\n{wrapped(meaning)}\n{table(rows)}\n"
+        return f"\n{wrapped(self.meaning(_CLASSES_IN_SUMMARY))}\n{table(rows)}\n"
 
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
         return self.notes() if self.training else []
