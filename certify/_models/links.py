@@ -36,6 +36,8 @@ _BOOSTINGS = {
 }
 """For each, the method from which its `predict_proba` takes the raw scores."""
 _LOGARITHM_OF_ZERO = -900.0
+_LARGEST_EXPONENT = 100.0
+"""A rival that leads by more leaves a share below `TINY` all the same, and no sum comes near overflow."""
 
 
 def raw_scores(member: Member) -> list[Expression]:
@@ -66,10 +68,14 @@ def with_complement(second: Expression, rounding: float) -> list[Expression]:
 
 def softmax(logits: Sequence[Expression], rounding: float) -> list[Expression]:
     """Write each share as 1 / (1 + the sum of exp(rival - own)), in which no score comes twice in a term."""
+
+    def odds(leads: Floats) -> Floats:
+        return np.asarray(np.exp(leads.clip(max=_LARGEST_EXPONENT)))
+
     shares: list[Expression] = []
     for own in logits:
         rivals = [
-            Curve(np.exp, Sum([(1, rival), (-1, own)], rounding=rounding), rounding, error=TINY)
+            Curve(odds, Sum([(1, rival), (-1, own)], rounding=rounding), rounding, error=TINY)
             for rival in logits
             if rival is not own
         ]
