@@ -136,7 +136,7 @@ def _decide(
 
 def _own_search(problem: Problem) -> Search:
     for search_for in KINDS:
-        if (search := search_for(problem.as_read())) is not None:
+        if (search := search_for(problem)) is not None:
             return search
     raise Unsupported(f"there is no method of proof for a {type(problem.estimator).__name__}")
 
@@ -173,7 +173,7 @@ class _Validator:
         if self.obstacle is not None or time.monotonic() >= self.problem.deadline:
             return None
         try:
-            search = self._own_search(self.problem)
+            search = self._own_search(self.problem.as_read())
         except Unsupported as error:
             self.withdraw(str(error))
             return None

@@ -24,6 +24,9 @@ from sklearn.tree import DecisionTreeClassifier
 import certify
 from certify import Threat
 from certify._models import driver
+from certify._models.expressions import ROUNDING, Member, Score, Sum, enclosed
+from certify._models.links import softmax
+from certify._models.relaxation import narrowed
 from tests.models.ensembles import forest, histogram
 
 RNG = np.random.default_rng(0)
@@ -99,6 +102,28 @@ def test_verdicts_match_a_listing_of_all_moves(name):
     assert not (risk.attacked & ~truth).any()
     assert risk.safe.any()
     assert risk.undecided.sum() <= (0 if name in EXACT else 1), risk.obstacle
+
+
+def test_a_class_that_is_hopelessly_behind_does_not_refute_a_rival_that_wins():
+    scores = [Score(Member((), None), place) for place in range(3)]
+    own, rival, _ = softmax(scores, ROUNDING)
+    lead = Sum([(1, rival), (-1, own)])
+    known = {
+        score: (np.array([logit]),) * 2 for score, logit in zip(scores, [-900.0, 0.0, -1.0], strict=True)
+    }
+    spans, is_refuted = narrowed(lead, enclosed([lead], known), wins_ties=False)
+    assert not is_refuted[0]
+    assert spans[lead][1][0] == pytest.approx(1 / (1 + np.exp(-1)))
+
+
+def test_locks_are_counted_through_a_wrapper_whose_member_has_labels_of_its_own():
+    model, y = OneVsRestClassifier(LogisticRegression()).fit(X, Y), Y[: len(TEST)]
+    threat = Threat(budgets=BUDGETS, max_changes=2)
+    risk = certify.model_risk(model, TEST, y, threat, threshold=0.3, if_locked=True)
+    moved = pd.concat([TEST + move for move in MOVES])
+    is_wrong = (model.predict_proba(moved)[:, 1] >= 0.3).reshape(len(MOVES), -1) != (y == "fraud")
+    counts = {name: is_wrong[MOVES[:, at] == 0].any(axis=0).sum() for at, name in enumerate(BUDGETS)}
+    assert risk.if_locked == {name: (count, count) for name, count in counts.items()}
 
 
 def test_a_formula_is_followed_through_the_folds():
