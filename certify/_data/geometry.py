@@ -85,7 +85,7 @@ def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
             ball, labels = ruled, [sample.labels, sample.test_labels]
             sides = [
                 ruled.rows_for(
-                    _exact_floats(rows, name), table.values[:], None if known is None else known.codes
+                    _exact_floats(rows, name), table.values, None if known is None else known.codes
                 )
                 for rows, (name, table), known in zip(sides, tables.items(), labels, strict=False)
             ]

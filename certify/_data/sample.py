@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arrays import Indices
-from certify._core.columns import Name
+from certify._core.columns import Name, Names
 from certify._core.data_warnings import warn
 from certify._core.labels import Labels, as_labels, spelling
 from certify._core.rows import to_numpy
@@ -57,11 +57,11 @@ class Sample:
             "yours, in which every row attacks. What is safe under that is safe under yours, but an attack "
             "may break your rules."
         )
-        return self.under(self.threat._widened())
+        return self.under(self._threat_with_own_bounds()._widened())
 
     def narrowed(self, what: str = "This call") -> "Sample":
         """Allow the attacker only a symmetric part of what any rules do, and warn that `what` does so."""
-        threat = self.threat
+        threat = self._threat_with_own_bounds()
         if not (rules := threat._rules):
             return self
         if threat._has_goal:
@@ -72,10 +72,22 @@ class Sample:
             f"{what} needs rows that can reach each other, so it cannot use the threat's {', '.join(rules)}. "
             "It takes a symmetric part of your threat, and the risk under yours is at least as high."
         )
+        names = Names([column.name for column in self.table.columns])
         if not threat._has_budgets:
-            names = [self.table.columns[at].name for at in np.flatnonzero(self.moves.budgeted).tolist()]
-            threat = replace(threat, budgets=dict.fromkeys(names, 1), whole=threat.whole or False)
+            moving = [names.names[at] for at in np.flatnonzero(self.moves.budgeted).tolist()]
+            threat = replace(threat, budgets=dict.fromkeys(moving, 1), whole=threat.whole or False)
+        if threat.max_changes is not None:  # Each element of a vector is a change.
+            by_element = threat._renamed(lambda name: [names.names[at] for at in names.places(name)])
+            threat = replace(by_element, bounds=threat.bounds)
         return self.under(threat._narrowed())
+
+    def _threat_with_own_bounds(self) -> Threat:
+        """Name the columns that have bounds, so that a derived column gets none when it is made free."""
+        if not (self.threat.derived and isinstance(self.threat.bounds, tuple)):
+            return self.threat
+        ends = zip(self.table.columns, self.moves.low.tolist(), self.moves.high.tolist(), strict=True)
+        bounds = {column.name: (low, high) for column, low, high in ends if (low, high) != (-np.inf, np.inf)}
+        return replace(self.threat, bounds=bounds)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,12 @@ class RuledBall(Ball):
     def meet_is_exact(self) -> bool:
         moves = self.moves
         is_round = moves.one_way is None and moves.max_changes is None and not self._whole.any()
-        return self.norm.is_separable or is_round
+        return self._is_box or is_round
+
+    @property
+    def _is_box(self) -> bool:
+        """Whether no two columns share the radius."""
+        return self.norm.is_separable or not len(self.divisors)
 
     @cached_property
     def _others(self) -> Indices:
@@ -83,9 +88,9 @@ class RuledBall(Ball):
         moves = self.moves.take(np.flatnonzero(self.moves.budgeted)).scaled(self.divisors)
         return moves.with_radius(self.radius).reach if len(self.divisors) else np.zeros((2, 1))
 
-    def rows_for(self, scanned: Floats, values: Floats, labels: Codes | None) -> Floats:
+    def rows_for(self, scanned: Floats, values: Rows, labels: Codes | None) -> Floats:
         """Add to the rows that the kernels scan what the rules read of the table's `values`."""
-        others = np.nan_to_num(values[:, self._others].astype(np.float64), nan=np.inf)
+        others = np.nan_to_num(np.asarray(values[:][:, self._others], np.float64), nan=np.inf)
         if self.goal.is_given:
             roles = np.full(len(values), _ATTACKER)
             if labels is not None:
@@ -172,7 +177,7 @@ class RuledBall(Ball):
         others, shares_key = self._other_changes(first, second), self._share_key(first, second)
         with np.errstate(over="ignore"):
             gaps = second[:, : self._width] - first[:, : self._width]
-        if self.norm.is_separable:
+        if self._is_box:
             return shares_key & self._boxes_meet(gaps, others)
         if self.meet_is_exact or self.is_loose:
             is_near = self.enclosing().meet(self.scanned(first), self.scanned(second))

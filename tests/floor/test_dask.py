@@ -50,6 +50,7 @@ def test_certificates_equal_those_of_one_machine(tmp_path, data, norm, block_row
         certify.Threat(budgets={0: 1, 1: 0.5}, free=2),
         certify.Threat(0.4, budgets={0: 1, 2: 2}, ignore=1, scale="range"),
         certify.Threat(0.2, "cosine", budgets={0: 1, 1: 1, 2: 1}),
+        certify.Threat(budgets={0: (0, 1), 1: 1}, free=2, choices={3: [0, 1]}),
     ],
 )
 @pytest.mark.parametrize("probes", ["held out", "groups", "test rows"])

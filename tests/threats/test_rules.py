@@ -244,6 +244,30 @@ def test_a_call_that_cannot_use_a_rule_says_which_threat_it_took():
         certify.risk_floor(X, y, Threat(sources=[True]), X_test=X[:50])
 
 
+@pytest.mark.filterwarnings("ignore::certify.DataWarning")
+def test_the_symmetric_part_counts_each_element_of_a_vector_as_a_change():
+    X = pd.DataFrame({"v": list(np.eye(3)), "w": [0.0, 1, 2]})
+    threat = Threat(budgets={"v": 1, "w": 1}, max_changes=2, bounds={"v": (0, [1, 2, 3])})
+    assert as_sample(X, [0, 1, 0], threat, rules="narrowed").moves.budgets.tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore::certify.DataWarning")
+@pytest.mark.parametrize("rules", ["widened", "narrowed"])
+def test_a_derived_column_that_is_made_free_gets_no_bounds(rules):
+    X = pd.DataFrame({"a": [0, 1, 4], "twice": [0, 2, 8]})
+    threat = Threat(budgets={"a": 1}, derived={"twice": "2 * a"}, bounds=(0, 4))
+    moves = as_sample(X, [0, 1, 0], threat, rules=rules).moves
+    assert (moves.low.tolist(), moves.high.tolist()) == ([0, -np.inf], [4, np.inf])
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+def test_conflicts_are_exact_in_any_norm_if_no_column_has_a_budget(norm):
+    X = pd.DataFrame({"a": [0, 1, 2, 3], "b": [0, 1, 2, 3], "c": [0, 0, 1, 2]})
+    threat = Threat(1, norm, budgets={}, free=["a", "b", "c"], max_changes=1)
+    bound = certify.conflict_bound(X, [0, 1, 0, 1], threat)
+    assert (bound.pairs.tolist(), bound.upper_bound) == ([[0, 1]], 0.25)
+
+
 def test_a_linear_learners_loss_takes_whole_steps():
     X, y = pd.DataFrame({"n": np.repeat([0, 3], 10)}), np.repeat(["a", "b"], 10)
     loss = certify.RobustLinearClassifier(Threat(budgets={"n": 1.9})).fit(X, y).robust_loss(X, y)
