@@ -17,12 +17,13 @@ from scipy.sparse import issparse
 from certify._core.arrays import Codes, Floats, Mask
 from certify._core.columns import Column
 from certify._core.labels import Labels, is_missing, spelling
-from certify._core.slices import per_row
+from certify._core.slices import per_row, row_slices
 from certify._core.wording import listed
 from certify._data import Table, as_frame, holds_objects, model_columns, model_input
 from certify._threat import Moves
 from certify_kernels import Execution
 
+from .affine import STEPS_OF_SCALERS
 from .expressions import Cut, Member
 from .pipelines import ArrayColumns, ColumnTracer, UnknownStep, split_pipeline
 from .predictor import Predictor
@@ -33,6 +34,7 @@ from .trees import EXACT_IN_FLOAT32, is_lightgbm, native_categories
 from .wrappers import Answer, Decision, read_decision
 
 _CHECKED_ROWS = 64
+_ROWS_TRANSFORMED = 4096
 
 
 class NothingMoves(ValueError):
@@ -158,17 +160,21 @@ def encode_problem(
         def feed(rows: Floats) -> Any:
             return _through(path.steps, restore(rows))
 
-        features = replace(FeatureMap.unchanged(moves), feed=feed)
+        features, traces = replace(FeatureMap.unchanged(moves), feed=feed), []
         if is_followed and (path.steps or not encoded.is_plain):
             traces = [path.unknown] * np.shape(feed(encoded.rows[:1]))[1] if path.unknown else path.traces
             features = _features(traces, feed, encoded, moves)
-        return replace(
+        features = replace(
             features,
             were_integers=bool(were_integers),
             short_type=_short_type(given) if is_scaled else None,
             feed_short=lambda rows: _through(path.steps, _shortened(restore(rows), given)),
             had_stored_zeros=issparse(table.source) and table.source.count_nonzero() < table.source.nnz,
         )
+        opaque = [feature for feature, trace in enumerate(traces) if trace.opaque_step]
+        if _differ_by_type(features, opaque, encoded.rows, moves):
+            return replace(features, varies_by_type=True)
+        return features
 
     def codes_of(own: Any) -> Codes:
         return predictor.codes_of(model.labels_of(own) if isinstance(model, StoredModel) else own)
@@ -405,9 +411,33 @@ def _features(
         levels=levels,
         curves=dict(curves),
         bent=bent,
-        has_bends=any(trace.bend for trace in traces),
+        varies_by_type=any(trace.bend for trace in traces),
         feed=feed,
     )
+
+
+def _differ_by_type(features: FeatureMap, opaque: list[int], rows: Floats, moves: Moves) -> bool:
+    """Tell whether a step that is not followed gives the user's short floats other values than float64.
+
+    Its features are fixed or follow one category, so the rows and the categories show all of their values.
+    """
+    if features.short_type is None or not opaque or features.varies_by_type:
+        return False
+    batches = [rows[part] for part in row_slices(rows, _ROWS_TRANSFORMED)]
+    for column in set(features.source[opaque].tolist()) - {-1}:
+        states = [*range(moves.n_categories[column]), *[np.nan] * int(moves.may_blank[column])]
+        batches.append(np.repeat(rows[:1], len(states), axis=0))
+        batches[-1][:, column] = states
+    # The margins of the proofs have room for twice as much.
+    share = STEPS_OF_SCALERS / 4 * float(np.finfo(features.short_type).eps)
+    for batch in batches:
+        try:
+            short = as_floats(features.feed_short(batch))[:, opaque]
+        except ValueError:  # An encoder may not know a category once it is rounded.
+            return True
+        if not np.allclose(short, features.transform(batch)[:, opaque], share, 0, equal_nan=True):
+            return True
+    return False
 
 
 def _moving_source(trace: ColumnTrace, encoded: EncodedTable, moves: Moves) -> int:

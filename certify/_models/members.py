@@ -53,7 +53,9 @@ def search_for(problem: Problem) -> "MemberSearch | None":
 
 
 def _linear_scores(problem: Problem) -> LinearScores | None:
-    return read_scikit_learn(replace(problem, features=replace(problem.features, bent={}, has_bends=False)))
+    return read_scikit_learn(
+        replace(problem, features=replace(problem.features, bent={}, varies_by_type=False))
+    )
 
 
 class MemberSearch:

@@ -55,8 +55,8 @@ class FeatureMap:
     """For a feature that is not its source itself, slope * x + offset as the pipeline rounds it."""
     bent: dict[int, ColumnTrace] = field(default_factory=dict)
     """The features that are not affine in their source. Their curves hold, and the signs of their slopes."""
-    has_bends: bool = False
-    """Any feature is bent, if only a fixed one. In a short type of floats it may then have another value."""
+    varies_by_type: bool = False
+    """In a short type of floats a feature, if only a fixed one, may differ by more than rounding."""
     feed: Callable[[Floats], Any] = np.asarray
     """Maps rows to the estimator's own input, which may be a frame or a sparse matrix."""
     were_integers: bool = False
@@ -71,7 +71,7 @@ class FeatureMap:
     @property
     def is_straight(self) -> bool:
         """Whether each feature is affine in its source, and the same in each type up to rounding."""
-        return not (self.bent or (self.has_bends and self.short_type is not None))
+        return not (self.bent or (self.varies_by_type and self.short_type is not None))
 
     def require_straight(self, kind: str) -> None:
         for trace in self.bent.values():
@@ -79,8 +79,8 @@ class FeatureMap:
             raise Unsupported(f"a column that moves goes through {trace.bend.name}, and then into {kind}")
         if not self.is_straight:
             raise Unsupported(
-                f"quantiles and bins of {self.short_type} rows may differ from those of float64 ones; give X "
-                "as float64 if the model gets that"
+                f"a step of the pipeline may give other values for {self.short_type} rows than for float64 "
+                "ones; give X as float64 if the model gets that"
             )
 
     def padded(self, n_more: int) -> "FeatureMap":

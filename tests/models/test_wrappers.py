@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import HalvingGridSearchCV, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -144,6 +145,23 @@ def test_a_mean_that_float32_cannot_hold_is_imputed():
     model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(rows, Y)
     risk = certify.model_risk(model, rows.astype(np.float32), Y, Threat(budgets={"a": 0.2}))
     assert (risk.safe.any(), risk.undecided.any()) == (True, False)
+
+
+@pytest.mark.parametrize("last", [LogisticRegression(), KNeighborsClassifier(3)], ids=repr)
+def test_a_fixed_column_that_an_unknown_step_reads_otherwise_in_float32_gives_no_false_proof(last):
+    """In float32, 0.1 is not above 0.1. Widened to float64, it is."""
+    short = np.column_stack([np.repeat([0.1, 0.5, 0.0], 10), np.tile([0.0, 1], 15)]).astype(np.float32)
+    flag = pre.FunctionTransformer(lambda cells: 9.0 * (cells > 0.1))
+    steps = make_column_transformer((flag, [0]), remainder="passthrough")
+    model = make_pipeline(steps, last).fit(short.astype(np.float64), y := short[:, 0] > 0)
+    wrong = model.predict(short) != y
+    risk = certify.model_risk(model, short, y, Threat(budgets={1: 0.1}))
+    assert wrong[:10].all()
+    if isinstance(last, LogisticRegression):
+        assert risk.safe.tolist() == (~wrong).tolist()
+    else:
+        assert not risk.safe.any()
+        assert "give X as float64" in risk.obstacle
 
 
 def test_a_fixed_quantile_that_float32_moves_is_allowed_for():
