@@ -32,4 +32,5 @@ def ordinary_model(table: Table, seed: int) -> Any:
             ("numbers", "passthrough", list(keys[~is_category])),
         ]
     )
+    columns.set_output(transform="pandas")  # An array cannot hold the blanks of a column of truth values.
     return make_pipeline(columns, boosted.set_params(categorical_features=np.sort(is_category)[::-1]))

@@ -122,6 +122,7 @@ def test_it_works_without_xgboost_and_gates_on_a_test_set(certify, table, monkey
 
 def test_groups_stay_on_one_side_and_a_class_may_be_held_out_whole(certify, table):
     pytest.importorskip("xgboost", minversion="3.2")
+    table["insured"] = pd.array([True, False, None, True] * (N_ROWS // 4))
     table["family"] = np.arange(N_ROWS) // 4
     table.loc[table.family == split_rows(N_ROWS // 4, 0)[1][0], "outcome"] = "lost"
     table.to_csv("loans.csv", index=False)

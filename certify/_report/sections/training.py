@@ -244,7 +244,7 @@ class TrainingSection(Section):
         gap = percent_up((n_lost - least) / n_rows)
         if not least:
             return (
-                "No two of these rows conflict, so the bound for every classifier on them is 0. That this "
+                "No conflict was found among these rows, so the bound for every classifier is 0. That this "
                 f"one is within {gap} of the best{counting and f'{counting},'} therefore says little."
             )
         text = (
