@@ -180,7 +180,7 @@ def _tolerance(
 ) -> Any:
     from certify._tolerance import poison_tolerance
 
-    threat = _threat_of(threat_flags, "cosine" if model._reading.is_encoded else "inf")
+    threat = _threat_of(threat_flags, "cosine" if model._compares_directions else "inf")
     return poison_tolerance(model, rows, radius=threat, **options, **asdict(machine))
 
 

@@ -94,6 +94,11 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
+    @property
+    def _compares_directions(self) -> bool:
+        """Whether an attack's radius is a cosine distance, unless the caller names a norm."""
+        return self._reading.is_encoded
+
     def _votes(self, cells: RowCells, execution: Execution) -> Votes:
         raise NotImplementedError
 

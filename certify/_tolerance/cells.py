@@ -120,7 +120,7 @@ def content_of(cell: Any) -> float | str:
     Text that spells a number is that number, since one odd cell makes a reader keep a column as text.
     """
     if isinstance(cell, str | bytes):
-        return _read(spelling(cell))
+        return np.nan if cell.isspace() else _read(spelling(cell))
     if is_missing(cell):
         return np.nan
     if isinstance(cell, numbers.Real | Decimal | np.bool_):
@@ -140,7 +140,7 @@ def _contents(column: Any) -> Words:
     def content(cell: Any) -> float | str:
         if type(cell) is not str:
             return content_of(cell)
-        return known[cell] if cell in known else known.setdefault(cell, _read(cell))
+        return known[cell] if cell in known else known.setdefault(cell, content_of(cell))
 
     return np.fromiter(map(content, column), object, len(column))
 

@@ -127,6 +127,10 @@ class RadiusVoteClassifier(TolerantClassifier):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_voters")
 
+    @property
+    def _compares_directions(self) -> bool:
+        return self._moves.norm.by_direction
+
     def _ungrouped(self, X: Any, y: Any) -> SuspectRows:
         if (training := self._training_set(X, y)).groups is not None:
             raise ValueError(

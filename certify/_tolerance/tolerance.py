@@ -172,7 +172,7 @@ class PoisonTolerance(Result):
 
     def _lines(self) -> list[str]:
         scores, threat = self._scores(), self.threat
-        k = self.median if self.median >= 0 else 0
+        k = max(self.median, 1)
         n_held, n_rows = int(np.sum(scores >= k)), len(scores)
         poison = f"whatever was inserted into or deleted from {counted(k, f'training {self.unit}')}"
         if self.unit == "row":
@@ -254,7 +254,8 @@ def poison_tolerance(
     radius : float or Threat, optional
         What the attacker may also do to the input. For texts and images it is measured between features.
     norm : {"inf", 1, 2, "cosine"}
-        The attack's norm. By default l-infinity, but the cosine with an encoder.
+        The attack's norm. By default l-infinity, but the cosine for parts with an encoder, and for radius
+        votes that use it.
     groups : array-like or the name of a column, optional
         Whom each row of X belongs to. `lower_bound` then counts one random row of each group.
     time_limit : float, optional
@@ -298,7 +299,7 @@ def poison_tolerance(
 
     threat, assumed, attackers = None, tuple[str, ...](), "the input is"
     if radius is not None:
-        is_usual = reading.is_encoded and norm is DEFAULT_NORM and not isinstance(radius, Threat)
+        is_usual = model._compares_directions and norm is DEFAULT_NORM and not isinstance(radius, Threat)
         given = as_threat(radius, "cosine" if is_usual else norm)
         moving = _moving_rows(given, labels, len(cells))
         sample = sample_of(

@@ -148,7 +148,7 @@ def test_a_row_has_one_hash_in_every_container():
     forms = [
         days,
         days.astype(object),
-        pd.DataFrame({"on": ["2020-01-02T06:00", None]}),
+        pd.DataFrame({"on": ["2020-01-02T06:00", " "]}),
         [[18263.25], [-np.nan]],
     ]
     assert (

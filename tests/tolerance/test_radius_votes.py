@@ -89,7 +89,7 @@ def test_cosine_distances_do_not_add():
     model = RadiusVoteClassifier(0.5, "cosine").fit(at(0, 0, 85, 85, 85), list("aabbb"))
     assert model.predict(at(0, 30)).tolist() == ["a", "b"]
     assert poison_tolerance(model, at(0), radius=0.14, norm="cosine").tolerances == [-1]
-    assert poison_tolerance(model, at(0), radius=0.01, norm="cosine").tolerances == [1]
+    assert poison_tolerance(model, at(0), radius=0.01).tolerances == [1]
 
 
 def test_rounding_cannot_take_a_voter_out_of_the_inner_ball():
@@ -131,7 +131,7 @@ def test_only_the_sources_move():
         (Threat(1, max_changes=1), None, "takes only a norm"),
         (Threat(1, budgets={0: 1}), 0.1, "by changing 1 the attacker gets other voters"),
         (1, Threat(0.1, free=[0]), "by changing 0 the attacker"),
-        (Threat(0.1, "cosine"), 0.1, "both use the cosine"),
+        (Threat(0.1, "cosine"), Threat(0.1), "both use the cosine"),
     ],
 )
 def test_what_cannot_be_proved_is_refused(votes, attack, message):
