@@ -12,16 +12,16 @@ from certify import (
 from certify._data import split_rows
 
 
-def corners(n_rows=400, *, crossed):
-    """Four clusters. If they are `crossed`, no line separates the labels."""
+def clusters(n_rows=400, *, split):
+    """Three clusters in a row. If the first label's are `split` by the second's, no line separates them."""
     rng = np.random.default_rng(0)
-    sides = rng.integers(0, 2, (n_rows, 2))
-    return 10 * sides + rng.uniform(-2, 2, sides.shape), sides[:, 0] ^ (sides[:, 1] * crossed)
+    places = rng.integers(0, 3, n_rows)
+    return 10 * places[:, None] + rng.uniform(-2, 2, (n_rows, 2)), (places == (1 if split else 2)).astype(int)
 
 
-@pytest.mark.parametrize(("crossed", "kind"), [(True, RobustTreeClassifier), (False, RobustLinearClassifier)])
-def test_auto_takes_the_trees_only_where_they_win(crossed, kind):
-    X, y = corners(crossed=crossed)
+@pytest.mark.parametrize(("split", "kind"), [(True, RobustTreeClassifier), (False, RobustLinearClassifier)])
+def test_auto_takes_the_trees_only_where_they_win(split, kind):
+    X, y = clusters(split=split)
     result = screen(X, y, 1, max_loss=0.1, learner="auto")
     assert (result.verdict, result.evidence, type(result.model)) == ("accept", "proved", kind)
     assert kind.__name__ in str(result)
@@ -29,13 +29,13 @@ def test_auto_takes_the_trees_only_where_they_win(crossed, kind):
 
 
 def test_rows_that_are_no_table_get_the_linear_learner():
-    X, y = corners(crossed=True)
+    X, y = clusters(split=True)
     fitted = fit_filtered(X[:, :, None], y, filter=lambda X, y: y >= 0, threat=1)
     assert type(fitted.model) is RobustLinearClassifier
 
 
 def test_the_held_out_rows_have_no_say_in_the_choice(monkeypatch):
-    X, y = corners(crossed=True)
+    X, y = clusters(split=True)
     seen = []
     for kind in (RobustLinearClassifier, RobustTreeClassifier):
         for name in ("fit", "robust_loss"):
@@ -61,7 +61,7 @@ def test_auto_filters_poison_that_no_line_could_tell():
 
 def test_an_unknown_name_is_refused():
     with pytest.raises(ValueError, match='"auto" or a Learner'):
-        screen(*corners(crossed=False), 1, max_loss=0.1, learner="trees")
+        screen(*clusters(split=False), 1, max_loss=0.1, learner="trees")
 
 
 def test_the_linear_learner_has_probabilities_that_a_threshold_can_cut():

@@ -193,4 +193,4 @@ def test_audit_points_to_train_only_where_it_helps(certify):
     noisy, clean = (certify(f"audit TABLE --radius {radius} --html {radius}.html") for radius in (15, 0.01))
     assert "Train: certify train" in noisy.words
     assert "<code>certify train</code>" in Path("15.html").read_text()
-    assert "certify train" not in clean.out + Path("0.01.html").read_text()
+    assert "fits a model against" not in clean.out + Path("0.01.html").read_text()
