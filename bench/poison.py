@@ -109,7 +109,7 @@ def curves() -> None:
             trusted, usual = (X[:n_trusted], y[:n_trusted]), ordinary.fit(X, y).score(X_test, y_test)
             models = [PartitionClassifier(n_parts=None).tune(*trusted, n_rows=n_rows)]
             models += [] if name == "Adult" else [RadiusVoteClassifier(None, "cosine").tune(*trusted)]
-            ax.axhline(usual, color="grey", linestyle=":", label="An ordinary model, with no proof")
+            ax.axhline(usual, color="grey", linestyle=":", label="ordinary model")
             for model in models:
                 result = poison_tolerance(model.fit(X, y), X_test, y_test)
                 steps = np.arange(np.quantile(result.tolerances, 0.97) + 2)
@@ -123,7 +123,7 @@ def curves() -> None:
                 ylim=(0, 1),
             )
             ax.set_xlim(left=0)
-            ax.legend(frameon=False, loc="lower left")
+            ax.legend(frameon=False, loc="upper right", bbox_to_anchor=(1, 0.76))
 
     with figure("poison-tolerance", 1, 3) as axes:
         print_table(["Data", "Voters", "Ordinary", *map(str, ks), "Median"], lines(axes))
