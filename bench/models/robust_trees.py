@@ -2,8 +2,8 @@
 
     python -m bench.models.robust_trees [PART ...]
 
-The parts are tables, images, ten, phishing, others, tradeoff, speed and growth. By default all run.
-Times are processor seconds on one thread.
+The parts are tables, images, mnist, fashion, phishing, others, tradeoff, speed and growth. By default all
+run. Times are processor seconds on one thread.
 """
 
 import sys
@@ -94,9 +94,12 @@ def images() -> None:
     print_table(RISK_HEADER, (risk_row(f"{name} {pair}", arrays(name, pair), r) for name, pair, r in jobs))
 
 
-def ten() -> None:
-    jobs = [("mnist", 0.3), ("fashion_mnist", 0.1)]
-    print_table(RISK_HEADER, (risk_row(name, arrays(name), radius) for name, radius in jobs))
+def mnist() -> None:
+    print_table(RISK_HEADER, [risk_row("mnist", arrays("mnist"), 0.3)])
+
+
+def fashion() -> None:
+    print_table(RISK_HEADER, [risk_row("fashion_mnist", arrays("fashion_mnist"), 0.1)])
 
 
 def phishing() -> None:
@@ -176,8 +179,10 @@ def others() -> None:
 
 
 def tradeoff() -> None:
-    split = arrays("fashion_mnist", (5, 7))
-    rows = (risk_row(f"robustness={share}", split, 0.1, robustness=share) for share in (0, 0.1, 0.5, 0.8, 1))
+    split, threat = adult(), Threat(budgets=ADULT_BUDGETS)
+    rows = (
+        risk_row(f"robustness={share}", split, threat, robustness=share) for share in (0, 0.1, 0.5, 0.8, 1)
+    )
     print_table(RISK_HEADER, rows)
 
 
@@ -209,7 +214,10 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tables, images, ten, phishing, others, tradeoff, speed, growth)}
+    parts = {
+        part.__name__: part
+        for part in (tables, images, mnist, fashion, phishing, others, tradeoff, speed, growth)
+    }
     print(hardware())
     X, y = make_classification(100, random_state=0)
     risk_of(robust(0.1).fit(X, y), (X, y, X, y), 0.1)  # This compiles the kernels.

@@ -26,6 +26,8 @@ _HOPELESS = 0.3
 _LEAST_SIGNIFICANCE, _MORE_SIGNIFICANCE = 3.0, 16.0
 """A split must gain the first of these, and the second times the share of the weight that is left. Where the
 labels are noisy that share stays high, and the trees stay small."""
+_LENIENT_LEVELS = 3
+"""The first levels ask for less, since columns that matter only together gain nothing at the first split."""
 _PAIRS_FOR_SPLITS, _PAIRS_FOR_LEAVES = 0.5, 4.0
 """The most pairs that a tree draws, for each row."""
 _FEWEST_ROWS, _MOST_ROWS = 2**12, 2**19
@@ -125,10 +127,11 @@ def _grow(
         if n_slots:
             cost = 4 * len(pairs) + 64 * width * n_classes
             workers.share(partial(_try_slots, (*level, gains, cuts), n_classes), n_slots, cost)
+        needed = significance * min(1.0, len(levels) / _LENIENT_LEVELS)
         levels.append(np.empty(width, NODE))
         n_nodes += width
         pairs, starts = np.empty(2 * len(pairs) + 1, PAIR), np.empty(2 * width + 1, np.int64)
-        n_children = divide(*level, gains, cuts, significance, levels[-1], n_nodes, pairs, starts)
+        n_children = divide(*level, gains, cuts, needed, levels[-1], n_nodes, pairs, starts)
         pairs, starts = pairs[: starts[n_children]], starts[: n_children + 1]
     return np.concatenate(levels, dtype=NODE)
 
