@@ -1,12 +1,15 @@
 import itertools
 import json
 import pickle
+import signal
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -14,6 +17,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import certify
 from certify import RobustTreeClassifier, Threat
 from certify._models import read_model
+from certify_kernels.boosting.layout import NODE
+from certify_kernels.boosting.odds import update_odds
+from certify_kernels.boosting.training import _reached
+from certify_kernels.cpu.workers import Workers
 
 JOBS = np.array(["cook", "nurse", "clerk", "smith", "pilot"])
 
@@ -152,7 +159,7 @@ def test_columns_in_another_order_get_no_false_proof():
     model = RobustTreeClassifier(n_estimators=10).fit(X, y)
     rows, threat = X[:3], Threat(budgets={"1": 1e-6})
     assert certify.model_risk(model, rows, model.predict(rows), threat).safe.all()
-    risk = certify.model_risk(model, rows[[1, 0, 2, 3, 4]], model.predict(rows), threat)
+    risk = certify.model_risk(model, rows[[1, 0, 2, 3, 4]], model.predict(rows), threat, time_limit=2)
     assert not risk.safe.any() and "another order" in risk.obstacle
 
 
@@ -168,6 +175,11 @@ def test_xgboost_predicts_the_same_from_the_file(n_classes, tmp_path):
     assert np.array_equal(loaded.predict(rows, output_margin=True), model.decision_function(rows))
     assert np.array_equal(model.classes_[loaded.predict(rows)], model.predict(rows))
     assert np.allclose(loaded.predict_proba(rows), model.predict_proba(rows), atol=1e-6)
+    if n_classes == 2:
+        assert "[job:{" in "".join(loaded.get_booster().get_dump())
+        matrix = pytest.importorskip("xgboost").DMatrix(rows, enable_categorical=True)
+        shap_values = loaded.get_booster().predict(matrix, pred_contribs=True)
+        assert np.allclose(shap_values.sum(axis=1), model.decision_function(rows), atol=1e-4)
     stored = read_model(tmp_path / "model.json").matched(labels)
     threat = Threat(budgets={"debt": 0.2}, free=["zone"])
     own, from_file = (certify.model_risk(each, rows, labels, threat) for each in (model, stored))
@@ -207,6 +219,68 @@ def test_saving_replaces_only_an_earlier_model(tmp_path):
     (tmp_path / "notes.json").write_text("{}")
     with pytest.raises(FileExistsError, match="not a model"):
         model.save(tmp_path / "notes.json")
+
+
+def test_categories_that_xgboost_would_misread_are_named(tmp_path):
+    X, y = people(100, 2)
+    model = RobustTreeClassifier(n_estimators=1)
+    with pytest.raises(ValueError, match=r"'job'.*ASCII"):
+        model.fit(X.assign(job=X.job.cat.rename_categories({"cook": "köchin"})), y).save(tmp_path / "a.json")
+    with pytest.warns(UserWarning, match="'zone' were taken as numbers"):
+        model.fit(X[["age", "zone"]], y).save(tmp_path / "a.json")
+
+
+def test_it_learns_columns_that_matter_only_together():
+    X = np.random.default_rng(0).uniform(-1, 1, (600, 2))
+    y = X[:, 0] * X[:, 1] > 0
+    assert RobustTreeClassifier(0.02, n_estimators=50).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.93
+
+
+def test_ctrl_c_ends_training_and_leaves_no_model(monkeypatch):
+    shown = []
+
+    @contextmanager
+    def display(title):
+        def advance(share):
+            shown.append(share)
+            if len(shown) == 3:
+                signal.raise_signal(signal.SIGINT)
+
+        yield advance
+
+    model = RobustTreeClassifier(0.1, n_estimators=10).fit(*brittle(100))
+    monkeypatch.setattr("certify._core.settings.progress_display", lambda progress: display)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*brittle(100))
+    assert shown == [0.1] * 3
+    with pytest.raises(NotFittedError):
+        model.predict([[0, 0]])
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**32), st.integers(2, 5))
+def test_a_box_takes_for_each_rival_the_worst_leaf_that_it_reaches(seed, n_classes):
+    rng = np.random.default_rng(seed)
+    bins = np.sort(rng.integers(0, 6, (2, 30, 2), np.uint8), axis=2)
+    nodes = np.zeros(15, NODE)
+    nodes["column"], nodes["left"] = [*rng.integers(0, 2, 7), *[-1] * 8], 2 * np.arange(15) + 1
+    nodes["cut"], scores = rng.integers(0, 5, 15), rng.normal(size=(15, n_classes))
+    labels, odds = rng.integers(0, n_classes, 30, np.uint16), np.ones((30, n_classes))
+    with Workers(1) as workers:
+        starts, reached = _reached(bins, nodes, workers)
+    update_odds(labels, starts, reached, np.exp([scores, -scores]), odds, np.zeros(30), 0, 30)
+
+    def leaves(box, at=0):
+        column, cut, left = nodes[["column", "cut", "left"]][at].tolist()
+        if column < 0:
+            return [at]
+        return leaves(box, left) * int(box[column, 0] <= cut) + leaves(box, left + 1) * int(
+            box[column, 1] > cut
+        )
+
+    for box, label, found in zip(bins.transpose(1, 0, 2), labels, odds, strict=True):
+        own = scores[leaves(box)]
+        assert np.allclose(np.log(found), (own - own[:, [label]]).max(axis=0))
 
 
 def test_the_model_depends_on_the_seed_and_not_on_threads_or_the_order_of_rows():

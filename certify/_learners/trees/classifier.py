@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
@@ -12,10 +13,12 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from certify._core.arguments import NormLike, Seed, as_count, as_fraction, as_generator
 from certify._core.arrays import Floats, Indices
+from certify._core.data_warnings import warn
 from certify._core.labels import Labels
 from certify._core.saving import Output, PathLike, write_text
 from certify._core.settings import as_execution
 from certify._core.slices import row_slices
+from certify._core.wording import listed
 from certify._data import Sample, Table, column_divisors, require_inside, within_image_range
 from certify._models import deadline_after, risk_on_sample
 from certify._threat import Threat
@@ -117,7 +120,7 @@ class RobustTreeClassifier(RobustClassifier):
         )
         self.__dict__.pop("_trees", None)
         sample = self._training_sample(X, y)
-        self._spreads = column_divisors(sample)
+        self._spreads, self._read_as_numbers = column_divisors(sample), _categories_as_numbers(sample.table)
         with execution.progress("Growing trees") as advance, Workers(execution.n_threads) as workers:
             rows = self._training_rows(within_image_range(sample)[0], sample_weight)
             binning = BinEdges.of(rows, rng)
@@ -194,6 +197,11 @@ class RobustTreeClassifier(RobustClassifier):
         check_is_fitted(self)
         if len(self.classes_) < 2:
             raise ValueError("XGBoost has no classifier of one class, and y had only one label")
+        if self._read_as_numbers:
+            warn(
+                f"The categories of {listed(self._read_as_numbers)} were taken as numbers, as under any "
+                "plain radius. Give them to XGBoost as numbers too, or it will take their codes."
+            )
         table, (places, n_inputs) = self._table, self._input_places()
         names = table.names if n_inputs == table.n_columns else None
         categories, classes = self._coding.categories(table), self.classes_.tolist()
@@ -265,3 +273,11 @@ class RobustTreeClassifier(RobustClassifier):
         with Workers(as_execution(n_jobs=self.n_jobs).n_threads) as workers:
             parts = (self._coding.features(rows[part]) for part in row_slices(rows))
             return np.concatenate([self._trees.sums(features, workers) for features in parts])
+
+
+def _categories_as_numbers(table: Table) -> list[Any]:
+    """Name the columns that the caller's frame holds as categories, and the table as numbers."""
+    if table.frame is None:
+        return []
+    types, numbers = table.frame.schema, [column for column in table.columns if not column.categories]
+    return [column.name for column in numbers if types[column.key] in (nw.Categorical, nw.Enum)]

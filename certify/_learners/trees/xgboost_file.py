@@ -1,18 +1,18 @@
 """The trees as a model in XGBoost's JSON format, of version 3.2.
 
-A column of categories lists them by rank. XGBoost recodes its input to the list in the file, so a threshold
-on the rank serves as the test. Its own tests of sets are not open to leaves that hold several scores.
+A column of categories lists them by rank, and XGBoost recodes its input to that list. Its tests of sets are
+not open to leaves that hold several scores, so with more than two classes the test stays one of the rank.
 """
 
 import json
-from itertools import accumulate
+import math
+from itertools import accumulate, chain
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.data_warnings import warn
 from certify._core.labels import spelling
 from certify._core.wording import listed
 
@@ -34,9 +34,10 @@ def xgboost_json(
     """Write the file. `places` has the input that each feature of the trees is."""
     n_trees, is_binary = len(trees.roots), len(classes) == 2
     if foreign := [at for at, values in categories.items() if not "".join(map(str, values)).isascii()]:
-        warn(
-            f"The categories of {listed([names[at] if names else at for at in foreign])} are not ASCII, and "
-            "XGBoost 3.2 misreads such text in a pandas frame. Give it a polars frame, or rename them."
+        columns = listed([names[at] if names else at for at in foreign])
+        raise ValueError(
+            f"XGBoost would confuse the categories of {columns}, since it misreads text that is not ASCII; "
+            "rename them and train again"
         )
     # XGBoost refuses these signs in the names of its input.
     has_names = names is not None and not set("".join(names)) & set("[]<")
@@ -50,7 +51,9 @@ def xgboost_json(
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(n_trees)},
         "iteration_indptr": list(range(n_trees + 1)),
         "tree_info": [0] * n_trees,
-        "trees": [_tree(trees, part, at, places, n_inputs) for at, part in enumerate(trees.parts())],
+        "trees": [
+            _tree(trees, part, at, places, n_inputs, categories) for at, part in enumerate(trees.parts())
+        ],
     }
     learner = {
         "attributes": {"certify_classes": json.dumps(list(map(spelling, classes)))},
@@ -71,7 +74,9 @@ def xgboost_json(
     return json.dumps({"learner": learner, "version": [3, 2, 0]}, separators=(",", ":"), allow_nan=False)
 
 
-def _tree(trees: FittedTrees, part: slice, number: int, places: Any, n_inputs: int) -> dict[str, Any]:
+def _tree(
+    trees: FittedTrees, part: slice, number: int, places: Any, n_inputs: int, categories: dict[int, list[Any]]
+) -> dict[str, Any]:
     tests, scores = trees.tests[part], trees.scores[part]
     is_leaf, left, width = tests["feature"] < 0, tests["left"], scores.shape[1]
     inner, covers = np.flatnonzero(~is_leaf), trees.weights[part].clip(np.finfo(np.float32).tiny)
@@ -100,7 +105,23 @@ def _tree(trees: FittedTrees, part: slice, number: int, places: Any, n_inputs: i
             "size_leaf_vector": str(width),
         },
     }
-    return tree if width == 1 else tree | {"leaf_weights": _numbers(scores[is_leaf])}
+    return tree | (_sets(tests, categories) if width == 1 else {"leaf_weights": _numbers(scores[is_leaf])})
+
+
+def _sets(tests: NDArray[Any], categories: dict[int, list[Any]]) -> dict[str, Any]:
+    """Write each test of a rank as the set that goes right."""
+    is_set = np.isin(tests["feature"], list(categories))
+    sets = [
+        range(max(0, math.ceil(test["threshold"])), len(categories[test["feature"]]))
+        for test in tests[is_set]
+    ]
+    return {
+        "categories": list(chain(*sets)),
+        "categories_nodes": np.flatnonzero(is_set).tolist(),
+        "categories_segments": [0, *accumulate(map(len, sets))][:-1],
+        "categories_sizes": list(map(len, sets)),
+        "split_type": is_set.astype(int).tolist(),
+    }
 
 
 def _numbers(values: NDArray[np.float32]) -> list[float]:
@@ -112,7 +133,7 @@ def _numbers(values: NDArray[np.float32]) -> list[float]:
 def _category_lists(columns: list[list[Any]]) -> dict[str, Any]:
     lists, order = [], []
     for values in columns:
-        if values and all(isinstance(value, Integral) and abs(int(value)) < 2**63 for value in values):
+        if values and all(map(_is_int64, values)):
             keys: list[Any] = [int(value) for value in values]
             lists.append({"type": _INT64, "values": keys})
         else:
@@ -122,3 +143,7 @@ def _category_lists(columns: list[list[Any]]) -> dict[str, Any]:
         order += sorted(range(len(keys)), key=keys.__getitem__)
     segments = [0, *accumulate(map(len, columns))] if columns else []
     return {"enc": lists, "feature_segments": segments, "sorted_idx": order}
+
+
+def _is_int64(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 2**63
