@@ -52,6 +52,7 @@ nav:
       - label-noise.md
   - Models:
       - model-risk.md
+      - robust-trees.md
       - networks.md
       - pgd.md
   - Backdoors:
@@ -75,6 +76,7 @@ nav:
   - Measurements:
       - measurements/risk-floor.md
       - measurements/models.md
+      - measurements/robust-trees.md
       - measurements/networks.md
       - measurements/label-noise.md
       - measurements/backdoors.md

@@ -17,6 +17,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import certify
 from certify import RobustTreeClassifier, Threat
 from certify._models import read_model
+from certify._models.problem import Unsupported
+from certify._models.trees.own import read_own
 from certify_kernels.boosting.layout import NODE
 from certify_kernels.boosting.odds import update_odds
 from certify_kernels.boosting.training import _reached
@@ -153,14 +155,14 @@ def test_proofs_follow_a_pipeline_and_an_ignored_column():
     assert np.array_equal(model.robust_loss(X, np.full(400, 7)).failed, np.ones(400, bool))
 
 
-def test_columns_in_another_order_get_no_false_proof():
+def test_columns_that_the_model_matches_by_name_are_not_read_by_place():
     X, y = people(400, 2)
     X.columns = range(5)
     model = RobustTreeClassifier(n_estimators=10).fit(X, y)
-    rows, threat = X[:3], Threat(budgets={"1": 1e-6})
-    assert certify.model_risk(model, rows, model.predict(rows), threat).safe.all()
-    risk = certify.model_risk(model, rows[[1, 0, 2, 3, 4]], model.predict(rows), threat, time_limit=2)
-    assert not risk.safe.any() and "another order" in risk.obstacle
+    ensemble = read_own(model)
+    assert np.array_equal(ensemble.raw_scores(X), model.decision_function(X[[1, 0, 2, 3, 4]]))
+    with pytest.raises(Unsupported, match="another order"):
+        ensemble.raw_scores(X[[1, 0, 2, 3, 4]])
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
