@@ -23,7 +23,6 @@ from certify._data import Table, as_frame, holds_objects, model_columns, model_i
 from certify._threat import Moves
 from certify_kernels import Execution
 
-from .affine import STEPS_OF_SCALERS
 from .expressions import Cut, Member
 from .pipelines import ArrayColumns, ColumnTracer, UnknownStep, split_pipeline
 from .predictor import Predictor
@@ -428,8 +427,8 @@ def _differ_by_type(features: FeatureMap, opaque: list[int], rows: Floats, moves
         states = [*range(moves.n_categories[column]), *[np.nan] * int(moves.may_blank[column])]
         batches.append(np.repeat(rows[:1], len(states), axis=0))
         batches[-1][:, column] = states
-    # The margins of the proofs have room for twice as much.
-    share = STEPS_OF_SCALERS / 4 * float(np.finfo(features.short_type).eps)
+    # The margins of the proofs have room for a scaler's four roundings.
+    share = 2 * float(np.finfo(features.short_type).eps)
     for batch in batches:
         try:
             short = as_floats(features.feed_short(batch))[:, opaque]

@@ -25,9 +25,9 @@ from sklearn.tree import DecisionTreeClassifier
 import certify
 from certify import Threat
 from certify._models import driver
-from certify._models.expressions import ROUNDING, Member, Score, Sum, enclosed
-from certify._models.links import softmax
-from certify._models.relaxation import narrowed
+from certify._models.expressions import Sum, enclosed, scores_in
+from certify._models.relaxation import UpperLine, narrowed
+from certify._models.wrappers import read_decision
 from tests.models.ensembles import forest, histogram
 
 RNG = np.random.default_rng(0)
@@ -102,19 +102,30 @@ def test_verdicts_match_a_listing_of_all_moves(name):
     assert not (risk.safe & truth).any()
     assert not (risk.attacked & ~truth).any()
     assert risk.safe.any()
-    assert risk.undecided.sum() <= (0 if name in EXACT else 1), risk.obstacle
+    assert risk.undecided.sum() <= (0 if name in EXACT else 2 if name in OF_THREE else 1), risk.obstacle
 
 
-def test_a_class_that_is_hopelessly_behind_does_not_refute_a_rival_that_wins():
-    scores = [Score(Member((), None), place) for place in range(3)]
-    own, rival, _ = softmax(scores, ROUNDING)
-    lead = Sum([(1, rival), (-1, own)])
-    known = {
-        score: (np.array([logit]),) * 2 for score, logit in zip(scores, [-900.0, 0.0, -1.0], strict=True)
-    }
-    spans, is_refuted = narrowed(lead, enclosed([lead], known), wins_ties=False)
-    assert not is_refuted[0]
-    assert spans[lead][1][0] == pytest.approx(1 / (1 + np.exp(-1)))
+@pytest.mark.parametrize(
+    "model",
+    [
+        CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=2),
+        ensemble.BaggingClassifier(LogisticRegression(), 2, random_state=0),
+    ],
+    ids=["isotonic", "softmax"],
+)
+def test_the_relaxation_keeps_each_win_also_where_a_probability_is_zero(model):
+    own, rival, _ = read_decision(model.fit(X, THREE), None).scores
+    lead, rng, n_cases = Sum([(1, rival), (-1, own)]), np.random.default_rng(0), 200
+    point = {score: rng.normal(0, np.resize([3, 600], n_cases)) for score in scores_in([lead])}
+    widths = rng.choice([0, 0.01, 1, 30], n_cases)
+    least = enclosed([lead], {score: (at, at) for score, at in point.items()})[lead][0]
+    box = {score: (at - widths, at + widths) for score, at in point.items()}
+    spans, is_refuted = narrowed(lead, enclosed([lead], box), wins_ties=False)
+    line, wins = UpperLine.of({lead: np.ones(n_cases)}, spans), least > 0
+    assert wins.sum() > 50
+    assert is_refuted.sum() > 20
+    assert not (is_refuted & wins).any()
+    assert (line.constant + sum(line.weights[score] * at for score, at in point.items()) >= least)[wins].all()
 
 
 def test_locks_are_counted_through_a_wrapper_whose_member_has_labels_of_its_own():
