@@ -85,7 +85,7 @@ def test_a_blank_reaches_the_model_as_it_was_written(blanks, last):
     risk = certify.model_risk(model, X, y, Threat(budgets={"u": 0.9}, whole=False))
     assert (risk.misclassified.any(), risk.attacked.all()) == (False, True)
     assert list(map(type, risk.examples.kind)) == list(map(type, X.kind))
-    assert certify.model_risk(model, X, y, Threat(budgets={"u": 0.1})).safe.all()
+    assert certify.model_risk(model, X, y, Threat(budgets={"u": 0.1}, whole=False)).safe.all()
 
 
 def test_to_xgboost_the_zeros_of_a_sparse_matrix_are_missing():
