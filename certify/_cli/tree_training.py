@@ -31,11 +31,7 @@ class TreeKind:
             as_fraction(self.robustness, "--robustness", zero=True, one=True)
 
     def train(self, task: TrainingTask) -> Trained:
-        if dates := [column.name for column in task.sample.table.columns if column.kind == "date"]:
-            raise ValueError(
-                f"an XGBoost model takes no dates, and the data has {listed(dates, 4)}; leave that out with "
-                f"{option('ignore', dates[0])}, or write it as a number, such as an age in days"
-            )
+        _require_writable(task.sample.table)
         model = RobustTreeClassifier(
             task.sample.threat,
             random_state=task.seed,
@@ -60,16 +56,31 @@ class TreeKind:
         return Trained(judged, threshold, file)
 
 
+def _require_writable(table: Table) -> None:
+    """Refuse, before the training, a column that XGBoost could not take."""
+    for column in table.columns:
+        leave_out = f"leave it out with {option('ignore', column.name)}"
+        if column.kind == "date":
+            raise ValueError(
+                f"an XGBoost model takes no dates, and {column.name!r} has them; {leave_out}, or write it as "
+                "a number, such as an age in days"
+            )
+        if foreign := [name for name in column.categories if not str(name).isascii()]:
+            raise ValueError(
+                f"XGBoost confuses categories that are not ASCII, and {column.name!r} has "
+                f"{listed(foreign, 4)}; rename those, or {leave_out}"
+            )
+
+
 def _written(model: RobustTreeClassifier, out: Path, task: TrainingTask) -> Any:
     """Write the file, and return the model to judge: that which XGBoost reads from it, if it is installed."""
     model.save(out)
-    if not _has_xgboost():
-        cause = "XGBoost 3.2 or later is not installed"
-    elif not all(str(name).isascii() for column in task.sample.table.columns for name in column.categories):
-        cause = "Some categories are not ASCII"
-    else:
+    if _has_xgboost():
         return matched_to(read_model(out), task.sample)
-    note(f"{cause}, so the file was not read back. The figures are those of the trees that it was made from.")
+    note(
+        "XGBoost 3.2 or later is not installed, so the file was not read back. The figures are those of the "
+        "trees that it was made from."
+    )
     return model
 
 

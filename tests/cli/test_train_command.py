@@ -155,12 +155,15 @@ def test_images_with_their_own_test_rows(certify):
         ("--false-positives 0.1% --source bad", "needs 999 rows"),
         ("--source unknown", "unknown"),
         ("--free day", "takes no dates"),
+        ("--free town", "'town' has 'Köln'"),
     ],
 )
 def test_a_refusal_writes_nothing(certify, table, flags, cause):
     Path("foreign.json").write_text('{"learner": {}}')
     if "day" in flags:
         table.assign(day=pd.date_range("2020", periods=N_ROWS)).to_csv("loans.csv", index=False)
+    if "town" in flags:
+        table.assign(town=["Köln", "Bonn"] * (N_ROWS // 2)).to_csv("loans.csv", index=False)
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
     run = certify(f"{LOANS} {flags}")
     assert (run.code, cause in run.err) == (2, True), run.err
