@@ -87,9 +87,12 @@ def _window(settings: Settings, x: Tensor, kernel: Sequence[int]) -> tuple[Any, 
         pads = settings.get("pads", [0] * 2 * rank) if mode != b"VALID" else [0] * 2 * rank
         return strides, dilations, pads[:rank], pads[rank:]
     totals = [
-        max(0, (math.ceil(size / stride) - 1) * stride + (width - 1) * dilation + 1 - size)
-        for size, width, stride, dilation in zip(x.shape[2:], kernel, strides, dilations, strict=True)
+        (math.ceil(size / stride) - 1) * stride + width - size
+        for size, width, stride in zip(x.shape[2:], kernel, strides, strict=True)
     ]
+    # onnxruntime pads a dilated window otherwise than ONNX says, and shifts one that skips several values.
+    _only(settings | {"skips": min(totals) < -1}, dilations=[1] * rank, skips=False)
+    totals = [max(0, total) for total in totals]
     halves = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return strides, dilations, *(halves if mode == b"SAME_UPPER" else halves[::-1])
 
@@ -125,7 +128,7 @@ def _max_pool(settings: Settings, x: Tensor) -> Tensor:
     strides, dilations, before, after = _window(settings, x, kernel)
     if before != after:
         # Padding never wins, so the nearest value, which the window holds too, can stand in for it.
-        _only({"dilations": dilations}, dilations=[1] * len(kernel))
+        _only(settings, dilations=[1] * len(kernel), ceil_mode=0)
         for axis, (first, last) in enumerate(zip(before, after, strict=True), 2):
             x = x.index_select(axis, torch.arange(-first, x.shape[axis] + last).clamp(0, x.shape[axis] - 1))
         before = [0] * len(kernel)
