@@ -2,6 +2,7 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from certify import Threat, conflict_bound, load_report
 from certify._data import split_rows
 from certify._report import failures
+from certify._report.sections.training import Line, Tally, TrainingSection
 from certify._report.training import FalsePositives
 
 LOANS = "train loans.csv --label outcome --id loan --budget debt=2 --out model.json"
@@ -197,3 +199,15 @@ def test_audit_points_to_train_only_where_it_helps(certify):
     assert "Train: certify train" in noisy.words
     assert "<code>certify train</code>" in Path("15.html").read_text()
     assert "fits a model against" not in clean.out + Path("0.01.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("n_attacked", "verdict"), [(5, "risk of 50%."), (20, "gained nothing."), (49, "little to learn from.")]
+)
+def test_undecided_rows_are_not_held_against_the_training(n_attacked, verdict):
+    section = SimpleNamespace(
+        header=SimpleNamespace(threat=Threat(1)),
+        _total=Line(None, True, Tally(100, 0, n_attacked, 40), Tally(100, 0, 20, 80)),
+        _classes=[Line("a", True, Tally(50, 0, 0, 20), Tally(50, 0, 10, 40))],
+    )
+    assert TrainingSection._gain(section).replace("50.0%", "50%").endswith(verdict)

@@ -222,14 +222,15 @@ class TrainingSection(Section):
         if self.header.threat._has_goal:
             return ""  # Evasions and false positives have no common price.
         total, largest = self._total, max(self._classes, key=lambda line: line.trained.n_rows)
-        n_lost, n_others = total.trained._n_lost, total.trained.n_rows - largest.trained.n_rows
+        n_attacked, n_others = total.trained.n_attacked, total.trained.n_rows - largest.trained.n_rows
         risk = percent_up(n_others / total.trained.n_rows)
         text = f"Always answering {largest.label!r:.80} has a risk of {risk}."
-        if n_lost > _CLEAR_GAIN * n_others:
+        # An undecided row may be safe, so only those that were attacked speak against the model.
+        if n_attacked > _CLEAR_GAIN * n_others:
             return (
                 f"{text} This model is hardly better, if at all: the threat may leave little to learn from."
             )
-        if n_lost >= total.ordinary._n_lost > 0:
+        if n_attacked >= total.ordinary._n_lost > 0:
             return (
                 f"{text} The ordinary model's is no higher than this one's, so this training gained nothing."
             )
