@@ -18,6 +18,9 @@ Kind = Literal["number", "boolean", "date", "category", "wide"]
 NOT_AVAILABLE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 BLANKS = ("", "?")
 """Among words, a reader takes either these for a missing cell, or one of the spellings above."""
+# Among numbers or dates these can mean nothing else. Among words they may.
+MISSING_SPELLINGS = ("", " ", "?", *NOT_AVAILABLE, "None", "NaT", "-", "--", "\N{EN DASH}", ".", "\\N")
+NO_VALUE = {spelling.lower() for spelling in MISSING_SPELLINGS}
 
 _USUAL_LABEL_NAMES = ("label", "labels", "class", "target", "y")
 

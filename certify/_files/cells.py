@@ -22,7 +22,7 @@ from pandas.tseries.api import guess_datetime_format
 from pyarrow import compute
 
 from certify._core.arrays import Floats, Mask
-from certify._core.columns import BLANKS, NOT_AVAILABLE
+from certify._core.columns import BLANKS, MISSING_SPELLINGS, NO_VALUE, NOT_AVAILABLE
 from certify._core.data_warnings import warn
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
@@ -30,14 +30,7 @@ from certify._core.spilling import column_stack
 
 from .columns import FileTable, leave_out
 from .labels import usual_spellings
-from .numbers import (
-    MISSING_SPELLINGS,
-    NO_VALUE,
-    TRUTH_VALUES,
-    NumberReader,
-    is_quantity,
-    narrowed,
-)
+from .numbers import TRUTH_VALUES, NumberReader, is_quantity, narrowed
 
 _ROWS_PER_BLOCK = 2048
 

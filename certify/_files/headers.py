@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from certify._core.arrays import Mask
-from certify._core.columns import UnknownColumn
+from certify._core.columns import NO_VALUE, UnknownColumn
 from certify._core.options import option
 from certify._core.wording import counted
 
 from .columns import Roles, Wanted, assign_roles
-from .numbers import NO_VALUE, is_number, is_quantity
+from .numbers import is_number, is_quantity
 from .options import Options
 
 _ROWS_SAMPLED = 30

@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify._core.columns import NOT_AVAILABLE
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64
 
 TRUTH_VALUES = {"false": False, "true": True}
-# Among numbers or dates these can mean nothing else. Among words they may.
-MISSING_SPELLINGS = ("", " ", "?", *NOT_AVAILABLE, "None", "NaT", "-", "--", "\N{EN DASH}", ".", "\\N")
-NO_VALUE = {spelling.lower() for spelling in MISSING_SPELLINGS}
 
 _OTHER_MARK = {".": ",", ",": "."}
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")

@@ -15,6 +15,7 @@ import pandas
 from numpy.typing import NDArray
 
 from certify._core.arrays import Indices
+from certify._core.columns import NO_VALUE
 from certify._core.labels import Labels, as_labels, is_missing, spelling
 from certify._core.rows import LARGEST_VALUE
 from certify._core.slices import row_slices
@@ -117,10 +118,11 @@ class RowCells:
 def content_of(cell: Any) -> float | str:
     """Return a cell's number or word, or NaN. A date is its number of days since 1970.
 
-    Text that spells a number is that number, since one odd cell makes a reader keep a column as text.
+    Text that spells a number is that number, since one odd cell makes a reader keep a column as text. For the
+    same reason, text that a reader takes for a blank among numbers is a blank everywhere.
     """
     if isinstance(cell, str | bytes):
-        return np.nan if cell.isspace() else _read(spelling(cell))
+        return np.nan if spelling(cell).strip().lower() in NO_VALUE else _read(spelling(cell))
     if is_missing(cell):
         return np.nan
     if isinstance(cell, numbers.Real | Decimal | np.bool_):
@@ -165,13 +167,22 @@ def label_rank(label: Any) -> tuple[bool, float, str]:
     return (True, 0, content) if isinstance(content, str) else (False, content, spelling(label))
 
 
+def label_name(label: Any) -> str:
+    """Spell a whole number in one way, since one odd label makes a reader keep 1.0 or True as text."""
+    content = _read(name := spelling(label))
+    return name if isinstance(content, str) or content % 1 or abs(content) >= 2**53 else spelling(content)
+
+
 def ordered_labels(y: Any, n_rows: int) -> Labels:
     """Code the labels in an order that no further label can change, as 10 would come before 2 beside "x"."""
     labels = as_labels(y, n_rows)
-    ranks = [label_rank(label) for label in labels.classes.tolist()]
-    if len(set(ranks)) < len(ranks):
-        twice = next(rank for rank in ranks if ranks.count(rank) > 1)
-        raise ValueError(f"y has the label {twice[2]!r} both as text and not; write it in one way")
+    ranks, firsts = [label_rank(label) for label in labels.classes.tolist()], dict[str, Any]()
+    for label in labels.classes.tolist():
+        if (first := firsts.setdefault(label_name(label), label)) is not label:
+            raise ValueError(
+                f"y has both {first!r:.40} and {label!r:.40}, which a reader takes for one label or for two, "
+                "depending on the other rows; write one label in one way, and give two labels other names"
+            )
     order = np.array(sorted(range(len(ranks)), key=ranks.__getitem__))
     return Labels(np.argsort(order).astype(np.int32)[labels.codes], labels.classes[order])
 

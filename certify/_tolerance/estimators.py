@@ -20,7 +20,7 @@ from certify._models import deadline_after, risk_on_sample
 from certify_kernels import Execution
 from certify_kernels.execution import silent
 
-from .cells import RowCells
+from .cells import RowCells, label_name
 from .reading import Reading, with_blanks
 from .votes import Votes
 
@@ -56,7 +56,7 @@ class EstimatorMember:
         if len(own) == 1:
             return cls(own)
         # The type of y is another thing that one row decides, so a part's labels get a type of their own.
-        names = [spelling(label) for label in classes[own].tolist()]
+        names = [label_name(label) for label in classes[own].tolist()]
         spelt = np.array(list(map(int, names)) if all(map(_WHOLE.fullmatch, names)) else names)
         model = clone(estimator)
         unseeded = (name for name, value in model.get_params().items() if _is_unseeded(name, value))

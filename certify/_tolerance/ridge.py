@@ -296,7 +296,7 @@ class RidgeMembers:
             or (np.diff(widths) > 0).any()
             or widths[-1] < 1
             or not 0 <= labels.min() <= labels.max() < n_classes
-            or not all(0 <= place < n_columns for place, _ in keys)
+            or not all(0 <= place < n_columns and isinstance(word, str | None) for place, word in keys)
             or not all(np.isfinite(part).all() for part in (weights, intercepts, means, values))
         ):
             raise ValueError("its weights do not fit together")

@@ -53,8 +53,9 @@ def read_stored(path: PathLike, encoder: PathLike | None) -> Iterator[Stored]:
             ValueError,
             TypeError,
             LookupError,
+            OverflowError,
             EOFError,
-            RecursionError,
+            RuntimeError,  # As for an encrypted entry, or a header that nests too deeply.
             MemoryError,
             zipfile.BadZipFile,
         ) as error:

@@ -14,7 +14,7 @@ from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
 from certify._core.arrays import Indices, Mask
 from certify._core.assumptions import Assumption, applying
 from certify._core.data_warnings import warn
-from certify._core.labels import Labels, as_labels, spelling
+from certify._core.labels import Labels, as_labels
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.saving import PathLike
@@ -34,10 +34,10 @@ from certify._threat import (
 
 from .attacks import PoisonAttack, attack_on_parts, attack_on_radius
 from .base import TolerantClassifier, loaded, own_rows
-from .cells import RowCells
+from .cells import RowCells, label_name
 from .partition import PartitionClassifier
 from .radius import RadiusVoteClassifier
-from .reading import integer_columns, sample_of
+from .reading import Reading, integer_columns, sample_of
 from .votes import UNPROVED, Votes
 
 if TYPE_CHECKING:
@@ -298,6 +298,7 @@ def poison_tolerance(
     winners = model._winners(cells, votes, execution)
 
     threat, assumed, attackers = None, tuple[str, ...](), "the input is"
+    doubts = list(model._doubts)
     if radius is not None:
         is_usual = model._compares_directions and norm is DEFAULT_NORM and not isinstance(radius, Threat)
         given = as_threat(radius, "cosine" if is_usual else norm)
@@ -306,6 +307,7 @@ def poison_tolerance(
             reading, cells, replace(given, sources=None, target=None), integer_columns(reading, X, cells)
         )
         threat = sample.threat
+        doubts += [] if given._has_budgets else _unmoved_numbers(reading, cells, sample.moves.fixed)
         if sample.moves.can_move:
             attacked, threat, assumed = model._attacked_votes(cells, sample, execution, time_limit)
             votes = Votes(
@@ -322,7 +324,6 @@ def poison_tolerance(
         if given._has_goal:
             attackers = f"any of the {inputs_of(given)} is"
 
-    doubts = list(model._doubts)
     if (
         labels is not None
         and len(model._trusted)
@@ -387,8 +388,8 @@ def _as_model(model: Any) -> TolerantClassifier:
 
 def _coded(known: Labels, y: Any, n_rows: int) -> Labels:
     """Code test labels by their spelling, since one training row can turn all of the model's into text."""
-    found, names = as_labels(y, n_rows), [spelling(label) for label in known.classes.tolist()]
-    own = [spelling(label) for label in found.classes.tolist()]
+    found, names = as_labels(y, n_rows), [label_name(label) for label in known.classes.tolist()]
+    own = [label_name(label) for label in found.classes.tolist()]
     if set(own).isdisjoint(names) and len(own) > 1:
         raise ValueError(f"y has {listed(own, 6)}, and the model knows {listed(names, 6)}; write both alike")
     if unseen := [name for name in own if name not in names]:
@@ -396,6 +397,21 @@ def _coded(known: Labels, y: Any, n_rows: int) -> Labels:
     codes = {name: code for code, name in enumerate([*names, *unseen])}
     classes = np.fromiter([*known.classes.tolist(), *unseen], object)
     return Labels(np.array([codes[name] for name in own], np.int32)[found.codes], classes)
+
+
+def _unmoved_numbers(reading: Reading, cells: RowCells, fixed: Mask) -> list[str]:
+    """Point out the columns of numbers that a few words among the inputs have made fixed categories."""
+    names = [
+        at if reading.names is None else reading.names[at]
+        for at in cells.words
+        if fixed[at] and 2 * np.isnan(cells.numbers[:, at]).sum() < len(cells)
+    ]
+    if not names:
+        return []
+    return [
+        f"X has words among the numbers of {listed(names, 6)}, so no row moves there, and the tolerances "
+        "do not cover such a move. Correct those cells, or leave their rows out."
+    ]
 
 
 def _moving_rows(threat: Threat, labels: Labels | None, n_rows: int) -> Mask:

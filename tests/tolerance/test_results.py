@@ -10,9 +10,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
-from certify import DataWarning, PartitionClassifier, RadiusVoteClassifier, Threat, poison_tolerance
+from certify import (
+    DataWarning,
+    PartitionClassifier,
+    RadiusVoteClassifier,
+    Threat,
+    poison_tolerance,
+    read_data,
+)
 from certify._core.settings import as_execution
 from certify._embedding import gradient_features
 from tests.real_data import real_data
@@ -147,3 +155,54 @@ def test_gradient_features_depend_on_their_own_image_alone_and_separate_digits()
         assert np.array_equal(gradient_features(images[:140][rows].astype(float), execution), together[rows])
     model = RadiusVoteClassifier(0.1, encoder="gradients").fit(images, data["y"][:1500])
     assert poison_tolerance(model, data["X_test"][:200], data["y_test"][:200]).accuracy(5) > 0.85
+
+
+def rows_of_file(path, lines, **options):
+    path.write_text("\n".join(lines))
+    return read_data(path, **options)
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("-", "word"), ("None", "4"), ("na", "word")])
+def test_a_row_that_decides_whether_a_column_holds_words_takes_no_voter_away(tmp_path, usual, odd):
+    lines = ["n,note,label", *[f"3,{usual},a"] * 20]
+    inputs = pd.DataFrame({"n": 3, "note": [usual, None]})
+    for more in ([], [f"3,{odd},a"]):
+        model = RadiusVoteClassifier(0.5).fit(rows_of_file(tmp_path / "rows.csv", lines + more))
+        assert poison_tolerance(model, inputs).tolerances.tolist() == [19, 19]
+
+
+def test_a_label_that_keeps_the_others_as_text_changes_no_members_ties(tmp_path):
+    lines = ["n,label", *(f"{n},{label}" for n in range(40) for label in ("2.0", "10.0"))]
+    for more in ([], ["0,x"]):
+        model = PartitionClassifier(DecisionTreeClassifier(), n_parts=5)
+        model.fit(rows_of_file(tmp_path / "rows.csv", lines + more))
+        result = poison_tolerance(model, [[7]], [2])
+        assert (float(result.predictions[0]), result.accuracy(1)) == (2, 1)
+
+
+def test_a_label_that_splits_a_class_in_two_is_refused(tmp_path):
+    lines, path = ["n,label", *["0,1", "0,1.0"] * 10, *["0,2"] * 12], tmp_path / "rows.csv"
+    model = RadiusVoteClassifier(1).fit(rows_of_file(path, lines, label_case="keep"))
+    assert poison_tolerance(model, [[0]]).tolerances.tolist() == [8]
+    with pytest.raises(ValueError, match=r"both '1' and '1\.0'"):
+        model.fit(rows_of_file(path, [*lines, "0,x"], label_case="keep"))
+
+
+def test_a_word_among_the_inputs_that_keeps_a_column_from_moving_is_pointed_out():
+    model = PartitionClassifier(n_parts=3).fit(pd.DataFrame({"a": range(40), "b": 0.5}), [0] * 20 + [1] * 20)
+    with pytest.warns(DataWarning, match="words among the numbers of 'a', so no row moves there"):
+        poison_tolerance(model, pd.DataFrame({"a": [1.5, 2, "oops"], "b": 0.5}), radius=500)
+    blank = poison_tolerance(model, pd.DataFrame({"a": [1.5, 2, "?"], "b": 0.5}), radius=500)
+    assert blank.tolerances[:2].tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("key", [[0, [1]], [float("inf"), "word"]])
+def test_a_damaged_header_is_refused_when_it_is_read(tmp_path, key):
+    PartitionClassifier(n_parts=3).fit(*blobs(30, 0)).save(path := tmp_path / "model.npz")
+    with np.load(path) as file:
+        arrays = dict(file)
+    header = json.loads(arrays["header"].tobytes())
+    header["settings"]["keys"] = [key]
+    np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    with pytest.raises(ValueError, match="as a model of votes"):
+        PartitionClassifier.load(path)
