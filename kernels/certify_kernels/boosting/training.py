@@ -30,7 +30,7 @@ _LENIENT_LEVELS = 3
 """The first levels ask for less, since columns that matter only together gain nothing at the first split."""
 _PAIRS_FOR_SPLITS, _PAIRS_FOR_LEAVES = 0.5, 4.0
 """The most pairs that a tree draws, for each row."""
-_FEWEST_ROWS, _MOST_ROWS = 2**12, 2**19
+_FEWEST_ROWS, _MOST_ROWS = 2**12, 2**18
 """The sizes of the samples count the rows as at least and at most so many."""
 _MOST_COPIES = 16
 """A tree stops growing once its pairs reach so many nodes on average."""
