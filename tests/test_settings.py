@@ -38,6 +38,7 @@ CALLS = {
     "model_risk": ((TREE, X_TEST, Y_TEST, 0.02), {"X_train": X}),
     "nearest_other_label": ((X, Y), {}),
     "noise_bound": ((X, RADIUS), {"n_train": 200, **NOISE}),
+    "poison_tolerance": ((certify.RadiusVoteClassifier(RADIUS).fit(X, Y), X_TEST, Y_TEST, 0.02), {}),
     "proxy_risk": ((X, Y != TRUTH, 0.03), {"X_test": X_TEST}),
     "rank_labels": ((X, Y, RADIUS), {}),
     "repair": ((X[:300], Y[:300], 0.05), {"X_test": X_TEST[:40], "y_test_clean": Y_TEST[:40]}),

@@ -1,3 +1,4 @@
+from .cells import RowCells
 from .partition import PartitionClassifier
 from .radius import RadiusVoteClassifier
 from .tolerance import PoisonTolerance, load_votes, poison_tolerance
@@ -6,6 +7,7 @@ __all__ = [
     "PartitionClassifier",
     "PoisonTolerance",
     "RadiusVoteClassifier",
+    "RowCells",
     "load_votes",
     "poison_tolerance",
 ]

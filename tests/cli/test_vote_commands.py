@@ -64,6 +64,13 @@ def test_a_search_that_finds_no_trigger_points_here(certify, line):
     assert "certify train --parts" in certify(line).words
 
 
+@pytest.mark.parametrize("cells", [("1,5", "2,25"), ("13/02/2024", "01/03/2024")])
+def test_cells_that_other_rows_give_their_meaning_are_refused(certify, cells):
+    pd.DataFrame({"x": cells * 20, "label": ["a", "b"] * 20}).to_csv("odd.csv", sep=";", index=False)
+    run = certify("train odd.csv --parts 3 --out m.npz")
+    assert run.code == 2 and f"'x' has '{cells[0]}', whose meaning rests on the other rows" in run.err
+
+
 def test_auto_chooses_on_the_trusted_rows_alone(certify):
     trusted = read_data("test.csv", label="kind", id="key", ignore="note")
     expected = RadiusVoteClassifier(None).tune(trusted, accuracy=0.8).radius

@@ -38,10 +38,15 @@ def test_attacks_on_a_model_stay_in_the_box_though_training_rows_do_not():
 
 
 def test_a_training_row_that_contradicts_a_proof_withdraws_them_all(monkeypatch):
-    hinted = SimpleNamespace(
-        rows=np.array([0]), method="a hint", out_of_time=False, values=lambda: np.zeros((1, 1))
+    hinted = {
+        "rows": np.array([0]),
+        "method": "a hint",
+        "out_of_time": False,
+        "values": lambda: np.zeros((1, 1)),
+    }
+    monkeypatch.setattr(
+        "certify._models.risk.HintAttack", lambda *given: SimpleNamespace(**hinted, deadline=given[-1])
     )
-    monkeypatch.setattr("certify._models.risk.HintAttack", lambda *_: hinted)
     rows, labels = payments(190, 10)
     model = audit(rows + 0.01, labels, 0.5, model=CUT, X_test=rows, y_test_clean=labels).model
     assert (model.upper_bound, model.by_class["fine"].n_safe, "training row" in model.obstacle) == (
