@@ -64,7 +64,7 @@ class _Method(NamedTuple):
     n_updates: int
 
 
-_METHODS = {"pgd": _Method(0, 7, 1800), "mtl-ibp": _Method(0.25, 1, 10_000), "ibp": _Method(1, 1, 10_000)}
+_METHODS = {"pgd": _Method(0, 7, 1800), "mtl-ibp": _Method(0.25, 1, 18_000), "ibp": _Method(1, 1, 18_000)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class AdversarialTrainer(RobustClassifier):
         loss on interval bounds over the threat's box. "ibp" puts all of it there, which makes proofs quicker
         and costs accuracy. Both need a module that proofs can read, and first scale its hidden weights down.
     epochs : int, optional
-        By default as many as make 1,800 updates, or 10,000 on bounds, and at least 2.
+        By default as many as make 1,800 updates, or 18,000 on bounds, and at least 2.
     batch_size : int
     optimizer : callable, optional
         Takes the parameters and returns a `torch.optim.Optimizer`, whose rate is left alone. By default
