@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from certify._core.arrays import Floats, Indices
 from certify._core.identical import first_identical
+from certify._core.limits import machine_memory, require_size
 from certify._core.rows import EXACT_IN_FLOAT64, LARGEST_VALUE
 from certify._core.slices import each_slice, mapped, part_of, per_row
 from certify._threat import Ball, RuledBall
@@ -19,6 +20,9 @@ from certify_kernels.storage import common_storage
 from .sample import Sample
 from .sparse import largest_sizes, sparse_columns, stacked_columns
 from .table import Table, missing_as_infinite, require_inside
+
+_SHARE_OF_MEMORY = 0.2
+"""Under rules, the rows are copied a few times."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +97,9 @@ def geometry_of(sample: Sample, divisors: Floats | None = None) -> Geometry:
 
 
 def _exact_floats(rows: Rows, name: str) -> Floats:
+    advice = "give budgets to fewer columns, or use fewer rows"
+    kind = "dense rows, which a threat with rules needs, with this machine's memory"
+    require_size(8.0 * len(rows) * rows.shape[1], _SHARE_OF_MEMORY * machine_memory(), kind, name, advice)
     values = np.asarray(rows[:])
     if values.dtype.kind in "iu" and _sizes(values).max(initial=0) >= EXACT_IN_FLOAT64:
         raise ValueError(f"{name} has whole numbers that a float would round; subtract a constant from them")

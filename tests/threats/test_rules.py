@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.stats import binom
 
 import certify
@@ -266,6 +267,12 @@ def test_conflicts_are_exact_in_any_norm_if_no_column_has_a_budget(norm):
     threat = Threat(1, norm, budgets={}, free=["a", "b", "c"], max_changes=1)
     bound = certify.conflict_bound(X, [0, 1, 0, 1], threat)
     assert (bound.pairs.tolist(), bound.upper_bound) == ([[0, 1]], 0.25)
+
+
+def test_wide_sparse_rows_under_rules_are_refused_before_they_are_made_dense():
+    X = sparse.eye_array(40_000, 2_000_000, format="csr")
+    with pytest.raises(ValueError, match="for dense rows, which a threat with rules needs"):
+        certify.conflict_bound(X, np.arange(40_000) % 2, Threat(0.1, sources=[1]))
 
 
 def test_a_linear_learners_loss_takes_whole_steps():
