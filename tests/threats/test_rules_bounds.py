@@ -108,3 +108,13 @@ def test_the_tradeoff_brackets_the_best_rows_to_give_up(tmp_path_factory, case):
     assert fewest[0] in (np.inf, tradeoff.vulnerable_at(0)[0])
     tradeoff.save(path := tmp_path_factory.mktemp("tradeoff") / "tradeoff.json")
     assert certify.verify(path, case.X, case.y, **test).lower_bound == tradeoff.lower_bound
+
+
+@pytest.mark.parametrize("most", [1, 2])
+@pytest.mark.parametrize(("gap", "cost"), [(1, 1), (2, 2)])
+def test_two_rows_share_their_changes_and_have_none_to_spare(most, gap, cost):
+    """Either row closes a gap of 1 alone. A gap of 2 takes a change from each."""
+    for n_columns in range(1, 2 * most + 2):
+        X = np.outer([0, gap], np.ones(n_columns))
+        bound = certify.conflict_bound(X, ["a", "b"], certify.Threat(1, max_changes=most))
+        assert bound.n_lost == (cost * n_columns <= 2 * most)
