@@ -177,7 +177,7 @@ class BallSearch:
         (centers, rows), occupied = self._scanned(centers, rows), np.flatnonzero(sizes)
         with self.execution.progress("Trying the rules on near rows") as advance:
             for part in _runs(sizes[occupied], self.pairs_per_strip):
-                owners, n_pairs = occupied[part], int(sizes[occupied[part]].sum())
+                owners = occupied[part]
                 pairs = pairs_within(
                     RowSubset(centers, owners),
                     rows,
@@ -186,7 +186,7 @@ class BallSearch:
                     quiet,
                     query_labels=None if query_labels is None else query_labels[owners],
                     row_labels=row_labels,
-                    max_pairs=max(n_pairs, len(owners) * len(rows)),
+                    max_pairs=len(owners) * len(rows),
                 )
                 for run in _runs(sizes[owners], _PAIRS_CONFIRMED_AT_ONCE):
                     members = pairs.indices[pairs.offsets[run.start] : pairs.offsets[run.stop]]

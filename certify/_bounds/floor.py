@@ -463,21 +463,18 @@ def scan_probes(
 
     rows, probes, codes = part_of(geometry.rows, anchors), split.probe_rows(geometry), sample.labels.codes
     radius = sample.threat.radius if max_radius is None else max_radius
-    within, copies = np.full(len(probes), radius, np.float64), None
     # Copies are near whatever the attacker may do, so they are sought in the enclosing ball.
-    enclosing, scanned = (
-        geometry.ball.enclosing(),
-        (geometry.ball.scanned(rows), geometry.ball.scanned(probes)),
-    )
-    if sample.groups is None and not test_is_training and NearCopies.can_be_seen(*scanned):
-        copies = NearCopies(*scanned, enclosing, execution)
+    ball, found = geometry.ball, None
+    plain_rows, plain_probes = ball.scanned(rows), ball.scanned(probes)
+    if sample.groups is None and not test_is_training and NearCopies.can_be_seen(plain_rows, plain_probes):
+        copies = NearCopies(plain_rows, plain_probes, ball.enclosing(), execution)
+        within = np.full(len(probes), radius, np.float64)
         within[copies.sampled] = np.maximum(radius, copies.max_distances)
-    if copies is not None or not geometry.ball.has_rules:
-        found = BallSearch(enclosing, execution).nearest(scanned[0], codes[anchors], scanned[1], None, within)
-    if copies is not None:
+        search = BallSearch(ball.enclosing(), execution)
+        found = search.nearest(plain_rows, codes[anchors], plain_probes, None, within)
         copies.warn(found.distances[:, 0])
-    if geometry.ball.has_rules:
-        found = _nearest(BallSearch(geometry.ball, execution), rows, codes[anchors], probes, split, radius)
+    if found is None or ball.has_rules:  # Without rules, that scan serves the floor too.
+        found = _nearest(BallSearch(ball, execution), rows, codes[anchors], probes, split, radius)
     witnessed = _witnessed(found.within(radius), split, anchors)
     return ProbeScan(split, geometry, anchors, left_out, *witnessed, proof, radius, execution)
 

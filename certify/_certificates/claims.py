@@ -20,7 +20,7 @@ from certify._core.arrays import Floats, Indices
 from certify._core.assumptions import Assumption, applying
 from certify._core.options import option
 from certify._core.results import Result
-from certify._core.statistics import lower_limit, lower_limits
+from certify._core.statistics import delta_for_any_seed, lower_limit, lower_limits
 from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up, radius_up
 from certify._data import split_assumptions
 from certify._threat import (
@@ -116,9 +116,7 @@ class ProbeClaim(Claim):
 
     @property
     def _delta_for_any_seed(self) -> float:
-        """These shares of delta, over the seeds 0, 1, 2 and so on, add up to delta."""
-        seed = self.seed or 0
-        return self.delta * (1 / ((seed + 1) * (seed + 2)))
+        return delta_for_any_seed(self.delta, self.seed or 0)
 
     def _fits(self) -> str:
         return fitting(n_usable=self.n_anchors if self.n_left_out or self.n_unfitted else None)

@@ -33,3 +33,8 @@ def upper_limit(successes: int, trials: int, delta: float) -> float:
     while betaincc(*shapes, limit := min(1.0, quantile * (1 + margin))) > delta:
         margin *= 2
     return limit
+
+
+def delta_for_any_seed(delta: float, seed: int) -> float:
+    """Give one seed its share of delta. Over the seeds 0, 1, 2 and so on, the shares add up to delta."""
+    return delta * (1 / ((seed + 1) * (seed + 2)))

@@ -17,6 +17,7 @@ from certify._core.columns import Column, Kind
 from certify._core.labels import is_missing, spelling
 from certify._core.rows import EXACT_IN_FLOAT64, as_rows
 from certify._core.spilling import column_stack
+from certify._threat import differs
 
 Frame = Any
 Series = Any
@@ -221,7 +222,7 @@ def _other_kind(column: Column, like: Column, source: str) -> ValueError:
 
 def with_values(frame: Frame, columns: Sequence[Column], old: NDArray[Any], new: NDArray[Any]) -> Frame:
     """Put `new` into the frame that `old` encodes. A column keeps its type if that is exact."""
-    is_changed = ((old != new) & ~(np.isnan(old) & np.isnan(new))).any(axis=0)
+    is_changed = differs(old, new).any(axis=0)
     replaced, exact = {}, {}
     for key in dict.fromkeys(columns[place].key for place in np.flatnonzero(is_changed).tolist()):
         places = [place for place, column in enumerate(columns) if column.key == key]

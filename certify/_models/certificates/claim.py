@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from certify._core.assumptions import Assumption, applying
+from certify._core.statistics import delta_for_any_seed
 from certify._core.wording import counted, listed, percent_down, percent_up
 
 from ..risk import ModelRisk
@@ -85,7 +86,7 @@ class ModelClaim(ModelRisk):
     def _seed_line(self) -> str:
         if self.seed is None:
             return ""
-        paid = replace(self, delta=self.delta * (1 / ((self.seed + 1) * (self.seed + 2))))
+        paid = replace(self, delta=delta_for_any_seed(self.delta, self.seed))
         rows = "The test rows are a fifth of the data," if self._is_held_out else "The row of each group was"
         return (
             f"{rows} drawn with seed {self.seed}. Whoever tries many seeds can cheat with a lucky one; paid "
