@@ -1,6 +1,5 @@
 """`certify train` with --parts or --vote-radius, and `certify predict`, which applies such a model."""
 
-import warnings
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,15 +12,8 @@ from certify._core.saving import Output
 from certify._core.terminal import wrapped_lines
 from certify._core.wording import counted
 from certify._data import Dataset, as_sample, split_of
-from certify._files import (
-    check_outputs,
-    format_of,
-    is_image_folder,
-    read_data,
-    read_inputs,
-    write_spreadsheet,
-)
-from certify._threat import Threat, differs, read_threat
+from certify._files import check_outputs, is_image_folder, read_data, read_inputs, write_spreadsheet
+from certify._threat import Threat, read_threat
 
 from .console import printing_afterwards, say
 from .flags import (
@@ -123,15 +115,9 @@ def train_votes(
     check_outputs({Output.MODEL: out}, [*inputs, votes.trusted, votes.vote_units])
     if out.suffix != ".npz":
         raise ValueError(f"a model of votes is an .npz file; give --out {out.with_suffix('.npz')}")
-    if reading.label_case == "merge":
-        raise ValueError(
-            "--label-case merge names a class by its commonest spelling, which poison can change"
-        )
     _threat_of(threat_flags, "inf")
     model, reading = votes.model(items, machine), reading.with_text(items.text)
     dataset = read_with_test_labels(data, reading, test_set)
-    if items == EncoderFlags():
-        _require_cells_read_alone(data, reading, dataset)
     if votes.trusted is not None:
         if votes.trusted.samefile(data):
             raise ValueError("--trusted must be other rows than DATA, which poison can change")
@@ -160,25 +146,6 @@ def train_votes(
         )
         say(f"Wrote a vote of {voters}, trained on {counted(len(dataset.y), 'row')}, to {out}.")
         say("certify predict applies it, and gives each prediction's tolerance.")
-
-
-def _require_cells_read_alone(data: Path, reading: ReadingFlags, dataset: Dataset) -> None:
-    """Refuse cells such as 1,5 or 01/02/2024. Their column decides what they mean, and poison can sway it."""
-    from certify._tolerance import RowCells
-
-    if format_of(data) not in ("text", "json", "jsonl", "xlsx") or reading.images or not dataset.columns:
-        return
-    with warnings.catch_warnings(action="ignore"):
-        texts = read_data(data, **replace(reading, categories=list(dataset.columns)).given()).X
-    for place, name in enumerate(dataset.columns if hasattr(texts, "iloc") else ()):
-        typed = dataset.X.iloc[:, place].to_numpy() if hasattr(dataset.X, "iloc") else dataset.X[:, place]
-        together, alone = RowCells.of_columns([typed, texts.iloc[:, place].to_numpy()]).numbers.T
-        if (is_other := differs(together, alone)).any():
-            raise ValueError(
-                f"the column {name!r} has {texts.iloc[is_other.argmax(), place]!r:.40}, whose meaning "
-                "rests on the other rows, which poison can change; write plain numbers with a decimal point, "
-                "and dates as 2024-01-31"
-            )
 
 
 def _with_rows_held_out(dataset: Dataset, seed: int) -> Dataset:

@@ -1,6 +1,6 @@
 """Labelled rows, as a file gives them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -42,6 +42,10 @@ class Dataset:
     groups_test: NDArray[Any] | None = None
     ignored: tuple[str, ...] = ()
     ids_test: NDArray[Any] | None = None
+    # The next two say what the reader made of one row by looking at the others, which poison can change.
+    _dependent_cells: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """For each column that has cells such as 1,5 or 01/02/2024, one of them."""
+    _merges_labels: bool = field(default=False, kw_only=True)
 
     def __repr__(self) -> str:
         n_test = 0 if self.X_test is None else self.X_test.shape[0]

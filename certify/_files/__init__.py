@@ -14,7 +14,6 @@ could be misread is refused with the place and the option that settles it, and l
 """
 
 from .columns import UnknownLabel
-from .formats import format_of
 from .images import is_image_folder
 from .labels import usual_spellings
 from .options import Options
@@ -27,7 +26,6 @@ __all__ = [
     "check_outputs",
     "check_target_name",
     "check_writable",
-    "format_of",
     "is_image_folder",
     "read_data",
     "read_inputs",

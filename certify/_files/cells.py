@@ -22,6 +22,7 @@ from pandas.tseries.api import guess_datetime_format
 from pyarrow import compute
 
 from certify._core.arrays import Floats, Mask
+from certify._core.cells import TRUTH_VALUES, read_alone
 from certify._core.columns import BLANKS, MISSING_SPELLINGS, NO_VALUE, NOT_AVAILABLE
 from certify._core.data_warnings import warn
 from certify._core.options import option
@@ -30,9 +31,10 @@ from certify._core.spilling import column_stack
 
 from .columns import FileTable, leave_out
 from .labels import usual_spellings
-from .numbers import TRUTH_VALUES, NumberReader, is_quantity, narrowed
+from .numbers import NumberReader, is_quantity, narrowed
 
 _ROWS_PER_BLOCK = 2048
+_MICROSECONDS_PER_DAY = 86_400 * 10**6
 
 Kind = Literal["numbers", "dates", "text"]
 
@@ -48,21 +50,27 @@ _DATE = re.compile(
 )
 
 
-def features_of(tables: Sequence[FileTable], decimal: str | None) -> list[Any]:
-    """Return X for each of the tables, which have the same columns."""
+def features_of(tables: Sequence[FileTable], decimal: str | None) -> tuple[list[Any], dict[str, str]]:
+    """Return X for each of the tables, which have the same columns.
+
+    The second result names each column that has a cell whose meaning other rows decide, with such a cell.
+    """
     names = tables[0].columns or ()
     readers = [NumberReader(table.usual_mark, decimal) for table in tables]
-    columns = [
-        _typed_together([Cells(table, at, reader) for table, reader in zip(tables, readers, strict=True)])
-        for at in range(len(names))
-    ]
+    columns, dependent = [], {}
+    for at, name in enumerate(names):
+        cells = [Cells(table, at, reader) for table, reader in zip(tables, readers, strict=True)]
+        typed, cell = _typed_together(cells)
+        columns.append(typed)
+        if cell is not None:
+            dependent[name] = cell
     for reader in readers:
         reader.finish()
     arrays = [_array([parts[at] for parts in columns], table) for at, table in enumerate(tables)]
     if all(array is not None for array in arrays):
-        return arrays
+        return arrays, dependent
     frames = zip(*(_alike(parts, tables) for parts in columns), strict=True)
-    return [pandas.DataFrame(dict(zip(names, frame, strict=True)), copy=False) for frame in frames]
+    return [pandas.DataFrame(dict(zip(names, frame, strict=True)), copy=False) for frame in frames], dependent
 
 
 def _array(columns: list[Any], table: FileTable) -> Any:
@@ -161,6 +169,25 @@ class Cells:
                 self._reader.note(mark, str(values[first]).replace(".", mark), lambda: self._place(first))
         return column
 
+    def dependent_number(self) -> str | None:
+        """Find a cell such as 1,5, which is a number among numbers and a word among words."""
+        if self.name in self._table.categories:
+            return None
+        if self._numbers is None:
+            words = (text for text in filter(is_quantity, self.texts) if isinstance(read_alone(text), str))
+            return next(filter(self._reader.can_read, words), None)
+        if self._reader.mark == "," and _is_arrow_text(self._column):
+            has_comma = self._column.str.contains(",", regex=False).to_numpy(bool, na_value=False)
+            return str(self._column.iloc[has_comma.argmax()]).strip() if has_comma.any() else None
+        return None
+
+    def dependent_word(self) -> str | None:
+        """Find a word that would be read otherwise in a column of numbers or of dates."""
+        if self.name in self._table.categories:
+            return None
+        dates = (text for text in filter(_is_date, self.texts) if isinstance(read_alone(text), str))
+        return self.dependent_number() or next(dates, None)
+
     def spread(self, values: Any) -> Any:
         """Make a Series from a value for each distinct cell."""
         return pandas.Series(pandas.Series(values).array.take(self._codes, allow_fill=True))
@@ -251,18 +278,24 @@ class Cells:
         raise ValueError(f"{self._place(row)}: {fault}{'' if ';' in fault[-60:] else advice}") from None
 
 
-def _typed_together(parts: Sequence[Cells]) -> list[Any]:
-    """Convert one column of each file to a Series. The first file that has values decides their kind."""
+def _typed_together(parts: Sequence[Cells]) -> tuple[list[Any], str | None]:
+    """Convert one column of each file to a Series. The first file that has values decides their kind.
+
+    Also return a cell whose meaning the other rows decide, if there is one.
+    """
     kind = next(filter(None, (part.kind() for part in parts)), "numbers")
     if kind == "numbers":
-        return [part.numbers() for part in parts]
+        return [part.numbers() for part in parts], next(
+            filter(None, map(Cells.dependent_number, parts)), None
+        )
     texts = list(dict.fromkeys(text for part in parts for text in part.texts))
     meant: dict[str, Any]
     if kind == "text":
         missing = _missing_among([*texts, ""] if any(part.has_blanks for part in parts) else texts)
         meant = {text: text for text in texts if text not in missing}
         parts[0].warn_of_lookalikes(list(meant))
-        return [part.words([meant.get(text, np.nan) for text in part.texts]) for part in parts]
+        words = [part.words([meant.get(text, np.nan) for text in part.texts]) for part in parts]
+        return words, next(filter(None, map(Cells.dependent_word, parts)), None)
     texts = [text for text in texts if text.lower() not in NO_VALUE]
     try:
         dates = _read_dates(texts)
@@ -271,7 +304,11 @@ def _typed_together(parts: Sequence[Cells]) -> list[Any]:
         part = next(part for part in parts if cell in part.texts)
         part._refuse(part._row(part.texts.index(cell)), f"{cell!r:.40} {fault}")
     meant = dict(zip(texts, dates, strict=True))
-    return [part.spread(np.array([meant.get(text) for text in part.texts], dates.dtype)) for part in parts]
+    times = zip(texts, dates.astype("M8[us]").view(np.int64).tolist(), strict=True)
+    return (
+        [part.spread(np.array([meant.get(text) for text in part.texts], dates.dtype)) for part in parts],
+        next((text for text, time in times if read_alone(text) != time / _MICROSECONDS_PER_DAY), None),
+    )
 
 
 def _is_arrow_text(column: Any) -> bool:

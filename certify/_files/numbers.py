@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.cells import TRUTH_VALUES
 from certify._core.options import option
 from certify._core.rows import EXACT_IN_FLOAT64
-
-TRUTH_VALUES = {"false": False, "true": True}
 
 _OTHER_MARK = {".": ",", ",": "."}
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -66,6 +65,14 @@ class NumberReader:
             if EXACT_IN_FLOAT64 <= abs(value) < math.inf and plain.lstrip("+-").isdecimal()
             else value
         )
+
+    def can_read(self, cell: str) -> bool:
+        """Whether a column of numbers could hold the cell. Asking records no mark."""
+        try:
+            NumberReader(self._usual_mark, self._decimal).read(cell, str)
+        except ValueError:
+            return False
+        return True
 
     def note(self, mark: str, cell: str, place: Callable[[], str]) -> None:
         """Record that a cell uses this decimal mark."""

@@ -139,7 +139,7 @@ def read_data(
         raise ValueError(
             f"test labels count only if they are correct; if so, add {option('trust_test_labels')}"
         )
-    X, X_test = _rows_together(train, held_out, decimal)
+    X, X_test, dependent = _rows_together(train, held_out, decimal)
     train = _with_labels_from(train, labels_file)
     if held_out is not None and trust_test_labels:
         held_out = _labelled(held_out, test_labels_file, options, "test_labels_file")
@@ -158,6 +158,8 @@ def read_data(
         groups_test,
         options.ignore,
         None if held_out is None else held_out.ids,
+        _dependent_cells=dependent,
+        _merges_labels=label_case == "merge",
     )
 
 
@@ -221,18 +223,20 @@ def _read_test(
     return _read(source, options, wanted)
 
 
-def _rows_together(train: FileTable, test: FileTable | None, decimal: str | None) -> tuple[Any, Any]:
+def _rows_together(
+    train: FileTable, test: FileTable | None, decimal: str | None
+) -> tuple[Any, Any, dict[str, str]]:
     tables = [train] if test is None else [train, test]
-    rows = [table.X for table in tables]
+    rows, dependent = [table.X for table in tables], dict[str, str]()
     if named := [table for table in tables if table.columns]:
         from .cells import features_of  # It loads pandas.
 
-        rows[: len(named)] = features_of(named, decimal)
+        rows[: len(named)], dependent = features_of(named, decimal)
     elif all(table.lines is not None and table.X.ndim == 2 for table in tables):
         # A libsvm file does not state its width.
         for matrix in rows:
             matrix.resize(matrix.shape[0], max(other.shape[1] for other in rows))
-    return rows[0], None if test is None else rows[1]
+    return rows[0], None if test is None else rows[1], dependent
 
 
 def _labelled(table: FileTable, labels_file: PathLike | None, options: Options, argument: str) -> FileTable:

@@ -1,4 +1,3 @@
-from .cells import RowCells
 from .partition import PartitionClassifier
 from .radius import RadiusVoteClassifier
 from .tolerance import PoisonTolerance, load_votes, poison_tolerance
@@ -7,7 +6,6 @@ __all__ = [
     "PartitionClassifier",
     "PoisonTolerance",
     "RadiusVoteClassifier",
-    "RowCells",
     "load_votes",
     "poison_tolerance",
 ]

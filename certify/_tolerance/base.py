@@ -14,8 +14,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from certify._core.arguments import as_fraction
 from certify._core.arrays import Floats, Indices
+from certify._core.columns import Names
 from certify._core.data_warnings import warn
 from certify._core.labels import Labels
+from certify._core.options import option
 from certify._core.rows import to_numpy
 from certify._core.saving import PathLike
 from certify._core.settings import as_execution
@@ -125,12 +127,16 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._reading.cells(X, self._execution(), type(self).__name__)
 
-    def _training_set(self, X: Any, y: Any, groups: Any = None, *, as_strings: bool = False) -> SuspectRows:
+    def _training_set(
+        self, X: Any, y: Any, groups: Any = None, *, as_strings: bool = False, is_trusted: bool = False
+    ) -> SuspectRows:
         """Validate the arguments of `fit`. With a frame, y and groups may be the names of columns."""
         apart: list[str] = []
         if isinstance(X, Dataset):
             if y is not None:
                 raise TypeError("a Dataset brings its own labels")
+            if not is_trusted:
+                _require_rows_read_alone(X, self.get_params()["text"])
             y, groups = X.y, X.groups if groups is None else groups
         elif isinstance(y, str) or (y is None and as_frame(X, "X") is not None):
             source = Source(X, "X")
@@ -222,6 +228,22 @@ def own_rows(X: Any, y: Any) -> tuple[Any, Any]:
     if X.X_test is None:
         return X, X.y if y is None else y
     return replace(X, X=X.X_test, groups=X.groups_test, X_test=None), X.y_test_clean if y is None else y
+
+
+def _require_rows_read_alone(data: Dataset, text: str | None) -> None:
+    """Refuse a file in which a row can change how others are read. With `text`, no other column counts."""
+    if data._merges_labels:
+        raise ValueError(
+            f"{option('label_case', 'merge')} names a class by its commonest spelling, which poison can "
+            "change"
+        )
+    for name, cell in data._dependent_cells.items():
+        if text is None or name == Names(data.columns or ()).canonical(text):
+            raise ValueError(
+                f"the column {name!r} has {cell!r:.40}, whose meaning rests on the other rows, which poison "
+                "can change; write plain numbers with a decimal point, and dates as 2024-01-31, or compare "
+                f"the column as text with {option('categories', name)}"
+            )
 
 
 def _are_centred(cells: RowCells) -> bool:

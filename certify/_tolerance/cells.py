@@ -3,9 +3,7 @@
 import datetime
 import hashlib
 import numbers
-import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Self
@@ -15,6 +13,7 @@ import pandas
 from numpy.typing import NDArray
 
 from certify._core.arrays import Indices
+from certify._core.cells import DAY, days_since_1970, read_alone
 from certify._core.columns import NO_VALUE
 from certify._core.labels import Labels, as_labels, is_missing, spelling
 from certify._core.rows import LARGEST_VALUE
@@ -23,11 +22,6 @@ from certify._core.slices import row_slices
 Words = NDArray[np.object_]
 Digests = NDArray[np.uint64]
 """Each row has 128 bits, as two integers."""
-
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
-_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_TRUTH_VALUES = {"false": 0.0, "true": 1.0}
-_EPOCH, _DAY = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC), datetime.timedelta(days=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +116,7 @@ def content_of(cell: Any) -> float | str:
     same reason, text that a reader takes for a blank among numbers is a blank everywhere.
     """
     if isinstance(cell, str | bytes):
-        return np.nan if spelling(cell).strip().lower() in NO_VALUE else _read(spelling(cell))
+        return np.nan if spelling(cell).strip().lower() in NO_VALUE else read_alone(spelling(cell))
     if is_missing(cell):
         return np.nan
     if isinstance(cell, numbers.Real | Decimal | np.bool_):
@@ -130,9 +124,9 @@ def content_of(cell: Any) -> float | str:
     if isinstance(cell, np.datetime64):
         cell = cell.astype("M8[us]").item()
     if isinstance(cell, datetime.date):
-        return _days(datetime.datetime.fromisoformat(cell.isoformat()))
+        return days_since_1970(datetime.datetime.fromisoformat(cell.isoformat()))
     if isinstance(cell, datetime.timedelta):
-        return cell / _DAY
+        return cell / DAY
     raise TypeError(f"each cell of the argument must be a string, a number or a date, not {cell!r:.40}")
 
 
@@ -147,29 +141,15 @@ def _contents(column: Any) -> Words:
     return np.fromiter(map(content, column), object, len(column))
 
 
-def _read(text: str) -> float | str:
-    plain = text.strip().lower()
-    if _NUMBER.fullmatch(plain) and abs(number := float(plain)) <= LARGEST_VALUE:
-        return number
-    if _DATE.match(plain):
-        with suppress(ValueError, OverflowError):
-            return _days(datetime.datetime.fromisoformat(text.strip()))
-    return _TRUTH_VALUES.get(plain, text)
-
-
-def _days(time: datetime.datetime) -> float:
-    return (time.replace(tzinfo=time.tzinfo or datetime.UTC) - _EPOCH) / _DAY
-
-
 def label_rank(label: Any) -> tuple[bool, float, str]:
     """Place a label in the order that decides ties: numbers by value, also as text, and then words."""
-    content = content_of(label) if isinstance(label, numbers.Real) else _read(spelling(label))
+    content = content_of(label) if isinstance(label, numbers.Real) else read_alone(spelling(label))
     return (True, 0, content) if isinstance(content, str) else (False, content, spelling(label))
 
 
 def label_name(label: Any) -> str:
     """Spell a whole number in one way, since one odd label makes a reader keep 1.0 or True as text."""
-    content = _read(name := spelling(label))
+    content = read_alone(name := spelling(label))
     return name if isinstance(content, str) or content % 1 or abs(content) >= 2**53 else spelling(content)
 
 
@@ -197,5 +177,5 @@ def group_digests(groups: Any, n_rows: int) -> Digests:
 
 def _group_name(group: Any) -> str:
     name = spelling(group).strip()
-    content = _read(name)
+    content = read_alone(name)
     return name if isinstance(content, str) or abs(content) >= 2**53 else spelling(content)

@@ -185,7 +185,9 @@ class PartitionClassifier(TolerantClassifier):
         within two points of the best.
         """
         n_rows = as_count(n_rows, "n_rows")
-        trusted = replace(self._training_set(X, y, as_strings=self._reads_strings()), groups=None)
+        trusted = replace(
+            self._training_set(X, y, as_strings=self._reads_strings(), is_trusted=True), groups=None
+        )
         trainer = PartTrainer(self.estimator, trusted.reading, trusted.labels.classes)
         folds, n_fitted = trusted.digests[:, 0] % np.uint64(_FOLDS), len(trusted.cells) * (1 - 1 / _FOLDS)
         size, trials = n_fitted / _FEWEST_VOTERS, []

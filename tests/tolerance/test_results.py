@@ -206,3 +206,35 @@ def test_a_damaged_header_is_refused_when_it_is_read(tmp_path, key):
     np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(ValueError, match="as a model of votes"):
         PartitionClassifier.load(path)
+
+
+@pytest.mark.parametrize("model", [RadiusVoteClassifier(0.5), PartitionClassifier(n_parts=2)])
+@pytest.mark.parametrize(
+    "cells",
+    [("1,0", "2"), ("1,5", "-"), ("\N{MINUS SIGN}5", "2"), ("13/02/2024", "01/03/2024"), ("1,5", "a", "b")],
+)
+def test_cells_that_other_rows_give_their_meaning_are_refused(tmp_path, model, cells):
+    lines = ["n;x;label", *[f"{row};{cell};{row % 2}" for row, cell in enumerate(cells * 6)]]
+    with pytest.raises(ValueError, match=f"'x' has '{cells[0]}', whose meaning rests on the other rows"):
+        model.fit(rows_of_file(tmp_path / "rows.csv", lines))
+    for option in ("categories", "ignore"):
+        assert model.fit(rows_of_file(tmp_path / "rows.csv", lines, **{option: "x"})).classes_.tolist() == [
+            0,
+            1,
+        ]
+
+
+def test_the_reader_records_such_cells_in_any_format_and_no_plain_ones(tmp_path):
+    plain = {
+        "n": ["1.5", "-", "2e3"],
+        "day": ["2024-01-31", "2024-02-01T10:00+01:00", None],
+        "t": ["5 kg", "a", "b"],
+    }
+    frame = pd.DataFrame(plain | {"label": ["a", "b", "a"]})
+    frame.to_parquet(tmp_path / "rows.parquet")
+    assert RadiusVoteClassifier(0.5).fit(read_data(tmp_path / "rows.parquet")).n_features_in_ == 3
+    with pytest.raises(ValueError, match="commonest spelling"):
+        RadiusVoteClassifier(0.5).fit(read_data(tmp_path / "rows.parquet", label_case="merge"))
+    frame.assign(n=["1,5", "2", "3"]).to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(ValueError, match="'n' has '1,5'"):
+        RadiusVoteClassifier(0.5).fit(read_data(tmp_path / "rows.parquet"))
