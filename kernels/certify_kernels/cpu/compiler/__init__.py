@@ -2,8 +2,9 @@
 
     jit.py         has the decorators (`kernel`, `lean_kernel`, `inner`, `by_type`) and the cache on disk
     pipeline.py    changes Numba's compiler so that a first run spends less time compiling
+    lowering.py    gives LLVM less code to optimise
 
-Both use private parts of Numba, which is why the range of its releases is capped.
+They use private parts of Numba, which is why the range of its releases is capped.
 """
 
 from .jit import Index, by_type, inner, is_loaded, kernel, lean_kernel, read_only, timing_compiler
