@@ -1,11 +1,13 @@
-"""Tables whose labels are true and whose classes overlap, for the benchmarks and tests of `repair`."""
+"""Sets for the benchmarks and tests of `repair`: overlapping classes, and the mistakes of annotators."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+import certify
 from bench import data
+from bench.measuring import result_path
 from bench.triggers.sets import Array, adult
 
 FILES = {
@@ -45,3 +47,47 @@ def clouds(
     y = generator.choice(n_classes, n_rows, p=generator.dirichlet(np.full(n_classes, 5)))
     centres, spreads = generator.normal(size=(n_classes, n_columns)), generator.uniform(0.4, 0.9, n_classes)
     return centres[y] + spreads[y, None] * generator.standard_t(tails, (n_rows, n_columns)), y
+
+
+def news() -> tuple[Array, Array, Array]:
+    """MiniLM's features of NoisyAG-News, kept between runs; people's labels; and the original ones."""
+    rows = pd.read_csv(data.DATA_FOLDER / "noisy-ag-news.csv.gz")
+    if not (path := result_path("noisy-ag-news-minilm.npy")).exists():
+        np.save(path, certify.embed(rows["text"].tolist()))
+    return np.load(path), rows["label"].to_numpy(), rows["label_clean"].to_numpy()
+
+
+CROWDS = ("three alike", "two spammers", "uneven crowd", "one vote each", "shared mistakes")
+
+
+def simulated_votes(truth: Array, crowd: str, seed: int) -> Array:
+    """Return a column of labels for each simulated annotator, with NaN where one skipped a row.
+
+    Classes count from 0. Each annotator has a favourite wrong label for each class, which takes half of their
+    mistakes. A spammer labels at random, or always alike.
+    """
+    generator, n_rows, n_classes = np.random.default_rng([seed, 4]), len(truth), truth.max() + 1
+    accuracies = {
+        "three alike": [0.75] * 3,
+        "two spammers": [0.9, 0.8, 0.7, 0, 0],
+        "shared mistakes": [0.9] * 3,
+    }
+    own = np.array(accuracies.get(crowd, [*generator.uniform(0.6, 0.95, 24), *[0] * 6]))
+    votes = np.empty((n_rows, len(own)))
+    for at, accuracy in enumerate(own):
+        favourite, other = (generator.integers(1, n_classes, size) for size in (n_classes, n_rows))
+        shifts = np.where(generator.random(n_rows) < 0.5, favourite[truth], other)
+        votes[:, at] = (truth + shifts * (generator.random(n_rows) >= accuracy)) % n_classes
+        if accuracy == 0:
+            votes[:, at] = generator.integers(n_classes, size=n_rows if at % 2 else 1)
+    if (
+        crowd == "shared mistakes"
+    ):  # On a fifth of the rows, each annotator falls for one decoy half of the time.
+        decoys = (truth + generator.integers(1, n_classes, n_rows)) % n_classes
+        is_misled = (generator.random((n_rows, 1)) < 0.2) & (generator.random(votes.shape) < 0.5)
+        votes = np.where(is_misled, decoys[:, None], votes)
+    n_votes = {"two spammers": 3, "one vote each": 1, "uneven crowd": generator.integers(1, 6, (n_rows, 1))}
+    # In a large crowd, the k-th busiest annotator labels about 1/k as many rows as the first.
+    zeal = 1 / generator.permutation(np.arange(1, 31)) if len(own) == 30 else np.ones(len(own))
+    turns = np.argsort(np.argsort(generator.exponential(size=votes.shape) / zeal, axis=1), axis=1)
+    return np.where(turns < n_votes.get(crowd, len(own)), votes, np.nan)[:, generator.permutation(len(own))]

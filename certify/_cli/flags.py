@@ -176,7 +176,18 @@ _COLUMNS, _TEST, _TEXT, _MACHINE = "Columns", "Test set", "Text files", "Machine
 class ReadingFlags:
     """The settings of `read_data`. None, and False, stand for its defaults."""
 
-    label: Annotated[str | None, flag("The column, or .npz array, with the labels.", "NAME", _COLUMNS)] = None
+    label: Annotated[
+        list[str] | None,
+        flag(
+            "The column, or .npz array, with the labels. Repeat it, or list A,B,C, for several annotators.",
+            "NAME",
+            _COLUMNS,
+        ),
+    ] = None
+    annotator: Annotated[
+        str | None,
+        flag("The column that says who gave the label, if an item has a line for each.", "NAME", _COLUMNS),
+    ] = None
     id: Annotated[str | None, flag("The column that names the rows.", "NAME", _COLUMNS)] = None
     ignore: Annotated[list[str] | None, flag("A column to leave out. Repeatable.", "NAME", _COLUMNS)] = None
     group: Annotated[
@@ -216,6 +227,8 @@ class ReadingFlags:
 
     def given(self) -> dict[str, Any]:
         settings = asdict(self) | ({"delimiter": "\t"} if self.delimiter == r"\t" else {})
+        if self.label is not None:
+            settings["label"] = self.label[0] if len(self.label) == 1 else self.label or None
         return {name: value for name, value in settings.items() if value is not None and value is not False}
 
 

@@ -76,7 +76,7 @@ def model_and_data(
         if names is None or len(spare := _not_among(names, error.candidates)) != 1:
             raise
         complain(f"note: The labels are taken from {spare[0]!r}, the one column that the model does not use.")
-        data, reading = _read_for(model, replace(reading, label=spare[0]), read)
+        data, reading = _read_for(model, replace(reading, label=spare), read)
     if (names is None or data.columns is None) and _width(data) != model.n_features_in_:
         if _width(data) + len(ignored) != model.n_features_in_:
             raise ValueError(

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
+from certify._core.options import option
 from certify._core.saving import Output, replacing
 from certify._core.terminal import wrapped_lines
-from certify._core.wording import counted
-from certify._data import as_sample
+from certify._core.wording import counted, listed
+from certify._data import as_sample, without_annotators
 from certify._files import check_outputs, check_target_name, read_data, write_spreadsheet
 
 from .console import printing_afterwards, say
@@ -28,6 +29,8 @@ from .flags import (
     switch,
 )
 from .rows import check_copy, copy_rows
+
+_ANNOTATORS_NAMED = 6
 
 
 def repair(
@@ -69,8 +72,8 @@ def repair(
     if items.text is not None or holds_items(table.X):
         threat = threat_flags.as_threat("cosine")
     else:
-        warn_about(as_sample(table, None, threat))
-    check_copy(data, table, reading, relabel=not drop_only)
+        warn_about(as_sample(*without_annotators(table, None)[:2], threat))
+    check_copy(data, table, reading, relabel=not drop_only or table._annotations is not None)
     result = _repair.repair(
         table,
         radius=threat,
@@ -85,14 +88,24 @@ def repair(
     )
     # The lists are written inside, so that no repaired file is left without them.
     with printing_afterwards(wrapped_lines(str(result))), replacing(out, Output.REPAIRED) as scratch:
-        copy_rows(data, scratch, result.keep, table, reading, result.labels)
+        added = copy_rows(data, scratch, result.keep, table, reading, result.labels)
         _write_list(changes, result.to_dataframe(), Output.CHANGES)
         if result.n_to_review or review.exists():  # An earlier run's list must not pass for this one's.
             _write_list(review, result.to_dataframe(review=True), Output.REVIEW)
     n_kept, n_changes = int(result.keep.sum()), result.n_relabelled + result.n_dropped
     say(f"Wrote {counted(n_kept, 'row')} to {out}, and {counted(n_changes, 'change')} to {changes}.")
+    if added is not None and table._annotations is not None:
+        say(wrapped_lines(_about_consensus(added, table._annotations.names, reading)))
     if result.n_to_review:
         say(f"Listed {counted(result.n_to_review, 'row')} to review in {review}.")
+
+
+def _about_consensus(column: str, annotators: tuple[str, ...], reading: ReadingFlags) -> str:
+    old = annotators if reading.annotator is None else reading.label or ["label"]
+    return (
+        f"The annotators' labels are as they were, and the new column {column!r} has the result. Use "
+        f"{option('label', column)}, and keep {listed(old, _ANNOTATORS_NAMED)} out of the features."
+    )
 
 
 def _write_list(path: Path, frame: Any, kind: Output) -> None:

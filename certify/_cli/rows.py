@@ -62,8 +62,8 @@ def copy_rows(
     table: Dataset,
     reading: ReadingFlags,
     labels: Any = None,
-) -> None:
-    write_rows(source, target, chosen, table, options_of(reading), labels)
+) -> str | None:
+    return write_rows(source, target, chosen, table, options_of(reading), labels)
 
 
 def options_of(reading: ReadingFlags) -> Options:

@@ -162,6 +162,10 @@ class Assumption(StrEnum):
         "A label's chance of being wrong depends on its true class alone, and most labels of similar rows "
         "are right. A mistake that is made throughout a region looks like the truth."
     )
+    INDEPENDENT_ANNOTATORS = (
+        "Given a row's true class, the annotators make their mistakes independently. Those who copy each "
+        "other, or are misled by the same rows, look more accurate than they are."
+    )
 
     # Training errors
     BLIND_TRAIN_ERROR = "The training error was chosen before looking at the test or held-out rows."

@@ -98,7 +98,7 @@ class Names:
         if any(loosely(str(name)) == "x" for name in self.names):
             usual = [name for name in usual if loosely(str(name)) != "y"]
         if len(usual) != 1:
-            example = option("y", self.names[-1], flag="label")
+            example = option("y", self.names[-1] if self.names else "NAME", flag="label")
             raise UnknownColumn(
                 f"say which column of {self.source} holds the labels, such as {example}; it has "
                 f"{listed(self.names)}"

@@ -115,6 +115,7 @@ def _as_vector(y: Any, name: str) -> NDArray[Any]:
     if values.ndim > 1:
         raise ValueError(
             f"{name} must hold one label per row, not shape {values.shape}; for one-hot use argmax"
+            + ("; for several annotators, list their columns of a DataFrame X" if name == "y" else "")
         )
     return values
 

@@ -22,4 +22,5 @@ def option(name: str, value: object = True, *, flag: str | None = None) -> str:
     if not _on_command_line.get():
         return f"{name}={value!r}"
     flag = f"--{flag or name.replace('_', '-')}"
+    value = ",".join(value) if isinstance(value, list) else value
     return flag if value is True else f"{flag} {shlex.quote(str(value))}"

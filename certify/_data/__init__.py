@@ -3,13 +3,14 @@
 arrays, frames, a Dataset
    | Source.table        table.py; frames.py, sparse.py and cluster.py know the containers
 Table                    every cell as a number, and the way back to the caller's form
-   | as_sample           sample.py
+   | as_sample           sample.py; annotators.py takes several annotators' columns out first
 Sample                   with labels, groups, test rows, and the threat applied to the columns
    | split_of            splits.py: which rows train, and which are counted
    | geometry_of         geometry.py
 Geometry                 the columns that move and one key for all that is fixed, for the kernels
 """
 
+from .annotators import warn_of_annotators, with_majority, without_annotators
 from .dataset import Dataset
 from .frames import as_frame, holds_objects
 from .geometry import Geometry, column_divisors, geometry_of
@@ -62,5 +63,8 @@ __all__ = [
     "split_of",
     "split_rows",
     "trained_names",
+    "warn_of_annotators",
+    "with_majority",
     "within_image_range",
+    "without_annotators",
 ]

@@ -5,6 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from certify._core.annotations import Annotations
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
@@ -14,13 +16,13 @@ class Dataset:
     ----------
     X, y : ndarray
         The rows and their labels. X is a pandas DataFrame if it has text, dates or missing cells. A .npy
-        file stays memory-mapped.
+        file stays memory-mapped. With several annotators, y has each row's majority.
     ids : ndarray or None
         What the file calls each row.
     columns : tuple of str or None
         The names of X's columns, if the file has names.
     label_name : str or None
-        The column or array that gave y.
+        The column or array that gave y, if that was a single one.
     X_test, y_test_clean : ndarray or None
         The test rows, in X's order of columns, and their labels if those are trusted.
     groups, groups_test : ndarray or None
@@ -42,6 +44,8 @@ class Dataset:
     groups_test: NDArray[Any] | None = None
     ignored: tuple[str, ...] = ()
     ids_test: NDArray[Any] | None = None
+    _annotations: Annotations | None = field(default=None, kw_only=True)
+    """The votes of which y is the majority."""
     # The next two say what the reader made of one row by looking at the others, which poison can change.
     _dependent_cells: dict[str, str] = field(default_factory=dict, kw_only=True)
     """For each column that has cells such as 1,5 or 01/02/2024, one of them."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.annotations import Annotations
 from certify._core.arrays import Indices
 from certify._core.columns import Name, Names
 from certify._core.data_warnings import warn
@@ -15,6 +16,7 @@ from certify._core.rows import to_numpy
 from certify._core.wording import counted, listed
 from certify._threat import Goal, Moves, Threat, require_known_choices, resolve, resolve_goal, with_names
 
+from .annotators import warn_of_annotators, with_majority
 from .dataset import Dataset
 from .model_inputs import columns_seen
 from .table import Place, Source, Table, is_dask
@@ -38,6 +40,8 @@ class Sample:
     test_groups: Indices | None = None
     goal: Goal = field(default_factory=Goal)
     test_ids: NDArray[Any] | None = None
+    annotations: Annotations | None = None
+    """The votes of which `labels` are the majority. Only a call that weighs them has them."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -122,6 +126,7 @@ def as_sample(
     """
     threat, names, label_name = threat or Threat(), None, None
     is_from_file = isinstance(X, Dataset)
+    X, y = with_majority(X, y) if labelled else (X, y)
     unread = X.ignored if is_from_file else ()
     test_ids = X.ids_test if is_from_file and X_test is None else None
     threat = replace(threat, ignore=[name for name in threat.ignore if name not in unread])
@@ -171,6 +176,10 @@ def as_sample(
     labels = as_labels(
         given[spelling.y] if labelled else np.zeros(len(table), np.int8), len(table), spelling.y
     )
+
+    if spelling.y in taken and labelled:
+        features = list(dict.fromkeys(column.key for column in table.columns))
+        warn_of_annotators(X, features, given[spelling.y], [taken[spelling.y]], argument=spelling.y)
 
     test = test_labels = None
     if test_source is not None:

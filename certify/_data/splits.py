@@ -135,6 +135,7 @@ def sample_of_rows(sample: Sample, rows: Indices) -> Sample:
         table=_table_of_rows(sample.table, rows),
         labels=Labels(sample.labels.codes[rows], sample.labels.classes),
         ids=None,
+        annotations=sample.annotations and sample.annotations.chosen(np.isin(sample.annotations.rows, rows)),
         groups=None if sample.groups is None else np.unique(sample.groups[rows], return_inverse=True)[1],
     )
 

@@ -11,7 +11,7 @@ from certify._core.labels import is_missing
 from certify._core.options import option
 from certify._core.saving import PathLike
 from certify._core.wording import counted
-from certify._data import Dataset, Source, Table, as_sample
+from certify._data import Dataset, Source, Table, as_sample, with_majority
 from certify._threat import Threat
 from certify_kernels import Execution
 
@@ -91,6 +91,7 @@ def as_item_data(
     """
     if not (is_wanted or text is not None or holds_items(X.X if isinstance(X, Dataset) else X)):
         return None
+    X, y = with_majority(X, y)
     given = {name: value for name, value in others.items() if value is not None}
     data = X if isinstance(X, Dataset) else Dataset(X, y)
     if data is X and (y is not None or any(getattr(X, name) is not None for name in given)):

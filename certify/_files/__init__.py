@@ -6,6 +6,7 @@
        |   arrays.py (NumPy, IDX, libsvm), arrow.py (Parquet, Feather)  these also write
        |   images.py (folders, and tables of paths)
     FileTable   one file's untyped cells, and each column's role        columns.py, headers.py
+       |   several annotators' labels become a list of votes            annotators.py
        |   the training and the test file are typed together            cells.py, numbers.py, labels.py
     Dataset
 

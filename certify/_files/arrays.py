@@ -24,7 +24,7 @@ from certify._core.options import option
 from certify._core.wording import listed
 from certify._data import Dataset
 
-from .columns import FileTable
+from .columns import FileTable, consensus_name
 from .formats import format_of
 from .limits import file_bytes, require_sparse_columns
 from .numbers import narrowed
@@ -120,8 +120,11 @@ def member(archive: NpzFile, path: Path, names: Sequence[str], advice: str = "")
 
 def read_npz(path: Path, options: Options, *, labels: bool) -> FileTable:
     with _opened_npz(path) as archive:
-        names = _LABELS if options.label is None else [options.label]
-        labels &= not _is_sparse(archive) or any(name in archive for name in names)
+        if options.annotator is not None:
+            raise ValueError(f"{path} has no lines to gather; name an array of labels for each annotator")
+        names = options.labels_among(archive.files) or _LABELS
+        several = names if labels and names is not _LABELS and len(names) > 1 else ()
+        labels &= not several and (not _is_sparse(archive) or any(name in archive for name in names))
         advice = f". Name the array of labels with {option('label', 'NAME')}"
         return FileTable(
             str(path),
@@ -130,6 +133,7 @@ def read_npz(path: Path, options: Options, *, labels: bool) -> FileTable:
             None if options.id is None else member(archive, path, [options.id]),
             None if options.group is None else member(archive, path, [options.group]),
             label_name=next(name for name in names if name in archive) if labels else None,
+            label_columns={name: member(archive, path, [name]) for name in several},
         )
 
 
@@ -203,14 +207,18 @@ def write_npz_rows(
     donors: NDArray[np.intp],
     data: Dataset,
     options: Options,
-) -> None:
+    added: NDArray[Any] | None = None,
+) -> str | None:
     check_npz_writable(source, data, options)
     if format_of(source) != "npz":
         with target.open("wb") as file:
             np.savez_compressed(file, **_new_arrays(chosen, donors, data))
-        return
+        return None
     with _opened_npz(source) as archive:
         arrays = {name: member(archive, source, [name]) for name in _arrays_of_rows(source, data, options)}
+        new_name = consensus_name(archive.files)
+    if added is not None:
+        arrays[new_name] = _plain(added)
     if data.label_name is not None:
         arrays[data.label_name] = arrays[data.label_name][donors]
     arrays = {name: _chosen_rows(array, chosen) for name, array in arrays.items()}
@@ -219,7 +227,9 @@ def write_npz_rows(
 
         matrix = load_npz(source)
         arrays |= _sparse_arrays(matrix.tocsr()[chosen].asformat(matrix.format))
-    _copy_with(source, target, arrays, _plain(data.y[donors][chosen]) if data.label_name is None else None)
+    lie_apart = data.label_name is None and data._annotations is None
+    _copy_with(source, target, arrays, _plain(data.y[donors][chosen]) if lie_apart else None)
+    return None if added is None else new_name
 
 
 def _copy_with(source: Path, target: Path, arrays: dict[str, Any], labels: NDArray[Any] | None) -> None:
@@ -261,7 +271,8 @@ def _arrays_of_rows(source: Path, data: Dataset, options: Options) -> list[str]:
         }
     is_sparse, n_rows = hasattr(data.X, "indptr"), data.X.shape[0]
     rows = None if is_sparse else next(name for name in _ROWS if name in headers)
-    named = [name for name in dict.fromkeys([rows, data.label_name, options.id, options.group]) if name]
+    labels = [data.label_name] if data._annotations is None else data._annotations.names
+    named = [name for name in dict.fromkeys([rows, *labels, options.id, options.group]) if name]
     words = {name: _words(name) for name in headers if not (is_sparse and name in _SPARSE)}
     # Rows and labels that share a word, such as X_extra and y_extra, are a split too.
     beside_rows, beside_labels = (

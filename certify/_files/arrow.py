@@ -30,7 +30,7 @@ from certify._core.limits import MB, machine_memory, require_expansion, require_
 from certify._core.options import option
 from certify._core.spilling import NoRoom, is_too_large, on_disk
 
-from .columns import FileTable, Wanted, ragged_vector, table_of_columns
+from .columns import FileTable, Wanted, consensus_name, ragged_vector, table_of_columns
 from .formats import format_of
 from .limits import require_columns
 from .options import Options
@@ -58,7 +58,9 @@ def read_arrow(path: Path, options: Options, wanted: Wanted) -> FileTable:
             _require_modest_feather(path)
             held = reader.read_table(path)
     frame = held.to_pandas(integer_object_nulls=True)
-    for name in {options.id, options.group}.intersection(frame.index.names).difference([None]):
+    for name in {options.id, options.group, options.annotator}.intersection(frame.index.names).difference(
+        [None]
+    ):
         frame = frame.reset_index(name)
     columns: list[tuple[Any, Any]] = [*frame.reset_index(drop=True).items()]
     columns += [(name, pandas.Series(v, copy=False) if v.ndim == 1 else v) for name, v in spilled.items()]
@@ -138,7 +140,7 @@ class _LargeParquet:
         """
         index = (self._dataset.schema.pandas_metadata or {}).get("index_columns", [])
         naming = {
-            *self._spelt(options.label, options.id, options.group),
+            *self._spelt(*options.labels_among(self.names), options.id, options.group, options.annotator),
             *filter(self.names.__contains__, index),
         }
         ignored = self._spelt(*options.ignore) - naming
@@ -248,12 +250,20 @@ def check_arrow_writable(source: Path, label: str | None, *, relabel: bool) -> N
 
 
 def write_arrow_rows(
-    source: Path, target: Path, chosen: Mask, donors: NDArray[np.intp], label: str | None
-) -> None:
+    source: Path,
+    target: Path,
+    chosen: Mask,
+    donors: NDArray[np.intp],
+    label: str | None,
+    consensus: NDArray[Any] | None = None,
+) -> str | None:
     """One row group or batch is held at a time, so the file may be larger than memory."""
     file = _opened(source)
     schema, added = _with_index(file, chosen)
-    labels, at = None, 0
+    labels, at, name = None, 0, None
+    if consensus is not None:
+        name, added = consensus_name(schema.names), [*added, consensus]
+        schema = schema.append(pyarrow.field(name, pyarrow.array(consensus).type))
     if (donors != np.arange(len(donors))).any():
         at = [name.strip() for name in schema.names].index(label)
         labels = _taken(file.column(at), donors)
@@ -271,6 +281,7 @@ def write_arrow_rows(
 
     with target.open("wb") as sink:
         file.write(sink, schema, pieces())
+    return name
 
 
 class _Parquet:

@@ -2,22 +2,34 @@
 
 import numbers
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.arrays import Indices
 from certify._core.columns import Names, UnknownColumn
 from certify._core.options import option
-from certify._core.wording import counted, listed
+from certify._core.wording import counted, listed, loosely
 
 from .limits import require_columns
 from .options import Options
 
 _INDEX_NAMES = ("", "Unnamed: 0")
+
+
+@dataclass(frozen=True, eq=False)
+class FileVotes:
+    """Who gave each of a file's labels, and to which row."""
+
+    names: tuple[str, ...]
+    rows: Indices
+    annotators: Indices
+    place: Callable[[int], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +50,21 @@ class FileTable:
     """The decimal mark that goes with the file's delimiter."""
     categories: tuple[str, ...] = ()
     """The columns that the caller declared to be text."""
+    label_columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Each annotator's labels, if each has a column."""
+    annotators: NDArray[Any] | None = None
+    """Who gave each line's label, if an item has a line for each."""
+    votes: FileVotes | None = None
+    """annotators.py makes this from either of those, and `labels` then has an entry for each vote."""
 
     def __len__(self) -> int:
         return int((self.X if self.columns is None else self.X[0]).shape[0])
 
     def place(self, row: int) -> str:
         return f"{self.source}, " + (f"row {row}" if self.lines is None else f"line {self.lines[row]}")
+
+    def place_of_label(self, at: int) -> str:
+        return self.place(at) if self.votes is None else self.votes.place(at)
 
 
 @dataclass(frozen=True)
@@ -68,17 +89,26 @@ class Roles:
     names: list[str]
     features: list[int]
     categories: list[int]
-    label: int | None
+    labels: list[int]
     id: int | None
     group: int | None
+    annotator: int | None
+
+    @property
+    def label(self) -> int | None:
+        """The column of the labels, if there is just one."""
+        return self.labels[0] if len(self.labels) == 1 else None
 
     def table(
         self, source: str, cells: Any, lines: Sequence[int] | NDArray[Any] | None, usual_mark: str = "."
     ) -> FileTable:
         """Pick out the columns. `cells` gives the Series at each position."""
-        labels, ids, groups = (
-            None if at is None else cells[at].to_numpy() if lines is None else _as_text(cells[at])
-            for at in (self.label, self.id, self.group)
+
+        def values(at: int) -> NDArray[Any]:
+            return np.asarray(cells[at].to_numpy()) if lines is None else _as_text(cells[at])
+
+        labels, ids, groups, annotators = (
+            None if at is None else values(at) for at in (self.label, self.id, self.group, self.annotator)
         )
         table = FileTable(
             source,
@@ -91,8 +121,10 @@ class Roles:
             lines,
             usual_mark,
             tuple(self.names[at] for at in self.categories),
+            {self.names[at]: values(at) for at in self.labels if self.label is None},
+            annotators,
         )
-        for role, at in (("label", self.label), ("group", self.group)):
+        for role, at in (("label", self.label), ("group", self.group), ("annotator", self.annotator)):
             if at is not None and (is_missing := (cells[at].isna() | cells[at].eq("")).to_numpy(bool)).any():
                 state = "missing" if lines is None else "empty"
                 raise ValueError(
@@ -128,22 +160,45 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
             return None
 
     has_index = options.has_header and header[0].strip() in _INDEX_NAMES and not options.keep_index
+    named = options.labels_among(names)
+    if wanted.features is not None and len(named) > 1 and all(place_if_any(name) is None for name in named):
+        with suppress(UnknownColumn):  # Test rows often have one trusted label, and no annotators.
+            named = (str(Names([name for name in names if name not in wanted.features]).label(None)),)
     try:
-        label = place(options.label or _usual_label(lookup)) if wanted.labels else None
+        named = (named or (_usual_label(lookup),)) if wanted.labels else ()
     except UnknownLabel as error:
-        others = (options.id, options.group, *options.ignore)
+        others = (options.id, options.group, options.annotator, *options.ignore)
         error.candidates = [name for name in names[has_index:] if name not in others]
         raise
+    labels = [_only(places(name), name, source) for name in named]
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"the labels of {source} name a column twice: {listed(named)}")
+    if len(labels) > 1 and options.annotator is not None:
+        raise ValueError(
+            f"{option('annotator', options.annotator)} goes with one column of labels, not several"
+        )
     if wanted.features is not None:
         features = [_only(places(name), name, source) for name in wanted.features]
         categories = [at for at in features if names[at] in options.categories]
         id = 0 if options.id is None and has_index and 0 not in features else place_if_any(options.id)
-        return Roles(names, features, categories, label, id, place_if_any(options.group))
-    id, group = place(options.id), place(options.group)
+        return Roles(
+            names,
+            features,
+            categories,
+            labels,
+            id,
+            place_if_any(options.group),
+            place_if_any(options.annotator),
+        )
+    id, group, annotator = place(options.id), place(options.group), place(options.annotator)
     ignored = {at for name in options.ignore for at in places(name)}
-    if label is not None and (label in (id, group) or label in ignored):
-        raise ValueError(f"the label column {names[label]!r} cannot also be the id or group, or be ignored")
-    taken = {label, id, group, *ignored}
+    if shared := [at for at in labels if at in (id, group, annotator) or at in ignored]:
+        raise ValueError(
+            f"the label column {names[shared[0]]!r} cannot also be the id or group, or be ignored"
+            if shared[0] != annotator
+            else f"the column {names[shared[0]]!r} cannot hold both the labels and the annotators"
+        )
+    taken = {*labels, id, group, annotator, *ignored}
     if has_index and 0 not in taken:
         id = 0 if id is None else id
         taken.add(0)
@@ -153,7 +208,14 @@ def assign_roles(header: Sequence[str], options: Options, wanted: Wanted, source
     name = Counter(names[at] for at in features).most_common(1)[0][0]
     _only([at for at in features if names[at] == name], name, source)
     categories = [at for name in options.categories for at in places(name)]
-    return Roles(names, features, categories, label, id, group)
+    return Roles(names, features, categories, labels, id, group, annotator)
+
+
+def consensus_name(taken: Iterable[str]) -> str:
+    """Name the column that a written file gets beside those of its annotators."""
+    known = set(map(loosely, taken))
+    names = chain(["consensus"], (f"consensus_{number}" for number in count(2)))
+    return next(name for name in names if name not in known)
 
 
 def leave_out(name: str) -> str:
@@ -210,12 +272,13 @@ def table_of_columns(
 
     if not columns or not columns[0][1].size:
         raise ValueError(f"{source} has no rows of data")
-    names, cells, ragged, label = list[str](), [], {}, None
+    names, cells, ragged, labels = list[str](), [], {}, []
     if not options.as_written:
+        header = [str(name).strip() for name, _ in columns]
         with suppress(UnknownColumn):
-            label = Names([str(name).strip() for name, _ in columns]).label(options.label)
+            labels = [Names(header).label(name) for name in options.labels_among(header) or [None]]
     for name, column in columns:
-        if str(name).strip() == label and column.ndim == 1 and column.dtype == object:
+        if str(name).strip() in labels and column.ndim == 1 and column.dtype == object:
             column = _lists_as_text(column)
         lengths = None if column.ndim > 1 else _vector_lengths(column)
         if column.ndim > 1 or (lengths is not None and (lengths == lengths[0]).all()):

@@ -76,6 +76,14 @@ class JsonRows:
             ]
         return [self._place_of(keys, self.places[row]) for keys in ways]
 
+    def new_key_place(self, row: int) -> int:
+        """Find where a further key of a row can stand: after its last value or, in a task, its data's."""
+        start, end = self._place_of(("data",) if _is_task(self.rows[row]) else (), self.places[row])
+        return start + len(self.text[start : end - 1].rstrip())
+
+    def names(self) -> set[str]:
+        return {key for row in self.rows for key in (row["data"] if _is_task(row) else row)}
+
     def _place_of(self, keys: Keys, place: Place) -> Place:
         for key in keys:
             members, end = [], place[0] + 1
@@ -128,7 +136,14 @@ def _is_wrapper(row: dict[str, Any]) -> bool:
 
 def _without_notes(options: Options, notes: set[str], has_id: bool) -> Options:
     """Ignore what a labelling tool notes about its own work, unless an option gives it a role."""
-    named = {options.label, options.id, options.group, *options.ignore, *options.categories}
+    named = {
+        *options.labels_among(notes),
+        options.id,
+        options.group,
+        options.annotator,
+        *options.ignore,
+        *options.categories,
+    }
     spare = (notes | {"id"} if has_id else notes) - named
     id = "id" if options.id is None and "id" in spare else options.id
     return replace(options, id=id, ignore=(*options.ignore, *sorted(spare - {id})))
@@ -172,9 +187,28 @@ def _label_studio_rows(
             f"the annotations in {source} have {found}; say what holds the labels, as in "
             f"{option('label', next(iter(questions), 'NAME'))}"
         )
-    label = options.label or next(iter(questions))
-    others = [name for name in questions if loosely(name) != loosely(label)]
-    return rows, replace(options, label=label, ignore=(*options.ignore, *others))
+    labels = options.labels_among(questions) or (next(iter(questions)),)
+    others = [name for name in questions if loosely(name) not in map(loosely, labels)]
+    if len(labels) == 1 and (asked := [name for name in questions if name not in others]):
+        answers = [_by_annotator(task, asked[0]) for task in tasks]
+        if any(len(own) > 1 for own in answers):
+            rows = [
+                {key: row[key] for key in row if key != asked[0]} | own
+                for row, own in zip(rows, answers, strict=True)
+            ]
+            labels = tuple(sorted({name for own in answers for name in own}))
+    return rows, replace(options, label=labels, ignore=(*options.ignore, *others))
+
+
+def _by_annotator(task: dict[str, Any], question: str) -> dict[str, list[Any]]:
+    """Return what each annotator chose for a question, under a name for the annotator's column."""
+    chosen: dict[str, list[Any]] = {}
+    for asked, keys, choices in _answers(task):
+        if asked == question:
+            who = task["annotations"][keys[1]].get("completed_by")
+            name = who.get("email", who.get("id")) if isinstance(who, dict) else who
+            chosen.setdefault(f"annotator {name}".strip(), []).extend(choices)
+    return chosen
 
 
 def _past(pattern: re.Pattern[str], text: str, at: int) -> int:

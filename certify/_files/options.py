@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from certify._core.arguments import as_count
+from certify._core.wording import loosely
 
 LabelCase = Literal["merge", "keep"]
 
@@ -14,7 +15,7 @@ LabelCase = Literal["merge", "keep"]
 class Options:
     """The keywords of `read_data` that name no file."""
 
-    label: str | None = None
+    label: str | tuple[str, ...] | None = None
     id: str | None = None
     ignore: tuple[str, ...] = ()
     encoding: str = "utf-8"
@@ -30,13 +31,29 @@ class Options:
     quote: str | None = None
     images: str | None = None
     as_written: bool = False
+    annotator: str | None = None
 
     def __post_init__(self) -> None:
         names = self.names.split(",") if isinstance(self.names, str) else self.names
         object.__setattr__(self, "names", tuple(name.strip() for name in _several(names)))
         for field in ("ignore", "categories"):
             object.__setattr__(self, field, _several(getattr(self, field)))
-        texts = self.label, self.id, self.group, self.images, self.encoding, self.delimiter, self.quote
+        labels = (
+            tuple(self.label)
+            if isinstance(self.label, Iterable) and not isinstance(self.label, str)
+            else (self.label,)
+        )
+        object.__setattr__(self, "label", labels[0] if len(labels) == 1 else labels or None)
+        texts = (
+            *labels,
+            self.id,
+            self.group,
+            self.annotator,
+            self.images,
+            self.encoding,
+            self.delimiter,
+            self.quote,
+        )
         if wrong := [text for text in texts if not isinstance(text, str | None)]:
             raise TypeError(
                 f"names of columns, the encoding, the delimiter and the quote must be text, not {wrong[0]!r}"
@@ -54,6 +71,15 @@ class Options:
     @property
     def has_header(self) -> bool:
         return not (self.no_header or self.names)
+
+    def labels_among(self, names: Iterable[str]) -> tuple[str, ...]:
+        """List the names that `label` gives. Commas divide one, unless a column is called so."""
+        known, found = {loosely(name) for name in names}, list[str]()
+        for label in _several(self.label):
+            parts = [part.strip() for part in label.split(",")]
+            is_list = loosely(label) not in known and any(loosely(part) in known for part in parts if part)
+            found += parts if is_list else [label]
+        return tuple(found)
 
 
 def _several(columns: Any) -> tuple[str, ...]:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify._core.annotations import Annotations, as_annotations
 from certify._core.options import option
 from certify._core.saving import PathLike
-from certify._data import Dataset
+from certify._data import Dataset, warn_of_annotators
 
+from .annotators import with_votes
 from .arff import read_arff
 from .arrays import read_idx, read_libsvm, read_npy, read_npz, read_npz_test
 from .columns import FileTable, Wanted
@@ -30,7 +32,7 @@ _TEXT_READERS = {"text": read_delimited, "json": read_json, "jsonl": read_json, 
 def read_data(
     path: PathLike,
     *,
-    label: str | None = None,
+    label: str | Iterable[str] | None = None,
     id: str | None = None,
     ignore: str | Iterable[str] = (),
     labels_file: PathLike | None = None,
@@ -51,6 +53,7 @@ def read_data(
     images: str | None = None,
     image_folder: PathLike | None = None,
     as_written: bool = False,
+    annotator: str | None = None,
 ) -> Dataset:
     """Read a table or an array as the command does. docs/input-files.md lists the formats.
 
@@ -62,6 +65,7 @@ def read_data(
     label, id, group : str, optional
         The column, or the array of an .npz, with the labels, with the rows' ids, and with whom each row
         belongs to. By default the labels are in the one column named label, labels, class, target or y.
+        `label` may list several columns, one for each annotator, with blanks in the rows that they skipped.
     ignore : str or iterable of str
         Columns to leave out of the distance.
     labels_file, test_labels_file : path, optional
@@ -91,6 +95,9 @@ def read_data(
     as_written : bool
         Take labels as they are written, though they look like lists; subfolders for classes, though they
         look like splits; and paths for text.
+    annotator : str, optional
+        The column that says who gave each line's label, where an item has a line for each annotator. Lines
+        with one `id` become one row or, without `id`, those with the same features.
 
     Raises
     ------
@@ -107,9 +114,8 @@ def read_data(
     >>> data.X.tolist(), data.y.tolist(), data.ids.tolist()
     ([[31.5], [4.25]], ['dog', 'cat'], ['Rex', 'Tom'])
     """
-    columns: dict[str, Any] = {"ignore": ignore, "names": names, "categories": categories}
+    columns: dict[str, Any] = {"label": label, "ignore": ignore, "names": names, "categories": categories}
     options = Options(
-        label=label,
         id=id,
         group=group,
         keep_index=keep_index,
@@ -122,14 +128,17 @@ def read_data(
         no_header=no_header,
         label_case=label_case,
         as_written=as_written,
+        annotator=annotator,
         **columns,
     )
     train = _read(Path(path), options, Wanted(labels=labels_file is None))
     train = _labelled(train, labels_file, options, "labels_file")
+    if labels_file is not None and (annotator is not None or isinstance(options.label, tuple)):
+        raise ValueError(f"the annotators' labels must be in {path}, and not in {labels_file}")
     wanted = Wanted(trust_test_labels and test_labels_file is None, train.columns)
     if (paths := image_column(train, options, image_folder)) is not None:
         train, wanted = with_images(train, paths, image_folder), Wanted(wanted.labels, (paths,))
-    test_options = replace(options, label=train.label_name or label)
+    test_options = replace(options, label=train.label_name or options.labels_among(train.label_columns))
     held_out = _read_test(Path(path), test, test_options, wanted, has_images=paths is not None)
     if paths is not None and held_out is not None and held_out.columns is not None:
         held_out = with_images(held_out, paths, image_folder)
@@ -145,6 +154,11 @@ def read_data(
         held_out = _labelled(held_out, test_labels_file, options, "test_labels_file")
         held_out = _with_labels_from(held_out, test_labels_file)
     y, y_test = _tidy_together(train, held_out, options)
+    y, annotations = _majority(train, y)
+    if held_out is not None and y_test is not None:
+        y_test = _majority(held_out, y_test)[0]
+    if train.columns is not None:
+        warn_of_annotators(X, train.columns, y, [*train.label_columns, *filter(None, [train.label_name])])
     groups_test = None if held_out is None else held_out.groups
     return Dataset(
         X,
@@ -158,6 +172,7 @@ def read_data(
         groups_test,
         options.ignore,
         None if held_out is None else held_out.ids,
+        _annotations=annotations,
         _dependent_cells=dependent,
         _merges_labels=label_case == "merge",
     )
@@ -172,11 +187,15 @@ def read_inputs(
     if columns is None and (paths := image_column(table, options, image_folder)) is not None:
         table = with_images(table, paths, image_folder)
     X = _rows_together(table, None, options.decimal)[0]
-    y: Any = _tidy_together(table, None, options)[0] if wanted.labels else None
+    y: Any = _majority(table, _tidy_together(table, None, options)[0])[0] if wanted.labels else None
     return Dataset(X, y, table.ids, table.columns, table.label_name, groups=table.groups)
 
 
 def _read(path: Path, options: Options, wanted: Wanted) -> FileTable:
+    return with_votes(_read_by_format(path, options, wanted), options)
+
+
+def _read_by_format(path: Path, options: Options, wanted: Wanted) -> FileTable:
     if is_image_folder(path):
         return read_folder(path, options, wanted)
     format = format_of(path)
@@ -190,7 +209,7 @@ def _read(path: Path, options: Options, wanted: Wanted) -> FileTable:
         from .arrow import read_arrow  # It loads pandas and pyarrow.
 
         return read_arrow(path, options, wanted)
-    names_arrays = options.label or options.id or options.group
+    names_arrays = options.label or options.id or options.group or options.annotator
     if options.ignore or options.categories or (format != "npz" and names_arrays):
         raise ValueError(
             f"{path} has no named columns to choose or ignore"
@@ -241,12 +260,13 @@ def _rows_together(
 
 def _labelled(table: FileTable, labels_file: PathLike | None, options: Options, argument: str) -> FileTable:
     if labels_file is not None:
-        table = replace(table, labels=_read_labels(Path(labels_file), options))
+        table = replace(table, votes=None, labels=_read_labels(Path(labels_file), options))
     if table.labels is None:
         raise ValueError(f"{table.source} holds no labels; give them with {option(argument, 'FILE')}")
     if table.columns is None and table.X.ndim == 0:
         raise ValueError(f"{table.source} holds a single value, not rows")
-    for name, values in (("labels", table.labels), ("ids", table.ids), ("groups", table.groups)):
+    labels = table.labels if table.votes is None else None
+    for name, values in (("labels", labels), ("ids", table.ids), ("groups", table.groups)):
         if values is not None and values.shape[:1] != (len(table),):
             has_header = labels_file is not None and values.shape == (len(table) + 1,)
             raise ValueError(
@@ -276,10 +296,22 @@ def _tidy_together(
     """Text labels of both sets are tidied as one list, so that a class has one spelling in both."""
     assert train.labels is not None
     if test is None or test.labels is None:
-        return tidy_labels(train.labels, options, train.place), None
+        return tidy_labels(train.labels, options, train.place_of_label), None
     if not all(labels.dtype.kind in "OU" and labels.ndim == 1 for labels in (train.labels, test.labels)):
-        return tidy_labels(train.labels, options, train.place), tidy_labels(test.labels, options, test.place)
+        return tidy_labels(train.labels, options, train.place_of_label), tidy_labels(
+            test.labels, options, test.place_of_label
+        )
     n = len(train.labels)
     labels = np.concatenate([train.labels, test.labels], dtype=object)
-    labels = tidy_labels(labels, options, lambda row: train.place(row) if row < n else test.place(row - n))
+    labels = tidy_labels(
+        labels, options, lambda at: train.place_of_label(at) if at < n else test.place_of_label(at - n)
+    )
     return labels[:n], labels[n:]
+
+
+def _majority(table: FileTable, labels: NDArray[Any]) -> tuple[NDArray[Any], Annotations | None]:
+    """Return one label for each row and, if the table has several annotators, their votes."""
+    if table.votes is None:
+        return labels, None
+    found = as_annotations(table.votes.names, table.votes.rows, table.votes.annotators, labels, table.source)
+    return found.majority.values, found

@@ -2,11 +2,13 @@
 
 import codecs
 import gzip
+import json
 import re
 from collections.abc import Callable
 from functools import cache
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,7 @@ from certify._core.options import option
 from certify._data import Dataset
 
 from .arff import arff_position, arff_rows, has_sparse_rows
-from .columns import Wanted
+from .columns import Wanted, consensus_name
 from .delimited import delimited_cells
 from .formats import format_of
 from .json_rows import JsonRows, Place
@@ -26,6 +28,8 @@ from .text import TextFile
 
 Layout = tuple[list[Place], Callable[[int], list[Place]]]
 """A layout has the text that goes with each row, and a function that finds the places of a row's label."""
+Additions = tuple[str, list[tuple[int, str]]]
+"""A new column's name, and the texts that add it, each with its place."""
 
 _DELIMITER_OF = {".csv": "commas or semicolons", ".tsv": "tabs"}
 _ARFF_CELL = r"""(?:^|,)\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\r\n]*)"""
@@ -54,6 +58,13 @@ def check_text_writable(source: Path, options: Options, *, relabel: bool) -> Non
         )
 
 
+def check_text_takes_column(source: Path, options: Options) -> None:
+    if format_of(source) == "arff":
+        raise ValueError(f"the annotators' consensus cannot be added to {source}; save it as CSV")
+    file = TextFile.read(source, options)
+    _delimited_additions(file, file.content.decode(), options, [])
+
+
 def write_text_rows(
     source: Path,
     target: Path,
@@ -61,27 +72,79 @@ def write_text_rows(
     donors: NDArray[np.intp],
     data: Dataset,
     options: Options,
-) -> None:
-    """Each chosen row gets the label of the row that `donors` names for it."""
+    added: NDArray[Any] | None = None,
+) -> str | None:
+    """Each chosen row gets the label of the row that `donors` names for it.
+
+    `added` has a value for each row. It becomes a new last column, whose name is returned.
+    """
     relabelled = np.flatnonzero(chosen & (donors != np.arange(len(donors)))).tolist()
     check_text_writable(source, options, relabel=bool(relabelled))
     file, name = TextFile.read(source, options), data.label_name or ""
     text = file.content.decode()
     if format_of(source) in ("json", "jsonl"):
-        places, label_places = _json_layout(JsonRows(file, options.skip_lines), name, chosen)
+        found = JsonRows(file, options.skip_lines)
+        places, label_places = _json_layout(found, name, chosen)
     else:
+        found = None
         places, label_places = _line_layout(file, text, source, name, options)
     if len(places) != len(chosen):
         raise ValueError(f"{source} was changed while the command ran")
     spelling = cache(lambda donor: text[slice(*label_places(donor)[0])])
     edits = [(place, "") for place, stays in zip(places, chosen.tolist(), strict=True) if not stays]
     edits += [(place, spelling(donors[row])) for row in relabelled for place in label_places(row)]
+    new_name = None
+    if added is not None:
+        values = [(row, value) for row, value in enumerate(added.tolist()) if chosen[row]]
+        new_name, additions = (
+            _json_additions(found, values) if found else _delimited_additions(file, text, options, values)
+        )
+        edits += [((place, place), new) for place, new in additions]
     pieces, done = [], 0
     for (start, end), new in sorted(edits):
         pieces += [text[done:start], new]
         done = end
     content = _encoded("".join([*pieces, text[done:]]), file_bytes(source)[:4], options.encoding)
     target.write_bytes(gzip.compress(content, mtime=0) if target.suffix.lower() == ".gz" else content)
+    return new_name
+
+
+def _json_additions(found: JsonRows, values: list[tuple[int, Any]]) -> Additions:
+    name, is_ascii = consensus_name(found.names()), found.text.isascii()
+    return name, [
+        (found.new_key_place(row), f', "{name}": {json.dumps(value, ensure_ascii=is_ascii)}')
+        for row, value in values
+    ]
+
+
+def _delimited_additions(
+    file: TextFile, text: str, options: Options, values: list[tuple[int, Any]]
+) -> Additions:
+    """Add a cell after the last column, before any delimiters with which each line ends."""
+    texts, spans, roles, marks = delimited_cells(file, options, Wanted())
+    mark, quote = marks[0], marks[1]
+    starts, width, additions = _line_starts(file), len(roles.names), []
+    for row, value in values:
+        start, end = starts[spans[row, 0] - 1], starts[spans[row, 1]]
+        line, cell = text[start:end].rstrip("\r\n \t" if mark == " " else "\r\n"), str(value)
+        if mark in cell or quote in cell or (mark == " " and "\t" in cell):
+            cell = quote + cell.replace(quote, 2 * quote) + quote
+        additions.append((start + len(line.rsplit(mark, texts.shape[1] - width)[0]), mark + cell))
+    if not options.has_header:
+        return "consensus" if options.names else f"column{width + 1}", additions
+    top = starts[options.skip_lines]
+    header = text[top : starts[spans[0, 0] - 1]].rstrip(f"{mark} \t\r\n")
+    if roles.names[-1] == f"column{width}" and roles.names[-1] not in header:
+        raise ValueError(f"the last column of {file.source} has no name, so none can follow it; give it one")
+    name = consensus_name(roles.names)
+    between = (
+        next((own for own in mark.strip(" ") + "\t;," if own in header), " ") if header[:2] == "# " else mark
+    )
+    return name, [*additions, (top + len(header), between + name)]
+
+
+def _line_starts(file: TextFile) -> list[int]:
+    return [0, *accumulate(len(line.decode()) for line in file.content.splitlines(keepends=True))]
 
 
 def _json_layout(found: JsonRows, name: str, chosen: Mask) -> Layout:
@@ -109,7 +172,7 @@ def _line_layout(file: TextFile, text: str, source: Path, name: str, options: Op
         cell = rf"(?:^|{mark}) *+((?:{quote}[^{quote}]*+{quote})+|[^{mark}\r\n]*+)"
         spans, position = lines.tolist(), roles.label or 0
         text = text.replace("\t", " ") if marks[0] == " " else text
-    starts = [0, *accumulate(len(line.decode()) for line in file.content.splitlines(keepends=True))]
+    starts = _line_starts(file)
     places = [(starts[first - 1], starts[last]) for first, last in spans]
 
     def label_places(row: int) -> list[Place]:

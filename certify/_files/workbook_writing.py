@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
@@ -21,7 +22,7 @@ from certify._core.arrays import Mask
 from certify._core.limits import MAX_DEPTH, require_count
 from certify._core.options import option
 
-from .columns import Wanted
+from .columns import Wanted, consensus_name
 from .options import Options
 from .workbook_archive import (
     CONTENT_TYPES,
@@ -87,13 +88,21 @@ def check_workbook_writable(source: Path, options: Options, *, relabel: bool) ->
 
 
 def write_workbook_rows(
-    source: Path, target: Path, chosen: Mask, donors: NDArray[np.intp], options: Options
-) -> None:
+    source: Path,
+    target: Path,
+    chosen: Mask,
+    donors: NDArray[np.intp],
+    options: Options,
+    added: NDArray[Any] | None = None,
+) -> str | None:
     relabel = bool((donors != np.arange(len(donors)))[chosen].any())
-    if chosen.all() and not relabel:
+    if chosen.all() and not relabel and added is None:
         shutil.copyfile(source, target)
-    else:
-        _Workbook(source, options, relabel=relabel).write(target, chosen, donors)
+        return None
+    workbook = _Workbook(source, options, relabel=relabel)
+    name = None if added is None else workbook.add_column(added.tolist())
+    workbook.write(target, chosen, donors)
+    return name
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +118,14 @@ class _Workbook:
 
     def __init__(self, source: Path, options: Options, *, relabel: bool) -> None:
         sheet = read_sheet(source, options, Wanted())
-        assert sheet.roles.label is not None
         self._archive, self._title, self._skipped = sheet.archive, sheet.title, options.skip_lines
-        self._part, self._label = sheet.archive.sheets[sheet.title], sheet.roles.label + 1
+        self._part, self._label = sheet.archive.sheets[sheet.title], sheet.roles.labels[0] + 1
+        self._header = sheet.roles.names
+        above = (line for line in reversed(sheet.rows) if line < sheet.lines[0])
+        filled = (
+            line for line in above if any(str(cell).strip() for cell in sheet.rows[line] if cell is not None)
+        )
+        self._header_line = next(filled) if options.has_header else None
         self._lines = np.array(sheet.lines)
         self._table = Deletion(sheet.title.lower(), int(self._lines[0]), int(self._lines[-1]))
         self._names = descendants(self._archive.xml(self._archive.book), "definedName")
@@ -125,6 +139,22 @@ class _Workbook:
             self._check_rules(title)
         self._formulas = [formula for title in self._archive.sheets for formula in self._cell_formulas(title)]
         self._outdated = self._outdated_formulas(relabel=relabel)
+
+    def add_column(self, values: list[Any]) -> str:
+        """Put a value for each row to the right of all cells that hold anything. Return the column's name."""
+        sheet = self._archive.xml(self._part)
+        rows = dict(rows_of(sheet))
+        cells = (cell for number, row in rows.items() for cell in cells_of(number, row))
+        column = 1 + max(cell.column for cell in cells if len(cell.element))
+        name, new = f"column{column}", dict(zip(self._lines.tolist(), values, strict=True))
+        if self._header_line is not None:
+            new[self._header_line] = name = consensus_name(self._header)
+        for line, value in new.items():
+            _put(line, rows[line], column, value)
+        sheet[:] = [
+            element for element in sheet if tag(element) != "dimension"
+        ]  # It is optional, and now wrong.
+        return name
 
     def write(self, target: Path, chosen: Mask, donors: NDArray[np.intp]) -> None:
         archive, deletion = self._archive, replace(self._table, dropped=self._lines[~chosen].tolist())
@@ -518,6 +548,20 @@ class _Workbook:
     def _first_cell(self, ranges: str) -> str:
         areas = [self._area(text) for text in ranges.split()]
         return cell_name(min(area.top for area in areas), min(area.left for area in areas))
+
+
+def _put(line: int, row: Element, column: int, value: Any) -> None:
+    """Write a cell, in place of any that has only a format."""
+    prefix, old = row.tag.removesuffix("row"), list(cells_of(line, row))
+    cell = Element(f"{prefix}c", r=cell_name(line, column))
+    if isinstance(value, str):
+        cell.set("t", "inlineStr")
+        SubElement(SubElement(cell, f"{prefix}is"), f"{prefix}t").text = value
+    else:
+        SubElement(cell, f"{prefix}v").text = str(value)
+    place = sum(own.column < column for own in old)
+    row[place : place + any(own.column == column for own in old)] = [cell]
+    row.attrib.pop("spans", None)
 
 
 def _move_within(parent: Element, deletion: Deletion) -> None:

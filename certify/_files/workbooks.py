@@ -74,7 +74,13 @@ def read_sheet(path: Path, options: Options, wanted: Wanted) -> Sheet:
     # A column with no name and only such formulas would pass for a gap between the others.
     unnamed = {at for at, name in enumerate(roles.names) if name == f"column{at + 1}"}
     features = {*roles.features, *(at for at in unnamed if roles.names[at] not in options.ignore)}
-    used = {*(roles.features if wanted.features else features), roles.label, roles.id, roles.group}
+    used = {
+        *(roles.features if wanted.features else features),
+        *roles.labels,
+        roles.id,
+        roles.group,
+        roles.annotator,
+    }
     for cell in uncomputed:
         if cell.column - 1 in used or (cell.row < lines[0] and options.has_header):
             is_feature = cell.row in lines and cell.column - 1 in features

@@ -22,7 +22,7 @@ from .formats import Format, format_of, suffix_of
 from .images import is_image_folder
 from .numbers import is_number
 from .options import Options
-from .text_writing import check_text_name, check_text_writable, write_text_rows
+from .text_writing import check_text_name, check_text_takes_column, check_text_writable, write_text_rows
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -105,8 +105,15 @@ def check_target_name(source: Path, target: Path, *, labels_apart: bool) -> None
 def check_writable(
     source: Path, data: Dataset, options: Options, *, labels_apart: bool, relabel: bool
 ) -> None:
-    """Refuse a file of which something could be lost, whichever rows go and whichever labels change."""
+    """Refuse a file of which something could be lost, whichever rows go and whichever labels change.
+
+    With several annotators no label changes, and `relabel` adds a column.
+    """
     format = format_of(source)
+    if data._annotations is not None:
+        if relabel and format in ("text", "arff"):
+            check_text_takes_column(source, options)
+        relabel = False
     if labels_apart or format in ("npz", "npy", "idx"):
         check_npz_writable(source, data, options)
     elif format == "xlsx":
@@ -123,24 +130,29 @@ def check_writable(
 
 def write_rows(
     source: Path, target: Path, chosen: Mask, data: Dataset, options: Options, labels: Any = None
-) -> None:
+) -> str | None:
     """Write the chosen rows of `data`, with every column that they have in `source`, ignored ones included.
 
-    `labels` has one of the data's own labels for every row, chosen or not.
+    `labels` has one of the data's own labels for every row, chosen or not. Several annotators' labels are
+    never replaced: `labels` then becomes a new last column, whose name is returned.
     """
-    format, donors = format_of(source), _donors(data.y, labels)
+    format, added = format_of(source), None
+    if (votes := data._annotations) is None:
+        donors = _donors(data.y, labels)
+    else:
+        rows = np.arange(len(chosen)) if options.annotator is None else votes.rows  # One for each line.
+        chosen, donors, added = chosen[rows], np.arange(len(rows)), None if labels is None else labels[rows]
     if format_of(target) == "npz":
-        write_npz_rows(source, target, chosen, donors, data, options)
-    elif format == "xlsx":
+        return write_npz_rows(source, target, chosen, donors, data, options, added)
+    if format == "xlsx":
         from .workbook_writing import write_workbook_rows
 
-        write_workbook_rows(source, target, chosen, donors, options)
-    elif format in ("parquet", "feather"):
+        return write_workbook_rows(source, target, chosen, donors, options, added)
+    if format in ("parquet", "feather"):
         from .arrow import write_arrow_rows
 
-        write_arrow_rows(source, target, chosen, donors, data.label_name)
-    else:
-        write_text_rows(source, target, chosen, donors, data, options)
+        return write_arrow_rows(source, target, chosen, donors, data.label_name, added)
+    return write_text_rows(source, target, chosen, donors, data, options, added)
 
 
 def _donors(old: NDArray[Any], labels: Any) -> Donors:

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from certify._core.arrays import Codes
 from certify._core.labels import Labels
 from certify._core.rows import as_rows, row_shape, to_numpy
-from certify._data import Dataset, Sample, Source, Table, as_sample
+from certify._data import Dataset, Sample, Source, Table, as_sample, with_majority
 from certify._threat import Threat, norm_named
 
 from .protocol import threat_of_learner
@@ -94,7 +94,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _labelled_queries(self, X: Any, y: Any) -> tuple[Sample, Codes]:
         """Also find each label's position in `classes_`. Labels that are not there get higher numbers."""
-        sample = self._queries(X)
+        sample, y = self._queries(X), with_majority(X, y)[1]
         if y is None:
             y = X.y if isinstance(X, Dataset) else sample.label_name
         if y is None:

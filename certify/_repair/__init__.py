@@ -4,6 +4,7 @@
        | dense features, and approximate neighbours among them     features.py, neighbours.py
        | out-of-fold scores from four predictors                   scores.py
     Posterior    the probability of each row's true label          posterior.py
+       |         with several annotators, from all of their votes  consensus.py
        |         and which classes show noise, not mere overlap    overlap.py
        +- rank_labels   orders the rows                            ranking.py
        +- repair        drops and relabels them                    repairing.py

@@ -67,7 +67,9 @@ def _lie_deep(
     n_deep = np.bincount(codes, is_misfit & (ranks < sizes[likeliest] // 2))
     # Frauds that look honest are deep misfits too. They all have one label, and are much of its class.
     most = n_deep.argmax()
-    if n_deep.sum() - n_deep[most] < _FEWEST_REVERSED and is_misfit[codes == most].mean() > MUCH_NOISE:
+    if n_deep.sum() - n_deep[most] < _FEWEST_REVERSED and is_misfit[
+        codes == most
+    ].sum() > MUCH_NOISE * np.sum(codes == most):
         return False
     return lower_limit(int(n_deep.sum()), int(is_misfit.sum()), _DELTA) >= _LEAST_NOISE / 2
 

@@ -1,15 +1,18 @@
 """`rank_labels` and its result: the labels in the order in which to re-check them."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._bounds import blame_scores
+from certify._core.annotations import Annotations
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed
 from certify._core.arrays import Indices, Mask, Reals
 from certify._core.assumptions import Assumption
+from certify._core.data_warnings import DataWarning, warn
 from certify._core.labels import Labels
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
@@ -17,11 +20,12 @@ from certify._core.rows import to_numpy
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.wording import Evidence, counted, listed
-from certify._data import Sample, Table, as_sample, as_seed, geometry_of
+from certify._data import Sample, Table, as_sample, as_seed, geometry_of, misordered, without_annotators
 from certify._embedding import as_item_data
 from certify._threat import Threat, as_threat
 from certify_kernels import Execution
 
+from .consensus import Annotator, annotator_lines, annotators_of
 from .overlap import LIKELY
 from .posterior import Posterior, label_posterior
 
@@ -48,20 +52,31 @@ class LabelRanking(Result):
         of the rows. Wrong labels that lie together share a drop, which needs all of them fixed.
     n_suspect : int
         How many labels are more likely wrong than right.
+    given : array
+        The labels that were judged. With several annotators they are each row's majority, and `suggested` is
+        the consensus.
+    annotators : dict
+        For each of several annotators: `n_labels`, the `agreement` with the others' labels for the same rows,
+        the estimated `accuracy`, and whether that is so low that the annotator `is_guessing`.
     """
 
     order: Indices
     scores: Reals
     suggested: NDArray[Any]
     floor_drops: Reals | None
+    given: NDArray[Any]
+    annotators: dict[str, Annotator]
 
     evidence: ClassVar[Evidence] = "empirical"
-    assumptions: ClassVar[tuple[str, ...]] = (Assumption.NOISE_BY_CLASS,)
     _shown = ("n_suspect",)
 
     @property
     def n_suspect(self) -> int:
         return int(np.sum(self.scores > LIKELY))
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return noise_assumptions(self.annotators)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw what re-checking the first rows is expected to bring."""
@@ -88,6 +103,7 @@ class LabelRanking(Result):
             "(empirical). Where classes overlap, a true label can look as wrong. Mistakes on rows "
             "that look ambiguous are mostly not among them.",
             f"Re-check first the rows {', '.join(map(str, first))}, counting from 0." if len(first) else "",
+            *annotator_lines(self.annotators),
         ]
 
 
@@ -116,6 +132,8 @@ def rank_labels(
     X : array-like of shape (rows, ...), sparse matrix, DataFrame or Dataset
         Images, embeddings, a table with categories and empty cells, or a list of texts.
     y : array-like of shape (rows,), or the name of a column
+        For several annotators, a column for each or a list of their columns' names, with None, NaN or "" in
+        the rows that they skipped. Every vote then counts, as far as its annotator proves reliable.
     radius : float or Threat, optional
         Adds how much each fix lowers the floor, which orders the rows that are equally suspect.
     pred_probs : array-like of shape (rows, classes), optional
@@ -153,12 +171,13 @@ def rank_labels(
     )
     given, codes = as_probabilities(pred_probs, sample.labels), sample.labels.codes
     blame = None if radius is None else blame_scores(geometry_of(sample), codes, threat.radius, execution)
-    return ranking_of(
-        sample.labels, label_posterior(sample, seed, execution, given=given, skipped=is_unreadable), blame
-    )
+    posterior = label_posterior(sample, seed, execution, given=given, skipped=is_unreadable)
+    return ranking_of(sample.labels, posterior, blame, sample.annotations)
 
 
-def ranking_of(labels: Labels, posterior: Posterior, blame: Reals | None) -> LabelRanking:
+def ranking_of(
+    labels: Labels, posterior: Posterior, blame: Reals | None, votes: Annotations | None = None
+) -> LabelRanking:
     # Further digits mean nothing, and would keep blame from ever deciding between two sure rows.
     units = 10 ** (1 - np.floor(np.log10(np.clip(posterior.p_wrong, 1e-20, 0.5))))
     scores = np.round(posterior.p_wrong * units) / units
@@ -167,8 +186,17 @@ def ranking_of(labels: Labels, posterior: Posterior, blame: Reals | None) -> Lab
         posterior.p_alternative > 1 - posterior.p_wrong, posterior.alternatives, labels.codes
     )
     return LabelRanking(
-        order, scores, labels.classes[suggested], None if blame is None else blame / len(blame)
+        order,
+        scores,
+        labels.classes[suggested],
+        None if blame is None else blame / len(blame),
+        labels.values,
+        annotators_of(votes, posterior.p_right),
     )
+
+
+def noise_assumptions(annotators: dict[str, Annotator]) -> tuple[str, ...]:
+    return (Assumption.NOISE_BY_CLASS, *([Assumption.INDEPENDENT_ANNOTATORS] if annotators else []))
 
 
 def as_probabilities(pred_probs: Any, labels: Labels) -> Reals | None:
@@ -211,9 +239,24 @@ def sample_and_texts(
     The texts come back too, since a trigger is plainer in the words. The mask marks the rows that the encoder
     cannot read.
     """
-    items = as_item_data(X, y, text, is_wanted=encoder is not None, **others)
+    rows, labels, votes = without_annotators(X, y, takes_table=True)
+    if votes is not None and (trouble := misordered(X, y, "y")):
+        warn(trouble)
+    items = as_item_data(rows, labels, text, is_wanted=encoder is not None, **others)
     if items is None:
-        sample = as_sample(X, y, threat, **others)
-        return sample, None, np.zeros(len(sample), bool)
+        sample = as_sample(rows, labels, threat, **others)
+        return _with_votes(sample, votes), None, np.zeros(len(sample), bool)
     encoded = items.encoded(threat, encoder, execution, cache=cache, has_norm=has_norm)
-    return as_sample(encoded.data, None, encoded.threat), encoded.texts(), encoded.is_unreadable()
+    sample = as_sample(encoded.data, None, encoded.threat)
+    return _with_votes(sample, votes), encoded.texts(), encoded.is_unreadable()
+
+
+def _with_votes(sample: Sample, votes: Annotations | None) -> Sample:
+    """Code the labels as the votes are coded, since some classes may be no row's majority."""
+    if votes is None:
+        return sample
+    labels, tested = votes.majority, sample.test_labels
+    if tested is not None:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # Validation has warned.
+            tested = labels.continued(tested.values, len(tested.codes), "y_test_clean")
+    return replace(sample, labels=labels, test_labels=tested, annotations=votes)

@@ -27,10 +27,11 @@ from certify._models import deadline_after
 from certify._threat import Scale, Threat, UnderThreat, as_threat, within
 from certify_kernels import Execution
 
+from .consensus import Annotator, annotator_lines, annotators_of
 from .evaluation import N_TREES, RepairOutcome, evaluate
 from .overlap import LIKELY, SURE
 from .posterior import label_posterior
-from .ranking import as_probabilities, sample_and_texts
+from .ranking import as_probabilities, noise_assumptions, sample_and_texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -97,6 +98,8 @@ class Repair(Result, UnderThreat):
         All of their bounds hold together with probability `1 - delta`.
     n_test : int
         The rows that those were measured on.
+    annotators : dict
+        As in `LabelRanking`. With several annotators, a row's given label is its majority.
     """
 
     evidence: ClassVar[Evidence] = "empirical"
@@ -114,6 +117,7 @@ class Repair(Result, UnderThreat):
     before: RepairOutcome | None
     after: RepairOutcome | None
     n_test: int
+    annotators: dict[str, Annotator]
     _given: Labels
     _alternatives: Codes
     _ids: NDArray[Any] | None
@@ -135,7 +139,7 @@ class Repair(Result, UnderThreat):
     @property
     def assumptions(self) -> tuple[str, ...]:
         compared = applying({Assumption.BLIND_RADIUS: True, Assumption.ANY_POINT: True})
-        return (Assumption.NOISE_BY_CLASS, *((*self._sampling, *compared) if self.before else ()))
+        return (*noise_assumptions(self.annotators), *((*self._sampling, *compared) if self.before else ()))
 
     def to_dataframe(self, *, review: bool = False) -> Any:
         """Return the changes as a pandas DataFrame, with a line for each dropped or relabelled row.
@@ -222,7 +226,7 @@ class Repair(Result, UnderThreat):
             lines.append(
                 f"If you know that the rows to review are bad, {option('drop_suspects')} drops them."
             )
-        lines += self._class_lines()
+        lines += [*annotator_lines(self.annotators), *self._class_lines()]
         if thinned := [label for label, own in self.by_class.items() if own.changed > 0.5]:
             lines.append(
                 f"Most rows lost the label {listed(thinned)}. Look at them: a rare class can pass for noise."
@@ -344,7 +348,8 @@ def repair(
     relabelled where another label is at least 90% likely, and else dropped if its own is more likely wrong
     than right. A row that then still makes its neighbours vulnerable is dropped from a chance of 20%. Other
     suspects, and the rows of a trigger whose evidence is not overwhelming, are kept and marked for review.
-    X and y are not changed. The new labels are no independent draws, so later floors need their own `X_test`.
+    Where annotators disagree, a row gets the likeliest of their labels. X and y are not changed. The new
+    labels are no independent draws, so later floors need their own `X_test`.
 
     Parameters
     ----------
@@ -420,6 +425,7 @@ def repair(
         before=before,
         after=after,
         n_test=len(split.probes) if before else 0,
+        annotators=annotators_of(sample.annotations, changes.p_right),
         _given=sample.labels,
         _alternatives=changes.alternatives,
         _ids=sample.ids,
@@ -438,6 +444,7 @@ class _Changes:
     p_wrong: Reals
     """It is NaN for a trigger's rows, whose labels are not judged."""
     triggers: tuple[Trigger, ...]
+    p_right: Reals | None
 
     def applied_to(self, sample: Sample) -> Sample:
         relabelled = replace(sample, labels=Labels(self.codes, sample.labels.classes))
@@ -459,16 +466,22 @@ def _changes_to(
     searched = sample if texts is None else replace(sample, table=texts, test=None)
     search = triggers_in(searched, np.random.default_rng(seed), execution)
     posterior = label_posterior(sample, seed, execution, given=given, skipped=search.flagged | is_unreadable)
-    is_sure = posterior.is_noise & (posterior.p_alternative >= SURE) & relabel
+    # That an annotator gave the other label shows that one of the two is a mistake, whatever the overlap.
+    is_disputed = np.zeros(len(sample), bool)
+    if (votes := sample.annotations) is not None:
+        is_disputed[votes.rows[votes.labels.codes == posterior.alternatives[votes.rows]]] = True
+    is_noise, is_outvoted = posterior.is_noise | is_disputed, is_disputed & (posterior.p_alternative > LIKELY)
+    is_sure = (is_outvoted | is_noise & (posterior.p_alternative >= SURE)) & relabel
     is_suspect = search.flagged | (posterior.p_wrong > LIKELY) & ~is_sure
-    keep = ~(is_suspect & (posterior.is_noise | drop_suspects))
+    keep = ~(is_suspect & (is_noise | drop_suspects))
     for trigger in search.triggers:
         keep[trigger.rows] &= not trigger.overwhelming
     codes = np.where(is_sure, posterior.alternatives, sample.labels.codes)
 
     # A label that still makes its neighbours vulnerable costs more, so a smaller chance is enough to drop it.
     rows = np.flatnonzero(keep)
-    if (is_doubtful := (posterior.is_noise & (posterior.p_wrong > DOUBTFUL))[rows]).any():
+    doubts = np.where(is_outvoted, 1 - posterior.p_alternative, posterior.p_wrong)
+    if (is_doubtful := (posterior.is_noise & (doubts > DOUBTFUL))[rows]).any():
         geometry = geometry_of(sample)
         geometry = replace(geometry, rows=part_of(geometry.rows, rows))
         keep[rows] = ~(
@@ -476,7 +489,9 @@ def _changes_to(
         )
     codes = np.where(keep, codes, sample.labels.codes)
     p_wrong = np.where(search.flagged, np.nan, posterior.p_wrong)
-    return _Changes(keep, codes, is_suspect & keep, posterior.alternatives, p_wrong, search.triggers)
+    return _Changes(
+        keep, codes, is_suspect & keep, posterior.alternatives, p_wrong, search.triggers, posterior.p_right
+    )
 
 
 def _repaired_classes(
@@ -499,6 +514,7 @@ def _repaired_classes(
     return {
         label: RepairedClass(*(column[code] for column in (*counts, *recalls)))
         for code, label in enumerate(given.classes.tolist())
+        if counts[0][code]
     }
 
 

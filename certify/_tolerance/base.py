@@ -22,7 +22,7 @@ from certify._core.rows import to_numpy
 from certify._core.saving import PathLike
 from certify._core.settings import as_execution
 from certify._core.wording import percent_down
-from certify._data import Dataset, Sample, Source, as_frame, misordered
+from certify._data import Dataset, Sample, Source, as_frame, misordered, with_majority
 from certify._threat import Threat
 from certify_kernels import Execution
 
@@ -132,6 +132,7 @@ class TolerantClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> SuspectRows:
         """Validate the arguments of `fit`. With a frame, y and groups may be the names of columns."""
         apart: list[str] = []
+        X, y = with_majority(X, y)
         if isinstance(X, Dataset):
             if y is not None:
                 raise TypeError("a Dataset brings its own labels")
