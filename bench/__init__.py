@@ -10,3 +10,8 @@
 `data.py`, `measuring.py` and `networks.py` are shared by these. `speed.py` is `make bench`, and `mutation.py`
 looks for faults that the tests miss.
 """
+
+import os
+
+# A benchmark times the tuned searches, for which a small first run would not wait.
+os.environ.setdefault("CERTIFY_COMPILE_AT_ONCE", "1")

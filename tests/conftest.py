@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal.conjecture import providers
 
 os.environ.setdefault("MPLBACKEND", "agg")
+os.environ["CERTIFY_COMPILE_AT_ONCE"] = "1"  # Small tests would otherwise never reach the tuned searches.
 gc.set_threshold(50_000)
 
 # Hypothesis also draws constants from whichever of our modules are loaded, which would make the examples

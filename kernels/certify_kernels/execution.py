@@ -33,5 +33,5 @@ class Execution:
     """A scan may use this many bytes of working memory, beyond its input and its result."""
     block_rows: int | None = None
     """This overrides the block size that `memory_limit` implies, so that small tests use several blocks."""
-    strategy: Literal["auto", "tree", "sketch"] = "auto"
+    strategy: Literal["auto", "tree", "sketch", "brute"] = "auto"
     """This overrides the CPU's choice of search, so that tests reach each one."""

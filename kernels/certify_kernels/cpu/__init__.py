@@ -10,6 +10,8 @@ does with such a row: keep it and tighten the limit, add its weight, or list the
        |
     backend.choose_search   estimates the intrinsic dimension from 256 rows
        |
+       +-- a small scan, until compiling pays --> brute_force.BruteForceSearch
+       |
        +-- few dimensions --> kdtree.search.KDTreeSearch
        |                         +-- nearest rows -----> kdtree/nearest.py   batches, on a float32 copy
        |                         +-- counts and pairs -> kdtree/radius.py    one query at a time
@@ -20,7 +22,7 @@ does with such a row: keep it and tighten the limit, add its weight, or list the
        |
     workers.py              runs the tasks on a thread pool
 
-Both searches give the same results, because faster arithmetic only settles the pairs that lie beyond a
+All searches give the same results, because faster arithmetic only settles the pairs that lie beyond a
 margin, which is proved beside its code. The rest go to the distance rule, whose compiled form is in
 `distances.py`. `normalisation.py` prepares rows for the cosine.
 

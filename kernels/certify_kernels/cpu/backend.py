@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..execution import Advance
 from ..results import Nearest, Pairs, TooManyPairsError
+from .brute_force import BruteForceSearch, in_place_of
 from .collector import COUNT, NEAREST, NEAREST_TWO, NO_ROW, PAIRS, Collector, new_collector
 from .groups import Groups
 from .kdtree.search import KDTreeSearch
@@ -20,7 +21,7 @@ _TASKS_PER_THREAD = 8
 _LEAST_QUERIES_PER_TASK = 64
 _VALUES_OF_A_BRIEF_TASK = 2 * 10**9
 
-Search = KDTreeSearch | SketchSearch
+Search = KDTreeSearch | SketchSearch | BruteForceSearch
 
 _SAMPLED_ROWS, _SAMPLED_QUERIES, _NEIGHBOURS = 256, 48, 8
 _VALUES_OF_A_TINY_SCAN, _VALUES_OF_A_SMALL_SCAN = 2 * 10**8, 10**10
@@ -33,6 +34,7 @@ _COLUMN_READS_WORTH_SKETCHING, _FLOAT32_READS_WORTH_SKETCHING = 600, 3000
 """At about this many leaves times columns for each query, the two searches take the same time."""
 _SKETCH_BYTES_PER_COLUMN = 1500
 """The sketch search needs this much for its samples and axes, however few the rows are."""
+_SECONDS_TO_COMPILE = {KDTreeSearch: 6.0, SketchSearch: 12.0}
 
 
 class _Part(NamedTuple):
@@ -172,13 +174,15 @@ def choose_search(block: Block, collector: Collector, workers: Workers) -> Searc
     can_sketch = block.rows.dtype != np.uint64 and block.rows.shape[1] < 2**31 // 255
     if budgets is not None:  # They also assume that no column's scale overflows or vanishes.
         can_sketch &= bool(budgets.min() >= 1e-50 and budgets.max() <= 1e50)
-    if (
-        not can_sketch
-        or strategy == "tree"
-        or (strategy == "auto" and _prefers_tree(block, groups, collector))
-    ):
+    if not can_sketch or strategy == "tree":
         return KDTreeSearch(block, groups, collector, workers)
-    return SketchSearch(block, groups, collector, workers)
+    if strategy == "sketch":
+        return SketchSearch(block, groups, collector, workers)
+    if strategy == "brute":
+        return BruteForceSearch(block, groups)
+    tuned = KDTreeSearch if _prefers_tree(block, groups, collector) else SketchSearch
+    substitute = in_place_of(tuned.__name__, _SECONDS_TO_COMPILE[tuned], block, groups, collector)
+    return substitute or tuned(block, groups, collector, workers)
 
 
 def _prefers_tree(block: Block, groups: Groups, collector: Collector) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import cache
@@ -80,6 +81,15 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
+def file_beside_cache(name: str) -> Path | None:
+    """Return a path in the cache's folder, if that is writable. It changes when the cache goes stale."""
+    try:
+        folder = Path(_PackageCache(file_beside_cache).cache_path)
+    except RuntimeError:
+        return None
+    return folder / f"{name}-{numba.__version__}-{sys.implementation.cache_tag}-{_digest_of_sources()[:16]}"
+
+
 class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
     """A cache that any edit to the package invalidates.
 
@@ -133,4 +143,4 @@ def _digest_of_sources() -> str:
 
 @cache
 def _announce_compiling() -> None:
-    logging.getLogger("certify").warning("Compiling kernels for this kind of data, on first use only.")
+    logging.getLogger("certify").warning("Compiling kernels for this kind of data. Later runs reuse them.")

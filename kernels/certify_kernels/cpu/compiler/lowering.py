@@ -13,7 +13,7 @@ from numba import types
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler_machinery import register_pass
 from numba.core.imputils import user_function
-from numba.core.ir import Assign, Del
+from numba.core.ir import Assign
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 
@@ -62,7 +62,6 @@ class _Lower(Lower):  # type: ignore[misc]
         homes: dict[str, int] = {}
         in_memory: set[str] = set()
         for offset, block in self.blocks.items():  # This is the order in which they are lowered.
-            block.body = [line for line in block.body if not isinstance(line, Del)]
             for line in block.body:
                 names = [variable.name for variable in line.list_vars()]
                 if isinstance(line, Assign):
@@ -137,11 +136,11 @@ class _LowerInner(_Lower):
         self.builder.branch(self.blkmap[self.firstblk])
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
+@register_pass(mutates_CFG=False, analysis_only=False)
 class KernelLowering(NativeLowering):  # type: ignore[misc]
     _name, lowering_class = "certify_lowering", _Lower
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
+@register_pass(mutates_CFG=False, analysis_only=False)
 class InnerLowering(NativeLowering):  # type: ignore[misc]
     _name, lowering_class = "certify_inner_lowering", _LowerInner

@@ -73,6 +73,10 @@ class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
 class _LeanLibrary(_KernelLibrary):
     def _optimize_final_module(self) -> None:
         """Skip the first round of passes, which serves only to prune the counting of references."""
+        for function in self._final_module.functions:
+            if function.name.startswith("_ZN7cpython"):  # This one only unpacks the arguments.
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
         made = self._codegen._module_pass_manager()
         manager, *builder = made if isinstance(made, tuple) else [made]  # Numba 0.61 has no builder.
         manager.run(self._final_module, *builder)
@@ -91,10 +95,12 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
 
     def define_pipelines(self) -> Any:
         (manager,) = super().define_pipelines()
+        # Legalization marks where each variable ends, which matters only if references are counted.
+        unused = (*_UNUSED_PASSES, None if self.state.flags.nrt else typed_passes.IRLegalization)
         manager.passes = [
             (self._lowering if step is typed_passes.NativeLowering else step, title)
             for step, title in manager.passes
-            if step not in _UNUSED_PASSES
+            if step not in unused
         ]
         return [manager]
 
