@@ -8,7 +8,7 @@ import pytest
 
 from certify import DataWarning, rank_labels, read_data
 from certify._files import Options, check_writable, write_rows
-from tests.files.exports import annotation, task
+from tests.files.exports import WRITERS, annotation, task
 
 WIDE = pd.DataFrame(
     {
@@ -106,6 +106,10 @@ def test_label_studios_annotators_are_told_apart(tmp_path):
         own | {"data": own["data"] | {"consensus": "good"}} for own in tasks
     ]
     assert read_data(target, label="consensus").columns == ("text",)
+    short = json.loads(WRITERS["studio-short.json"](["a", "a", "b"], ["bad", "good", "good"], [1, 1, 2]))
+    path.write_text(json.dumps([own | {"annotator": at % 2} for at, own in enumerate(short)]))
+    data = read_data(path, annotator="annotator")
+    assert (data.columns, data.y.tolist(), data.ids.tolist()) == (("text",), ["bad", "good"], ["1", "2"])
 
 
 @pytest.mark.parametrize(
