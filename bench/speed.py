@@ -26,7 +26,14 @@ def run(command: str, **settings: str) -> None:
 
 
 if __name__ == "__main__":
-    for command in (_SCANS, "kernels.limits", "scale.growth", "scale.fixed_radius table", "kernels.startup"):
+    for command in (
+        _SCANS,
+        "kernels.limits",
+        "scale.whole_calls",
+        "scale.growth",
+        "scale.fixed_radius table",
+        "kernels.startup",
+    ):
         run(command)
     if platform.machine() == "x86_64":
         print("\nThe portable code:")

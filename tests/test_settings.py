@@ -80,7 +80,11 @@ def test_every_call_that_takes_the_settings_is_here():
 )
 def test_the_answer_is_the_same(name, block_rows, **machine):
     expected = usual_answer(name)
-    with mock.patch(
-        "certify._core.settings.Execution", lambda *given: replace(Execution(*given), block_rows=block_rows)
+    with (
+        mock.patch(
+            "certify._core.settings.Execution",
+            lambda *given: replace(Execution(*given), block_rows=block_rows),
+        ),
+        mock.patch("certify._core.side_by_side._FEWEST_ROWS", 0),
     ):
         assert answer(name, **machine) == expected

@@ -11,8 +11,8 @@ anchors are its *witnesses*. Sentences for users say training rows, and test or 
 
 What each result claims, and the arithmetic that proves it, is in `_certificates`, which the verifier shares.
 This package searches for the evidence. `blame_scores.py` ranks the rows that cause a floor, `nearest.py`
-finds each row's nearest row of another label, and `attack.py` tries training rows on one model.
-`balls.py`, `near_copies.py` and `plots.py` also serve `_label_noise`.
+finds each row's nearest row of another label, and `near_pairs.py` lists the pairs that an audit's parts
+share. `balls.py`, `near_copies.py` and `plots.py` also serve `_label_noise`.
 """
 
 from .balls import MOST_PAIRS, BallSearch
@@ -22,6 +22,7 @@ from .conflicts.cover import bracket_cover
 from .conflicts.graph import ConflictGraph
 from .floor import ProbeScan, RiskCurve, RiskFloor, floor_with_errors, risk_curve, risk_floor, scan_probes
 from .near_copies import NearCopies
+from .near_pairs import NearPairs
 from .nearest import NearestOtherLabel, nearest_other_label
 from .plots import plot_shares
 from .tradeoff.bound import RiskTradeoff, risk_tradeoff, tradeoff_of
@@ -32,6 +33,7 @@ __all__ = [
     "ConflictBound",
     "ConflictGraph",
     "NearCopies",
+    "NearPairs",
     "NearestOtherLabel",
     "ProbeScan",
     "RiskCurve",

@@ -1,19 +1,24 @@
 """Ranking the training rows by the vulnerability that they cause."""
 
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
 from certify._core.arguments import DEFAULT_NORM, NormLike
 from certify._core.arrays import Codes, Floats, Indices
-from certify._core.identical import first_identical
+from certify._core.identical import Distinct, first_identical
 from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.slices import part_of
 from certify._data import Geometry, as_sample, geometry_of
 from certify._threat import Threat, as_threat
-from certify_kernels import Execution, Metric, Rows, RowSubset, count_within
+from certify_kernels import Execution, RowSubset, count_within
+
+from .near_pairs import NearPairs
 
 # A count of 8 bytes, a block's copy of it, and as much again left for the scan.
 _BYTES_PER_COUNT = 32
+_FEW_LABELS = 16
 
 
 @takes_settings
@@ -57,55 +62,58 @@ def blame(
     return blame_scores(geometry_of(sample), sample.labels.codes, sample.threat.radius, execution)
 
 
-def blame_scores(geometry: Geometry, codes: Codes, radius: float, execution: Execution) -> Floats:
-    """Compute `blame`. Identical rows are scanned as one centre, and as one weighted row for each label."""
+def blame_scores(
+    geometry: Geometry, codes: Codes, radius: float, execution: Execution, near: NearPairs | None = None
+) -> Floats:
+    """Compute `blame`. Identical rows are scanned as one centre, and as one weighted row for each label.
+
+    `near` has the pairs of the enclosing geometry, if they are listed.
+    """
     rows, metric = geometry.enclosing.rows, geometry.enclosing.metric
+
+    def scanned(centers: Indices, members: Indices, **options: Any) -> Indices:
+        table = part_of(rows, members)
+        is_self_join = "query_labels" not in options and np.array_equal(centers, members)
+        queries = table if is_self_join else RowSubset(rows, centers)
+        return count_within(queries, table, radius, metric, execution, **options)
+
+    count: Callable[..., Indices] = scanned if near is None else near.counts
     groups = first_identical(rows)
-    centers, n_balls = np.unique(groups, return_counts=True)
-    _, firsts, example_of_row, n_copies = np.unique(
-        groups << 32 | codes, return_index=True, return_inverse=True, return_counts=True
-    )
-    examples = rows if len(centers) == len(rows) else RowSubset(rows, firsts)
-    center_rows = examples if len(centers) == len(firsts) else RowSubset(rows, centers)
-    majorities, n_sharing = _majorities(
-        center_rows, examples, codes[firsts], n_copies, radius, metric, execution
-    )
+    examples, n_balls = Distinct.of(rows, codes, groups), np.bincount(groups)
+    centers = np.flatnonzero(n_balls)
+    majorities, n_sharing = _majorities(count, centers, examples, execution.memory_limit)
 
     # Shares are fixed-point integers, whose sums do not depend on their order. No sum exceeds n units.
     unit = 2 ** (62 - len(rows).bit_length())
     mixed = np.flatnonzero(n_sharing)
-    totals = count_within(
-        examples,
-        RowSubset(center_rows, mixed),
-        radius,
-        metric,
-        execution,
-        query_labels=codes[firsts],
+    totals = count(
+        examples.firsts,
+        centers[mixed],
+        query_labels=examples.codes,
         row_labels=majorities[mixed],
-        weights=n_balls[mixed] * unit // n_sharing[mixed],
+        weights=n_balls[centers[mixed]] * unit // n_sharing[mixed],
     )
-    return totals[example_of_row] / float(unit)
+    return totals[examples.places] / float(unit)
 
 
 def _majorities(
-    centers: Rows,
-    examples: Rows,
-    codes: Codes,
-    n_copies: Indices,
-    radius: float,
-    metric: Metric,
-    execution: Execution,
+    count: Callable[..., Indices], centers: Indices, examples: Distinct, memory_limit: int
 ) -> tuple[Indices, Indices]:
     """Find each ball's majority label (in a tie, one that no row has) and the number of other rows."""
-    n_labels = int(codes.max()) + 1
+    n_labels = int(examples.codes.max()) + 1
     majorities, n_outside = np.empty((2, len(centers)), np.int64)
-    step = max(1, execution.memory_limit // (_BYTES_PER_COUNT * n_labels))
+    step = max(1, memory_limit // (_BYTES_PER_COUNT * n_labels))
     for start in range(0, len(centers), step):
-        part = np.arange(start, min(start + step, len(centers)))
-        strip = centers if len(part) == len(centers) else RowSubset(centers, part)
-        counts = count_within(
-            strip, examples, radius, metric, execution, row_labels=codes, weights=n_copies, n_labels=n_labels
+        part = slice(start, start + step)
+        counts = count(
+            centers[part],
+            examples.firsts,
+            row_labels=examples.codes,
+            weights=examples.copies,
+            n_labels=n_labels,
         )
+        if n_labels < _FEW_LABELS:  # NumPy is slow along a short axis that lies together in memory.
+            counts = np.asfortranarray(counts)
         most = counts.max(axis=1)
         is_tie = (counts == most[:, None]).sum(axis=1) > 1
         majorities[part] = np.where(is_tie, n_labels, counts.argmax(axis=1))

@@ -2,11 +2,13 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_deferred: ContextVar[list[Callable[[], object]] | None] = ContextVar("deferred", default=None)
 
 
 class DataWarning(UserWarning):
@@ -14,6 +16,9 @@ class DataWarning(UserWarning):
 
 
 def warn(text: str, category: type[Warning] = DataWarning) -> None:
+    if (deferred := _deferred.get()) is not None:
+        deferred.append(partial(warn, text, category))
+        return
     if not note(text):
         return
     frame, level = inspect.currentframe(), 1
@@ -24,6 +29,9 @@ def warn(text: str, category: type[Warning] = DataWarning) -> None:
 
 def note(text: str) -> bool:
     """Keep a text for `collected_warnings`, and tell whether it is new."""
+    if (deferred := _deferred.get()) is not None:
+        deferred.append(partial(note, text))
+        return True
     texts = _collected.get()
     if texts is None:
         return True
@@ -42,3 +50,14 @@ def collected_warnings() -> Iterator[list[str]]:
         yield texts
     finally:
         _collected.reset(token)
+
+
+@contextmanager
+def deferred_warnings() -> Iterator[list[Callable[[], object]]]:
+    """Hold back the block's warnings and notes, as calls that issue them."""
+    calls: list[Callable[[], object]] = []
+    token = _deferred.set(calls)
+    try:
+        yield calls
+    finally:
+        _deferred.reset(token)

@@ -51,11 +51,16 @@ class Distinct:
     """For each row of the source, its place among the distinct ones."""
 
     @classmethod
-    def of(cls, rows: Rows, codes: NDArray[np.integer] | None = None) -> "Distinct":
-        first = first_identical(rows)
+    def of(
+        cls, rows: Rows, codes: NDArray[np.integer] | None = None, groups: Indices | None = None
+    ) -> "Distinct":
+        """`groups` is `first_identical(rows)`, if the caller has that."""
+        first = first_identical(rows) if groups is None else groups.copy()
         if codes is not None:
-            _, leaders, inverse = np.unique(first << 32 | codes + 1, return_index=True, return_inverse=True)
-            first = leaders[inverse]
+            others = np.flatnonzero(codes != codes[first])
+            keys = first[others] << 32 | codes[others] + 1
+            _, leaders, inverse = np.unique(keys, return_index=True, return_inverse=True)
+            first[others] = others[leaders[inverse]]
         is_first = first == np.arange(len(first))
         firsts, places = np.flatnonzero(is_first), (is_first.cumsum() - 1)[first]
         own_codes = np.full(len(firsts), -1, np.int32) if codes is None else codes[firsts].astype(np.int32)
@@ -77,15 +82,21 @@ def outvoted(
     groups: Indices, codes: NDArray[np.integer], doubts: NDArray[np.float64] | None = None
 ) -> NDArray[np.bool_]:
     """Mark the fewest rows without which none is contradictory. Of tied labels, the least doubted stays."""
+    is_outvoted = contradictory(groups, codes)
+    mixed = np.flatnonzero(is_outvoted)
+    groups, codes = groups[mixed], codes[mixed]
     _, pair_of_row, votes = np.unique(groups << 32 | codes, return_inverse=True, return_counts=True)
-    ranked = np.lexsort((codes if doubts is None else doubts, -votes[pair_of_row]))
+    ranked = np.lexsort((codes if doubts is None else doubts[mixed], -votes[pair_of_row]))
     _, group_of_row = np.unique(groups, return_inverse=True)
     winners = ranked[np.unique(groups[ranked], return_index=True)[1]]
-    return np.asarray(codes != codes[winners][group_of_row])
+    is_outvoted[mixed] = codes != codes[winners][group_of_row]
+    return is_outvoted
 
 
 def unopposed(groups: Indices, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
     """Mark as many rows of each group's majority as it leads by: the errors that overruling it adds."""
+    if not contradictory(groups, codes).any():
+        return np.ones(len(groups), bool)
     _, pair_of_row, votes = np.unique(groups << 32 | codes, return_inverse=True, return_counts=True)
     is_outvoted, rival_votes = outvoted(groups, codes), np.zeros(len(groups), np.int64)
     np.maximum.at(rival_votes, groups[is_outvoted], votes[pair_of_row[is_outvoted]])

@@ -62,9 +62,14 @@ def _lie_deep(
     """
     others = probabilities.sum(axis=0, where=np.arange(len(probabilities))[:, None] != likeliest)
     shuffled = generator.random(len(others))  # Ties must not follow a file that is sorted by label.
-    order, sizes = np.lexsort((shuffled, others, likeliest)), np.bincount(likeliest)
-    ranks = np.argsort(order) - (sizes.cumsum() - sizes)[likeliest]
-    n_deep = np.bincount(codes, is_misfit & (ranks < sizes[likeliest] // 2))
+    is_deep = np.zeros(len(others), bool)
+    for label in np.unique(likeliest[is_misfit]):
+        rows = np.flatnonzero(likeliest == label)
+        # Complex numbers are ordered by their real parts, and then by their imaginary ones.
+        is_deep[
+            rows[np.argpartition(others[rows] + 1j * shuffled[rows], len(rows) // 2)[: len(rows) // 2]]
+        ] = True
+    n_deep = np.bincount(codes, is_misfit & is_deep)
     # Frauds that look honest are deep misfits too. They all have one label, and are much of its class.
     most = n_deep.argmax()
     if n_deep.sum() - n_deep[most] < _FEWEST_REVERSED and is_misfit[

@@ -51,6 +51,9 @@ class Posterior:
     p_right: Reals | None = None
     """With several annotators, the probability that each vote is right, or NaN if it was not judged."""
 
+    def likeliest(self, given: Codes) -> Codes:
+        return np.where(self.p_alternative > 1 - self.p_wrong, self.alternatives, given)
+
 
 def label_posterior(
     sample: Sample,
@@ -99,7 +102,15 @@ def label_posterior(
                 theirs = None if given is None else given[np.ix_(rows, labels)]
                 is_used, own_votes = _votes_of_part(votes, rows, labels)
                 found = _posterior_of_part(
-                    sample, rows, own, shuffled[rows] // n_parts, generator, quick, theirs, own_votes
+                    sample,
+                    rows,
+                    own,
+                    shuffled[rows] // n_parts,
+                    generator,
+                    quick,
+                    theirs,
+                    own_votes,
+                    execution,
                 )
                 if posterior.p_right is not None:
                     posterior.p_right[is_used] = found.p_right
@@ -133,20 +144,21 @@ def _posterior_of_part(
     quick: bool,
     given: Reals | None,
     votes: Annotations | None,
+    execution: Execution,
 ) -> Posterior:
     table, n_labels, folds = sample.table, int(codes.max()) + 1, groups % N_FOLDS
     if votes is not None:  # The predictors learn from the votes' own consensus, which beats their majority.
         consensus, likelihoods = dawid_skene(votes, shares := vote_shares(votes))
         codes, n_labels = (consensus * (shares > 0)).argmax(axis=0).astype(np.int32), len(consensus)
     points = dense_features(table, rows, codes, generator, by_direction=sample.moves.norm.by_direction)
-    neighbours = near_rows(points, groups, generator, effort=1 if quick else 3)
+    neighbours = near_rows(points, groups, generator, 1 if quick else 3, execution.n_threads)
     scorers = [
         *(neighbour_scores(neighbours, codes, n_labels, decay) for decay in _DECAYS),
         discriminant_scores(points, codes, n_labels, folds),
     ]
     if given is None and not quick:
         features = points if (terms := tf_idf(table, rows)) is None else terms
-        given = cross_validated(features, codes, n_labels, folds, int(generator.integers(2**31)))
+        given = cross_validated(features, codes, n_labels, folds, int(generator.integers(2**31)), execution)
     if given is not None:
         scorers.append(log_probabilities(given))
     scores = _stacked(scorers, codes, n_labels)

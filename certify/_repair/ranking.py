@@ -182,9 +182,7 @@ def ranking_of(
     units = 10 ** (1 - np.floor(np.log10(np.clip(posterior.p_wrong, 1e-20, 0.5))))
     scores = np.round(posterior.p_wrong * units) / units
     order = np.lexsort((-posterior.p_wrong, np.zeros(len(scores)) if blame is None else -blame, -scores))
-    suggested = np.where(
-        posterior.p_alternative > 1 - posterior.p_wrong, posterior.alternatives, labels.codes
-    )
+    suggested = posterior.likeliest(labels.codes)
     return LabelRanking(
         order,
         scores,

@@ -18,6 +18,7 @@ from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR, axe
 from certify._core.results import Result
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
+from certify._core.side_by_side import side_by_side
 from certify._core.slices import part_of
 from certify._core.statistics import upper_limit
 from certify._core.terminal import table
@@ -32,6 +33,7 @@ from .evaluation import N_TREES, RepairOutcome, evaluate
 from .overlap import LIKELY, SURE
 from .posterior import label_posterior
 from .ranking import as_probabilities, noise_assumptions, sample_and_texts
+from .scores import fitting_quietly
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -393,17 +395,18 @@ def repair(
         X, y, threat, execution, text=text, encoder=encoder, cache=cache, has_norm=has_norm, **others
     )
     given, held_out = as_probabilities(pred_probs, sample.labels), sample.test is None
-    changes_in = partial(
-        _changes_to, seed=seed, execution=execution, relabel=bool(relabel), drop_suspects=bool(drop_suspects)
-    )
-    changes = changes_in(sample, texts, is_unreadable, given=given)
-
+    changes_in = partial(_changes_to, seed=seed, relabel=bool(relabel), drop_suspects=bool(drop_suspects))
+    parts = [partial(changes_in, sample, texts, is_unreadable, given=given)]
     split, before, after, predictions = split_of(sample, seed), None, None, []
     n_draws = len(sample) if sample.groups is None else sample.groups.max() + 1
-    if compare and (n_draws >= _FEWEST_COMPARED or not held_out):
-        original, training = split.separated(), split.training
-        part = None if texts is None else texts.part(training)
-        tried = changes_in(original, part, is_unreadable[training], given=None) if held_out else changes
+    original = split.separated() if compare and (n_draws >= _FEWEST_COMPARED or not held_out) else None
+    if original is not None and held_out:
+        part = None if texts is None else texts.part(split.training)
+        parts.append(partial(changes_in, original, part, is_unreadable[split.training], given=None))
+    with fitting_quietly():
+        found = side_by_side(parts, sample.table.values, execution)
+    changes, tried = found[0], found[-1]
+    if original is not None:
         (before, predicted_before), (after, predicted_after) = (
             evaluate(rows, split.probe_labels, delta / 4, seed, execution, time_limit)
             for rows in (original, tried.applied_to(original))
@@ -455,9 +458,9 @@ def _changes_to(
     sample: Sample,
     texts: Table | None,
     is_unreadable: Mask,
-    seed: int,
     execution: Execution,
     *,
+    seed: int,
     relabel: bool,
     drop_suspects: bool,
     given: Reals | None,

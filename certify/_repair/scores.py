@@ -6,12 +6,18 @@ leaves out the last.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from certify._core.arrays import Codes, Indices, Reals
+from certify._core.side_by_side import side_by_side
+from certify_kernels import Execution
+from certify_kernels.sparse import SparseRows
 
 from .features import MOST_TABLE_COLUMNS
 
@@ -22,6 +28,7 @@ N_FOLDS = 5
 _SHRINKAGE = 0.1
 _N_TREES, _ROWS_PER_TREE = 24, 30_000
 _LEAST_PROBABILITY = 0.01
+_ROWS_IN_CACHE = 2048
 
 
 def log_probabilities(probabilities: Reals) -> Scorer:
@@ -29,13 +36,21 @@ def log_probabilities(probabilities: Reals) -> Scorer:
     return lambda rows: np.log(probabilities[rows] + _LEAST_PROBABILITY / probabilities.shape[1])
 
 
-def neighbour_scores(neighbours: Indices, codes: Codes, n_labels: int, decay: float) -> Scorer:
+def neighbour_scores(neighbours: Codes, codes: Codes, n_labels: int, decay: float) -> Scorer:
     """Score by the neighbours' votes, each of which counts `decay` times as much as the one before it."""
-    weights, voted = decay ** np.arange(neighbours.shape[1]), np.append(codes, n_labels)
+    weights, voted = decay ** np.arange(neighbours.shape[1]), np.append(codes, n_labels).astype(np.int64)
+    starts = (n_labels + 1) * np.arange(_ROWS_IN_CACHE).repeat(len(weights))
+    weights = np.tile(weights, _ROWS_IN_CACHE)
+
+    def votes_for(rows: Indices) -> Any:
+        cells = voted.take(neighbours.take(rows, axis=0).ravel())
+        cells += starts[: len(cells)]
+        return np.bincount(cells, weights[: len(cells)], len(rows) * (n_labels + 1))
 
     def scorer(rows: Indices) -> Reals:
-        cells = voted[neighbours[rows]] + (n_labels + 1) * np.arange(len(rows))[:, None]
-        votes = np.bincount(cells.ravel(), np.tile(weights, len(rows)), len(rows) * (n_labels + 1))
+        votes = np.concatenate(
+            [votes_for(some) for some in np.array_split(rows, 1 + len(rows) // _ROWS_IN_CACHE)]
+        )
         return np.asarray(np.log(votes.reshape(len(rows), -1)[:, :-1] + 0.3 / np.sqrt(n_labels)))
 
     return scorer
@@ -69,7 +84,9 @@ def discriminant_scores(points: Reals, codes: Codes, n_labels: int, folds: Indic
     return scorer
 
 
-def cross_validated(features: Any, codes: Codes, n_labels: int, folds: Indices, seed: int) -> Reals:
+def cross_validated(
+    features: Any, codes: Codes, n_labels: int, folds: Indices, seed: int, execution: Execution
+) -> Reals:
     """Return probabilities from randomised trees for a narrow table, and else from a logistic regression."""
     from sklearn.ensemble import ExtraTreesClassifier
     from sklearn.linear_model import LogisticRegression
@@ -79,10 +96,12 @@ def cross_validated(features: Any, codes: Codes, n_labels: int, folds: Indices, 
         features = features - features.mean(axis=0)
         features /= np.sqrt(np.square(features).sum(axis=1).mean()) or 1
     probabilities = np.full((len(codes), n_labels), 1 / n_labels, np.float32)
-    for fold in np.unique(folds):
+    is_narrow = is_dense and (features.shape[1] <= MOST_TABLE_COLUMNS or len(np.unique(features[:, -1])) < 3)
+
+    def predict(fold: int, _: Execution) -> None:
         training, held_out = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         if len(np.unique(codes[training])) < 2:
-            continue
+            return
         model = (
             ExtraTreesClassifier(
                 _N_TREES,
@@ -92,13 +111,26 @@ def cross_validated(features: Any, codes: Codes, n_labels: int, folds: Indices, 
                 max_samples=_ROWS_PER_TREE if len(training) > _ROWS_PER_TREE else None,
                 random_state=seed,
             )
-            if is_dense and (features.shape[1] <= MOST_TABLE_COLUMNS or len(np.unique(features[:, -1])) < 3)
+            if is_narrow
             else LogisticRegression(C=5, max_iter=60)
         )
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # The other scores make up for a fit that stopped early.
-            model.fit(features[training], codes[training])
+        model.fit(features[training], codes[training])
         probabilities[held_out] = 0
         probabilities[np.ix_(held_out, model.classes_)] = model.predict_proba(features[held_out])
+
+    with fitting_quietly():
+        rows = features if is_dense else SparseRows(features)
+        side_by_side([partial(predict, fold) for fold in np.unique(folds)], rows, execution)
     return probabilities
+
+
+@contextmanager
+def fitting_quietly() -> Iterator[None]:
+    """Hide scikit-learn's warnings. The other scores make up for a fit that stopped early.
+
+    Threads share the filters and the imports, so a caller that judges several sets at once comes here first.
+    """
+    import_module("sklearn.ensemble")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"sklearn\.|scipy\.optimize")
+        yield

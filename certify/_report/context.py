@@ -6,12 +6,13 @@ the limits fail together with at most the sum of their shares of delta.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_FLOOR, Context, Decimal
+from threading import Lock
 
 import numpy as np
 
-from certify._bounds import ProbeScan
+from certify._bounds import BallSearch, NearPairs, ProbeScan
 from certify._core.arrays import Codes, Floats, Indices
 from certify._core.slices import nearest_rows, part_of
 from certify._data import Sample, Split, split_of
@@ -38,6 +39,8 @@ class AuditContext:
     radius_given: bool
     embedded: Embedded | None
     """The texts or images, if the rows are their features."""
+    _listed: list[NearPairs | None] = field(default_factory=list)
+    _listing: Lock = field(default_factory=Lock)
 
     @property
     def sample(self) -> Sample:
@@ -46,6 +49,18 @@ class AuditContext:
     @property
     def execution(self) -> Execution:
         return self.scan.execution
+
+    def running(self, execution: Execution) -> "AuditContext":
+        """Return the context for a part with run settings of its own."""
+        return replace(self, scan=replace(self.scan, execution=execution))
+
+    def near_pairs(self) -> NearPairs | None:
+        """Return the pairs in the enclosing ball, if they are few. The first part to ask lists them."""
+        with self._listing:
+            if not self._listed:
+                geometry = self.scan.geometry.enclosing
+                self._listed.append(NearPairs.of(geometry.rows, BallSearch(geometry.ball, self.execution)))
+        return self._listed[0]
 
     def on_real_rows(self, assumptions: tuple[str, ...]) -> tuple[str, ...]:
         """Adapt the assumptions of a bound whose attacks end at real rows, if those are texts or images."""

@@ -1,13 +1,12 @@
 """Training a model on the training rows of a split, and auditing it on the others."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from certify._bounds import scan_probes
 from certify._core.arrays import Floats, Indices
@@ -17,7 +16,6 @@ from certify._data import (
     Dataset,
     Sample,
     Split,
-    Table,
     as_sample,
     model_input,
     split_of,
@@ -111,7 +109,7 @@ def audit_training(
 
     Any test rows need labels. Unless those are `trusted_labels`, every claim is against labels as noisy.
     """
-    from certify._learners import ORDINARY, ordinary_model  # An audit needs no scikit-learn.
+    from certify._learners import ORDINARY  # An audit needs no scikit-learn.
 
     with collected_warnings() as warnings:
         sample = as_sample(data, None, threat, rules="kept")
@@ -126,7 +124,12 @@ def audit_training(
         request = ModelRequest(
             trained.model, None, None, time_limit, trained.threshold, False, split.held_out
         )
-        report = measured(context, delta, None, None, None, request)
+        ordinary = _OrdinaryModel(task)
+        # Threads of its own would spin on the cores of the other parts.
+        is_beside = ordinary.n_threads == 1
+        report = measured(context, delta, None, None, None, request, [ordinary.fit] if is_beside else [])
+        if not is_beside:
+            ordinary.fit(execution)
         for fault in report.faults:
             note(FAULTS[fault])
         searched = report._searched_rows()
@@ -136,7 +139,7 @@ def audit_training(
             n_choosing=len(task.false_positives.rows) if task.false_positives else 0,
             false_positives=false_positives,
             ordinary=ORDINARY if threshold is None else f"{ORDINARY} It has the same threshold.",
-            by_class=tallies(searched, _ordinary_risk(ordinary_model, task, context, searched, time_limit)),
+            by_class=tallies(searched, ordinary.risk(context, searched, time_limit)),
             n_unavoidable=unavoidable_losses(context, searched),
             trusted_labels=trusted_labels and not split.held_out,
         )
@@ -177,43 +180,44 @@ def _kept_apart(sample: Sample, rows: Indices, seed: int) -> tuple[Indices, Indi
     return rows[~is_apart], rows[is_apart & stays]
 
 
-def _ordinary_risk(
-    make: Callable[[Table, int], Any],
-    task: TrainingTask,
-    context: AuditContext,
-    searched: SearchedRows,
-    time_limit: float | None,
-) -> ModelRisk:
-    tested = within_image_range(searched.sample)[0]
-    table, test = (replace(each, shape=(each.n_columns,)) for each in (tested.table, searched.table))
-    model, threshold = make(table, task.seed), task.threshold
-    with (
-        threadpool_limits(_openmp_threads(task), "openmp"),
-        task.execution.progress("Training an ordinary model"),
-    ):
-        model.fit(model_input(None, table, task.rows), task.sample.labels.values[task.rows])
-        if (choosing := task.false_positives) is not None:
-            threshold = choosing.threshold(
-                model.predict_proba(model_input(model, table, choosing.rows))[:, 1]
+class _OrdinaryModel:
+    """The model that a trained one is compared with."""
+
+    def __init__(self, task: TrainingTask) -> None:
+        from certify._learners import ordinary_model
+
+        table = task.sample.table
+        self._task, self._table = task, replace(table, shape=(table.n_columns,))
+        self._model = ordinary_model(self._table, task.seed)
+        self._openmp = ThreadpoolController().select(user_api="openmp")
+        # On a small table the threads mostly wait for each other, which on a busy machine takes far longer.
+        is_small = len(task.rows) * table.n_columns < _CELLS_FOR_THREADS
+        allowed = (int(pool["num_threads"]) for pool in self._openmp.info())
+        self.n_threads = 1 if is_small else min([task.execution.n_threads, *allowed])
+
+    def fit(self, execution: Execution) -> None:
+        rows, labels = self._task.rows, self._task.sample.labels
+        with self._openmp.limit(limits=self.n_threads), execution.progress("Training an ordinary model"):
+            self._model.fit(model_input(None, self._table, rows), labels.values[rows])
+
+    def risk(self, context: AuditContext, searched: SearchedRows, time_limit: float | None) -> ModelRisk:
+        task, model, table, threshold = self._task, self._model, self._table, self._task.threshold
+        tested, test = within_image_range(searched.sample)[0], replace(searched.table, shape=table.shape)
+        with self._openmp.limit(limits=self.n_threads):
+            if (choosing := task.false_positives) is not None:
+                threshold = choosing.threshold(
+                    model.predict_proba(model_input(model, table, choosing.rows))[:, 1]
+                )
+            return risk_on_sample(
+                model,
+                replace(tested, table=table, test=test),
+                task.execution,
+                delta=0.5,
+                seed=task.seed,
+                deadline=deadline_after(time_limit),
+                divisors=context.scan.geometry.divisors,
+                threshold=threshold,
             )
-        return risk_on_sample(
-            model,
-            replace(tested, table=table, test=test),
-            task.execution,
-            delta=0.5,
-            seed=task.seed,
-            deadline=deadline_after(time_limit),
-            divisors=context.scan.geometry.divisors,
-            threshold=threshold,
-        )
-
-
-def _openmp_threads(task: TrainingTask) -> int:
-    """On a small table the threads mostly wait for each other, which on a busy machine takes far longer."""
-    if len(task.rows) * task.sample.table.n_columns < _CELLS_FOR_THREADS:
-        return 1
-    allowed = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "openmp"]
-    return int(min([task.execution.n_threads, *allowed]))
 
 
 def _against_given_labels(report: Report) -> Report:

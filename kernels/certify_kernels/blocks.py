@@ -94,10 +94,12 @@ class Scan:
     def _rows_that_fit(self) -> int:
         if self.execution.block_rows is not None:
             return 2 * self.execution.block_rows
-        # A value may be held as read, in common storage or a leaf, and in five more bytes of an index.
-        value_bytes = 2 * max(self.queries.dtype.itemsize, self.rows.dtype.itemsize) + 5
-        row_bytes = self.rows.shape[1] * value_bytes + _INDEX_BYTES_PER_ROW
-        return max(2, self.execution.memory_limit // row_bytes)
+        return max(2, self.execution.memory_limit // max(map(bytes_per_row, (self.queries, self.rows))))
+
+
+def bytes_per_row(rows: Rows) -> int:
+    """A value may be held as read, in common storage or a leaf, and in five more bytes of an index."""
+    return rows.shape[1] * (2 * rows.dtype.itemsize + 5) + _INDEX_BYTES_PER_ROW
 
 
 def _even_slices(length: int, longest: int) -> list[slice]:

@@ -30,6 +30,7 @@ Within = float | NDArray[np.float64]
 """This is one distance for all queries, or one for each."""
 
 _QUERIES_SAMPLED_FOR_SIZE = 128
+_MOST_THINNING, _LEAST_ROWS_SAMPLED = 16, 4096
 
 
 def nearest_two(
@@ -206,15 +207,25 @@ def _check_estimated_pairs(scan: Scan, radius: float, max_pairs: int) -> None:
     # Below this size the scan itself meets the limit about as soon as a sample would.
     if n_queries * n_rows <= 32 * max_pairs or n_queries <= _QUERIES_SAMPLED_FOR_SIZE:
         return
-    chosen = np.sort(np.random.default_rng(0).choice(n_queries, _QUERIES_SAMPLED_FOR_SIZE, replace=False))
+    # More queries against fewer rows measure as many pairs, and need a smaller index.
+    thinning = max(
+        1, min(_MOST_THINNING, n_rows // _LEAST_ROWS_SAMPLED, n_queries // _QUERIES_SAMPLED_FOR_SIZE)
+    )
+    rng = np.random.default_rng(0)
+    chosen = np.sort(rng.choice(n_queries, thinning * _QUERIES_SAMPLED_FOR_SIZE, replace=False))
+    kept = np.sort(rng.choice(n_rows, n_rows // thinning, replace=False))
     sample = replace(
         scan,
         queries=RowSubset(scan.queries, chosen),
+        rows=RowSubset(scan.rows, kept) if thinning > 1 else scan.rows,
         query_labels=scan.query_labels[chosen],
+        row_labels=scan.row_labels[kept],
         query_keys=None if scan.query_keys is None else scan.query_keys[chosen],
+        row_keys=None if scan.row_keys is None else scan.row_keys[kept],
         execution=replace(scan.execution, progress=silent),
     )
-    estimate = int(_count(sample, radius, np.ones(n_rows, np.int64), 1).mean() * n_queries)
+    mean = _count(sample, radius, np.ones(len(kept), np.int64), 1).mean()
+    estimate = int(mean * n_queries * n_rows / len(kept))
     if estimate > 2 * max_pairs:
         raise TooManyPairsError(estimate, max_pairs)
 

@@ -42,7 +42,10 @@ class RowSubset:
         return len(self.indices)
 
     def __getitem__(self, rows: Any, /) -> Any:
-        return self.source[self.indices[rows]]
+        source, indices = self.source, self.indices[rows]
+        if type(source) is np.ndarray and source.flags.c_contiguous and indices.dtype.kind in "iu":
+            return source.take(indices, axis=0)  # For narrow rows this is several times as fast.
+        return source[indices]
 
 
 def common_storage(first: NDArray[Any], second: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import certify
-from certify._bounds.conflicts import cover, graph
+from certify._bounds.conflicts import cover, graph, relaxation
 from certify._bounds.conflicts.cover import solved_cover
 from certify._core.vertex_cover import least_cover
 from tests.backdoors.truth import broken_by, conflicts, least_cover_weight, least_loss, small_sets
@@ -67,6 +67,18 @@ def test_a_part_of_the_graph_still_gives_a_proof(tmp_path, monkeypatch, case, mo
     bound = certify.conflict_bound(X, y, radius, norm=norm)
     assert bound.lower_bound <= least_loss(*case) <= bound.upper_bound
     assert ("a part of the graph" in str(bound)) == bound.is_partial
+    check_witnesses(bound, *case, tmp_path)
+
+
+@given(small_sets(), st.sampled_from([10**6, 3]))
+def test_the_search_of_large_graphs_is_as_exact_on_small_ones(tmp_path, monkeypatch, case, most_edges):
+    list_few_edges(monkeypatch, most_edges)
+    for module in cover, relaxation:
+        monkeypatch.setattr(module, "MOST_VERTICES_FOR_SCIPY", 0)
+    X, y, radius, norm = case
+    bound = certify.conflict_bound(X, y, radius, norm=norm)
+    assert bound.lower_bound <= least_loss(*case) <= bound.upper_bound
+    assert bound.is_partial or bound.lower_bound == bound.upper_bound
     check_witnesses(bound, *case, tmp_path)
 
 

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from certify._bounds.conflicts.graph import links_of
 from certify._bounds.conflicts.relaxation import _by_augmenting_paths, _by_push_relabel
 
 
@@ -18,7 +19,7 @@ def test_pushing_finds_a_largest_matching_and_the_same_cover(seed):
     edges = np.argwhere(np.triu(is_near & (labels[:, None] != labels)))
     weights = rng.integers(1, rng.choice([2, 4, 10**6]), n)
 
-    found, expected = _by_push_relabel(edges, weights), _by_augmenting_paths(edges, weights)
+    found, expected = _by_push_relabel(links_of(edges, n), weights), _by_augmenting_paths(edges, weights)
     assert found.amounts.sum() == expected.amounts.sum()
     assert_array_equal([found.taken, found.undecided], [expected.taken, expected.undecided])
     assert set(map(tuple, np.sort(found.arcs))) <= set(map(tuple, edges))

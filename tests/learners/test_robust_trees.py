@@ -22,7 +22,6 @@ from certify._models.trees.own import read_own
 from certify_kernels.boosting.layout import NODE
 from certify_kernels.boosting.odds import update_odds
 from certify_kernels.boosting.training import _reached
-from certify_kernels.cpu.workers import Workers
 
 JOBS = np.array(["cook", "nurse", "clerk", "smith", "pilot"])
 
@@ -268,9 +267,8 @@ def test_a_box_takes_for_each_rival_the_worst_leaf_that_it_reaches(seed, n_class
     nodes["column"], nodes["left"] = [*rng.integers(0, 2, 7), *[-1] * 8], 2 * np.arange(15) + 1
     nodes["cut"], scores = rng.integers(0, 5, 15), rng.normal(size=(15, n_classes))
     labels, odds = rng.integers(0, n_classes, 30, np.uint16), np.ones((30, n_classes))
-    with Workers(1) as workers:
-        starts, reached = _reached(bins, nodes, workers)
-    update_odds(labels, starts, reached, np.exp([scores, -scores]), odds, np.zeros(30), 0, 30)
+    starts, reached = _reached(bins, nodes, slice(0, 30))
+    update_odds(labels, starts, reached, np.exp([scores, -scores]), odds, np.zeros(30))
 
     def leaves(box, at=0):
         column, cut, left = nodes[["column", "cut", "left"]][at].tolist()
@@ -328,3 +326,20 @@ def test_weights_move_the_probabilities_by_their_ratios():
 def test_bad_settings_are_named(options, weight, message):
     with pytest.raises(ValueError, match=message):
         RobustTreeClassifier(**options).fit(*brittle(20), sample_weight=np.full(20, weight))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_batches_of_boxes_change_only_the_rounding_and_threads_change_nothing(monkeypatch, n_classes):
+    X = np.random.default_rng(0).random((600, 3))
+    y = certify.corrupt.uniform_noise((n_classes * X[:, 0]).astype(int), 0.1)
+
+    def scores(n_jobs):
+        return (
+            certify.RobustTreeClassifier(0.03, n_estimators=8, n_jobs=n_jobs).fit(X, y).decision_function(X)
+        )
+
+    whole = scores(1)
+    monkeypatch.setattr("certify_kernels.boosting.training._FEWEST_IN_BATCH", 170)
+    monkeypatch.setattr("certify_kernels.boosting.training._ODDS_PER_BATCH", 0)
+    assert np.array_equal(in_batches := scores(1), scores(3))
+    assert np.allclose(in_batches, whole, atol=1e-5)

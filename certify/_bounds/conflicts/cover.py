@@ -18,8 +18,16 @@ from certify._core.arrays import Floats, Indices, Mask
 from certify._core.vertex_cover import CHARGE_UNIT, MOST_VERTICES
 from certify_kernels import Pairs
 
-from .graph import ConflictGraph, Integers
-from .relaxation import Chains, Relaxation, adjacency, chains_of, decided_further, relax
+from .graph import ConflictGraph, Integers, Links, adjacency, edges_of, links_of
+from .relaxation import (
+    MOST_VERTICES_FOR_SCIPY,
+    Chains,
+    Relaxation,
+    chains_of,
+    decided_further,
+    matched,
+    relax,
+)
 
 MOST_EXACT_WORK = 40_000
 """The summed squares of the sizes of the components that go to the integer program: a few seconds."""
@@ -62,18 +70,18 @@ class Bracket:
     """The pairs of rows that the listed edges stand for."""
 
 
-def _bracket_edges(graph: ConflictGraph, edges: Integers, relaxation: Relaxation) -> Bracket:
+def _bracket_edges(graph: ConflictGraph, links: Links, relaxation: Relaxation) -> Bracket:
     """Bracket the least cover of the listed edges, component by component."""
     from scipy.sparse.csgraph import connected_components
 
-    weights = graph.weights
+    # Every other edge has an end that is taken.
+    weights, edges = graph.weights, edges_of(links, relaxation.undecided)
     relaxation = decided_further(relaxation, edges)
     matching = chains_of(graph, relaxation)
     open_edges = edges[~(relaxation.taken[edges[:, 0]] | relaxation.taken[edges[:, 1]])]
     cover = relaxation.taken | _greedy_cover(open_edges, weights)
 
-    links = adjacency(open_edges[:, 0], open_edges[:, 1], len(weights))
-    component = connected_components(links, directed=False)[1]
+    component = connected_components(links_of(open_edges, len(weights)), directed=False)[1]
     sizes, row_component = np.bincount(component), component[graph.vertex_of_row]
     proved = np.zeros(len(sizes), np.int64)
     np.add.at(proved, row_component[matching.rows[matching.starts]], matching.n_lost)
@@ -99,7 +107,12 @@ def _bracket_edges(graph: ConflictGraph, edges: Integers, relaxation: Relaxation
     is_taken = np.logical_or.reduceat(is_claimed[graph.vertex_of_row[matching.rows]], matching.starts)
     chains = matching.chosen(~is_taken)
     n_lost += packing.n_lost + int(chains.n_lost.sum())
-    return Bracket(cover, matching, chains, clusters, packing, n_lost, int(np.dot(*weights[edges.T])))
+    return Bracket(cover, matching, chains, clusters, packing, n_lost, _n_conflicts(graph, links))
+
+
+def _n_conflicts(graph: ConflictGraph, links: Links) -> int:
+    has_copies = len(graph.weights) < len(graph.vertex_of_row)
+    return int(graph.weights @ (links @ graph.weights) if has_copies else links.nnz)
 
 
 def _greedy_cover(edges: Integers, weights: Indices) -> Mask:
@@ -124,17 +137,33 @@ def _greedy_cover(edges: Integers, weights: Indices) -> Mask:
 
 def bracket_cover(graph: ConflictGraph) -> tuple[Bracket, bool]:
     """Bracket the least vertex cover. Also tell whether only a part of the edges was listed."""
-    edges = graph.all_edges(graph.vertices)
-    if edges is not None:
-        return _bracket_edges(graph, edges, relax(edges, graph.weights)), False
-    heaviest = _heaviest_class(graph, np.ones(len(graph.weights), bool))
+    if len(graph.weights) <= MOST_VERTICES_FOR_SCIPY:
+        return _bracket_cover(graph)
+    ordered, order = graph.in_spatial_order()
+    found, is_partial = _bracket_cover(ordered)
+    cover = np.empty_like(found.cover)
+    cover[order] = found.cover
+    packing = replace(found.packing, vertices=order[found.packing.vertices])
+    return replace(found, cover=cover, packing=packing), is_partial
+
+
+def _bracket_cover(graph: ConflictGraph) -> tuple[Bracket, bool]:
+    n = len(graph.weights)
+    if (links := graph.whole()) is not None:
+        if graph.has_two_classes and n > MOST_VERTICES_FOR_SCIPY:
+            pairs, cover = matched(graph, links)
+            return Bracket(
+                cover, pairs, pairs, [], NO_PACKING, len(pairs.sizes), _n_conflicts(graph, links)
+            ), False
+        return _bracket_edges(graph, links, relax(links, graph.weights)), False
+    heaviest = _heaviest_class(graph, np.ones(n, bool))
     if 2 * (graph.weights @ heaviest) >= len(graph.vertex_of_row) and graph.all_meet:
         return _paired_off(graph, heaviest), True
     edges, relaxation = _sampled_edges(graph)
     free, undecided = relaxation.free, relaxation.undecided
     if (more := graph.all_edges(np.flatnonzero(undecided))) is not None and len(more):
-        relaxation = relax(edges := _united(edges, more), graph.weights)
-    found = _bracket_edges(graph, edges, relaxation)
+        relaxation = relax(links_of(edges := _united(edges, more), n), graph.weights)
+    found = _bracket_edges(graph, links_of(edges, n), relaxation)
     # With two classes, either one's undecided vertices complete an optimal fractional cover.
     starts = ~found.cover, free | _heaviest_class(graph, undecided), heaviest
     return replace(found, cover=_completed_cover(graph, starts, found.n_lost)), True
@@ -160,7 +189,7 @@ def _sampled_edges(graph: ConflictGraph) -> tuple[Integers, Relaxation]:
         if not len(missed):
             break
         edges = _united(edges, missed)
-        relaxation = relax(edges, graph.weights)
+        relaxation = relax(links_of(edges, n), graph.weights)
     return edges, relaxation
 
 

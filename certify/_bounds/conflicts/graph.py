@@ -5,15 +5,17 @@ The limits here are fixed, so that no answer depends on the machine or on `memor
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certify._core.arrays import Codes, Indices, Mask
 from certify._core.identical import Distinct
-from certify._core.slices import each_slice
+from certify._core.slices import each_slice, per_row
 from certify._threat import Ball
 from certify_kernels import Execution, Pairs, Rows, RowSubset, TooManyPairsError
 
@@ -21,11 +23,20 @@ from ..balls import BallSearch
 
 Integers = NDArray[np.integer]
 """Vertices, edges or counts. SciPy and the kernels give some of them in 32 bits."""
+Links = Any
+"""Many edges, as a SciPy `csr_array` over all vertices that has each edge in one direction."""
 
 MOST_EDGES = 1_000_000
 """A graph with more edges is only sampled."""
 _VERTICES_PER_ALLOWANCE = 50_000
 """A larger graph may have as many edges for each vertex, since rounds of samples would take longer."""
+_VERTICES_PER_ALLOWANCE_OF_TWO_CLASSES = 20_000
+"""This is for a whole graph that needs only a matching, which takes far less time and memory for an edge."""
+_MOST_LISTED = 2**29
+"""Both directions of so many edges can be counted in 32 bits."""
+_SHARE_SCANNED_APART = 0.25
+_ENTRIES_IN_CACHE = 2**16
+_BITS_OF_A_PLACE, _ROWS_FOR_RANGES = 24, 1000
 _WIDE_ROWS, _WIDE_FACTOR = 32, 4
 """No tree shortens a scan of so many columns, so with many classes a longer list beats rounds of samples."""
 EDGES_PER_SAMPLE = 150_000
@@ -75,24 +86,77 @@ class ConflictGraph:
         rivals = np.argwhere(self.labels[few][:, None] < self.labels[few])
         return rivals[self._meet(*few[rivals.T])]
 
+    def in_spatial_order(self) -> tuple["ConflictGraph", Integers]:
+        """Renumber the vertices so that near ones lie close in memory. Also return the old numbers."""
+        order = _z_order(RowSubset(self.ball.scanned(self.rows), self.first_rows))
+        numbers = np.empty_like(order)
+        numbers[order] = self.vertices
+        return replace(
+            self,
+            vertex_of_row=numbers[self.vertex_of_row],
+            first_rows=self.first_rows[order],
+            labels=self.labels[order],
+            weights=self.weights[order],
+        ), order
+
+    @cached_property
+    def has_two_classes(self) -> bool:
+        return bool(np.count_nonzero(np.bincount(self.labels)) == 2)
+
+    def whole(self) -> Links | None:
+        """List all edges, unless there are too many. With two classes, all lead from the same one."""
+        step = _VERTICES_PER_ALLOWANCE_OF_TWO_CLASSES if self.has_two_classes else _VERTICES_PER_ALLOWANCE
+        return self._links(self.vertices, step)
+
     def all_edges(self, among: Integers) -> Integers | None:
-        """List each edge between these rising vertices once. Return None if there are too many."""
-        if not len(among):
-            return np.empty((0, 2), np.intp)
+        """List each edge between these rising vertices, lower end first. Return None if too many."""
+        links = self._links(among, _VERTICES_PER_ALLOWANCE)
+        return None if links is None else edges_of(links)
+
+    def _links(self, among: Integers, vertices_per_allowance: int) -> Links | None:
         is_wide = self.rows.shape[1] >= _WIDE_ROWS and self.labels.max() > 1
-        factor = max(_WIDE_FACTOR if is_wide else 1, len(self.weights) / _VERTICES_PER_ALLOWANCE)
-        most, rng = int(2 * MOST_EDGES * factor), np.random.default_rng(0)
-        if len(among) ** 2 > 32 * most:  # A list that fails near its end would be a scan thrown away.
+        factor = max(_WIDE_FACTOR if is_wide else 1, len(self.weights) / vertices_per_allowance)
+        most, rng = min(int(MOST_EDGES * factor), _MOST_LISTED), np.random.default_rng(0)
+        if len(among) ** 2 > 64 * most:  # A list that fails near its end would be a scan thrown away.
             estimate, error = self._estimate(among, among, rng)
-            if estimate - _SURE_ERRORS * error > most:
+            if estimate - _SURE_ERRORS * error > 2 * most:
                 return None
+        parts = []
         try:
-            pairs = self._pairs(among, among, most)
+            for sources, targets in self._sides(among):
+                pairs = self._pairs(sources, targets, most * (2 if sources is targets else 1))
+                parts.append(self._as_links(pairs, sources, targets))
+                most -= parts[-1].nnz
         except TooManyPairsError:
             return None
-        kept = np.flatnonzero((queries := pairs.query_indices()) < pairs.indices)
-        ends = np.column_stack([queries[kept], pairs.indices[kept]])
-        return ends if len(among) == len(self.weights) else among[ends]
+        return reduce(add, parts) if parts else links_of(np.empty((0, 2), np.intp), len(self.weights))
+
+    def _sides(self, among: Integers) -> Iterator[tuple[Integers, Integers]]:
+        """Yield sources and targets between which all edges lie, the last perhaps one set with itself.
+
+        A large class is scanned against the rest. That measures no pair within it, and each other pair once.
+        """
+        while np.count_nonzero(sizes := np.bincount(self.labels[among])) > 1:
+            if sizes.max() < _SHARE_SCANNED_APART * len(among):
+                yield among, among
+                return
+            is_largest = self.labels[among] == sizes.argmax()
+            largest, among = among[is_largest], among[~is_largest]
+            yield (largest, among) if len(largest) < len(among) else (among, largest)
+
+    def _as_links(self, pairs: Pairs, sources: Integers, targets: Integers) -> Links:
+        """Turn the places of a scan's pairs into vertices, overwriting them."""
+        from scipy.sparse import csr_array
+
+        n, sizes, ends = len(self.weights), np.diff(pairs.offsets), pairs.indices
+        if sources is targets:
+            is_kept = (queries := pairs.query_indices()) < ends
+            sizes, ends = np.bincount(queries[is_kept], minlength=len(sources)), ends[is_kept]
+        numbers, offsets = targets.astype(np.int32), np.zeros(n + 1, np.int32)
+        for part in np.array_split(ends, 1 + len(ends) // _ENTRIES_IN_CACHE):
+            part[:] = numbers.take(part)
+        offsets[sources + 1] = sizes
+        return csr_array((np.ones(len(ends), bool), ends, offsets.cumsum(dtype=np.int32)), shape=(n, n))
 
     def some_edges(self, sources: Integers, targets: Integers, rng: np.random.Generator) -> Integers:
         """Sample edges from the sources to the targets, spread evenly over the sources."""
@@ -195,6 +259,49 @@ class ConflictGraph:
         rows = targets if share == 1 else rng.choice(targets, math.ceil(share * len(targets)), replace=False)
         totals = self._counts(queries, rows) * (len(sources) * len(targets) / len(rows))
         return float(totals.mean()), float(totals.std()) / math.sqrt(len(totals))
+
+
+def links_of(edges: Integers, n: int) -> Links:
+    return adjacency(edges[:, 0], edges[:, 1], n, np.ones(len(edges), bool))
+
+
+def edges_of(links: Links, among: Mask | None = None) -> Integers:
+    """List the edges, or those between the marked vertices, each with its lower end first."""
+    if among is not None:
+        vertices = np.flatnonzero(among)
+        return vertices[edges_of(links[vertices][:, vertices])]
+    first, second = Pairs(links.indptr, links.indices).query_indices(), links.indices
+    return np.column_stack([np.minimum(first, second), np.maximum(first, second)])
+
+
+def adjacency(tails: Integers, heads: Integers, n: int, values: NDArray[Any] | None = None) -> Any:
+    """Build a sparse matrix with the 32-bit indices that scipy's graph routines need."""
+    from scipy.sparse import csr_array
+
+    entries = np.ones(len(tails)) if values is None else values
+    return csr_array((entries, (tails.astype(np.int32), heads.astype(np.int32))), shape=(n, n))
+
+
+def _z_order(rows: Rows) -> Indices:
+    """Order narrow rows by the interleaved first bits of their columns. Wide rows keep their order."""
+    n_columns, places = rows.shape[1], np.arange(len(rows))
+    if not (n_bits := min(8, _BITS_OF_A_PLACE // n_columns)):
+        return places
+    sample = rows[places[:: 1 + len(rows) // _ROWS_FOR_RANGES]].astype(np.float64)
+    low, high = np.quantile(sample, [0.01, 0.99], axis=0)
+    bits = np.arange(n_bits)
+    spread = (np.arange(2**n_bits)[:, None] >> bits & 1) @ (1 << n_columns * bits)
+
+    def keys_of(values: NDArray[Any]) -> Any:
+        keys = np.zeros(len(values), np.int64)
+        for column in np.flatnonzero(high > low):
+            shares = (np.clip(values[:, column], low[column], high[column]) - low[column]) / (high - low)[
+                column
+            ]
+            keys |= spread.take((shares * (2**n_bits - 0.5)).astype(np.intp), mode="clip") << column
+        return keys
+
+    return np.asarray(np.sort(per_row(rows, keys_of) << 32 | places) & 2**32 - 1)
 
 
 def _thinned(edges: Integers, quota: int, rng: np.random.Generator) -> Integers:

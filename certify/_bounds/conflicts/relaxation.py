@@ -4,15 +4,16 @@ The relaxation is solved as a maximum flow through the bipartite double cover of
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from certify._core.arrays import Indices, Mask
+from certify_kernels import Pairs
 
-from .graph import ConflictGraph, Integers
+from .graph import ConflictGraph, Integers, Links, adjacency, edges_of
 
-_MOST_VERTICES_FOR_SCIPY = 20_000
+MOST_VERTICES_FOR_SCIPY = 20_000
 """SciPy's flow needs no compiling, but its time grows with the length of the augmenting paths."""
 
 
@@ -35,21 +36,35 @@ class Relaxation:
         return ~(self.taken | self.undecided)
 
 
-def relax(edges: Integers, weights: Indices) -> Relaxation:
-    """Solve the relaxation of a graph that lists each edge once."""
-    return (_by_augmenting_paths if len(weights) <= _MOST_VERTICES_FOR_SCIPY else _by_push_relabel)(
-        edges, weights
-    )
+def relax(links: Links, weights: Indices) -> Relaxation:
+    if len(weights) <= MOST_VERTICES_FOR_SCIPY:
+        return _by_augmenting_paths(edges_of(links), weights)
+    return _by_push_relabel(links, weights)
 
 
-def _by_push_relabel(edges: Integers, weights: Indices) -> Relaxation:
-    from certify_kernels.independent_sets import double_matching, renumbered
+def _by_push_relabel(links: Links, weights: Indices) -> Relaxation:
+    from certify_kernels.independent_sets import double_matching
 
-    order, graph = renumbered(edges, len(weights))
-    arcs, amounts, could_send, could_receive = double_matching(graph, weights[order])
-    taken, undecided = np.empty((2, len(weights)), bool)
-    taken[order], undecided[order] = could_send & ~could_receive, could_send == could_receive
-    return Relaxation(order[arcs], amounts, taken, undecided)
+    neighbors = _lists(links + links.T)
+    arcs, amounts, could_send, could_receive = double_matching(neighbors, neighbors, weights)
+    return Relaxation(arcs, amounts, could_send & ~could_receive, could_send == could_receive)
+
+
+def matched(graph: ConflictGraph, links: Links) -> tuple["Chains", Mask]:
+    """Find a largest matching and a least cover, if all links lead from one class to another (Kőnig).
+
+    The double cover is then two copies of the graph, so one is enough.
+    """
+    from certify_kernels.independent_sets import double_matching
+
+    found = double_matching(_lists(links), _lists(links.T.tocsr()), graph.weights)
+    rows = [_copies(graph, ends) for ends in np.repeat(found.arcs, found.amounts, axis=0).T]
+    pairs = Chains(np.column_stack(rows).ravel(), np.full(len(rows[0]), 2))
+    return pairs, found.could_send | ~found.could_receive
+
+
+def _lists(links: Links) -> Pairs:
+    return Pairs(links.indptr.astype(np.int64), links.indices.astype(np.int32, copy=False))
 
 
 def _by_augmenting_paths(edges: Integers, weights: Indices) -> Relaxation:
@@ -99,14 +114,6 @@ def decided_further(relaxation: Relaxation, edges: Integers) -> Relaxation:
         taken=relaxation.taken | (undecided & (order[n:] < order[:n])),
         undecided=undecided & (order[n:] == order[:n]),
     )
-
-
-def adjacency(tails: Integers, heads: Integers, n: int, values: Integers | None = None) -> Any:
-    """Build a sparse matrix with the 32-bit indices that scipy's graph routines need."""
-    from scipy.sparse import csr_array
-
-    entries = np.ones(len(tails)) if values is None else values
-    return csr_array((entries, (tails.astype(np.int32), heads.astype(np.int32))), shape=(n, n))
 
 
 class Chains(NamedTuple):
@@ -166,7 +173,7 @@ def chains_of(graph: ConflictGraph, relaxation: Relaxation) -> Chains:
 def _copies(graph: ConflictGraph, vertices: Integers) -> Integers:
     """Give each entry a row of its vertex, and another row each time that the vertex recurs."""
     if len(graph.weights) == len(graph.vertex_of_row):
-        return vertices
+        return graph.first_rows[vertices]
     order = np.argsort(vertices, kind="stable")
     ordered = vertices[order]
     recurrence = np.empty(len(vertices), np.intp)

@@ -24,6 +24,7 @@ from certify._threat import Scale, Threat, as_threat
 from certify_kernels import Execution
 
 from ..floor import ProbeScan, scan_probes
+from ..near_pairs import NearPairs
 from .charges import ChargeSearch, proved_counts
 from .classifier import MemorizingClassifier, memorizing_classifier
 from .error_sets import ErrorSets, blame_and_forced
@@ -167,15 +168,19 @@ def risk_tradeoff(
     return tradeoff_of(scan_probes(split_of(sample, seed), execution), delta, execution)
 
 
-def tradeoff_of(scan: ProbeScan, delta: float, execution: Execution) -> RiskTradeoff:
+def tradeoff_of(
+    scan: ProbeScan, delta: float, execution: Execution, near: NearPairs | None = None
+) -> RiskTradeoff:
     """Find both ends of the trade-off, at the radius of the sample's threat."""
     sample, split, geometry, training = scan.sample, scan.split, scan.geometry, scan.split.training
     chargeable = Chargeable.of(sample, training, count_forced=True)
-    search = ChargeSearch.among(chargeable.rows, split, geometry, execution)
+    search = ChargeSearch.among(chargeable.rows, split, geometry, execution, near)
     if chargeable.n_forced:
         is_forced = blame_and_forced(sample, geometry, training, execution)[1]
         forced, others = training[is_forced], training[~is_forced]
-        error_sets = ErrorSets.of(forced, others, ChargeSearch.among(others, split, geometry, execution))
+        error_sets = ErrorSets.of(
+            forced, others, ChargeSearch.among(others, split, geometry, execution, near)
+        )
     else:
         error_sets = ErrorSets.of(training[:0], training, search)
     counts, proof = proved_counts(search, search.best_for_all(), chargeable, split, geometry)

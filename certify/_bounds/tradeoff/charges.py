@@ -33,6 +33,7 @@ from certify_kernels.charging import Levels, Sides, sparsified, split_balls
 from certify_kernels.execution import silent
 
 from ..balls import BallSearch
+from ..near_pairs import NearPairs
 
 # For the minority and the majority: the anchors that a probe may always keep, and those that all share.
 # They are constants, so that no result depends on the memory limit.
@@ -54,10 +55,22 @@ class Neighborhoods:
     probes: Distinct
     """Their codes are -1 where no label is trusted."""
     balls: BallSearch
+    known: Pairs | None = None
+    """The balls of all probes, if they need no scan."""
+
+    @property
+    def least_gain(self) -> float:
+        """A change in a count of probes is worth seeking from this size on, a part of its sampling error."""
+        return math.sqrt(len(self.probes.places)) / 10
 
     def listed(self, wanted: Mask, title: str) -> Iterator[tuple[Indices, Pairs]]:
         """Yield some of the wanted probes at a time, with the whole ball of each. Empty balls are skipped."""
         occupied, execution = np.flatnonzero(wanted & (self._sizes > 0)), self.balls.execution
+        if self.known is not None:
+            members = self.known.indices[wanted.repeat(self._sizes)]
+            if len(occupied):
+                yield occupied, Pairs(np.append(0, self._sizes[occupied].cumsum()), members)
+            return
         most = max(1, min(_MOST_LISTED_PAIRS, execution.memory_limit // _BYTES_PER_LISTED_PAIR))
         queries, sizes = part_of(self.probes.source, self.probes.firsts[occupied]), self._sizes[occupied]
         quiet = replace(self.balls, execution=replace(execution, progress=silent))
@@ -83,6 +96,8 @@ class Neighborhoods:
 
     @cached_property
     def _sizes(self) -> Indices:
+        if self.known is not None:
+            return np.diff(self.known.offsets)
         return self.balls.counts(self.probes.rows, self.anchors.rows)
 
 
@@ -105,12 +120,24 @@ class ChargeSearch:
     levels: Levels
 
     @classmethod
-    def among(cls, rows: Indices, split: Split, geometry: Geometry, execution: Execution) -> "ChargeSearch":
-        """Start the search for the split's probes, with these rows of X as the anchors."""
+    def among(
+        cls,
+        rows: Indices,
+        split: Split,
+        geometry: Geometry,
+        execution: Execution,
+        near: NearPairs | None = None,
+    ) -> "ChargeSearch":
+        """Start the search for the split's probes, with these rising rows of X as the anchors.
+
+        `near` has the pairs of the enclosing geometry, if they are listed.
+        """
         anchors = Distinct.of(part_of(geometry.rows, rows), split.sample.labels.codes[rows])
         probes = Distinct.of(split.probe_rows(geometry), split.probe_codes)
-        balls = BallSearch(geometry.ball, execution)
-        return cls.levelled(Neighborhoods(anchors, probes, balls).sampled())
+        balls, known = BallSearch(geometry.ball, execution), None
+        if near is not None and split.held_out and not geometry.ball.has_rules:
+            known = near.between(split.probes[probes.firsts], rows[anchors.firsts])
+        return cls.levelled(Neighborhoods(anchors, probes, balls, known).sampled())
 
     @classmethod
     def levelled(cls, sampled: SampledBalls) -> "ChargeSearch":
@@ -142,10 +169,7 @@ class ChargeSearch:
         A further set is kept only if, for some number, it adds a fair part of the count's sampling error.
         """
         kept = [(self._stored(self.levels.whole_charges(UNIT)), counts := self._estimated_counts())]
-        price, least_gain = (
-            self.levels.loads.max(initial=0),
-            math.sqrt(len(self.sampled.neighborhoods.probes.places)) / 10,
-        )
+        price, least_gain = self.levels.loads.max(initial=0), self.sampled.neighborhoods.least_gain
         # The last slope of the counts is the lowest price that matters.
         while len(slopes := -np.diff(counts[counts > least_gain])) and price > slopes[-1] * _PRICE_STEP:
             price *= _PRICE_STEP

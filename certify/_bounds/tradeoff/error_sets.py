@@ -21,6 +21,8 @@ from .charges import ChargeSearch, Neighborhoods, SampledBalls
 
 _VISITS = 10**7
 _LEAST_ROUNDS, _MOST_ROUNDS = 4, 96
+_VISITS_IN_VAIN, _LEAST_ROUNDS_IN_VAIN = 2 * 10**5, 6
+"""The rounds end once so many have together lowered no count by a fair part of its sampling error."""
 _MOST_ORDERS = 12
 
 
@@ -96,7 +98,13 @@ def orders_to_give_up(sampled: SampledBalls, loads: Floats, *, focus: int | None
         0, np.sort(loads[near.anchors.places])[::-1][:n_needed].cumsum()
     )
     n_rounds = max(_LEAST_ROUNDS, min(_MOST_ROUNDS, len(needs.anchors), _VISITS // needs.matrix.nnz))
+    patience = max(_LEAST_ROUNDS_IN_VAIN, _VISITS_IN_VAIN // needs.matrix.nnz)
+    last_gain, counts_then = 0, found.counts
     for attempt in range(n_rounds):
+        if (counts_then - found.counts).max() > near.least_gain:
+            last_gain, counts_then = attempt, found.counts
+        if attempt - last_gain >= patience:
+            break
         if (gaps := np.maximum(0, found.counts - np.maximum(lower_bounds, 0))).max() < 1:
             break
         n_rows = generator.choice(len(gaps), p=gaps / gaps.sum()) if focus is None else focus

@@ -120,7 +120,7 @@ def as_model_request(
 
 
 def measure_model(
-    context: AuditContext, request: ModelRequest, floor: FloorSummary, tradeoff: RiskTradeoff | None
+    context: AuditContext, request: ModelRequest, floor: FloorSummary
 ) -> tuple[ModelSummary, list[Fault], SearchedRows]:
     """Attack the model on the test rows or those of X, and list what would make a low risk meaningless.
 
@@ -201,7 +201,7 @@ def measure_model(
         most_risk=n_unsafe / n_rows,
         upper_bound=upper_limit(n_unsafe, n_rows, delta / 2) if delta is not None and has_labels else None,
         train_error=float(np.mean(row_codes != labels.codes)),
-        floor=_binding_floor(context, boxed, row_codes, floor, tradeoff),
+        floor=_binding_floor(context, boxed, row_codes, floor),
         columns_used={str(name): count for name, count in list(found.columns_used.items())[:_COLUMNS_KEPT]},
         obstacle=found.obstacle,
         out_of_time=found.out_of_time,
@@ -239,10 +239,8 @@ def _has_columns_to_lock(sample: Sample) -> bool:
     return is_table and 1 < int(sample.moves.movable.sum()) <= _MOST_LOCKS
 
 
-def _binding_floor(
-    context: AuditContext, boxed: Sample, row_codes: Codes, floor: FloorSummary, tradeoff: RiskTradeoff | None
-) -> float:
-    """Find the highest floor of the report that holds for a model with these answers on the training rows."""
+def _binding_floor(context: AuditContext, boxed: Sample, row_codes: Codes, floor: FloorSummary) -> float:
+    """Return the floor if it holds for a model with these answers on the training rows, and else 0."""
     if n_unasked := int(np.sum(row_codes == NOT_ASKED)):
         note(
             f"The time ran out before the model had answered {counted(n_unasked, 'training row')}. They "
@@ -259,7 +257,14 @@ def _binding_floor(
     is_bound = (
         not is_wrong[context.scan.anchors].any() if floor.train_error is None else error <= floor.train_error
     )
-    return max(floor.lower_bound if is_bound else 0.0, tradeoff.at(error) if tradeoff else 0.0)
+    return floor.lower_bound if is_bound else 0.0
+
+
+def bound_by_tradeoff(model: ModelSummary, searched: SearchedRows, tradeoff: RiskTradeoff) -> ModelSummary:
+    """Raise the model's floor to that at its training error, unless its bounds leave out training rows."""
+    if not is_inside(searched.sample.table, searched.sample.moves.bounds).all():
+        return model
+    return replace(model, floor=max(model.floor or 0.0, tradeoff.at(model.train_error)))
 
 
 def _faults(context: AuditContext, answers: Codes) -> list[Fault]:

@@ -1,6 +1,7 @@
 """The rows to re-check, each with its witness: the nearest row that has another label."""
 
 from dataclasses import dataclass, fields
+from itertools import product, repeat
 from typing import Any, Self, cast
 
 import numpy as np
@@ -83,26 +84,29 @@ def measure_rows(context: AuditContext, blame: Floats) -> tuple[Row, ...]:
         query_labels=labels.codes[chosen],
         row_labels=labels.codes,
     )
-    order = np.argsort(np.argsort(ranking.order)[chosen])
-    chosen, classes = chosen[order], [as_name(label) for label in labels.classes.tolist()]
+    order = np.searchsorted(chosen, ranking.order[np.isin(ranking.order, chosen)])
+    chosen, witnesses, distances = chosen[order], witnesses[order], distances[order]
+    classes = np.array([as_name(label) for label in labels.classes.tolist()], object)
 
-    def described(indices: Indices) -> list[tuple[int, Name | None, Name]]:
-        names = [None] * len(indices) if ids is None else map(as_name, ids[indices].tolist())
-        row_labels = (classes[code] for code in labels.codes[indices].tolist())
-        return list(zip(indices.tolist(), names, row_labels, strict=True))
+    def described(indices: Indices) -> list[list[Any]]:
+        names = [None] * len(indices) if ids is None else list(map(as_name, ids[indices].tolist()))
+        return [indices.tolist(), names, classes[labels.codes[indices]].tolist()]
 
-    witnessed: list[tuple[int | None, Name | None, Name | None, float | None]] = [
-        (*witness, distance) if witness[0] >= 0 else (None, None, None, None)
-        for witness, distance in zip(described(witnesses[order]), distances[order].tolist(), strict=True)
-    ]
-    judged = zip(
-        ranking.scores[chosen].tolist(), map(as_name, ranking.suggested[chosen].tolist()), strict=True
-    )
-    entries = zip(described(chosen), blame[chosen].tolist(), witnessed, judged, strict=True)
-    return tuple(
-        Row(index, id, label, float(f"{blamed:.6g}"), *witness, score, suggested)
-        for (index, id, label), blamed, witness, (score, suggested) in entries
-    )
+    witnessed = [*described(witnesses), distances.tolist()]
+    for place, column in product(np.flatnonzero(witnesses < 0).tolist(), witnessed):
+        column[place] = None
+    amounts, places = np.unique(blame[chosen], return_inverse=True)
+    blamed = np.array([float(f"{amount:.6g}") for amount in amounts.tolist()])[places].tolist()
+    suggested = classes[posterior.likeliest(labels.codes)[chosen]].tolist()
+    return _rows_of(*described(chosen), blamed, *witnessed, ranking.scores[chosen].tolist(), suggested)
+
+
+def _rows_of(*columns: list[Any]) -> tuple[Row, ...]:
+    """Fill the rows a field at a time. A frozen class's own constructor takes ten times as long."""
+    rows = tuple(map(object.__new__, repeat(Row, len(columns[0]))))
+    for field, column in zip(fields(Row), columns, strict=True):
+        list(map(vars(Row)[field.name].__set__, rows, column))
+    return rows
 
 
 def _least_score(scores: NDArray[np.floating]) -> float:

@@ -38,7 +38,7 @@ def measure_tradeoff(context: AuditContext) -> tuple[TradeoffSummary, RiskTradeo
     scan = context.scan
     if not (len(scan.left_out) or (scan.probe_distances <= context.sample.threat.radius).any()):
         return None, None
-    found = tradeoff_of(scan, context.shares["tradeoff"], context.execution)
+    found = tradeoff_of(scan, context.shares["tradeoff"], context.execution, context.near_pairs())
     target = next((risk for risk in _TARGET_RISKS if risk <= found.lower_bound), None)
     summary = TradeoffSummary(
         lower_bound=found.lower_bound,

@@ -8,8 +8,8 @@
 
     find_bins, add_scores      plain rows, before and after training            rows.py
 
-layout.py describes the arrays. Every sum runs in a fixed order within one task, and the random numbers are
-drawn on the caller's thread, so the trees do not depend on the number of threads.
+layout.py describes the arrays. Every sum runs in a fixed order within one task, and the random numbers come
+from one stream in a fixed order, so the trees do not depend on the number of threads.
 """
 
 from .layout import N_BINS, TEST, Boxes, GrownTree

@@ -3,6 +3,8 @@
 Box i reaches the nodes `reached[starts[i] : starts[i + 1]]`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..cpu.compiler import inner, lean_kernel
@@ -51,20 +53,38 @@ def route(
     return length
 
 
-def fit_leaves(pairs: Array, starts: Array, reached: Array, n_nodes: int, n_classes: int) -> Array:
-    """Fit the scores when each pair counts only in the worst leaf that it reaches. This overwrites `pairs`.
+class Shares(NamedTuple):
+    """Some pairs' weights, spread evenly over the leaves that they reach."""
+
+    as_own: Array
+    as_rival: Array
+    straddling: Array
+    """The pairs that reach several leaves."""
+    starts: Array
+    reached: Array
+    moved: Array
+
+
+def even_shares(pairs: Array, starts: Array, reached: Array, n_nodes: int, n_classes: int) -> Shares:
+    """This overwrites `pairs`."""
+    as_own, as_rival = np.zeros((2, n_nodes, n_classes))
+    n_straddling, n_shares = _spread(pairs, starts, reached, as_own, as_rival)
+    return Shares(as_own, as_rival, pairs[:n_straddling], starts, reached, np.zeros(n_shares))
+
+
+def fit_leaves(parts: list[Shares]) -> Array:
+    """Fit the scores when each pair counts only in the worst leaf that it reaches.
 
     It is coordinate ascent on the dual. A pair's weight starts evenly spread over its leaves, and moves to
     the worst until they are equally bad. Neighbouring leaves that the data cannot tell apart so get one
     score. Noise between them would add up over the trees, since the bound lets none of it cancel.
     """
-    as_own, as_rival = np.zeros((2, n_nodes, n_classes))
-    n_straddling, n_shares = _spread(pairs, starts, reached, as_own, as_rival)
-    inverses = 1 / (as_own + as_rival + RIDGE)
-    scores, moved = (as_own - as_rival) * inverses, np.zeros(n_shares)
-    for _ in range(_SWEEPS):
-        _sweep(pairs[:n_straddling], starts, reached, inverses, scores, moved)
-    return np.asarray(scores)
+    as_own, as_rival = sum(part.as_own for part in parts), sum(part.as_rival for part in parts)
+    inverses = np.asarray(1 / (as_own + as_rival + RIDGE))
+    scores = np.asarray((as_own - as_rival) * inverses)
+    for part in parts * _SWEEPS:
+        _sweep(part.straddling, part.starts, part.reached, inverses, scores, part.moved)
+    return scores
 
 
 @lean_kernel

@@ -8,20 +8,13 @@ _MOST_ODDS = 1e100
 
 @lean_kernel
 def update_odds(
-    labels: Array,
-    starts: Array,
-    reached: Array,
-    factors: Array,
-    odds: Array,
-    sums: Array,
-    first: int,
-    end: int,
+    labels: Array, starts: Array, reached: Array, factors: Array, odds: Array, sums: Array
 ) -> None:
-    """Multiply these boxes' odds by the worst of their leaves.
+    """Multiply each box's odds by the worst of its leaves.
 
     `factors` has the exponentials of the scores, and then their inverses.
     """
-    for box in range(first, end):
+    for box in range(len(labels)):
         leaves, label, own, total = reached[starts[box] : starts[box + 1]], labels[box], odds[box], 0.0
         line, inverse = factors[0, leaves[0]], factors[1, leaves[0], label]
         for k in range(len(own)):

@@ -7,8 +7,10 @@ labels and rows that cannot be made safe would take all the weight.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,8 +18,10 @@ from ..cpu.workers import Workers
 from ..execution import Advance
 from .growing import best_splits, divide, scratch_for_splits
 from .layout import NODE, PAIR, Array, Boxes, GrownTree
-from .leaves import fit_leaves, route
+from .leaves import Shares, even_shares, fit_leaves, route
 from .odds import draw_pairs, update_odds
+
+Result = TypeVar("Result")
 
 _UNLIKELY = 0.04
 """A label of this probability keeps half of its weight. For a rare class it is half of the class's share."""
@@ -35,6 +39,7 @@ _FEWEST_ROWS, _MOST_ROWS = 2**12, 2**18
 _MOST_COPIES = 16
 """A tree stops growing once its pairs reach so many nodes on average."""
 _ROUTED_AT_ONCE = 2**13
+_ODDS_PER_BATCH, _FEWEST_IN_BATCH = 2**17, 2**12
 
 
 def boost(
@@ -50,20 +55,21 @@ def boost(
 ) -> list[GrownTree]:
     """Grow the trees. The first one's leaves include the logarithms of the classes' shares."""
     totals = np.bincount(boxes.labels, boxes.weights, n_classes) + 0.5
-    loss, trees = _Loss(boxes, totals / totals.sum()), []
+    loss, trees = _Loss(boxes, totals / totals.sum(), workers), []
     # A leaf's score is at most about 1, and a class has further to go if it has more rivals.
     step = min(1.0, learning_rate * math.log2(max(2, n_classes)))
+    # The random numbers come from one stream, so they are drawn beside other work and not in parts.
+    draw_uniform = partial(rng.random, out=loss.uniform)
+    draw_uniform()
     for _ in range(n_trees):
         significance = _LEAST_SIGNIFICANCE + _MORE_SIGNIFICANCE * loss.share_left
-        pairs = loss.draw(_PAIRS_FOR_SPLITS, rng)
-        nodes = _grow(boxes.bins, pairs, n_classes, significance, max_depth, rng, workers)
-        starts, reached = _reached(boxes.bins, nodes, workers)
-        scores = step * fit_leaves(loss.draw(_PAIRS_FOR_LEAVES, rng), starts, reached, len(nodes), n_classes)
-        update = partial(
-            update_odds, boxes.labels, starts, reached, np.exp([scores, -scores]), loss.odds, loss.sums
+        nodes = _grow(boxes.bins, loss.pairs_for_splits(), n_classes, significance, max_depth, rng, workers)
+        _, *leaves = loss.together(
+            draw_uniform, *(partial(_reached, boxes.bins, nodes, at) for at in loss.batches)
         )
-        workers.share(update, len(boxes.labels), n_classes)
-        loss.weigh()
+        shares = loss.shares_of_leaves(leaves, len(nodes))
+        scores = step * loss.together(partial(fit_leaves, shares), draw_uniform)[0]
+        loss.add_tree(leaves, scores)
         trees.append(GrownTree(nodes, scores))
         advance(1 / n_trees)
     trees[0].scores[trees[0].nodes["column"] < 0] += np.log(totals / totals.max())
@@ -71,38 +77,87 @@ def boost(
 
 
 class _Loss:
-    def __init__(self, boxes: Boxes, shares: Array) -> None:
-        self._boxes, own = boxes, shares[boxes.labels]
-        self.odds = shares / own[:, None]
-        self.odds[np.arange(len(own)), boxes.labels] = 0
-        self.sums = self.odds.sum(axis=1)
+    """The odds of all boxes. Threads take them in batches, whose sizes do not depend on the threads."""
+
+    def __init__(self, boxes: Boxes, shares: Array, workers: Workers) -> None:
+        self._boxes, self._workers, own = boxes, workers, shares[boxes.labels]
+        n_batches = -(-len(own) // max(_FEWEST_IN_BATCH, _ODDS_PER_BATCH // len(shares)))
+        n_batches += n_batches % 2 * (n_batches > 1)
+        self.batches = [
+            slice(*ends) for ends in pairwise(len(own) * at // n_batches for at in range(n_batches + 1))
+        ]
+        self._odds = shares / own[:, None]
+        self._odds[np.arange(len(own)), boxes.labels] = 0
+        self._sums, self._slopes = self._odds.sum(axis=1), np.empty(len(own))
+        self.uniform = np.empty(len(own))
+        """The caller fills this with random numbers before each draw of pairs."""
         self._unlikely = np.minimum(_UNLIKELY, own / 2)
         self._n_points = len(own) - len(boxes.points)
         self._n_rows = min(max(float(boxes.counts[: self._n_points].sum()), _FEWEST_ROWS), _MOST_ROWS)
-        self.weigh()
-        self._first_weight = self._weight
+        self._weights = self._by_batch(self._weigh)
+        self._first_weight = sum(self._weights)
 
     @property
     def share_left(self) -> float:
         """The pairs' weight, as a share of that before the first tree."""
-        return min(1.0, self._weight / self._first_weight) if self._first_weight else 0.0
+        return min(1.0, sum(self._weights) / self._first_weight) if self._first_weight else 0.0
 
-    def weigh(self) -> None:
-        """Find the slope of each box's loss in the sum of its odds."""
-        chances = 1 / (1 + self.sums)
-        self._slopes = self._boxes.weights * chances * chances / (chances + self._unlikely)
-        in_box, at_point = chances[self._n_points :], chances[self._boxes.points]
-        self._slopes[self._n_points :] *= (1 + _HOPELESS) * in_box / (in_box + _HOPELESS * at_point)
-        self._weight = float(np.sum(self._slopes * self.sums))
+    def together(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Make the calls on several threads, unless the boxes are too few to be worth it."""
+        return self._workers.each(calls) if len(self.batches) > 1 else [call() for call in calls]
 
-    def draw(self, pairs_a_row: float, rng: np.random.Generator) -> Array:
-        size, boxes = pairs_a_row * self._n_rows, self._boxes
-        pairs = np.empty(int(size + 8 * math.sqrt(size)) + self.odds.shape[1], PAIR)
-        floor, uniform = self._weight / size, rng.random(len(self.sums))
-        count = draw_pairs(
-            boxes.labels, boxes.counts, self.odds, self.sums, self._slopes, floor, uniform, pairs
+    def pairs_for_splits(self) -> Array:
+        def drawn(batch: int) -> Array:
+            pairs = self._draw(batch, _PAIRS_FOR_SPLITS)
+            pairs["box"] += self.batches[batch].start
+            return pairs.view(np.uint8)  # NumPy copies records field by field.
+
+        return np.concatenate(self._by_batch(drawn)).view(PAIR)
+
+    def shares_of_leaves(self, leaves: list[tuple[Array, Array]], n_nodes: int) -> list[Shares]:
+        shape = n_nodes, self._odds.shape[1]
+        return self._by_batch(
+            lambda batch: even_shares(self._draw(batch, _PAIRS_FOR_LEAVES), *leaves[batch], *shape)
         )
-        return pairs[:count]
+
+    def add_tree(self, leaves: list[tuple[Array, Array]], scores: Array) -> None:
+        factors = np.exp([scores, -scores])
+
+        def update(batch: int) -> None:
+            at = self.batches[batch]
+            update_odds(self._boxes.labels[at], *leaves[batch], factors, self._odds[at], self._sums[at])
+
+        self._by_batch(update)
+        self._weights = self._by_batch(self._weigh)
+
+    def _by_batch(self, task: Callable[[int], Result]) -> list[Result]:
+        return self.together(*(partial(task, batch) for batch in range(len(self.batches))))
+
+    def _weigh(self, batch: int) -> float:
+        """Find the slope of each box's loss in the sum of its odds, and return the weight of their pairs."""
+        at, n_points = self.batches[batch], self._n_points
+        chances, first_box = 1 / (1 + self._sums[at]), max(0, n_points - at.start)
+        slopes = np.divide(
+            self._boxes.weights[at] * chances * chances, chances + self._unlikely[at], out=self._slopes[at]
+        )
+        points = self._boxes.points[max(0, at.start - n_points) : max(0, at.stop - n_points)]
+        in_box, at_point = chances[first_box:], 1 / (1 + self._sums.take(points))
+        slopes[first_box:] *= (1 + _HOPELESS) * in_box / (in_box + _HOPELESS * at_point)
+        return float(np.sum(slopes * self._sums[at]))
+
+    def _draw(self, batch: int, pairs_a_row: float) -> Array:
+        """Draw a batch's part of the pairs. They number their boxes from the start of the batch."""
+        size, weight, at = pairs_a_row * self._n_rows, sum(self._weights), self.batches[batch]
+        expected = size * (self._weights[batch] / weight) if weight else size
+        pairs = np.empty(int(expected + 8 * math.sqrt(size)) + self._odds.shape[1], PAIR)
+        of_boxes = (
+            self._boxes.labels[at],
+            self._boxes.counts[at],
+            self._odds[at],
+            self._sums[at],
+            self._slopes[at],
+        )
+        return pairs[: draw_pairs(*of_boxes, weight / size, self.uniform[at], pairs)]
 
 
 def _grow(
@@ -141,19 +196,13 @@ def _try_slots(level: tuple[Any, ...], n_classes: int, first: int, end: int) -> 
     best_splits(*arguments)
 
 
-def _reached(bins: Array, nodes: Array, workers: Workers) -> tuple[Array, Array]:
-    """List the leaves that each box reaches, in the form that leaves.py describes."""
-    counts = np.zeros(bins.shape[1] + 1, np.int64)
-
-    def route_part(first: int, end: int) -> list[Array]:
-        parts, ends = [], np.empty(len(nodes) + 1, np.int64)
-        queue, reached = np.empty((2, 32 * _ROUTED_AT_ONCE), np.uint32)
-        for start in range(first, end, _ROUTED_AT_ONCE):
-            own = counts[start + 1 : min(start + _ROUTED_AT_ONCE, end) + 1]
-            while (length := route(bins, nodes, start, own, ends, queue, reached)) < 0:
-                queue, reached = np.empty((2, 2 * len(queue)), np.uint32)
-            parts.append(reached[:length].copy())
-        return parts
-
-    parts = workers.share(route_part, bins.shape[1], 16)
-    return np.cumsum(counts), np.concatenate([piece for part in parts for piece in part])
+def _reached(bins: Array, nodes: Array, boxes: slice) -> tuple[Array, Array]:
+    """List the leaves that each of these boxes reaches, in the form that leaves.py describes."""
+    counts, ends = np.zeros(boxes.stop - boxes.start + 1, np.int64), np.empty(len(nodes) + 1, np.int64)
+    parts, (queue, reached) = [], np.empty((2, 32 * _ROUTED_AT_ONCE), np.uint32)
+    for start in range(0, len(counts) - 1, _ROUTED_AT_ONCE):
+        own = counts[start + 1 : start + 1 + _ROUTED_AT_ONCE]
+        while (length := route(bins, nodes, boxes.start + start, own, ends, queue, reached)) < 0:
+            queue, reached = np.empty((2, 2 * len(queue)), np.uint32)
+        parts.append(reached[:length].copy())
+    return np.cumsum(counts), np.concatenate(parts)

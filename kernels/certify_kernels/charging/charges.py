@@ -23,28 +23,42 @@ class Levels:
     """
 
     def __init__(self, sides: Sides, probe_copies: Integers, labels: Codes, copies: Integers) -> None:
-        self._sides, self._labels = sides, labels
-        self._most_values, self._copies = probe_copies.astype(np.float64), copies.astype(np.float64)
+        # The anchors are numbered anew in the order of the lists, so that a sweep reads memory in order.
+        entries, entry_of = np.arange(len(sides.anchors), dtype=np.int32), np.empty(len(copies), np.int32)
+        entry_of[sides.anchors] = entries
+        self._listed, self._n_anchors = sides.anchors[entry_of[sides.anchors] == entries], len(copies)
+        entry_of[self._listed] = entries[: len(self._listed)]
+        self._sides, self._labels = Sides(sides.offsets, entry_of[sides.anchors]), labels[self._listed]
+        self._most_values, self._copies = (
+            probe_copies.astype(np.float64),
+            copies[self._listed].astype(np.float64),
+        )
         self._charges = np.zeros(len(sides.anchors))
         self.values = self._most_values.copy()
-        self.loads = np.zeros(len(copies))
-        """This is the load on each one of an anchor's copies."""
+        self._loads = np.zeros(len(self._listed))
         self.lesser_levels = np.zeros(len(probe_copies))
         """For each probe that has two sides, this is the lower of the levels that they last reached."""
+
+    @property
+    def loads(self) -> Floats:
+        """This is the load on each one of an anchor's copies."""
+        loads = np.zeros(self._n_anchors)
+        loads[self._listed] = self._loads
+        return loads
 
     def sweep(self, probes: Integers, price: float, n_times: int) -> None:
         """Redistribute these probes' charges. One loses value if both its sides would pass `price`."""
         tally, sizes = np.zeros(self._labels.max(initial=0) + 1), np.diff(self._sides.offsets[::2])[probes]
         scratch = np.empty((2, sizes.max(initial=0)))
         fixed = *self._sides, self._labels, self._copies, self._most_values
-        changing = self._charges, self.values, self.loads, self.lesser_levels
+        changing = self._charges, self.values, self._loads, self.lesser_levels
         for start, stop in short_spans(np.append(0, sizes.cumsum())) * n_times:
             _sweep(probes[start:stop], price, *fixed, *changing, tally, scratch)
 
     def adopt(self, charges: Floats) -> None:
         """Continue from other charges that give the probes the same values."""
         self._charges = charges
-        self.loads = np.bincount(self._sides.anchors, charges, len(self._copies)) / self._copies
+        self._loads = np.bincount(self._sides.anchors, charges, len(self._copies)) / self._copies
 
     def whole_charges(self, unit: int) -> Integers:
         """Return integer charges, in which a value of 1 is `unit`, rounded so that no probe loses value."""

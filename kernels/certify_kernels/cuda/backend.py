@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
+from threading import RLock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,6 +34,8 @@ class Standing:
 
 
 standing = Standing()
+_IN_USE = RLock()
+"""A block is cut to fill the GPU's memory, so threads take turns."""
 
 
 def place_on_gpu(scan: Scan) -> tuple[Backend, Scan] | None:
@@ -87,7 +90,7 @@ class Gpu:
         has_kernels = block.rows.dtype.name in STORAGE_TYPES and block.rows.shape[1] <= MOST_COLUMNS
         if has_kernels and (block.execution.device != "auto" or not standing.has_failed):
             try:
-                with self.device:
+                with _IN_USE, self.device:
                     try:
                         _check_once(self.device.id, variant_of(block))
                         answer = scan(Launches(), block)

@@ -1,24 +1,27 @@
-"""A maximum matching of a graph's bipartite double cover, by push-relabel (Goldberg and Tarjan).
+"""A maximum matching of a weighted bipartite graph, by push-relabel (Goldberg and Tarjan).
 
-Each vertex has a sender and a receiver, both of its weight, and a sender may send to its neighbours'
-receivers. Among near rows the augmenting paths are long, and Dinic's method takes a pass for each length.
-Few edges carry anything, so each receiver keeps what it gets in a few slots.
-
-`renumbered` prepares the graph in breadth-first order, so that neighbours lie close together in memory.
+Each vertex has a sender and a receiver, both of its weight, and an arc leads from a sender to a receiver.
+With both arcs of each edge, that is the graph's bipartite double cover. Among near rows the augmenting paths
+are long, and Dinic's method takes a pass for each length. Few arcs carry anything, so each receiver keeps
+what it gets in a few slots.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu.compiler import lean_kernel
+from ..cpu.compiler import inner, lean_kernel
+from ..cpu.simd.vectors import prefetch
 from ..results import Pairs
 from ..storage import Integers
 
 _SENDER, _RECEIVER = 0, 1
 _AMOUNT = 1
 _CUT_OFF = 2**31 - 2
+_LISTS_AHEAD, _ENTRIES_PER_CACHE_LINE = 4, 16
+_WORK_PER_PUSH = 16
+"""Work is counted in entries of the lists that are read."""
 
 
 class DoubleMatching(NamedTuple):
@@ -31,20 +34,19 @@ class DoubleMatching(NamedTuple):
     """
 
 
-def double_matching(graph: Pairs, weights: NDArray[np.integer]) -> DoubleMatching:
-    """Compute the matching. The graph must list each edge from both ends."""
+def double_matching(forward: Pairs, backward: Pairs, weights: NDArray[np.integer]) -> DoubleMatching:
+    """Compute the matching, given each sender's receivers and each receiver's senders."""
     # A receiver has no more senders than weight or neighbours, but for one while it overflows.
-    n_slots = np.minimum(weights + 1, np.diff(graph.offsets))
+    n_slots = np.minimum(weights + 1, np.diff(backward.offsets))
     starts, owners = np.append(0, n_slots.cumsum()), np.arange(len(weights), dtype=np.int32).repeat(n_slots)
     slots, spare = np.zeros((starts[-1], 2), np.int32), np.stack([weights, weights]).astype(np.int32)
-    heights, queue = np.empty_like(spare), np.empty(len(weights), np.int32)
+    heights, queue = np.zeros_like(spare), np.empty(len(weights), np.int32)
     sent, sent_offsets = np.empty(len(slots), np.int32), np.empty(len(weights) + 2, np.int64)
+    receivers, senders = ((lists.offsets, lists.indices[None]) for lists in (forward, backward))
     while True:
-        heights[:], sent_offsets[:] = _CUT_OFF, 0
-        unsaturated = np.flatnonzero(spare[_RECEIVER])
-        heights[_RECEIVER, unsaturated], queue[: len(unsaturated)] = 0, unsaturated
+        heights[_RECEIVER], sent_offsets[:] = np.where(spare[_RECEIVER], 0, _CUT_OFF), 0
         _list_receivers(slots, owners, sent_offsets, sent)
-        _measure_heights(*graph, sent_offsets, sent, heights, queue, len(unsaturated))
+        work = _measure_heights(*receivers, *senders, sent_offsets, sent, heights, queue)
         # Only exact heights end the search, so the matching is a largest one however the pushing went.
         active = np.flatnonzero((spare[_SENDER] > 0) & (heights[_SENDER] < _CUT_OFF))
         if not len(active):
@@ -52,7 +54,15 @@ def double_matching(graph: Pairs, weights: NDArray[np.integer]) -> DoubleMatchin
             arcs = np.column_stack([slots[used, _SENDER], owners[used]])
             return DoubleMatching(arcs, slots[used, _AMOUNT], *(heights < _CUT_OFF))
         queue[: len(active)] = active
-        _push(*graph, starts, slots, heights, spare, queue, len(active))
+        # Pushing gets about as long as that search took, and at first a turn for every sender.
+        work = work + 4 * len(weights) if work else len(forward.indices) + _WORK_PER_PUSH * len(active)
+        _push(*receivers, starts, slots, heights, spare, queue, len(active), work)
+
+
+@inner
+def _prefetch_list(offsets: Integers, lists: NDArray[np.int32], vertex: int) -> None:
+    for entry in range(offsets[vertex], offsets[vertex + 1], _ENTRIES_PER_CACHE_LINE):
+        prefetch(lists, 0, entry)
 
 
 @lean_kernel
@@ -72,49 +82,87 @@ def _list_receivers(
 
 @lean_kernel
 def _measure_heights(
-    offsets: Integers,
-    indices: NDArray[np.int32],
+    receiver_offsets: Integers,
+    receivers: NDArray[np.int32],
+    sender_offsets: Integers,
+    senders: NDArray[np.int32],
+    sent_offsets: Integers,
+    sent: NDArray[np.int32],
+    heights: NDArray[np.int32],
+    queue: NDArray[np.int32],
+) -> int:
+    """Set each height to the distance from the receivers of height 0, breadth first. Return the work.
+
+    Those receivers are many, so for the first step each sender looks for one. No height ever falls, so only a
+    sender that was that low can find any.
+    """
+    n_queued = place = work = 0
+    for sender in range(len(queue)):
+        was_low, heights[_SENDER, sender] = heights[_SENDER, sender] <= 1, _CUT_OFF
+        for entry in range(receiver_offsets[sender], receiver_offsets[sender + 1] if was_low else 0):
+            if heights[_RECEIVER, receivers[0, entry]] == 0:
+                n_queued = _reach(sender, 1, sent_offsets, sent, heights, queue, n_queued)
+                break
+    while place < n_queued:
+        if place + _LISTS_AHEAD < n_queued:
+            _prefetch_list(sender_offsets, senders, queue[place + _LISTS_AHEAD])
+        receiver, place = queue[place], place + 1
+        height, start, stop = (
+            heights[_RECEIVER, receiver],
+            sender_offsets[receiver],
+            sender_offsets[receiver + 1],
+        )
+        work += stop - start
+        for at in range(np.uint64(start), np.uint64(stop)):
+            if heights[_SENDER, np.uint32(senders[0, at])] == _CUT_OFF:
+                found: Any = np.int64(senders[0, at])
+                n_queued = _reach(found, height + 1, sent_offsets, sent, heights, queue, n_queued)
+    return work
+
+
+@inner
+def _reach(
+    sender: int,
+    height: int,
     sent_offsets: Integers,
     sent: NDArray[np.int32],
     heights: NDArray[np.int32],
     queue: NDArray[np.int32],
     n_queued: int,
-) -> None:
-    """Set each height to the distance from the receivers in the queue, by breadth-first search."""
-    place = 0
-    while place < n_queued:
-        receiver, place = queue[place], place + 1
-        height = heights[_RECEIVER, receiver]
-        for entry in range(offsets[receiver], offsets[receiver + 1]):
-            sender = indices[entry]
-            if heights[_SENDER, sender] == _CUT_OFF:
-                heights[_SENDER, sender] = height + 1
-                for arc in range(sent_offsets[sender], sent_offsets[sender + 1]):
-                    if heights[_RECEIVER, sent[arc]] == _CUT_OFF:
-                        heights[_RECEIVER, sent[arc]] = height + 2
-                        queue[n_queued], n_queued = sent[arc], n_queued + 1
+) -> int:
+    """Give a sender its height, and queue the receivers that it sends to."""
+    heights[_SENDER, sender] = height
+    for arc in range(sent_offsets[sender], sent_offsets[sender + 1]):
+        if heights[_RECEIVER, sent[arc]] == _CUT_OFF:
+            heights[_RECEIVER, sent[arc]] = height + 1
+            queue[n_queued], n_queued = sent[arc], n_queued + 1
+    return n_queued
 
 
 @lean_kernel
 def _push(
     offsets: Integers,
-    indices: NDArray[np.int32],
+    receivers: NDArray[np.int32],
     starts: Integers,
     slots: NDArray[np.int32],
     heights: NDArray[np.int32],
     spare: NDArray[np.int32],
     queue: NDArray[np.int32],
     n_queued: int,
+    most_work: int,
 ) -> None:
-    """Push flow from the senders in the ring buffer `queue`, for about the time of a global relabelling."""
+    """Push flow from the senders in the ring buffer `queue`, each to its lowest receiver."""
     size, head, work = len(queue), 0, 0
-    while n_queued > 0 and 2 * work < len(indices):
-        sender, head, n_queued = queue[head], (head + 1) % size, n_queued - 1
-        lowest, receiver, chosen = _CUT_OFF, 0, 0
-        for entry in range(offsets[sender], offsets[sender + 1]):
-            if heights[_RECEIVER, indices[entry]] < lowest:
-                lowest, receiver = heights[_RECEIVER, indices[entry]], indices[entry]
-        work += offsets[sender + 1] - offsets[sender]
+    while n_queued > 0 and work < most_work:
+        if n_queued > _LISTS_AHEAD and head + _LISTS_AHEAD < size:
+            _prefetch_list(offsets, receivers, queue[head + _LISTS_AHEAD])
+        sender, head, n_queued = queue[head], head + 1 if head + 1 < size else 0, n_queued - 1
+        least: Any = _CUT_OFF << 32  # One integer holds a height and its receiver, so that nothing branches.
+        for entry in range(np.uint64(offsets[sender]), np.uint64(offsets[sender + 1])):
+            neighbor = np.uint32(receivers[0, entry])
+            least = min(least, np.int64(heights[_RECEIVER, neighbor]) << 32 | np.int64(neighbor))
+        lowest, receiver, chosen = least >> 32, least & 2**32 - 1, 0
+        work += offsets[sender + 1] - offsets[sender] + _WORK_PER_PUSH
         if lowest > 2 * size:
             heights[_SENDER, sender] = _CUT_OFF
             continue
@@ -143,54 +191,3 @@ def _push(
             slots[chosen, _AMOUNT] -= returned
             spare[_SENDER, other] += returned
             spare[_RECEIVER, receiver] += returned
-
-
-def renumbered(edges: NDArray[np.integer], n_vertices: int) -> tuple[NDArray[np.int32], Pairs]:
-    """Number the vertices breadth first. Return their old numbers, and the unsorted lists of neighbours."""
-    ends = np.ascontiguousarray(edges, np.int32).ravel()
-    offsets, indices = np.zeros(n_vertices + 2, np.int64), np.empty_like(ends)
-    _list_neighbors(ends, offsets, indices)
-    order, numbers = np.empty(n_vertices, np.int32), np.full(n_vertices, -1, np.int32)
-    graph = Pairs(np.zeros(n_vertices + 1, np.int64), np.empty_like(ends))
-    _renumber(offsets, indices, order, numbers, *graph)
-    return order, graph
-
-
-@lean_kernel
-def _list_neighbors(ends: NDArray[np.int32], offsets: Integers, indices: NDArray[np.int32]) -> None:
-    """Build adjacency lists by counting sort.
-
-    Each offset starts one place late, and filling its list moves it on to the start of the next list.
-    """
-    for place in range(len(ends)):
-        offsets[ends[place] + 2] += 1
-    for vertex in range(2, len(offsets)):
-        offsets[vertex] += offsets[vertex - 1]
-    for place in range(len(ends)):
-        indices[offsets[ends[place] + 1]] = ends[place ^ 1]
-        offsets[ends[place] + 1] += 1
-
-
-@lean_kernel
-def _renumber(
-    offsets: Integers,
-    indices: NDArray[np.int32],
-    order: NDArray[np.int32],
-    numbers: NDArray[np.int32],
-    new_offsets: Integers,
-    new: NDArray[np.int32],
-) -> None:
-    n_numbered = root = end = 0
-    for number in range(len(order)):
-        if number == n_numbered:
-            while numbers[root] >= 0:
-                root += 1
-            numbers[root], order[number], n_numbered = number, root, number + 1
-        for entry in range(offsets[order[number]], offsets[order[number] + 1]):
-            neighbor = indices[entry]
-            if numbers[neighbor] < 0:
-                numbers[neighbor], order[n_numbered] = n_numbered, neighbor
-                n_numbered += 1
-            new[end] = numbers[neighbor]
-            end += 1
-        new_offsets[number + 1] = end

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...blas import one_blas_thread
 from ..compiler import kernel, read_only
 from ..simd.instructions import square_sums
 from ..simd.vectors import LINE, aligned_zeros, convert, load, splat, store, sum_of_lanes
-from ..workers import Workers, one_blas_thread, spans
+from ..workers import Workers, spans
 from .quantisation import in_whole_lines
 from .tiles import GROUP, LEAF, sum_over_words
 

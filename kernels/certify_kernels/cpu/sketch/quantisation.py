@@ -20,12 +20,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ...blas import one_blas_thread
 from ...blocks import Block
 from ...rule import VectorNorm
 from ..compiler import inner, kernel, read_only
 from ..distances import TAGS, NormTag, across_lanes, as_float64, gap, is_linf, length_of, with_rough_gaps
 from ..simd.vectors import LINE, aligned_zeros, convert, larger, largest_lane, load, smaller, splat, store
-from ..workers import Workers, one_blas_thread
+from ..workers import Workers
 
 _LANES = 8
 _ROUNDER = 2.0**52

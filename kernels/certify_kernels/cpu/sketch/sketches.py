@@ -20,13 +20,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...blas import one_blas_thread
 from ...rule import VectorNorm
 from ..compiler import lean_kernel, read_only
 from ..distances import TAGS, NormTag, box_rdist
 from ..groups import Grouping
 from ..kdtree.ordering import spatial_order
 from ..simd.instructions import has_narrow_products, multiplies_bytes, register_bytes
-from ..workers import Workers, one_blas_thread
+from ..workers import Workers
 from .coarse import centre_and_gain, coarsened
 from .projection import LONGEST_SKETCH, principal_axes, projected_distances, projector
 from .quantisation import Quantised, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
