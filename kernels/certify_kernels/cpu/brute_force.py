@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..blas import one_blas_thread
 from ..blocks import Block
 from ..coordinates import row_slices
 from .collector import COUNT, OTHER, PAIRS, Collector, add_pair, add_weight, slot_for, take_nearer
@@ -25,7 +26,7 @@ from .groups import START, STOP, Groups, lanes_between
 from .simd.instructions import lowest_bit
 from .simd.vectors import lanes_at_most, load, splat, store
 from .sketch.quantisation import evenly_spaced
-from .workers import one_blas_thread, spans
+from .workers import spans
 
 _LANES, _COLUMNS_BETWEEN_EXITS = 64, 8
 _QUERIES_AT_ONCE, _ROWS_AT_ONCE, _QUERIES_TIMED = 512, 512, 64
