@@ -41,6 +41,7 @@ _BATCH_CELLS = 2**22
 _CHECKED_CELLS = 2**18
 _FAILED_KEPT = 4
 _FALLBACK_SHARE = 0.15
+_TIMING_SHARE = 0.1
 _LAST_EFFORT = 40
 _QUERIES_A_ROW = 64
 """About how often the cheapest round of an attack asks the model about one row."""
@@ -180,7 +181,18 @@ class _Validator:
         except OutOfTime:
             return None
         self._check = CrossCheck(self.problem, search) if self.takes_proofs else None
+        self._time_a_batch()
         return search
+
+    def _time_a_batch(self) -> None:
+        """On a few rows, the fixed cost of a call makes a model seem so slow that validation would be left
+        much of the time. Time it on more, if that takes little."""
+        problem = self.problem
+        little = _TIMING_SHARE * (problem.deadline - time.monotonic())
+        is_affordable = _FIRST_BATCH * problem.timer.seconds_a_row < little
+        if len(problem.rows) < _FIRST_BATCH and is_affordable and self.seconds_to_validate(1) > little / 2:
+            with suppress(OutOfTime):
+                problem.predict(problem.rows[np.arange(_FIRST_BATCH) % len(problem.rows)])
 
     def withdraw(self, reason: str) -> None:
         """Withdraw every proof about this model, and accept no later one."""

@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 from tests.torch.cases import NORMS, Slab, analyzer_of, best_leads, linear, nn, pair, slab_rows, torch
 
 # isort: split
-from certify._models.networks.bound_propagation import propagate_bounds
+from certify._models.networks.proofs import ProofSettings, relaxed
 from certify._threat.tensors import InputRegion
 
 F = nn.functional
@@ -83,7 +83,7 @@ def test_bounds_hold_the_modules_scores_and_close_in_on_them(device, name):
     network, signs = analyzer.trace.network, torch.cat([torch.eye(3), -torch.eye(3)]).double().to(device)
     for radius in (0, 0.3):
         region = InputRegion.around(X.reshape(2, -1), analyzer.moves.with_radius(radius), network.device)
-        relaxation = propagate_bounds(network, region, 10**6, 2, lambda: None)
+        relaxation = relaxed(network, region, ProofSettings(10**6, 2), lambda: None)[0]
         bound = relaxation.bound(network.last, signs.expand(2, -1, -1))
         corners = region.centers + radius * torch.randn(2, 50, 72, device=device).sign()
         points = torch.cat([bound.point, corners], 1)

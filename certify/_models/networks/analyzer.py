@@ -20,11 +20,11 @@ from certify._threat.tensors import InputRegion, RegionParts
 from ..problem import Unsupported
 from ..timing import OutOfTime
 from .attack import AttackRecord, AttackSettings, PGDAttack
-from .branch_and_bound import PROOF_ROUNDS, Proofs, ProofSettings, prove_in_batches
 from .classifier import TorchClassifier
 from .estimators import predicted_numbers
 from .inputs import as_batch_size, batches
 from .modules import evaluating, seeded, without_autocast
+from .proofs import PROOF_ROUNDS, Proofs, ProofSettings, prove_in_batches
 from .tracing import Trace, traced
 
 _ATTACKS = {
@@ -34,6 +34,7 @@ _ATTACKS = {
     4: AttackSettings(100, None, 30),
 }
 """The settings of the rounds that attack."""
+_HOPS_TOGETHER = 4
 _MOST_COMPARED_VALUES = 2**23
 _FIRST_BOX_SPLITS, _MOST_BOX_CELLS = 32, 2**21
 _TINY = 1e-100
@@ -99,6 +100,8 @@ class NetworkAnalyzer:
                 attack = PGDAttack(record, _ATTACKS[round_index], generator)
                 if classifier.rows_per_pass:
                     attack.most_rivals_ranked = 0
+                else:
+                    attack.most_hops_together = _HOPS_TOGETHER
                 try:
                     attack.run(np.array([self.moves.radius]), self._batch_size, lambda _: None)
                 finally:
@@ -115,7 +118,7 @@ class NetworkAnalyzer:
     ) -> tuple[Mask, Floats]:
         """Return which rows are proved safe by the deadline, and the point at which each bound was least.
 
-        Under rules a proof may come upon an attack, which is then the row's point.
+        A proof may come upon an attack, which is then the row's point.
         """
         safe, points, check_time = np.zeros(len(rows), bool), rows.astype(np.float64), _TimeCheck(deadline)
         if self.obstacle is not None or not len(rows):
@@ -133,6 +136,8 @@ class NetworkAnalyzer:
                         safe[batch], points[batch] = to_numpy(proofs.proved), to_numpy(proofs.tightest)
         except Unsupported as reason:
             self.obstacle, safe[:] = str(reason), False
+        if not moves.has_rules and not safe.all():
+            points[~safe] = moves.pulled_in(rows[~safe].astype(np.float64), np.nan_to_num(points[~safe]))
         return safe, points
 
     def are_attacks(self, rows: Floats, labels: Indices, points: Floats, moves: Moves | None = None) -> Mask:
@@ -215,11 +220,7 @@ class NetworkAnalyzer:
     def _importances(self, slopes: Floats) -> Floats:
         """Rate each column for a split. One with no slope in the bound may still loosen many ReLUs' lines."""
         assert self.trace is not None
-        network = self.trace.network
-        ones = network.constant(np.ones((1, network.sizes[0]))).requires_grad_()
-        paths = to_numpy(
-            torch.autograd.grad(network.evaluate(ones, network.last, absolute=True).sum(), ones)[0]
-        )
+        paths = to_numpy(self.trace.network.path_weights(0))
         sizes = np.nan_to_num(np.abs(slopes), posinf=0)
         scales = sizes.sum(axis=1, keepdims=True) / (paths.sum() + _TINY)
         return np.asarray(sizes + np.nan_to_num(scales * paths) + _TINY)

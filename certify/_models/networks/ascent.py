@@ -19,7 +19,6 @@ from .modules import frozen
 
 DRAWS_OF_A_RANDOM_MODEL = 8
 STEPS_BETWEEN_GPU_READS = 10
-COPIES_PER_HOP = 4
 
 _WORTH_DROPPING = 1 / 16
 _GROWTH, _SHRINKAGE = 1.1, 0.7
@@ -209,6 +208,7 @@ def basin_hopping(
     generator: torch.Generator,
     *,
     steps: int,
+    n_copies: int,
 ) -> RunResult:
     """Leave a local maximum: redraw 5% to 50% of a perturbation's values, climb a little, keep the best.
 
@@ -216,7 +216,7 @@ def basin_hopping(
     """
     best = _empty_result(deltas)
     _keep_best(best, deltas, margin_at(classifier, allowed.centers + deltas, objective))
-    copies = torch.arange(len(deltas), device=deltas.device).repeat(COPIES_PER_HOP)
+    copies = torch.arange(len(deltas), device=deltas.device).repeat(n_copies)
     allowed, objective = allowed.take(copies), objective.take(copies)
     climb = partial(ascend, classifier, allowed, objective, step_size=None, stop_early=False, nearby=True)
     for _ in range(math.ceil(steps / _STEPS_PER_HOP)):
@@ -224,7 +224,7 @@ def basin_hopping(
         shares = 0.05 * 10 ** torch.empty_like(fresh[:, :1]).uniform_(generator=generator)
         redrawn = torch.empty_like(fresh).uniform_(generator=generator) < shares
         start = allowed.project(torch.where(redrawn, fresh, best.deltas[copies]))
-        run = climb(start, steps=_STEPS_PER_HOP, copies=COPIES_PER_HOP)
+        run = climb(start, steps=_STEPS_PER_HOP, copies=n_copies)
         _keep_best(best, run.deltas, run.margins)
     return best
 

@@ -26,7 +26,6 @@ from certify._threat.tensors import Perturbations, TensorMoves, rounded_inwards
 from certify_kernels.execution import Advance
 
 from .ascent import (
-    COPIES_PER_HOP,
     DRAWS_OF_A_RANDOM_MODEL,
     Objective,
     RunResult,
@@ -41,6 +40,7 @@ from .inputs import as_step_size, batches
 
 _MOST_RIVALS_RANKED = 100
 _RANDOM_TRIES_PER_STEP = 10
+_COPIES_PER_HOP = 4
 _ROWS_PER_NEAR_MISS, _FEWEST_NEAR_MISSES = 8, 16
 
 
@@ -193,6 +193,8 @@ class PGDAttack:
         self.moves = record.moves
         """The moves at the radius in hand."""
         self.most_rivals_ranked = _MOST_RIVALS_RANKED
+        self.most_hops_together = 1
+        """A pass over a few rows costs nearly as much as a full one, so their hops may share a batch."""
         self._ascend = partial(ascend, self.classifier, steps=steps, step_size=step_size)
         self.n_climbs = restarts - (restarts // 3 if step_size is None else 0)
         self.rivals = np.zeros(
@@ -238,7 +240,7 @@ class PGDAttack:
             rows = record.unbroken()
             count = max(_FEWEST_NEAR_MISSES, len(rows) // _ROWS_PER_NEAR_MISS)
             nearest = np.argsort(-record.best_margins[rows], kind="stable")[:count]
-            yield _Stage(self._basin_hopping, rows[nearest], max(1, batch_size // COPIES_PER_HOP), 1)
+            yield _Stage(self._basin_hopping, rows[nearest], max(1, batch_size // _COPIES_PER_HOP), 1)
         rows = record.unbroken()
         yield _Stage(self._search_without_gradient, rows[(record.flat | record.overflowed)[rows]], batch_size)
 
@@ -296,8 +298,13 @@ class PGDAttack:
     def _basin_hopping(self, batch: Indices, allowed: Perturbations, objective: Objective) -> None:
         """Hop from the best points so far, with as many passes as one run on all unbroken rows takes."""
         deltas = self._on_device(self.record.best_deltas[batch])
-        steps = self.steps * _ROWS_PER_NEAR_MISS // COPIES_PER_HOP
-        run = basin_hopping(self.classifier, allowed, objective, deltas, self.generator, steps=steps)
+        copies = _COPIES_PER_HOP * max(
+            1, min(self.most_hops_together, _FEWEST_NEAR_MISSES // 2 // len(batch))
+        )
+        steps = self.steps * _ROWS_PER_NEAR_MISS // copies
+        run = basin_hopping(
+            self.classifier, allowed, objective, deltas, self.generator, steps=steps, n_copies=copies
+        )
         self.record.add_run(batch, run, self.moves)
 
     def _search_without_gradient(self, batch: Indices, allowed: Perturbations, objective: Objective) -> None:

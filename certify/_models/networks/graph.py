@@ -222,6 +222,12 @@ class NetworkGraph:
         self.maxima[node] = first, second
         return node
 
+    def units_of(self, maximum: int) -> slice:
+        """Return the units of the ReLU within a maximum."""
+        excess = self.nodes[maximum - 1]
+        assert isinstance(excess, ReluNode)
+        return excess.units
+
     def squashed(self, source: int, dtype: torch.dtype) -> int:
         """Stand in for a last softmax or sigmoid, which keeps the order of its inputs unless it ties them."""
         return self.scaled(source, dtype=dtype, n_roundings=64, bias_size=self.constant(1.0))
@@ -236,6 +242,19 @@ class NetworkGraph:
                 bias = layer.bias.abs() if absolute else layer.bias
                 values[index] = layer.linear(values, absolute=absolute) + bias.to(rows.dtype)
         return values[node]
+
+    def path_weights(self, node: int) -> Tensor:
+        """For each value of a node, add up the sizes of the weights along all its paths to the scores."""
+        sums = {self.last: self.constant(1.0).expand(1, self.sizes[-1])}
+        for index in range(self.last, node, -1):
+            if (carried := sums.pop(index, None)) is None:
+                continue
+            if isinstance(layer := self.nodes[index], ReluNode):
+                sums[layer.source] = sums.get(layer.source, 0) + carried
+            else:
+                for term in layer.terms:
+                    sums[term.source] = sums.get(term.source, 0) + term.absolute.transposed(carried)
+        return sums[node][0] if node in sums else self.constant(0.0).expand(self.sizes[node])
 
     def interval(
         self, node: int, middles: dict[int, Tensor], halves: dict[int, Tensor]

@@ -92,7 +92,7 @@ def _proved_failures(
             safe, points = analyzer.prove(rows[batch], labels[batch], round_index, deadline)
             if analyzer.obstacle is not None:
                 return None
-            if analyzer.moves.has_rules and len(batch):
+            if len(batch):
                 broken[batch] = analyzer.are_attacks(rows[batch], labels[batch], points)
             failed[batch[safe]], batch = False, batch[~safe & ~broken[batch]]
         n_undecided += len(batch)

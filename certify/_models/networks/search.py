@@ -190,7 +190,7 @@ class _NetworkSearch:
             tried = safe[owners]
             proved, points[tried] = self._prove(inputs[tried], outputs[tried], effort, deadline, moves)
             safe[owners[tried][~proved]] = False
-            if moves.has_rules and (tried := tried & ~safe[owners]).any():
+            if (tried := tried & ~safe[owners]).any():
                 broken[tried] = self._analyzer.are_attacks(
                     inputs[tried], outputs[tried], points[tried], moves
                 )

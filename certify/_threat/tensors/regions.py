@@ -67,9 +67,18 @@ class InputRegion:
 
         `coefficients` has shape (rows, functions, columns).
         """
+        if self.is_box:
+            middles, halves = self.box
+            point = coefficients.sign().mul_(-halves).add_(middles)
+            return (coefficients * point).sum(-1), point
         room = torch.where(coefficients > 0, self.below, self.above)
         fall, step = perturbations_in(self.norm).bound_linear(coefficients.abs(), room, self.half_widths)
         return (coefficients * self.centers).sum(-1) - fall, self.centers - step.copysign_(coefficients)
+
+    @cached_property
+    def box(self) -> tuple[Tensor, Tensor]:
+        """The middle and the half width of each value's range."""
+        return self.centers + (self.above - self.below) / 2, (self.above + self.below) / 2
 
 
 @dataclass(frozen=True, eq=False)
