@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from certify._core.settings import as_execution
 from certify._threat import Threat, read_threat
 
 
@@ -266,6 +267,12 @@ class MachineFlags:
         str | None, flag("Working memory of a scan, such as 500MB.", "SIZE", _MACHINE)
     ] = None
     progress: Annotated[bool | None, flag("By default on in a terminal.", None, _MACHINE)] = None
+
+    def start_compiling(self) -> bool:
+        """Let a spare core compile the search of trees, if no earlier run has. Say whether it started."""
+        from certify_kernels.trees import compile_search_ahead  # Numba takes a while to import.
+
+        return as_execution(n_jobs=self.n_jobs).n_threads > 1 and compile_search_ahead()
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -143,6 +143,7 @@ def audit(
 
     if model_flags.model and is_embedded:
         raise ValueError(_NO_MODEL_OF_ITEMS)
+    is_compiling = model_flags.model is not None and machine.start_compiling()
     with collected_warnings() as notes:
         ignored = reading.ignore or []
         model, dataset, reading = model_and_data(model_flags, reading, read)
@@ -156,6 +157,8 @@ def audit(
         )
     from certify import _report  # Only now, so that a bad file is refused without the wait.
 
+    if is_compiling:
+        _compile_tradeoff()
     report = _report.audit(
         dataset,
         **asdict(items),
@@ -210,6 +213,14 @@ def show(
     stored = load_report(report)
     with printing_afterwards(_summary(stored, html, rows, explain)):
         _save(stored, html, rows)
+
+
+def _compile_tradeoff() -> None:
+    """Compile the trade-off's kernels on a few rows, in time that would go to waiting for the search."""
+    from certify._bounds import risk_tradeoff
+
+    with collected_warnings():
+        risk_tradeoff([[row / 7] for row in range(60)], [0, 1, 1] * 20, 0.5, device="cpu", progress=False)
 
 
 def _summary(

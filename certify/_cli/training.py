@@ -120,6 +120,7 @@ def train(
         as_fraction(false_positives, "--false-positives")
         if threshold is not None:
             raise ValueError("--false-positives chooses the threshold, so give no --threshold")
+    machine.start_compiling()
     from certify._models import as_threshold, deadline_after
 
     from .tree_training import TreeKind

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy  # It imports its modules on first use.
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from certify._core.rows import as_rows, row_shape
 from certify_kernels import Execution
@@ -78,12 +78,15 @@ def _upright(given: NDArray[Any]) -> Images:
     down, across = down * tall, across * (_WIDTH_EVENED * wide + (1 - _WIDTH_EVENED) * tall)
     places = np.stack([row + down, column + across + slant * down], axis=1)
     return np.array(
-        [ndimage.map_coordinates(image, own, np.float32, 1) for image, own in zip(ink, places, strict=True)]
+        [
+            scipy.ndimage.map_coordinates(image, own, np.float32, 1)
+            for image, own in zip(ink, places, strict=True)
+        ]
     )
 
 
 def _histograms(images: Images) -> Images:
-    down, across = np.gradient(ndimage.gaussian_filter(images, (0, _BLUR, _BLUR)), axis=(1, 2))
+    down, across = np.gradient(scipy.ndimage.gaussian_filter(images, (0, _BLUR, _BLUR)), axis=(1, 2))
     sizes = np.sqrt(down * down + across * across) + _TINY
     centres = (np.arange(_GRID)[:, None] + 0.5) * _SIDE / _GRID - 0.5
     pooling = np.exp(-0.5 * ((np.arange(_SIDE) - centres) / _POOLING) ** 2).round(6).astype(np.float32)

@@ -2,6 +2,7 @@ import json
 import pickle
 from pathlib import Path
 
+import numba
 import numpy as np
 import onnx
 import pandas as pd
@@ -20,6 +21,7 @@ from xgboost import XGBClassifier
 
 from certify import Threat, model_risk
 from certify._models import driver, read_model
+from certify_kernels.trees import ahead
 from tests.models.tables import blobs, people
 
 AUDIT = "audit people.csv --label pay --test new.csv --trust-test-labels --budget age=2 --budget hours=1"
@@ -60,6 +62,21 @@ def test_a_file_has_the_risk_of_the_model_that_it_was_saved_from(certify, staff,
     assert {"text": matching} in found["assumptions"]
     assert matching in run.err
     assert certify("verify proof.json people.csv --test new.csv").code == 0
+
+
+def test_the_search_is_compiled_ahead_for_the_types_that_it_gets(certify, staff, monkeypatch):
+    frame, _, codes = staff
+    XGBClassifier(n_estimators=2, n_jobs=1).fit(frame[NUMBERS], codes).save_model("m.json")
+    usual, started = certify(f"{AUDIT} --model m.json --n-jobs 2"), []
+
+    def start(kernel, *examples):
+        started.append(tuple(map(numba.typeof, examples)) in kernel.signatures)
+        return True
+
+    monkeypatch.setattr(ahead, "compile_ahead", start)
+    assert certify(f"{AUDIT} --model m.json --n-jobs 2").out == usual.out
+    certify(f"{AUDIT} --model m.json --n-jobs 1")
+    assert started == [True]
 
 
 def test_classes_in_another_order_are_noticed_and_can_be_named(certify, staff):

@@ -63,6 +63,21 @@ import numpy as np
 from certify_kernels.coverage import count_disagreeing
 print(count_disagreeing(np.zeros(1, np.int64), *np.zeros((3, 0), np.int32)))
 """
+AHEAD = """
+import os, numpy as np
+from certify_kernels.coverage import count_disagreeing
+from certify_kernels.cpu.compiler import compile_ahead, timing_compiler
+
+del os.environ["CERTIFY_COMPILE_AT_ONCE"]
+arguments, compiled = (np.zeros(1, np.int64), *np.zeros((3, 0), np.int32)), []
+{before}
+compile_ahead(count_disagreeing, *arguments)
+process = count_disagreeing._cache.compiler
+{between}
+with timing_compiler(lambda seconds: compiled.append("here")):
+    count = count_disagreeing(*arguments)
+print(count, compiled, process and process.returncode)
+"""
 ENDLESS_SCAN = """
 import contextlib, numpy as np
 from certify_kernels import Execution, count_within
@@ -219,3 +234,15 @@ def test_other_processors_get_the_same_sums(features, width, tmp_path):
         pytest.skip("this processor has no AVX2")
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     assert run(MEASURES, **settings).stdout == f"{width}\n"
+
+
+def test_a_kernel_that_is_compiled_ahead_is_not_compiled_again(tmp_path):
+    (tmp_path / "numba.py").write_text("raise SystemExit")  # A stranger's file in the working directory.
+    program = AHEAD.format(before=f"os.chdir({str(tmp_path)!r})", between="")
+    first, second = (run(program, NUMBA_CACHE_DIR=str(tmp_path)).stdout for _ in range(2))
+    assert (first, second) == ("0 [] 0\n", "0 [] None\n")
+
+
+def test_the_second_process_ends_with_its_input_and_the_first_then_compiles(tmp_path):
+    program = AHEAD.format(before="", between="process.stdin.close(); process.stdin = None")
+    assert run(program, NUMBA_CACHE_DIR=str(tmp_path)).stdout == "0 ['here'] 1\n"

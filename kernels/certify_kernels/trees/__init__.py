@@ -9,7 +9,8 @@
 layout.py describes the arrays. Gains are integers, so the search itself never rounds.
 """
 
+from .ahead import compile_search_ahead
 from .layout import SPLIT, Forest, Outcome, Queries
 from .running import Searcher
 
-__all__ = ["SPLIT", "Forest", "Outcome", "Queries", "Searcher"]
+__all__ = ["SPLIT", "Forest", "Outcome", "Queries", "Searcher", "compile_search_ahead"]

@@ -14,6 +14,11 @@ from pathlib import Path
 from .jit import file_beside_cache
 
 
+def compiles_at_once() -> bool:
+    """Tell whether the user wants each kernel compiled as soon as it could serve, and in this process."""
+    return os.environ.get("CERTIFY_COMPILE_AT_ONCE", "") not in ("", "0")
+
+
 class Delay:
     """The time spent in place of one set of kernels. If threads or processes race, some is forgotten."""
 
@@ -23,7 +28,7 @@ class Delay:
             self._spent = float(path.read_text()) if path else 0.0
 
     def allows(self, seconds: float) -> bool:
-        return not os.environ.get("CERTIFY_COMPILE_AT_ONCE") and self._spent + seconds < self._allowed
+        return not compiles_at_once() and self._spent + seconds < self._allowed
 
     def add(self, seconds: float) -> None:
         if self._spent < math.inf:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
+from subprocess import Popen, TimeoutExpired
 from typing import Any, TypeVar, cast
 
 import numba
@@ -22,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Index = int | np.integer
 """An unsigned index compiles without the test for counting from the end."""
 
+_MOST_SECONDS_OF_WAITING = 60
 _KERNEL_OPTIONS = {
     "error_model": "numpy",
     "nogil": True,
@@ -96,11 +98,22 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
     Numba's own watches only the kernel's file, and would keep running a callee that has since changed.
     """
 
+    compiler: Popen[bytes] | None = None
+    """This is the process, if any, that is compiling the kernel ahead of its first call."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _FilePerKey(self._cache_path, self._impl.filename_base, _digest_of_sources())
 
+    def lacks(self, signature: Any, context: Any) -> bool:
+        name = self._cache_file._name_of(self._index_key(signature, context.codegen()))
+        return not Path(self._cache_path, name).exists()
+
     def load_overload(self, signature: Any, context: Any) -> Any:
+        if self.compiler:
+            _announce_compiling()
+            with suppress(TimeoutExpired):
+                self.compiler.wait(_MOST_SECONDS_OF_WAITING)
         with suppress(Exception):  # A damaged file can fail in any way, and compiling replaces it.
             if (compiled := super().load_overload(signature, context)) is not None:
                 return compiled
@@ -113,6 +126,12 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
 
 
 class _NoCache(caching.NullCache):  # type: ignore[misc]
+    compiler = None
+
+    def lacks(self, signature: Any, context: Any) -> bool:
+        """Nothing that another process compiles could arrive here."""
+        return False
+
     def load_overload(self, signature: Any, context: Any) -> None:
         _announce_compiling()
 
