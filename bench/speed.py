@@ -33,6 +33,7 @@ if __name__ == "__main__":
         "scale.growth",
         "scale.fixed_radius table",
         "kernels.startup",
+        "models.network_competition",
     ):
         run(command)
     if platform.machine() == "x86_64":

@@ -62,7 +62,11 @@ def lines(instances: dict[str, np.ndarray], networks: list[str], limit: float) -
 
 
 def main() -> None:
-    instances = data.load("vnncomp2021/instances")
+    try:
+        instances = data.load("vnncomp2021/instances")
+    except FileNotFoundError:
+        print("Skipped: the data folder has no vnncomp2021/instances.npz.")
+        return
     names = list(dict.fromkeys(instances["network"].tolist()))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", choices=names, default=names)

@@ -164,8 +164,8 @@ def test_envelopes_are_nearly_exact_where_chords_are_not():
 
 
 @pytest.mark.parametrize("round_index", [2, 4])
-@pytest.mark.parametrize("sign", [1, -1])
-def test_no_later_round_proves_a_lead_that_float32_rounds_away(round_index, sign):
+@pytest.mark.parametrize(("sign", "before"), [(1, nn.Identity()), (-1, nn.Identity()), (1, nn.ReLU())])
+def test_no_later_round_proves_a_lead_that_float32_rounds_away(round_index, sign, before):
     # In float32, x + 2**25 - 2**25 is a multiple of 2 or 4, so 2.1 turns into 4 and 1.9 into 0.
     row, level = np.array([[1.6 if sign > 0 else 2.4]]), 2 + sign
     for dtype, expected in ((torch.float32, False), (torch.float64, True)):
@@ -174,7 +174,7 @@ def test_no_later_round_proves_a_lead_that_float32_rounds_away(round_index, sign
             linear([[1.0], [1.0]], [-(2.0**25), -(2.0**25) - 2], dtype),
         )
         last = linear([[0.0, 0.0], [sign, sign / 8]], [sign * level, 0], dtype)
-        model = nn.Sequential(*shifts, nn.ReLU(), last)
+        model = nn.Sequential(before, *shifts, nn.ReLU(), last)
         assert (least_leads(model, grid_of_one(row, 0.5))[0] > 0) == expected
         assert analyzer_of(model, row, 0.5).prove(row, np.array([0]), round_index)[0][0] == expected
 
