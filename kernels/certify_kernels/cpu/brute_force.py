@@ -9,6 +9,7 @@ exceeds M. The rounding of the rows moves it by under 3uM. A sum of d + 2 terms,
 the rule's own steps adds under 5uM. So 4(d + 8)uM covers all, and a constant covers underflow.
 """
 
+import sys
 import time
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -34,8 +35,9 @@ _LARGEST_NORM = 1e15
 """Float32 could overflow for a larger row, which therefore gets an infinite margin."""
 _UNDERFLOW = 2.0**-90
 _ORDERS = {"l1": 1.0, "l2": 2.0, "linf": np.inf}
-_MOST_VALUES_PER_SECOND, _BYTES_PER_THREAD = 10**11, 2**22
+_MOST_VALUES_PER_SECOND, _BYTES_PER_VALUE, _BYTES_PER_THREAD = 10**11, 16, 2**22
 _SELF_JOINS_IN_A_CALL = 3
+_clock = time.perf_counter if sys.platform == "win32" else time.thread_time  # There it ticks every 16 ms.
 
 
 class BruteTables(NamedTuple):
@@ -97,13 +99,14 @@ class BruteForceSearch:
 
     def seconds_for(self, collector: Collector) -> float:
         """Estimate the processor time of the whole scan from a few queries, whose results are dropped."""
-        trial = deepcopy(collector)
-        queries = self.query_order[max(0, len(self.query_order) - _QUERIES_TIMED) // 2 :][:_QUERIES_TIMED]
+        trial, n_pairs = deepcopy(collector), np.diff(self._tables.runs[self.query_order])[:, 0] + 1
+        first = max(0, n_pairs.cumsum().searchsorted(n_pairs.sum() / 2) - _QUERIES_TIMED // 2)
+        queries = self.query_order[timed := slice(first, first + _QUERIES_TIMED)]
         nothing = np.empty((0, 0), np.float32)  # This call compiles or loads the kernel.
         _scan_part(self._norm, self._tables, trial, queries[:0], nothing, nothing, 0, nothing)
-        started = time.thread_time()
+        started = _clock()
         self.run(trial, queries)
-        return (time.thread_time() - started) * len(self.query_order) / len(queries)
+        return (_clock() - started) * float(n_pairs.sum() / n_pairs[timed].sum())
 
 
 def in_place_of(
@@ -117,11 +120,13 @@ def in_place_of(
     delay = delay_of(f"{name}-{rule.norm}-{block.rows.dtype}-{rule.budgets is None}", seconds_to_compile)
     n_scans = _SELF_JOINS_IN_A_CALL * max(1, len(block.rows) / len(block.queries))
     least = groups.n_pairs * (block.rows.shape[1] + 16) / _MOST_VALUES_PER_SECOND
-    has_room = execution.memory_limit >= _BYTES_PER_THREAD * execution.n_threads
-    if has_room and delay.allows(least) and n_scans * least < seconds_to_compile:
-        started = time.thread_time()
+    n_bytes = (
+        _BYTES_PER_VALUE * (block.queries.size + block.rows.size) + _BYTES_PER_THREAD * execution.n_threads
+    )
+    if n_bytes <= execution.memory_limit and delay.allows(least) and n_scans * least < seconds_to_compile:
+        started = _clock()
         search = BruteForceSearch(block, groups)
-        building = time.thread_time() - started
+        building = _clock() - started
         scanning = search.seconds_for(collector)
         if delay.allows(building + scanning) and n_scans * scanning < seconds_to_compile:
             delay.add(building + scanning)

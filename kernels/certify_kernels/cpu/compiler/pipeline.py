@@ -71,12 +71,15 @@ class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _LeanLibrary(_KernelLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """Leave unoptimised the wrapper that unpacks the arguments from Python."""
+        for function in module.functions:
+            if function.name.startswith("_ZN7cpython"):
+                function.attributes.update(["noinline", "optnone"])
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         """Skip the first round of passes, which serves only to prune the counting of references."""
-        for function in self._final_module.functions:
-            if function.name.startswith("_ZN7cpython"):  # This one only unpacks the arguments.
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optnone")
         made = self._codegen._module_pass_manager()
         manager, *builder = made if isinstance(made, tuple) else [made]  # Numba 0.61 has no builder.
         manager.run(self._final_module, *builder)
