@@ -127,7 +127,7 @@ def train(
 
     as_threshold(threshold)
     deadline_after(time_limit)
-    kind = TreeKind(out, robustness, machine.progress)
+    kind = TreeKind(out, robustness)
     if not json:
         warnings.simplefilter("ignore", DataWarning)  # The summary has them.
     with collected_warnings() as notes:

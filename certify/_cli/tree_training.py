@@ -1,6 +1,8 @@
 """The boosted trees of `certify train`: fitting them, writing their file, and reading it back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from certify._data import Table
 from certify._learners import RobustTreeClassifier
 from certify._models import matched_to, read_model
 from certify._report import ModelFile, Trained, TrainingTask, as_name
+from certify_kernels import Execution
 
 _OLDEST_XGBOOST = (3, 2)
 _CLASSES_NAMED = 6
@@ -22,7 +25,6 @@ class TreeKind:
     out: Path | None
     """Without it nothing is written, and the trees are judged as they are."""
     robustness: float | None = None
-    progress: bool | None = None
 
     def __post_init__(self) -> None:
         if self.out is not None and self.out.suffix.lower() != ".json":
@@ -30,17 +32,16 @@ class TreeKind:
         if self.robustness is not None:
             as_fraction(self.robustness, "--robustness", zero=True, one=True)
 
-    def train(self, task: TrainingTask) -> Trained:
+    def fitter(self, task: TrainingTask) -> Callable[[Execution], RobustTreeClassifier]:
         _require_writable(task.sample.table)
         model = RobustTreeClassifier(
-            task.sample.threat,
-            random_state=task.seed,
-            n_jobs=task.execution.n_threads,
-            progress=self.progress,
+            task.sample.threat, random_state=task.seed, n_jobs=task.execution.n_threads
         )
         if self.robustness is not None:
             model.set_params(robustness=self.robustness)
-        model.fit(task.part(task.rows))
+        return partial(model._fit, task.part(task.rows), None, None)
+
+    def finished(self, model: RobustTreeClassifier, task: TrainingTask) -> Trained:
         threshold = task.threshold
         if (choosing := task.false_positives) is not None:
             threshold = choosing.threshold(model.predict_proba(task.part(choosing.rows))[:, 1])

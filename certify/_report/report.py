@@ -1,31 +1,26 @@
 """`audit`, which measures each section on one split, and the `Report` that holds and lists them."""
 
 import os
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 
 from certify._backdoors.triggers import TriggerSummary
-from certify._bounds import blame_scores, scan_probes
+from certify._bounds import scan_probes
 from certify._certificates import Document, write_certificate, write_features
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
-from certify._core.arrays import Floats
 from certify._core.data_warnings import collected_warnings, note
 from certify._core.options import option
 from certify._core.saving import Output, PathLike, write_text
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.side_by_side import side_by_side
 from certify._core.wording import Evidence, confidence
 from certify._data import as_sample, as_seed, misordered, split_of
 from certify._embedding import as_augmentations, as_item_data
 from certify._files import is_image_folder, read_data, write_spreadsheet
 from certify._models import matched_to, read_model
 from certify._threat import Scale, Threat, as_threat
-from certify_kernels import Execution
 
 from .checks import warn_about
 from .context import AuditContext, measure_neighbors, share_out, split_with_attackers
@@ -37,7 +32,7 @@ from .sections import Section
 from .sections.advice import AdviceSection
 from .sections.attacks import AttacksSection, AttackSummary, measure_attacks
 from .sections.classes import ClassesSection, ClassShare, measure_classes
-from .sections.conflicts import ConflictsSection, ConflictSummary, measure_conflicts
+from .sections.conflicts import ConflictsSection, ConflictSummary
 from .sections.coverage import CoverageSection, CoverageSummary, measure_coverage
 from .sections.data import DataSection, measure_data
 from .sections.faults import FAULTS, Fault, FaultsSection, data_faults
@@ -52,11 +47,12 @@ from .sections.model import (
     measure_model,
 )
 from .sections.noise import NoiseRequest, NoiseSection, NoiseSummary, as_noise_request, measure_noise
-from .sections.rows import Pair, Row, RowsSection, Thumbnails, measure_rows, pairs_of, thumbnails_of
+from .sections.rows import Pair, Row, RowsSection, Thumbnails, pairs_of, thumbnails_of
 from .sections.threat import ThreatSection, default_threat
-from .sections.tradeoff import TradeoffSection, TradeoffSummary, measure_tradeoff
+from .sections.tradeoff import TradeoffSection, TradeoffSummary
 from .sections.training import TrainingSection, TrainingSummary
-from .sections.triggers import TriggersSection, measure_triggers
+from .sections.triggers import TriggersSection
+from .slow_sections import SlowSections, measure_slow_sections
 from .storing import from_json, to_json
 from .text import explanation, findings, summary
 
@@ -455,9 +451,9 @@ def measured(
     train_error: float | None,
     noise_request: NoiseRequest | None,
     model_request: ModelRequest | None,
-    beside: Sequence[Callable[[Execution], object]] = (),
+    slow: SlowSections | None = None,
 ) -> Report:
-    """Measure every section. `beside` is other work, which runs side by side with them."""
+    """Measure every section, but for the `slow` ones if the caller has them."""
     sample, embedded = context.sample, context.embedded
     # These go first, because they can still refuse the request. A model may also need the caller's thread.
     floor, curve, certificate = measure_floor(context, train_error)
@@ -465,14 +461,9 @@ def measured(
     model, model_faults, searched = (
         measure_model(context, model_request, floor) if model_request else (None, [], None)
     )
-    measures = measure_conflicts, _blamed_rows, measure_tradeoff, measure_triggers, measure_neighbors
-    parts: list[Callable[[Execution], Any]] = [partial(_measured_by, each, context) for each in measures]
-    parts += beside
-    conflicts, (blame, rows), (tradeoff, exact_tradeoff), triggers, neighbors, *_ = side_by_side(
-        parts, sample.table.values, context.execution
-    )
-    if model and searched and exact_tradeoff:
-        model = bound_by_tradeoff(model, searched, exact_tradeoff)
+    slow, neighbors = slow or measure_slow_sections(context), measure_neighbors(context)
+    if model and searched and slow.exact_tradeoff:
+        model = bound_by_tradeoff(model, searched, slow.exact_tradeoff)
     return Report(
         threat=sample.threat,
         radius_given=context.radius_given,
@@ -486,33 +477,21 @@ def measured(
         coverage=measure_coverage(context, neighbors),
         floor=floor,
         curve=curve,
-        tradeoff=tradeoff,
-        conflicts=conflicts,
+        tradeoff=slow.tradeoff,
+        conflicts=slow.conflicts,
         noise=noise,
         model=model,
         attacks=measure_attacks(searched) if searched else None,
         locks=measure_locks(searched) if searched else (),
-        triggers=triggers,
-        classes=measure_classes(context, blame),
-        rows=rows,
-        pairs=pairs_of(context, rows),
-        thumbnails=thumbnails_of(context, rows),
+        triggers=slow.triggers,
+        classes=measure_classes(context, slow.blame),
+        rows=slow.rows,
+        pairs=pairs_of(context, slow.rows),
+        thumbnails=thumbnails_of(context, slow.rows),
         _certificate=embedded.with_encoder(certificate) if embedded else certificate,
         _features=embedded.features() if embedded else None,
         _searched=searched,
     )
-
-
-def _measured_by(measure: Callable[[AuditContext], Any], context: AuditContext, execution: Execution) -> Any:
-    return measure(context.running(execution))
-
-
-def _blamed_rows(context: AuditContext) -> tuple[Floats, tuple[Row, ...]]:
-    sample, geometry = context.sample, context.scan.geometry
-    blame = blame_scores(
-        geometry, sample.labels.codes, sample.threat.radius, context.execution, context.near_pairs()
-    )
-    return blame, measure_rows(context, blame)
 
 
 def load_report(path: PathLike) -> Report:

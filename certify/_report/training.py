@@ -1,6 +1,7 @@
 """Training a model on the training rows of a split, and auditing it on the others."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple, Protocol
@@ -33,6 +34,7 @@ from .searched import SearchedRows
 from .sections.faults import FAULTS
 from .sections.model import ModelRequest
 from .sections.training import ModelFile, TrainingSummary, tallies, unavoidable_losses
+from .slow_sections import measure_slow_sections
 
 _NEAREST_END, _FLOAT32_SLACK = 1e-9, 2**-21
 _CELLS_FOR_THREADS = 2**21
@@ -88,8 +90,11 @@ class Trained(NamedTuple):
 
 
 class ModelKind(Protocol):
-    def train(self, task: TrainingTask) -> Trained:
-        """Fit a model, and write its file."""
+    def fitter(self, task: TrainingTask) -> Callable[[Execution], Any]:
+        """Check the task, and return a call that fits a model. That may run on another thread."""
+
+    def finished(self, model: Any, task: TrainingTask) -> Trained:
+        """Choose the fitted model's threshold, and write its file."""
 
 
 def audit_training(
@@ -117,19 +122,19 @@ def audit_training(
         split.attackers()  # It refuses a split with no row that attacks.
         task = _task(data, split, threshold, false_positives, execution)
         warn_about(sample, radius_given=True)
-        trained = kind.train(task)
+        fit, ordinary = kind.fitter(task), _OrdinaryModel(task)
         scan = scan_probes(split, execution, max_radius=np.inf)
         shares = share_out(delta, ["model", "floor", "curve", "tradeoff", "by_class"])
         context = AuditContext(split, scan, shares, seed, True, None)
+        # Threads of its own would spin on the cores of the other parts.
+        slow = measure_slow_sections(context, [fit, ordinary.fit] if ordinary.n_threads == 1 else [fit])
+        trained = kind.finished(slow.beside[0], task)
+        if ordinary.n_threads > 1:
+            ordinary.fit(execution)
         request = ModelRequest(
             trained.model, None, None, time_limit, trained.threshold, False, split.held_out
         )
-        ordinary = _OrdinaryModel(task)
-        # Threads of its own would spin on the cores of the other parts.
-        is_beside = ordinary.n_threads == 1
-        report = measured(context, delta, None, None, None, request, [ordinary.fit] if is_beside else [])
-        if not is_beside:
-            ordinary.fit(execution)
+        report = measured(context, delta, None, None, None, request, slow)
         for fault in report.faults:
             note(FAULTS[fault])
         searched = report._searched_rows()

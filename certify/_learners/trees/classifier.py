@@ -22,6 +22,7 @@ from certify._core.wording import listed
 from certify._data import Sample, Table, column_divisors, require_inside, within_image_range
 from certify._models import deadline_after, risk_on_sample
 from certify._threat import Threat
+from certify_kernels import Execution
 from certify_kernels.boosting import boost
 from certify_kernels.cpu.workers import Workers
 
@@ -108,16 +109,16 @@ class RobustTreeClassifier(RobustClassifier):
 
         Weights that are all whole numbers count as repeats of their rows. Of others, only the ratios count.
         """
+        return self._fit(X, y, sample_weight, as_execution(n_jobs=self.n_jobs, progress=self.progress))
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, execution: Execution) -> Self:
         robustness = as_fraction(self.robustness, "robustness", zero=True, one=True)
         learning_rate = as_fraction(self.learning_rate, "learning_rate", one=True)
         n_trees, max_depth = (
             as_count(self.n_estimators, "n_estimators"),
             as_count(self.max_depth, "max_depth"),
         )
-        execution, rng = (
-            as_execution(n_jobs=self.n_jobs, progress=self.progress),
-            as_generator(self.random_state),
-        )
+        rng = as_generator(self.random_state)
         self.__dict__.pop("_trees", None)
         sample = self._training_sample(X, y)
         self._spreads, self._read_as_numbers = column_divisors(sample), _categories_as_numbers(sample.table)
