@@ -1,7 +1,7 @@
 """The rows to re-check, each with its witness: the nearest row that has another label."""
 
 from dataclasses import dataclass, fields
-from itertools import product, repeat
+from itertools import product
 from typing import Any, Self, cast
 
 import numpy as np
@@ -98,15 +98,7 @@ def measure_rows(context: AuditContext, blame: Floats) -> tuple[Row, ...]:
     amounts, places = np.unique(blame[chosen], return_inverse=True)
     blamed = np.array([float(f"{amount:.6g}") for amount in amounts.tolist()])[places].tolist()
     suggested = classes[posterior.likeliest(labels.codes)[chosen]].tolist()
-    return _rows_of(*described(chosen), blamed, *witnessed, ranking.scores[chosen].tolist(), suggested)
-
-
-def _rows_of(*columns: list[Any]) -> tuple[Row, ...]:
-    """Fill the rows a field at a time. A frozen class's own constructor takes ten times as long."""
-    rows = tuple(map(object.__new__, repeat(Row, len(columns[0]))))
-    for field, column in zip(fields(Row), columns, strict=True):
-        list(map(vars(Row)[field.name].__set__, rows, column))
-    return rows
+    return tuple(map(Row, *described(chosen), blamed, *witnessed, ranking.scores[chosen].tolist(), suggested))
 
 
 def _least_score(scores: NDArray[np.floating]) -> float:
