@@ -35,7 +35,7 @@ def measure_slow_sections(
         return measure(context.running(execution))
 
     measures = _blamed_rows, measure_conflicts, measure_tradeoff, measure_triggers
-    parts = [*beside, *(partial(measured_by, measure) for measure in measures)]
+    parts: list[Callable[[Execution], Any]] = [*beside, *(partial(measured_by, each) for each in measures)]
     *others, (blame, rows), conflicts, (tradeoff, exact), triggers = side_by_side(
         parts, context.sample.table.values, context.execution
     )
