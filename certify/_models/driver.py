@@ -112,6 +112,7 @@ def _decide(
             deadline = replace(deadline, end=deadline.end + getattr(search, "seconds_compiling", 0))
             own, now = _Rounds(search, validator, deadline, most_rounds), time.monotonic()
             own.run(now + (deadline.end - now) * (1 - _FALLBACK_SHARE), advance)
+            deadline = own.deadline
         started = [own] if own else []
         for fallback in fallbacks:
             if validator.open.any() and time.monotonic() < deadline.end:
@@ -270,7 +271,8 @@ class _Rounds:
     """Runs one search over the open rows. No row gets a higher effort before all have had the lower one."""
 
     def __init__(self, search: Search, validator: _Validator, deadline: Deadline, most: int) -> None:
-        self.search, self._validator, self._deadline, self._most = search, validator, deadline, most
+        self.search, self._validator, self.deadline, self._most = search, validator, deadline, most
+        self._end = deadline.end
         self.has_failed = self.was_hurried = False
         self._efforts = np.zeros(len(validator.safe), np.int64)
         # Rows are often sorted by class, and a round may be cut short.
@@ -278,18 +280,18 @@ class _Rounds:
         self._largest_batch = max(1, min(_LARGEST_BATCH, _BATCH_CELLS // validator.problem.rows.shape[1]))
 
     def run(self, end: float, advance: Advance) -> None:
-        is_spent_in_full = self._deadline.is_spent_in_full
+        self._end, is_spent_in_full = end, self.deadline.is_spent_in_full
         while not self.has_failed:
             waiting = self._order[self._validator.open[self._order]]
             effort = int(self._efforts[waiting].min(initial=_LAST_EFFORT))
             if effort >= (self._most if is_spent_in_full else min(self.search.rounds, self._most)):
                 return
-            if time.monotonic() >= end:
+            if time.monotonic() >= self._end:
                 self.was_hurried = True
                 return
-            self._one_round(waiting[self._efforts[waiting] == effort], effort, end, advance)
+            self._one_round(waiting[self._efforts[waiting] == effort], effort, advance)
 
-    def _one_round(self, due: Indices, effort: int, end: float, advance: Advance) -> None:
+    def _one_round(self, due: Indices, effort: int, advance: Advance) -> None:
         """Hand out the rows that are due, in growing batches.
 
         A batch may have a high fixed cost, so it shrinks only to end in time. Until then its size ignores the
@@ -297,27 +299,28 @@ class _Rounds:
         """
         validator, timer, size = self._validator, self._validator.problem.timer, _FIRST_BATCH
         n_open, validated = validator.open.sum(), time.monotonic()
-        while len(due) and not self.has_failed and (began := time.monotonic()) < end:
+        while len(due) and not self.has_failed and (began := time.monotonic()) < self._end:
             size = min(size, self._largest_batch, len(due))
-            if size > (affordable := (end - began) / max(_QUERIES_A_ROW * timer.seconds_a_row, 1e-12)):
+            if size > (affordable := (self._end - began) / max(_QUERIES_A_ROW * timer.seconds_a_row, 1e-12)):
                 size, self.was_hurried = max(1, int(affordable)), True
             indices, due = np.split(due, [size])
-            timer.end = end - min(validator.seconds_to_validate(size), (end - began) / 2)
+            timer.end = self._end - min(validator.seconds_to_validate(size), (self._end - began) / 2)
             self._attempt(indices, effort, timer.end)
             now = time.monotonic()
-            is_late = now + validator.seconds_to_validate(size) >= end
+            is_late = now + validator.seconds_to_validate(size) >= self._end
             self.was_hurried |= now >= timer.end
             if is_late or now - validated > _SECONDS_BETWEEN_CHECKS or not len(due):
                 self._validate()
                 advance(max(0, n_open - validator.open.sum()) / len(validator.safe))
                 n_open, validated = validator.open.sum(), time.monotonic()
             size = 4 * len(indices)
-            if self._deadline.is_spent_in_full:
-                size = int(min(size, len(indices) * (end - now) / max(2 * (now - began), 1e-6)))
+            if self.deadline.is_spent_in_full:
+                size = int(min(size, len(indices) * (self._end - now) / max(2 * (now - began), 1e-6)))
             size = max(size, validator.problem.execution.n_threads)
         self._validate()
 
     def _attempt(self, indices: Indices, effort: int, end: float) -> None:
+        compiling = getattr(self.search, "seconds_compiling", 0)
         try:
             result = self.search.attempt(indices, effort, end)
         except Unsupported as error:
@@ -329,7 +332,10 @@ class _Rounds:
             self._validator.submit(indices, result)
             # If its proof is withdrawn, this search has nothing more to say about a row.
             self._efforts[indices] = np.where(result.spent | result.safe, _LAST_EFFORT, effort + 1)
+        if more := getattr(self.search, "seconds_compiling", 0) - compiling:
+            self.deadline, self._end = replace(self.deadline, end=self.deadline.end + more), self._end + more
+            self._validator.problem.timer.end += more
 
     def _validate(self) -> None:
-        self._validator.problem.timer.end = self._deadline.end + _GRACE * self._deadline.seconds
+        self._validator.problem.timer.end = self.deadline.end + _GRACE * self.deadline.seconds
         self._validator.validate()

@@ -293,7 +293,7 @@ class Search(Protocol):
     """Attacks and proofs for one problem. A search may also have:
 
     - `obstacle`, worded as for `Unsupported`, if it can attack but not always prove;
-    - `seconds_compiling`, which the time limit does not count;
+    - `seconds_compiling`, which the time limit does not count, and which may grow in an attempt;
     - `compare(rows, points) -> ScoreComparison`, without which its proofs are not taken. Each point lies in
       the box of its row, though perhaps outside the ball. Both are in the user's own columns;
     - `thresholds`, a dict from a column to the sorted values just above which the model's scores jump;

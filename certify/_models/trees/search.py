@@ -35,6 +35,14 @@ _STEPS_A_ROUND = 2**32
 """Without a time limit, no round starts that could visit more nodes than this."""
 _MOST_CLOSE_CELLS = 1024
 _FIRST_PARTS = 32
+_FEW_COLUMNS = 12
+"""Where no more can change, a few cuts settle each, and the plain search is the faster one."""
+_STEPS_BEFORE_DUAL = 2**28
+"""Under l-infinity the plain search is mostly enough. The dual one takes seconds to compile, so it starts
+once the plain one has used so many steps in vain."""
+_DUAL_STEPS = 16
+"""It gets so many times the steps, since it ends well within them on most rows and each round starts anew."""
+_LISTED_CELLS = 2**23
 
 
 def search_for(problem: Problem) -> "TreeSearch | None":
@@ -109,11 +117,12 @@ class TreeSearch:
         self._first_steps = _STEPS_A_TREE * max(len(ensemble.trees), 64)
         self._gave_example = np.zeros(len(problem.rows), np.bool_)
         self._left_open: Counter[int] = Counter()
+        self._steps_in_vain = 0
+        self._compiled: set[bool] = set()
         self.obstacle = self._variables.looseness or (ENCLOSED if problem.moves.derived else None)
         self.thresholds, self.compare = self._variables.thresholds, self._variables.compare
-        began = time.monotonic()
-        self._search(np.zeros(1, np.int64), None, 0, math.inf)
-        self.seconds_compiling = time.monotonic() - began
+        self.seconds_compiling = 0.0
+        self._compile(is_dual=self._prefers_dual)
 
     def under(self, problem: Problem) -> Self:
         search = copy.copy(self)
@@ -123,33 +132,43 @@ class TreeSearch:
 
     @property
     def rounds(self) -> int:
+        most = _STEPS_A_ROUND // (_DUAL_STEPS if self._prefers_dual else 1)
         affordable = (
-            effort + 1
-            for effort, rows in self._left_open.items()
-            if rows * self._steps(effort + 1) <= _STEPS_A_ROUND
+            effort + 1 for effort, rows in self._left_open.items() if rows * self._steps(effort + 1) <= most
         )
         return 1 + max([1, *affordable])
 
     def attempt(self, indices: Indices, effort: int, deadline: float) -> SearchResult:
         if (self._outputs[indices] < 0).any():
             raise Unsupported("the model answers with labels that are not among its classes")
-        moves, steps = self._problem.moves, self._steps(effort)
-        outcomes, examples, found = self._search(indices, moves, steps, deadline)
+        moves, steps, is_dual = self._problem.moves, self._steps(effort), self._prefers_dual
+        deadline += self._compile(is_dual=is_dual)
+        outcomes, examples, found = self._search(indices, moves, steps, deadline, is_dual=is_dual)
+        self._steps_in_vain += steps * int((outcomes == Outcome.OUT_OF_STEPS).sum())
         # A smaller box reaches far fewer leaves, and where there are very many it often holds an attack too.
         for share in _SHORT_CUTS.get(effort, ()):
             if len(left := np.flatnonzero(outcomes == Outcome.OUT_OF_STEPS)):
                 near = moves.with_radius(moves.radius * share)
-                nearer, examples[left], found[left] = self._search(indices[left], near, steps, deadline)
-                outcomes[left[found[left]]] = nearer[found[left]]
+                nearer, points, hits = self._search(indices[left], near, steps, deadline, is_dual=is_dual)
+                outcomes[left[hits]], examples[left[hits]] = nearer[hits], points[hits]
+                found[left[hits]] = True
+        # Where a few columns matter most, the plain search may be the faster one after all.
+        is_left = (outcomes == Outcome.OUT_OF_ROOM) | ((outcomes == Outcome.OUT_OF_STEPS) & (effort > 0))
+        if is_dual and len(left := np.flatnonzero(is_left & ~found)):
+            deadline += self._compile(is_dual=False)
+            plain, examples[left], found[left] = self._search(indices[left], moves, steps, deadline)
+            outcomes[left] = np.where(plain == Outcome.OUT_OF_ROOM, outcomes[left], plain)
         spent = (outcomes == Outcome.OUT_OF_ROOM) | (outcomes == Outcome.SAFE)
+        spent |= self._gave_example[indices] & (outcomes == Outcome.CLEAR)
         # A row comes back after an example if the sums there are within the margin of a tie.
         for at in np.flatnonzero(self._gave_example[indices] & ~spent)[:, None]:
-            if time.monotonic() < deadline:
+            if time.monotonic() < deadline and not (is_dual and outcomes[at] == Outcome.OUT_OF_STEPS):
+                deadline += self._compile(is_dual=False)
                 with suppress(OutOfTime):
-                    outcomes[at], examples[at], found[at] = self._search(
-                        indices[at], moves, steps, deadline, asks=True
-                    )
-                    spent[at] = outcomes[at] != Outcome.OUT_OF_STEPS
+                    asked = self._search(indices[at], moves, steps, deadline, asks=True)
+                    outcomes[at], spent[at] = asked.outcomes, asked.outcomes != Outcome.OUT_OF_STEPS
+                    if spent[at] or asked.found:
+                        examples[at], found[at] = asked.points, asked.found
         holds = self._variables.holds_in_each_type(self._problem.rows[indices], moves)
         safe = (outcomes == Outcome.SAFE) & holds
         self._gave_example[indices] |= found
@@ -159,8 +178,32 @@ class TreeSearch:
     def _steps(self, effort: int) -> int:
         return self._first_steps << 2 * min(effort, 16)
 
+    def _compile(self, *, is_dual: bool) -> float:
+        """Load one of the two searches, and return the seconds that this took."""
+        if is_dual in self._compiled:
+            return 0
+        began = time.monotonic()
+        self._search(np.zeros(1, np.int64), None, 0, math.inf, is_dual=is_dual)
+        self._compiled.add(is_dual)
+        self.seconds_compiling += (seconds := time.monotonic() - began)
+        return seconds
+
+    @property
+    def _prefers_dual(self) -> bool:
+        moves = self._problem.moves
+        if min(len(self.thresholds), moves.max_changes or math.inf) <= _FEW_COLUMNS:
+            return False
+        return bool(moves.unit_costs.any()) or self._steps_in_vain >= _STEPS_BEFORE_DUAL
+
     def _search(
-        self, indices: Indices, moves: Moves | None, steps: int, deadline: float, *, asks: bool = False
+        self,
+        indices: Indices,
+        moves: Moves | None,
+        steps: int,
+        deadline: float,
+        *,
+        asks: bool = False,
+        is_dual: bool = False,
     ) -> Answers:
         """Search these rows under all the rules of `moves`. Without moves they stay where they are.
 
@@ -174,6 +217,8 @@ class TreeSearch:
             return variables.queries(parts, resting, outputs, self._target)
 
         def search(parts: Parts) -> Answers:
+            if is_dual:
+                return self._search_dual(parts, queries(parts), steps * _DUAL_STEPS, deadline)
             outcomes, points, n_points = self._searcher.search(queries(parts), steps, deadline)
             answers = Answers(outcomes, variables.rows_at(parts.rows, points[:, 0]), n_points > 0)
             for at in np.flatnonzero(outcomes == Outcome.CLOSE) if asks else ():
@@ -193,6 +238,24 @@ class TreeSearch:
         if variables.looseness is None and not moves.derived:
             return answers
         return answers._replace(points=moves.pulled_in(rows, answers.points))
+
+    def _search_dual(self, parts: Parts, queries: Queries, steps: int, deadline: float) -> Answers:
+        """Search with the Lagrangian bound, and measure the points that lie within rounding of the radius."""
+        moves, variables = parts.moves, self._variables
+        room = min(_MOST_CLOSE_CELLS, max(2, _LISTED_CELLS // queries.rows.size))
+        outcomes, points, n_points = self._searcher.search(queries, steps, deadline, room, is_dual=True)
+        last = points[np.arange(len(parts)), np.maximum(n_points - 1, 0)]
+        answers = Answers(outcomes, variables.rows_at(parts.rows, last), n_points > 0)
+        for at in np.flatnonzero(answers.found & ~np.isin(outcomes, (Outcome.CLEAR, Outcome.CLOSE))):
+            rows = np.repeat(parts.rows[[at]], n_points[at], axis=0)
+            examples = variables.rows_at(rows, points[at, : n_points[at]])
+            if len(near := examples[moves.distances(rows, examples) <= moves.radius]):
+                outcomes[at], answers.points[at] = Outcome.CLOSE, near[0]
+            elif variables.looseness is None:
+                answers.found[at], answers.points[at] = False, parts.rows[at]
+            else:
+                outcomes[at] = Outcome.CLOSE
+        return answers
 
     def _fooling(self, index: int, points: Floats, moves: Moves) -> Floats:
         """Keep the points that fool the model. Each is the nearest of its cell, and need obey no formula."""

@@ -17,7 +17,9 @@ GONE = _NO_CELL
 """The `HOME` of a variable that has changed already, or whose changes are not counted."""
 _WHOLE = 2.0**48
 # Costs round down, and this leaves room for the rounding of a norm over a million columns.
-_PURSE = int(_WHOLE * (1 + 1e-9))
+PURSE = int(_WHOLE * (1 + 1e-9))
+WELL_WITHIN = 2**48 - 2**24
+"""A point that costs less than this is within the radius whatever the rounding."""
 
 
 @inner
@@ -88,7 +90,7 @@ def goes_right(forest: Forest, cell: int, cut: int, members: int) -> bool:
 
 
 @inner
-def _price(forest: Forest, queries: Queries, row: int, variable: int, cut: int, right: bool) -> int:
+def price_of(forest: Forest, queries: Queries, row: int, variable: int, cut: int, right: bool) -> int:
     """Compute the cost of moving to one side of a cut."""
     at, value = forest.first_cell[variable] + cut, queries.rows[row, variable]
     gap = forest.above[at] - value if right else value - forest.edges[at]
@@ -111,7 +113,7 @@ def open_sides(
         return not right, right
     if queries.prices[variable, 0] > 0 and left and right:
         away = queries.rows[row, variable] <= forest.edges[forest.first_cell[variable] + cut]
-        if _price(forest, queries, row, variable, cut, away) > _PURSE - box[-1, PAID] + box[variable, PAID]:
+        if price_of(forest, queries, row, variable, cut, away) > PURSE - box[-1, PAID] + box[variable, PAID]:
             return away, not away
     return left, right
 
@@ -142,7 +144,7 @@ def narrow(
         box[variable, HOME] = GONE
         box[-1, HOME] -= 1
     if queries.prices[variable, 0] > 0:
-        more = max(_price(forest, queries, row, variable, cut, right) - box[variable, PAID], 0)
+        more = max(price_of(forest, queries, row, variable, cut, right) - box[variable, PAID], 0)
         box[variable, PAID] += more
         box[-1, PAID] += more
 

@@ -163,3 +163,15 @@ def least_gain(forest: Forest, scratch: Scratch, target: int) -> tuple[int, int]
         if label != target and gain < least:
             least, leader = gain, label
     return least, leader
+
+
+@inner
+def undo_needless_changes(forest: Forest, scratch: Scratch, enough: int) -> None:
+    """Put each variable of the point back to the row's own cell, if the gain is still enough."""
+    point = scratch.point
+    for variable in range(len(point)):
+        cell = point[variable]
+        if cell != scratch.home[variable]:
+            point[variable] = scratch.home[variable]
+            if gain_at(forest, scratch.nodes, point) < enough:
+                point[variable] = cell

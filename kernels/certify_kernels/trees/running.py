@@ -4,11 +4,13 @@ import math
 import time
 from queue import SimpleQueue
 from threading import Timer
+from typing import Any
 
 import numpy as np
 
 from ..cpu.workers import Workers, spans
 from ..execution import Execution
+from . import dual
 from .boxes import STATES
 from .layout import FRAME, NODE, Floats, Forest, Integers, Outcome, Queries, Scratch
 from .search import search_rows
@@ -22,41 +24,36 @@ class Searcher:
 
     def __init__(self, forest: Forest, execution: Execution) -> None:
         self._forest, self._n_threads = forest, execution.n_threads
-        self._spare: SimpleQueue[Scratch] = SimpleQueue()
+        self._spare: SimpleQueue[list[Any]] = SimpleQueue()
         self._bytes = execution.memory_limit // execution.n_threads
 
     def search(
-        self, queries: Queries, steps: int, deadline: float, most_points: int = 1
+        self, queries: Queries, steps: int, deadline: float, most_points: int = 1, *, is_dual: bool = False
     ) -> tuple[Integers, Floats, Integers]:
         """Return each row's outcome, its points, and how many of those there are.
 
         A row that ends as safe with some points is safe unless one of those fools the model. With room
         for one point and none found, that place holds the point at which a rival came nearest to winning.
+        `is_dual` asks for the search with a Lagrangian bound, whose points are described there.
         """
         n_rows, width = queries.rows.shape
         outcomes, n_points = np.full(n_rows, Outcome.OUT_OF_STEPS, np.int64), np.zeros(n_rows, np.int64)
         points = np.zeros((n_rows, most_points, width))
 
         def task(start: int, end: int) -> None:
-            scratch = self._spare.get()
+            memory = self._spare.get()
             try:
-                search_rows(
-                    self._forest,
-                    queries,
-                    scratch,
-                    start,
-                    end,
-                    steps,
-                    workers.stop,
-                    outcomes,
-                    points,
-                    n_points,
+                if is_dual and len(memory) == 1:
+                    memory.append(dual.new_workspace(self._forest, len(memory[0].nodes) // 4))
+                kernel, own = (dual.search_rows, memory) if is_dual else (search_rows, memory[:1])
+                kernel(
+                    self._forest, queries, *own, start, end, steps, workers.stop, outcomes, points, n_points
                 )
             finally:
-                self._spare.put(scratch)
+                self._spare.put(memory)
 
         while self._spare.qsize() < min(self._n_threads, n_rows):
-            self._spare.put(self._new_scratch())
+            self._spare.put([self._new_scratch()])
         with Workers(self._n_threads) as workers:
             alarm = Timer(min(deadline - time.monotonic(), 1e6), workers.stop.fill, [True])
             if math.isfinite(deadline):

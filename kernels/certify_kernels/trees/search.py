@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from ..cpu.compiler import inner, lean_kernel
 from .boxes import (
     GONE,
-    HIGH,
     HOME,
-    LOW,
     PAID,
+    WELL_WITHIN,
     copy_box,
     goes_right,
     narrow,
@@ -29,9 +28,9 @@ from .boxes import (
 )
 from .changes import NO_GAIN, bound_by_changes, cut_for_change
 from .layout import Floats, Forest, Integers, Outcome, Queries, Scratch
-from .pruning import gain_at, gather, least_gain, restrict, weigh
+from .pruning import gather, least_gain, restrict, undo_needless_changes, weigh
+from .regrets import TOTAL, add_regret, choose_test, clear_regrets
 
-_TOTAL, _PLACE, _LARGEST, _NODE = range(4)
 _ROOT_WEIGHT = 2.0**53
 """Tests near a root count a little, since cutting there shrinks the tree."""
 
@@ -45,8 +44,7 @@ def _descend(
     What each variable's tests made the trees give up is recorded in `regrets`.
     """
     nodes, regrets, total = scratch.nodes, scratch.regrets, frame["settled"]
-    for variable in range(len(regrets)):
-        regrets[variable, _TOTAL] = regrets[variable, _PLACE] = regrets[variable, _LARGEST] = 0
+    clear_regrets(regrets)
     for root in range(frame["first"], frame["first"] + frame["count"]):
         at, weight = root, _ROOT_WEIGHT / len(forest.roots)
         while nodes[at]["uses"]:
@@ -57,34 +55,11 @@ def _descend(
             if left and right:
                 right = lead > 0 or (lead == 0 and scratch.home[variable] > cut)
                 narrow(forest, queries, row, trial, variable, cut, node["members"], right)
-            regret = weight + max(-lead if right else lead, 0)
-            regrets[variable, _TOTAL] += regret
-            regrets[variable, _PLACE] += regret * cut
-            if regret > regrets[variable, _LARGEST]:
-                regrets[variable, _LARGEST], regrets[variable, _NODE] = regret, at
+            add_regret(regrets, variable, cut, at, weight + max(-lead if right else lead, 0))
             weight *= 0.75
             at = child + right
         total += nodes[at]["best"]
     return int(total)
-
-
-@inner
-def _choose_test(scratch: Scratch, box: Integers) -> tuple[int, int, int]:
-    """Choose where to cut: the variable with the most regret, at the weighted mean of its tests' cuts.
-
-    The variable is -1 if every tree is constant on the box.
-    """
-    regrets, worst = scratch.regrets, 0
-    for variable in range(len(regrets)):
-        if regrets[variable, _TOTAL] > regrets[worst, _TOTAL]:
-            worst = variable
-    if regrets[worst, _TOTAL] == 0:
-        return -1, 0, 0
-    node = scratch.nodes[int(regrets[worst, _NODE])]
-    middle = int(regrets[worst, _PLACE] / regrets[worst, _TOTAL] + 0.5)
-    is_ordered = box[worst, LOW] <= node["cut"] < box[worst, HIGH]
-    cut = min(max(middle, box[worst, LOW]), box[worst, HIGH] - 1) if is_ordered else node["cut"]
-    return worst, cut, node["members"]
 
 
 @inner
@@ -103,23 +78,11 @@ def _choose_among_changes(
     if bases >= 0:  # No choice of further changes can bring the bound below 0.
         for variable in range(len(scratch.regrets)):
             if box[variable, HOME] != GONE:
-                scratch.regrets[variable, _TOTAL] = 0
-        test = _choose_test(scratch, box)
+                scratch.regrets[variable, TOTAL] = 0
+        test = choose_test(scratch, box)
         if test[0] >= 0:
             return test, False, work
     return cut_for_change(forest, scratch, box, change), True, work
-
-
-@inner
-def _undo_needless_changes(forest: Forest, scratch: Scratch, enough: int) -> None:
-    """Put each variable of the point back to the row's own cell, if the gain is still enough."""
-    point = scratch.point
-    for variable in range(len(point)):
-        cell = point[variable]
-        if cell != scratch.home[variable]:
-            point[variable] = scratch.home[variable]
-            if gain_at(forest, scratch.nodes, point) < enough:
-                point[variable] = cell
 
 
 @inner
@@ -218,18 +181,18 @@ def search_rows(
                 copy_box(boxes[frame["box"]], whole)
                 copy_box(whole, trial)
                 gain = _descend(forest, queries, row, scratch, frame, trial)
-                test, leader = _choose_test(scratch, whole), -1
+                test, leader = choose_test(scratch, whole), -1
                 if faces_all and gain >= 0:
                     nearest_point(trial, scratch.home, scratch.point)
                     gain, leader = least_gain(forest, scratch, rival)
                     steps_left -= n_trees * len(forest.head_start)
-                is_clear = gain >= forest.clear and trial[-1, PAID] < 2**48 - 2**24
+                is_clear = gain >= forest.clear and trial[-1, PAID] < WELL_WITHIN
                 is_found = is_clear or (gain >= 0 and (merge or test[0] < 0))
                 if is_found or (merge and gain > tightest):
                     tightest = gain
                     nearest_point(trial, scratch.home, scratch.point)
                     if is_found and merge and not faces_all:
-                        _undo_needless_changes(forest, scratch, min(gain, forest.clear) - head_start)
+                        undo_needless_changes(forest, scratch, min(gain, forest.clear) - head_start)
                     write_values(forest, queries, row, scratch.point, points[row, n_points[row]])
                 if is_found:
                     n_points[row] += 1
