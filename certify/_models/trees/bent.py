@@ -40,19 +40,11 @@ def _with_number_tests(tree: Nodes, numbers: Indices, values: Floats, ensemble: 
     features, added = tree.feature[tests].astype(np.int64), len(tree.feature) + np.arange(len(tests))
     goes_left = ensemble.edges_of(tree.threshold[tests].astype(np.float64)) >= values[features].T
     outside, inside = np.where(goes_left, tree.left[tests], tree.right[tests])
-    source = np.append(np.arange(len(tree.feature)), tests)
-    threshold, left, right = tree.threshold[source], tree.left[source], tree.right[source]
+    longer = tree.with_copies(tests)
+    threshold, left, right = longer.threshold, longer.left, longer.right
     threshold[tests], left[tests], right[tests] = numbers[features] - 0.5, outside, added
     threshold[added], left[added], right[added] = numbers[features] + 0.5, inside, outside
-    return replace(
-        tree,
-        feature=tree.feature[source],
-        threshold=threshold,
-        missing_left=tree.missing_left[source],
-        left=left,
-        right=right,
-        scores=tree.scores[source],
-    )
+    return longer
 
 
 class BendRounding:

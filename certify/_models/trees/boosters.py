@@ -281,16 +281,9 @@ def _with_zero_tests(tree: Nodes) -> Nodes:
     is_wrong = np.where(tree.missing_left, tree.threshold < 0, tree.threshold >= 0)
     tests = np.flatnonzero((tree.feature >= 0) & is_wrong)
     at_zero = len(tree.feature) + np.arange(len(tests))
-    source = np.concatenate([np.arange(len(tree.feature)), tests, tests])
-    threshold, left, right = tree.threshold[source], tree.left[source], tree.right[source]
+    longer = tree.with_copies(np.tile(tests, 2))
+    threshold, left, right = longer.threshold, longer.left, longer.right
     threshold[tests], left[tests], right[tests] = below, at_zero + len(tests), at_zero
     threshold[at_zero], right[at_zero] = 0, at_zero + len(tests)
     left[at_zero] = np.where(tree.missing_left, tree.left, tree.right)[tests]
-    return Nodes(
-        feature=tree.feature[source],
-        threshold=threshold,
-        missing_left=tree.missing_left[source],
-        left=left,
-        right=right,
-        scores=tree.scores[source],
-    )
+    return longer

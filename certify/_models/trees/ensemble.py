@@ -35,6 +35,12 @@ class Nodes:
     listed: dict[int, NDArray[Any]] = field(default_factory=dict)
     """For a test of categories, those that go left."""
 
+    def with_copies(self, tests: Indices) -> "Nodes":
+        """Append a copy of each of these tests of numbers. The arrays are new, and may be written to."""
+        source = np.append(np.arange(len(self.feature)), tests)
+        arrays = {name: values[source] for name, values in vars(self).items() if name != "listed"}
+        return Nodes(**arrays, listed=self.listed)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ensemble:
