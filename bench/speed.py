@@ -33,6 +33,7 @@ if __name__ == "__main__":
         "scale.growth",
         "scale.fixed_radius table",
         "kernels.startup",
+        "models.hard_forests",
         "models.network_competition",
     ):
         run(command)

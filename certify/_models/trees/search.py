@@ -41,7 +41,8 @@ _STEPS_BEFORE_DUAL = 2**28
 """Under l-infinity the plain search is mostly enough. The dual one takes seconds to compile, so it starts
 once the plain one has used so many steps in vain."""
 _DUAL_STEPS = 16
-"""It gets so many times the steps, since it ends well within them on most rows and each round starts anew."""
+"""Where it runs from the first round, it gets so many times the steps. It ends well within them on most rows,
+and each round starts anew."""
 _LISTED_CELLS = 2**23
 
 
@@ -132,7 +133,7 @@ class TreeSearch:
 
     @property
     def rounds(self) -> int:
-        most = _STEPS_A_ROUND // (_DUAL_STEPS if self._prefers_dual else 1)
+        most = _STEPS_A_ROUND // self._dual_steps
         affordable = (
             effort + 1 for effort, rows in self._left_open.items() if rows * self._steps(effort + 1) <= most
         )
@@ -195,6 +196,10 @@ class TreeSearch:
             return False
         return bool(moves.unit_costs.any()) or self._steps_in_vain >= _STEPS_BEFORE_DUAL
 
+    @property
+    def _dual_steps(self) -> int:
+        return _DUAL_STEPS if self._prefers_dual and self._problem.moves.unit_costs.any() else 1
+
     def _search(
         self,
         indices: Indices,
@@ -218,7 +223,7 @@ class TreeSearch:
 
         def search(parts: Parts) -> Answers:
             if is_dual:
-                return self._search_dual(parts, queries(parts), steps * _DUAL_STEPS, deadline)
+                return self._search_dual(parts, queries(parts), steps * self._dual_steps, deadline)
             outcomes, points, n_points = self._searcher.search(queries(parts), steps, deadline)
             answers = Answers(outcomes, variables.rows_at(parts.rows, points[:, 0]), n_points > 0)
             for at in np.flatnonzero(outcomes == Outcome.CLOSE) if asks else ():

@@ -4,7 +4,6 @@ import math
 import time
 from queue import SimpleQueue
 from threading import Timer
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ class Searcher:
 
     def __init__(self, forest: Forest, execution: Execution) -> None:
         self._forest, self._n_threads = forest, execution.n_threads
-        self._spare: SimpleQueue[list[Any]] = SimpleQueue()
+        self._spare: SimpleQueue[tuple[Scratch, dual.Workspace | None]] = SimpleQueue()
         self._bytes = execution.memory_limit // execution.n_threads
 
     def search(
@@ -41,19 +40,19 @@ class Searcher:
         points = np.zeros((n_rows, most_points, width))
 
         def task(start: int, end: int) -> None:
-            memory = self._spare.get()
+            scratch, work = self._spare.get()
+            rest = start, end, steps, workers.stop, outcomes, points, n_points
             try:
-                if is_dual and len(memory) == 1:
-                    memory.append(dual.new_workspace(self._forest, len(memory[0].nodes) // 4))
-                kernel, own = (dual.search_rows, memory) if is_dual else (search_rows, memory[:1])
-                kernel(
-                    self._forest, queries, *own, start, end, steps, workers.stop, outcomes, points, n_points
-                )
+                if is_dual:
+                    work = work or dual.new_workspace(self._forest, len(scratch.nodes) // 4)
+                    dual.search_rows(self._forest, queries, scratch, work, *rest)
+                else:
+                    search_rows(self._forest, queries, scratch, *rest)
             finally:
-                self._spare.put(memory)
+                self._spare.put((scratch, work))
 
         while self._spare.qsize() < min(self._n_threads, n_rows):
-            self._spare.put([self._new_scratch()])
+            self._spare.put((self._new_scratch(), None))
         with Workers(self._n_threads) as workers:
             alarm = Timer(min(deadline - time.monotonic(), 1e6), workers.stop.fill, [True])
             if math.isfinite(deadline):

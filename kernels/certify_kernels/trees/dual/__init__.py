@@ -1,8 +1,8 @@
 """Branch and bound with a Lagrangian bound, for the rows that the plain search finds hard.
 
 The plain bound lets each tree spend the whole radius on columns of its own choice. Here a tree pays a
-multiplier for each side of a test that it takes. The attacker picks one point, and earns the multipliers of
-all the sides that it lies on. At that point's leaves he earns all that the trees pay, so for any multipliers
+multiplier for each side of a test that it takes. One point is chosen, which earns the multipliers of
+all the sides that it lies on. At that point's leaves it earns all that the trees pay, so for any multipliers
 from 0 up the gain is at most
 
     the sum of each tree's best leaf, less what it pays   +   the most that a point within the radius earns.

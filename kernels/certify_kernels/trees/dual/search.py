@@ -18,6 +18,8 @@ from .layout import Sizes, Workspace
 from .multipliers import bound_of, keep_multipliers, list_tests, mean_range, take_step
 from .paths import gather_affordable
 
+_STEPS_A_NODE = 8
+"""Gathering a node takes as long as so many turns of a test."""
 _TURNS_A_LOOK, _MOST_TURNS = 20, 500
 _TURNS_A_TRY, _TURNS_A_CHECK = 4, 12
 _LEAST_PROGRESS = 0.1
@@ -97,9 +99,8 @@ def _choose_half(
     clear_regrets(scratch.regrets)
     for number in range(n_tests):
         at, share = work.tests[number]["node"], work.shares[1, number]
-        weight = (1.0 + work.multipliers[0, number] + work.multipliers[1, number]) * (
-            1e-4 + min(share, 1 - share)
-        )
+        doubt = 1e-4 + min(share, 1 - share)
+        weight = doubt * (1.0 + work.multipliers[0, number] + work.multipliers[1, number])
         add_regret(scratch.regrets, scratch.nodes[at]["variable"], scratch.nodes[at]["cut"], at, weight)
     variable, cut, members = choose_test(scratch, box)
     nearest, right = 2**40, False
@@ -141,7 +142,7 @@ def search_rows(
     which the gain is constant, so a row that ends as safe is so if all its points lie beyond the radius.
     """
     boxes, reach, box, nodes = scratch.boxes, scratch.boxes[-2], scratch.boxes[-1], scratch.nodes
-    paths = work.paths[: steps // 16]
+    paths = work.paths[: steps // (2 * _STEPS_A_NODE)]
     faces_all = queries.target >= 0 and len(forest.head_start) > 2
     opponents, n_classes = scratch.levels[1, :, 0], len(forest.head_start)
     for row in range(next_row, end):
@@ -175,7 +176,7 @@ def search_rows(
                     outcome = Outcome.OUT_OF_ROOM
                     break
                 is_first, head_start = steps_left == steps, forest.head_start[label, rival]
-                steps_left -= 8 * n_nodes
+                steps_left -= _STEPS_A_NODE * n_nodes
                 bound = weigh(forest, scratch, 0, n_nodes, label, rival, True)
                 if bound < 0 and (bound <= tightest or not is_first):
                     continue
