@@ -164,8 +164,8 @@ def test_envelopes_are_nearly_exact_where_chords_are_not():
 
 
 @pytest.mark.parametrize("round_index", [2, 4])
-@pytest.mark.parametrize(("sign", "before"), [(1, nn.Identity()), (-1, nn.Identity()), (1, nn.ReLU())])
-def test_no_later_round_proves_a_lead_that_float32_rounds_away(round_index, sign, before):
+@pytest.mark.parametrize("sign", [1, -1])
+def test_no_later_round_proves_a_lead_that_float32_rounds_away(round_index, sign):
     # In float32, x + 2**25 - 2**25 is a multiple of 2 or 4, so 2.1 turns into 4 and 1.9 into 0.
     row, level = np.array([[1.6 if sign > 0 else 2.4]]), 2 + sign
     for dtype, expected in ((torch.float32, False), (torch.float64, True)):
@@ -174,9 +174,17 @@ def test_no_later_round_proves_a_lead_that_float32_rounds_away(round_index, sign
             linear([[1.0], [1.0]], [-(2.0**25), -(2.0**25) - 2], dtype),
         )
         last = linear([[0.0, 0.0], [sign, sign / 8]], [sign * level, 0], dtype)
-        model = nn.Sequential(before, *shifts, nn.ReLU(), last)
+        model = nn.Sequential(*shifts, nn.ReLU(), last)
         assert (least_leads(model, grid_of_one(row, 0.5))[0] > 0) == expected
         assert analyzer_of(model, row, 0.5).prove(row, np.array([0]), round_index)[0][0] == expected
+
+
+def test_envelopes_allow_for_the_rounding_of_the_last_layer():
+    # In real arithmetic the lead is x, at least 0.5. In float32, 2**25 + x is 2**25.
+    model, row = nn.Sequential(nn.ReLU(), linear([[1.0], [0.0]], [2.0**25] * 2)), np.ones((1, 1))
+    network, region = region_of(model, row, 0.5)
+    bound = bound_by_envelopes(relaxed(network, region, PASSES, unhurried)[0], BOTH[:1], LEADS[:1], unhurried)
+    assert -np.inf < bound <= least_leads(model, grid_of_one(row, 0.5))[0] == 0
 
 
 def grid_of_one(row, radius):
