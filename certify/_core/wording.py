@@ -56,6 +56,11 @@ def radius_down(radius: float) -> str:
     return _significant(radius, ROUND_FLOOR)
 
 
+def radius_in_full(radius: float) -> str:
+    """Write every digit, for a claim with two ends. With whole steps, 2.9999999 is far from 3."""
+    return radius_up(radius) if float(radius_up(radius)) == radius else repr(float(radius))
+
+
 def counted(count: int, noun: str) -> str:
     """Write a count with its noun, as in "1 row" and "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -117,7 +117,7 @@ class RobustLoss(Result):
         return [
             f"The model's robust loss {within(self.threat, write)} is {share}, {n_failed:,} of "
             f"{rows} ({self.evidence}{caveat}). {others}".rstrip(),
-            *threat_lines(self.threat),
+            *threat_lines(self.threat, write=write),
         ]
 
 

@@ -20,7 +20,15 @@ from certify._core.results import Result
 from certify._core.saving import PathLike
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import lower_limit, upper_limit
-from certify._core.wording import Evidence, confidence, counted, listed, percent_down, percent_up
+from certify._core.wording import (
+    Evidence,
+    confidence,
+    counted,
+    listed,
+    percent_down,
+    percent_up,
+    radius_in_full,
+)
 from certify._data import (
     Sample,
     as_sample,
@@ -350,9 +358,10 @@ class ModelRisk(Result, UnderThreat):
         or_all = "" if most else ", and perhaps on all"
         used = [f"{name!r} ({self.columns_used[name]:,})" for name in self._leading_columns]
         n_groups = counted(len(self._independent), "group")
+        reach = within(self.threat, radius_in_full)
         wrong = f" ({n_wrong:,} wrong with no change)" if self._labelled else ""
         return [
-            f"With {confidence(self.delta)} confidence, this model can be fooled {within(self.threat)} on at "
+            f"With {confidence(self.delta)} confidence, this model can be fooled {reach} on at "
             f"least {percent_down(self.lower_bound)}{most} of {inputs_of(self.threat)}{or_all}."
             f"{self._worst_class()}{self._other_rows()}",
             f"Of {inputs_of(self.threat, counted(n_rows, 'test row'))}: {n_attacked:,} attacked{wrong}, "
@@ -371,7 +380,7 @@ class ModelRisk(Result, UnderThreat):
             f"The columns that most attacks change: {', '.join(used)}." if used else "",
             self._locks_line(),
             f"The rows were searched by {'; then by '.join(self.methods)}." if self.methods else "",
-            *threat_lines(self.threat, "the rows of X"),
+            *threat_lines(self.threat, "the rows of X", radius_in_full),
         ]
 
 

@@ -21,6 +21,8 @@ from certify._core.wording import listed
 from certify._data import trained_names
 
 _TRUTH_VALUES = {"true": 1, "false": 0}
+MOST_CLASSES_NAMED = 6
+"""An assumption names the labels of so many classes."""
 _LONGEST_CAUSE = 200
 _STANDARD_ERROR = 2
 _CODE_PLACE = re.compile(
@@ -208,8 +210,10 @@ class StoredModel:
             )
         spare = self.own_classes if named is own else named
         classes = [by_spelling.get(name, other) for name, other in zip(named, spare, strict=True)]
-        pairs = ", ".join(f"{old} is {new!r}" for old, new in zip(own[:6], classes, strict=False))
-        matching = f"Of the model's classes, {pairs}{', ...' if len(own) > 6 else ''}."
+        pairs = ", ".join(
+            f"{old} is {new!r}" for old, new in zip(own[:MOST_CLASSES_NAMED], classes, strict=False)
+        )
+        matching = f"Of the model's classes, {pairs}{', ...' if len(own) > MOST_CLASSES_NAMED else ''}."
         return replace(
             self,
             classes_=np.array(classes, labels.dtype if len(classes) == len(labels) else object),

@@ -62,22 +62,25 @@ def every_classifier(threat: Threat) -> str:
     return f"every classifier blind to {listed(threat.ignore, _NAMES_IN_A_CLAIM)}"
 
 
-def threat_lines(threat: Threat, scaled_on: str = "the training rows") -> list[str]:
-    """State all of the threat that `within` and `every_classifier` leave out."""
+def threat_lines(
+    threat: Threat, scaled_on: str = "the training rows", write: Callable[[float], str] = radius_up
+) -> list[str]:
+    """State all of the threat that `within` and `every_classifier` leave out. `write` is as for `within`."""
     lines = []
     if threat.budgets is not None:
         sizes = {name: size for name, size in threat.budgets.items() if size}
-        budgets = [f"{name!r} {_amount(size)}" for name, size in sizes.items()]
-        if rest := list(sizes.values())[_BUDGETS_LISTED:]:  # A huge one must not hide among them.
-            largest = max(
+        budgets = [f"{name!r} {_amount(size, write)}" for name, size in sizes.items()]
+        if rest := list(sizes.values())[_BUDGETS_LISTED:]:  # A huge or a tiny one must not hide among them.
+            ends = sorted(
                 (end for size in rest for end in sides_of(size)),
                 key=lambda size: size / DAY if isinstance(size, timedelta) else size,
             )
-            budgets[_BUDGETS_LISTED:] = [f"and {len(rest):,} more of up to {_amount(largest)}"]
+            span = " to ".join(dict.fromkeys(_amount(end, write) for end in (ends[0], ends[-1])))
+            budgets[_BUDGETS_LISTED:] = [f"and {len(rest):,} more of {span}"]
         others = "Other columns that are not free" if threat.free else "Other columns"
         others = "Columns that no rule names" if threat.choices or threat.derived else others
         lines.append(f"Budgets: {', '.join(budgets) or 'none'}. {others} stay as they are, and so do blanks.")
-    lines += rule_lines(threat)
+    lines += rule_lines(threat, write)
     for names, role in ((threat.free, "Free"), (threat.ignore, "Ignored")):
         if len(names) > _NAMES_IN_A_CLAIM:
             lines.append(f"{role}: {listed(names, len(names))}.")
@@ -92,7 +95,7 @@ def threat_lines(threat: Threat, scaled_on: str = "the training rows") -> list[s
     return lines
 
 
-def rule_lines(threat: Threat) -> list[str]:
+def rule_lines(threat: Threat, write: Callable[[float], str] = radius_up) -> list[str]:
     """State the rules, of which one-way budgets stand among the budgets."""
     lines = []
     if isinstance(threat.whole, tuple):
@@ -102,7 +105,7 @@ def rule_lines(threat: Threat) -> list[str]:
         under_one = (name for name, size in sizes.items() if name in threat.whole)
         stuck = [name for name in under_one if 0 < threat.radius * max(sides_of(sizes[name])) < 1]
         if stuck and threat.scale is None:
-            lines[0] += f" So {listed(stuck)} cannot move at radius {radius_up(threat.radius)}."
+            lines[0] += f" So {listed(stuck)} cannot move at radius {write(threat.radius)}."
     if threat.max_changes is not None:
         aside = ", derived ones aside" if threat.derived else ""
         lines.append(f"An attack changes at most {counted(threat.max_changes, 'column')}{aside}.")
@@ -159,8 +162,8 @@ def _either(values: tuple[Any, ...]) -> str:
     return listed(values[:1]) if len(values) == 1 else f"{listed(values[:-1])} or {values[-1]!r}"
 
 
-def _amount(size: Budget) -> str:
+def _amount(size: Budget, write: Callable[[float], str] = radius_up) -> str:
     if isinstance(size, tuple):
         fall, rise = sides_of(size)
-        return f"{'-' if fall else ''}{_amount(fall)} to {'+' if rise else ''}{_amount(rise)}"
-    return f"{radius_up(size / DAY)} days" if isinstance(size, timedelta) else radius_up(size)
+        return f"{'-' if fall else ''}{_amount(fall, write)} to {'+' if rise else ''}{_amount(rise, write)}"
+    return f"{write(size / DAY)} days" if isinstance(size, timedelta) else write(size)

@@ -204,7 +204,7 @@ class PoisonTolerance(Result):
             lines.append(f"Nothing is proved of {counted(n_unproved, 'prediction')}.")
         if threat is not None and self._model._reading.is_encoded:
             lines.append("That distance is between the encoder's features, and not between words or pixels.")
-        lines += [] if threat is None else threat_lines(threat, "the rows of X")
+        lines += [] if threat is None else threat_lines(threat, "the rows of X", radius_down)
         return [*lines, *(f"Warning: {text}" for text in self.warnings)]
 
 

@@ -15,6 +15,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
 import certify
 from certify import Dataset, InvalidCertificate, Threat
@@ -376,8 +377,6 @@ def test_the_claim_says_where_no_blank_was_tried(path):
 
 
 def test_a_frame_and_the_same_table_from_a_file_get_the_same_blanks(path):
-    from sklearn.tree import DecisionTreeClassifier
-
     model = DecisionTreeClassifier().fit([[0], [1], [np.nan], [np.nan]], [0, 0, 1, 1])
     frame, threat = pd.DataFrame({"a": [0.0, 1.0]}), Threat(budgets={}, free="a", bounds=(0, 1))
     risk = certify.model_risk(model, Dataset(frame.to_numpy(), np.zeros(2), columns=("a",)), radius=threat)
@@ -397,6 +396,89 @@ def test_a_scale_from_other_rows_is_stated_as_budgets(path):
     claim = claim_of(risk, path, X, Y, model=linear())
     assert claim.scale is None
     assert dict(claim.threat.budgets) == pytest.approx(train.std(ddof=0).to_dict())
+
+
+LINE = np.arange(101)[:, None]
+
+
+def stump():
+    return DecisionTreeClassifier().fit([[40], [59]], [False, True]), LINE, LINE[:, 0] >= 50
+
+
+def verified(path, model, rows, labels, threat, edit=lambda _: None):
+    certify.model_risk(model, rows, labels, threat).save_certificate(path)
+    return certify.verify(forge(path, path, edit), rows, labels, model=model)
+
+
+@pytest.mark.parametrize(
+    ("threat", "words"),
+    [
+        (Threat(2.9999999, whole=True), "radius 2.9999999 on"),
+        (Threat(budgets={0: 2.9999999}), "Budgets: 0 2.9999999."),
+        (Threat(budgets={0: (-2.9999999, 2)}), "Budgets: 0 -2.9999999 to +2."),
+    ],
+)
+def test_two_whole_steps_are_not_printed_as_three(path, threat, words):
+    claim = verified(path, *stump(), threat)
+    assert claim.n_replayed == 4
+    assert words in str(claim)
+
+
+def test_a_divisor_that_is_short_by_its_last_digits_does_not_pass_for_the_scale(path):
+    def shorten(document):
+        document["claim"]["radius"], document["divisors"] = 0.03, [100 - 1e-8]
+
+    claim = verified(path, *stump(), Threat(0.025, scale="range", whole=True), shorten)
+    assert (claim.n_replayed, claim.scale, claim.threat.budgets[0]) == (4, None, 100 - 1e-8)
+    assert "99.99999999" in str(claim)
+
+
+def test_the_one_budget_that_matters_cannot_hide_in_a_long_list(path):
+    _, _, labels = stump()
+    rows = LINE * (np.arange(40) == 35)
+    budgets = dict.fromkeys(range(40), 5) | {35: 1e-9}
+    claim = verified(path, DecisionTreeClassifier().fit(rows, labels), rows, labels, Threat(budgets=budgets))
+    assert claim.safe.all()
+    assert "and 10 more of 1e-09 to 5." in str(claim)
+
+
+def test_bounds_that_are_not_listed_cannot_pin_columns_unseen(path):
+    rows = np.column_stack([LINE, 0 * LINE])
+    model = DecisionTreeClassifier().fit([[0, 0], [0, 1]], [0, 1])
+    claim = verified(path, model, rows, rows[:, 1], Threat(3, bounds=([0, 0], [100, 1e-9])))
+    assert claim.safe.all()
+    assert "In 1 of the 2 columns with a budget, the bounds lie closer" in str(claim)
+
+
+def test_an_invented_category_is_named(path):
+    rows, labels = pd.DataFrame({"job": ["cook", "vet"] * 10}), np.ones(20, int)
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), DecisionTreeClassifier())
+    model.fit(pd.DataFrame({"job": ["cook", "vet", "actor"]}), [1, 1, 0])
+    threat = Threat(budgets={}, free="job")
+    assert "neither these rows" not in str(verified(path, model, rows, labels, threat))
+    model[-1].fit([[0, 1, 0], [0, 0, 1], [1, 0, 0], [0, 0, 0]], [1, 1, 0, 0])
+    claim = verified(path, model, rows, labels, threat, put("attacks", 0, "changes", "job", value="spy"))
+    assert "neither these rows nor the model list: 'spy' in 'job'" in str(claim)
+
+
+@pytest.mark.parametrize("kind", ["file", "module"])
+def test_classes_cannot_be_exchanged_unseen(path, kind):
+    """The model takes each 7 for an 8 and each 8 for a 7, and the certificate finds no error."""
+    labels, order = np.arange(90) % 9, [*range(7), 8, 7]
+    rows = np.eye(9, dtype=np.float32)[labels]
+    if kind == "file":
+        fitted = pytest.importorskip("lightgbm").LGBMClassifier(
+            n_estimators=1, min_child_samples=1, verbose=-1
+        )
+        fitted.fit(rows, np.take(order, labels)).booster_.save_model(model := path.with_name("model.txt"))
+    else:
+        torch = pytest.importorskip("torch")
+        model = torch.nn.Linear(9, 9, bias=False)
+        model.weight.data = torch.eye(9)[order]
+    certify.audit(rows, labels, 0, model=model, classes=order, unseen=True).save_model_certificate(path)
+    claim = certify.verify(path, rows, labels, model=model)
+    assert not claim.misclassified.any()
+    assert "takes the model's class 7 for 8, 8 for 7." in str(claim)
 
 
 def test_the_test_rows_of_an_audit_verify_without_its_training_rows(path):

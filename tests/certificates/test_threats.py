@@ -64,7 +64,7 @@ def test_a_threat_that_reads_as_another_is_refused(path, change):
 def test_a_huge_budget_cannot_hide_at_the_end_of_a_long_list(path):
     rows = np.tile(X, 14)
     certify.risk_floor(rows, Y, Threat(budgets=dict.fromkeys(range(41), 0.01) | {41: 5000})).save(path)
-    assert "and 12 more of up to 5000." in str(certify.verify(path, rows, Y))
+    assert "and 12 more of 0.01 to 5000." in str(certify.verify(path, rows, Y))
 
 
 def test_positions_in_a_certificate_count_the_ignored_columns_too(path):

@@ -130,7 +130,7 @@ class MemorizingClassifier(Result):
             + ("." if self.labelled else ", and on any others that it gets wrong with no attack."),
             f"Of {counted(self.n_probes, 'row')} that played no part in making it, it can be fooled on "
             f"{self.n_fooled:,}, and is proved to give {steady} all around {self.n_steady:,}.",
-            *threat_lines(self.threat),
+            *threat_lines(self.threat, write=radius_down),
         ]
 
 

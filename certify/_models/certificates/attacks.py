@@ -90,15 +90,22 @@ class StoredAttacks:
                 cells.setdefault(place_of[key], []).append((number, cell))
         return cls(as_indices([attack["row"] for attack in stored], "attacks", len(table)), cells)
 
-    def with_categories(self, table: Table) -> Table:
-        """Add the categories that attacks use and no row has. The threat still decides if they may."""
-        columns = {}
+    def new_categories(self, table: Table) -> dict[int, list[Any]]:
+        """List, for the place of each column of categories, those that attacks use and no row has."""
+        found = {}
         for place, cells in self.cells.items():
             if (column := table.columns[place]).kind == "category":
                 known = {spelling(category).strip() for category in column.categories}
                 used = {spelling(cell).strip(): cell for _, cell in cells if isinstance(cell, _PLAIN)}
-                more = [cell for text, cell in used.items() if text and text not in known]
-                columns[place] = replace(column, categories=(*column.categories, *more))
+                found[place] = [cell for text, cell in used.items() if text and text not in known]
+        return found
+
+    def with_categories(self, table: Table) -> Table:
+        """Add the `new_categories`. The threat still decides if attacks may use them."""
+        columns = {
+            place: replace(table.columns[place], categories=(*table.columns[place].categories, *more))
+            for place, more in self.new_categories(table).items()
+        }
         if not columns:
             return table
         return replace(table, _columns=tuple(columns.get(*own) for own in enumerate(table.columns)))

@@ -33,6 +33,7 @@ class ModelClaim(ModelRisk):
     _why_unlisted: str
     _why_unconfirmed: str
     _about_model: tuple[str, ...]
+    _disclosures: tuple[str, ...]
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -45,6 +46,7 @@ class ModelClaim(ModelRisk):
             *super()._lines(),
             f"The model was not given {listed(ignored)}." if ignored else "",
             f"No safe row was tried with a blank in {listed(self._never_blank)}." if is_unblanked else "",
+            *self._disclosures,
             self._seed_line(),
             self._model_line(),
             self._unconfirmed_line(),

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,8 @@ class Replay:
     """The free numbers that are not tried blank, since the table or the model takes none."""
     knows_categories: bool
     """Whether the problem has every value of a free category that the model knows. CatBoost lists none."""
+    known: dict[int, list[Any]]
+    """The values that the model or the threat's choices list, for the place of each free column."""
 
     def __init__(self, numbers: Indices, attacks: StoredAttacks, wrong: Mask, safe: Mask) -> None:
         self.numbers, self._attacks, self._wrong, self._safe = numbers, attacks, wrong, safe
@@ -47,6 +50,7 @@ class Replay:
     ) -> Findings:
         """`moves` are the problem's, on the values of the table."""
         self.problem, self.obstacle, table = problem, obstacle, encoded.table
+        self.known = encoded.known
         free = np.flatnonzero(moves.free & ~moves.has_choices & (encoded.n_categories > 0)).tolist()
         is_number = moves.free & ~moves.follows & ~moves.has_choices & (encoded.n_categories == 0)
         self.never_blank = np.flatnonzero(is_number & ~moves.may_blank).tolist()

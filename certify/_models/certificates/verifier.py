@@ -41,6 +41,7 @@ from ..stored import StoredModel
 from ..timing import deadline_after
 from .attacks import StoredAttacks
 from .claim import ModelClaim
+from .disclosures import bounds_line, categories_line, classes_line
 from .proof import Selection, claim_record, model_record, rows_record, tested
 from .review import Replay, check_safe_rows
 
@@ -125,6 +126,11 @@ def verify_model(
         _why_unlisted=checked.why_unlisted,
         _why_unconfirmed=checked.why_unconfirmed,
         _about_model=predictor.assumptions,
+        _disclosures=(
+            bounds_line(replay.problem),
+            categories_line(attacks.new_categories(whole.table), replay.known, whole.table),
+            classes_line(predictor),
+        ),
     )
     if claim.n_unconfirmed:
         n_safe = counted(claim.n_listed + claim.n_proved_again + claim.n_unconfirmed, "safe row")
@@ -237,9 +243,12 @@ def _divisors(document: Document, sample: Sample) -> Floats | None:
 
 
 def _as_claimed(sample: Sample, divisors: Floats | None) -> Threat:
-    """Write a scale that these rows do not give as budgets, since nothing shows where it was measured."""
+    """Write a scale that these rows do not give as budgets, since nothing shows where it was measured.
+
+    Even its last digit can decide whether a budget reaches a whole step.
+    """
     own = column_divisors(sample)
-    if own is None or divisors is None or np.allclose(own, divisors, rtol=1e-9, atol=0):
+    if own is None or divisors is None or np.array_equal(own, divisors):
         return sample.threat
     return without_scale(sample.threat, sample.moves.scaled(divisors), sample.table.columns)
 
