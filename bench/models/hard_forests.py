@@ -76,8 +76,10 @@ def main() -> None:
     if given.plain:
         search._FEW_COLUMNS = sys.maxsize
     print(hardware())
-    name, norm, radius = CASES[0]
-    audit(name, 0, norm, radius)
+    model, X, y = fitted("forest", 0)
+    for norm in ("l2", "linf"):  # Each search is compiled, and the black-box attack too.
+        certify.model_risk(model, X, y, 0.5, norm=norm, progress=False)
+    certify.model_risk(model.predict, X, y, 4, norm="l2", time_limit=1, progress=False)
     print_table(
         ["Model", "Threat", "Attacked", "Safe", "Undecided", "Seconds"], rows(given.cases, given.seeds)
     )
