@@ -43,7 +43,7 @@ once the plain one has used so many steps in vain."""
 _DUAL_STEPS = 16
 """Where it runs from the first round, it gets so many times the steps. It ends well within them on most rows,
 and each round starts anew."""
-_LISTED_CELLS = 2**23
+_LISTED_CELLS = 2**18
 
 
 def search_for(problem: Problem) -> "TreeSearch | None":
