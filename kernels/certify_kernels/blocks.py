@@ -94,7 +94,10 @@ class Scan:
     def _rows_that_fit(self) -> int:
         if self.execution.block_rows is not None:
             return 2 * self.execution.block_rows
-        return max(2, self.execution.memory_limit // max(map(bytes_per_row, (self.queries, self.rows))))
+        row_bytes = max(map(bytes_per_row, (self.queries, self.rows)))
+        if self.rule.is_cosine and self.rows.dtype != np.float64:  # The back end may make unit rows of them.
+            row_bytes += 12 * self.rows.shape[1]
+        return max(2, self.execution.memory_limit // row_bytes)
 
 
 def bytes_per_row(rows: Rows) -> int:

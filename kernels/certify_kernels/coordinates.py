@@ -32,8 +32,8 @@ def coordinates_of(rows: Rows, metric: Metric) -> Rows:
     return _Coordinates(rows, width, None) if metric.keyed else rows
 
 
-def normalised_by(normalise: Normalise, points: Rows) -> Rows:
-    """Return the same view, with a faster function that gives the same numbers as `unit_rows`."""
+def normalised_by(normalise: Normalise | None, points: Rows) -> Rows:
+    """Return the same view with a faster form of `unit_rows`, or with none, for a caller that normalises."""
     return (
         replace(points, normalise=normalise)
         if isinstance(points, _Coordinates) and points.normalise

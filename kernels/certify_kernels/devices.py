@@ -31,7 +31,7 @@ def place(scan: Scan) -> tuple[Backend, Scan]:
         return placed
     from . import cpu  # Numba takes a while to import, and checking a certificate never needs it.
 
-    return cpu, scan
+    return cpu, cpu.with_rows_as_given(scan)
 
 
 def _gpu_pays(scan: Scan) -> bool:

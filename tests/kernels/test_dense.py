@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from certify_kernels import Execution, TooManyPairsError, count_within, pairs_within
 from certify_kernels.cpu import normalisation
-from certify_kernels.cpu.simd.instructions import has_narrow_products
+from certify_kernels.cpu.simd.instructions import has_narrow_products, multiplies_bytes
 from certify_kernels.cpu.sketch import coarse, search, sketches
 from certify_kernels.cpu.workers import Workers
 from certify_kernels.metric import Metric
@@ -87,18 +87,67 @@ def test_symmetric_pairs_that_a_sample_did_not_foresee_are_all_listed(symmetric_
     assert symmetric_scans
 
 
-@pytest.mark.parametrize("levels", sketches._LEVELS, ids=str)
-def test_no_level_of_a_sketch_loses_a_row(monkeypatch, levels):
-    """The rows span as many directions as the first level holds, so it is tight."""
+def force_projection(monkeypatch, levels, choice):
+    """Take this one of the projections. AVX-512 VNNI has three: int16, bytes, and bytes with codes."""
     monkeypatch.setattr(sketches, "_LEVELS", [levels])
     monkeypatch.setattr(sketches, "_PAIRS_PER_ROW_OF_A_LARGE_SCAN", 0)
+    monkeypatch.setattr(sketches, "_CYCLES_PER_COLUMN_WORTH_MORE_AXES", -1)
+    monkeypatch.setattr(sketches, "_HOPELESS_SHARE", 2)
     priced = sketches._projections
-    monkeypatch.setattr(sketches, "_projections", lambda model: [(0, make) for _, make in priced(model)])
-    calls, rng = spy_on(monkeypatch, sketches, "projector"), np.random.default_rng(sum(levels))
-    rows = rng.normal(size=(600, levels[0] - 1)) @ rng.normal(size=(levels[0] - 1, 700))
-    rows = (128 + 25 * rows / rows.std()).clip(0, 255).astype(np.uint8)
+    monkeypatch.setattr(sketches, "_projections", lambda model: [(0, list(priced(model))[choice][1])])
+    return spy_on(monkeypatch, sketches, "projector")
+
+
+def spanning(rng, n_rows, n_directions, width):
+    rows = rng.normal(size=(n_rows, n_directions)) @ rng.normal(size=(n_directions, width))
+    return rows / rows.std()
+
+
+@pytest.mark.parametrize("choice", range(3 if multiplies_bytes() else 1))
+@pytest.mark.parametrize("levels", sketches._LEVELS, ids=str)
+def test_no_level_of_a_sketch_loses_a_row(monkeypatch, levels, choice):
+    """The rows span as many directions as the first level holds, so it is tight."""
+    calls, rng = force_projection(monkeypatch, levels, choice), np.random.default_rng(sum(levels) + choice)
+    rows = (128 + 25 * spanning(rng, 600, levels[0] - 1, 700)).clip(0, 255).astype(np.uint8)
     check_scans(rng, rows[:300], rows[300:], Metric("l2"), SKETCH)
     assert calls
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_level_of_codes_loses_no_float_row(monkeypatch, symmetric_scans, seed):
+    """A few rows lie far outside the range that the sample gives the bytes."""
+    calls, rng = force_projection(monkeypatch, (16, 32), -1), np.random.default_rng(seed)
+    rows = spanning(rng, 700, [2, 40][seed % 2], 75).astype(np.float32)
+    rows[1::100] *= 30
+    queries = rows if seed < 4 else rows[::2] + rng.normal(0, 0.05, (350, 75)).astype(np.float32)
+    check_scans(rng, queries, rows, Metric(["l2", "cosine"][seed // 2 % 2]), SKETCH)
+    assert calls and bool(symmetric_scans) == (seed < 4)
+
+
+@pytest.mark.parametrize("size", [1e-43, 1e-22, 1e-19, 1, 1e19, 1e37])
+@pytest.mark.parametrize("norm", ["l1", "l2", "cosine"])
+def test_float32_rows_that_float32_cannot_put_in_order(norm, size):
+    """Around each query lie rows at almost one distance. At the extreme sizes, squares vanish or overflow."""
+    rng = np.random.default_rng(0)
+    queries, steps = rng.normal(size=(4, 45)), rng.normal(size=(400, 45))
+    centres, order = queries[np.arange(400) % 4], 1 if norm == "l1" else 2
+    steps -= centres * (steps * centres).sum(axis=1, keepdims=True) / np.square(centres).sum(1, keepdims=True)
+    steps *= (1 + 10 ** rng.uniform(-8, -3, (400, 1))) / np.linalg.norm(steps, order, axis=1, keepdims=True)
+    for length in (1, 1e-6):
+        tables = ((size * table).astype(np.float32) for table in (queries, centres + length * steps))
+        check_scans(rng, *tables, Metric(norm), SKETCH)
+
+
+@pytest.mark.parametrize("strategy", ["sketch", "tree", "brute"])
+@pytest.mark.parametrize("width", [32, 43])
+def test_float32_rows_of_any_length_get_the_cosine_of_the_rule(strategy, width):
+    rng, execution = np.random.default_rng(width), Execution("cpu", 2, strategy=strategy)
+    directions = 1 + rng.random((60, width))[rng.integers(60, size=400)]
+    rows = (directions * 10.0 ** rng.integers(-44, 38, (400, 1))).astype(np.float32)
+    check_scans(rng, rows[:100], rows[100:], Metric("cosine"), execution)
+    rows[333] = 0
+    with pytest.raises(ValueError, match="no direction"):
+        count_within(rows[:100], rows[100:], 0.1, "cosine", execution)
 
 
 def test_only_a_dense_scan_uses_symmetry(monkeypatch):

@@ -34,15 +34,16 @@ from certify_kernels.cpu.sketch.tiles import sum_over_words
 from certify_kernels.cpu.workers import Workers
 
 @kernel
-def leaf_sums(tiles, words, sums):
+def leaf_sums(tiles, words, terms, sums):
+    group, no_limits = (0, 1, 2, 3), (2**31 - 1, 2**31 - 1, 2**31 - 1, 2**31 - 1)
     for first, end in (0, 3), (3, len(tiles)):
-        sum_over_words(tiles, 0, first, end, words, (0, 1, 2, 3), sums, (0, 1, 2, 3))
+        sum_over_words(tiles, 0, first, end, words, group, terms, sums, group, no_limits)
 
 rng = np.random.default_rng(0)
 for dtype, word, combine in (np.uint8, np.int64, lambda a, b: abs(a - b)), (np.int16, np.int32, np.multiply):
     rows, sums = rng.integers(-3000, 3000, (64, 64)).astype(dtype), np.zeros((4, 64), np.int32)
-    leaf_sums(rows.view(word).T.copy(), rows.view(word), sums)
-    assert (sums == combine(rows[:4, None].astype(int), rows).sum(axis=2)).all()
+    leaf_sums(rows.view(word).T.copy(), rows.view(word), np.ones((1, 64), np.int32), sums)
+    assert (sums == combine(rows[:4, None].astype(int), rows).sum(axis=2) + 2).all()
 rows = rng.integers(0, 256, (9, 128), np.uint8)
 for norm, order in [("l1", 1), ("l2", 2)]:
     expected = np.linalg.norm(rows[:, None].astype(float) - rows, order, axis=2)

@@ -31,5 +31,6 @@ gives them vector types and instructions.
 """
 
 from .backend import count, nearest, pairs
+from .normalisation import with_rows_as_given
 
-__all__ = ["count", "nearest", "pairs"]
+__all__ = ["count", "nearest", "pairs", "with_rows_as_given"]

@@ -13,6 +13,7 @@ from .brute_force import BruteForceSearch, in_place_of
 from .collector import COUNT, NEAREST, NEAREST_TWO, NO_ROW, PAIRS, Collector, new_collector
 from .groups import Groups
 from .kdtree.search import KDTreeSearch
+from .normalisation import normalised, roughly_normalised
 from .sketch.quantisation import evenly_spaced
 from .sketch.search import SketchSearch, Walk
 from .workers import Span, Workers, spans
@@ -175,12 +176,13 @@ def choose_search(block: Block, collector: Collector, workers: Workers) -> Searc
     if budgets is not None:  # They also assume that no column's scale overflows or vanishes.
         can_sketch &= bool(budgets.min() >= 1e-50 and budgets.max() <= 1e50)
     if not can_sketch or strategy == "tree":
-        return KDTreeSearch(block, groups, collector, workers)
+        return KDTreeSearch(normalised(block), groups, collector, workers)
     if strategy == "sketch":
         return SketchSearch(block, groups, collector, workers)
     if strategy == "brute":
         return BruteForceSearch(block, groups)
     tuned = KDTreeSearch if _prefers_tree(block, groups, collector) else SketchSearch
+    block = normalised(block) if tuned is KDTreeSearch else block
     substitute = in_place_of(tuned.__name__, _SECONDS_TO_COMPILE[tuned], block, groups, collector)
     return substitute or tuned(block, groups, collector, workers)
 
@@ -208,7 +210,7 @@ def _prefers_tree(block: Block, groups: Groups, collector: Collector) -> bool:
 
 def _local_dimension(block: Block) -> float:
     """Estimate that k as in Levina and Bickel, "Maximum likelihood estimation of intrinsic dimension"."""
-    sample = evenly_spaced(block.rows, _SAMPLED_ROWS).astype(np.float64)
+    sample = roughly_normalised(block, evenly_spaced(block.rows, _SAMPLED_ROWS)).astype(np.float64)
     if block.rule.budgets is not None:
         sample *= block.rule.budgets.min() / block.rule.budgets
     gaps = (

@@ -24,6 +24,7 @@ from .collector import COUNT, OTHER, PAIRS, Collector, add_pair, add_weight, slo
 from .compiler import delay_of, lean_kernel, read_only
 from .distances import NormTag, exact_distance, is_l2, rdist_bound, tag_of, with_rough_gaps
 from .groups import START, STOP, Groups, lanes_between
+from .normalisation import normalised
 from .simd.instructions import lowest_bit
 from .simd.vectors import lanes_at_most, load, splat, store
 from .sketch.quantisation import evenly_spaced
@@ -55,6 +56,7 @@ class BruteForceSearch:
     most_queries_per_task = 2048
 
     def __init__(self, block: Block, groups: Groups) -> None:
+        block = normalised(block)
         self._norm, self._is_l2 = tag_of(block.rule), block.rule.norm == "l2"
         self.query_order = groups.queries.order.astype(np.int32)
         sample = evenly_spaced(block.rows, 256).astype(np.float64)

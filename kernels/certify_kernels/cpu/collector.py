@@ -46,13 +46,13 @@ def slot_for(collector: Collector, query: Index, label: int) -> int:
 
 
 @inner
-def qualifies(collector: Collector, query: Index, slot: Index, distance: float, row: int) -> bool:
+def qualifies(collector: Collector, query: Index, slot: Index, distance: float, row: Index) -> bool:
     limit = collector.limits[query, slot]
     return bool(distance < limit or (distance == limit and row < collector.ties[query, slot]))
 
 
 @inner
-def take_nearer(collector: Collector, query: Index, row: int, label: int, distance: float) -> None:
+def take_nearer(collector: Collector, query: Index, row: Index, label: int, distance: float) -> None:
     """In a nearest-row scan, take the row if it qualifies."""
     slot = slot_for(collector, query, label)
     if not qualifies(collector, query, slot, distance, row):

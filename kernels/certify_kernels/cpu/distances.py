@@ -31,7 +31,6 @@ from .simd.vectors import (
 )
 
 _COLUMNS_BETWEEN_EXITS = 1024
-_FLOAT_LANES = 16
 
 
 class L1(NamedTuple):
@@ -82,7 +81,7 @@ def as_float64(value: Any) -> Any:
 
 
 @by_type
-def _as_type_of(value: Any, like: Any) -> Any:
+def as_type_of(value: Any, like: Any) -> Any:
     dtype = getattr(like, "dtype", like)
     if isinstance(value, Vector):
         return lambda value, like: convert(value, dtype)
@@ -93,8 +92,8 @@ def _as_type_of(value: Any, like: Any) -> Any:
 def difference(top: Any, bottom: Any, like: Any) -> Any:
     """Return `top - bottom` in the float type of `like`. Between integers it must not be negative."""
     if isinstance(getattr(top, "dtype", top), types.Integer):
-        return lambda top, bottom, like: _as_type_of(top - bottom, like)
-    return lambda top, bottom, like: _as_type_of(top, like) - _as_type_of(bottom, like)
+        return lambda top, bottom, like: as_type_of(top - bottom, like)
+    return lambda top, bottom, like: as_type_of(top, like) - as_type_of(bottom, like)
 
 
 @by_type
@@ -105,8 +104,8 @@ def term_between(norm: Any, first: Any, second: Any, like: Any) -> Any:
             larger(first, second), smaller(first, second), like
         )
     if norm.instance_class is L2:
-        return lambda norm, first, second, like: _as_type_of(first, like) - _as_type_of(second, like)
-    return lambda norm, first, second, like: absolute(_as_type_of(first, like) - _as_type_of(second, like))
+        return lambda norm, first, second, like: as_type_of(first, like) - as_type_of(second, like)
+    return lambda norm, first, second, like: absolute(as_type_of(first, like) - as_type_of(second, like))
 
 
 @inner
@@ -126,7 +125,7 @@ def in_budgets(norm: Any, gaps: Any, column: Any) -> Any:
 
 
 @by_type
-def _each_in_its_budget(norm: Any, gaps: Any, column: Any) -> Any:
+def each_in_its_budget(norm: Any, gaps: Any, column: Any) -> Any:
     """Divide a vector of gaps in successive columns by those columns' budgets."""
     if norm.types[0] == types.none:
         return lambda norm, gaps, column: gaps
@@ -177,6 +176,12 @@ def length_at(norm: NormTag, distance: float) -> float:
 
 
 @inner
+def distance_at(norm: NormTag, length: float) -> float:
+    """Convert a norm to a distance. This is the inverse of `length_at`."""
+    return length * length * 0.5 if is_l2(norm) and norm.is_cosine else length
+
+
+@inner
 def rdist_bound(norm: NormTag, distance: float) -> float:
     """Return an upper bound on the reduced distances within `distance`. A negative one stays negative."""
     if is_l2(norm) and norm.is_cosine:
@@ -196,7 +201,7 @@ def _terms(norm: Any, top: Any, bottom: Any) -> Any:
 
 
 @by_type
-def _load_line(table: Any, row: Any, column: Any) -> Any:
+def load_line(table: Any, row: Any, column: Any) -> Any:
     lanes = 8 * LINE // table.dtype.bitwidth
     return lambda table, row, column: load(table, row, column, lanes)
 
@@ -217,13 +222,13 @@ def box_rdist(
     corners.
     """
     total, column, width = 0, 0, points.shape[1]
-    first_line = _load_line(points, point, 0)
+    first_line = load_line(points, point, 0)
     while True:
         partials, end = _terms(norm, first_line, first_line), smaller(column + _COLUMNS_BETWEEN_EXITS, width)
         while True:
-            values = _load_line(points, point, column)
-            top = larger(values, _load_line(low, box, column))
-            bottom = smaller(values, _load_line(high, box, column))
+            values = load_line(points, point, column)
+            top = larger(values, load_line(low, box, column))
+            bottom = smaller(values, load_line(high, box, column))
             terms = _terms(norm, top, bottom)
             partials = larger(partials, terms) if is_linf(norm) else partials + terms
             column += n_lanes(values)
@@ -237,38 +242,15 @@ def box_rdist(
 
 @inner
 def column_with_gap(
-    queries: NDArray[np.uint8], query: int, rows: NDArray[np.uint8], row: int, size: int
+    queries: NDArray[np.uint8], query: Index, rows: NDArray[np.uint8], row: Index, size: int
 ) -> int:
     """Return the first column in which two rows of codes differ by `size`, or 0."""
     for column in range(0, rows.shape[1], LINE):
-        first, second = _load_line(queries, query, column), _load_line(rows, row, column)
+        first, second = load_line(queries, query, column), load_line(rows, row, column)
         matches = lanes_equal(larger(first, second) - smaller(first, second), splat(size, first))
         if matches:
             return int(column + lowest_bit(matches))
     return 0
-
-
-@inner
-def rough_distance(norm: NormTag, queries: NDArray[Any], query: int, rows: NDArray[Any], row: int) -> float:
-    """Add the rule's terms in a faster order.
-
-    The result is exact for l-infinity. Otherwise its relative error over d columns is at most (d + 3) *
-    2**-52.
-    """
-    width, rdist = rows.shape[1], 0.0
-    whole = width - width % _FLOAT_LANES
-    if whole:
-        partials = splat(0.0, as_float64(load(rows, row, 0, _FLOAT_LANES)))
-        for column in range(0, whole, _FLOAT_LANES):
-            gaps = as_float64(load(queries, query, column, _FLOAT_LANES))
-            gaps = gaps - as_float64(load(rows, row, column, _FLOAT_LANES))
-            partials = with_rough_gaps(norm, partials, _each_in_its_budget(norm, gaps, column))
-        rdist = across_lanes(norm, partials)
-    for column in range(whole, width):
-        rdist = with_gap(
-            norm, rdist, in_budgets(norm, gap(queries[query, column], rows[row, column]), column)
-        )
-    return distance_of(norm, rdist)
 
 
 @inner

@@ -40,6 +40,7 @@ from ..simd.vectors import (
     lanes_equal,
     larger,
     load,
+    prefetch,
     smaller,
     smallest_lane,
     splat,
@@ -54,6 +55,8 @@ _ROWS_THAT_SET_THE_CENTRE = 15
 
 LARGEST_BATCH = 512
 _MASKS_AT_ONCE = 64
+_AHEAD = 16
+"""Neighbouring queries lie far apart in memory, so each is fetched this many places early."""
 _MOST_VALUES_PER_BATCH = 2**18
 _ONE, _ALL = np.uint64(1), np.uint64(2**FANOUT - 1)
 
@@ -263,6 +266,11 @@ def find_nearest(
     for first in range(0, len(queries), len(state)):
         size = np.uint64(smaller(len(state), len(queries) - first))
         for place in range(size):
+            ahead = np.uint32(queries[np.uint64(smaller(first + np.int64(place) + _AHEAD, len(queries) - 1))])
+            prefetch(points, ahead, 0)
+            prefetch(tree.runs, ahead, 0)
+            prefetch(collector.limits, ahead, 0)
+            prefetch(collector.ties, ahead, 0)
             query = np.uint64(queries[np.uint64(first) + place])
             state[place, _QUERY], state[place, _LAST_LEAF] = query, -1
             state[place, _RUN_START], state[place, _RUN_STOP] = tree.runs[query, 0], tree.runs[query, 1]

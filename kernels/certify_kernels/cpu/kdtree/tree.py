@@ -17,6 +17,7 @@ from ..simd.vectors import (
     larger,
     largest_lane,
     load,
+    prefetch,
     smaller,
     smallest_lane,
     splat,
@@ -121,6 +122,7 @@ def _fill(tree: WideTree, points: NDArray[Any], labels: NDArray[np.int32], start
                 continue
             for row_lane in range(LEAF if children[node, STOP + lane] > first else 0):
                 row = np.uint64(tree.order[leaf, row_lane])
+                prefetch(points, np.uint32(tree.order[leaf - np.uint64(leaf > 0), row_lane]), 0)
                 tree.labels[leaf, row_lane] = labels[row]
                 for column in range(width):
                     tiles[leaf * width + column, row_lane] = points[row, column]

@@ -21,10 +21,16 @@ LINE = 64
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Allocate an array that starts on a cache line. NumPy's do not, and a load across two costs double."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + LINE, np.uint8)
-    start = -memory.ctypes.data % LINE
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return _aligned(np.zeros, shape, dtype)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    return _aligned(np.empty, shape, dtype)
+
+
+def _aligned(allocate: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    memory = allocate(math.prod(shape) * np.dtype(dtype).itemsize + LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -100,11 +106,14 @@ def splat(typing: Any, value: Any, like: Any) -> Any:
     """Make a vector of the type of `like`, with `value` in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        element = context.cast(builder, values[0], value, like.dtype)
-        first = builder.insert_element(values[1].type(ir.Undefined), element, ir.IntType(32)(0))
-        return pick_lanes(builder, first, [0] * like.lanes)
+        return _splat(builder, context.cast(builder, values[0], value, like.dtype), values[1].type)
 
     return like(value, like), emit
+
+
+def _splat(builder: Any, element: Any, kind: Any) -> Any:
+    first = builder.insert_element(kind(ir.Undefined), element, ir.IntType(32)(0))
+    return pick_lanes(builder, first, [0] * kind.count)
 
 
 @instruction
@@ -135,6 +144,13 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 def n_lanes(typing: Any, vector: Any) -> Any:
     """Return the number of lanes as a compile-time constant, which an array's `itemsize` is not."""
     return types.int64(vector), lambda context, *_: context.get_constant(types.int64, vector.lanes)
+
+
+@instruction
+def item_bytes(typing: Any, table: Any) -> Any:
+    """Return an array's `itemsize` as a compile-time constant."""
+    size = table.dtype.bitwidth // 8
+    return types.int64(table), lambda context, *_: context.get_constant(types.int64, size)
 
 
 @instruction
@@ -257,11 +273,31 @@ def _lanes_where(relation: str) -> Callable[..., Any]:
 
 
 @instruction
-def smallest_eight(typing: Any, vector: Any) -> Any:
-    """Fold a vector to eight lanes, of which lane i is the least of lanes i, i + 8, i + 16 and so on."""
-    return Vector(vector.dtype, 8)(vector), lambda _, builder, __, values: _folded(
-        builder, _smaller, vector.dtype, values[0], 8
-    )
+def any_at_most(typing: Any, vector: Any, limit: Any) -> Any:
+    """Return 1 if a lane is at most the scalar `limit`, and otherwise 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        least = _folded(builder, _smaller, vector.dtype, values[0], max(vector.lanes // 4, 8))
+        limits = _splat(builder, context.cast(builder, values[1], limit, vector.dtype), least.type)
+        bits = builder.bitcast(
+            _compare(builder, vector.dtype, "<=", least, limits), ir.IntType(least.type.count)
+        )
+        return builder.zext(builder.icmp_unsigned("!=", bits, bits.type(0)), ir.IntType(64))
+
+    return types.int64(vector, limit), emit
+
+
+@instruction
+def add_in_order(typing: Any, total: Any, vector: Any) -> Any:
+    """Add the lanes to a scalar one by one, from the first to the last."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = values[0]
+        for lane in map(ir.IntType(32), range(vector.lanes)):
+            result = _add(builder, vector.dtype, result, builder.extract_element(values[1], lane))
+        return result
+
+    return vector.dtype(vector.dtype, vector), emit
 
 
 def _define_operator(symbol: Any, operation: Callable[..., Any]) -> None:

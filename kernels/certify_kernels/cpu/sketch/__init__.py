@@ -15,5 +15,6 @@ need neither of the last two tests.
     coarse.py          is the l2 sketch in small bytes, for AVX2
     index.py           builds the tree of sketches and all else that a search reads
     tiles.py           has the inner loops, from a few queries to the 64 rows of a leaf
+    refinement.py      measures one pair from its values, roughly or by the rule
     search.py          is the entry point: SketchSearch walks the tree and refines the pairs that remain
 """

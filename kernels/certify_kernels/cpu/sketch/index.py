@@ -5,20 +5,35 @@ them, and reads a leaf in that order, since those columns are the most likely to
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...blocks import Block
+from ...rule import VectorNorm
 from ..collector import COUNT, OTHER, PAIRS, Collector
 from ..compiler import inner, kernel, lean_kernel, read_only
+from ..distances import load_line
 from ..groups import Groups
 from ..kdtree.ordering import MIXED, spatial_order
-from ..simd.vectors import LINE, aligned_zeros, larger, smaller
+from ..simd.vectors import (
+    LINE,
+    aligned_empty,
+    convert,
+    item_bytes,
+    larger,
+    load,
+    smaller,
+    splat,
+    store,
+    sum_of_lanes,
+)
 from ..workers import Workers, spans
 from .coarse import LARGEST
-from .quantisation import Quantised, evenly_spaced, quantise
+from .quantisation import Quantised, evenly_spaced, quantise, shares_of_the_radius
+from .refinement import Values
 from .sketches import Sketch, choose_sketch, is_coarse
 from .tiles import LEAF
 
@@ -26,6 +41,8 @@ SIGNED_OFFSET = 127
 
 _MOST_RANKED_COLUMNS = 192
 _RANK_BUCKETS = 64
+_ROWS_AT_ONCE, _LANES = 8, 16
+_MOST_BOXED_COLUMNS = 64
 
 
 class BoxTree(NamedTuple):
@@ -60,7 +77,7 @@ def _build_box_tree(
 ) -> BoxTree:
     order = np.pad(order, (0, -len(points) % leaf_size), "edge")
     n_leaves = len(order) // leaf_size
-    low, high = aligned_zeros((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
+    low, high = aligned_empty((2, 2 * n_leaves - 1, points.shape[1]), points.dtype)
     node_labels, least_rows = np.empty((2, 2 * n_leaves - 1), np.int32)
     tree = BoxTree(
         order, labels[order].reshape(n_leaves, -1), len(points), low, high, node_labels, least_rows
@@ -76,7 +93,7 @@ def _build_box_tree(
 def _leaves_by_column(tree: BoxTree, points: NDArray[Any], n_columns: int, workers: Workers) -> NDArray[Any]:
     """Transpose the first columns of each leaf, so that row `leaf * n_columns + column` is one vector."""
     n_leaves, leaf_size = tree.labels.shape
-    tiles = aligned_zeros((n_leaves, n_columns, leaf_size), points.dtype)
+    tiles = aligned_empty((n_leaves, n_columns, leaf_size), points.dtype)
     workers.share(partial(_transpose, tiles, tree.order, points), n_leaves, leaf_size * n_columns)
     return tiles.reshape(-1, leaf_size)
 
@@ -91,13 +108,13 @@ def _box_leaves(
     end: int,
 ) -> None:
     for leaf in range(first, end):
-        least, greatest = low[2 * leaf], high[2 * leaf]
-        for lane in range(leaves.shape[1]):
-            point = points[leaves[leaf, lane]]
-            for column in range(len(point)):
-                value = point[column]
-                least[column] = smaller(least[column], value) if lane else value
-                greatest[column] = larger(greatest[column], value) if lane else value
+        for column in range(0, points.shape[1], LINE // item_bytes(points)):
+            least = greatest = load_line(points, leaves[leaf, 0], column)
+            for lane in range(1, leaves.shape[1]):
+                values = load_line(points, leaves[leaf, lane], column)
+                least, greatest = smaller(least, values), larger(greatest, values)
+            store(low, 2 * leaf, column, least)
+            store(high, 2 * leaf, column, greatest)
 
 
 @lean_kernel
@@ -133,26 +150,26 @@ def _transpose(
 ) -> None:
     _, n_columns, leaf_size = tiles.shape
     for leaf in range(first_leaf, end_leaf):
-        tile = tiles[leaf]
-        for start in range(0, n_columns, 128):  # Keeps the part being written in the nearest cache.
-            for lane in range(leaf_size):
-                point = points[order[leaf * leaf_size + lane]]
-                for column in range(np.uint64(start), np.uint64(smaller(start + 128, n_columns))):
-                    tile[column, lane] = point[column]
+        tile, rows = tiles[leaf], order[leaf * leaf_size :]
+        for column in range(np.uint64(n_columns)):
+            for lane in range(np.uint64(0), np.uint64(leaf_size), np.uint64(_ROWS_AT_ONCE)):
+                for step in range(_ROWS_AT_ONCE):
+                    at = lane + np.uint64(step)
+                    tile[column, at] = points[np.uint32(rows[at]), column]
 
 
 class SketchIndex(NamedTuple):
-    queries: NDArray[Any]
-    rows: NDArray[Any]
+    values: Values
     codes: Quantised
     sketch: Sketch
     tree: BoxTree
     tiles: NDArray[Any]
-    n_words: int
+    code_tiles: NDArray[Any]
+    """These are the tiles of the level of codes. Without one, they are empty."""
     levels: NDArray[np.int64]
-    """These are the words at which the sketch's levels start, followed by the number of words."""
+    """Each level has its first word, the end of its words, and the number of words in a tile."""
     row_terms: NDArray[np.int32]
-    """For each leaf and level, the rows add this to their sums. For l2 it is half their squared lengths."""
+    """For each leaf and level, the rows add this to their sums. For l2 they total half the squared length."""
     query_terms: NDArray[np.int32]
     """For l2, this is each query's squared length at each level.
 
@@ -162,19 +179,25 @@ class SketchIndex(NamedTuple):
     """These are the queries' sketches, cut to the columns that the tree is built on."""
     ranked_columns: NDArray[np.uint16]
     """For l-infinity, these are each query's columns, with those most likely to rule a row out first."""
+    query_shares: NDArray[np.int32]
+    row_shares: NDArray[np.int32]
+    """These are the shares of the radius, the rows' by leaf. Only sums of whole codes have them."""
 
 
 def build_index(
     block: Block, groups: Groups, collector: Collector, workers: Workers
 ) -> tuple[SketchIndex, NDArray[np.int32]]:
     """Return the index, and an order of the queries that keeps similar ones together."""
-    codes = quantise(block, workers)
+    codes, values = quantise(block, workers)
     with np.errstate(over="ignore"):
         limits = collector.limits[:, OTHER].clip(0, None)
-        reaches = (np.sqrt(2 * limits) if block.rule.is_cosine else limits) * codes.scale
+        lengths = np.sqrt(2 * limits) if block.rule.is_cosine else limits
+        reaches = lengths * codes.scale
     has_radius = collector.mode in (COUNT, PAIRS)
     sketch = choose_sketch(codes, block.rows.shape[1], block.rule.norm, reaches, has_radius, workers)
-    n_boxed = sketch.levels[0] + -sketch.levels[0] % (LINE // sketch.rows.itemsize)
+    # In l2, boxes of more columns prune only where a projection would have been chosen.
+    n_boxed = min(sketch.levels[0], _MOST_BOXED_COLUMNS) if block.rule.norm == "l2" else sketch.levels[0]
+    n_boxed += -n_boxed % (LINE // sketch.rows.itemsize)
     points = read_only(np.ascontiguousarray(sketch.rows[:, :n_boxed]))
     query_order = order = spatial_order(points, groups.rows, None, LEAF, workers)
     tree, query_points = _build_box_tree(points, block.row_labels, order, LEAF, workers), points
@@ -184,30 +207,47 @@ def build_index(
 
     norm, has_bytes = block.rule.norm, sketch.rows.dtype == np.uint8
     word = np.dtype({"l1": np.int64, "l2": np.uint32 if has_bytes else np.int32, "linf": np.uint8}[norm])
-    levels = -(-np.array([0, *sketch.levels]) * sketch.rows.itemsize // word.itemsize)
-    n_words = min(int(levels[-1]), 2**16) if norm == "linf" else int(levels[-1])
+    ends = (-(-sketch.levels * sketch.rows.itemsize // word.itemsize)).tolist()
+    n_words = min(ends[-1], 2**16) if norm == "linf" else ends[-1]
+    levels = [(first, end, n_words) for first, end in pairwise([0, *ends])]
     tiles = _leaves_by_column(tree, sketch.rows.view(word), n_words, workers)
-    row_terms = aligned_zeros((len(tree.labels), len(sketch.levels), LEAF), np.int32)
-    query_terms = np.zeros((len(block.queries), len(sketch.levels)), np.int32)
-    if norm == "l2":
-        # To be signed, a query's bytes are taken from a number. The rows' terms make up for that.
-        centre, shift = (
-            (LARGEST, 0) if is_coarse(norm, sketch) else (0, 2 * SIGNED_OFFSET if has_bytes else 0)
+    code_tiles, query_terms, row_terms = tiles[:0], *_terms(norm, sketch, workers)
+    if sketch.has_code_level:
+        whole = Sketch(codes.queries, codes.rows, np.array([block.rows.shape[1]]), 1.0, 0.0)
+        n_code_words = -(-block.rows.shape[1] // word.itemsize)
+        levels.append((0, n_code_words, n_code_words))
+        code_tiles = _leaves_by_column(tree, codes.rows.view(word), n_code_words, workers)
+        query_terms, row_terms = map(
+            np.hstack, zip((query_terms, row_terms), _terms(norm, whole, workers), strict=True)
         )
-        query_terms = _squares(sketch.queries, sketch.levels, centre, 0, workers)
-        halves = _squares(sketch.rows, sketch.levels, centre, shift, workers) >> 1
-        row_terms[:] = halves[tree.order].reshape(len(row_terms), LEAF, -1).transpose(0, 2, 1)
+    terms_by_leaf = aligned_empty((len(tree.labels), len(levels), LEAF), np.int32)
+    terms_by_leaf[:] = (
+        row_terms.take(tree.order, axis=0).reshape(len(tree.labels), LEAF, -1).transpose(0, 2, 1)
+    )
     ranked_columns = np.zeros((len(block.queries), 0), np.uint16)
     if norm == "linf":
         ranked_columns = _rank_columns(codes, n_words, workers)
-    tables, terms = (
-        (read_only(block.queries), read_only(block.rows)),
-        (row_terms.reshape(-1, LEAF), query_terms),
-    )
+    query_shares, row_shares = np.zeros(0, np.int32), np.zeros((0, LEAF), np.int32)
+    if has_radius and (sketch.is_whole or sketch.has_code_level) and norm != "linf":
+        query_shares, row_shares = shares_of_the_radius(codes, norm, float(lengths[0]))
+        row_shares = row_shares[tree.order].reshape(-1, LEAF)
+    by_level = tiles, code_tiles, np.array(levels, np.int64), terms_by_leaf.reshape(-1, LEAF), query_terms
     index = SketchIndex(
-        *tables, codes, sketch, tree, tiles, n_words, levels, *terms, query_points, ranked_columns
+        values, codes, sketch, tree, *by_level, query_points, ranked_columns, query_shares, row_shares
     )
     return index, query_order
+
+
+def _terms(norm: VectorNorm, sketch: Sketch, workers: Workers) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Return the terms of the queries and of the rows, with a column for each level."""
+    if norm != "l2":
+        return np.zeros((len(sketch.queries), 1), np.int32), np.zeros((len(sketch.rows), 1), np.int32)
+    # To be signed, a query's bytes are taken from a number. The rows' terms make up for that.
+    has_bytes = sketch.rows.dtype == np.uint8
+    centre, shift = (LARGEST, 0) if is_coarse(norm, sketch) else (0, 2 * SIGNED_OFFSET if has_bytes else 0)
+    halves = _squares(sketch.rows, sketch.levels, centre, shift, workers) >> 1
+    halves[:, 1:] = np.diff(halves)
+    return _squares(sketch.queries, sketch.levels, centre, 0, workers), halves
 
 
 def _squares(
@@ -229,12 +269,13 @@ def _square(
     stop: int,
 ) -> None:
     for row in range(start, stop):
-        values, total, first = rows[row], np.int32(0), np.uint64(0)
+        totals, first = splat(0, convert(load(rows, row, 0, _LANES), np.int32)), 0
         for level in range(len(levels)):
-            for column in range(first, np.uint64(levels[level])):
-                value = np.int16(values[column] - centre)
-                total = np.int32(total + np.int32(value) * np.int32(np.int16(value - shift)))
-            squares[row, level], first = total, np.uint64(levels[level])
+            # A level ends with a whole vector, or else in padding, which is 0 where the centre is.
+            for column in range(first, levels[level], _LANES):
+                values = convert(load(rows, row, column, _LANES), np.int32) - splat(centre, totals)
+                totals = totals + values * (values - splat(shift, totals))
+            squares[row, level], first = sum_of_lanes(totals), levels[level]
 
 
 def _rank_columns(codes: Quantised, n_columns: int, workers: Workers) -> NDArray[np.uint16]:

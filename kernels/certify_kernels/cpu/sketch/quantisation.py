@@ -8,7 +8,8 @@ widens a gap, so by the triangle inequality, for rows x and y with codes cx and 
 
 Float64 computes an unclipped t to within 2**-43, and a norm over d columns to within (d + 4) * 2**-53 of its
 size, unless squares underflow, which moves a scaled distance by under 1e-50. The margins below are wider than
-all three.
+all three. A row that still needs normalising is multiplied by the inverse of its length. That and the rule
+each put it within (d + 4) * 2**-53 of the true unit row, in l2, and `scale` times the margin is added for it.
 
 The offsets and the scale come from a sample. Any choice is correct, and a good one lets few pairs through.
 """
@@ -22,16 +23,42 @@ from numpy.typing import DTypeLike, NDArray
 
 from ...blas import one_blas_thread
 from ...blocks import Block
+from ...coordinates import NO_DIRECTION
 from ...rule import VectorNorm
-from ..compiler import inner, kernel, read_only
-from ..distances import TAGS, NormTag, across_lanes, as_float64, gap, is_linf, length_of, with_rough_gaps
-from ..simd.vectors import LINE, aligned_zeros, convert, larger, largest_lane, load, smaller, splat, store
+from ..compiler import Index, inner, kernel, read_only
+from ..distances import (
+    TAGS,
+    NormTag,
+    across_lanes,
+    as_float64,
+    gap,
+    is_l2,
+    is_linf,
+    length_of,
+    with_rough_gaps,
+)
+from ..normalisation import needs_normalising, roughly_normalised
+from ..simd.vectors import (
+    LINE,
+    aligned_empty,
+    convert,
+    larger,
+    largest_lane,
+    load,
+    prefetch,
+    smaller,
+    splat,
+    store,
+    sum_of_lanes,
+)
 from ..workers import Workers
+from .refinement import Values, values_of
 
-_LANES = 8
+_LANES = 16
 _ROUNDER = 2.0**52
 """Adding and subtracting this rounds a float64 to an integer, since the sum has no bits for a fraction."""
 _ROWS_THAT_SET_THE_RANGE = 512
+_COLUMNS_PREFETCHED_AHEAD = 1024
 
 _PARTS, _TRIED_QUERIES = 5, 64
 _VALUES_PER_OUTLIER, _OUTLYING = 64, 8
@@ -59,8 +86,10 @@ class Quantised(NamedTuple):
 
 
 def in_whole_lines(n_rows: int, n_columns: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Allocate zeros for codes or sketches, with each row padded to whole cache lines."""
-    return aligned_zeros((n_rows, n_columns + -n_columns % (LINE // np.dtype(dtype).itemsize)), dtype)
+    """Allocate codes or sketches, with each row padded with zeros to whole cache lines."""
+    table = aligned_empty((n_rows, n_columns + -n_columns % (LINE // np.dtype(dtype).itemsize)), dtype)
+    table[:, n_columns:] = 0
+    return table
 
 
 def padded(points: NDArray[Any], dtype: DTypeLike, workers: Workers) -> NDArray[Any]:
@@ -76,35 +105,44 @@ def rows_worth_sampling(width: int) -> int:
 def evenly_spaced(rows: NDArray[Any], most: int) -> NDArray[Any]:
     """Sample at most `most` rows, and fewer where rows are very wide."""
     count = min(most, len(rows), rows_worth_sampling(rows.shape[1]))
-    return rows[np.linspace(0, len(rows) - 1, count).astype(np.int64)]
+    return rows.take(np.arange(count) * (len(rows) - 1) // max(1, count - 1), axis=0)
 
 
-def quantise(block: Block, workers: Workers) -> Quantised:
+def quantise(block: Block, workers: Workers) -> tuple[Quantised, Values]:
     tables = [block.rows] if block.queries is block.rows else [block.queries, block.rows]
     width = block.rows.shape[1]
     margin, unused = (width + 8) * 2.0**-50, np.zeros(0)
     if block.rows.dtype == np.uint8 and block.rule.budgets is None:
         codes = [padded(table, np.uint8, workers) for table in tables]
-        return Quantised(codes[0], codes[-1], True, 1.0, 0.0, margin, unused, unused, 0.0)
+        values = values_of(block.queries, block.rows, [unused])
+        return Quantised(codes[0], codes[-1], True, 1.0, 0.0, margin, unused, unused, 0.0), values
 
     sample = np.vstack([evenly_spaced(table, _ROWS_THAT_SET_THE_RANGE // len(tables)) for table in tables])
+    sample, is_raw = roughly_normalised(block, sample), needs_normalising(block)
     budgets = np.ones(width) if block.rule.budgets is None else block.rule.budgets
     offsets, scale = _range_of(sample if block.rule.budgets is None else sample / budgets, block.rule.norm)
     offsets, scales = offsets * budgets, scale / budgets
-    codes, excesses, parts = [], [], []
+    codes, excesses, factors, parts = [], [], [], []
+    rounding = width * 1e-12 + (scale * margin if is_raw else 0)
     for table in tables:
         code, excess = in_whole_lines(len(table), width, np.uint8), np.empty(len(table))
-        task = partial(_quantise, TAGS[block.rule.norm], read_only(table), offsets, scales, code, excess)
+        factors.append(np.empty(len(table) if is_raw else 0))
+        task = partial(
+            _quantise, TAGS[block.rule.norm], read_only(table), offsets, scales, code, excess, factors[-1]
+        )
         parts += workers.share(task, len(table), 4 * width)
+        if np.isinf(factors[-1]).any():
+            raise ValueError(NO_DIRECTION)
         codes.append(read_only(code))
-        excesses.append(excess * (1 + margin) + width * 1e-12)
+        excesses.append(excess * (1 + margin) + rounding)
     residuals, errors, tops, bottoms = zip(*parts, strict=True)
     # Sums of whole numbers under 2**53 do not round, so then each value is truly its offset plus its code.
     whole_offsets = np.array_equal(offsets, offsets.round()) and bool(np.abs(offsets).max() < 2**52)
-    exact = block.rule.budgets is None and scale == 1 and max(errors) == 0 and whole_offsets
-    slack = 2 * (max(residuals) * (1 + margin) + width * 1e-12)
+    exact = block.rule.budgets is None and scale == 1 and max(errors) == 0 and whole_offsets and not is_raw
+    slack = 2 * (max(residuals) * (1 + margin) + rounding)
     full_gap = float(np.min((np.min(bottoms, axis=0) - np.max(tops, axis=0)) / budgets))
-    return Quantised(codes[0], codes[-1], exact, scale, slack, margin, excesses[0], excesses[-1], full_gap)
+    terms = scale, slack, margin, excesses[0], excesses[-1], full_gap
+    return Quantised(codes[0], codes[-1], exact, *terms), values_of(block.queries, block.rows, factors)
 
 
 @inner
@@ -114,10 +152,31 @@ def code_reach(codes: Quantised, length: float) -> float:
 
 
 @inner
-def surely_within(codes: Quantised, query: int, row: int, code_length: float, length: float) -> bool:
+def surely_within(codes: Quantised, query: Index, row: Index, code_length: float, length: float) -> bool:
     """Return True if the distance of their codes proves that the query and the row lie within `length`."""
     most = (code_length + codes.query_excess[query] + codes.row_excess[row]) * (1 + codes.margin)
     return bool(most <= length * codes.scale)
+
+
+def shares_of_the_radius(
+    codes: Quantised, norm: VectorNorm, length: float
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Return integers a and b, such that a query and a row lie within `length` if rdist + b[row] <= a[query].
+
+    Here rdist is the reduced distance of their codes. Let R be the length in units of codes, and e the two
+    excesses together. In l1 it suffices that rdist + e <= R. In l2, rdist + 2Re <= R**2 gives both e <= R and
+    rdist <= (R - e)**2.
+    """
+    reach = min(length * codes.scale / (1 + codes.margin), math.sqrt(2**29) if norm == "l2" else 2**29)
+    whole, weight = (reach * reach, 2 * reach) if norm == "l2" else (reach, 1)
+    if codes.exact:
+        return np.full(len(codes.queries), int(whole) - 1, np.int32), np.zeros(len(codes.rows), np.int32)
+    # Each 1 that is added or taken off covers the rounding of this arithmetic.
+    queries, rows = (
+        (np.minimum(np.minimum(excess, 2**30) * weight, 2**29) + 2).astype(np.int32)
+        for excess in (codes.query_excess, codes.row_excess)
+    )
+    return int(whole) - 1 - queries, rows
 
 
 @kernel
@@ -128,10 +187,11 @@ def _quantise(
     scales: NDArray[np.float64],
     codes: NDArray[np.uint8],
     excess: NDArray[np.float64],
+    inverse_lengths: NDArray[np.float64],
     start: int,
     stop: int,
 ) -> tuple[float, float, NDArray[np.float64], NDArray[np.float64]]:
-    """Write the codes and the excesses of these rows.
+    """Write the codes and the excesses of these rows and, if there is room, their inverse lengths.
 
     Returns the largest residual, the largest error of one value, and for each column the greatest value with
     code 0 and the least with code 255.
@@ -147,16 +207,21 @@ def _quantise(
         origins[0, column], factors[0, column] = offsets[0, column], scales[column]
     zero = splat(0.0, load(values, 0, 0, _LANES))
     worst_residual, errors, whole = 0.0, zero, 0 if is_linf(norm) else width - width % _LANES
+    may_be_exact = scales[0] == 1
     for row in range(start, stop):
         for column in range(np.uint64(whole), np.uint64(width)):
             values[0, column] = table[row, column]
-        residuals = excesses = zero
+        residuals = excesses = squares = zero
+        inverse_length = splat(1.0, zero)
+        if is_l2(norm) and len(inverse_lengths):
+            for column in range(0, width, _LANES):
+                value = _values_from(table, row, column, whole, values)
+                squares = with_rough_gaps(norm, squares, value)
+            inverse_lengths[row] = 1 / math.sqrt(sum_of_lanes(squares))
+            inverse_length = splat(inverse_lengths[row], zero)
         for column in range(0, width, _LANES):
-            value = (
-                as_float64(load(table, row, column, _LANES))
-                if column < whole
-                else load(values, 0, column, _LANES)
-            )
+            prefetch(table, row, column + _COLUMNS_PREFETCHED_AHEAD)
+            value = _values_from(table, row, column, whole, values) * inverse_length
             origin = load(origins, 0, column, _LANES)
             unclipped = (value - origin) * load(factors, 0, column, _LANES)
             clipped = smaller(larger(unclipped, zero), splat(255.0, zero))
@@ -164,13 +229,19 @@ def _quantise(
             store(codes, row, column, convert(convert(code, np.int32), np.uint8))
             residuals = with_rough_gaps(norm, residuals, clipped - code)
             excesses = with_rough_gaps(norm, excesses, unclipped - code)
-            if scales[0] == 1:
+            if may_be_exact:
                 errors = larger(errors, gap(value, origin + code))
         worst_residual = max(worst_residual, length_of(norm, across_lanes(norm, residuals)))
         excess[row] = length_of(norm, across_lanes(norm, excesses))
         if is_linf(norm):
             _note_extremes(values[0], codes[row], tops, bottoms)
     return worst_residual, largest_lane(errors), tops, bottoms
+
+
+@inner
+def _values_from(table: NDArray[Any], row: int, column: int, whole: int, rest: NDArray[np.float64]) -> Any:
+    """Load from the table or, from column `whole` on, from a padded copy of the rest of the row."""
+    return as_float64(load(table, row, column, _LANES)) if column < whole else load(rest, 0, column, _LANES)
 
 
 @inner

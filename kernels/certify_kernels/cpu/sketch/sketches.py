@@ -2,7 +2,8 @@
 
 For every pair of rows, |sketch - sketch'| <= gain * |codes - codes'| + slack. There are four kinds:
 
-- Projected, for l2: 16 to 128 principal components, in up to three levels of rising length.
+- Projected, for l2: 16 to 128 principal components, in up to three levels of rising length. If it is in
+  bytes, the codes can follow as one more level, for the leaves in which many rows are left.
 - Coarse, for l2 on AVX2: every column, in bytes small enough for 16-bit sums of products.
 - Summed, for l1: sums over runs of similar columns.
 - Whole: the codes themselves, for l-infinity and wherever no other kind would prune enough.
@@ -29,8 +30,17 @@ from ..kdtree.ordering import spatial_order
 from ..simd.instructions import has_narrow_products, multiplies_bytes, register_bytes
 from ..workers import Workers
 from .coarse import centre_and_gain, coarsened
-from .projection import LONGEST_SKETCH, principal_axes, projected_distances, projector
+from .projection import (
+    LONGEST_SKETCH,
+    Scaling,
+    principal_axes,
+    projected_distances,
+    projector,
+    to_bytes,
+    with_more_axes,
+)
 from .quantisation import Quantised, evenly_spaced, in_whole_lines, padded, rows_worth_sampling
+from .tiles import LEAF
 
 _SAMPLED_ROWS, _SAMPLED_QUERIES = 1024, 32
 _MOST_AXES = 128
@@ -43,11 +53,15 @@ _COLUMNS_PER_LEVEL = 8
 _VISITS_PER_SURVIVOR = 20
 """This is the share of visits to a leaf that pass a level, over the share of pairs that do."""
 _LEVELS = [(16,), (16, 32), (16, 32, 64), (32,), (32, 64), (32, 64, 96), (32, 64, 128), (64,), (64, 128)]
+_VISITS_PER_LAST_SURVIVOR, _COLUMNS_TO_TRANSPOSE = 8, 60
+"""The first is that ratio for the last level of a projection. The second is the cost of a byte of a tile."""
 _SHARE_OF_COARSE = 0.55
 """This is the time for a coarse column, over that for an int16 column."""
 _PAIRS_PER_ROW_WORTH_COARSENING = 1000
 _PAIRS_PER_ROW_OF_A_LARGE_SCAN = 4000
-"""A smaller scan gets half of the sample and of the axes."""
+"""A smaller scan gets half of the sample."""
+_CYCLES_PER_COLUMN_WORTH_MORE_AXES, _HOPELESS_SHARE = 60_000, 0.5
+"""The second half of the axes is found only if the pairs that the first lets through would cost more."""
 _NO_THRESHOLD = 2**62
 
 
@@ -61,6 +75,8 @@ class Sketch(NamedTuple):
     """
     gain: float
     slack: float
+    is_whole: bool = False
+    has_code_level: bool = False
 
 
 Option = tuple[float, Callable[[Workers], Sketch]]
@@ -84,16 +100,22 @@ def _whole_sketch(codes: Quantised, width: int, norm: VectorNorm, workers: Worke
     tables = codes.queries, codes.rows
     if norm == "l2" and not multiplies_bytes():
         tables = _of_both(codes, lambda table: padded(table[:, :width], np.int16, workers))
-    return Sketch(*tables, np.array([width]), 1.0, 0.0)
+    return Sketch(*tables, np.array([width]), 1.0, 0.0, is_whole=True)
 
 
 def _projected_sketch(
-    codes: Quantised, centre: NDArray[np.int16], axes: NDArray[Any], levels: tuple[int, ...], workers: Workers
+    codes: Quantised,
+    centre: NDArray[np.int16],
+    axes: NDArray[Any],
+    levels: tuple[int, ...],
+    scaling: Scaling,
+    has_code_level: bool,
+    workers: Workers,
 ) -> Sketch:
-    """Project the codes on the axes. Rounding moves each coordinate by at most 0.51, in each of two rows."""
-    gain = LONGEST_SKETCH / (_largest_code(codes) * math.sqrt(len(centre)))
-    tables = _of_both(codes, projector(centre, axes, gain, workers))
-    return Sketch(*tables, np.array(levels), gain, 1.02 * math.sqrt(levels[-1]))
+    (queries, query_error), (rows, row_error) = _of_both(codes, projector(centre, axes, scaling, workers))
+    return Sketch(
+        queries, rows, np.array(levels), scaling.gain, query_error + row_error, False, has_code_level
+    )
 
 
 def _coarse_sketch(codes: Quantised, centre: NDArray[np.float32], gain: float, workers: Workers) -> Sketch:
@@ -160,6 +182,7 @@ class _CostModel:
         self, codes: Quantised, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool
     ) -> None:
         self.codes, self.width, self.pairs_per_row = codes, width, _pairs_per_row(codes)
+        self.n_pairs = len(codes.queries) * len(codes.rows)
         self.is_small = self.pairs_per_row < _PAIRS_PER_ROW_OF_A_LARGE_SCAN
         self.queries = evenly_spaced(codes.queries, _SAMPLED_QUERIES)
         self.limit = evenly_spaced(reaches[:, None], len(self.queries))
@@ -168,14 +191,30 @@ class _CostModel:
         if not has_radius:
             nearest = np.where(self.distances > 0, self.distances, np.inf).min(axis=1, keepdims=True)
             self.limit = np.minimum(self.limit, _NEAREST_OVER_SAMPLED * nearest)
+        self.limit = np.minimum(self.limit, 1e30)  # It is compared in float32.
+        # Within a radius, the sums of the codes settle most of the pairs that are inside.
+        self.share_measured = self.share_within(self.distances) / (4 if has_radius else 1)
         self._cycles_per_column = 1 / max(32, register_bytes()) / (1 if norm == "l2" else 1.75)
 
-    def share_within(self, lower_bounds: NDArray[Any]) -> float:
-        return float(np.mean(lower_bounds <= self.limit))
+    def share_within(self, lower_bounds: NDArray[Any], slack: float = 0) -> float:
+        return (
+            np.count_nonzero(lower_bounds <= (self.limit + slack).astype(lower_bounds.dtype))
+            / lower_bounds.size
+        )
 
     def cost(self, n_columns: float, surviving_share: float) -> float:
         survivor = _CYCLES_PER_SURVIVOR + self.width * _CYCLES_PER_SURVIVING_COLUMN
         return (n_columns + _COLUMNS_PER_LEVEL) * self._cycles_per_column + survivor * surviving_share
+
+    def cost_with_codes(self, n_columns: float, surviving_share: float) -> float:
+        """Estimate the cost of a sketch whose survivors go on to a level of codes."""
+        if not (multiplies_bytes() and _squares_fit(self.width)):
+            return math.inf
+        visits = min(1, _VISITS_PER_LAST_SURVIVOR * surviving_share)
+        building = _COLUMNS_TO_TRANSPOSE * self.width / len(self.codes.queries)
+        return self.cost(
+            n_columns + building + visits * (self.width / 2 + _COLUMNS_PER_LEVEL), self.share_measured
+        )
 
 
 def choose_sketch(
@@ -187,7 +226,7 @@ def choose_sketch(
     workers: Workers,
 ) -> Sketch:
     """Make the sketch that costs least on a sample. `reaches` are the queries' limits, in units of codes."""
-    can_be_whole = norm != "l2" or width * 255**2 < 2**31  # Squared distances must fit an int32.
+    can_be_whole = norm != "l2" or _squares_fit(width)
     saving = 2 if norm == "l2" and multiplies_bytes() else 1
     is_small = width <= saving * _COLUMNS_NOT_WORTH_A_SKETCH or _pairs_per_row(codes) < _MOST_AXES
     if norm == "linf" or (can_be_whole and is_small):
@@ -195,16 +234,21 @@ def choose_sketch(
     model = _CostModel(codes, width, norm, reaches, has_radius)
     options = list(_projections(model) if norm == "l2" else _sums(model, workers))
     if can_be_whole:
-        cost = model.cost(width / saving, model.share_within(model.distances))
+        cost = model.cost(width / saving, model.share_measured)
         options.append((cost, partial(_whole_sketch, codes, width, norm)))
         can_coarsen = has_narrow_products() and model.pairs_per_row >= _PAIRS_PER_ROW_WORTH_COARSENING
         n_columns = _SHARE_OF_COARSE * codes.rows.shape[1]
         if norm == "l2" and can_coarsen and model.cost(n_columns, 0) < min(cost for cost, _ in options):
             centre, gain = centre_and_gain(evenly_spaced(model.rows, _SAMPLED_ROWS // 4))
             slack = 2 * math.sqrt(width / 12) / gain  # This assumes uniform rounding errors.
-            cost = model.cost(n_columns, model.share_within(model.distances - slack))
+            cost = model.cost(n_columns, model.share_within(model.distances, slack))
             options.append((cost, partial(_coarse_sketch, codes, centre, gain)))
     return min(options, key=itemgetter(0))[1](workers)
+
+
+def _squares_fit(width: int) -> bool:
+    """Return whether an int32 holds the squared distance of any two rows of codes."""
+    return width * 255**2 < 2**31
 
 
 def _pairs_per_row(codes: Quantised) -> float:
@@ -212,20 +256,33 @@ def _pairs_per_row(codes: Quantised) -> float:
 
 
 def _projections(model: _CostModel) -> Iterator[Option]:
-    most_axes, n_rounds = (_MOST_AXES // 2, 2) if model.is_small else (_MOST_AXES, 3)
-    n_axes = min(most_axes, rows_worth_sampling(4 * model.width), model.width)
-    centre, axes = principal_axes(model.rows, n_axes, n_rounds)
-    shares = {
-        n_columns: model.share_within(bounds)
-        for n_columns, bounds in projected_distances(model.queries, model.rows, centre, axes)
-    }
-    for levels in _LEVELS:
-        if levels[-1] < model.width and levels[-1] <= n_axes:
-            n_columns = levels[0] + levels[-1] * model.width / model.pairs_per_row
+    most_axes = min(_MOST_AXES, rows_worth_sampling(4 * model.width), model.width)
+    centre, axes = principal_axes(model.rows, min(most_axes, _MOST_AXES // 2), 1)
+    bounds, along = projected_distances(model.queries, model.rows, centre, axes)
+    needless = model.share_within(bounds[len(axes)]) - model.share_within(model.distances)
+    cycles = min(model.cost(0, needless), model.cost_with_codes(0, needless)) - model.cost(0, 0)
+    is_worth_more = cycles * model.n_pairs >= _CYCLES_PER_COLUMN_WORTH_MORE_AXES * model.width
+    if len(axes) < most_axes and needless < _HOPELESS_SHARE and is_worth_more:
+        axes = with_more_axes(model.rows, centre, axes, most_axes - len(axes))
+        bounds, along = projected_distances(model.queries, model.rows, centre, axes)
+    gain = LONGEST_SKETCH / (_largest_code(model.codes) * math.sqrt(len(centre)))
+    in_int16 = Scaling(np.int16, gain, np.zeros(_MOST_AXES))
+    for scaling in [in_int16, to_bytes(along)] if multiplies_bytes() else [in_int16]:
+        size = np.dtype(scaling.dtype).itemsize / 2
+        # The row that rounds worst moves about a quarter further than most.
+        shares = {n: model.share_within(bounds[n], 2.5 * math.sqrt(n / 12) / scaling.gain) for n in bounds}
+        for levels in _LEVELS:
+            if levels[-1] >= model.width or levels[-1] > len(axes):
+                continue
+            n_products = (levels[-1] + -levels[-1] % LEAF) * model.width / model.pairs_per_row
+            n_columns = size * levels[0] + n_products / (1 + multiplies_bytes())
             for done, level in pairwise(levels):
-                n_columns += min(1, _VISITS_PER_SURVIVOR * shares[done]) * (level - done + _COLUMNS_PER_LEVEL)
-            make = partial(_projected_sketch, model.codes, centre, axes[: levels[-1] - 1], levels)
-            yield model.cost(n_columns, shares[levels[-1]]), make
+                visits = min(1, _VISITS_PER_SURVIVOR * shares[done])
+                n_columns += visits * (size * (level - done) + _COLUMNS_PER_LEVEL)
+            make = partial(_projected_sketch, model.codes, centre, axes[: levels[-1] - 1], levels, scaling)
+            yield model.cost(n_columns, shares[levels[-1]]), partial(make, False)
+            if scaling is not in_int16:
+                yield model.cost_with_codes(n_columns, shares[levels[-1]]), partial(make, True)
 
 
 def _sums(model: _CostModel, workers: Workers) -> Iterator[Option]:

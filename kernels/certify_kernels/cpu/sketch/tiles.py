@@ -10,6 +10,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from ..compiler import by_type, inner
+from ..distances import as_type_of
 from ..simd.instructions import (
     add_byte_products,
     add_narrow_products,
@@ -20,6 +21,7 @@ from ..simd.instructions import (
 )
 from ..simd.vectors import (
     LINE,
+    any_at_most,
     as_bytes,
     convert,
     lanes_at_most,
@@ -51,6 +53,8 @@ def _load_words(tiles: Any, row: Any, lane: Any) -> Any:
 def _plus(sums: Any, words: Any, word: Any) -> Any:
     if words.dtype == types.uint32:
         return lambda sums, words, word: add_byte_products(sums, words, splat(word, words))
+    if words.dtype == types.int32 and word == types.uint32:
+        return lambda sums, words, word: add_byte_products(sums, splat(word, words), words)
     combine = pair_products if words.dtype == types.int32 else byte_gap_sums
     return lambda sums, words, word: sums + combine(words, splat(word, words))
 
@@ -63,30 +67,44 @@ def sum_over_words(
     end: int,
     queries: NDArray[Any],
     group: Any,
+    terms: NDArray[np.int32],
     sums: NDArray[np.int32],
     slots: Any,
-) -> None:
-    """Add the words from `first` up to `end` to the sums of the four queries in `group`.
+    limits: Any,
+) -> int:
+    """Add the words from `first` up to `end`, and `terms[0]`, to the sums of the four queries in `group`.
 
-    The type of a word says what it holds and what is summed:
+    Returns a mask of the queries that have a sum within their limit. The sums of the others may be lost,
+    which saves a short sketch a quarter of its time. A word's type says what it holds and what is summed:
 
     - An int32 holds two int16, whose products are summed.
     - A uint32 holds four bytes, signed in a query, whose products are summed.
+    - An int32 in the tile and a uint32 in the query do the same, with the tile's bytes signed.
     - An int64 holds eight uint8, whose gaps are summed.
     """
     one, two, three, four = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
-    for lane in range(0, LEAF, n_lanes(_load_words(tiles, 0, 0))):
-        a = b = c = d = splat(0, _load_words(tiles, 0, 0))
+    like, near = _load_words(tiles, 0, 0), 0
+    for lane in range(0, LEAF, n_lanes(like)):
+        w = x = y = z = _load_like(terms, 0, lane, like)
+        if first:
+            w, x = w + _load_like(sums, slots[0], lane, like), x + _load_like(sums, slots[1], lane, like)
+            y, z = y + _load_like(sums, slots[2], lane, like), z + _load_like(sums, slots[3], lane, like)
+        a, b, c, d = as_type_of(w, like), as_type_of(x, like), as_type_of(y, like), as_type_of(z, like)
         for word in range(np.uint64(first), np.uint64(end)):
             words = _load_words(tiles, np.uint64(tile) + word, lane)
             a = _plus(a, words, one[word])
             b = _plus(b, words, two[word])
             c = _plus(c, words, three[word])
             d = _plus(d, words, four[word])
-        _keep(sums, slots[0], lane, convert(a, np.int32), first)
-        _keep(sums, slots[1], lane, convert(b, np.int32), first)
-        _keep(sums, slots[2], lane, convert(c, np.int32), first)
-        _keep(sums, slots[3], lane, convert(d, np.int32), first)
+        w, x, y, z = convert(a, np.int32), convert(b, np.int32), convert(c, np.int32), convert(d, np.int32)
+        near |= any_at_most(w, limits[0]) | any_at_most(x, limits[1]) << 1
+        near |= any_at_most(y, limits[2]) << 2 | any_at_most(z, limits[3]) << 3
+        if near or n_lanes(like) < LEAF:
+            store(sums, slots[0], lane, w)
+            store(sums, slots[1], lane, x)
+            store(sums, slots[2], lane, y)
+            store(sums, slots[3], lane, z)
+    return near
 
 
 @inner
@@ -97,9 +115,11 @@ def sum_over_lines(
     end: int,
     queries: NDArray[Any],
     group: Any,
+    terms: NDArray[np.int32],
     sums: NDArray[np.int32],
     slots: Any,
-) -> None:
+    limits: Any,
+) -> int:
     """Do what `sum_over_words` does for coarse sketches, whose queries come from `coarse.signed_words`."""
     one, two, three, four = queries[group[0]], queries[group[1]], queries[group[2]], queries[group[3]]
     like = _load_words(tiles, 0, 0)
@@ -119,6 +139,12 @@ def sum_over_lines(
             _keep(sums, slots[1], lane, pair_products(b, ones), done)
             _keep(sums, slots[2], lane, pair_products(c, ones), done)
             _keep(sums, slots[3], lane, pair_products(d, ones), done)
+    near = 0
+    for member in range(GROUP):
+        totals = load(sums, slots[member], 0, LEAF) + load(terms, 0, 0, LEAF)
+        store(sums, slots[member], 0, totals)
+        near |= any_at_most(totals, limits[member]) << member
+    return near
 
 
 @inner
