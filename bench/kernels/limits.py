@@ -1,16 +1,17 @@
-"""The nearest-row scan beside the limits of one core: python -m bench.kernels.limits
+"""The scans beside the limits of one core: python -m bench.kernels.limits
 
 The arithmetic limit is the rate of the scan's own instructions in a loop that never leaves the registers.
+That loop and the scan take turns, so that a busy spell slows both alike.
 """
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numba
 import numpy as np
 
-from bench.kernels.scans import NORMS, Work
+from bench.kernels.scans import Work
 from bench.kernels.tables import tables
 from bench.measuring import clock_for, hardware, print_table
 from bench.measuring import timed as timed_by
@@ -47,7 +48,9 @@ _STEPS: dict[NormName, tuple[Any, int, Any]] = {
 }
 
 
-def values_per_second(norm: NormName) -> float:
+@cache
+def rate_meter(norm: NormName) -> Callable[[], float]:
+    """Return a function that measures the peak rate, in values per second."""
     dtype, values_per_word, step = _STEPS[norm]
     step, lanes = numba.njit(step, forceinline=True), _BYTES // np.dtype(dtype).itemsize
 
@@ -59,7 +62,7 @@ def values_per_second(norm: NormName) -> float:
             a, b, c = step(a, words), step(b, words), step(c, words)
         store(table, 0, 0, a + b + c)
 
-    return 3 * _ROUNDS * lanes * values_per_word / timed(partial(spin, np.ones((3, lanes), dtype)), 6)[0]
+    return lambda: 3 * _ROUNDS * lanes * values_per_word / timed(partial(spin, np.ones((3, lanes), dtype)))[0]
 
 
 def seconds_to_prepare(work: Work) -> float:
@@ -73,17 +76,17 @@ def seconds_to_prepare(work: Work) -> float:
 
 
 def lines() -> Iterator[list[object]]:
-    rates = {norm: values_per_second(norm) for norm in NORMS}
     for name in ("gaussian_384", "gaussian_768", "minilm", "mpnet", "cifar10n_features"):
         table = next(tables(name))
         copying = timed(lambda: [array.copy() for array in table], 5)[0]  # noqa: B023
-        for norm in NORMS if name == "gaussian_384" else ["l2"]:
-            work = Work(*table, norm, 1, "nearest")
-            seconds = timed(work.ours, 3)[0]
-            at_peak = work.queries.size * len(work.rows) / rates[norm]
+        cases = [("l2", "nearest"), ("l2", "count")]
+        for norm, scan in cases + [(norm, "nearest") for norm in ("l1", "linf") if name == "gaussian_384"]:
+            work = Work(*table, norm, 1, scan).with_radius()
+            times, rates = zip(*((timed(work.ours)[0], rate_meter(norm)()) for _ in range(6)), strict=True)
+            seconds, at_peak = min(times), work.queries.size * len(work.rows) / max(rates)
             yield [
                 name,
-                norm,
+                f"{norm}, {scan}",
                 *(f"{value:.3f}" for value in (seconds, at_peak, seconds_to_prepare(work), copying)),
                 f"{at_peak / seconds:.0%}",
             ]
@@ -94,8 +97,8 @@ if __name__ == "__main__":
     print_table(
         [
             "Data",
-            "Norm",
             "Scan",
+            "Seconds",
             "Every value at the peak rate",
             "Preparing",
             "Copying the input",

@@ -1,17 +1,20 @@
 """The exhaustive searches that the kernels are compared with, behind one interface.
 
-Each is used as its own documentation advises, on the type that it works in. One that lacks a norm or a
-scan raises NotImplementedError.
+Each is used as its own documentation advises, on the type that it works in, or on bytes if it multiplies
+them exactly. One that lacks a norm or a scan raises NotImplementedError.
 """
 
 import runpy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
 import faiss
+import numkong
 import numpy as np
+import pynanoflann
 import simsimd
 import torch
 import usearch.index
@@ -153,6 +156,27 @@ class KDTree:
         return np.array([len(rows) for rows in self._tree.query_ball_point(queries, radius, **self._options)])
 
 
+class NanoFlann:
+    name, dtype = "pynanoflann", np.float32
+
+    def __init__(self, rows: Array, norm: NormName, n_threads: int) -> None:
+        if norm == "linf" or rows.shape[1] > 64:  # It warns against more columns.
+            raise NotImplementedError
+        self._tree, self._n_threads = pynanoflann.KDTree(1, metric=norm), n_threads
+        self._tree.fit(rows)
+
+    def nearest(self, queries: Array) -> Array:
+        return self._tree.kneighbors(queries, n_jobs=self._n_threads)[0][:, 0]
+
+    def pairs(self, queries: Array, radius: float) -> Array:
+        wider = float(np.nextafter(np.float32(radius), np.inf))  # It tests <.
+        return np.array(
+            [len(rows) for rows in self._tree.radius_neighbors(queries, wider, False, self._n_threads)]
+        )
+
+    count = pairs
+
+
 class _OnlyL2:
     dtype: type = np.float32
 
@@ -197,6 +221,59 @@ class SimSimd(_OnlyL2):
         )
 
 
+class NumKong(_OnlyL2):
+    """Its matrix product on packed rows is several times as fast as its `cdist`."""
+
+    name = "numkong"
+
+    def _build(self, rows: Array) -> Any:
+        return numkong.dots_pack(rows)
+
+    def _reduced(self, queries: Array, reduce: Callable[[Array], Array]) -> Array:
+        def of_chunk(chunk: Array) -> Array:
+            return reduce(np.asarray(numkong.euclideans_packed(chunk, self._index)))
+
+        with ThreadPoolExecutor(self._n_threads) as pool:
+            return np.hstack(list(pool.map(of_chunk, np.array_split(queries, -(-len(queries) // 128)))))
+
+    def nearest(self, queries: Array) -> Array:
+        return self._reduced(queries, lambda distances: distances.min(axis=1))
+
+    def count(self, queries: Array, radius: float) -> Array:
+        return self._reduced(queries, lambda distances: np.count_nonzero(distances <= radius, axis=1))
+
+
+class MatrixProduct(_OnlyL2):
+    """Blocks of NumPy's product that fit the cache. Unlike faiss, it can count without listing the pairs."""
+
+    name = "NumPy"
+
+    def _build(self, rows: Array) -> Any:
+        extended = np.column_stack([-2 * rows, np.einsum("ij,ij->i", rows, rows)])
+        return np.array_split(extended, -(-len(rows) // 512))
+
+    def _blocks(self, queries: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield squared distances less the queries' squared lengths, with a column for each query."""
+        extended = np.pad(queries, [(0, 0), (0, 1)], constant_values=1)
+        for part in (slice(start, start + 1024) for start in range(0, len(queries), 1024)):
+            yield from ((part, rows @ extended[part].T) for rows in self._index)
+
+    def nearest(self, queries: Array) -> Array:
+        least = np.full(len(queries), np.inf, np.float32)
+        for part, block in self._blocks(queries):
+            least[part] = np.minimum(least[part], block.min(axis=0))
+        return np.sqrt(np.maximum(least + np.einsum("ij,ij->i", queries, queries), 0))
+
+    def count(self, queries: Array, radius: float) -> Array:
+        limits, counts = (
+            np.float32(radius**2) - np.einsum("ij,ij->i", queries, queries),
+            np.zeros(len(queries), int),
+        )
+        for part, block in self._blocks(queries):
+            counts[part] += (block <= limits[part]).sum(axis=0, dtype=np.uint16)
+        return counts
+
+
 class USearch(_OnlyL2):
     name = "usearch"
 
@@ -228,8 +305,12 @@ PEERS: tuple[type[Index], ...] = (
     Torch,
     KDTree,
     PyKDTree,
+    NanoFlann,
     SimSimd,
+    NumKong,
+    MatrixProduct,
     USearch,
     Snn,
 )
-BY_PRODUCTS = (Faiss.name, Panorama.name, ScikitLearn.name, Torch.name)
+BY_PRODUCTS = (Faiss.name, Panorama.name, ScikitLearn.name, Torch.name, NumKong.name, MatrixProduct.name)
+TAKE_BYTES = (NumKong, SimSimd)

@@ -4,15 +4,18 @@
 
 `--shape` times scans whose shape matters more than their data: a self-join, groups, and a million rows.
 
-Test rows are the queries. "other" is the nearest row of another label; the other scans ignore labels.
-Times include building the index, but not a peer's conversion to its own type or to unit rows.
+Test rows are the queries. "other" is the nearest row of another label. "votes" counts by label, at a radius
+that holds a twentieth of the rows. The other scans ignore labels, and their radius is the median distance to
+another label. Times include building the index, but not a peer's conversion to its own type or to unit rows.
+
 Every peer is first tried on a few queries. The promising ones then get as many as fit `--seconds`, and a time
-that was scaled up from part of the queries is marked with ~. With one thread, times are processor seconds.
+that was scaled up from part of the queries is marked with ~. Last, we and the fastest peer take turns, so
+that a busy spell slows both alike. With one thread, times are processor seconds.
 """
 
 import argparse
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -21,7 +24,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import certify
-from bench.kernels.peers import BY_PRODUCTS, PEERS, Array, FaissInner, Index
+from bench.kernels.peers import BY_PRODUCTS, PEERS, TAKE_BYTES, Array, FaissInner, Index
 from bench.kernels.tables import clusters, gaussian, tables
 from bench.measuring import clock_for, hardware, print_table, timed
 from certify_kernels import (
@@ -31,17 +34,19 @@ from certify_kernels import (
     count_within,
     nearest_other,
     nearest_two,
+    paired_distances,
     pairs_within,
 )
 from certify_kernels.execution import usable_cores
 
-NORMS, SCANS = ("linf", "l2", "l1"), ("other", "nearest", "count", "pairs")
+NORMS, SCANS = ("linf", "l2", "l1"), ("other", "nearest", "count", "votes", "pairs")
+_SHARE_THAT_VOTES, _TURNS = 0.05, 3
 _EMBEDDINGS = ("minilm", "mpnet", "cifar10n_features", "gaussian_384", "gaussian_768")
 _TABLES = ("shuttle", "letter", "skin", "adult", *(f"heavy_tails_{width}" for width in (3, 10, 30, 60)))
 DATA = {
     "fashion_mnist": (["other", "count", "pairs"], NORMS),
     "mnist": (["other"], NORMS),
-    **dict.fromkeys(_EMBEDDINGS, (("nearest", "count"), ("l2", "cosine"))),
+    **dict.fromkeys(_EMBEDDINGS, (("nearest", "count", "votes"), ("l2", "cosine"))),
     **dict.fromkeys(_TABLES, (("other",), NORMS)),
 }
 """These are the scans and the norms that each data set is timed with."""
@@ -66,9 +71,23 @@ class Work:
         if self.scan == "other":
             labels = {"query_labels": self.query_labels, "row_labels": self.row_labels}
             return nearest_other(self.queries, self.rows, self.norm, execution, **labels)[0]
+        if self.scan == "votes":
+            labels = {"row_labels": self.row_labels, "n_labels": int(self.row_labels.max()) + 1}
+            return count_within(self.queries, self.rows, self.radius, self.norm, execution, **labels)
         if self.scan == "count":
             return count_within(self.queries, self.rows, self.radius, self.norm, execution)
         return np.diff(pairs_within(self.queries, self.rows, self.radius, self.norm, execution).offsets)
+
+    def with_radius(self) -> "Work":
+        if self.scan == "votes":
+            rng = np.random.default_rng(0)
+            some = (table[rng.integers(len(table), size=20_000)] for table in (self.queries, self.rows))
+            return replace(
+                self, radius=float(np.quantile(paired_distances(*some, self.norm), _SHARE_THAT_VOTES))
+            )
+        if self.scan in ("count", "pairs"):
+            return replace(self, radius=float(np.median(replace(self, scan="other").ours())))
+        return self
 
     def for_peers(self) -> "Work":
         if self.norm != "cosine":
@@ -84,6 +103,8 @@ class Timing:
     seconds: float
     answers: Array
     """These may cover only the first queries."""
+    again: Callable[[], float]
+    """This builds the index and answers the same queries once more, and returns the seconds for all."""
 
 
 class PeerRun:
@@ -93,16 +114,25 @@ class PeerRun:
     """
 
     def __init__(self, peer: type[Index], work: Work, *, by_class: bool) -> None:
-        self._name, self._work, self._queries = peer.name, work, work.queries.astype(peer.dtype)
+        dtype = np.uint8 if peer in TAKE_BYTES and work.rows.dtype == np.uint8 else peer.dtype
+        self._peer, self._work, self._by_class = peer, work, by_class
+        self._queries, self._rows = (table.astype(dtype, copy=False) for table in (work.queries, work.rows))
         self._clock = clock_for(work.n_threads)
-        rows, started = work.rows.astype(peer.dtype), self._clock()
+        self._building = timed(self._build, 1, self._clock)[0]
+
+    def _build(self) -> None:
+        work, by_class = self._work, self._by_class
         ignored = work.query_labels if work.scan == "other" else np.full(len(work.queries), -1)
-        parts = (
-            (rows[(work.row_labels == label) == by_class], (ignored == label) != by_class)
-            for label in np.unique(work.row_labels if by_class else ignored)
+        self._indices = []
+        for label in np.unique(work.row_labels if by_class else ignored):
+            own = self._rows if label == -1 else self._rows[(work.row_labels == label) == by_class]
+            self._indices.append((self._peer(own, work.norm, work.n_threads), (ignored == label) != by_class))
+
+    def _seconds_for_all(self, count: int) -> float:
+        building, answering = (
+            timed(step, 1, self._clock)[0] for step in (self._build, partial(self._answer, count))
         )
-        self._indices = [(peer(own, work.norm, work.n_threads), asks) for own, asks in parts]
-        self._building = self._clock() - started
+        return building + answering * len(self._queries) / count
 
     def timing(self, budget: float) -> Timing:
         """Answer ever more queries, until all are done or the next round would pass the budget."""
@@ -111,13 +141,22 @@ class PeerRun:
             seconds, answers = timed(partial(self._answer, count), 1, self._clock)
             affordable = min(total, int(count * budget / seconds))
             if count == total or (affordable < 2 * count and affordable < total):
-                if seconds < budget / 5:
-                    seconds = min(seconds, timed(partial(self._answer, count), 2, self._clock)[0])
-                return Timing(self._name, self._building + seconds * total / count, answers)
+                seconds, again = (
+                    self._building + seconds * total / count,
+                    partial(self._seconds_for_all, count),
+                )
+                return Timing(
+                    self._peer.name,
+                    min(seconds, again()) if seconds < budget / 2 else seconds,
+                    answers,
+                    again,
+                )
             count = affordable
 
     def _answer(self, count: int) -> Array:
         queries, work = self._queries[:count], self._work
+        if work.scan == "votes":
+            return np.column_stack([index.count(queries, work.radius) for index, _ in self._indices])
         if work.scan in ("count", "pairs"):
             return sum(getattr(index, work.scan)(queries, work.radius) for index, _ in self._indices)
         least = np.full(count, np.inf)
@@ -127,11 +166,13 @@ class PeerRun:
         return least
 
 
-def time_peers(work: Work, budget: float) -> list[Timing]:
+def time_peers(work: Work, budget: float, names: Sequence[str]) -> list[Timing]:
     """Return each peer's best timing, fastest first."""
     trials = []
     for peer, by_class in product(PEERS, (True, False)):
-        if by_class and work.scan != "other" and peer.name not in BY_PRODUCTS:
+        if peer.name not in names or (work.scan == "votes" and not by_class):
+            continue
+        if by_class and work.scan not in ("other", "votes") and peer.name not in BY_PRODUCTS:
             continue
         if not by_class and work.scan == "other" and work.rows.size * len(set(work.row_labels)) > 10**8:
             continue  # The copies alone would take longer than a search by class.
@@ -166,10 +207,8 @@ def disagreements(work: Work, ours: Array, theirs: Array) -> int:
             squared_lengths = np.square(given.queries[:count], dtype=float).sum(axis=1)
             agrees |= np.abs(ours**2 - theirs**2) <= 2**-18 * squared_lengths
         return int(np.sum(~agrees))
-    fewest, most = (
-        count_within(work.queries[:count], work.rows, work.radius * factor, work.norm, Execution("cpu"))
-        for factor in (0.999, 1.001)
-    )
+    some = replace(work, queries=work.queries[:count], scan="votes" if work.scan == "votes" else "count")
+    fewest, most = (replace(some, radius=work.radius * factor).ours() for factor in (0.999, 1.001))
     return int(
         np.sum((np.minimum(ours[:count], theirs) < fewest) | (np.maximum(ours[:count], theirs) > most))
     )
@@ -177,15 +216,18 @@ def disagreements(work: Work, ours: Array, theirs: Array) -> int:
 
 def compare(name: str, options: argparse.Namespace) -> Iterator[list[object]]:
     scans, norms = DATA[name]
+    clock = clock_for(options.threads)
     for table, norm, scan in product(tables(name), options.norm or norms, options.scan or scans):
-        radius = float(np.median(Work(*table, norm, options.threads).ours())) if scan in SCANS[2:] else 0
-        work = Work(*table, norm, options.threads, scan, radius)
-        seconds, answers = timed(work.ours, 3, clock_for(options.threads))
+        work = Work(*table, norm, options.threads, scan).with_radius()
+        work.ours()  # It compiles.
         tracemalloc.start()
-        work.ours()
+        answers = work.ours()
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        peers = time_peers(work.for_peers(), options.seconds)
+        best, *others = time_peers(work.for_peers(), options.seconds, options.peer)
+        turns = [(timed(work.ours, 1, clock)[0], best.again()) for _ in range(_TURNS)]
+        seconds, theirs = np.min(turns, axis=0)
+        peers = [replace(best, seconds=min(best.seconds, theirs)), *others]
         wrong = [f"{t.peer}: {n}" for t in peers if (n := disagreements(work, answers, t.answers))]
         times = [f"{t.peer} {'~' if len(t.answers) < len(answers) else ''}{t.seconds:.3g}" for t in peers]
         yield [
@@ -247,17 +289,20 @@ def groups(execution: Execution) -> Iterator[list[object]]:
 def million(execution: Execution) -> Iterator[list[object]]:
     queries, rows, _, labels = clusters(10**6, 10_000)
     index, clock = FaissInner(rows, "l2", execution.n_threads), clock_for(execution.n_threads)
-    theirs = 10 * timed(partial(index.nearest, queries[:1000]), 1, clock)[0]
-    for norm, radius in ((2, 0.4), ("cosine", 0.08)):
-        options = {
-            "X_test": queries,
-            "norm": norm,
-            "device": "cpu",
-            "n_jobs": execution.n_threads,
-        }
-        own = timed(partial(certify.risk_floor, rows, labels, radius, **options), 2, clock)[0]
-        title = f"risk_floor, 10,000 against 10^6 x 384, norm {norm}"
-        yield [title, f"{own:.3g}", "faiss ~", f"{theirs:.3g}", f"{theirs / own:.2f}"]
+    options = {"X_test": queries, "device": "cpu", "n_jobs": execution.n_threads}
+    calls = {
+        "risk_floor in l2 at 0.4": partial(certify.risk_floor, rows, labels, 0.4, norm=2, **options),
+        "risk_floor by the cosine at 0.08": partial(
+            certify.risk_floor, rows, labels, 0.08, norm="cosine", **options
+        ),
+        "risk_curve in l2": partial(certify.risk_curve, rows, labels, norm=2, **options),
+    }
+    # faiss gets a tenth of the queries, which is enough to fill its blocks.
+    works = [partial(index.nearest, queries[:1000]), *calls.values()]
+    tenth, *own = np.min([[timed(work, 1, clock)[0] for work in works] for _ in range(2)], axis=0)
+    for title, seconds in zip(calls, own, strict=True):
+        ratio = f"{10 * tenth / seconds:.1f}"
+        yield [f"{title}, 10,000 against 10^6 x 384", f"{seconds:.3g}", "faiss ~", f"{10 * tenth:.3g}", ratio]
 
 
 SHAPES = {shape.__name__: shape for shape in (against_itself, groups, million)}
@@ -271,6 +316,8 @@ def main() -> None:
     parser.add_argument("--shape", nargs="+", choices=SHAPES)
     parser.add_argument("--scan", nargs="+", choices=SCANS)
     parser.add_argument("--norm", nargs="+", choices=[*NORMS, "cosine"])
+    names = sorted({peer.name for peer in PEERS})
+    parser.add_argument("--peer", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument(
         "--seconds", type=float, default=4, help="the longest that one run of a peer may take"
