@@ -137,25 +137,9 @@ def _greedy_cover(edges: Integers, weights: Indices) -> Mask:
 
 def bracket_cover(graph: ConflictGraph) -> tuple[Bracket, bool]:
     """Bracket the least vertex cover. Also tell whether only a part of the edges was listed."""
-    if len(graph.weights) <= MOST_VERTICES_FOR_SCIPY:
-        return _bracket_cover(graph)
-    ordered, order = graph.in_spatial_order()
-    found, is_partial = _bracket_cover(ordered)
-    cover = np.empty_like(found.cover)
-    cover[order] = found.cover
-    packing = replace(found.packing, vertices=order[found.packing.vertices])
-    return replace(found, cover=cover, packing=packing), is_partial
-
-
-def _bracket_cover(graph: ConflictGraph) -> tuple[Bracket, bool]:
-    n = len(graph.weights)
-    if (links := graph.whole()) is not None:
-        if graph.has_two_classes and n > MOST_VERTICES_FOR_SCIPY:
-            pairs, cover = matched(graph, links)
-            return Bracket(
-                cover, pairs, pairs, [], NO_PACKING, len(pairs.sizes), _n_conflicts(graph, links)
-            ), False
-        return _bracket_edges(graph, links, relax(links, graph.weights)), False
+    n, most = len(graph.weights), graph.allowance()
+    if most is not None and (listed := _bracket_listed(graph, most)) is not None:
+        return listed, False
     heaviest = _heaviest_class(graph, np.ones(n, bool))
     if 2 * (graph.weights @ heaviest) >= len(graph.vertex_of_row) and graph.all_meet:
         return _paired_off(graph, heaviest), True
@@ -167,6 +151,22 @@ def _bracket_cover(graph: ConflictGraph) -> tuple[Bracket, bool]:
     # With two classes, either one's undecided vertices complete an optimal fractional cover.
     starts = ~found.cover, free | _heaviest_class(graph, undecided), heaviest
     return replace(found, cover=_completed_cover(graph, starts, found.n_lost)), True
+
+
+def _bracket_listed(graph: ConflictGraph, most_edges: int) -> Bracket | None:
+    """Bracket the least cover from a list of all edges, unless they are too many."""
+    is_large = len(graph.weights) > MOST_VERTICES_FOR_SCIPY
+    graph, order = graph.in_spatial_order() if is_large else (graph, graph.vertices)
+    if (links := graph.links(graph.vertices, most_edges)) is None:
+        return None
+    if is_large and graph.has_two_classes:
+        pairs, cover = matched(graph, links)
+        found = Bracket(cover, pairs, pairs, [], NO_PACKING, len(pairs.sizes), _n_conflicts(graph, links))
+    else:
+        found = _bracket_edges(graph, links, relax(links, graph.weights))
+    cover = np.empty_like(found.cover)
+    cover[order] = found.cover
+    return replace(found, cover=cover, packing=replace(found.packing, vertices=order[found.packing.vertices]))
 
 
 def _paired_off(graph: ConflictGraph, majority: Mask) -> Bracket:

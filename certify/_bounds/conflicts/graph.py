@@ -103,24 +103,28 @@ class ConflictGraph:
     def has_two_classes(self) -> bool:
         return bool(np.count_nonzero(np.bincount(self.labels)) == 2)
 
-    def whole(self) -> Links | None:
-        """List all edges, unless there are too many. With two classes, all lead from the same one."""
-        step = _VERTICES_PER_ALLOWANCE_OF_TWO_CLASSES if self.has_two_classes else _VERTICES_PER_ALLOWANCE
-        return self._links(self.vertices, step)
+    def allowance(self, among: Integers | None = None) -> int | None:
+        """Say how many edges may be listed between these vertices, or all. None if there surely are more."""
+        is_wide = self.rows.shape[1] >= _WIDE_ROWS and self.labels.max() > 1
+        is_matching = among is None and self.has_two_classes
+        step = _VERTICES_PER_ALLOWANCE_OF_TWO_CLASSES if is_matching else _VERTICES_PER_ALLOWANCE
+        most = min(
+            int(MOST_EDGES * max(_WIDE_FACTOR if is_wide else 1, len(self.weights) / step)), _MOST_LISTED
+        )
+        among = self.vertices if among is None else among
+        if len(among) ** 2 > 64 * most:  # A list that fails near its end would be a scan thrown away.
+            estimate, error = self._estimate(among, among, np.random.default_rng(0))
+            if estimate - _SURE_ERRORS * error > 2 * most:
+                return None
+        return most
 
     def all_edges(self, among: Integers) -> Integers | None:
         """List each edge between these rising vertices, lower end first. Return None if too many."""
-        links = self._links(among, _VERTICES_PER_ALLOWANCE)
-        return None if links is None else edges_of(links)
+        most = self.allowance(among)
+        return None if most is None or (links := self.links(among, most)) is None else edges_of(links)
 
-    def _links(self, among: Integers, vertices_per_allowance: int) -> Links | None:
-        is_wide = self.rows.shape[1] >= _WIDE_ROWS and self.labels.max() > 1
-        factor = max(_WIDE_FACTOR if is_wide else 1, len(self.weights) / vertices_per_allowance)
-        most, rng = min(int(MOST_EDGES * factor), _MOST_LISTED), np.random.default_rng(0)
-        if len(among) ** 2 > 64 * most:  # A list that fails near its end would be a scan thrown away.
-            estimate, error = self._estimate(among, among, rng)
-            if estimate - _SURE_ERRORS * error > 2 * most:
-                return None
+    def links(self, among: Integers, most: int) -> Links | None:
+        """List the edges between these rising vertices, if so few. Of two classes, one has all tails."""
         parts = []
         try:
             for sources, targets in self._sides(among):

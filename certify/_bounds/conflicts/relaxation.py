@@ -43,9 +43,9 @@ def relax(links: Links, weights: Indices) -> Relaxation:
 
 
 def _by_push_relabel(links: Links, weights: Indices) -> Relaxation:
-    from certify_kernels.independent_sets import double_matching
+    from certify_kernels.independent_sets import double_matching, reversed_arcs
 
-    neighbors = _lists(links + links.T)
+    neighbors = reversed_arcs(_lists(links), keep=True)
     arcs, amounts, could_send, could_receive = double_matching(neighbors, neighbors, weights)
     return Relaxation(arcs, amounts, could_send & ~could_receive, could_send == could_receive)
 
@@ -55,11 +55,11 @@ def matched(graph: ConflictGraph, links: Links) -> tuple["Chains", Mask]:
 
     The double cover is then two copies of the graph, so one is enough.
     """
-    from certify_kernels.independent_sets import double_matching
+    from certify_kernels.independent_sets import double_matching, reversed_arcs
 
-    found = double_matching(_lists(links), _lists(links.T.tocsr()), graph.weights)
-    rows = [_copies(graph, ends) for ends in np.repeat(found.arcs, found.amounts, axis=0).T]
-    pairs = Chains(np.column_stack(rows).ravel(), np.full(len(rows[0]), 2))
+    found = double_matching(arcs := _lists(links), reversed_arcs(arcs, keep=False), graph.weights)
+    copies = [_copies(graph, ends) for ends in np.repeat(found.arcs, found.amounts, axis=0).T]
+    pairs = Chains(_rows_of(graph, np.column_stack(copies).ravel()), np.full(len(copies[0]), 2))
     return pairs, found.could_send | ~found.could_receive
 
 
@@ -167,17 +167,21 @@ def chains_of(graph: ConflictGraph, relaxation: Relaxation) -> Chains:
             if row != start and (len(rows) - ends[-1]) % 2:
                 rows.append(row)
             ends.append(len(rows))
-    return Chains(np.array(rows, np.int64), np.diff(ends))
+    return Chains(_rows_of(graph, np.array(rows, np.int64)), np.diff(ends))
 
 
 def _copies(graph: ConflictGraph, vertices: Integers) -> Integers:
-    """Give each entry a row of its vertex, and another row each time that the vertex recurs."""
+    """Give each entry a copy of its vertex, another each time it recurs. Copies count vertex by vertex."""
     if len(graph.weights) == len(graph.vertex_of_row):
-        return graph.first_rows[vertices]
+        return vertices
     order = np.argsort(vertices, kind="stable")
     ordered = vertices[order]
     recurrence = np.empty(len(vertices), np.intp)
     recurrence[order] = np.arange(len(vertices)) - np.searchsorted(ordered, ordered)
     starts = graph.weights.cumsum() - graph.weights
-    copies: Integers = np.argsort(graph.vertex_of_row, kind="stable")[starts[vertices] + recurrence]
-    return copies
+    return np.asarray(starts[vertices] + recurrence)
+
+
+def _rows_of(graph: ConflictGraph, copies: Integers) -> Integers:
+    has_copies = len(graph.weights) < len(graph.vertex_of_row)
+    return (np.argsort(graph.vertex_of_row, kind="stable") if has_copies else graph.first_rows)[copies]

@@ -6,7 +6,7 @@
 The searches in `packing.py` are heuristics. Their results are valid bounds however well they do.
 """
 
-from .matching import double_matching
+from .matching import double_matching, reversed_arcs
 from .packing import charged_cliques, heavier_set
 
-__all__ = ["charged_cliques", "double_matching", "heavier_set"]
+__all__ = ["charged_cliques", "double_matching", "heavier_set", "reversed_arcs"]

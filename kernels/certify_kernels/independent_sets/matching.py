@@ -42,7 +42,7 @@ def double_matching(forward: Pairs, backward: Pairs, weights: NDArray[np.integer
     slots, spare = np.zeros((starts[-1], 2), np.int32), np.stack([weights, weights]).astype(np.int32)
     heights, queue = np.zeros_like(spare), np.empty(len(weights), np.int32)
     sent, sent_offsets = np.empty(len(slots), np.int32), np.empty(len(weights) + 2, np.int64)
-    receivers, senders = ((lists.offsets, lists.indices[None]) for lists in (forward, backward))
+    receivers, senders = ((lists.offsets[None], lists.indices[None]) for lists in (forward, backward))
     while True:
         heights[_RECEIVER], sent_offsets[:] = np.where(spare[_RECEIVER], 0, _CUT_OFF), 0
         _list_receivers(slots, owners, sent_offsets, sent)
@@ -60,8 +60,13 @@ def double_matching(forward: Pairs, backward: Pairs, weights: NDArray[np.integer
 
 
 @inner
-def _prefetch_list(offsets: Integers, lists: NDArray[np.int32], vertex: int) -> None:
-    for entry in range(offsets[vertex], offsets[vertex + 1], _ENTRIES_PER_CACHE_LINE):
+def _prefetch_lists(
+    offsets: Integers, lists: NDArray[np.int32], queue: NDArray[np.int32], place: int
+) -> None:
+    """Start to load the list of a vertex further on in the queue, and the offset of one twice as far on."""
+    prefetch(offsets, 0, queue[place + 2 * _LISTS_AHEAD])
+    vertex = queue[place + _LISTS_AHEAD]
+    for entry in range(offsets[0, vertex], offsets[0, vertex + 1], _ENTRIES_PER_CACHE_LINE):
         prefetch(lists, 0, entry)
 
 
@@ -99,18 +104,18 @@ def _measure_heights(
     n_queued = place = work = 0
     for sender in range(len(queue)):
         was_low, heights[_SENDER, sender] = heights[_SENDER, sender] <= 1, _CUT_OFF
-        for entry in range(receiver_offsets[sender], receiver_offsets[sender + 1] if was_low else 0):
+        for entry in range(receiver_offsets[0, sender], receiver_offsets[0, sender + 1] if was_low else 0):
             if heights[_RECEIVER, receivers[0, entry]] == 0:
                 n_queued = _reach(sender, 1, sent_offsets, sent, heights, queue, n_queued)
                 break
     while place < n_queued:
-        if place + _LISTS_AHEAD < n_queued:
-            _prefetch_list(sender_offsets, senders, queue[place + _LISTS_AHEAD])
+        if place + 2 * _LISTS_AHEAD < n_queued:
+            _prefetch_lists(sender_offsets, senders, queue, place)
         receiver, place = queue[place], place + 1
         height, start, stop = (
             heights[_RECEIVER, receiver],
-            sender_offsets[receiver],
-            sender_offsets[receiver + 1],
+            sender_offsets[0, receiver],
+            sender_offsets[0, receiver + 1],
         )
         work += stop - start
         for at in range(np.uint64(start), np.uint64(stop)):
@@ -154,15 +159,15 @@ def _push(
     """Push flow from the senders in the ring buffer `queue`, each to its lowest receiver."""
     size, head, work = len(queue), 0, 0
     while n_queued > 0 and work < most_work:
-        if n_queued > _LISTS_AHEAD and head + _LISTS_AHEAD < size:
-            _prefetch_list(offsets, receivers, queue[head + _LISTS_AHEAD])
+        if n_queued > 2 * _LISTS_AHEAD and head + 2 * _LISTS_AHEAD < size:
+            _prefetch_lists(offsets, receivers, queue, head)
         sender, head, n_queued = queue[head], head + 1 if head + 1 < size else 0, n_queued - 1
         least: Any = _CUT_OFF << 32  # One integer holds a height and its receiver, so that nothing branches.
-        for entry in range(np.uint64(offsets[sender]), np.uint64(offsets[sender + 1])):
+        for entry in range(np.uint64(offsets[0, sender]), np.uint64(offsets[0, sender + 1])):
             neighbor = np.uint32(receivers[0, entry])
             least = min(least, np.int64(heights[_RECEIVER, neighbor]) << 32 | np.int64(neighbor))
         lowest, receiver, chosen = least >> 32, least & 2**32 - 1, 0
-        work += offsets[sender + 1] - offsets[sender] + _WORK_PER_PUSH
+        work += offsets[0, sender + 1] - offsets[0, sender] + _WORK_PER_PUSH
         if lowest > 2 * size:
             heights[_SENDER, sender] = _CUT_OFF
             continue
@@ -191,3 +196,34 @@ def _push(
             slots[chosen, _AMOUNT] -= returned
             spare[_SENDER, other] += returned
             spare[_RECEIVER, receiver] += returned
+
+
+def reversed_arcs(arcs: Pairs, *, keep: bool) -> Pairs:
+    """List for each vertex those whose lists hold it and, with `keep`, its own list too, in no order."""
+    offsets, indices = (
+        np.zeros(len(arcs.offsets) + 1, np.int64),
+        np.empty(len(arcs.indices) * (1 + keep), np.int32),
+    )
+    _reverse(*arcs, keep, offsets, indices)
+    return Pairs(offsets[:-1], indices)
+
+
+@lean_kernel
+def _reverse(
+    offsets: Integers, heads: NDArray[np.int32], keep: bool, ends: Integers, lists: NDArray[np.int32]
+) -> None:
+    """This is a counting sort. Each end starts at the start of its list, and moves on as that is filled."""
+    for entry in range(len(heads)):
+        ends[np.uint32(heads[entry] + 2)] += 1
+    for vertex in range(len(offsets) - 1):
+        ends[vertex + 2] += ends[vertex + 1] + keep * (offsets[vertex + 1] - offsets[vertex])
+    for tail in range(len(offsets) - 1):
+        for at in range(np.uint64(offsets[tail]), np.uint64(offsets[tail + 1])):
+            after = np.uint32(heads[at] + 1)
+            lists[np.uint64(ends[after])] = tail
+            ends[after] += 1
+        if keep:
+            start, size = offsets[tail], offsets[tail + 1] - offsets[tail]
+            for place in range(size):
+                lists[ends[tail + 1] + place] = heads[start + place]
+            ends[tail + 1] += size
