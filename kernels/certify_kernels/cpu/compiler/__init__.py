@@ -2,6 +2,7 @@
 
     jit.py         has the decorators (`kernel`, `lean_kernel`, `inner`, `by_type`) and the cache on disk
     pipeline.py    changes Numba's compiler so that a first run spends less time compiling
+    resolving.py   finds the types of each call once
     lowering.py    gives LLVM less code to optimise
     ahead.py       compiles a kernel in a second process
     delay.py       says when a slower substitute has cost as much as compiling would

@@ -13,9 +13,11 @@ from numba import types
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler_machinery import register_pass
 from numba.core.imputils import user_function
-from numba.core.ir import Assign
+from numba.core.ir import UNDEFINED, Assign
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
+
+from .resolving import RememberedTypes
 
 
 class _WholeValues:
@@ -53,6 +55,7 @@ class _Lower(Lower):  # type: ignore[misc]
         super().init()
         self._offsets = {id(block): offset for offset, block in self.blocks.items()}
         self._loops: dict[int, Any] = {}
+        self._types = RememberedTypes(self.context.typing_context)
 
     def _find_singly_assigned_variable(self) -> None:
         """Keep a variable out of memory if its one assignment comes before all its uses, in any block."""
@@ -84,6 +87,16 @@ class _Lower(Lower):  # type: ignore[misc]
                     node = self._loops[start] = ir.MDValue(self.module, [], str(len(self.module.metadata)))
                     node.operands = node, hint  # LLVM knows a loop by a node that starts with itself.
                 self.builder.block.terminator.set_metadata("llvm.loop", self._loops[start])
+
+    def lower_binop(self, result_type: Any, expression: Any, operator: Any) -> Any:
+        if expression.static_lhs is not UNDEFINED or expression.static_rhs is not UNDEFINED:
+            return super().lower_binop(result_type, expression, operator)
+        signature, function = self.fndesc.calltypes[expression], self._types.resolve_value_type(operator)
+        values = tuple(map(self._cast_var, (expression.lhs, expression.rhs), signature.args))
+        emit = self.context.get_function(
+            function, self._types.resolve_function_type(function, signature.args, {})
+        )
+        return self.context.cast(self.builder, emit(self.builder, values), signature.return_type, result_type)
 
     def lower_getitem(self, result_type: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
         if (address := self._address(array, index)) is None:

@@ -5,15 +5,14 @@ its callers. An inner function only ever runs inlined, so here it is linked and 
 """
 
 import gc
-from functools import cache
 from typing import Any
 
-from numba import types
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 
 from .lowering import InnerLowering, KernelLowering, call_of_inner
+from .resolving import RememberedTypes
 
 _DEFAULTS = Flags().values()
 _UNUSED_PASSES = (
@@ -33,27 +32,6 @@ class _Flags(Flags):  # type: ignore[misc]
     def values(self) -> Any:
         """Return all flags at once. Each overload look-up compares them, and Numba reads them one by one."""
         return _DEFAULTS | self._values
-
-
-class _RememberedTypes:
-    """A typing context that resolves each call once. Numba does so in every round of its inference."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-        self._calls: dict[Any, Any] = {}
-        self.resolve_setitem = cache(context.resolve_setitem)
-        self.resolve_getattr = cache(context.resolve_getattr)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
-        key = function, tuple(arguments), tuple(dict(keywords).items())
-        found = self._calls.get(key) or self._context.resolve_function_type(function, arguments, keywords)
-        # Resolving also picks code that counts references or not, as the caller does. A number has none.
-        if found and isinstance(found.return_type, types.Number | types.Boolean):
-            self._calls[key] = found
-        return found
 
 
 class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -109,7 +87,7 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
 
     def compile_extra(self, function: Any) -> Any:
         self.state.flags = _Flags(self.state.flags)
-        self.state.typingctx = _RememberedTypes(self.state.typingctx)
+        self.state.typingctx = RememberedTypes(self.state.typingctx)
         self.state.library = self._library()(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         # Compiling makes millions of objects, and each full collection visits those of every loaded library.
