@@ -10,6 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import certify
 from certify._models import Predictor
+from certify._models.driver import _Rounds
 from certify._models.timing import DEFAULT_SECONDS
 from tests.models.ensembles import forest
 from tests.models.misleading import plane
@@ -21,7 +22,7 @@ def clock(monkeypatch):
     clock, ask = {"now": 0.0, "cost": 0.0}, Predictor._labels_for
 
     def slowly(predictor, given, n_rows):
-        clock["now"] += clock["cost"] * n_rows
+        clock["now"] += clock["cost"] * n_rows + clock.get("cost of a call", 0)
         return ask(predictor, given, n_rows)
 
     monkeypatch.setattr(Predictor, "_labels_for", slowly)
@@ -63,3 +64,16 @@ def test_a_search_that_ends_before_the_default_limit_does_not_depend_on_the_cloc
     for risk in risks[1:]:
         assert np.array_equal(risk.examples, risks[0].examples)
         assert np.array_equal(risk.safe, risks[0].safe)
+
+
+def test_the_fixed_cost_of_a_call_does_not_take_a_single_rows_time(clock, monkeypatch):
+    model, ends, attempt = LogisticRegression().fit([[0.0], [1.0]], [0, 1]), [], _Rounds._attempt
+
+    def noted(rounds, indices, effort, end):
+        ends.append(end)
+        attempt(rounds, indices, effort, end)
+
+    monkeypatch.setattr(_Rounds, "_attempt", noted)
+    clock["cost of a call"] = 0.005
+    assert certify.model_risk(model, [[0.0]], [0], 0.1, time_limit=10).safe[0]
+    assert ends[0] > 8
