@@ -194,7 +194,7 @@ def build_index(
         lengths = np.sqrt(2 * limits) if block.rule.is_cosine else limits
         reaches = lengths * codes.scale
     has_radius = collector.mode in (COUNT, PAIRS)
-    sketch = choose_sketch(codes, block.rows.shape[1], block.rule.norm, reaches, has_radius, workers)
+    sketch = choose_sketch(codes, block, reaches, collector.mode, workers)
     # In l2, boxes of more columns prune only where a projection would have been chosen.
     n_boxed = min(sketch.levels[0], _MOST_BOXED_COLUMNS) if block.rule.norm == "l2" else sketch.levels[0]
     n_boxed += -n_boxed % (LINE // sketch.rows.itemsize)

@@ -105,7 +105,7 @@ def projector(
 ) -> Callable[[NDArray[np.uint8]], tuple[NDArray[Any], float]]:
     """Return a function from codes to their sketches, and to the furthest that rounding has moved one.
 
-    The gain must keep the coordinates within 2**20 and, for int16, the sketches within LONGEST_SKETCH.
+    For int16, the gain must keep the sketches within LONGEST_SKETCH.
     """
     width, entry = len(centre), np.int8 if multiplies_bytes() else np.int16
     # Entries must fit their type, and a product with any centred row an int32.

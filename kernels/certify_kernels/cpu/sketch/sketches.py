@@ -22,7 +22,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...blas import one_blas_thread
+from ...blocks import Block
 from ...rule import VectorNorm
+from ..collector import COUNT, NEAREST_TWO, PAIRS
 from ..compiler import lean_kernel, read_only
 from ..distances import TAGS, NormTag, box_rdist
 from ..groups import Grouping
@@ -53,7 +55,7 @@ _COLUMNS_PER_LEVEL = 8
 _VISITS_PER_SURVIVOR = 20
 """This is the share of visits to a leaf that pass a level, over the share of pairs that do."""
 _LEVELS = [(16,), (16, 32), (16, 32, 64), (32,), (32, 64), (32, 64, 96), (32, 64, 128), (64,), (64, 128)]
-_VISITS_PER_LAST_SURVIVOR, _COLUMNS_TO_TRANSPOSE = 8, 60
+_VISITS_PER_LAST_SURVIVOR, _COLUMNS_TO_TRANSPOSE = 14, 60
 """The first is that ratio for the last level of a projection. The second is the cost of a byte of a tile."""
 _SHARE_OF_COARSE = 0.55
 """This is the time for a coarse column, over that for an int16 column."""
@@ -178,9 +180,8 @@ def _sum_runs(
 class _CostModel:
     """A sample of the pairs, on which the cost of each sketch is estimated."""
 
-    def __init__(
-        self, codes: Quantised, width: int, norm: VectorNorm, reaches: NDArray[np.float64], has_radius: bool
-    ) -> None:
+    def __init__(self, codes: Quantised, block: Block, reaches: NDArray[np.float64], mode: int) -> None:
+        width, norm, has_radius = block.rows.shape[1], block.rule.norm, mode in (COUNT, PAIRS)
         self.codes, self.width, self.pairs_per_row = codes, width, _pairs_per_row(codes)
         self.n_pairs = len(codes.queries) * len(codes.rows)
         self.is_small = self.pairs_per_row < _PAIRS_PER_ROW_OF_A_LARGE_SCAN
@@ -189,7 +190,13 @@ class _CostModel:
         self.rows = evenly_spaced(codes.rows, _SAMPLED_ROWS // 2 if self.is_small else _SAMPLED_ROWS)
         self.distances = _sample_distances(norm, self.queries, self.rows)
         if not has_radius:
-            nearest = np.where(self.distances > 0, self.distances, np.inf).min(axis=1, keepdims=True)
+            # The row that sets the limit has another label than the query, or than its nearest row.
+            labels = evenly_spaced(block.row_labels[:, None], len(self.rows)).T
+            others = np.where(self.distances > 0, self.distances, np.inf)
+            own = evenly_spaced(block.query_labels[:, None], len(self.queries))
+            own = labels.T[others.argmin(axis=1)] if mode == NEAREST_TWO else own
+            nearest = np.where(labels != own, others, np.inf).min(axis=1, keepdims=True)
+            nearest = np.where(nearest < np.inf, nearest, others.min(axis=1, keepdims=True))
             self.limit = np.minimum(self.limit, _NEAREST_OVER_SAMPLED * nearest)
         self.limit = np.minimum(self.limit, 1e30)  # It is compared in float32.
         # Within a radius, the sums of the codes settle most of the pairs that are inside.
@@ -218,20 +225,16 @@ class _CostModel:
 
 
 def choose_sketch(
-    codes: Quantised,
-    width: int,
-    norm: VectorNorm,
-    reaches: NDArray[np.float64],
-    has_radius: bool,
-    workers: Workers,
+    codes: Quantised, block: Block, reaches: NDArray[np.float64], mode: int, workers: Workers
 ) -> Sketch:
     """Make the sketch that costs least on a sample. `reaches` are the queries' limits, in units of codes."""
+    width, norm = block.rows.shape[1], block.rule.norm
     can_be_whole = norm != "l2" or _squares_fit(width)
     saving = 2 if norm == "l2" and multiplies_bytes() else 1
     is_small = width <= saving * _COLUMNS_NOT_WORTH_A_SKETCH or _pairs_per_row(codes) < _MOST_AXES
     if norm == "linf" or (can_be_whole and is_small):
         return _whole_sketch(codes, width, norm, workers)
-    model = _CostModel(codes, width, norm, reaches, has_radius)
+    model = _CostModel(codes, block, reaches, mode)
     options = list(_projections(model) if norm == "l2" else _sums(model, workers))
     if can_be_whole:
         cost = model.cost(width / saving, model.share_measured)
