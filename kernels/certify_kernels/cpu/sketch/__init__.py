@@ -7,7 +7,8 @@ leaf is read once for all of them. A pair must pass tests of rising cost:
     box of a node or leaf  ->  sketches  ->  codes  ->  values, summed in any order  ->  distance rule
 
 Each of the first four discards only pairs that the rule would discard. Bytes are their own codes, so they
-need neither of the last two tests.
+need neither of the last two tests. Codes are compared pair by pair or, where many rows of a leaf are left, a
+tile at a time.
 
     quantisation.py    makes the codes, and bounds their error
     sketches.py        makes each kind of sketch, and chooses one by its cost on a sample

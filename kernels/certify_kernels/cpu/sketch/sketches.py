@@ -195,7 +195,8 @@ class _CostModel:
             others = np.where(self.distances > 0, self.distances, np.inf)
             own = evenly_spaced(block.query_labels[:, None], len(self.queries))
             own = labels.T[others.argmin(axis=1)] if mode == NEAREST_TWO else own
-            nearest = np.where(labels != own, others, np.inf).min(axis=1, keepdims=True)
+            is_ignored = (labels == own) & (norm == "l2")  # In l1 this favours longer sums than pay off.
+            nearest = np.where(is_ignored, np.inf, others).min(axis=1, keepdims=True)
             nearest = np.where(nearest < np.inf, nearest, others.min(axis=1, keepdims=True))
             self.limit = np.minimum(self.limit, _NEAREST_OVER_SAMPLED * nearest)
         self.limit = np.minimum(self.limit, 1e30)  # It is compared in float32.

@@ -24,6 +24,7 @@ from ..simd.vectors import (
     any_at_most,
     as_bytes,
     convert,
+    item_bytes,
     lanes_at_most,
     larger,
     load,
@@ -90,13 +91,18 @@ def sum_over_words(
             w, x = w + _load_like(sums, slots[0], lane, like), x + _load_like(sums, slots[1], lane, like)
             y, z = y + _load_like(sums, slots[2], lane, like), z + _load_like(sums, slots[3], lane, like)
         a, b, c, d = as_type_of(w, like), as_type_of(x, like), as_type_of(y, like), as_type_of(z, like)
+        if item_bytes(tiles) == 8:  # Adding at the end is faster than widening here.
+            a = b = c = d = splat(0, like)
+        else:
+            w = x = y = z = splat(0, w)
         for word in range(np.uint64(first), np.uint64(end)):
             words = _load_words(tiles, np.uint64(tile) + word, lane)
             a = _plus(a, words, one[word])
             b = _plus(b, words, two[word])
             c = _plus(c, words, three[word])
             d = _plus(d, words, four[word])
-        w, x, y, z = convert(a, np.int32), convert(b, np.int32), convert(c, np.int32), convert(d, np.int32)
+        w, x = w + convert(a, np.int32), x + convert(b, np.int32)
+        y, z = y + convert(c, np.int32), z + convert(d, np.int32)
         near |= any_at_most(w, limits[0]) | any_at_most(x, limits[1]) << 1
         near |= any_at_most(y, limits[2]) << 2 | any_at_most(z, limits[3]) << 3
         if near or n_lanes(like) < LEAF:
