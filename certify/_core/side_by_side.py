@@ -7,6 +7,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from typing import TypeVar
 
 from certify_kernels import Execution, Rows
@@ -40,22 +41,23 @@ def side_by_side(
 
     import_module("scipy.sparse.csgraph")  # It brings SciPy's own BLAS, and what else the parts share.
     display, is_nested = _SharedDisplay(execution.progress, len(parts)), is_in_part()
+    deferred: list[list[Callable[[], object]]] = [[] for _ in parts]
 
-    def run(place: int) -> tuple[Answer, list[Callable[[], object]]]:
+    def run(place: int) -> Answer:
         progress = execution.progress if is_nested else partial(display.stage, place)
         own = replace(execution, progress=progress, memory_limit=execution.memory_limit // n_at_once)
-        with deferred_warnings() as deferred:
-            return parts[place](own), deferred
+        with deferred_warnings() as deferred[place]:
+            return parts[place](own)
 
     calls = [partial(copy_context().run, run, place) for place in range(len(parts))]
     # The filters are the process's too. Libraries change them for a moment, and may restore each other's.
     filters = nullcontext() if is_nested else warnings.catch_warnings()
-    with filters, one_blas_thread(), display, Workers(execution.n_threads) as workers:
-        found = workers.side_by_side(calls, n_at_once, display.update)
-    for _, deferred in found:
-        for issue in deferred:
+    try:
+        with filters, one_blas_thread(), display, Workers(execution.n_threads) as workers:
+            return workers.side_by_side(calls, n_at_once, display.update)
+    finally:  # A warning may explain an error.
+        for issue in chain(*deferred):
             issue()
-    return [answer for answer, _ in found]
 
 
 @dataclass(eq=False)

@@ -43,6 +43,16 @@ def test_answers_and_warnings_come_in_the_order_of_the_parts_and_point_at_the_ca
     ]
 
 
+def test_an_error_loses_no_warning():
+    def failing(execution):
+        warn("the cause")
+        raise KeyError
+
+    with pytest.warns(DataWarning) as caught, pytest.raises(KeyError):
+        side_by_side([lambda _: warn("earlier"), failing], ROWS, TWO)
+    assert [str(each.message) for each in caught] == ["earlier", "the cause"]
+
+
 def test_the_first_parts_error_is_raised_and_no_later_part_starts():
     second_is_over, started = threading.Event(), []
 
