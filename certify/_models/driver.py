@@ -12,6 +12,7 @@ import numpy as np
 
 from certify._core.arrays import Floats, Indices, Mask
 from certify._core.slices import row_slices
+from certify_kernels.cpu.compiler import timing_compiler
 from certify_kernels.execution import Advance, silent
 
 from . import files, linear, members, neighbours, networks, trees
@@ -68,6 +69,8 @@ class Verdicts:
     """The model's own search, unless its proofs were withdrawn."""
     is_compared: bool = False
     """Its reading of the model has been compared with the model near the rows."""
+    seconds_compiling: float = 0.0
+    """The time limit does not count these."""
 
 
 def decide(
@@ -106,10 +109,10 @@ def _decide(
     problem = validator.problem
     problem.timer.end = deadline.end
     with problem.execution.progress("Attacking and proving") as advance:
-        own = None
+        own, compiling = None, 0.0
         if (search := validator.start_own_search()) is not None:
             # Otherwise the first call on a machine would spend its limit on compiling.
-            deadline = replace(deadline, end=deadline.end + getattr(search, "seconds_compiling", 0))
+            deadline = deadline.later(compiling := getattr(search, "seconds_compiling", 0))
             own, now = _Rounds(search, validator, deadline, most_rounds), time.monotonic()
             own.run(now + (deadline.end - now) * (1 - _FALLBACK_SHARE), advance)
             deadline = own.deadline
@@ -119,8 +122,11 @@ def _decide(
                 problem.timer.end = deadline.end
                 started.append(_Rounds(fallback(problem), validator, deadline, most_rounds))
                 started[-1].run(deadline.end, advance)
+                deadline = started[-1].deadline
         if own:
+            own.deadline = deadline
             own.run(deadline.end, advance)
+            deadline = own.deadline
     was_hurried = time.monotonic() >= deadline.end or any(rounds.was_hurried for rounds in started)
     is_all_decided = validator.safe.any() and not validator.open.any()
     verdicts = Verdicts(
@@ -132,6 +138,7 @@ def _decide(
         out_of_time=was_hurried and bool(validator.open.any()),
         search=None if validator.obstacle else search,
         is_compared=validator.is_compared,
+        seconds_compiling=compiling + sum(rounds.seconds_compiling for rounds in started),
     )
     return verdicts, validator.examples
 
@@ -272,7 +279,7 @@ class _Rounds:
 
     def __init__(self, search: Search, validator: _Validator, deadline: Deadline, most: int) -> None:
         self.search, self._validator, self.deadline, self._most = search, validator, deadline, most
-        self._end = deadline.end
+        self._end, self.seconds_compiling = deadline.end, 0.0
         self.has_failed = self.was_hurried = False
         self._efforts = np.zeros(len(validator.safe), np.int64)
         # Rows are often sorted by class, and a round may be cut short.
@@ -320,7 +327,17 @@ class _Rounds:
         self._validate()
 
     def _attempt(self, indices: Indices, effort: int, end: float) -> None:
-        compiling = getattr(self.search, "seconds_compiling", 0)
+        """Run a batch, and put off the time limit for as long as that compiled any kernel."""
+        before, seconds = getattr(self.search, "seconds_compiling", 0), [0.0]
+        with timing_compiler(seconds.append):
+            self._submit(indices, effort, end)
+        # A search's own count also has the time to load a kernel.
+        more = max(seconds[-1], getattr(self.search, "seconds_compiling", 0) - before)
+        self.deadline, self._end = self.deadline.later(more), self._end + more
+        self._validator.problem.timer.end += more
+        self.seconds_compiling += more
+
+    def _submit(self, indices: Indices, effort: int, end: float) -> None:
         try:
             result = self.search.attempt(indices, effort, end)
         except Unsupported as error:
@@ -332,9 +349,6 @@ class _Rounds:
             self._validator.submit(indices, result)
             # If its proof is withdrawn, this search has nothing more to say about a row.
             self._efforts[indices] = np.where(result.spent | result.safe, _LAST_EFFORT, effort + 1)
-        if more := getattr(self.search, "seconds_compiling", 0) - compiling:
-            self.deadline, self._end = replace(self.deadline, end=self.deadline.end + more), self._end + more
-            self._validator.problem.timer.end += more
 
     def _validate(self) -> None:
         self._validator.problem.timer.end = self.deadline.end + _GRACE * self.deadline.seconds

@@ -49,7 +49,7 @@ def searched(
     """
     kept = _TIME_FOR_FEWER_CHANGES * is_short + _TIME_FOR_LOCKS * if_locked
     verdicts, values = decide(problem, deadline.first(1 - kept), obstacle)
-    deadline = replace(deadline, end=deadline.end + getattr(verdicts.search, "seconds_compiling", 0))
+    deadline = deadline.later(verdicts.seconds_compiling)
     shortening = deadline.first(1 / 3) if if_locked else deadline
     if is_short:
         with_fewest_columns(problem, verdicts, values, shortening.share(1 / 2))

@@ -110,7 +110,7 @@ class HintAttack:
         self._confirm(predictor, predictions, correct, self.deadline.share(_SHARE_OF_TIME))
 
     def _leave_out(self, seconds: float) -> None:
-        self.deadline = replace(self.deadline, end=self.deadline.end + seconds)
+        self.deadline = self.deadline.later(seconds)
 
     def values(self) -> NDArray[Any]:
         """Return the examples as values of the table. A fixed cell stays as the test row spells it."""

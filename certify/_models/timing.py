@@ -35,6 +35,9 @@ class Deadline:
         """Return the limit of a step that gets this share of the remaining time."""
         return replace(self, end=self.share(share))
 
+    def later(self, seconds: float) -> "Deadline":
+        return replace(self, end=self.end + seconds)
+
 
 def deadline_after(time_limit: float | None) -> Deadline:
     """Start the clock. Without a limit, the call gets `DEFAULT_SECONDS`."""

@@ -5,11 +5,12 @@ import time
 
 import numpy as np
 import pytest
+from numba.core import event
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 import certify
-from certify._models import Predictor
+from certify._models import Predictor, black_box, neighbours
 from certify._models.driver import _Rounds
 from certify._models.timing import DEFAULT_SECONDS
 from tests.models.ensembles import forest
@@ -77,3 +78,22 @@ def test_the_fixed_cost_of_a_call_does_not_take_a_single_rows_time(clock, monkey
     clock["cost of a call"] = 0.005
     assert certify.model_risk(model, [[0.0]], [0], 0.1, time_limit=10).safe[0]
     assert ends[0] > 8
+
+
+@pytest.mark.parametrize(("name", "module"), [("function", black_box), ("neighbours", neighbours)])
+def test_compiling_a_scan_takes_no_time_from_the_search(name, module, clock, monkeypatch):
+    scan, delays = module.nearest_other, [100]
+
+    def slow_to_compile(*arguments, **options):
+        with event.trigger_event("numba:compile"):
+            clock["now"] += delays.pop() if delays else 0
+        return scan(*arguments, **options)
+
+    monkeypatch.setattr(module, "nearest_other", slow_to_compile)
+    monkeypatch.setattr(event, "timer", time.monotonic)
+    X, y = plane(n_rows=300)
+    clock["cost"] = 1e-3
+    risk = certify.model_risk(MODELS[name](X, y), X, y, 0.3, time_limit=20, n_jobs=1)
+    assert not delays
+    assert clock["now"] <= 122
+    assert (risk.attacked & ~risk.misclassified).sum() > 30
