@@ -139,7 +139,7 @@ class Screening(UnderThreat, Result):
 
     @property
     def _reach(self) -> str:
-        return within(self.threat, "{:.12g}".format).removesuffix(",")
+        return within(self.threat).removesuffix(",")
 
     def _against_limit(self, loss: float) -> str:
         side = "above" if loss > self.max_loss else "not above"

@@ -58,8 +58,8 @@ def fitting(*, n_usable: int | None = None, train_error: float | None = None) ->
 def floor_sentence(threat: Threat, delta: float, fits: str, lower_bound: float) -> str:
     """State a floor, without the full stop. `fits` comes from `fitting`."""
     return (
-        f"{_can_be_fooled(threat, delta, fits)} {within(threat)} on at least {percent_down(lower_bound)} of "
-        f"{inputs_of(threat)}"
+        f"{_can_be_fooled(threat, delta, fits)} {within(threat, radius_up)} on at least "
+        f"{percent_down(lower_bound)} of {inputs_of(threat)}"
     )
 
 
@@ -122,7 +122,7 @@ class ProbeClaim(Claim):
         return fitting(n_usable=self.n_anchors if self.n_left_out or self.n_unfitted else None)
 
     def _threat_lines(self) -> list[str]:
-        return threat_lines(self.threat)
+        return threat_lines(self.threat, write=radius_up)
 
     def _details(self, at_any_seed: str) -> list[str]:
         lines = self._threat_lines()
@@ -334,7 +334,7 @@ class _ErrorClaim(ProbeClaim):
         return self._n_least / self.n_rows
 
     def _threat_lines(self) -> list[str]:
-        return threat_lines(self.threat, "the training rows that no identical row contradicts")
+        return threat_lines(self.threat, "the training rows that no identical row contradicts", radius_up)
 
     def _details(self, at_any_seed: str) -> list[str]:
         lines = [f"The least training error is not 0: {_forced(self._n_least, self.n_rows)}."]
@@ -449,7 +449,7 @@ class TradeoffClaim(_ErrorClaim):
         among = f" on {inputs_of(self.threat)}" if self.threat._has_goal else ""
         return (
             f"With {confidence(self.delta)} confidence: to get under {risk:.0%} risk{among} "
-            f"{within(self.threat).rstrip(',')}, {model} must give up at least "
+            f"{within(self.threat, radius_up).rstrip(',')}, {model} must give up at least "
             f"{percent_down(n_needed / self.n_rows)} of these labels ({n_needed:,} of {self.n_rows:,})."
         )
 

@@ -10,7 +10,7 @@ import typer
 from certify._core.arguments import as_count, as_fraction
 from certify._core.saving import Output
 from certify._core.terminal import wrapped_lines
-from certify._core.wording import counted
+from certify._core.wording import counted, radius_in_full
 from certify._data import Dataset, as_sample, split_of
 from certify._files import check_outputs, is_image_folder, read_data, read_inputs, write_spreadsheet
 from certify._threat import Threat, read_threat
@@ -142,7 +142,7 @@ def train_votes(
         voters = (
             counted(model.n_parts, "part")
             if votes.parts
-            else f"the rows within radius {model._threat.radius:g}"
+            else f"the rows within radius {radius_in_full(model._threat.radius)}"
         )
         say(f"Wrote a vote of {voters}, trained on {counted(len(dataset.y), 'row')}, to {out}.")
         say("certify predict applies it, and gives each prediction's tolerance.")

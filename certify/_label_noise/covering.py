@@ -68,7 +68,7 @@ class CoveringNumber(SampleResult):
     def _finding(self) -> list[str]:
         start = "exactly" if self.lower == self.upper else f"from {self.lower:,} to"
         return [
-            f"To have each of these rows {within(self.threat, '{:g}'.format)} of a centre takes {start} "
+            f"To have each of these rows {within(self.threat)} of a centre takes {start} "
             f"{counted(self.upper, 'ball')}.",
             "The lower end also holds for their distribution. The upper end does not, so it must not go into "
             "Theorem 2: use choose_region.",

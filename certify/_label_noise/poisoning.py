@@ -14,7 +14,7 @@ from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, MUTED_COLOR
 from certify._core.rows import to_numpy
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.statistics import lower_limit
-from certify._core.wording import confidence, counted, percent_down, percent_up
+from certify._core.wording import confidence, counted, percent_down, percent_up, radius_up
 from certify._data import Geometry, Split, as_seed, geometry_of, split_of
 from certify._threat import Threat, as_threat, norm_named, within
 from certify_kernels import Execution, Metric, Rows, RowSubset, nearest_other
@@ -178,7 +178,7 @@ class ProxyRisk(DistributionBound):
     def _finding(self) -> list[str]:
         claim = (
             f"With {confidence(self.delta)} confidence, at least {percent_down(self.lower_bound)} of "
-            f"inputs have a mislabelled row {within(self.threat).rstrip(',')}."
+            f"inputs have a mislabelled row {within(self.threat, radius_up).rstrip(',')}."
         )
         return [claim, _IGNORES_LABELS]
 
@@ -284,8 +284,8 @@ class PoisonerMatch(DistributionBound):
         fresh = counted(self.required_samples, "fresh group" if self.grouped else "fresh row")
         claim = (
             f"With {confidence(self.delta)} confidence, {counted(self.n_flips, 'chosen flip')} can put at "
-            f"least {percent_down(self.poisoner.lower_bound)} of inputs {within(self.threat)} of "
-            f"a wrong label, and {100 * self.noise_rate:g}% uniform noise on "
+            f"least {percent_down(self.poisoner.lower_bound)} of inputs {within(self.threat, radius_up)} "
+            f"of a wrong label, and {100 * self.noise_rate:g}% uniform noise on "
             f"{fresh} puts at least {percent_down(self.lower_bound)} "
             f"within twice that{' angle' if norm_named(self.norm).by_direction else ''}."
         )

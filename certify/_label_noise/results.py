@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from certify._core.arrays import Floats
 from certify._core.plotting import axes_or_new
 from certify._core.results import Result
-from certify._core.wording import Evidence, confidence, counted, percent_down
+from certify._core.wording import Evidence, confidence, counted, percent_down, radius_up
 from certify._threat import Threat, UnderThreat, every_classifier, threat_lines, within
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class DistributionBound(SampleResult):
         end = "this share of inputs:" if share is None else f"{percent_down(share)} of inputs."
         return (
             f"With {confidence(self.delta)} confidence{when}, {every_classifier(self.threat)} that fits "
-            f"{fits} can be fooled {within(self.threat)} on at least {end}"
+            f"{fits} can be fooled {within(self.threat, radius_up)} on at least {end}"
         )
 
     def _fresh_set(self, n_train: int | None, noise_rate: float) -> str:

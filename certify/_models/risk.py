@@ -27,7 +27,6 @@ from certify._core.wording import (
     listed,
     percent_down,
     percent_up,
-    radius_in_full,
 )
 from certify._data import (
     Sample,
@@ -358,7 +357,7 @@ class ModelRisk(Result, UnderThreat):
         or_all = "" if most else ", and perhaps on all"
         used = [f"{name!r} ({self.columns_used[name]:,})" for name in self._leading_columns]
         n_groups = counted(len(self._independent), "group")
-        reach = within(self.threat, radius_in_full)
+        reach = within(self.threat)
         wrong = f" ({n_wrong:,} wrong with no change)" if self._labelled else ""
         return [
             f"With {confidence(self.delta)} confidence, this model can be fooled {reach} on at "
@@ -380,7 +379,7 @@ class ModelRisk(Result, UnderThreat):
             f"The columns that most attacks change: {', '.join(used)}." if used else "",
             self._locks_line(),
             f"The rows were searched by {'; then by '.join(self.methods)}." if self.methods else "",
-            *threat_lines(self.threat, "the rows of X", radius_in_full),
+            *threat_lines(self.threat, "the rows of X"),
         ]
 
 

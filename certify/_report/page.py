@@ -26,7 +26,7 @@ def page(header: Header, sections: list[Section]) -> str:
         header=header,
         title=_title(header, opening[0]),
         opening=opening,
-        reach=within(header.threat).removesuffix(","),
+        reach=within(header.threat, radius_up).removesuffix(","),
         main_topic=text.main_headline(sections).topic,
         sections=shown,
         before_bounds=[section for section in in_order if section.page_region < PageRegion.DETAILS],

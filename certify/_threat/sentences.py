@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from certify._core.assumptions import Assumption, applying
-from certify._core.wording import counted, listed, percent_up, radius_up
+from certify._core.wording import counted, listed, percent_up, radius_in_full
 
 from .norms import norm_named
 from .threat import DAY, Budget, Threat, sides_of
@@ -15,8 +15,11 @@ _BUDGETS_LISTED = 30
 _MOST_GUESSES_LISTED = 8
 
 
-def within(threat: Threat, write: Callable[[float], str] = radius_up) -> str:
-    """Write the words that follow "can be fooled". A claim of robustness passes `radius_down`."""
+def within(threat: Threat, write: Callable[[float], str] = radius_in_full) -> str:
+    """Write the words that follow "can be fooled".
+
+    Only a claim with one end may round: `radius_up` for a least risk, and `radius_down` for a greatest.
+    """
     norm = norm_named(threat._norm)
     ball = f"within {norm.word} radius {write(threat.radius)}"
     if not threat._is_even:
@@ -63,7 +66,7 @@ def every_classifier(threat: Threat) -> str:
 
 
 def threat_lines(
-    threat: Threat, scaled_on: str = "the training rows", write: Callable[[float], str] = radius_up
+    threat: Threat, scaled_on: str = "the training rows", write: Callable[[float], str] = radius_in_full
 ) -> list[str]:
     """State all of the threat that `within` and `every_classifier` leave out. `write` is as for `within`."""
     lines = []
@@ -80,7 +83,7 @@ def threat_lines(
         others = "Other columns that are not free" if threat.free else "Other columns"
         others = "Columns that no rule names" if threat.choices or threat.derived else others
         lines.append(f"Budgets: {', '.join(budgets) or 'none'}. {others} stay as they are, and so do blanks.")
-    lines += rule_lines(threat, write)
+    lines += rule_lines(threat)
     for names, role in ((threat.free, "Free"), (threat.ignore, "Ignored")):
         if len(names) > _NAMES_IN_A_CLAIM:
             lines.append(f"{role}: {listed(names, len(names))}.")
@@ -95,7 +98,7 @@ def threat_lines(
     return lines
 
 
-def rule_lines(threat: Threat, write: Callable[[float], str] = radius_up) -> list[str]:
+def rule_lines(threat: Threat) -> list[str]:
     """State the rules, of which one-way budgets stand among the budgets."""
     lines = []
     if isinstance(threat.whole, tuple):
@@ -105,7 +108,7 @@ def rule_lines(threat: Threat, write: Callable[[float], str] = radius_up) -> lis
         under_one = (name for name, size in sizes.items() if name in threat.whole)
         stuck = [name for name in under_one if 0 < threat.radius * max(sides_of(sizes[name])) < 1]
         if stuck and threat.scale is None:
-            lines[0] += f" So {listed(stuck)} cannot move at radius {write(threat.radius)}."
+            lines[0] += f" So {listed(stuck)} cannot move at radius {radius_in_full(threat.radius)}."
     if threat.max_changes is not None:
         aside = ", derived ones aside" if threat.derived else ""
         lines.append(f"An attack changes at most {counted(threat.max_changes, 'column')}{aside}.")
@@ -120,7 +123,7 @@ def rule_lines(threat: Threat, write: Callable[[float], str] = radius_up) -> lis
 def allowed_changes(threat: Threat, *, is_guess: bool) -> str:
     """Say briefly how far the columns move. Of many guessed budgets, only the first are listed."""
     if threat.budgets is None:
-        change = norm_named(threat._norm).in_plain_words.format(radius_up(threat.radius))
+        change = norm_named(threat._norm).in_plain_words.format(radius_in_full(threat.radius))
         change += f", in units of each column's {_spread(threat)}." if threat.scale else "."
         return " ".join([change, *rule_lines(threat)])
     budgets = [f"{name!r} {_amount(size)}" for name, size in threat.budgets.items() if size]
@@ -162,7 +165,7 @@ def _either(values: tuple[Any, ...]) -> str:
     return listed(values[:1]) if len(values) == 1 else f"{listed(values[:-1])} or {values[-1]!r}"
 
 
-def _amount(size: Budget, write: Callable[[float], str] = radius_up) -> str:
+def _amount(size: Budget, write: Callable[[float], str] = radius_in_full) -> str:
     if isinstance(size, tuple):
         fall, rise = sides_of(size)
         return f"{'-' if fall else ''}{_amount(fall, write)} to {'+' if rise else ''}{_amount(rise, write)}"

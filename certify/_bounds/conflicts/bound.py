@@ -15,7 +15,14 @@ from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import part_of
 from certify._core.statistics import lower_limit
-from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
+from certify._core.wording import (
+    Evidence,
+    confidence,
+    counted,
+    percent_down,
+    percent_up,
+    radius_up,
+)
 from certify._data import Geometry, Sample, as_sample, as_seed, geometry_of, one_of_each_group
 from certify._threat import (
     Threat,
@@ -66,11 +73,11 @@ class ConflictFloor(UnderThreat, Result):
         unit = "group" if self.grouped else "row"
         return [
             f"If the {counted(self.n_rows, unit)} are independent draws, then with {confidence(self.delta)} "
-            f"confidence {every_classifier(self.threat)} can be fooled {within(self.threat)} on at least "
-            f"{percent_down(self.lower_bound)} of new inputs, against labels as noisy as these "
+            f"confidence {every_classifier(self.threat)} can be fooled {within(self.threat, radius_up)} "
+            f"on at least {percent_down(self.lower_bound)} of new inputs, against labels as noisy as these "
             "(statistical).",
             lost_rows_line(self.threat),
-            *threat_lines(self.threat),
+            *threat_lines(self.threat, write=radius_up),
         ]
 
 

@@ -14,7 +14,7 @@ from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import part_of
 from certify._core.statistics import lower_limit, upper_limit
-from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up, radius_down
+from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up
 from certify._data import Geometry, Sample, Source, Split, geometry_of
 from certify._threat import Threat, attack_assumptions, threat_lines, within
 from certify_kernels import Execution, Rows, nearest_other, nearest_two
@@ -125,12 +125,12 @@ class MemorizingClassifier(Result):
         return [
             f"With {confidence(self.delta)} confidence, this classifier, which fits all but "
             f"{len(self.given_up):,} of {counted(self.n_anchors, 'row')}, can be fooled "
-            f"{within(self.threat, radius_down)} on {percent_down(self.lower_bound)} to "
+            f"{within(self.threat)} on {percent_down(self.lower_bound)} to "
             f"{percent_up(self._unsteady)} of inputs"
             + ("." if self.labelled else ", and on any others that it gets wrong with no attack."),
             f"Of {counted(self.n_probes, 'row')} that played no part in making it, it can be fooled on "
             f"{self.n_fooled:,}, and is proved to give {steady} all around {self.n_steady:,}.",
-            *threat_lines(self.threat, write=radius_down),
+            *threat_lines(self.threat),
         ]
 
 

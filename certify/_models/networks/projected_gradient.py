@@ -96,9 +96,8 @@ class PGDResult(Result):
         others = other_rows_line(self.threat, round((self.other_error or 0) * n_others), n_others)
         is_ball = self.threat._is_ball and not self.threat.scale
         if np.ndim(self.radius) == 0:
-            where = (
-                f"At {norm} radius {radius_up(self.radius)}" if is_ball else f"Moving {within(self.threat)}"
-            )
+            reach = within(self.threat, radius_up)
+            where = f"At {norm} radius {radius_up(self.radius)}" if is_ball else f"Moving {reach}"
             lines = [
                 f"{where.rstrip(',')}, PGD broke {self.success[self._attacks].sum():,} of {rows} "
                 f"({percent_down(self.risk)}). With {confidence(self.delta)} confidence, this model's "
@@ -120,7 +119,8 @@ class PGDResult(Result):
             f"{inputs_of(self.threat, 'rows')} wrong. "
             "The true risk may be higher, since a stronger attack may find more (empirical)."
         )
-        moves = threat_lines(replace(self.threat, bounds=None))  # The box is among the assumptions.
+        # The box is among the assumptions.
+        moves = threat_lines(replace(self.threat, bounds=None), write=radius_up)
         return [*lines, self.decision_rule or "", *moves, *(f"Warning: {text}" for text in self.warnings)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

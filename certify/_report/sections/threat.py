@@ -12,7 +12,7 @@ from certify._core.arrays import Floats, Indices
 from certify._core.columns import field_of
 from certify._core.options import option
 from certify._core.terminal import wrapped
-from certify._core.wording import counted, radius_up
+from certify._core.wording import counted, radius_in_full, radius_up
 from certify._data import Sample, Table, within_image_range
 from certify._threat import Threat, allowed_changes, norm_named, threat_file, threat_lines
 from certify_kernels.sparse import SparseRows
@@ -41,7 +41,8 @@ class ThreatSection(Section):
         if embedding is None:
             line = allowed_changes(threat, is_guess=not is_given)
             return line if is_given else f"A guess, until you give budgets. {line}"
-        distance = f"{norm_named(threat._norm).word} distance {radius_up(threat.radius)}"
+        write = radius_in_full if is_given else radius_up  # A measured default has very many digits.
+        distance = f"{norm_named(threat._norm).word} distance {write(threat.radius)}"
         line = f"Swapping the {embedding.kind} for any other within {distance}."
         if is_given:
             return line
