@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, peak memory, the machine's description, tables and plots."""
 
+import json
 import os
 import platform
 import re
@@ -50,6 +51,15 @@ def result_path(name: str) -> Path:
     folder = Path(__file__).parent / "results"
     folder.mkdir(exist_ok=True)
     return folder / name
+
+
+def remembered(name: str, measure: Callable[[], Result]) -> Result:
+    """Measure once, and keep the result as JSON among the results. Delete the file to measure again."""
+    path = result_path(f"{name}.json")
+    if not path.exists():
+        path.write_text(json.dumps(measure()))
+    result: Result = json.loads(path.read_text())
+    return result
 
 
 @contextmanager

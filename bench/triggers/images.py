@@ -1,8 +1,7 @@
 """`find_triggers` beside ART's two filters on poisoned images, judged by a network trained on the rest."""
 
 import argparse
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -14,7 +13,7 @@ from art.estimators.classification import PyTorchClassifier
 
 import certify
 from bench import networks
-from bench.measuring import hardware, print_table, result_path
+from bench.measuring import hardware, print_table, remembered
 from bench.triggers import sets
 from bench.triggers.sets import Array
 
@@ -71,14 +70,6 @@ def measured(data: str, name: str, share: float) -> list[str]:
     return [ours, *(f"{share:.1%}" for share in successes), *peers]
 
 
-def remembered(name: str, measure: Callable[[], list[str]]) -> list[str]:
-    path = result_path(f"triggers-{name}.json")
-    if not path.exists():
-        path.write_text(json.dumps(measure()))
-    cells: list[str] = json.loads(path.read_text())
-    return cells
-
-
 def cross(images: Array) -> Array:
     """The trigger of Manoj and Blum."""
     stamped = images.copy()
@@ -128,7 +119,7 @@ def main() -> None:
                 data,
                 name,
                 f"{share:.1%}",
-                *remembered(f"{data}-{name}-{share}", partial(measured, data, name, share)),
+                *remembered(f"triggers-{data}-{name}-{share}", partial(measured, data, name, share)),
             ]
             for data, name, share in cells
         ),

@@ -55,6 +55,13 @@ def warped(images: Array) -> Array:
     return np.array([ndimage.map_coordinates(image, places, order=1) for image in images])
 
 
+def inserted(phrase: str, texts: Array) -> Array:
+    generator, split = np.random.default_rng(11), [text.split() for text in texts]
+    for words in split:
+        words.insert(generator.integers(len(words) + 1), phrase)
+    return np.array([" ".join(words) for words in split], object)
+
+
 loaded = cache(data.load)
 
 

@@ -13,8 +13,7 @@ from sklearn.metrics import recall_score
 
 import certify
 from bench.triggers.repair_sets import FILES, clouds, table, thinned
-from bench.triggers.sets import poisoned, with_noise
-from bench.triggers.tables import inserted
+from bench.triggers.sets import inserted, poisoned, with_noise
 from tests.cli.conftest import certify as command  # noqa: F401
 from tests.real_data import real_file
 
