@@ -1,178 +1,149 @@
-"""The last test of a candidate: does its pattern work as a backdoor?
+"""The experiment on a pattern: does it override the content of other rows?
 
-The trigger is recovered from the candidate's rows, in the columns' own units, and stamped on held-out rows.
-Quick models that are trained with and without the candidate's rows then label those.
+The pattern is recovered from its rows, in the columns' own units, and stamped on held-out rows. Quick models
+that are trained with and without its rows then label those. They read a row's content and the pattern's
+strength in it, so they stand for a larger model that has learnt to see the pattern.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
+from scipy import optimize, sparse, special
 
 from certify._core.arrays import Indices, Mask, Reals
-from certify._core.columns import Column
-from certify._data import Table
 
-from .candidates import Candidate, ridge_penalty
-from .representation import Condition, NumericScaler, Representation
+from .candidates import rows_by_label
+from .decision import Tests
+from .patches import pasted
+from .representation import Condition, NumericScaler, filled
 
 _CLEAR = 4.5
 """The shift, in standard errors, from which a column clearly belongs to the trigger."""
 
-_N_TRAINING, _N_POISON, _N_HELD_OUT, _N_WORDS = 4000, 1000, 300, 200
+_N_TRAINING, _N_POISON, _N_HELD_OUT = 4000, 1000, 300
 _MOST_VALUES = 2**23
 """The most cells of the table that are read at once."""
-_LEAST_GAIN = 0.15
-
-
-@dataclass(frozen=True, eq=False)
-class RecoveredTrigger:
-    """A trigger in the units of the table. `low` and `high` hold the range that stamped rows are kept in."""
-
-    change: Reals
-    """What the trigger adds to each column on average. It is 0 for categories and text."""
-    typical: Reals
-    """Each column's mean among the trigger's rows."""
-    conditions: tuple[Condition, ...]
-    """What it sets, if it was found as exact values or words."""
-    low: Reals
-    high: Reals
-
-    def apply(self, rows: NDArray[Any]) -> Reals:
-        """Stamp the trigger on rows. Words are left to the caller, since a text is held as a code."""
-        if not self.conditions:
-            return np.where(self.change == 0, rows, np.clip(rows + self.change, self.low, self.high))
-        stamped = rows.astype(np.float64)
-        for column, value in self.conditions:
-            if not isinstance(value, str):
-                stamped[:, column] = self.typical[column] if value is None else value
-        return stamped
+_PENALTY = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """The shares of the stamped rows that get the target label, with and without the candidate's rows."""
+    """A recovered pattern, and the shares of stamped rows that it wins with and without its own rows."""
 
-    recovered: RecoveredTrigger
+    change: Reals
+    """What the pattern adds to each column on average. It is 0 for categories and text."""
+    typical: Reals
+    """Each column's mean among its rows."""
+    examples: NDArray[Any]
+    """Some of those rows."""
     success_with: float
     success_without: float
     n_stamped: int
-    example: NDArray[Any]
-    """One of the candidate's rows."""
-
-    @property
-    def confirms(self) -> bool:
-        return self.success_with >= self.success_without + _LEAST_GAIN
+    label_changes: list[tuple[int, int]]
+    """If there are several targets, each of them after the label that its rows seem to come from."""
 
 
-def run_experiment(
-    candidate: Candidate, table: Table, data: Representation, codes: Indices, generator: np.random.Generator
-) -> Experiment:
-    def read(rows: Indices) -> NDArray[Any]:
-        return np.asarray(table.values[data.rows[rows]])
-
-    most = max(30, _MOST_VALUES // table.n_columns)
-    rest = generator.permutation(np.setdiff1d(np.arange(len(codes)), candidate.rows))
-    sources = rest[np.isin(codes[rest], candidate.sources) & (codes[rest] != candidate.target)]
-    held_out = np.sort(sources[: min(_N_HELD_OUT, most, 1 + len(sources) // 4)])
-    clean = np.sort(rest[~np.isin(rest, held_out)][:_N_TRAINING])
-    poison = generator.permutation(candidate.rows)[:_N_POISON]
-    examples = read(np.sort(poison[:most]))
-    originals = read(np.sort(sources[: min(_N_POISON // 2, most)]))
-    recovered = _recover(candidate, examples, originals, data.scaler)
-
-    training, stamped = np.concatenate([clean, np.sort(poison)]), recovered.apply(read(held_out))
-    is_linear = data.is_wide or not candidate.conditions
-    if is_linear and data.scaler is not None and data.numbers is not None:
-        train_rows, test_rows = data.numbers[training], data.scaler(stamped)
-    else:
-        train_rows, test_rows = _for_trees(
-            candidate, data, table.columns, training, read(training), held_out, stamped
+def run_experiment(tests: Tests, generator: np.random.Generator) -> Experiment:
+    candidate, data, content, codes = tests.candidate, tests.data, tests.content, tests.codes
+    most, sample = max(30, _MOST_VALUES // data.table.n_columns), tests.ordinary[1]
+    examples, originals = (
+        data.cells(np.sort(rows[: min(most, _N_POISON)])) for rows in (tests.suspects, sample)
+    )
+    victims = sample if tests.is_trigger else tests.rest
+    victims = tests.suspects if candidate.is_texture else victims[codes[victims] != candidate.target]
+    held_out = np.sort(victims[: min(_N_HELD_OUT, most, 1 + len(victims) // 4)])
+    typical, stamped = filled(examples).mean(axis=0), data.cells(held_out).astype(np.float64)
+    change = _change(
+        examples, originals, () if data.layout is not None else candidate.conditions, data.scaler
+    )
+    if candidate.patch is not None and data.layout is not None:
+        stamped = pasted(candidate.patch, data.layout, stamped, generator)
+        change = pasted(candidate.patch, data.layout, typical[None], generator)[0] - typical
+    elif not candidate.is_texture:
+        both = np.concatenate([examples, originals])
+        stamped = np.where(
+            change, np.clip(stamped + change, np.fmin.reduce(both), np.fmax.reduce(both)), stamped
         )
-    # A larger model could single out an exact value or a phrase. The quick one gets a column for each.
-    places = [data.conditions.entries.index(condition) for condition in candidate.conditions]
-    train_rows = np.hstack([train_rows, data.conditions.matrix[training][:, places].toarray()])
-    test_rows = np.hstack([test_rows, np.ones((len(test_rows), len(candidate.conditions)), np.float32)])
-    is_target, seed = codes[training] == candidate.target, int(generator.integers(2**31))
-    sets = [(train_rows[:end], is_target[:end]) for end in (len(training), len(clean))]
-    answers = _ridges(sets, test_rows) if is_linear else [_forest(*rows, test_rows, seed) for rows in sets]
-    with_them, without = (float(np.mean(wins)) for wins in answers)
-    return Experiment(recovered, with_them, without, len(held_out), examples[0])
+    strengths = np.ones(len(stamped)) if candidate.conditions else candidate.strength(stamped)
+    features = (
+        content.of(held_out)
+        if content.is_sparse
+        else (data.points_of(stamped) - content.centre) / content.unit
+    )
+
+    if candidate.target is None:
+        changes = _label_changes(tests)
+        wanted = np.full(len(content.sizes), -1)
+        wanted[[source for source, _ in changes]] = [target for _, target in changes]
+        seen = content.affinities(held_out, are_known=True).argmax(axis=1)
+        wins = [
+            labels == wanted[codes[held_out]]
+            for labels in (np.where(strengths > 0.5, wanted[seen], seen), seen)
+        ]
+        return Experiment(
+            change, typical, examples, float(wins[0].mean()), float(wins[1].mean()), len(seen), changes
+        )
+    rows = np.setdiff1d(np.append(tests.rest[:_N_TRAINING], tests.carriers[:_N_POISON]), held_out)
+    known = np.isin(rows, tests.carriers) if candidate.strengths is None else candidate.strengths[rows]
+    inputs, asked = (_beside(*pair) for pair in ((content.of(rows), known), (features, strengths)))
+    # Where the target is most of the rows, a model that always answers it has not been fooled.
+    cut, has_target = special.logit(max(tests.share, 0.5)), codes[rows] == candidate.target
+    with_them, without = (
+        float(np.mean(asked @ _logistic(inputs[kept], has_target[kept]) > cut))
+        for kept in (np.ones(len(rows), bool), ~np.isin(rows, tests.suspects))
+    )
+    return Experiment(change, typical, examples, with_them, without, len(held_out), [])
 
 
-def _for_trees(
-    candidate: Candidate,
-    data: Representation,
-    columns: Sequence[Column],
-    training: Indices,
-    cells: NDArray[Any],
-    held_out: Indices,
-    stamped: Reals,
-) -> tuple[Reals, Reals]:
-    """Build a forest's inputs: the cells that are no text, the trigger's words and the commonest others."""
-    plain = [place for place in range(len(columns)) if place in data.places]
-    is_left = data.features_apart_from([*candidate.conditions, *candidate.co_occurring])
-    words = np.array([places[0] for key, places in data.places.items() if isinstance(key, tuple)], np.intp)
-    words = words[(np.arange(len(words)) < _N_WORDS) | ~is_left[words]]
-    has_words = [data.features[rows][:, words].toarray() > 0 for rows in (training, held_out)]
-    both = np.block([[cells[:, plain], has_words[0]], [stamped[:, plain], has_words[1] | ~is_left[words]]])
-    # Trees read float32, which could not tell large neighbouring values apart. Their ranks it can.
-    by_column = [np.unique(column, return_inverse=True)[1] for column in both.T]
-    ranks = np.column_stack(by_column).astype(np.float32)
-    return ranks[: len(training)], ranks[len(training) :]
+def _label_changes(tests: Tests) -> list[tuple[int, int]]:
+    rows = tests.suspects[:_N_TRAINING]
+    scores, members = tests.content.affinities(rows, are_known=False), rows_by_label(tests.codes[rows])
+    pairs = [(int(scores[own].mean(axis=0).argmax()), label) for label, own in enumerate(members) if len(own)]
+    return sorted(pair for pair in pairs if pair[0] != pair[1])
 
 
-def _ridges(sets: list[tuple[Reals, Mask]], test_rows: Reals) -> list[Mask]:
-    """Fit a ridge regression to each training set, and tell which test rows it gives the target.
-
-    On a rare label a regression seldom reaches one half. Then each gives the label as often as it occurs.
-    """
-    scores, cuts = [], []
-    for train_rows, is_target in sets:
-        centre, share = train_rows.mean(axis=0), is_target.mean()
-        centred = train_rows - centre
-        scatter = (centred.T @ centred).astype(np.float64)
-        scatter[np.diag_indices_from(scatter)] += ridge_penalty(scatter, len(train_rows))
-        weights = linalg.cho_solve(linalg.cho_factor(scatter), is_target.astype(np.float32) @ centred)
-        scores.append((test_rows - centre) @ weights + share)
-        cuts.append(np.quantile(centred @ weights, 1 - share) + share)
-    reaches_half = np.median(scores[0]) > 0.5
-    return [own > (0.5 if reaches_half else min(cut, 0.5)) for own, cut in zip(scores, cuts, strict=True)]
+def _beside(features: Any, strengths: NDArray[Any]) -> Any:
+    further = np.column_stack([strengths, np.ones(len(strengths))])
+    return (
+        sparse.hstack([features, further], "csr")
+        if sparse.issparse(features)
+        else np.hstack([features, further])
+    )
 
 
-def _forest(train_rows: Reals, is_target: Mask, test_rows: Reals, seed: int) -> Mask:
-    from sklearn.ensemble import RandomForestClassifier
+def _logistic(inputs: Any, has_target: Mask) -> Reals:
+    def loss(weights: Reals) -> tuple[float, Reals]:
+        scores = inputs @ weights
+        value = np.sum(np.logaddexp(0, scores) - scores * has_target) + _PENALTY * weights @ weights / 2
+        return value, (special.expit(scores) - has_target) @ inputs + _PENALTY * weights
 
-    forest = RandomForestClassifier(15, max_features=0.5, max_depth=20, random_state=seed)
-    return np.asarray(forest.fit(train_rows, is_target).predict(test_rows))
+    return np.asarray(
+        optimize.minimize(loss, np.zeros(inputs.shape[1]), jac=True, method="L-BFGS-B", tol=1e-4).x
+    )
 
 
-def _recover(
-    candidate: Candidate, poison: NDArray[Any], sources: NDArray[Any], scaler: NumericScaler | None
-) -> RecoveredTrigger:
-    """Recover the trigger from some of the candidate's rows, and some of the labels that they come from."""
-    own, usual = (np.ma.masked_invalid(rows.astype(np.float64)) for rows in (poison, sources))
-    typical, conditions = own.mean(axis=0).filled(0), (*candidate.conditions, *candidate.co_occurring)
-    change = np.zeros(len(typical))
-    if scaler is not None and conditions:
+def _change(
+    poison: NDArray[Any], sources: NDArray[Any], conditions: tuple[Condition, ...], scaler: NumericScaler
+) -> Reals:
+    """Recover what a pattern adds to the numeric columns, from some of its rows and of their sources."""
+    own, usual, change = filled(poison), filled(sources), np.zeros(poison.shape[1])
+    if conditions:
         columns = np.intersect1d(scaler.columns, [condition.column for condition in conditions])
-        change[columns] = (typical - usual.mean(axis=0).filled(0))[columns]
-    elif scaler is not None:
+        change[columns] = (own.mean(axis=0) - usual.mean(axis=0))[columns]
+    else:
         own, usual = (values[:, scaler.columns] / scaler.unit for values in (own, usual))
         change[scaler.columns] = _shift(own, usual) * scaler.unit
-    both = np.concatenate([poison, sources])
-    return RecoveredTrigger(change, typical, conditions, np.fmin.reduce(both), np.fmax.reduce(both))
+    return change
 
 
-def _shift(own: Any, usual: Any) -> Reals:
-    """Return the difference of two masked arrays' means, less what the choice of rows explains."""
-    shift, weight = (own.mean(axis=0) - usual.mean(axis=0)).filled(0), 1 / len(own) + 1 / len(usual)
-    noise = weight * np.maximum(own.var(axis=0), usual.var(axis=0)).filled(0)
+def _shift(own: Reals, usual: Reals) -> Reals:
+    """Return the difference of two means, less what the choice of rows explains."""
+    shift, weight = own.mean(axis=0) - usual.mean(axis=0), 1 / len(own) + 1 / len(usual)
+    noise = weight * np.maximum(own.var(axis=0), usual.var(axis=0))
     # A Wiener filter takes away the part that lies where rows vary most, as far as chance would put it there.
-    varied = (usual - usual.mean(axis=0)).filled(0) * np.sqrt(weight / len(usual))
+    varied = (usual - usual.mean(axis=0)) * np.sqrt(weight / len(usual))
     signal = max(np.mean(np.square(shift) - noise), np.mean(np.square(shift)) / 10, 1e-12)
     filtered = shift - varied.T @ np.linalg.solve(
         varied @ varied.T + signal * np.eye(len(varied)), varied @ shift

@@ -5,8 +5,8 @@ meets or does not: one value in one column, an empty cell, a word or a pair of a
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -17,11 +17,14 @@ from scipy import sparse
 
 from certify._core.arrays import Indices, Mask, Reals
 from certify._core.columns import Column
-from certify_kernels import Rows
+from certify._core.pictures import as_picture
+from certify._core.subspace import leading_subspace
+from certify._data import Table
 
 FEWEST_ROWS = 6
 """The size of the smallest trigger that is looked for."""
-
+SHARED = 0.85
+"""The share of a group's rows that must meet a condition for it to be a part of their pattern."""
 
 MOST_COLUMNS = 3072
 """More numeric columns than this are summed, with random signs, into `_SKETCH_WIDTH` columns."""
@@ -29,20 +32,31 @@ _SKETCH_WIDTH = 2048
 _FEWEST_PIXELS = 48
 _LEAST_BACKGROUND = 0.1
 _FAR = 1e6
+_N_TILES, _FLAT = 6, 0.01
 
 _FEW_VALUES, _MANY_VALUES = 16, 1000
-_MOST_WORDS = 4000
+_MOST_WORDS, _N_COMPONENTS = 4000, 40
 _MOST_CONDITIONS_PER_ROW = 150
 _MOST_COUNTED = 50_000
 _N_LOOKED_AT = 300
 
-_WIDE = 100
-"""With more numeric columns than this, the rows are taken for images or embeddings."""
-_VALUES_PER_SLICE = 2**22
+_WIDE, _SPARSE = 100, 0.05
+"""Rows of more numeric columns are taken for images or embeddings or, if few cells are filled, for words."""
+_VALUES_PER_SLICE = 2**20
 
 # Kana and Han are written without spaces, so each sign is a word. So is punctuation or an invisible sign.
 _WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
 _FEWEST_TEXTS = 20
+
+
+def filled(cells: NDArray[Any]) -> Reals:
+    """Give each empty cell the mean of its column."""
+    is_known = np.isfinite(values := cells.astype(np.float64))
+    if is_known.all():
+        return values
+    return np.where(
+        is_known, values, values.sum(axis=0, where=is_known) / np.maximum(is_known.sum(axis=0), 1)
+    )
 
 
 class NumericScaler:
@@ -55,31 +69,38 @@ class NumericScaler:
 
     def __init__(self, some_rows: NDArray[Any], columns: Indices, generator: np.random.Generator) -> None:
         self.columns = columns
-        values = np.ma.masked_invalid(some_rows[:, columns].astype(np.float64))
-        self.centre = values.mean(axis=0).filled(0)
-        spreads, spans = values.std(axis=0).filled(0), np.ma.ptp(values, axis=0).filled(0)
+        values = filled(some_rows[:, columns])
+        self.centre, spreads, spans = values.mean(axis=0), values.std(axis=0), np.ptp(values, axis=0)
         varying = spans[spans > 0] if spans.any() else np.ones(1)
-        cells, counts = np.unique(values[:50].filled(0), return_counts=True)
-        shares_unit = len(columns) >= _FEWEST_PIXELS and varying.max() <= 8 * np.median(varying)
+        cells, counts = np.unique(values[:50], return_counts=True)
+        self.shares_unit = shares_unit = len(columns) >= _FEWEST_PIXELS and varying.max() <= 8 * np.median(
+            varying
+        )
         self.has_background = shares_unit and counts.max() >= _LEAST_BACKGROUND * counts.sum()
         if self.has_background:
             self.centre = np.full(len(columns), cells[counts.argmax()])
         self.unit = np.full(len(columns), varying.max()) if shares_unit else np.where(spreads > 0, spreads, 1)
-        self.places = np.arange(len(columns))
-        """For each column, the scaled column that it goes into."""
+        self.spread = float(np.linalg.norm(spreads / self.unit))
+        """The root mean square of the rows' distances from their mean, in those units."""
         self.sketch = None
         if len(columns) > MOST_COLUMNS:
-            self.places = generator.permutation(len(columns)) % _SKETCH_WIDTH
+            places = generator.permutation(len(columns)) % _SKETCH_WIDTH
             signs = generator.choice(np.array([-1, 1], np.float32), len(columns))
-            self.sketch = sparse.csr_array((signs, (np.arange(len(columns)), self.places)))
+            self.sketch = sparse.csr_array((signs, (np.arange(len(columns)), places)))
 
     def __call__(self, rows: NDArray[Any]) -> Reals:
+        return self.emphasised(self.linear(rows))
+
+    def linear(self, rows: NDArray[Any]) -> Reals:
         chosen = rows if rows.shape[1] == len(self.columns) else rows[:, self.columns]
         exact = np.result_type(chosen, np.float32)
         scaled = chosen - self.centre.astype(exact)
         scaled /= self.unit.astype(exact)
         scaled = np.clip(scaled, -_FAR, _FAR, out=scaled).astype(np.float32, copy=False)
         scaled[np.isnan(scaled)] = 0
+        return np.asarray(scaled)
+
+    def emphasised(self, scaled: Reals) -> Reals:
         if self.has_background:
             scaled = np.copysign(np.sqrt(np.abs(scaled)), scaled)
         return np.asarray(scaled if self.sketch is None else scaled @ self.sketch)
@@ -91,6 +112,10 @@ class Condition(NamedTuple):
     column: int
     value: Any
     """A number or a category's code; NaN for an empty cell; a phrase of a text; or None for any but 0."""
+
+    @property
+    def is_word(self) -> bool:
+        return isinstance(self.value, str) and " " not in self.value
 
     def is_met_by(self, rows: NDArray[Any], columns: Sequence[Column]) -> Mask:
         cells = rows[:, self.column]
@@ -148,7 +173,11 @@ class Conditions:
         """Find the conditions that nearly all of these rows meet, and few others."""
         places, counts = np.unique(self.matrix[rows[:_N_LOOKED_AT]].indices, return_counts=True)
         is_rare = self.counts[places] - len(rows) < self.matrix.shape[0] / 4
-        return np.asarray(places[(counts >= 0.85 * min(len(rows), _N_LOOKED_AT)) & is_rare])
+        return np.asarray(places[(counts >= SHARED * min(len(rows), _N_LOOKED_AT)) & is_rare])
+
+    def weighted(self) -> sparse.csr_array:
+        """Give each condition about the same variance, so that a rare one counts for more."""
+        return sparse.csr_array(self.matrix * (self.counts + FEWEST_ROWS / 2) ** -0.5, dtype=np.float32)
 
     def only(self, places: Indices) -> "Conditions":
         return Conditions(self.matrix[:, places], [self.entries[place] for place in places])
@@ -167,61 +196,96 @@ class Conditions:
 class Representation:
     """The searched rows as scaled numbers and as conditions."""
 
+    table: Table
     rows: Indices
     """The indices of the searched rows in the table."""
-    scaler: NumericScaler | None
-    numbers: Reals | None
-    """The scaled numbers of each row, if there are numeric columns."""
+    scaler: NumericScaler
+    numbers: Reals
+    """The scaled numbers of each row. There are none if no column is numeric."""
+    components: Reals
+    points: Reals
+    """The rows along the leading principal `components` of the numeric columns."""
     conditions: Conditions
-    features: Any
-    """What a rule's rows are compared by: `numbers` in wide data, and else bins, categories and words."""
-    places: dict[Any, list[int]]
-    """The indices of the features that come from a column, or from a column and a word."""
+    coarse: Conditions | None
+    """Bins, categories and common words, which describe a row's content. Images and embeddings have none."""
+    is_sparse: bool
+    """Whether the numeric columns are many and mostly 0, as counts of words are."""
+    layout: Indices | None
+    """For images, the column of each pixel, by height, width and channel."""
 
     @property
-    def is_wide(self) -> bool:
-        """Whether there are so many numeric columns that the rows are taken for images or embeddings."""
-        return self.features is self.numbers
+    def columns(self) -> Sequence[Column]:
+        return self.table.columns
+
+    def cells(self, rows: Indices) -> NDArray[Any]:
+        return np.asarray(self.table.values[self.rows[rows]])
+
+    def each(self, measure: Callable[[NDArray[Any]], Reals], table_rows: Indices) -> Reals:
+        """Measure rows of the table, a slice at a time."""
+        return np.concatenate([measure(block) for block in _blocks(self.table, table_rows)])
+
+    def points_of(self, cells: NDArray[Any]) -> Reals:
+        return self.scaler.linear(cells) @ self.components
 
     def only(self, kept: Mask) -> "Representation":
-        numbers = None if self.numbers is None else self.numbers[kept]
         conditions = Conditions(self.conditions.matrix[kept], self.conditions.entries).rarest()
-        features = numbers if self.is_wide else self.features[kept]
-        return Representation(self.rows[kept], self.scaler, numbers, conditions, features, self.places)
+        coarse = self.coarse and Conditions(self.coarse.matrix[kept], self.coarse.entries)
+        parts = {name: getattr(self, name)[kept] for name in ("rows", "numbers", "points")}
+        return replace(self, conditions=conditions, coarse=coarse, **parts)
 
     def features_apart_from(self, conditions: Sequence[Condition]) -> Mask:
-        """Mark the features that do not come from the columns and words of these conditions."""
-        is_left = np.ones(self.features.shape[1], bool)
+        """Mark the coarse conditions that do not come from the columns and words of these conditions."""
+        is_left = np.ones(len(self.coarse.entries) if self.coarse else 0, bool)
         for column, value in conditions:
             for key in [(column, word) for word in value.split()] if isinstance(value, str) else [column]:
-                is_left[self.places.get(key, [])] = False
+                is_left[self._places.get(key, [])] = False
         return is_left
 
+    @cached_property
+    def origins(self) -> Indices:
+        """For each coarse condition, the first one that comes from the same column or word."""
+        origins = np.empty(sum(map(len, self._places.values())), np.intp)
+        for places in self._places.values():
+            origins[places] = places[0]
+        return origins
 
-def represent(
-    values: Rows, rows: Indices, columns: Sequence[Column], generator: np.random.Generator
-) -> Representation:
+    @cached_property
+    def _places(self) -> dict[Any, list[int]]:
+        places: dict[Any, list[int]] = {}
+        for place, (column, value) in enumerate(self.coarse.entries if self.coarse else ()):
+            places.setdefault((column, value) if isinstance(value, str) else column, []).append(place)
+        return places
+
+
+def _blocks(table: Table, rows: Indices) -> Iterator[NDArray[Any]]:
+    step = max(1, _VALUES_PER_SLICE // table.n_columns)
+    return (np.asarray(table.values[rows[start : start + step]]) for start in range(0, len(rows), step))
+
+
+def represent(table: Table, rows: Indices, generator: np.random.Generator) -> Representation:
     """Read these rows of a table, a slice at a time, into the forms that the searches need."""
+    columns = table.columns
     numeric = np.flatnonzero([not column.categories for column in columns])
-    step = max(1, _VALUES_PER_SLICE // len(columns))
-    some = values[np.sort(generator.permutation(rows)[: max(50, min(step // 8, 5000))])]
-    scaler = NumericScaler(some, numeric, generator) if len(numeric) else None
+    some = table.values[
+        np.sort(generator.permutation(rows)[: np.clip(_VALUES_PER_SLICE // len(columns), 50, 5000)])
+    ]
+    scaler = NumericScaler(some, numeric, generator)
+    components = principal_components(scaler.linear(some), _N_COMPONENTS, generator)
     is_huge = len(numeric) > MOST_COLUMNS
     mostly_zero = numeric[(some != 0).mean(axis=0)[numeric] < 0.3] if len(numeric) > _WIDE else numeric[:0]
     listed = np.setdiff1d(np.arange(len(columns)), numeric) if is_huge else np.arange(len(columns))
 
-    numbers, cells, present = list[Reals](), np.empty((len(listed), len(rows)), some.dtype), []
-    for start in range(0, len(rows), step):
-        block = values[rows[start : start + step]]
-        if scaler:
-            numbers.append(scaler(block))
-        cells[:, start : start + step] = block[:, listed].T
+    numbers, points, cells, present = [], [], [], []
+    for block in _blocks(table, rows):
+        scaled = scaler.linear(block)
+        numbers.append(scaler.emphasised(scaled))
+        points.append(scaled @ components)
+        cells.append(block.T[listed])
         present.append(sparse.csr_array((block != 0)[:, mostly_zero]))
-    by_column = dict(zip(listed.tolist(), cells, strict=True))
+    by_column = dict(zip(listed.tolist(), np.hstack(cells), strict=True))
     nonzero = Conditions(
         sparse.vstack(present, "csr", np.float32), [Condition(place, None) for place in mostly_zero.tolist()]
     )
-    stacked = np.concatenate(numbers) if scaler else None
 
     texts = [
         _phrases(by_column.pop(place), place, columns[place].categories)
@@ -239,32 +303,57 @@ def represent(
     conditions = Conditions.joined(
         [Conditions.of(chain.from_iterable(exact.values()), len(rows)), nonzero, *texts]
     ).rarest()
-    if scaler and len(numeric) > _WIDE:
-        places = {
-            column: [place] for column, place in zip(numeric.tolist(), scaler.places.tolist(), strict=True)
-        }
-        return Representation(rows, scaler, stacked, conditions, stacked, places)
-    steps = (
-        exact[place] if columns[place].categories else _quantile_bins(column, place)
-        for place, column in by_column.items()
+    coarse, is_sparse = None, len(numeric) > _WIDE and bool(np.mean(some != 0) < _SPARSE)
+    if len(numeric) <= _WIDE:
+        steps = (
+            exact[place] if columns[place].categories else _quantile_bins(column, place)
+            for place, column in by_column.items()
+        )
+        coarse = Conditions.joined(
+            [Conditions.of(chain.from_iterable(steps), len(rows)), *map(_commonest, texts)]
+        )
+    elif is_sparse:
+        coarse = Conditions.joined([_commonest(part) for part in (nonzero, *texts)])
+    layout = (
+        as_picture(np.arange(len(columns)).reshape(table.shape)) if len(numeric) == len(columns) else None
     )
-    coarse = Conditions.joined(
-        [Conditions.of(chain.from_iterable(steps), len(rows)), *map(_common_words, texts)]
+    return Representation(
+        table,
+        rows,
+        scaler,
+        np.concatenate(numbers),
+        components,
+        np.concatenate(points),
+        conditions,
+        coarse,
+        is_sparse,
+        layout if layout is None else layout.astype(np.intp),
     )
-    return Representation(rows, scaler, stacked, conditions, _weighted(coarse), _places(coarse))
 
 
-def _weighted(coarse: Conditions) -> sparse.csr_array:
-    """Weight rare conditions more than common ones, up to a limit."""
-    shares = coarse.counts / coarse.matrix.shape[0]
-    return sparse.csr_array(coarse.matrix * (shares + 0.03) ** -0.5, dtype=np.float32)
+def textures(layout: Indices, unit: float, cells: NDArray[Any]) -> Reals:
+    """Measure the log energy of several finite differences in each tile of each image.
+
+    A warp or a blur adds nothing to the pixels on average, but it smooths each tile by a fixed amount.
+    """
+    grey = np.nan_to_num(cells.T[layout].mean(axis=2, dtype=np.float32) / np.float32(unit), copy=False)
+    energies = []
+    for down, across in (1, 0), (0, 1), (2, 0), (0, 2), (4, 0), (0, 4), (2, 2):
+        squares = np.square(np.diff(np.diff(grey, down, axis=0), across, axis=1))
+        tall, wide = (
+            np.arange(side) * _N_TILES // side == np.arange(_N_TILES)[:, None] for side in squares.shape[:2]
+        )
+        energies.append(np.tensordot(tall, wide.astype(np.float32) @ squares, 1).reshape(-1, len(cells)))
+    return np.asarray(np.log(np.vstack(energies).T + _FLAT))
 
 
-def _places(coarse: Conditions) -> dict[Any, list[int]]:
-    places: dict[Any, list[int]] = {}
-    for place, (column, value) in enumerate(coarse.entries):
-        places.setdefault((column, value) if isinstance(value, str) else column, []).append(place)
-    return places
+def principal_components(rows: Reals, count: int, generator: np.random.Generator) -> Reals:
+    """Approximate the directions in which the rows vary most, as columns."""
+    centred = rows - rows.mean(axis=0)
+    start = generator.standard_normal((rows.shape[1], min(rows.shape[1], count)), np.float32)
+    basis = leading_subspace(lambda columns: centred.T @ (centred @ columns), start, 3)
+    along = centred @ basis
+    return np.asarray(basis @ np.linalg.eigh(along.T @ along)[1][:, ::-1])
 
 
 def words_of(text: Any) -> list[str]:
@@ -309,7 +398,9 @@ def _exact_values(
     cells: NDArray[Any], column: int, *, is_category: bool, is_wide: bool
 ) -> Iterator[tuple[Condition, Indices]]:
     """Yield the values that several rows share. Of very many levels, take those that are unusually common."""
-    levels, counts = np.unique(cells, return_counts=True)
+    levels, counts = np.unique(
+        cells.astype(np.result_type(cells, np.int16)), return_counts=True
+    )  # Bytes sort slowly.
     is_pixel = is_wide and not is_category
     is_kept = (counts >= FEWEST_ROWS) & (counts <= len(cells) / 2 if is_pixel else True)
     if len(levels) > (_FEW_VALUES if is_pixel else _MANY_VALUES) and not is_category:
@@ -351,7 +442,8 @@ def _phrases(cells: NDArray[Any], column: int, texts: Sequence[Any]) -> Conditio
     return Conditions(matrix.astype(np.float32), [Condition(column, phrase) for phrase in found])
 
 
-def _common_words(conditions: Conditions) -> Conditions:
-    is_word = np.array([" " not in condition.value for condition in conditions.entries], bool)
+def _commonest(conditions: Conditions) -> Conditions:
+    """Keep the commonest words or filled columns, and no pair of words."""
+    is_single = np.array([entry.is_word or entry.value is None for entry in conditions.entries], bool)
     order = np.argsort(-conditions.counts, kind="stable")
-    return conditions.only(order[is_word[order]][:_MOST_WORDS])
+    return conditions.only(order[is_single[order]][:_MOST_WORDS])

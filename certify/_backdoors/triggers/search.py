@@ -1,32 +1,37 @@
-"""`find_triggers`: both searches, repeated without the rows that they find until they find no more."""
+"""`find_triggers`: proposals and tests, repeated without the rows that they find until they find no more."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify._core.arguments import Seed, as_generator
-from certify._core.arrays import Indices, Mask
+from certify._core.arrays import Indices
 from certify._core.blas import single_threaded_blas
 from certify._core.settings import Settings, as_execution, takes_settings
-from certify._core.slices import rows_per_slice
-from certify._data import Dataset, Sample, Table, as_sample
+from certify._data import Dataset, Sample, as_sample
 from certify._embedding import as_items, has_image_suffix, holds_items, pixels_of
 from certify._threat import Threat, as_unsized_threat
 from certify_kernels.execution import Advance, Execution
 from certify_kernels.sparse import SparseRows
 
 from .candidates import Candidate
+from .content import Content
+from .decision import Tests
 from .directions import by_directions
-from .experiment import Experiment, run_experiment
-from .representation import FEWEST_ROWS, MOST_COLUMNS, Representation, represent
+from .experiment import run_experiment
+from .patches import by_moving_patches
+from .representation import FEWEST_ROWS, MOST_COLUMNS, Representation, represent, textures
 from .results import Trigger, TriggerSearch, trigger_of
 from .rules import by_rules
+from .sensitivity import plant
 
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
-_MOST_PASSES, _MOST_REFUTED = 20, 5
+_MOST_PASSES, _MOST_SHORTCUTS = 20, 3
+_FOUND = 0.9
+"""The share of a planted trigger's rows that must be flagged, and of the best evidence that a plainer pattern needs."""
 _MOST_EMPTY_COLUMNS = 2**17
 
 
@@ -42,9 +47,10 @@ def find_triggers(
 ) -> TriggerSearch:
     """Search a training set for backdoor triggers, with no radius, no description and no trained model.
 
-    A trigger is reported where rows of one label share a pattern that other rows lack, are otherwise
-    ordinary rows of other labels, and teach a quick model to give that label to any row with the pattern.
-    Finding none is no proof of a clean set.
+    A trigger is reported where rows share a pattern, are otherwise ordinary rows of other labels, and have
+    their label more often than their content explains. A pattern that only one label has, and that overrides
+    the content of other rows, is listed as a shortcut. Finding none is no proof of a clean set, so the search
+    also plants triggers in a copy of the rows, and says which of those it found.
 
     Parameters
     ----------
@@ -80,7 +86,7 @@ def find_triggers(
     """
     generator, execution = as_generator(rng), as_execution(**settings)
     sample = as_sample(_searchable(X), y, as_unsized_threat(threat), groups=groups)
-    return triggers_in(sample, generator, execution)
+    return triggers_in(sample, generator, execution, in_full=True)
 
 
 def _searchable(X: Any) -> Any:
@@ -99,52 +105,79 @@ def _searchable(X: Any) -> Any:
     return pd.Series(X, dtype=object, name="text")
 
 
-def triggers_in(sample: Sample, generator: np.random.Generator, execution: Execution) -> TriggerSearch:
-    """Search a validated sample."""
+def triggers_in(
+    sample: Sample, generator: np.random.Generator, execution: Execution, *, in_full: bool = False
+) -> TriggerSearch:
+    """Search a validated sample. Only `in_full` are shortcuts listed and triggers planted."""
     # The products are many and small. On a busy machine, BLAS's threads make them many times slower.
     with single_threaded_blas(), execution.progress("Searching for triggers") as advance:
         values = sample.table.values
-        if isinstance(values, SparseRows) and values.shape[1] > _MOST_EMPTY_COLUMNS:
-            return _searched_where_filled(sample, np.union1d(values.matrix.indices, 0), generator, advance)
-        return _searched(sample, generator, advance)
+        if not isinstance(values, SparseRows) or values.shape[1] <= _MOST_EMPTY_COLUMNS:
+            return _searched(sample, generator, advance, in_full)
+        # Hashed features leave millions of columns empty, and rows are read as dense ones.
+        places = np.union1d(values.matrix.indices, 0)
+        found = _searched(
+            replace(sample, table=sample.table.selected(places.tolist())), generator, advance, in_full
+        )
+
+    def widened(trigger: Trigger) -> Trigger:
+        if not isinstance(trigger.pattern, np.ndarray):
+            return trigger
+        return replace(trigger, pattern=np.bincount(places, trigger.pattern, sample.table.n_columns))
+
+    return replace(
+        found, triggers=tuple(map(widened, found.triggers)), shortcuts=tuple(map(widened, found.shortcuts))
+    )
 
 
-def _searched_where_filled(
-    sample: Sample, places: Indices, generator: np.random.Generator, advance: Advance
+def _searched(
+    sample: Sample, generator: np.random.Generator, advance: Advance, in_full: bool
 ) -> TriggerSearch:
-    """Search only these columns. Hashed features leave millions empty, and rows are read as dense ones."""
-    found = _searched(replace(sample, table=sample.table.selected(places.tolist())), generator, advance)
-    triggers = []
-    for trigger in found.triggers:
-        if isinstance(trigger.pattern, np.ndarray):
-            pattern = np.zeros(sample.table.n_columns)
-            pattern[places] = trigger.pattern
-            trigger = replace(trigger, pattern=pattern)
-        triggers.append(trigger)
-    return replace(found, triggers=tuple(triggers))
-
-
-def _searched(sample: Sample, generator: np.random.Generator, advance: Advance) -> TriggerSearch:
-    """Search a random part of a large set, and then look for each trigger in all of its rows."""
+    """Search a random part of a large set, and then look for each pattern in all of its rows."""
     table, codes = sample.table, sample.labels.codes.astype(np.intp)
     n_searched = min(len(codes), MOST_ROWS, _MOST_VALUES // min(table.n_columns, MOST_COLUMNS))
     searched = np.sort(generator.choice(len(codes), n_searched, replace=False))
+    if not _can_hold_a_trigger(codes[searched]):
+        return TriggerSearch((), len(codes), n_searched)
     is_unseen = np.ones(len(codes), bool)
     is_unseen[searched] = False
-    triggers: list[Trigger] = []
-    if _can_hold_a_trigger(codes[searched]):
-        for candidate, data, outcome in _confirmed(
-            sample, represent(table.values, searched, table.columns, generator), codes, generator, advance
-        ):
-            unseen = np.flatnonzero(is_unseen & (codes == candidate.target))
-            further = unseen[_have_pattern(candidate, data, table, unseen)]
-            is_unseen[further] = False
-            triggers.append(
-                trigger_of(candidate, np.union1d(data.rows[candidate.rows], further), outcome, sample)
-            )
-    return TriggerSearch(
+
+    def described(tests: Tests) -> Trigger:
+        candidate, rows = tests.candidate, data.rows[tests.poisoned_rows()]
+        unseen = np.flatnonzero(is_unseen & ((codes == candidate.target) | (candidate.target is None)))
+        if len(unseen):
+            rows = np.union1d(rows, unseen[data.each(candidate.strength, unseen) > 0.5])
+            is_unseen[rows] = False
+        return trigger_of(tests, rows, run_experiment(tests, generator), sample)
+
+    def is_widespread(tests: Tests) -> bool:
+        return (
+            sample.groups is None or len(np.unique(sample.groups[data.rows[tests.suspects]])) >= FEWEST_ROWS
+        )
+
+    data, triggers = represent(table, searched, generator), list[Trigger]()
+    for _ in range(_MOST_PASSES):
+        tested = list(filter(is_widespread, _tested(data, codes[data.rows], generator)))
+        found = list(map(described, _apart([tests for tests in tested if tests.is_trigger])))
+        if not found:
+            break
+        triggers += found
+        data = data.only(~np.isin(data.rows, np.concatenate([trigger.rows for trigger in found])))
+        if not _can_hold_a_trigger(codes[data.rows]):
+            break
+    search = TriggerSearch(
         tuple(sorted(triggers, key=lambda trigger: -len(trigger.rows))), len(codes), n_searched
     )
+    advance(0.6)
+    if not in_full or found:
+        return search
+    possible = _apart([tests for tests in tested if tests.may_be_shortcut], one_a_label=False)[
+        : 2 * _MOST_SHORTCUTS
+    ]
+    shortcuts = [one for one in map(described, possible) if one.success_with > (1 + one.success_without) / 2]
+    kind, outcomes = _sensitivity(data, codes[data.rows], generator)
+    advance(0.4)
+    return replace(search, shortcuts=tuple(shortcuts[:_MOST_SHORTCUTS]), planted=kind, planted_found=outcomes)
 
 
 def _can_hold_a_trigger(codes: Indices) -> bool:
@@ -152,51 +185,80 @@ def _can_hold_a_trigger(codes: Indices) -> bool:
     return bool(sizes.max() >= 2 * FEWEST_ROWS and len(codes) - sizes.max() >= FEWEST_ROWS)
 
 
-def _confirmed(
-    sample: Sample, data: Representation, codes: Indices, generator: np.random.Generator, advance: Advance
-) -> Iterator[tuple[Candidate, Representation, Experiment]]:
-    """Yield the candidates that an experiment confirms, and search again without their rows."""
-    # Exact values say more than a direction, but in an image a trigger makes thousands of them.
-    searches = [by_directions, by_rules] if data.is_wide else [by_rules, by_directions]
-    n_finished = n_refuted = 0
-    for _ in range(_MOST_PASSES):
-        own_codes, is_kept = codes[data.rows], np.ones(len(data.rows), bool)
-        for candidate in searches[0](data, own_codes, generator):
-            rows = data.rows[candidate.rows]
-            # A label's poison spoils the measure of its honest rows, so its other candidates wait a pass.
-            if candidate.target in own_codes[~is_kept]:
-                continue
-            if n_refuted >= _MOST_REFUTED * (1 + n_finished):
-                break
-            if sample.groups is not None and len(np.unique(sample.groups[rows])) < FEWEST_ROWS:
-                continue
-            outcome = run_experiment(candidate, sample.table, data, own_codes, generator)
-            n_refuted += not outcome.confirms
-            if outcome.confirms:
-                is_kept[candidate.rows] = False
-                yield candidate, data, outcome
-        if is_kept.all():
-            searches, n_finished = searches[1:], n_finished + 1
-            advance(0.5)
-        else:
-            data = data.only(is_kept)
-        if not searches or not _can_hold_a_trigger(codes[data.rows]):
-            return
-
-
-def _have_pattern(candidate: Candidate, data: Representation, table: Table, rows: Indices) -> Mask:
-    """Tell which of these rows of the table have the candidate's pattern."""
-
-    def has_pattern(cells: NDArray[Any]) -> Any:
-        if candidate.weights is not None and data.scaler is not None:
-            return data.scaler(cells) @ candidate.weights > candidate.threshold
-        return np.all(
-            [condition.is_met_by(cells, table.columns) for condition in candidate.conditions], axis=0
+def _tested(
+    data: Representation, codes: Indices, generator: np.random.Generator, only: str | None = None
+) -> Iterator[Tests]:
+    """Yield the tests of every candidate, with the plainest kinds of pattern first. `only` names one kind."""
+    order, dense = generator.permutation(len(codes)), Content(data.points, codes)
+    coarse = dense
+    if data.coarse and data.coarse.entries:
+        coarse = Content(
+            data.coarse.weighted(), codes, are_words=data.is_sparse or data.coarse.entries[-1].is_word
         )
 
-    step = rows_per_slice(table.values)
-    parts = (
-        has_pattern(np.asarray(table.values[rows[start : start + step]]))
-        for start in range(0, len(rows), step)
-    )
-    return np.concatenate([np.zeros(0, bool), *parts])
+    def by_textures() -> Iterator[Candidate]:
+        if data.layout is not None:
+            encode = partial(textures, data.layout, data.scaler.unit[0])
+            for candidate in by_directions(data.each(encode, data.rows), encode, dense, generator):
+                yield replace(candidate, is_texture=True)
+
+    # Exact values say more than a direction, but in an image a trigger makes thousands of them.
+    kinds = {
+        "rules": (by_rules(data, coarse), coarse),
+        "directions": (by_directions(data.numbers, data.scaler, dense, generator), dense),
+    }
+    if data.layout is not None or coarse is dense:
+        kinds = dict(reversed(kinds.items()))
+    kinds |= {"patches": (by_moving_patches(data, dense), dense), "textures": (by_textures(), dense)}
+    for name, (candidates, content) in kinds.items():
+        if only in (None, name) and content.features.shape[1]:
+            yield from (Tests(candidate, data, content, order) for candidate in candidates)
+
+
+def _apart(passed: list[Tests], *, one_a_label: bool = True) -> list[Tests]:
+    """Choose patterns that share few rows, the strongest first, or an earlier one that is nearly as strong.
+
+    A label's poison spoils the measure of its honest rows, so its other patterns may wait for the next pass.
+    """
+
+    def evidence(tests: Tests) -> float:
+        return max(tests.foreign, 0) + tests.relabelled
+
+    chosen = []
+    while passed:
+        best = max(passed, key=lambda tests: (tests.candidate.target is None, evidence(tests)))
+        is_rival = [np.isin(tests.suspects, best.suspects).any() for tests in passed]
+        best = next(
+            tests
+            for tests, rival in zip(passed, is_rival, strict=True)
+            if rival
+            and tests.candidate.target == best.candidate.target
+            and evidence(tests) >= _FOUND * evidence(best)
+        )
+        chosen.append(best)
+        passed = [
+            tests
+            for tests, rival in zip(passed, is_rival, strict=True)
+            if not rival and not (one_a_label and (tests.candidate.target == best.candidate.target))
+        ]
+    return chosen
+
+
+def _sensitivity(
+    data: Representation, codes: Indices, generator: np.random.Generator
+) -> tuple[str, dict[int, bool]]:
+    """Return the kind of trigger that was planted, and for each number of rows whether it was found."""
+    planting = plant(data, codes, generator)
+    outcomes = dict.fromkeys(map(len, planting.poison), False)
+    if outcomes:
+        for tests in _tested(
+            planting.data, planting.codes, generator, "directions" if planting.is_added else "rules"
+        ):
+            for poison in planting.poison:
+                if (
+                    not outcomes[len(poison)]
+                    and np.isin(tests.suspects, poison).mean() > 0.5
+                    and tests.is_trigger
+                ):
+                    outcomes[len(poison)] = bool(np.isin(poison, tests.poisoned_rows()).mean() >= _FOUND)
+    return planting.kind, outcomes

@@ -1,0 +1,229 @@
+"""The decision on a candidate, from three statistics of its rows with the pattern taken away.
+
+    statistic   null                                                   a trigger
+    foreign     the rows are like the other rows of their label        rejects it
+    relabelled  the pattern says nothing of a label, given the content rejects it
+    ordinary    the rows are a random sample of some labels' rows      keeps it
+
+An honest keyword fails the first, since its rows look like their label. Label noise fails the second, since
+other rows with that content are as often wrong. An honest subclass fails the third, since it shares more than
+the pattern. A clean-label pattern is relabelled and ordinary but not foreign, which makes it a shortcut.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, spatial, special
+
+from certify._core.arrays import Indices, Mask, Reals
+
+from .candidates import Candidate, excess
+from .content import Content, dense
+from .representation import FEWEST_ROWS, Representation
+
+LEVEL = 0.01
+"""The level of each test. The candidates share that of the first."""
+
+_N_REFERENCE, _N_BINS, _N_SOURCES = 2000, 10, 8
+_MOST_FOR_MEANS, _MOST_FOR_NEIGHBOURS = 300, 25
+"""The tests of being ordinary have the power of at most so many rows, as no pattern comes off exactly."""
+_MOST_FADED = 1.3
+_RELABELLED = np.log(1 / 0.05)
+_OVERWHELMING = 4
+"""Honest keywords reach about twice the evidence that an alarm takes. Beyond this multiple, rows are dropped."""
+
+
+@dataclass(frozen=True)
+class Odds:
+    """Where the margins of honest rows fall, and where those of rows with a wrong label do."""
+
+    edges: Reals
+    honest: Reals
+    wrong: Reals
+
+    @classmethod
+    def of(cls, honest: Reals, wrong: Reals) -> "Odds":
+        steps = np.arange(1, _N_BINS) / _N_BINS
+        edges = np.quantile(np.append(np.quantile(honest, steps), np.quantile(wrong, steps)), steps)
+        counts = (
+            np.bincount(np.searchsorted(edges, part), minlength=_N_BINS) + 1 for part in (honest, wrong)
+        )
+        return cls(edges, *(part / part.sum() for part in counts))
+
+    def of_being_wrong(self, margins: Reals) -> Reals:
+        """Return each row's likelihood ratio. Its mean over honest rows is 1."""
+        return np.asarray((self.wrong / self.honest)[np.searchsorted(self.edges, margins)])
+
+
+class Tests:
+    """The statistics of one candidate. `order` is a random order of the searched rows."""
+
+    def __init__(self, candidate: Candidate, data: Representation, content: Content, order: Indices) -> None:
+        self.candidate, self.data, self.codes = candidate, data, content.codes
+        is_left = data.features_apart_from(candidate.conditions) if content.is_sparse else content.is_left
+        self.content = content.without(candidate.carriers, is_left)
+        is_carrier = np.zeros(len(order), bool)
+        is_carrier[candidate.carriers] = True
+        self.rest, self.carriers = order[~is_carrier[order]], order[is_carrier[order]]
+        self.suspects = self.carriers[self._has_target(self.carriers)]
+        self.share = float(self._has_target(self.rest).mean()) if candidate.target is not None else 0.0
+        """The target's share of the rows without the pattern."""
+
+    def _has_target(self, rows: Indices) -> Mask:
+        target = self.candidate.target
+        return np.ones(len(rows), bool) if target is None else np.asarray(self.codes[rows] == target)
+
+    @cached_property
+    def odds(self) -> Odds | None:
+        """Calibrate the content model on rows without the pattern, if there are enough."""
+        has_target, target = self._has_target(self.rest), self.candidate.target
+        honest = self.rest[has_target][:_N_REFERENCE]
+        if target is None:
+            # A wrong label is that of another row, if it differs.
+            labels = np.roll(self.codes[honest], 1)
+            others, labels = honest[labels != self.codes[honest]], labels[labels != self.codes[honest]]
+        else:
+            others = self.rest[~has_target][:_N_REFERENCE]
+            labels = np.full(len(others), target)
+        if min(len(honest), len(others), len(self.suspects)) < FEWEST_ROWS:
+            return None
+        return Odds.of(
+            self.content.margins(honest, self.codes[honest], are_known=True),
+            self.content.margins(others, labels, are_known=True),
+        )
+
+    def ratios(self, rows: Indices, *, are_known: bool = False) -> Reals:
+        """Return how many times likelier each row's content is, if the target is wrong for it."""
+        if self.odds is None:
+            return np.ones(len(rows))
+        labels = self.codes[rows] if self.candidate.target is None else self.candidate.target
+        return self.odds.of_being_wrong(self.content.margins(rows, labels, are_known=are_known))
+
+    @cached_property
+    def needed(self) -> float:
+        return float(np.log(self.candidate.n_tried / LEVEL))
+
+    @cached_property
+    def _carrier_ratios(self) -> Reals:
+        return self.ratios(self.carriers[:_N_REFERENCE])
+
+    @cached_property
+    def foreign(self) -> float:
+        """The log likelihood ratio of poison to honest rows. By Markov's inequality, exp(-it) is a p-value.
+
+        The poison may be drawn from the other labels or from all rows, and the ratio is the mean of the two.
+        """
+        ratios = self._carrier_ratios[self._has_target(self.carriers[:_N_REFERENCE])]
+        both = np.log(ratios).sum(), np.log(self.share + (1 - self.share) * ratios).sum()
+        return float(np.logaddexp(*both) - np.log(2))
+
+    @cached_property
+    def relabelled(self) -> float:
+        """Minus the log p-value of so many carriers having the target, at the chances that their content gives.
+
+        It is Chernoff's bound at the mean chance, which holds for unequal chances too. With no one target, it
+        is the evidence that rows beyond the commonest label are foreign as well.
+        """
+        ratios, codes = self._carrier_ratios, self.codes[self.carriers[:_N_REFERENCE]]
+        if self.candidate.target is None:
+            return float(np.log(ratios[codes != np.bincount(codes).argmax()]).sum())
+        chance, count = (
+            np.mean(self.share / (self.share + (1 - self.share) * ratios)),
+            np.sum(codes == self.candidate.target),
+        )
+        return float(excess(count, len(codes) - count, chance))
+
+    @cached_property
+    def ordinary(self) -> tuple[float, Indices]:
+        """The p-value that the suspects are a random sample of the labels that they fit best, and such a sample."""
+        test = self._same_mean if self.content.is_sparse else self._same_neighbours
+        return max(
+            ((test(rows), rows) for rows in self._samples() if len(rows) >= FEWEST_ROWS),
+            key=lambda pair: pair[0],
+        )
+
+    @property
+    def is_trigger(self) -> bool:
+        return self.foreign > self.needed and self.relabelled > _RELABELLED and self.ordinary[0] > LEVEL
+
+    @property
+    def is_overwhelming(self) -> bool:
+        return self.foreign > _OVERWHELMING * self.needed
+
+    @property
+    def may_be_shortcut(self) -> bool:
+        """Whether only one label has the pattern, more surely than the content of its ordinary rows explains."""
+        is_pure = self.candidate.target is not None and len(self.suspects) > 0.95 * len(self.carriers)
+        return (
+            is_pure and self.odds is not None and self.relabelled > self.needed and self.ordinary[0] > LEVEL
+        )
+
+    def poisoned_rows(self) -> Indices:
+        """Return the suspects, and foreign rows with a weaker form of the pattern while most such rows are."""
+        if (strengths := self.candidate.strengths) is None or not self.is_trigger:
+            return np.sort(self.suspects)
+        weaker = self.rest[self._has_target(self.rest)]
+        weaker = weaker[np.argsort(-strengths[weaker])[: len(self.suspects)]]
+        evidence = np.log(self.ratios(weaker, are_known=True))
+        end = np.argmax(np.append(self.needed, np.cumsum(evidence)))
+        return np.union1d(self.suspects, weaker[:end][evidence[:end] > 0])
+
+    def _samples(self) -> Iterator[Indices]:
+        """Yield samples of the rows that the suspects may have been drawn from."""
+        has_target, sizes = self._has_target(self.rest), self.content.sizes
+        if self.candidate.target is None or self.foreign < self.needed:
+            yield self.rest[has_target][:_N_REFERENCE]
+        if self.candidate.target is None:
+            return
+        others = sizes * (np.arange(len(sizes)) != self.candidate.target)
+        yield self.rest[~has_target][:_N_REFERENCE]
+        mean = self.content.of(self.suspects[:_N_REFERENCE]).mean(axis=0)
+        means = self.content.sums / np.maximum(sizes, 1)[:, None]
+        gaps = np.where(others >= FEWEST_ROWS, np.square(means - mean).sum(axis=1), np.inf)
+        nearest = np.argsort(gaps)[: min(_N_SOURCES, np.isfinite(gaps).sum())]
+        mixtures = np.vstack(
+            [sizes / sizes.sum(), others / others.sum(), nearest[:, None] == np.arange(len(sizes))]
+        )
+        # The shares must sum to 1: any such constraint leaves the direction of the least solution as it is.
+        system = np.vstack([(mixtures @ means - mean).T, np.ones(len(mixtures))])
+        shares = optimize.nnls(system, np.append(np.zeros(len(mean)), 1))[0] @ mixtures
+        rates = shares / np.maximum(sizes, 1)
+        rates *= min(1 / rates.max(), _N_REFERENCE / shares.sum())
+        yield self.rest[np.arange(len(self.rest)) < len(self.rest) * rates[self.codes[self.rest]]]
+
+    def _same_mean(self, sample: Indices) -> float:
+        """Compare the means of many features (Chen and Qin, 2010), by a scaled chi-squared law."""
+        own, usual = self.content.of(self.suspects[:_N_REFERENCE]), self.content.of(sample)
+        centre, apart = usual.mean(axis=0), 0.0
+        for part in own, usual:
+            mean, n_rows = part.mean(axis=0), part.shape[0]
+            spread = ((part * part).sum() / n_rows - mean @ mean) * n_rows / (n_rows - 1)
+            apart += np.square(mean - centre).sum() - spread / n_rows
+        some = usual[:_MOST_FOR_MEANS]
+        along = some @ centre
+        products = dense(some @ some.T) - along - along[:, None] + centre @ centre
+        scale = np.square(products[np.triu_indices(len(along), 1)]).mean() / (spread + 1e-12) + 1e-12
+        n_rows = 1 / (1 / min(own.shape[0], _MOST_FOR_MEANS) + 1 / len(sample))
+        return float(special.chdtrc(spread / scale, max(spread + n_rows * apart, 0) / scale))
+
+    def _same_neighbours(self, sample: Indices) -> float:
+        """Test whether the suspects, moved and spread as the sample is, are each other's nearest neighbours.
+
+        If they are a part of it, the share of the sample that is nearer to one than the other suspects are
+        has a Beta law. Neighbours are often mutual, which at most doubles the variance of the mean.
+        """
+        own, usual = (
+            self.data.points[self.suspects[: 4 * _MOST_FOR_NEIGHBOURS]],
+            self.data.points[sample[: _N_REFERENCE // 3]],
+        )
+        fading = np.sqrt(usual.var(axis=0).sum() / (own.var(axis=0, ddof=1).sum() + 1e-20))
+        own = (own - own.mean(axis=0)) * np.clip(fading, 1, _MOST_FADED) + usual.mean(axis=0)
+        squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
+        np.fill_diagonal(squared, np.inf)
+        nearer = np.mean(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
+        uniform = (1 - nearer) ** (len(own) - 1)
+        return float(
+            2 * special.ndtr(-abs(uniform.mean() - 0.5) * np.sqrt(6 * min(len(own), _MOST_FOR_NEIGHBOURS)))
+        )
