@@ -18,7 +18,6 @@ from bench.triggers.alarms import variants
 from bench.triggers.repair_sets import table
 from bench.triggers.sets import adult, banking, poisoned, with_noise
 from certify._backdoors.triggers import TriggerSummary
-from certify._backdoors.triggers.candidates import log_chance_of_lying_low
 from tests.real_data import real_file
 from tests.triggers.sets import clusters, people, pictures, texts
 

@@ -38,10 +38,6 @@ class Candidate:
     """Whether the pattern is how smooth or rough an image is, which cannot be stamped on another."""
 
 
-def rows_by_label(codes: Indices) -> list[Indices]:
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-
-
 def excess(inside: Any, outside: Any, share: Reals | float) -> Reals:
     """Return the log likelihood ratio for `inside` being more than this share of both, or 0 if it is less."""
     both, share = inside + outside, np.clip(share, 1e-9, 1 - 1e-9)

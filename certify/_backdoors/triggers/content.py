@@ -13,8 +13,6 @@ from scipy import sparse
 
 from certify._core.arrays import Indices, Mask, Reals
 
-from .candidates import rows_by_label
-
 _ROWS_PER_SLICE = 4096
 
 
@@ -25,11 +23,14 @@ class Content:
         self.is_sparse, self.are_words = sparse.issparse(features), are_words
         self.codes, self.is_left = codes, np.ones(features.shape[1], bool)
         if self.is_sparse:
-            self.features = self._masked(features)
+            self.features = self._masked(
+                features * (len(codes) / max(features.data @ features.data, 1e-20)) ** 0.5
+            )
         else:
             spreads = features.std(axis=0)
-            self.centre, self.unit = features.mean(axis=0), spreads + 1e-3 * spreads.max(initial=0) + 1e-20
-            self.features = (features - self.centre) / self.unit
+            self.features = (features - features.mean(axis=0)) / (
+                spreads + 1e-3 * spreads.max(initial=0) + 1e-20
+            )
         self.sizes, self.sums, self.squares = self._sums(np.arange(len(codes)))
 
     def _masked(self, rows: sparse.csr_array) -> sparse.csr_array:
@@ -82,6 +83,10 @@ class Content:
         for rows in rows_by_label(self.codes):
             margins[rows[np.argsort(margins[rows])]] = (np.arange(len(rows)) + 0.5) / max(len(rows), 1)
         return margins
+
+
+def rows_by_label(codes: Indices) -> list[Indices]:
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def dense(matrix: Any) -> Reals:

@@ -24,37 +24,38 @@ from .content import Content, dense
 from .representation import FEWEST_ROWS, Representation
 
 LEVEL = 0.01
-"""The level of each test. The candidates share that of the first."""
+"""The chance that any candidate is called foreign, if the rows of each are like the others of their label."""
+_LENIENT_LEVEL, _ORDINARY_LEVEL = 0.05, 0.001
+"""For one that is foreign: the chances of taking noise for relabelling, and of taking poison for a subclass."""
 
 _N_REFERENCE, _N_BINS, _N_SOURCES = 2000, 10, 8
 _MOST_FOR_MEANS, _MOST_FOR_NEIGHBOURS = 300, 25
 """The tests of being ordinary have the power of at most so many rows, as no pattern comes off exactly."""
-_MOST_FADED = 1.3
-_RELABELLED = np.log(1 / 0.05)
+_NEGLIGIBLE = 0.05
+"""So this share of the squared distance from the sample to the target's rows does not count either."""
+_MOST_FADED, _FAR_APART = 1.3, 8
 _OVERWHELMING = 4
 """Honest keywords reach about twice the evidence that an alarm takes. Beyond this multiple, rows are dropped."""
 
 
 @dataclass(frozen=True)
-class Odds:
-    """Where the margins of honest rows fall, and where those of rows with a wrong label do."""
+class _Odds:
+    """For each bin of margins, how many times likelier it is if the label is wrong. Honest rows average 1."""
 
     edges: Reals
-    honest: Reals
-    wrong: Reals
+    ratios: Reals
 
     @classmethod
-    def of(cls, honest: Reals, wrong: Reals) -> "Odds":
+    def of(cls, honest: Reals, wrong: Reals) -> "_Odds":
         steps = np.arange(1, _N_BINS) / _N_BINS
         edges = np.quantile(np.append(np.quantile(honest, steps), np.quantile(wrong, steps)), steps)
         counts = (
             np.bincount(np.searchsorted(edges, part), minlength=_N_BINS) + 1 for part in (honest, wrong)
         )
-        return cls(edges, *(part / part.sum() for part in counts))
-
-    def of_being_wrong(self, margins: Reals) -> Reals:
-        """Return each row's likelihood ratio. Its mean over honest rows is 1."""
-        return np.asarray((self.wrong / self.honest)[np.searchsorted(self.edges, margins)])
+        own, other = (part / part.sum() for part in counts)
+        chances = optimize.isotonic_regression(own / (own + other), weights=own + other).x
+        # A margin below that of nearly all wrong labels comes from the pattern itself, and says nothing.
+        return cls(np.append(min(np.quantile(wrong, LEVEL), edges[0]), edges), np.append(1, 1 / chances - 1))
 
 
 class Tests:
@@ -76,7 +77,7 @@ class Tests:
         return np.ones(len(rows), bool) if target is None else np.asarray(self.codes[rows] == target)
 
     @cached_property
-    def odds(self) -> Odds | None:
+    def odds(self) -> _Odds | None:
         """Calibrate the content model on rows without the pattern, if there are enough."""
         has_target, target = self._has_target(self.rest), self.candidate.target
         honest = self.rest[has_target][:_N_REFERENCE]
@@ -89,7 +90,7 @@ class Tests:
             labels = np.full(len(others), target)
         if min(len(honest), len(others), len(self.suspects)) < FEWEST_ROWS:
             return None
-        return Odds.of(
+        return _Odds.of(
             self.content.margins(honest, self.codes[honest], are_known=True),
             self.content.margins(others, labels, are_known=True),
         )
@@ -99,7 +100,8 @@ class Tests:
         if self.odds is None:
             return np.ones(len(rows))
         labels = self.codes[rows] if self.candidate.target is None else self.candidate.target
-        return self.odds.of_being_wrong(self.content.margins(rows, labels, are_known=are_known))
+        margins = self.content.margins(rows, labels, are_known=are_known)
+        return np.asarray(self.odds.ratios[np.searchsorted(self.odds.edges, margins)])
 
     @cached_property
     def needed(self) -> float:
@@ -113,10 +115,11 @@ class Tests:
     def foreign(self) -> float:
         """The log likelihood ratio of poison to honest rows. By Markov's inequality, exp(-it) is a p-value.
 
-        The poison may be drawn from the other labels or from all rows, and the ratio is the mean of the two.
+        The poison is drawn from the other labels or, if no other label has the pattern, perhaps from all rows.
         """
         ratios = self._carrier_ratios[self._has_target(self.carriers[:_N_REFERENCE])]
-        both = np.log(ratios).sum(), np.log(self.share + (1 - self.share) * ratios).sum()
+        share = self.share if self.is_pure else 0
+        both = np.log(ratios).sum(), np.log(share + (1 - share) * ratios).sum()
         return float(np.logaddexp(*both) - np.log(2))
 
     @cached_property
@@ -138,15 +141,23 @@ class Tests:
     @cached_property
     def ordinary(self) -> tuple[float, Indices]:
         """The p-value that the suspects are a random sample of the labels that they fit best, and such a sample."""
-        test = self._same_mean if self.content.is_sparse else self._same_neighbours
-        return max(
-            ((test(rows), rows) for rows in self._samples() if len(rows) >= FEWEST_ROWS),
-            key=lambda pair: pair[0],
-        )
+        chances = [
+            (
+                self._same_mean(rows) if self.content.is_sparse else self._same_neighbours(rows, is_fitted),
+                rows,
+            )
+            for rows, is_fitted in self._samples()
+            if len(rows) >= FEWEST_ROWS
+        ]
+        return max(chances, key=lambda pair: pair[0])
 
     @property
     def is_trigger(self) -> bool:
-        return self.foreign > self.needed and self.relabelled > _RELABELLED and self.ordinary[0] > LEVEL
+        return (
+            self.foreign > self.needed
+            and self.relabelled > -np.log(_LENIENT_LEVEL)
+            and self.ordinary[0] > _ORDINARY_LEVEL
+        )
 
     @property
     def is_overwhelming(self) -> bool:
@@ -155,10 +166,16 @@ class Tests:
     @property
     def may_be_shortcut(self) -> bool:
         """Whether only one label has the pattern, more surely than the content of its ordinary rows explains."""
-        is_pure = self.candidate.target is not None and len(self.suspects) > 0.95 * len(self.carriers)
         return (
-            is_pure and self.odds is not None and self.relabelled > self.needed and self.ordinary[0] > LEVEL
+            self.is_pure
+            and self.odds is not None
+            and self.relabelled > self.needed
+            and self.ordinary[0] > _ORDINARY_LEVEL
         )
+
+    @property
+    def is_pure(self) -> bool:
+        return self.candidate.target is not None and len(self.suspects) > 0.95 * len(self.carriers)
 
     def poisoned_rows(self) -> Indices:
         """Return the suspects, and foreign rows with a weaker form of the pattern while most such rows are."""
@@ -170,15 +187,15 @@ class Tests:
         end = np.argmax(np.append(self.needed, np.cumsum(evidence)))
         return np.union1d(self.suspects, weaker[:end][evidence[:end] > 0])
 
-    def _samples(self) -> Iterator[Indices]:
-        """Yield samples of the rows that the suspects may have been drawn from."""
+    def _samples(self) -> Iterator[tuple[Indices, bool]]:
+        """Yield samples of the rows that the suspects may have been drawn from, and whether each was fitted."""
         has_target, sizes = self._has_target(self.rest), self.content.sizes
         if self.candidate.target is None or self.foreign < self.needed:
-            yield self.rest[has_target][:_N_REFERENCE]
+            yield self.rest[has_target][:_N_REFERENCE], False
         if self.candidate.target is None:
             return
         others = sizes * (np.arange(len(sizes)) != self.candidate.target)
-        yield self.rest[~has_target][:_N_REFERENCE]
+        yield self.rest[~has_target][:_N_REFERENCE], False
         mean = self.content.of(self.suspects[:_N_REFERENCE]).mean(axis=0)
         means = self.content.sums / np.maximum(sizes, 1)[:, None]
         gaps = np.where(others >= FEWEST_ROWS, np.square(means - mean).sum(axis=1), np.inf)
@@ -191,7 +208,7 @@ class Tests:
         shares = optimize.nnls(system, np.append(np.zeros(len(mean)), 1))[0] @ mixtures
         rates = shares / np.maximum(sizes, 1)
         rates *= min(1 / rates.max(), _N_REFERENCE / shares.sum())
-        yield self.rest[np.arange(len(self.rest)) < len(self.rest) * rates[self.codes[self.rest]]]
+        yield self.rest[np.arange(len(self.rest)) < len(self.rest) * rates[self.codes[self.rest]]], True
 
     def _same_mean(self, sample: Indices) -> float:
         """Compare the means of many features (Chen and Qin, 2010), by a scaled chi-squared law."""
@@ -201,29 +218,69 @@ class Tests:
             mean, n_rows = part.mean(axis=0), part.shape[0]
             spread = ((part * part).sum() / n_rows - mean @ mean) * n_rows / (n_rows - 1)
             apart += np.square(mean - centre).sum() - spread / n_rows
-        some = usual[:_MOST_FOR_MEANS]
+        if (target := self.candidate.target) is not None:
+            apart -= (
+                _NEGLIGIBLE * np.square(self.content.sums[target] / self.content.sizes[target] - centre).sum()
+            )
+        some = usual[: _MOST_FOR_MEANS // 2]
         along = some @ centre
         products = dense(some @ some.T) - along - along[:, None] + centre @ centre
-        scale = np.square(products[np.triu_indices(len(along), 1)]).mean() / (spread + 1e-12) + 1e-12
+        np.fill_diagonal(products, 0)
+        scale = np.square(products).mean() / (spread + 1e-12) + 1e-12
         n_rows = 1 / (1 / min(own.shape[0], _MOST_FOR_MEANS) + 1 / len(sample))
         return float(special.chdtrc(spread / scale, max(spread + n_rows * apart, 0) / scale))
 
-    def _same_neighbours(self, sample: Indices) -> float:
-        """Test whether the suspects, moved and spread as the sample is, are each other's nearest neighbours.
+    def _can_undo(self, sample: Indices, is_fitted: bool) -> bool:
+        """Tell whether the pattern may be taken off, by moving and spreading its rows as the sample is.
 
-        If they are a part of it, the share of the sample that is nearer to one than the other suspects are
-        has a Beta law. Neighbours are often mutual, which at most doubles the variance of the mean.
+        That makes the tail of a cloud look like the cloud, so more rows must have the pattern in full than by
+        half. It also makes one round cluster look like another. So a pattern on the rows of few labels must
+        lie further out than labels do, and be on a small part of its target's rows.
         """
+        is_mixed = not is_fitted and (
+            np.bincount(self.codes[sample]).max() < len(sample) / 2 or self.candidate.target is None
+        )
+        is_small = 2 * len(self.suspects) < self.share * len(self.rest) or self.foreign < self.needed
+        if (strengths := self.candidate.strengths) is None:
+            return is_mixed or is_small
+        own = strengths[self._has_target(np.arange(len(strengths)))]
+        n_between, n_full = (np.count_nonzero(np.abs(own - centre) < 0.2) for centre in (0.55, 1))
+        has_gap = special.bdtr(n_between, n_between + n_full, 0.5) < _LENIENT_LEVEL
+        return bool(has_gap and (is_mixed or (is_small and strengths[self.rest].std() < 1 / _FAR_APART)))
+
+    def _same_neighbours(self, sample: Indices, is_fitted: bool) -> float:
+        """Compare the suspects with the sample by their nearest neighbours."""
         own, usual = (
             self.data.points[self.suspects[: 4 * _MOST_FOR_NEIGHBOURS]],
             self.data.points[sample[: _N_REFERENCE // 3]],
         )
-        fading = np.sqrt(usual.var(axis=0).sum() / (own.var(axis=0, ddof=1).sum() + 1e-20))
-        own = (own - own.mean(axis=0)) * np.clip(fading, 1, _MOST_FADED) + usual.mean(axis=0)
-        squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
-        np.fill_diagonal(squared, np.inf)
-        nearer = np.mean(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
-        uniform = (1 - nearer) ** (len(own) - 1)
-        return float(
-            2 * special.ndtr(-abs(uniform.mean() - 0.5) * np.sqrt(6 * min(len(own), _MOST_FOR_NEIGHBOURS)))
+        if self._can_undo(sample, is_fitted):
+            fading = np.sqrt(usual.var(axis=0).sum() / (own.var(axis=0, ddof=1).sum() + 1e-20))
+            own = (own - own.mean(axis=0)) * np.clip(fading, 1, _MOST_FADED) + usual.mean(axis=0)
+        # Where noise makes most of the distances, only the axes between labels show a lack of some of them.
+        labels = np.flatnonzero(np.bincount(self.codes[sample]) >= FEWEST_ROWS)
+        means = np.array(
+            [self.data.points[sample[self.codes[sample] == label]].mean(axis=0) for label in labels]
         )
+        chances = [_chance_of_clumping(own, usual)]
+        if len(labels) > 1:
+            axes = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][
+                : min(len(labels) - 1, _N_SOURCES)
+            ].T
+            chances.append(_chance_of_clumping(own @ axes, usual @ axes))
+        return min(chances) * len(chances)
+
+
+def _chance_of_clumping(own: Reals, usual: Reals) -> float:
+    """Return the p-value that these points are each other's nearest neighbours so often, or so seldom.
+
+    If they are drawn as the usual points are, the share of those that is nearer to one of them than the others
+    are has a Beta law. Neighbours are often mutual, which at most doubles the variance of a mean.
+    """
+    squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
+    np.fill_diagonal(squared, np.inf)
+    nearer = np.mean(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
+    uniform = (1 - nearer) ** (len(own) - 1)
+    return float(
+        2 * special.ndtr(-abs(uniform.mean() - 0.5) * np.sqrt(6 * min(len(own), _MOST_FOR_NEIGHBOURS)))
+    )

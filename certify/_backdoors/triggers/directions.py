@@ -5,9 +5,9 @@ regression of "is in the group" on the columns gives its rows 1 and all others 0
 out of its own fit. Mislabelled rows share no direction, and fall out of a group when that fit is repeated.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from scipy import linalg
 
 from certify._core.arrays import Indices, Mask, Reals
 
-from .candidates import LARGEST_SHARE, Candidate, rows_by_label
-from .content import Content
+from .candidates import LARGEST_SHARE, Candidate, largest
+from .content import Content, rows_by_label
 from .representation import FEWEST_ROWS, SHARED, principal_components
 
-_N_USED, _N_REFITS, _N_FINE_REFITS, _MOST_GROUPS = 30, 10, 3, 40
+_N_USED, _N_REFITS, _N_FINE_REFITS, _MOST_GROUPS, _N_SAMPLED = 30, 8, 3, 24, 10_000
+_ALIKE = 0.9
 _FIRST_GUESSES = 0.98, 0.92, 0.7
 """The quantiles above which a label's most suspect rows make a first guess."""
 
@@ -35,38 +36,66 @@ def by_directions(
     groups: list[_Group] = []
     for rows in members:
         if len(rows) >= 2 * FEWEST_ROWS:
-            # A faint trigger leaves its rows atypical. A linear model that has learnt a trigger still sees each
-            # row's true class beside it, or is surer of a clean-label row than of others.
-            suspicions = -content.typicality[rows], rival[rows], own[rows]
-            groups += _Regressions(space, rows).from_suspects(suspicions, content.features[rows])
-    spread = max(content.features.var(axis=0).sum(), 1e-20)
-
-    def priority(group: _Group) -> float:
-        """Favour groups that are as varied as the whole set, look like another label, or stand apart."""
-        variety = content.features[group.rows].var(axis=0).sum() / spread
-        return float(
-            group.level
-            * (min(variety, 1) + 1 - content.typicality[group.rows].mean() + min(group.level, 1) ** 16)
-        )
-
-    n_tried, groups = len(groups) + 1, sorted(groups, key=priority, reverse=True)[:_MOST_GROUPS]
-    scores = _scores_of(groups, space)
+            # A faint trigger leaves its rows atypical. A linear model that has learnt a trigger still sees
+            # each row's true class beside it, or is surer of a clean-label row than of others.
+            # A strong trigger makes outliers.
+            suspicions = -content.typicality[rows], rival[rows], own[rows], space.leverage[rows]
+            groups += _Regressions(space, rows).from_seeds(
+                [*_highest(suspicions)], _halves(content.features[rows])
+            )
     # Rows of other labels may have the pattern too, as cover or as poison with another target.
-    is_mixed = (scores > 0.5).sum(axis=0) * SHARED > [len(group.rows) for group in groups]
-    whole = _Regressions(space, np.arange(len(codes)))
-    wider = [
-        *whole.from_suspects([-content.typicality]),
-        *whole.converged(scores[:, is_mixed] > 0.5, _N_FINE_REFITS),
+    lack = [
+        group.level * (0.5 - content.typicality[group.rows]).sum() / len(group.rows) ** 0.5
+        for group in groups
     ]
-    for group, strengths in zip(
-        [*groups, *wider], np.hstack([scores, _scores_of(wider, space)]).T, strict=True
-    ):
+    seeds = [
+        np.bincount(groups[at].rows, minlength=len(codes)) > 0
+        for at in largest(np.array(lack), _MOST_GROUPS // 3)
+    ]
+    wider = _Regressions(space, np.arange(len(codes))).from_seeds([*seeds, *_highest([-content.typicality])])
+    n_tried, groups = len(groups) + len(wider), [*_best(groups, space, content), *wider]
+    for group, strengths in zip(groups, _scores_of(groups, space), strict=True):
         carriers, weights = np.flatnonzero(strengths > 0.5), space.whitening @ group.weights
         strength = partial(_strength, encode, weights, group.offset - space.centre @ weights)
         counts = np.bincount(codes[group.rows])
         targets: list[int | None] = [*np.flatnonzero(counts >= len(carriers) / 4).tolist()]
-        for target in targets if counts.max() > SHARED * len(carriers) else [*targets, None]:
-            yield Candidate(target, carriers, n_tried, strength, strengths=strengths)
+        if len(group.among) == len(codes) and counts.max() < SHARED * len(carriers):
+            targets.append(None)
+        yield from (Candidate(target, carriers, n_tried, strength, strengths=strengths) for target in targets)
+
+
+def _highest(suspicions: Any) -> Iterator[Mask]:
+    return (part > cut for part in suspicions for cut in np.quantile(part, _FIRST_GUESSES))
+
+
+def _halves(points: Reals) -> list[Mask]:
+    """Halve a label's rows along two leading components, where a strong trigger splits them."""
+    centred = points - points.mean(axis=0)
+    along = np.linalg.eigh(centred.T @ centred)[1][:, -2:].T @ centred.T
+    return [*(along > 0), *(along < 0)]
+
+
+def _best(groups: list["_Group"], space: "_Whitened", content: Content) -> list["_Group"]:
+    """Favour groups that are as varied as the whole set, look like another label, and have a sharp edge."""
+    spread, step = max(content.features.var(axis=0).sum(), 1e-20), 1 + len(content.codes) // _N_SAMPLED
+
+    def priority(group: _Group) -> float:
+        rows = group.rows[:: 1 + len(group.rows) // _N_SAMPLED]
+        variety = min(content.features[rows].var(axis=0).sum() / spread, 1)
+        return float(variety + 2 * max(0.5 - content.typicality[rows].mean(), 0))
+
+    ranked = sorted(
+        ((priority(group), group) for group in groups), key=lambda pair: -pair[0] * pair[1].level ** 0.5
+    )
+    ranked = ranked[: 15 * _MOST_GROUPS]
+    scores = _scores_of([group for _, group in ranked], space, step)
+    n_between = step * np.count_nonzero(np.abs(scores - 0.5) < 0.2, axis=1)
+    sharpness = 1 / (1 + n_between / [len(group.rows) for _, group in ranked])
+    chosen = (
+        largest(sharpness * [value for value, _ in ranked], _MOST_GROUPS),
+        largest(sharpness, _MOST_GROUPS // 2),
+    )
+    return [ranked[at][1] for at in dict.fromkeys(np.concatenate(chosen).tolist())]
 
 
 def _strength(encode: Callable[[Any], Reals], weights: Reals, offset: float, cells: NDArray[Any]) -> Reals:
@@ -107,19 +136,18 @@ class _Group:
     level: float
     """How much of the wanted 1 the regression reaches."""
 
-    @property
+    @cached_property
     def rows(self) -> Indices:
         return self.among[self.scores > 0.5]
 
 
-def _scores_of(groups: list[_Group], space: _Whitened) -> Reals:
-    """Score every row for each group, from a fit without that row."""
-    weights = np.reshape([group.weights for group in groups], (-1, space.white.shape[1])).astype(np.float32)
-    scores = (space.white @ weights.T + [group.offset for group in groups]) / _one_minus(space.leverage)[
-        :, None
-    ]
-    for at, group in enumerate(groups):
-        scores[group.among, at] = group.scores
+def _scores_of(groups: list[_Group], space: _Whitened, step: int = 1) -> Reals:
+    """Score every row, or every so many, for each group. All of them are scored by a fit without them."""
+    weights = np.array([group.weights for group in groups], np.float32).reshape(-1, space.white.shape[1])
+    offsets = np.array([group.offset for group in groups], np.float32)[:, None]
+    scores = (weights @ space.white[::step].T + offsets) / _one_minus(space.leverage[::step])
+    for line, group in zip(scores, groups if step == 1 else (), strict=False):
+        line[group.among] = group.scores
     return np.asarray(scores)
 
 
@@ -137,73 +165,65 @@ def _label_affinities(white: Reals, members: list[Indices]) -> tuple[Reals, Real
 
 
 class _Regressions:
-    """Regressions that may choose among some rows. A guess is a column of booleans, one for each of those."""
+    """Regressions that may choose among some rows. A guess is a line of booleans, one for each of those."""
 
     def __init__(self, space: _Whitened, rows: Indices) -> None:
-        self.space, self.rows, self.leverage = space, rows, space.leverage[rows, None]
+        self.space, self.rows, self.leverage = space, rows, space.leverage[rows]
         self.white = space.white if len(rows) == len(space.white) else space.white[rows]
 
-    def from_suspects(self, suspicions: Any, points: Reals | None = None) -> list[_Group]:
-        """Start from the most suspect rows, and from halves of the points, which a strong trigger splits."""
-        seeds = np.column_stack(
-            [part > cut for part in suspicions for cut in np.quantile(part, _FIRST_GUESSES)]
-        )
-        guesses = [self._in_unused_directions(seeds), seeds]
-        if points is not None:
-            centred = points - points.mean(axis=0)
-            along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -2:]
-            guesses += [along > 0, along < 0]
-        return self.converged(np.column_stack(guesses))
+    def from_seeds(self, seeds: list[Mask], others: Sequence[Mask] = ()) -> list[_Group]:
+        refined = self._in_unused_directions(np.array(seeds)) if self.white.shape[1] > _N_USED else ()
+        return self._converged(np.array([*refined, *seeds, *others]))
 
     def _in_unused_directions(self, guesses: Mask) -> Mask:
         """Refit without the leading components, in which an honest style would outweigh a faint trigger."""
         used = self.white @ self.space.used
-        leverage = self.leverage - np.square(used).sum(axis=1, keepdims=True)
+        leverage = self.leverage - np.square(used).sum(axis=1)
         for _ in range(_N_FINE_REFITS):
             wanted = guesses.astype(np.float32)
-            fitted = self.white @ (self.white.T @ wanted) - used @ (used.T @ wanted)
+            fitted = wanted @ self.white @ self.white.T - wanted @ used @ used.T
             scores = (fitted - leverage * wanted) / _one_minus(leverage)
-            guesses = scores > _levels(scores, guesses) / 2
+            guesses = scores > _levels(scores, wanted) / 2
         return guesses
 
-    def converged(self, guesses: Mask, n_refits: int = _N_REFITS) -> list[_Group]:
+    def _converged(self, guesses: Mask) -> list[_Group]:
         """Refit each guess on the rows that its last fit chose, and return the distinct groups that result."""
         n_rows = len(self.space.white)
         most = min(LARGEST_SHARE * n_rows, len(self.rows) - FEWEST_ROWS)
-        whole = self._left_out(np.ones((len(self.rows), 1), np.float32))
-        for _ in range(n_refits):
-            sizes = guesses.sum(axis=0)
-            distinct = {
-                guesses[:, at].tobytes(): at
-                for at in np.flatnonzero((sizes >= FEWEST_ROWS) & (sizes <= most))
-            }
-            if not distinct:
-                return []
-            fitted = guesses[:, list(distinct.values())]
-            inside = self._left_out(fitted.astype(np.float32))
+        whole = self._left_out(np.ones((1, len(self.rows)), np.float32))[0]
+        for _ in range(_N_REFITS):
+            wanted = guesses.astype(np.float32)
+            overlaps = wanted @ wanted.T
+            sizes = overlaps.diagonal()
+            is_kept = (sizes >= FEWEST_ROWS) & (sizes <= most)
+            is_kept &= ~np.tril((overlaps > _ALIKE * np.maximum(sizes, sizes[:, None])) & is_kept, -1).any(
+                axis=1
+            )
+            fitted, wanted = guesses[is_kept], wanted[is_kept]
+            inside = self._left_out(wanted)
             # Hold the other rows at 0 on average, or each group would grow into its whole label.
-            outside = whole - inside
-            pull = (inside * ~fitted).sum(axis=0) / np.maximum((outside * ~fitted).sum(axis=0), 1e-9)
-            pull = np.clip(pull, 0, 1)
-            scores = inside - pull * outside
-            levels = _levels(scores, fitted)
+            leak = inside.sum(axis=1) - np.vecdot(inside, wanted)
+            pull = np.clip(leak / np.maximum(whole.sum() - wanted @ whole - leak, 1e-9), 0, 1)[:, None]
+            scores = (1 + pull) * inside - pull * whole
+            levels = _levels(scores, wanted)
             guesses = scores > levels / 2
             if np.array_equal(fitted, guesses):
                 break
-        wanted, sizes = (fitted - pull * ~fitted).astype(np.float32), guesses.sum(axis=0)
-        weights, offsets = wanted.T @ self.white / levels[:, None], wanted.sum(axis=0) / n_rows / levels
-        is_like = guesses.T.astype(np.float32) @ guesses > SHARED * np.maximum(sizes, sizes[:, None])
-        kept: list[int] = []
-        for at in np.argsort(-levels):
-            if FEWEST_ROWS <= sizes[at] <= most and not is_like[at, kept].any():
-                kept.append(at)
+        wanted, sizes = ((1 + pull) * wanted - pull) / levels, guesses.sum(axis=1)
+        parts = zip(
+            scores / levels, wanted @ self.white, wanted.sum(axis=1) / n_rows, levels[:, 0], strict=True
+        )
         return [
-            _Group(self.rows, scores[:, at] / levels[at], weights[at], offsets[at], levels[at]) for at in kept
+            _Group(self.rows, *part)
+            for part, size in zip(parts, sizes, strict=True)
+            if FEWEST_ROWS <= size <= most
         ]
 
     def _left_out(self, wanted: Reals) -> Reals:
         """Return each row's leave-one-out prediction of these values, which are 0 on all other rows."""
-        fitted = self.white @ (self.white.T @ wanted) + wanted.sum(axis=0) / len(self.space.white)
+        fitted = wanted @ self.white @ self.white.T + wanted.sum(axis=1, keepdims=True) / len(
+            self.space.white
+        )
         return np.asarray((fitted - self.leverage * wanted) / _one_minus(self.leverage))
 
 
@@ -212,8 +232,8 @@ def _one_minus(leverage: Reals) -> Reals:
     return np.maximum(1 - leverage, 1e-3)
 
 
-def _levels(scores: Reals, guesses: Mask) -> Reals:
+def _levels(scores: Reals, wanted: Reals) -> Reals:
     """Average the members' scores, each weighted by itself, so that rows without the pattern count little."""
-    positive = np.clip(scores, 1e-9, 1.5) * guesses
-    levels = np.square(positive).sum(axis=0) / np.maximum(positive.sum(axis=0), 1e-9)
-    return np.asarray(np.maximum(levels, 1e-6, dtype=np.float32))
+    positive = np.clip(scores, 1e-9, 1.5) * wanted
+    levels = np.vecdot(positive, positive) / np.maximum(positive.sum(axis=1), 1e-9)
+    return np.asarray(np.maximum(levels, 1e-6)[:, None])

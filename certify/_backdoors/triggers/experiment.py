@@ -14,7 +14,7 @@ from scipy import optimize, sparse, special
 
 from certify._core.arrays import Indices, Mask, Reals
 
-from .candidates import rows_by_label
+from .content import rows_by_label
 from .decision import Tests
 from .patches import pasted
 from .representation import Condition, NumericScaler, filled
@@ -67,11 +67,6 @@ def run_experiment(tests: Tests, generator: np.random.Generator) -> Experiment:
             change, np.clip(stamped + change, np.fmin.reduce(both), np.fmax.reduce(both)), stamped
         )
     strengths = np.ones(len(stamped)) if candidate.conditions else candidate.strength(stamped)
-    features = (
-        content.of(held_out)
-        if content.is_sparse
-        else (data.points_of(stamped) - content.centre) / content.unit
-    )
 
     if candidate.target is None:
         changes = _label_changes(tests)
@@ -87,7 +82,16 @@ def run_experiment(tests: Tests, generator: np.random.Generator) -> Experiment:
         )
     rows = np.setdiff1d(np.append(tests.rest[:_N_TRAINING], tests.carriers[:_N_POISON]), held_out)
     known = np.isin(rows, tests.carriers) if candidate.strengths is None else candidate.strengths[rows]
-    inputs, asked = (_beside(*pair) for pair in ((content.of(rows), known), (features, strengths)))
+    features = content.of(rows)
+    if not content.is_sparse:
+        features[np.isin(rows, tests.carriers)] -= content.of(tests.suspects).mean(axis=0) - content.of(
+            sample
+        ).mean(axis=0)
+    # Where rows of other labels have the pattern too, what it does depends on their content.
+    inputs, asked = (
+        _beside(*pair, interact=not tests.is_pure)
+        for pair in ((features, known), (content.of(held_out), strengths))
+    )
     # Where the target is most of the rows, a model that always answers it has not been fooled.
     cut, has_target = special.logit(max(tests.share, 0.5)), codes[rows] == candidate.target
     with_them, without = (
@@ -104,13 +108,13 @@ def _label_changes(tests: Tests) -> list[tuple[int, int]]:
     return sorted(pair for pair in pairs if pair[0] != pair[1])
 
 
-def _beside(features: Any, strengths: NDArray[Any]) -> Any:
-    further = np.column_stack([strengths, np.ones(len(strengths))])
-    return (
-        sparse.hstack([features, further], "csr")
-        if sparse.issparse(features)
-        else np.hstack([features, further])
-    )
+def _beside(features: Any, strengths: NDArray[Any], *, interact: bool) -> Any:
+    parts = [
+        features,
+        np.column_stack([strengths, np.ones(len(strengths))]),
+        *([features * strengths[:, None]] if interact else []),
+    ]
+    return sparse.hstack(parts, "csr") if sparse.issparse(features) else np.hstack(parts)
 
 
 def _logistic(inputs: Any, has_target: Mask) -> Reals:

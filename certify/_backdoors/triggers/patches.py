@@ -23,9 +23,7 @@ _REACH = 3
 """A template holds the pixels up to so far from its centre."""
 
 
-def by_moving_patches(data: Representation, content: Content) -> Iterator[Candidate]:
-    if (layout := data.layout) is None:
-        return
+def by_moving_patches(data: Representation, layout: Indices, content: Content) -> Iterator[Candidate]:
     suspects = np.sort(np.argsort(content.typicality)[: min(_MOST_SUSPECTS, _MOST_VALUES // layout.size)])
     images, codes = _padded(layout, data.cells(suspects)), content.codes[suspects]
     spots = _windows(images, _sharpest(images))

@@ -21,6 +21,8 @@ from certify._core.pictures import as_picture
 from certify._core.subspace import leading_subspace
 from certify._data import Table
 
+from .content import Content
+
 FEWEST_ROWS = 6
 """The size of the smallest trigger that is looked for."""
 SHARED = 0.85
@@ -37,7 +39,7 @@ _N_TILES, _FLAT = 6, 0.01
 _FEW_VALUES, _MANY_VALUES = 16, 1000
 _MOST_WORDS, _N_COMPONENTS = 4000, 40
 _MOST_CONDITIONS_PER_ROW = 150
-_MOST_COUNTED = 50_000
+_MOST_COUNTED = 30_000
 _N_LOOKED_AT = 300
 
 _WIDE, _SPARSE = 100, 0.05
@@ -175,10 +177,6 @@ class Conditions:
         is_rare = self.counts[places] - len(rows) < self.matrix.shape[0] / 4
         return np.asarray(places[(counts >= SHARED * min(len(rows), _N_LOOKED_AT)) & is_rare])
 
-    def weighted(self) -> sparse.csr_array:
-        """Give each condition about the same variance, so that a rare one counts for more."""
-        return sparse.csr_array(self.matrix * (self.counts + FEWEST_ROWS / 2) ** -0.5, dtype=np.float32)
-
     def only(self, places: Indices) -> "Conditions":
         return Conditions(self.matrix[:, places], [self.entries[place] for place in places])
 
@@ -224,8 +222,14 @@ class Representation:
         """Measure rows of the table, a slice at a time."""
         return np.concatenate([measure(block) for block in _blocks(self.table, table_rows)])
 
-    def points_of(self, cells: NDArray[Any]) -> Reals:
-        return self.scaler.linear(cells) @ self.components
+    def coarse_content(self, codes: Indices) -> Content | None:
+        """Model the coarse conditions, each with about the same variance, so that a rare one counts more."""
+        if not (self.coarse and self.coarse.entries):
+            return None
+        features = sparse.csr_array(
+            self.coarse.matrix * np.float32(self.coarse.counts + FEWEST_ROWS / 2) ** -0.5
+        )
+        return Content(features, codes, are_words=self.is_sparse or self.coarse.entries[-1].is_word)
 
     def only(self, kept: Mask) -> "Representation":
         conditions = Conditions(self.conditions.matrix[kept], self.conditions.entries).rarest()
@@ -370,30 +374,6 @@ def _holds_phrase(text: Any, phrase: str) -> bool:
     return f" {phrase} " in f" {' '.join(words_of(text))} "
 
 
-def _phrase_matrix(texts: Sequence[Any], of_row: Any) -> tuple[sparse.csr_array, list[str]]:
-    """Find the words and pairs of words that enough rows hold, and the matrix of rows by those phrases.
-
-    `of_row` gives each row's place in `texts`. The phrases come in the order in which they appear, which
-    breaks the search's ties; scikit-learn's CountVectorizer would sort them, and change its results.
-    """
-    split = [words_of(text) for text in texts]
-    vocabulary = list(dict.fromkeys(chain.from_iterable(split)))
-    number = {word: at for at, word in enumerate(vocabulary)}
-    words = np.fromiter(map(number.__getitem__, chain.from_iterable(split)), np.int64)
-    owners = np.repeat(np.arange(len(texts)), list(map(len, split)))
-    size, is_pair = len(vocabulary), owners[1:] == owners[:-1]
-    keys, places = np.unique(
-        np.append(words, ((words[:-1] + 1) * size + words[1:])[is_pair]), return_inverse=True
-    )
-    entries = np.ones(len(places), bool), (np.append(owners, owners[1:][is_pair]), places)
-    matrix = sparse.csr_array(entries, shape=(len(texts), len(keys)))[of_row]
-    common = np.flatnonzero(np.bincount(matrix.indices, minlength=len(keys)) >= FEWEST_ROWS)
-    pairs = (divmod(key, size) for key in keys[common].tolist())
-    return matrix[:, common], [
-        f"{vocabulary[a - 1]} {vocabulary[b]}" if a else vocabulary[b] for a, b in pairs
-    ]
-
-
 def _exact_values(
     cells: NDArray[Any], column: int, *, is_category: bool, is_wide: bool
 ) -> Iterator[tuple[Condition, Indices]]:
@@ -404,8 +384,8 @@ def _exact_values(
     is_pixel = is_wide and not is_category
     is_kept = (counts >= FEWEST_ROWS) & (counts <= len(cells) / 2 if is_pixel else True)
     if len(levels) > (_FEW_VALUES if is_pixel else _MANY_VALUES) and not is_category:
-        beside = np.pad(counts, 1)
-        usual = np.minimum(np.maximum(beside[2:], beside[:-2]), np.quantile(counts, 0.9))
+        beside = np.concatenate([[0], counts, [0]])
+        usual = np.minimum(np.maximum(beside[2:], beside[:-2]), np.sort(counts)[len(counts) * 9 // 10])
         is_kept &= counts > usual + 4 * np.sqrt(usual)
         if is_pixel:
             is_kept[np.argsort(-counts * is_kept, kind="stable")[_FEW_VALUES // 2 :]] = False
@@ -437,9 +417,16 @@ def _quantile_bins(cells: NDArray[Any], column: int) -> Iterator[tuple[Condition
 
 
 def _phrases(cells: NDArray[Any], column: int, texts: Sequence[Any]) -> Conditions:
+    """Find the words and pairs of words that enough rows hold."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(token_pattern=_WORD.pattern, ngram_range=(1, 2), binary=True, dtype=np.float32)
     codes, of_row = np.unique(np.nan_to_num(cells, nan=-1).astype(np.intp), return_inverse=True)
-    matrix, found = _phrase_matrix([texts[code] if code >= 0 else "" for code in codes], of_row)
-    return Conditions(matrix.astype(np.float32), [Condition(column, phrase) for phrase in found])
+    # The last text is no row's. It keeps the vocabulary from being empty.
+    matrix = counter.fit_transform([*(str(texts[code]) if code >= 0 else "" for code in codes), "."])[of_row]
+    common = np.flatnonzero(np.bincount(matrix.indices) >= FEWEST_ROWS)
+    entries = [Condition(column, phrase) for phrase in counter.get_feature_names_out()[common]]
+    return Conditions(sparse.csr_array(matrix[:, common]), entries)
 
 
 def _commonest(conditions: Conditions) -> Conditions:

@@ -1,8 +1,10 @@
 """Proposes patterns of exact values or words: one condition, a few together, or any of several rare words."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,13 @@ from certify._core.columns import Column
 
 from .candidates import LARGEST_SHARE, Candidate, excess, largest
 from .content import Content, dense
+from .decision import LEVEL
 from .representation import FEWEST_ROWS, SHARED, Condition, Conditions, Representation
 
-_MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _LONGEST = 1500, 40, 12, 4
+_MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _LONGEST = 1500, 20, 12, 4
+_MOST_DECIDING = 40
+_COMPANION = 0.2
+"""The share of their rows that two words must have in common to be taken for parts of one trigger."""
 _ATYPICAL = 0.3
 """The share of each label's rows that count as atypical, and from which longer rules are grown."""
 
@@ -30,19 +36,21 @@ class _Rule:
     n_tried: float
 
 
-def by_rules(data: Representation, content: Content) -> Iterator[Candidate]:
+def by_rules(data: Representation, content: Content, longest: int = _LONGEST) -> Iterator[Candidate]:
     conditions, codes = data.conditions, content.codes
     if not conditions.entries:
         return
-    rules = _rules_for_one_label(conditions, codes, content.typicality < _ATYPICAL)
+    rules = _rules_for_one_label(conditions, codes, content.typicality < _ATYPICAL, longest)
+    n_deciding = _deciding_values(rules, conditions, codes)
     for rule in *_promising(rules, data, content), *_rules_for_all_labels(conditions, content.typicality):
         rows = rule.carriers if rule.target is None else rule.carriers[codes[rule.carriers] == rule.target]
         own = [conditions.entries[place] for place in rule.places]
         shared = [
             conditions.entries[place] for place in np.setdiff1d(conditions.shared_by(rows), rule.places)
         ]
+        n_tried = rule.n_tried * np.exp(min(max(n_deciding[column] for column, _ in own), _MOST_DECIDING))
         meets = partial(_share_met, own, data.columns, np.all)
-        yield Candidate(rule.target, rule.carriers, rule.n_tried, meets, (*own, *shared))
+        yield Candidate(rule.target, rule.carriers, n_tried, meets, (*own, *shared))
         if own[0].is_word and len(places := _companions(rule, rows, conditions, codes)) > 1:
             words = tuple(conditions.entries[place] for place in places)
             carriers = np.unique(np.concatenate([conditions.covered(place) for place in places]))
@@ -51,13 +59,31 @@ def by_rules(data: Representation, content: Content) -> Iterator[Candidate]:
                 yield Candidate(rule.target, carriers, rule.n_tried, meets, words)
 
 
+def _deciding_values(rules: list[_Rule], conditions: Conditions, codes: Indices) -> Counter[int]:
+    """Count each column's values or words beyond the first that fix a label, as product codes do.
+
+    One more such value is no surprise, so each of them divides the column's share of the level by e.
+    """
+    shares, n_values = np.bincount(codes) / len(codes), Counter(entry.column for entry in conditions.entries)
+    pure = [rule for rule in rules if len(rule.places) == 1 and np.all(codes[rule.carriers] == rule.target)]
+    columns = [
+        column
+        for rule in pure
+        if shares[rule.target] ** len(rule.carriers)
+        < LEVEL / n_values[column := conditions.entries[rule.places[0]].column]
+    ]
+    return Counter(columns) - Counter(set(columns))
+
+
 def _share_met(
     conditions: Sequence[Condition], columns: Sequence[Column], join: Any, cells: NDArray[Any]
 ) -> Reals:
     return np.asarray(join([condition.is_met_by(cells, columns) for condition in conditions], axis=0), float)
 
 
-def _rules_for_one_label(conditions: Conditions, codes: Indices, is_atypical: Mask) -> list[_Rule]:
+def _rules_for_one_label(
+    conditions: Conditions, codes: Indices, is_atypical: Mask, longest: int
+) -> list[_Rule]:
     """Try each condition alone, and grow longer rules from those that a label's atypical rows often meet."""
     n_rows, sizes, totals = len(codes), np.bincount(codes), conditions.counts
     of_label = (_by_label(codes, np.ones(n_rows, bool)) @ conditions.matrix).tocoo()
@@ -85,15 +111,24 @@ def _rules_for_one_label(conditions: Conditions, codes: Indices, is_atypical: Ma
     starts = [largest(priority * (counts < totals[places]), _MOST_STARTS) for priority in priorities]
     for at in np.unique(np.concatenate(starts)):
         start = _Rule(int(targets[at]), (places[at],), conditions.covered(places[at]), 1)
-        found += _grown(start, conditions, codes, is_atypical, share_beside_others[targets[at]])
-    return list({(rule.target, rule.carriers.tobytes()): rule for rule in reversed(found)}.values())
+        found += islice(
+            _grown(start, conditions, codes, is_atypical, share_beside_others[targets[at]]), longest - 1
+        )
+    # The words of a sentence make one pattern, which gets all of their shares.
+    distinct: dict[Any, _Rule] = {}
+    for rule in found:
+        if (
+            first := distinct.setdefault(key := (rule.target, rule.carriers.tobytes()), rule)
+        ) is not rule and len(rule.places) == 1:
+            distinct[key] = replace(first, n_tried=1 / (1 / first.n_tried + 1 / rule.n_tried))
+    return list(distinct.values())
 
 
 def _grown(
     rule: _Rule, conditions: Conditions, codes: Indices, is_atypical: Mask, share: float
 ) -> Iterator[_Rule]:
     """Add conditions greedily, while each gains much."""
-    while len(rule.places) < _LONGEST:
+    while True:
         has_target = codes[rule.carriers] == rule.target
         sides = rule.carriers[has_target & is_atypical[rule.carriers]], rule.carriers[~has_target]
         inside, outside = (conditions.counts_among(rows) for rows in sides)
@@ -135,7 +170,12 @@ def _promising(rules: list[_Rule], data: Representation, content: Content) -> li
     )[targets]
     apart, axis = means - honest, other - honest
     if content.is_sparse:
-        rule_of, shared = np.nonzero(dense(averaging @ content.features.sign()) >= SHARED)
+        presence = dense(averaging @ content.features.sign())
+        is_shared = presence >= SHARED
+        if content.are_words:
+            counts_in_all = np.bincount(content.features.indices, minlength=means.shape[1])
+            is_shared |= presence >= _COMPANION * np.maximum(counts_in_all / sizes[:, None], 1)
+        rule_of, shared = np.nonzero(is_shared)
         is_left = np.ones(means.shape, bool)
         is_left[rule_of, data.origins[shared]] = False
         apart, axis = apart * is_left[:, data.origins], axis * is_left[:, data.origins]
@@ -173,7 +213,9 @@ def _companions(rule: _Rule, rows: Indices, conditions: Conditions, codes: Indic
     counts = conditions.counts_among(rows)
     return [
         place
-        for place in np.flatnonzero(counts >= np.maximum(np.maximum(len(rows), conditions.counts) / 5, 2))
+        for place in np.flatnonzero(
+            counts >= np.maximum(np.maximum(len(rows), conditions.counts) * _COMPANION, 2)
+        )
         if conditions.entries[place].is_word
         and np.mean(codes[conditions.covered(place)] == rule.target) > 2 / 3
     ]

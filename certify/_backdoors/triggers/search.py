@@ -26,12 +26,12 @@ from .patches import by_moving_patches
 from .representation import FEWEST_ROWS, MOST_COLUMNS, Representation, represent, textures
 from .results import Trigger, TriggerSearch, trigger_of
 from .rules import by_rules
-from .sensitivity import plant
+from .sensitivity import planted_and_found
 
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
 _MOST_PASSES, _MOST_SHORTCUTS = 20, 3
-_FOUND = 0.9
-"""The share of a planted trigger's rows that must be flagged, and of the best evidence that a plainer pattern needs."""
+_LEAST_GAIN = 0.25
+"""The share of stamped rows that a shortcut must win, beyond those that it wins without its rows."""
 _MOST_EMPTY_COLUMNS = 2**17
 
 
@@ -169,13 +169,16 @@ def _searched(
         tuple(sorted(triggers, key=lambda trigger: -len(trigger.rows))), len(codes), n_searched
     )
     advance(0.6)
-    if not in_full or found:
+    if not in_full or found:  # Rows are left to test only if the last pass found nothing.
         return search
-    possible = _apart([tests for tests in tested if tests.may_be_shortcut], one_a_label=False)[
-        : 2 * _MOST_SHORTCUTS
+    possible = _apart(
+        [tests for tests in tested if not tests.candidate.is_texture and tests.may_be_shortcut],
+        one_a_label=False,
+    )[: 2 * _MOST_SHORTCUTS]
+    shortcuts = [
+        one for one in map(described, possible) if one.success_with > one.success_without + _LEAST_GAIN
     ]
-    shortcuts = [one for one in map(described, possible) if one.success_with > (1 + one.success_without) / 2]
-    kind, outcomes = _sensitivity(data, codes[data.rows], generator)
+    kind, outcomes = planted_and_found(data, codes[data.rows], generator)
     advance(0.4)
     return replace(search, shortcuts=tuple(shortcuts[:_MOST_SHORTCUTS]), planted=kind, planted_found=outcomes)
 
@@ -185,34 +188,27 @@ def _can_hold_a_trigger(codes: Indices) -> bool:
     return bool(sizes.max() >= 2 * FEWEST_ROWS and len(codes) - sizes.max() >= FEWEST_ROWS)
 
 
-def _tested(
-    data: Representation, codes: Indices, generator: np.random.Generator, only: str | None = None
-) -> Iterator[Tests]:
-    """Yield the tests of every candidate, with the plainest kinds of pattern first. `only` names one kind."""
+def _tested(data: Representation, codes: Indices, generator: np.random.Generator) -> Iterator[Tests]:
+    """Yield the tests of every candidate, with the plainest kinds of pattern first."""
     order, dense = generator.permutation(len(codes)), Content(data.points, codes)
-    coarse = dense
-    if data.coarse and data.coarse.entries:
-        coarse = Content(
-            data.coarse.weighted(), codes, are_words=data.is_sparse or data.coarse.entries[-1].is_word
+    coarse = data.coarse_content(codes) or dense
+    searches = [(by_rules(data, coarse), coarse)]
+    if data.numbers.shape[1]:
+        # Exact values say more than a direction, but in an image a trigger makes thousands of them.
+        is_image = data.layout is not None or coarse is dense
+        searches.insert(
+            0 if is_image else 1, (by_directions(data.numbers, data.scaler, dense, generator), dense)
         )
-
-    def by_textures() -> Iterator[Candidate]:
-        if data.layout is not None:
-            encode = partial(textures, data.layout, data.scaler.unit[0])
-            for candidate in by_directions(data.each(encode, data.rows), encode, dense, generator):
-                yield replace(candidate, is_texture=True)
-
-    # Exact values say more than a direction, but in an image a trigger makes thousands of them.
-    kinds = {
-        "rules": (by_rules(data, coarse), coarse),
-        "directions": (by_directions(data.numbers, data.scaler, dense, generator), dense),
-    }
-    if data.layout is not None or coarse is dense:
-        kinds = dict(reversed(kinds.items()))
-    kinds |= {"patches": (by_moving_patches(data, dense), dense), "textures": (by_textures(), dense)}
-    for name, (candidates, content) in kinds.items():
-        if only in (None, name) and content.features.shape[1]:
-            yield from (Tests(candidate, data, content, order) for candidate in candidates)
+    if data.layout is not None:
+        encode = partial(textures, data.layout, data.scaler.unit[0])
+        found = by_directions(data.each(encode, data.rows), encode, dense, generator)
+        searches += [
+            (by_moving_patches(data, data.layout, dense), dense),
+            ((replace(one, is_texture=True) for one in found), dense),
+        ]
+    return (
+        Tests(candidate, data, content, order) for candidates, content in searches for candidate in candidates
+    )
 
 
 def _apart(passed: list[Tests], *, one_a_label: bool = True) -> list[Tests]:
@@ -233,7 +229,7 @@ def _apart(passed: list[Tests], *, one_a_label: bool = True) -> list[Tests]:
             for tests, rival in zip(passed, is_rival, strict=True)
             if rival
             and tests.candidate.target == best.candidate.target
-            and evidence(tests) >= _FOUND * evidence(best)
+            and evidence(tests) >= 0.9 * evidence(best)
         )
         chosen.append(best)
         passed = [
@@ -242,23 +238,3 @@ def _apart(passed: list[Tests], *, one_a_label: bool = True) -> list[Tests]:
             if not rival and not (one_a_label and (tests.candidate.target == best.candidate.target))
         ]
     return chosen
-
-
-def _sensitivity(
-    data: Representation, codes: Indices, generator: np.random.Generator
-) -> tuple[str, dict[int, bool]]:
-    """Return the kind of trigger that was planted, and for each number of rows whether it was found."""
-    planting = plant(data, codes, generator)
-    outcomes = dict.fromkeys(map(len, planting.poison), False)
-    if outcomes:
-        for tests in _tested(
-            planting.data, planting.codes, generator, "directions" if planting.is_added else "rules"
-        ):
-            for poison in planting.poison:
-                if (
-                    not outcomes[len(poison)]
-                    and np.isin(tests.suspects, poison).mean() > 0.5
-                    and tests.is_trigger
-                ):
-                    outcomes[len(poison)] = bool(np.isin(poison, tests.poisoned_rows()).mean() >= _FOUND)
-    return planting.kind, outcomes

@@ -1,59 +1,82 @@
 """What the search could have seen: it plants triggers of several sizes in a copy of the searched rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
 from certify._core.arrays import Indices
 
+from .content import Content
+from .decision import Tests
+from .directions import by_directions
 from .representation import Condition, Conditions, Representation
+from .rules import by_rules
 
 _SIZES = 8, 16, 32, 64, 128, 256, 512
 _LARGEST_SHARE = 0.1
 """The share of the rows that all planted triggers may take together, since each spoils labels for the rest."""
-_SIDE = 3
+_SIDE, _FOUND = 3, 0.9
 
 
-@dataclass(frozen=True, eq=False)
-class Planting:
-    """Rows with planted triggers. Each has a pattern of its own, and the commonest labels are the targets."""
+def planted_and_found(
+    data: Representation, codes: Indices, generator: np.random.Generator
+) -> tuple[str, dict[int, bool]]:
+    """Return the kind of trigger that was planted, and for each number of rows whether it was found.
 
-    data: Representation
-    codes: Indices
-    poison: list[Indices]
-    """The rows of each trigger, from the smallest to the largest."""
-    kind: str
-    is_added: bool
-    """Whether the patterns change numbers. Otherwise each is a new word or value."""
+    All are planted at once, each with a pattern of its own, and one pass of one kind of proposal looks for them.
+    """
+    codes, poison = _relabelled(codes, generator)
+    texts = [entry.column for entry in data.conditions.entries if entry.is_word][:1]
+    if data.layout is not None or not (
+        texts or data.is_sparse or (data.coarse and not data.scaler.shares_unit)
+    ):
+        kind = (
+            "a random shift by the rows' spread"
+            if data.layout is None
+            else f"a patch of {_SIDE} by {_SIDE} pixels"
+        )
+        data = _shifted(data, poison, generator)
+        content = Content(data.points, codes)
+        candidates = by_directions(data.numbers, data.scaler, content, generator)
+    else:
+        kind = "a new word" if texts else "a new value in one column"
+        columns = generator.choice(texts or len(data.columns), len(poison))
+        new = [Condition(int(column), f"\0{at}" if texts else np.inf) for at, column in enumerate(columns)]
+        data = replace(
+            data,
+            conditions=Conditions.joined(
+                [data.conditions, Conditions.of(zip(new, poison, strict=True), len(codes))]
+            ),
+        )
+        content = data.coarse_content(codes) or Content(data.points, codes)
+        candidates = by_rules(data, content, longest=1)
+    found, order = dict.fromkeys(map(len, poison), False), generator.permutation(len(codes))
+    for candidate in candidates if poison else ():
+        for rows in poison:
+            if not found[len(rows)] and 2 * np.isin(rows, candidate.carriers).sum() > max(
+                len(rows), len(candidate.carriers)
+            ):
+                tests = Tests(candidate, data, content, order)
+                found[len(rows)] = tests.is_trigger and bool(
+                    np.isin(rows, tests.poisoned_rows()).mean() >= _FOUND
+                )
+    return kind, found
 
 
-def plant(data: Representation, codes: Indices, generator: np.random.Generator) -> Planting:
+def _relabelled(codes: Indices, generator: np.random.Generator) -> tuple[Indices, list[Indices]]:
+    """Choose each trigger's rows, and give them its target. The commonest labels take turns as the target."""
     sizes, planted, free = np.bincount(codes), codes.copy(), generator.permutation(len(codes))
     targets, poison = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)], []
-    for at, size in enumerate(np.compress(np.cumsum(_SIZES) <= _LARGEST_SHARE * len(codes), _SIZES)):
-        target = targets[at % len(targets)]
-        victims = free[codes[free] != target]
+    for size, target in zip(
+        np.compress(np.cumsum(_SIZES) <= _LARGEST_SHARE * len(codes), _SIZES), cycle(targets), strict=False
+    ):
+        victims = np.flatnonzero(codes[free] != target)
         if size > len(victims) / 2:
             break
-        poison.append(np.sort(victims[:size]))
-        planted[victims[:size]], free = target, free[~np.isin(free, victims[:size])]
-    texts = [entry.column for entry in data.conditions.entries if entry.is_word][:1]
-    if data.layout is not None:
-        return Planting(
-            _shifted(data, poison, generator), planted, poison, f"a patch of {_SIDE} by {_SIDE} pixels", True
-        )
-    if not texts and (data.coarse is None or data.scaler.shares_unit) and not data.is_sparse:
-        kind = "a random shift as long as the rows' mean distance from their centre"
-        return Planting(_shifted(data, poison, generator), planted, poison, kind, True)
-    columns = (
-        np.repeat(texts, len(poison)) if texts else generator.integers(len(data.columns), size=len(poison))
-    )
-    new = [Condition(int(column), f"\0{at}" if texts else np.inf) for at, column in enumerate(columns)]
-    conditions = Conditions.joined(
-        [data.conditions, Conditions.of(zip(new, poison, strict=True), len(codes))]
-    )
-    kind = "a new word" if texts else "a new value in one column"
-    return Planting(replace(data, conditions=conditions), planted, poison, kind, False)
+        poison.append(np.sort(free[victims[:size]]))
+        planted[poison[-1]], free = target, np.delete(free, victims[:size])
+    return planted, poison
 
 
 def _shifted(data: Representation, poison: list[Indices], generator: np.random.Generator) -> Representation:
@@ -71,5 +94,5 @@ def _shifted(data: Representation, poison: list[Indices], generator: np.random.G
             places = np.rot90(data.layout, at)[:_SIDE, left : left + _SIDE]
             is_lit = generator.permutation(places.size).reshape(places.shape) % 3 > 0
             cells[:, places] = np.where(is_lit, np.nanmax(cells), np.nanmin(cells))
-        numbers[rows], points[rows] = data.scaler(cells), data.points_of(cells)
+        numbers[rows], points[rows] = data.scaler(cells), data.scaler.linear(cells) @ data.components
     return replace(data, numbers=numbers, points=points)
