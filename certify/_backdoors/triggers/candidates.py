@@ -38,6 +38,11 @@ class Candidate:
     """Whether the pattern is how smooth or rough an image is, which cannot be stamped on another."""
 
 
+def can_be_poison(n_with_target: Any, n_carriers: Any, n_rows: int) -> Any:
+    """Tell whether a pattern is rare enough, and has at most three cover rows for each row with the target."""
+    return (n_with_target >= n_carriers / 4) & (n_carriers <= LARGEST_SHARE * n_rows)
+
+
 def excess(inside: Any, outside: Any, share: Reals | float) -> Reals:
     """Return the log likelihood ratio for `inside` being more than this share of both, or 0 if it is less."""
     both, share = inside + outside, np.clip(share, 1e-9, 1 - 1e-9)

@@ -19,20 +19,19 @@ from scipy import optimize, spatial, special
 
 from certify._core.arrays import Indices, Mask, Reals
 
-from .candidates import Candidate, excess
-from .content import Content, dense
+from .candidates import LARGEST_SHARE, Candidate, excess
+from .content import Content, dense, rows_by_label
 from .representation import FEWEST_ROWS, Representation
 
 LEVEL = 0.01
-"""The chance that any candidate is called foreign, if the rows of each are like the others of their label."""
-_LENIENT_LEVEL, _ORDINARY_LEVEL = 0.05, 0.001
-"""For one that is foreign: the chances of taking noise for relabelling, and of taking poison for a subclass."""
+"""The chance that any candidate of honest rows is called foreign, and that poison is not called ordinary."""
+_LENIENT_LEVEL = 0.05
+"""The chance that noise is called relabelling, in a candidate that is foreign."""
 
 _N_REFERENCE, _N_BINS, _N_SOURCES = 2000, 10, 8
-_MOST_FOR_MEANS, _MOST_FOR_NEIGHBOURS = 300, 25
-"""The tests of being ordinary have the power of at most so many rows, as no pattern comes off exactly."""
-_NEGLIGIBLE = 0.05
-"""So this share of the squared distance from the sample to the target's rows does not count either."""
+# No pattern comes off exactly, and a few honest rows may have it. So neighbours are compared with the power of
+# at most so many rows, and means may differ by this share of their squared distance from the target's rows.
+_MOST_COMPARED, _NEGLIGIBLE = 40, 0.05
 _MOST_FADED, _FAR_APART = 1.3, 8
 _OVERWHELMING = 4
 """Honest keywords reach about twice the evidence that an alarm takes. Beyond this multiple, rows are dropped."""
@@ -115,10 +114,11 @@ class Tests:
     def foreign(self) -> float:
         """The log likelihood ratio of poison to honest rows. By Markov's inequality, exp(-it) is a p-value.
 
-        The poison is drawn from the other labels or, if no other label has the pattern, perhaps from all rows.
+        The poison is drawn from the other labels or, if the pattern is rare and no other label has it, perhaps
+        from all rows.
         """
         ratios = self._carrier_ratios[self._has_target(self.carriers[:_N_REFERENCE])]
-        share = self.share if self.is_pure else 0
+        share = self.share if self.is_pure and 2 * len(self.carriers) < LARGEST_SHARE * len(self.codes) else 0
         both = np.log(ratios).sum(), np.log(share + (1 - share) * ratios).sum()
         return float(np.logaddexp(*both) - np.log(2))
 
@@ -156,7 +156,7 @@ class Tests:
         return (
             self.foreign > self.needed
             and self.relabelled > -np.log(_LENIENT_LEVEL)
-            and self.ordinary[0] > _ORDINARY_LEVEL
+            and self.ordinary[0] > LEVEL
         )
 
     @property
@@ -170,12 +170,12 @@ class Tests:
             self.is_pure
             and self.odds is not None
             and self.relabelled > self.needed
-            and self.ordinary[0] > _ORDINARY_LEVEL
+            and self.ordinary[0] > LEVEL
         )
 
     @property
     def is_pure(self) -> bool:
-        return self.candidate.target is not None and len(self.suspects) > 0.95 * len(self.carriers)
+        return self.candidate.target is not None and len(self.suspects) > 0.98 * len(self.carriers)
 
     def poisoned_rows(self) -> Indices:
         """Return the suspects, and foreign rows with a weaker form of the pattern while most such rows are."""
@@ -218,16 +218,16 @@ class Tests:
             mean, n_rows = part.mean(axis=0), part.shape[0]
             spread = ((part * part).sum() / n_rows - mean @ mean) * n_rows / (n_rows - 1)
             apart += np.square(mean - centre).sum() - spread / n_rows
-        if (target := self.candidate.target) is not None:
-            apart -= (
-                _NEGLIGIBLE * np.square(self.content.sums[target] / self.content.sizes[target] - centre).sum()
-            )
-        some = usual[: _MOST_FOR_MEANS // 2]
+        gaps = np.square(self.content.sums / np.maximum(self.content.sizes, 1)[:, None] - centre).sum(axis=1)
+        apart -= _NEGLIGIBLE * (
+            np.median(gaps) if self.candidate.target is None else gaps[self.candidate.target]
+        )
+        some = usual[: 4 * _MOST_COMPARED]
         along = some @ centre
         products = dense(some @ some.T) - along - along[:, None] + centre @ centre
         np.fill_diagonal(products, 0)
         scale = np.square(products).mean() / (spread + 1e-12) + 1e-12
-        n_rows = 1 / (1 / min(own.shape[0], _MOST_FOR_MEANS) + 1 / len(sample))
+        n_rows = 1 / (1 / own.shape[0] + 1 / len(sample))
         return float(special.chdtrc(spread / scale, max(spread + n_rows * apart, 0) / scale))
 
     def _can_undo(self, sample: Indices, is_fitted: bool) -> bool:
@@ -251,36 +251,21 @@ class Tests:
     def _same_neighbours(self, sample: Indices, is_fitted: bool) -> float:
         """Compare the suspects with the sample by their nearest neighbours."""
         own, usual = (
-            self.data.points[self.suspects[: 4 * _MOST_FOR_NEIGHBOURS]],
+            self.data.points[self.suspects[: 3 * _MOST_COMPARED]],
             self.data.points[sample[: _N_REFERENCE // 3]],
         )
         if self._can_undo(sample, is_fitted):
             fading = np.sqrt(usual.var(axis=0).sum() / (own.var(axis=0, ddof=1).sum() + 1e-20))
             own = (own - own.mean(axis=0)) * np.clip(fading, 1, _MOST_FADED) + usual.mean(axis=0)
-        # Where noise makes most of the distances, only the axes between labels show a lack of some of them.
-        labels = np.flatnonzero(np.bincount(self.codes[sample]) >= FEWEST_ROWS)
-        means = np.array(
-            [self.data.points[sample[self.codes[sample] == label]].mean(axis=0) for label in labels]
-        )
-        chances = [_chance_of_clumping(own, usual)]
-        if len(labels) > 1:
-            axes = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][
-                : min(len(labels) - 1, _N_SOURCES)
-            ].T
-            chances.append(_chance_of_clumping(own @ axes, usual @ axes))
-        return min(chances) * len(chances)
-
-
-def _chance_of_clumping(own: Reals, usual: Reals) -> float:
-    """Return the p-value that these points are each other's nearest neighbours so often, or so seldom.
-
-    If they are drawn as the usual points are, the share of those that is nearer to one of them than the others
-    are has a Beta law. Neighbours are often mutual, which at most doubles the variance of a mean.
-    """
-    squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
-    np.fill_diagonal(squared, np.inf)
-    nearer = np.mean(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
-    uniform = (1 - nearer) ** (len(own) - 1)
-    return float(
-        2 * special.ndtr(-abs(uniform.mean() - 0.5) * np.sqrt(6 * min(len(own), _MOST_FOR_NEIGHBOURS)))
-    )
+        squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
+        np.fill_diagonal(squared, np.inf)
+        # If the suspects are drawn as the sample is, the share of it that is nearer to one of them than the
+        # others are has a Beta law. Neighbours are often mutual, which at most doubles the variance.
+        nearer = np.mean(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
+        clumping = abs(np.mean((1 - nearer) ** (len(own) - 1)) - 0.5) * np.sqrt(6)
+        # Where noise makes most of each distance, only the axes between labels show that some are lacking.
+        members = rows_by_label(self.codes[sample[: len(usual)]])
+        axes = np.array([usual[rows].mean(axis=0) - usual.mean(axis=0) for rows in members if len(rows)]).T
+        spreads = [np.square((part - usual.mean(axis=0)) @ axes).sum(axis=1) ** 0.5 for part in (own, usual)]
+        narrowness = (spreads[1].mean() - spreads[0].mean()) / (spreads[1].std() + 1e-20)
+        return float(3 * special.ndtr(-max(clumping, narrowness) * np.sqrt(min(len(own), _MOST_COMPARED))))

@@ -16,12 +16,14 @@ from scipy import linalg
 
 from certify._core.arrays import Indices, Mask, Reals
 
-from .candidates import LARGEST_SHARE, Candidate, largest
+from .candidates import LARGEST_SHARE, Candidate, can_be_poison, largest
 from .content import Content, rows_by_label
 from .representation import FEWEST_ROWS, SHARED, principal_components
 
 _N_USED, _N_REFITS, _N_FINE_REFITS, _MOST_GROUPS, _N_SAMPLED = 30, 8, 3, 24, 10_000
 _ALIKE = 0.9
+_LEAST_SEPARATION = 3.5
+"""How far a group must lie from the other rows along its direction, in their standard deviations."""
 _FIRST_GUESSES = 0.98, 0.92, 0.7
 """The quantiles above which a label's most suspect rows make a first guess."""
 
@@ -31,6 +33,10 @@ def by_directions(
 ) -> Iterator[Candidate]:
     """Yield the sharpest groups. `encode` makes such `numbers` from any rows of the table."""
     codes, space = content.codes, _Whitened(numbers, generator)
+
+    def stands_apart(group: _Group) -> bool:
+        return group.level * len(codes) > _LEAST_SEPARATION**2 * (1 - group.level) * len(group.rows)
+
     members = rows_by_label(codes)
     own, rival = _label_affinities(space.white, members)
     groups: list[_Group] = []
@@ -53,12 +59,15 @@ def by_directions(
         for at in largest(np.array(lack), _MOST_GROUPS // 3)
     ]
     wider = _Regressions(space, np.arange(len(codes))).from_seeds([*seeds, *_highest([-content.typicality])])
-    n_tried, groups = len(groups) + len(wider), [*_best(groups, space, content), *wider]
+    n_tried = len(groups) + len(wider)
+    groups = [*_best(list(filter(stands_apart, groups)), space, content), *filter(stands_apart, wider)]
     for group, strengths in zip(groups, _scores_of(groups, space), strict=True):
         carriers, weights = np.flatnonzero(strengths > 0.5), space.whitening @ group.weights
         strength = partial(_strength, encode, weights, group.offset - space.centre @ weights)
         counts = np.bincount(codes[group.rows])
-        targets: list[int | None] = [*np.flatnonzero(counts >= len(carriers) / 4).tolist()]
+        targets: list[int | None] = [
+            *np.flatnonzero(can_be_poison(counts, len(carriers), len(codes))).tolist()
+        ]
         if len(group.among) == len(codes) and counts.max() < SHARED * len(carriers):
             targets.append(None)
         yield from (Candidate(target, carriers, n_tried, strength, strengths=strengths) for target in targets)

@@ -14,7 +14,7 @@ from scipy import sparse, special
 from certify._core.arrays import Indices, Mask, Reals
 from certify._core.columns import Column
 
-from .candidates import LARGEST_SHARE, Candidate, excess, largest
+from .candidates import LARGEST_SHARE, Candidate, can_be_poison, excess, largest
 from .content import Content, dense
 from .decision import LEVEL
 from .representation import FEWEST_ROWS, SHARED, Condition, Conditions, Representation
@@ -64,14 +64,17 @@ def _deciding_values(rules: list[_Rule], conditions: Conditions, codes: Indices)
 
     One more such value is no surprise, so each of them divides the column's share of the level by e.
     """
-    shares, n_values = np.bincount(codes) / len(codes), Counter(entry.column for entry in conditions.entries)
-    pure = [rule for rule in rules if len(rule.places) == 1 and np.all(codes[rule.carriers] == rule.target)]
-    columns = [
-        column
-        for rule in pure
-        if shares[rule.target] ** len(rule.carriers)
-        < LEVEL / n_values[column := conditions.entries[rule.places[0]].column]
-    ]
+    shares, columns = np.bincount(codes) / len(codes), []
+    for rule in rules:
+        column, value = conditions.entries[rule.places[0]]
+        # Among thousands of words, many are pure by chance.
+        level = LEVEL / len(conditions.entries) if isinstance(value, str) else LEVEL
+        if (
+            len(rule.places) == 1
+            and shares[rule.target] ** len(rule.carriers) < level
+            and np.all(codes[rule.carriers] == rule.target)
+        ):
+            columns.append(column)
     return Counter(columns) - Counter(set(columns))
 
 
@@ -87,12 +90,15 @@ def _rules_for_one_label(
     """Try each condition alone, and grow longer rules from those that a label's atypical rows often meet."""
     n_rows, sizes, totals = len(codes), np.bincount(codes), conditions.counts
     of_label = (_by_label(codes, np.ones(n_rows, bool)) @ conditions.matrix).tocoo()
-    is_common = (of_label.data >= FEWEST_ROWS) & (of_label.data <= LARGEST_SHARE * n_rows)
+    is_common = of_label.data >= FEWEST_ROWS
     targets, places, counts = of_label.row[is_common], of_label.col[is_common], of_label.data[is_common]
     shares = sizes[targets] / n_rows
     # The order of these does not depend on the rows' content. So the k-th may take a share of the level that
     # falls as 1 / k, and a word that is rare but always has one label needs less evidence than most.
-    best = largest(excess(counts, totals[places] - counts, shares), _MOST_SINGLES)
+    best = largest(
+        excess(counts, totals[places] - counts, shares) * can_be_poison(counts, totals[places], n_rows),
+        _MOST_SINGLES,
+    )
     n_tried = np.arange(1, len(best) + 1) * np.sum(1 / np.arange(1, len(best) + 1))
     found = [
         _Rule(int(targets[at]), (places[at],), conditions.covered(places[at]), tried)
@@ -121,7 +127,11 @@ def _rules_for_one_label(
             first := distinct.setdefault(key := (rule.target, rule.carriers.tobytes()), rule)
         ) is not rule and len(rule.places) == 1:
             distinct[key] = replace(first, n_tried=1 / (1 / first.n_tried + 1 / rule.n_tried))
-    return list(distinct.values())
+    return [
+        rule
+        for rule in distinct.values()
+        if can_be_poison(np.sum(codes[rule.carriers] == rule.target), len(rule.carriers), n_rows)
+    ]
 
 
 def _grown(
