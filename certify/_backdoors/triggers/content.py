@@ -22,15 +22,15 @@ class Content:
     def __init__(self, features: Any, codes: Indices, *, are_words: bool = False) -> None:
         self.is_sparse, self.are_words = sparse.issparse(features), are_words
         self.codes, self.is_left = codes, np.ones(features.shape[1], bool)
+        self.unit: Any = 1
         if self.is_sparse:
             self.features = self._masked(
                 features * (len(codes) / max(features.data @ features.data, 1e-20)) ** 0.5
             )
         else:
             spreads = features.std(axis=0)
-            self.features = (features - features.mean(axis=0)) / (
-                spreads + 1e-3 * spreads.max(initial=0) + 1e-20
-            )
+            self.unit = spreads + 1e-3 * spreads.max(initial=0) + 1e-20
+            self.features = (features - features.mean(axis=0)) / self.unit
         self.sizes, self.sums, self.squares = self._sums(np.arange(len(codes)))
 
     def _masked(self, rows: sparse.csr_array) -> sparse.csr_array:

@@ -152,6 +152,11 @@ class Tests:
         return max(chances, key=lambda pair: pair[0])
 
     @property
+    def evidence(self) -> float:
+        """What ranks the candidates that describe the same rows."""
+        return max(self.foreign, 0) + self.relabelled
+
+    @property
     def is_trigger(self) -> bool:
         return (
             self.foreign > self.needed
@@ -196,8 +201,9 @@ class Tests:
             return
         others = sizes * (np.arange(len(sizes)) != self.candidate.target)
         yield self.rest[~has_target][:_N_REFERENCE], False
-        mean = self.content.of(self.suspects[:_N_REFERENCE]).mean(axis=0)
-        means = self.content.sums / np.maximum(sizes, 1)[:, None]
+        # Whitening would hide the sources, as it puts a strong pattern at right angles to every label.
+        mean = self.content.of(self.suspects[:_N_REFERENCE]).mean(axis=0) * self.content.unit
+        means = self.content.sums / np.maximum(sizes, 1)[:, None] * self.content.unit
         gaps = np.where(others >= FEWEST_ROWS, np.square(means - mean).sum(axis=1), np.inf)
         nearest = np.argsort(gaps)[: min(_N_SOURCES, np.isfinite(gaps).sum())]
         mixtures = np.vstack(

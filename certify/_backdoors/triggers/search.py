@@ -23,13 +23,14 @@ from .decision import Tests
 from .directions import by_directions
 from .experiment import run_experiment
 from .patches import by_moving_patches
-from .representation import FEWEST_ROWS, MOST_COLUMNS, Representation, represent, textures
+from .representation import FEWEST_ROWS, MOST_COLUMNS, SHARED, Representation, represent, textures
 from .results import Trigger, TriggerSearch, trigger_of
 from .rules import by_rules
 from .sensitivity import planted_and_found
 
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
 _MOST_PASSES, _MOST_SHORTCUTS = 20, 3
+_NEARLY = 0.95
 _LEAST_GAIN = 0.25
 """The share of stamped rows that a shortcut must win, beyond those that it wins without its rows."""
 _MOST_EMPTY_COLUMNS = 2**17
@@ -212,29 +213,36 @@ def _tested(data: Representation, codes: Indices, generator: np.random.Generator
 
 
 def _apart(passed: list[Tests], *, one_a_label: bool = True) -> list[Tests]:
-    """Choose patterns that share few rows, the strongest first, or an earlier one that is nearly as strong.
+    """Choose patterns that share no row, the strongest first, or an earlier one that is nearly as strong.
 
     A label's poison spoils the measure of its honest rows, so its other patterns may wait for the next pass.
     """
-
-    def evidence(tests: Tests) -> float:
-        return max(tests.foreign, 0) + tests.relabelled
-
     chosen = []
     while passed:
-        best = max(passed, key=lambda tests: (tests.candidate.target is None, evidence(tests)))
-        is_rival = [np.isin(tests.suspects, best.suspects).any() for tests in passed]
+        best = max(passed, key=lambda tests: (tests.candidate.target is None, tests.evidence))
+        rivals = [tests for tests in passed if np.isin(tests.suspects, best.suspects).any()]
+        # One direction can hold two or three triggers, which are then found apart as well.
+        parts = _apart(
+            [tests for tests in rivals if len(tests.carriers) < SHARED * len(best.suspects)],
+            one_a_label=False,
+        )
+        if (
+            not best.candidate.conditions
+            and 1 < len(parts) <= 3
+            and np.isin(best.suspects, np.concatenate([part.suspects for part in parts])).all()
+        ):
+            best = parts[0]
+        target = best.candidate.target
         best = next(
             tests
-            for tests, rival in zip(passed, is_rival, strict=True)
-            if rival
-            and tests.candidate.target == best.candidate.target
-            and evidence(tests) >= 0.9 * evidence(best)
+            for tests in rivals
+            if tests.candidate.target == target and _NEARLY <= tests.evidence / best.evidence <= 1
         )
         chosen.append(best)
         passed = [
             tests
-            for tests, rival in zip(passed, is_rival, strict=True)
-            if not rival and not (one_a_label and (tests.candidate.target == best.candidate.target))
+            for tests in passed
+            if not np.isin(tests.suspects, best.suspects).any()
+            and not (one_a_label and tests.candidate.target == target)
         ]
     return chosen
