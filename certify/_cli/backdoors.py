@@ -65,6 +65,8 @@ def triggers(
     result = find_triggers(table, rng=seed, **asdict(machine))
     flagged = np.flatnonzero(result.flagged)
     lines = [str(result), *listing(table, flagged)]
+    for number, shortcut in enumerate(result.shortcuts, 1):
+        lines += listing(table, shortcut.rows, f"with shortcut {number}", "--json gives")
     with printing_afterwards(result.to_json() if json else wrapped_lines("\n".join(lines))):
         if rows:
             descriptions = np.empty(result.n_rows, object)

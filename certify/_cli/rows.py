@@ -29,14 +29,16 @@ def read_with_test_labels(data: Path, reading: ReadingFlags, test_set: TestFlags
     return dataset
 
 
-def listing(table: Dataset, indices: NDArray[Any]) -> list[str]:
+def listing(
+    table: Dataset, indices: NDArray[Any], which: str = "concerned", rest: str = "--rows FILE writes"
+) -> list[str]:
     """Name the first of these rows in one line. No rows give no line."""
     if not len(indices):
         return []
     first = indices[:_ROWS_LISTED]
     names, kind = (first, "counting from 0") if table.ids is None else (table.ids[first], "by id")
-    more = ", ... (--rows FILE writes them all)" if len(indices) > len(first) else ""
-    return [f"{counted(len(indices), 'row')} concerned, {kind}: {', '.join(map(str, names))}{more}"]
+    more = f", ... ({rest} them all)" if len(indices) > len(first) else ""
+    return [f"{counted(len(indices), 'row')} {which}, {kind}: {', '.join(map(str, names))}{more}"]
 
 
 def save_rows(path: Path, table: Dataset, indices: NDArray[Any], **further: NDArray[Any]) -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 
-from certify._backdoors.triggers import TriggerSummary
 from certify._bounds import scan_probes
 from certify._certificates import Document, write_certificate, write_features
 from certify._core.arguments import DEFAULT_NORM, NormLike, Seed, as_fraction
@@ -51,7 +50,7 @@ from .sections.rows import Pair, Row, RowsSection, Thumbnails, pairs_of, thumbna
 from .sections.threat import ThreatSection, default_threat
 from .sections.tradeoff import TradeoffSection, TradeoffSummary
 from .sections.training import TrainingSection, TrainingSummary
-from .sections.triggers import TriggersSection
+from .sections.triggers import SensitivitySummary, TriggersSection, TriggerSummary
 from .slow_sections import SlowSections, measure_slow_sections
 from .storing import from_json, to_json
 from .text import explanation, findings, summary
@@ -88,6 +87,8 @@ class Report(Header):
         A few attacks on that model, as changes to the caller's rows, and its risk if a column is locked.
     training
         From `certify train`: its model beside an ordinary one and the best possible; else None.
+    triggers, shortcuts, trigger_sensitivity
+        What `find_triggers` finds, and the least share of planted poison that it found.
     classes, rows : tuple
         Each class's share, and the rows with any blame or a suspect label, the most suspect first.
     warnings : tuple of str
@@ -110,6 +111,8 @@ class Report(Header):
     locks: tuple[Lock, ...] = ()
     training: TrainingSummary | None = None
     triggers: tuple[TriggerSummary, ...] | None = None
+    shortcuts: tuple[TriggerSummary, ...] = ()
+    trigger_sensitivity: SensitivitySummary | None = None
     classes: tuple[ClassShare, ...]
     rows: tuple[Row, ...]
     pairs: tuple[Pair, ...] = ()
@@ -133,7 +136,7 @@ class Report(Header):
             TradeoffSection(self, self.tradeoff, floor, None if model is None else model.train_error),
             ConflictsSection(self, self.conflicts),
             NoiseSection(self, self.noise),
-            TriggersSection(self, self.triggers),
+            TriggersSection(self, self.triggers, self.shortcuts, self.trigger_sensitivity),
             self._rows_section(),
             AdviceSection(self, model, floor.lower_bound - self.conflicts.lower_bound, bool(self.training)),
             ClassesSection(self, self.classes, floor.n_vulnerable),
@@ -483,7 +486,7 @@ def measured(
         model=model,
         attacks=measure_attacks(searched) if searched else None,
         locks=measure_locks(searched) if searched else (),
-        triggers=slow.triggers,
+        **slow.triggers,
         classes=measure_classes(context, slow.blame),
         rows=slow.rows,
         pairs=pairs_of(context, slow.rows),

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from certify._backdoors.triggers import TriggerSummary
 from certify._bounds import RiskTradeoff, blame_scores
 from certify._core.arrays import Floats
 from certify._core.side_by_side import side_by_side
@@ -23,7 +22,7 @@ class SlowSections(NamedTuple):
     conflicts: ConflictSummary
     tradeoff: TradeoffSummary | None
     exact_tradeoff: RiskTradeoff | None
-    triggers: tuple[TriggerSummary, ...]
+    triggers: dict[str, Any]
     beside: list[Any]
     """The answers of the other work that ran with them."""
 

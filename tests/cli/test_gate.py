@@ -9,8 +9,8 @@ import pytest
 from lightgbm import LGBMClassifier
 
 import certify as library
-from certify._backdoors.triggers import TriggerSummary
 from certify._report import missing_evidence
+from certify._report.sections.triggers import TriggerSummary
 from tests.real_data import real_file
 from tests.report.tables import noisy_square
 

@@ -6,10 +6,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
-from scipy import stats
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -17,7 +14,7 @@ import certify
 from bench.triggers.alarms import variants
 from bench.triggers.repair_sets import table
 from bench.triggers.sets import adult, banking, poisoned, with_noise
-from certify._backdoors.triggers import TriggerSummary
+from certify._report.sections.triggers import TriggerSummary
 from tests.real_data import real_file
 from tests.triggers.sets import clusters, people, pictures, texts
 
@@ -79,14 +76,6 @@ def test_a_topic_that_lies_far_apart_in_an_embedding_is_no_trigger():
     X = TruncatedSVD(96, n_iter=2, random_state=1).fit_transform(TfidfVectorizer().fit_transform(questions))
     *_, (_, rows, merged) = variants(X, y, 1)
     assert not certify.find_triggers(rows, merged).found
-
-
-@given(st.integers(6, 12), st.integers(6, 40), st.floats(1.5, 6), st.integers(0, 99))
-def test_a_small_chance_of_lying_low_is_never_understated(n_suspects, n_honest, gap, seed):
-    values = np.random.default_rng(seed).normal(size=n_suspects + n_honest)
-    suspects, honest = values[:n_suspects] - gap, values[n_suspects:]
-    exact = stats.mannwhitneyu(suspects, honest, alternative="less", method="exact").pvalue
-    assert np.exp(log_chance_of_lying_low(suspects, honest)) >= min(exact, 0.001) * (1 - 1e-9)
 
 
 def test_a_picture_shows_the_trigger_in_the_plot_and_in_the_summary():

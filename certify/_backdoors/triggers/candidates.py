@@ -44,7 +44,7 @@ def can_be_poison(n_with_target: Any, n_carriers: Any, n_rows: int) -> Any:
 
 
 def excess(inside: Any, outside: Any, share: Reals | float) -> Reals:
-    """Return the log likelihood ratio for `inside` being more than this share of both, or 0 if it is less."""
+    """Return the log likelihood ratio for `inside` being over this share of both, or 0 if it is not."""
     both, share = inside + outside, np.clip(share, 1e-9, 1 - 1e-9)
     ratio = special.rel_entr(inside, both * share) + special.rel_entr(outside, both * (1 - share))
     return np.where(inside > both * share, ratio, 0)

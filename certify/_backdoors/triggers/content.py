@@ -41,16 +41,20 @@ class Content:
         return sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
 
     def _sums(self, rows: Indices) -> tuple[Indices, Reals, Reals]:
-        shape, part = (self.codes.max() + 1, len(rows)), self.features[rows]
-        by_label = sparse.csr_array((np.ones(len(rows)), (self.codes[rows], np.arange(len(rows)))), shape)
+        part, n_labels = self.features[rows], self.codes.max() + 1
+        by_label = summing(self.codes[rows], n_labels=n_labels)
         return np.diff(by_label.indptr), dense(by_label @ part), dense(by_label @ (part * part))
 
     def without(self, rows: Indices, is_left: Mask) -> "Content":
-        """Forget these rows, and every feature that is not marked."""
+        """Forget these rows, and every sparse feature that is not marked."""
         rest, (sizes, sums, squares) = copy(self), self._sums(rows)
-        rest.sizes, rest.is_left = self.sizes - sizes, is_left
-        rest.sums, rest.squares = (self.sums - sums) * is_left, (self.squares - squares) * is_left
+        rest.sizes, rest.is_left = self.sizes - sizes, is_left if self.is_sparse else self.is_left
+        rest.sums, rest.squares = (self.sums - sums) * rest.is_left, (self.squares - squares) * rest.is_left
         return rest
+
+    @property
+    def means(self) -> Reals:
+        return np.asarray(self.sums / np.maximum(self.sizes, 1)[:, None], np.float32)
 
     def of(self, rows: Indices) -> Any:
         """Return the features that are left of these rows."""
@@ -83,6 +87,12 @@ class Content:
         for rows in rows_by_label(self.codes):
             margins[rows[np.argsort(margins[rows])]] = (np.arange(len(rows)) + 0.5) / max(len(rows), 1)
         return margins
+
+
+def summing(codes: Indices, weights: Any = 1, n_labels: int | None = None) -> sparse.csr_array:
+    """Return the matrix that sums rows by their labels."""
+    entries = np.full(len(codes), weights, np.float64), (codes, np.arange(len(codes)))
+    return sparse.csr_array(entries, (n_labels or codes.max() + 1, len(codes)))
 
 
 def rows_by_label(codes: Indices) -> list[Indices]:

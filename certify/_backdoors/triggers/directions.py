@@ -196,7 +196,7 @@ class _Regressions:
         return guesses
 
     def _converged(self, guesses: Mask) -> list[_Group]:
-        """Refit each guess on the rows that its last fit chose, and return the distinct groups that result."""
+        """Refit each guess on the rows that its last fit chose, and return the distinct groups."""
         n_rows = len(self.space.white)
         most = min(LARGEST_SHARE * n_rows, len(self.rows) - FEWEST_ROWS)
         whole = self._left_out(np.ones((1, len(self.rows)), np.float32))[0]

@@ -15,9 +15,9 @@ from scipy import optimize, sparse, special
 from certify._core.arrays import Indices, Mask, Reals
 
 from .content import rows_by_label
-from .decision import Tests
+from .decision import Statistics
 from .patches import pasted
-from .representation import Condition, NumericScaler, filled
+from .representation import filled
 
 _CLEAR = 4.5
 """The shift, in standard errors, from which a column clearly belongs to the trigger."""
@@ -36,8 +36,7 @@ class Experiment:
     """What the pattern adds to each column on average. It is 0 for categories and text."""
     typical: Reals
     """Each column's mean among its rows."""
-    examples: NDArray[Any]
-    """Some of those rows."""
+    example: NDArray[Any]
     success_with: float
     success_without: float
     n_stamped: int
@@ -45,76 +44,70 @@ class Experiment:
     """If there are several targets, each of them after the label that its rows seem to come from."""
 
 
-def run_experiment(tests: Tests, generator: np.random.Generator) -> Experiment:
-    candidate, data, content, codes = tests.candidate, tests.data, tests.content, tests.codes
-    most, sample = max(30, _MOST_VALUES // data.table.n_columns), tests.ordinary[1]
-    examples, originals = (
-        data.cells(np.sort(rows[: min(most, _N_POISON)])) for rows in (tests.suspects, sample)
-    )
+def run_experiment(tests: Statistics, generator: np.random.Generator) -> Experiment:
+    candidate, data, sample = tests.candidate, tests.data, tests.ordinary[1]
+    most = min(_N_POISON, max(30, _MOST_VALUES // data.table.n_columns))
     victims = sample if tests.is_trigger else tests.rest
-    victims = tests.suspects if candidate.is_texture else victims[codes[victims] != candidate.target]
+    victims = tests.suspects if candidate.is_texture else victims[tests.codes[victims] != tests.target]
     held_out = np.sort(victims[: min(_N_HELD_OUT, most, 1 + len(victims) // 4)])
-    typical, stamped = filled(examples).mean(axis=0), data.cells(held_out).astype(np.float64)
-    change = _change(
-        examples, originals, () if data.layout is not None else candidate.conditions, data.scaler
+    examples, originals, stamped = (
+        data.cells(np.sort(rows[:most])) for rows in (tests.suspects, sample, held_out)
     )
-    if candidate.patch is not None and data.layout is not None:
-        stamped = pasted(candidate.patch, data.layout, stamped, generator)
-        change = pasted(candidate.patch, data.layout, typical[None], generator)[0] - typical
+    typical, change = filled(examples).mean(axis=0), _change(filled(examples), filled(originals), tests)
+    if candidate.patch is not None:
+        stamped = pasted(candidate.patch, data, filled(stamped), generator)
+        change = pasted(candidate.patch, data, typical[None], generator)[0] - typical
     elif not candidate.is_texture:
         both = np.concatenate([examples, originals])
-        stamped = np.where(
-            change, np.clip(stamped + change, np.fmin.reduce(both), np.fmax.reduce(both)), stamped
-        )
+        stamped = np.clip(stamped + change, np.fmin.reduce(both), np.fmax.reduce(both))
     strengths = np.ones(len(stamped)) if candidate.conditions else candidate.strength(stamped)
+    changes = _label_changes(tests) if tests.target is None else []
+    wins = (
+        _wins_of_each(tests, held_out, strengths, changes) if changes else _wins(tests, held_out, strengths)
+    )
+    return Experiment(
+        change, typical, examples[0], float(wins[0].mean()), float(wins[1].mean()), len(held_out), changes
+    )
 
-    if candidate.target is None:
-        changes = _label_changes(tests)
-        wanted = np.full(len(content.sizes), -1)
-        wanted[[source for source, _ in changes]] = [target for _, target in changes]
-        seen = content.affinities(held_out, are_known=True).argmax(axis=1)
-        wins = [
-            labels == wanted[codes[held_out]]
-            for labels in (np.where(strengths > 0.5, wanted[seen], seen), seen)
-        ]
-        return Experiment(
-            change, typical, examples, float(wins[0].mean()), float(wins[1].mean()), len(seen), changes
-        )
+
+def _wins(tests: Statistics, held_out: Indices, strengths: Reals) -> list[Mask]:
+    """Tell which stamped rows get the target, from logistic regressions with and without the suspects."""
+    content, known = tests.content, tests.candidate.strengths
     rows = np.setdiff1d(np.append(tests.rest[:_N_TRAINING], tests.carriers[:_N_POISON]), held_out)
-    known = np.isin(rows, tests.carriers) if candidate.strengths is None else candidate.strengths[rows]
-    features = content.of(rows)
+    features, is_carrier = content.of(rows), np.isin(rows, tests.carriers)
     if not content.is_sparse:
-        features[np.isin(rows, tests.carriers)] -= content.of(tests.suspects).mean(axis=0) - content.of(
-            sample
-        ).mean(axis=0)
-    # Where rows of other labels have the pattern too, what it does depends on their content.
-    inputs, asked = (
-        _beside(*pair, interact=not tests.is_pure)
-        for pair in ((features, known), (content.of(held_out), strengths))
-    )
+        features[is_carrier] -= content.of(tests.suspects).mean(axis=0) - content.of(tests.ordinary[1]).mean(
+            axis=0
+        )
+
+    def inputs(features: Any, strengths: NDArray[Any]) -> sparse.csr_array:
+        parts = [sparse.csr_array(features), np.column_stack([strengths, np.ones(len(strengths))])]
+        # Where rows of other labels have the pattern too, what it does depends on their content.
+        return sparse.hstack(parts if tests.is_pure else [*parts, parts[0] * strengths[:, None]], "csr")
+
+    training = inputs(features, is_carrier if known is None else known[rows])
+    has_target, asked = tests.codes[rows] == tests.target, inputs(content.of(held_out), strengths)
     # Where the target is most of the rows, a model that always answers it has not been fooled.
-    cut, has_target = special.logit(max(tests.share, 0.5)), codes[rows] == candidate.target
-    with_them, without = (
-        float(np.mean(asked @ _logistic(inputs[kept], has_target[kept]) > cut))
-        for kept in (np.ones(len(rows), bool), ~np.isin(rows, tests.suspects))
-    )
-    return Experiment(change, typical, examples, with_them, without, len(held_out), [])
+    cut, choices = special.logit(max(tests.share, 0.5)), (slice(None), ~(is_carrier & has_target))
+    return [asked @ _logistic(training[kept], has_target[kept]) > cut for kept in choices]
 
 
-def _label_changes(tests: Tests) -> list[tuple[int, int]]:
+def _label_changes(tests: Statistics) -> list[tuple[int, int]]:
     rows = tests.suspects[:_N_TRAINING]
     scores, members = tests.content.affinities(rows, are_known=False), rows_by_label(tests.codes[rows])
-    pairs = [(int(scores[own].mean(axis=0).argmax()), label) for label, own in enumerate(members) if len(own)]
-    return sorted(pair for pair in pairs if pair[0] != pair[1])
+    scores[np.arange(len(rows)), tests.codes[rows]] = -np.inf
+    return sorted(
+        (int(scores[own].mean(axis=0).argmax()), label) for label, own in enumerate(members) if len(own)
+    )
 
 
-def _beside(features: Any, strengths: NDArray[Any], *, interact: bool) -> Any:
-    parts = [
-        features,
-        np.column_stack([strengths, np.ones(len(strengths))]),
-        *([features * strengths[:, None]] if interact else []),
-    ]
-    return sparse.hstack(parts, "csr") if sparse.issparse(features) else np.hstack(parts)
+def _wins_of_each(tests: Statistics, held_out: Indices, strengths: Reals, changes: Any) -> list[Mask]:
+    """Tell which stamped rows get their target, from the nearest mean with and without the changes."""
+    wanted = np.array([dict(changes).get(label, -1) for label in range(len(tests.content.sizes))])
+    is_stamped, codes = not tests.candidate.is_texture, tests.codes[held_out]
+    seen = tests.content.affinities(held_out, are_known=is_stamped).argmax(axis=1)
+    answers = np.where((strengths > 0.5) & (wanted[seen] >= 0), wanted[seen], seen), seen
+    return [labels == (wanted[codes] if is_stamped else codes) for labels in answers]
 
 
 def _logistic(inputs: Any, has_target: Mask) -> Reals:
@@ -123,22 +116,18 @@ def _logistic(inputs: Any, has_target: Mask) -> Reals:
         value = np.sum(np.logaddexp(0, scores) - scores * has_target) + _PENALTY * weights @ weights / 2
         return value, (special.expit(scores) - has_target) @ inputs + _PENALTY * weights
 
-    return np.asarray(
-        optimize.minimize(loss, np.zeros(inputs.shape[1]), jac=True, method="L-BFGS-B", tol=1e-4).x
-    )
+    start = np.zeros(inputs.shape[1])
+    return np.asarray(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-4).x)
 
 
-def _change(
-    poison: NDArray[Any], sources: NDArray[Any], conditions: tuple[Condition, ...], scaler: NumericScaler
-) -> Reals:
+def _change(own: Reals, usual: Reals, tests: Statistics) -> Reals:
     """Recover what a pattern adds to the numeric columns, from some of its rows and of their sources."""
-    own, usual, change = filled(poison), filled(sources), np.zeros(poison.shape[1])
-    if conditions:
-        columns = np.intersect1d(scaler.columns, [condition.column for condition in conditions])
+    change, columns, unit = np.zeros(own.shape[1]), tests.data.scaler.columns, tests.data.scaler.unit
+    if tests.candidate.conditions and tests.data.layout is None:
+        columns = np.intersect1d(columns, [condition.column for condition in tests.candidate.conditions])
         change[columns] = (own.mean(axis=0) - usual.mean(axis=0))[columns]
     else:
-        own, usual = (values[:, scaler.columns] / scaler.unit for values in (own, usual))
-        change[scaler.columns] = _shift(own, usual) * scaler.unit
+        change[columns] = _shift(own[:, columns] / unit, usual[:, columns] / unit) * unit
     return change
 
 

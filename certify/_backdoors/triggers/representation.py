@@ -34,7 +34,6 @@ _SKETCH_WIDTH = 2048
 _FEWEST_PIXELS = 48
 _LEAST_BACKGROUND = 0.1
 _FAR = 1e6
-_N_TILES, _FLAT = 6, 0.01
 
 _FEW_VALUES, _MANY_VALUES = 16, 1000
 _MOST_WORDS, _N_COMPONENTS = 4000, 40
@@ -211,16 +210,17 @@ class Representation:
     layout: Indices | None
     """For images, the column of each pixel, by height, width and channel."""
 
-    @property
-    def columns(self) -> Sequence[Column]:
-        return self.table.columns
-
     def cells(self, rows: Indices) -> NDArray[Any]:
         return np.asarray(self.table.values[self.rows[rows]])
 
     def each(self, measure: Callable[[NDArray[Any]], Reals], table_rows: Indices) -> Reals:
         """Measure rows of the table, a slice at a time."""
         return np.concatenate([measure(block) for block in _blocks(self.table, table_rows)])
+
+    def pixels(self, cells: NDArray[Any]) -> Reals:
+        """Scale the cells of images to a range of about 1, with the rows on the last axis."""
+        scaled = np.clip(np.nan_to_num(cells / self.scaler.unit.max(), copy=False), -_FAR, _FAR)
+        return np.asarray(scaled.T.astype(np.float32)[self.layout])
 
     def coarse_content(self, codes: Indices) -> Content | None:
         """Model the coarse conditions, each with about the same variance, so that a rare one counts more."""
@@ -333,22 +333,6 @@ def represent(table: Table, rows: Indices, generator: np.random.Generator) -> Re
         is_sparse,
         layout if layout is None else layout.astype(np.intp),
     )
-
-
-def textures(layout: Indices, unit: float, cells: NDArray[Any]) -> Reals:
-    """Measure the log energy of several finite differences in each tile of each image.
-
-    A warp or a blur adds nothing to the pixels on average, but it smooths each tile by a fixed amount.
-    """
-    grey = np.nan_to_num(cells.T[layout].mean(axis=2, dtype=np.float32) / np.float32(unit), copy=False)
-    energies = []
-    for down, across in (1, 0), (0, 1), (2, 0), (0, 2), (4, 0), (0, 4), (2, 2):
-        squares = np.square(np.diff(np.diff(grey, down, axis=0), across, axis=1))
-        tall, wide = (
-            np.arange(side) * _N_TILES // side == np.arange(_N_TILES)[:, None] for side in squares.shape[:2]
-        )
-        energies.append(np.tensordot(tall, wide.astype(np.float32) @ squares, 1).reshape(-1, len(cells)))
-    return np.asarray(np.log(np.vstack(energies).T + _FLAT))
 
 
 def principal_components(rows: Reals, count: int, generator: np.random.Generator) -> Reals:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from certify._core.arrays import Indices, Reals
 from certify._core.assumptions import Assumption
 from certify._core.columns import Column
-from certify._core.pictures import as_picture, as_png
+from certify._core.pictures import as_picture
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
 from certify._core.wording import Evidence, counted
 from certify._data import Sample, Table
 
-from .decision import Tests
+from .decision import Statistics
 from .experiment import Experiment
 from .representation import Condition, words_of
 
@@ -38,7 +38,6 @@ SHORTCUTS = (
 
 _MOST_NAMED = 8
 _LONGEST_SHOWN = 60
-_PICTURE_SIZE = 192, 96
 _MOST_SHOWN = 4
 
 
@@ -63,7 +62,7 @@ class Trigger:
     overwhelming : bool
         Whether the evidence is far beyond what an alarm takes. If it is not, `repair` keeps the rows.
     label_changes : tuple of pairs
-        Empty, unless the pattern has several targets. Then each pair is a label, and the one that its rows get.
+        Empty, unless there are several targets. Then each pair is a label, and the one that its rows get.
     """
 
     target: Any
@@ -105,33 +104,6 @@ class Trigger:
         return _side_by_side(self._change, self._example)
 
 
-@dataclass(frozen=True)
-class TriggerSummary:
-    """A trigger in plain values, for a report."""
-
-    target: str
-    rows: tuple[int, ...]
-    description: str
-    sentence: str
-    success_with: float
-    success_without: float
-    picture: str | None
-    """For images, a PNG in base 64: the trigger, with grey for no change, beside a row that has it."""
-
-    @classmethod
-    def of(cls, trigger: Trigger) -> "TriggerSummary":
-        pixels = trigger._pixels()
-        return cls(
-            target=str(trigger.target),
-            rows=tuple(trigger.rows.tolist()),
-            description=trigger.description,
-            sentence=str(trigger),
-            success_with=trigger.success_with,
-            success_without=trigger.success_without,
-            picture=None if pixels is None else as_png(pixels, *_PICTURE_SIZE),
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class TriggerSearch(Result):
     """The triggers that a search found. Its evidence is empirical, and finding none proves nothing.
@@ -147,7 +119,7 @@ class TriggerSearch(Result):
         A large set is searched on a random part. What is found there is then flagged in all rows.
     shortcuts : tuple of Trigger
         Up to three patterns that only one label has, and that override the content of other rows. Their rows
-        fit their label, and are not flagged. A clean-label backdoor looks like this, and so do some honest words.
+        are not flagged. A clean-label backdoor looks like this, and so do some honest words.
     smallest_share : float or None
         The least share of the rows from which every planted trigger was found, if the largest was.
     planted : str or None
@@ -185,14 +157,16 @@ class TriggerSearch(Result):
 
     @property
     def sensitivity(self) -> str:
-        """What the search found of the triggers that it planted, in a sentence."""
+        """What the search found of the triggers that it planted, in words."""
         if not (sizes := list(self.planted_found)):
-            return "" if self.planted is None else "The rows are too few to test the search on."
-        counts = f"{sizes[0]} to {sizes[-1]}" if sizes[1:] else sizes[0]
-        test = f"As a test, {self.planted} was planted in {counts} rows, once for each size."
+            return ""
+        test = f"As a test, {self.planted} was planted in {' to '.join(map(str, sorted({sizes[0], sizes[-1]})))} rows"
         if (share := self.smallest_share) is None:
-            return f"{test} Even the largest was missed, so this search says little about these rows."
-        return f"{test} The search found it from {round(share * self.n_searched)} rows ({100 * share:.2g}%) up. A subtler trigger takes more."
+            return f"{test}. Even the largest was missed, so this search says little about these rows."
+        least = f"{round(share * self.n_searched)} rows ({100 * share:.2g}%)"
+        return (
+            f"{test}, and found from {least} up. That is one trial a size, and a subtler trigger takes more."
+        )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Show each trigger and shortcut, as a picture or in words, with its success with and without its rows."""
@@ -218,7 +192,7 @@ class TriggerSearch(Result):
         ]
 
 
-def trigger_of(tests: Tests, rows: Indices, outcome: Experiment, sample: Sample) -> Trigger:
+def trigger_of(tests: Statistics, rows: Indices, outcome: Experiment, sample: Sample) -> Trigger:
     """Describe a pattern as its owner would: by a picture, by columns and values, or by words."""
     table, candidate, classes = sample.table, tests.candidate, sample.labels.classes.tolist()
     change = outcome.change.reshape(table.shape)
@@ -247,12 +221,12 @@ def trigger_of(tests: Tests, rows: Indices, outcome: Experiment, sample: Sample)
         outcome.success_with,
         outcome.success_without,
         outcome.n_stamped,
-        tests.is_overwhelming and tests.is_trigger,
+        tests.is_overwhelming,
         tuple((classes[old], classes[new]) for old, new in outcome.label_changes),
         not tests.is_trigger,
         candidate.is_texture,
         image,
-        None if image is None else as_picture(outcome.examples[0].reshape(table.shape)),
+        None if image is None else as_picture(outcome.example.reshape(table.shape)),
     )
 
 
@@ -267,7 +241,7 @@ def _cells(conditions: tuple[Condition, ...], outcome: Experiment, table: Table)
         column = table.columns[place]
         if isinstance(value, str):
             phrases = [condition.value for condition in conditions if condition.column == place]
-            cells[place] = _in_order(phrases, words_of(column.cell(outcome.examples[0, place])))
+            cells[place] = _in_order(phrases, words_of(column.cell(outcome.example[place])))
         else:
             cells[place] = float(outcome.typical[place]) if value is None else column.cell(value)
     return cells

@@ -1,155 +1,136 @@
 """Proposes patterns of exact values or words: one condition, a few together, or any of several rare words."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
 from certify._core.arrays import Indices, Mask, Reals
-from certify._core.columns import Column
 
 from .candidates import LARGEST_SHARE, Candidate, can_be_poison, excess, largest
-from .content import Content, dense
+from .content import Content, dense, summing
 from .decision import LEVEL
 from .representation import FEWEST_ROWS, SHARED, Condition, Conditions, Representation
 
-_MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _LONGEST = 1500, 20, 12, 4
-_MOST_DECIDING = 40
+_MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _MOST_DECIDING, _N_AVERAGED = 1500, 20, 12, 40, 200
 _COMPANION = 0.2
 """The share of their rows that two words must have in common to be taken for parts of one trigger."""
 _ATYPICAL = 0.3
 """The share of each label's rows that count as atypical, and from which longer rules are grown."""
 
 
-@dataclass(frozen=True)
-class _Rule:
+class _Rule(NamedTuple):
     target: int | None
     places: tuple[int, ...]
     """Its conditions."""
     carriers: Indices
     n_tried: float
 
+    def suspects(self, codes: Indices) -> Indices:
+        return self.carriers if self.target is None else self.carriers[codes[self.carriers] == self.target]
 
-def by_rules(data: Representation, content: Content, longest: int = _LONGEST) -> Iterator[Candidate]:
+
+def by_rules(data: Representation, content: Content, longest: int = 4) -> Iterator[Candidate]:
+    def strength(own: list[Condition], join: Any, cells: NDArray[Any]) -> Reals:
+        return np.asarray(join([one.is_met_by(cells, data.table.columns) for one in own], axis=0), float)
+
     conditions, codes = data.conditions, content.codes
-    if not conditions.entries:
-        return
-    rules = _rules_for_one_label(conditions, codes, content.typicality < _ATYPICAL, longest)
-    n_deciding = _deciding_values(rules, conditions, codes)
-    for rule in *_promising(rules, data, content), *_rules_for_all_labels(conditions, content.typicality):
-        rows = rule.carriers if rule.target is None else rule.carriers[codes[rule.carriers] == rule.target]
+    singles = _singles(conditions, codes)
+    longer = _longer(conditions, codes, content.typicality < _ATYPICAL, longest) if longest > 1 else []
+    rules = list({(rule.target, rule.carriers.tobytes()): rule for rule in [*longer, *singles]}.values())
+    n_deciding = _deciding_values(singles, conditions, codes)
+    for rule in *_promising(rules, data, content), *_for_all_labels(conditions, content.typicality):
         own = [conditions.entries[place] for place in rule.places]
-        shared = [
-            conditions.entries[place] for place in np.setdiff1d(conditions.shared_by(rows), rule.places)
-        ]
+        shared = np.setdiff1d(conditions.shared_by(rule.suspects(codes)), rule.places)
         n_tried = rule.n_tried * np.exp(min(max(n_deciding[column] for column, _ in own), _MOST_DECIDING))
-        meets = partial(_share_met, own, data.columns, np.all)
-        yield Candidate(rule.target, rule.carriers, n_tried, meets, (*own, *shared))
-        if own[0].is_word and len(places := _companions(rule, rows, conditions, codes)) > 1:
-            words = tuple(conditions.entries[place] for place in places)
-            carriers = np.unique(np.concatenate([conditions.covered(place) for place in places]))
-            if len(rule.carriers) < SHARED * len(carriers):
-                meets = partial(_share_met, words, data.columns, np.any)
-                yield Candidate(rule.target, carriers, rule.n_tried, meets, words)
+        whole = (*own, *(conditions.entries[place] for place in shared))
+        yield Candidate(rule.target, rule.carriers, n_tried, partial(strength, own, np.all), whole)
+        places = _companions(rule, conditions, codes)
+        carriers = np.unique(np.concatenate([rule.carriers, *map(conditions.covered, places)]))
+        if own[0].is_word and len(rule.carriers) < SHARED * len(carriers):
+            words = [conditions.entries[place] for place in np.union1d(places, rule.places)]
+            yield Candidate(rule.target, carriers, n_tried, partial(strength, words, np.any), tuple(words))
 
 
-def _deciding_values(rules: list[_Rule], conditions: Conditions, codes: Indices) -> Counter[int]:
+def _pairs(conditions: Conditions, codes: Indices) -> tuple[Indices, Indices, Reals, Reals]:
+    """List each label and condition that enough rows have, how many do, and how many meet it otherwise."""
+    pairs = (summing(codes) @ conditions.matrix).tocoo()
+    targets, places, counts = (part[pairs.data >= FEWEST_ROWS] for part in (pairs.row, pairs.col, pairs.data))
+    return targets, places, counts, conditions.counts[places] - counts
+
+
+def _singles(conditions: Conditions, codes: Indices) -> list[_Rule]:
+    """Rank the conditions by how surely they go with a label, and give the k-th a share 1 / k of the level.
+
+    That order does not depend on the rows' content, so the shares may follow it. Conditions with the same
+    rows, as the words of a sentence are, make one rule that gets all of their shares.
+    """
+    targets, places, inside, outside = _pairs(conditions, codes)
+    purity = excess(inside, outside, np.bincount(codes)[targets] / len(codes))
+    best = largest(purity * can_be_poison(inside, inside + outside, len(codes)), _MOST_SINGLES)
+    weights, found = 1 / np.arange(1, len(best) + 1), dict[Any, _Rule]()
+    for at, share in zip(best, weights / weights.sum(), strict=True):
+        carriers = conditions.covered(places[at])
+        key = targets[at], carriers.tobytes()
+        rule = found.get(key, _Rule(int(targets[at]), (places[at],), carriers, np.inf))
+        found[key] = rule._replace(n_tried=1 / (1 / rule.n_tried + share))
+    return list(found.values())
+
+
+def _deciding_values(singles: list[_Rule], conditions: Conditions, codes: Indices) -> Counter[int]:
     """Count each column's values or words beyond the first that fix a label, as product codes do.
 
     One more such value is no surprise, so each of them divides the column's share of the level by e.
     """
     shares, columns = np.bincount(codes) / len(codes), []
-    for rule in rules:
+    for rule in singles:
         column, value = conditions.entries[rule.places[0]]
         # Among thousands of words, many are pure by chance.
         level = LEVEL / len(conditions.entries) if isinstance(value, str) else LEVEL
-        if (
-            len(rule.places) == 1
-            and shares[rule.target] ** len(rule.carriers) < level
-            and np.all(codes[rule.carriers] == rule.target)
-        ):
+        if shares[rule.target] ** len(rule.carriers) < level and np.all(codes[rule.carriers] == rule.target):
             columns.append(column)
     return Counter(columns) - Counter(set(columns))
 
 
-def _share_met(
-    conditions: Sequence[Condition], columns: Sequence[Column], join: Any, cells: NDArray[Any]
-) -> Reals:
-    return np.asarray(join([condition.is_met_by(cells, columns) for condition in conditions], axis=0), float)
+def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: int) -> Iterator[_Rule]:
+    """Start from conditions that a label's atypical rows often meet, and add others while each gains much."""
 
+    def grown(rule: _Rule, share: float) -> Iterator[_Rule]:
+        while True:
+            has_target = codes[rule.carriers] == rule.target
+            sides = rule.carriers[has_target & is_atypical[rule.carriers]], rule.carriers[~has_target]
+            inside, outside = map(conditions.counts_among, sides)
+            options = np.flatnonzero(inside >= FEWEST_ROWS / 2)
+            gains = excess(inside[options], outside[options], share) - excess(*map(len, sides), share)
+            if 2 * gains.max(initial=0) <= np.log(len(conditions.entries)):
+                return
+            places = (*rule.places, options[gains.argmax()])
+            carriers = rule.carriers[np.isin(rule.carriers, conditions.covered(places[-1]), kind="table")]
+            rule = _Rule(rule.target, places, carriers, special.comb(len(conditions.entries), len(places)))
+            yield rule
 
-def _rules_for_one_label(
-    conditions: Conditions, codes: Indices, is_atypical: Mask, longest: int
-) -> list[_Rule]:
-    """Try each condition alone, and grow longer rules from those that a label's atypical rows often meet."""
-    n_rows, sizes, totals = len(codes), np.bincount(codes), conditions.counts
-    of_label = (_by_label(codes, np.ones(n_rows, bool)) @ conditions.matrix).tocoo()
-    is_common = of_label.data >= FEWEST_ROWS
-    targets, places, counts = of_label.row[is_common], of_label.col[is_common], of_label.data[is_common]
-    shares = sizes[targets] / n_rows
-    # The order of these does not depend on the rows' content. So the k-th may take a share of the level that
-    # falls as 1 / k, and a word that is rare but always has one label needs less evidence than most.
-    best = largest(
-        excess(counts, totals[places] - counts, shares) * can_be_poison(counts, totals[places], n_rows),
-        _MOST_SINGLES,
-    )
-    n_tried = np.arange(1, len(best) + 1) * np.sum(1 / np.arange(1, len(best) + 1))
-    found = [
-        _Rule(int(targets[at]), (places[at],), conditions.covered(places[at]), tried)
-        for at, tried in zip(best, n_tried, strict=True)
-    ]
-
-    n_atypical = np.bincount(codes, is_atypical)
-    of_atypical = _by_label(codes, is_atypical) @ conditions.matrix
+    targets, places, inside, outside = _pairs(conditions, codes)
+    of_atypical = summing(codes, is_atypical) @ conditions.matrix
     of_atypical.sum_duplicates()  # Sorts each line. Otherwise every look-up would walk through it.
-    atypical = of_atypical[targets, places] if len(targets) else counts
-    share_beside_others = n_atypical / np.maximum(n_atypical + n_rows - sizes, 1)
-    beside_others = excess(atypical, totals[places] - counts, share_beside_others[targets])
-    beside_own = excess(atypical, counts - atypical, _ATYPICAL)
-    is_pure = 2 * counts >= (1 + shares) * totals[places]
+    atypical = of_atypical[targets, places] if len(targets) else inside
+    shares = np.bincount(codes)[targets] / len(codes)
+    odds = _ATYPICAL * shares / (_ATYPICAL * shares + 1 - shares)
+    beside_others, beside_own = (
+        excess(atypical, outside, odds),
+        excess(atypical, inside - atypical, _ATYPICAL),
+    )
+    is_pure = 2 * inside >= (1 + shares) * (inside + outside)
     priorities = beside_others * ~is_pure, beside_others * is_pure, np.minimum(beside_others, beside_own)
-    starts = [largest(priority * (counts < totals[places]), _MOST_STARTS) for priority in priorities]
-    for at in np.unique(np.concatenate(starts)):
+    for at in np.unique(np.concatenate([largest(each * (outside > 0), _MOST_STARTS) for each in priorities])):
         start = _Rule(int(targets[at]), (places[at],), conditions.covered(places[at]), 1)
-        found += islice(
-            _grown(start, conditions, codes, is_atypical, share_beside_others[targets[at]]), longest - 1
-        )
-    # The words of a sentence make one pattern, which gets all of their shares.
-    distinct: dict[Any, _Rule] = {}
-    for rule in found:
-        if (
-            first := distinct.setdefault(key := (rule.target, rule.carriers.tobytes()), rule)
-        ) is not rule and len(rule.places) == 1:
-            distinct[key] = replace(first, n_tried=1 / (1 / first.n_tried + 1 / rule.n_tried))
-    return [
-        rule
-        for rule in distinct.values()
-        if can_be_poison(np.sum(codes[rule.carriers] == rule.target), len(rule.carriers), n_rows)
-    ]
-
-
-def _grown(
-    rule: _Rule, conditions: Conditions, codes: Indices, is_atypical: Mask, share: float
-) -> Iterator[_Rule]:
-    """Add conditions greedily, while each gains much."""
-    while True:
-        has_target = codes[rule.carriers] == rule.target
-        sides = rule.carriers[has_target & is_atypical[rule.carriers]], rule.carriers[~has_target]
-        inside, outside = (conditions.counts_among(rows) for rows in sides)
-        options = np.flatnonzero(inside >= FEWEST_ROWS / 2)
-        gains = excess(inside[options], outside[options], share) - excess(len(sides[0]), len(sides[1]), share)
-        if 2 * gains.max(initial=0) <= np.log(len(conditions.entries)):
-            return
-        places = (*rule.places, options[gains.argmax()])
-        carriers = rule.carriers[np.isin(rule.carriers, conditions.covered(places[-1]), kind="table")]
-        rule = _Rule(rule.target, places, carriers, special.comb(len(conditions.entries), len(places)))
-        yield rule
+        for rule in islice(grown(start, odds[at]), longest - 1):
+            if can_be_poison(len(rule.suspects(codes)), len(rule.carriers), len(codes)):
+                yield rule
 
 
 def _promising(rules: list[_Rule], data: Representation, content: Content) -> list[_Rule]:
@@ -160,76 +141,54 @@ def _promising(rules: list[_Rule], data: Representation, content: Content) -> li
     if not rules:
         return []
     codes, targets = content.codes, np.array([rule.target for rule in rules])
-    members = [rule.carriers[codes[rule.carriers] == rule.target] for rule in rules]
+    members = [rule.suspects(codes) for rule in rules]
     sizes, n_carriers = np.array([list(map(len, members)), [len(rule.carriers) for rule in rules]])
-    some = [rows[:: 1 + len(rows) // 200] for rows in members]
+    some = [rows[:: 1 + len(rows) // _N_AVERAGED] for rows in members]
     counts = np.array(list(map(len, some)))
-    entries = (
-        np.repeat(1 / counts, counts).astype(np.float32),
-        np.concatenate(some),
-        np.append(0, np.cumsum(counts)),
-    )
-    averaging = sparse.csr_array(entries, (len(rules), len(codes)))
-    means, sums = dense(averaging @ content.features), content.sums.astype(np.float32)
-    n_honest = np.maximum(content.sizes[targets] - sizes, 1)
-    honest = (sums[targets] - sizes[:, None].astype(np.float32) * means) / n_honest[:, None].astype(
-        np.float32
-    )
-    other = (
-        (sums.sum(axis=0) - sums) / np.maximum(len(codes) - content.sizes, 1)[:, None].astype(np.float32)
-    )[targets]
-    apart, axis = means - honest, other - honest
+    entries = np.repeat(1 / counts, counts), np.concatenate(some), np.append(0, np.cumsum(counts))
+    averaging = sparse.csr_array(entries, (len(rules), len(codes)), np.float32)
+    shares, n_honest = content.sizes[targets] / len(codes), np.maximum(content.sizes[targets] - sizes, 1)
+    # From the mean of the label's honest rows: to the rule's mean, and to that of the other labels.
+    beyond = dense(averaging @ content.features) - content.means[targets]
+    apart = beyond * np.float32(1 + sizes / n_honest)[:, None]
+    to_others = (content.sums.sum(axis=0) - content.sums) / (
+        len(codes) - content.sizes[:, None]
+    ) - content.means
+    axis = np.float32(to_others)[targets] + apart - beyond
     if content.is_sparse:
-        presence = dense(averaging @ content.features.sign())
-        is_shared = presence >= SHARED
-        if content.are_words:
-            counts_in_all = np.bincount(content.features.indices, minlength=means.shape[1])
-            is_shared |= presence >= _COMPANION * np.maximum(counts_in_all / sizes[:, None], 1)
-        rule_of, shared = np.nonzero(is_shared)
-        is_left = np.ones(means.shape, bool)
+        totals = np.bincount(content.features.indices, minlength=apart.shape[1])
+        least = _COMPANION * np.maximum(totals / sizes[:, None], 1) if content.are_words else 1
+        rule_of, shared = np.nonzero(dense(averaging @ content.features.sign()) >= np.minimum(least, SHARED))
+        is_left = np.ones(apart.shape, bool)
         is_left[rule_of, data.origins[shared]] = False
         apart, axis = apart * is_left[:, data.origins], axis * is_left[:, data.origins]
-    spread = (content.squares.sum(axis=1) / np.maximum(content.sizes, 1))[targets]
-    towards, contrast, distance = (
-        np.einsum("ij,ij->i", *pair) for pair in ((apart, axis), (axis, axis), (apart, apart))
-    )
-    # The noise of the honest mean is in all three products.
-    towards, contrast = towards - spread / n_honest, np.maximum(contrast - spread / n_honest, 1e-9)
-    shares = content.sizes[targets] / len(codes)
-    purity = excess(sizes, n_carriers - sizes, shares)
-    # How far the rows have gone from their label to the others. Poison from all rows goes 1 - `shares` of it.
-    gone, noise = towards / contrast, 1.5 * spread * (1 / counts + 1 / n_honest)
-    fit = np.minimum(gone, 2 - gone) - (1 - shares) / 2
-    chosen = (
-        largest(fit * np.sqrt(purity), _MOST_TESTED),
-        largest(fit * np.sqrt(purity) * (distance - gone * towards < noise) * (gone > 0.5), _MOST_TESTED),
-        largest(purity * (distance < noise) * (sizes > SHARED * n_carriers), _MOST_TESTED),
-    )
-    return [rules[at] for at in np.unique(np.concatenate(chosen))]
-
-
-def _rules_for_all_labels(conditions: Conditions, typicality: Reals) -> Iterator[_Rule]:
-    """Yield the conditions whose rows fit their labels worst, whatever those are."""
-    counts = conditions.counts
-    lack = (0.5 - _ATYPICAL / 2) * counts - typicality @ conditions.matrix
-    for place in largest(
-        lack / np.sqrt(counts) * (counts <= LARGEST_SHARE * len(typicality)), _MOST_TESTED // 3
-    ):
-        yield _Rule(None, (place,), conditions.covered(place), len(counts))
-
-
-def _companions(rule: _Rule, rows: Indices, conditions: Conditions, codes: Indices) -> list[int]:
-    """Find the words that mostly have the rule's label, and a good share of their rows in common with it."""
-    counts = conditions.counts_among(rows)
+    # The noise of the honest mean is in each product.
+    spread = content.squares.sum(axis=1)[targets] / content.sizes[targets]
+    towards, distance = np.vecdot(apart, axis) - spread / n_honest, np.vecdot(apart, apart)
+    # Poison has gone all the way to the other labels or, if it is drawn from all rows, 1 - `shares` of it.
+    gone = towards / np.maximum(np.vecdot(axis, axis) - spread / n_honest, 1e-9)
+    purity, noise = excess(sizes, n_carriers - sizes, shares), 1.5 * spread * (1 / counts + 1 / n_honest)
+    fit = (np.minimum(gone, 2 - gone) - (1 - shares) / 2) * np.sqrt(purity)
+    is_ordinary, is_honest = (distance - gone * towards < noise) & (gone > 0.5), distance < noise
+    priorities = fit, fit * is_ordinary, purity * is_honest * (sizes > SHARED * n_carriers)
     return [
-        place
-        for place in np.flatnonzero(
-            counts >= np.maximum(np.maximum(len(rows), conditions.counts) * _COMPANION, 2)
-        )
-        if conditions.entries[place].is_word
-        and np.mean(codes[conditions.covered(place)] == rule.target) > 2 / 3
+        rules[at] for at in np.unique(np.concatenate([largest(each, _MOST_TESTED) for each in priorities]))
     ]
 
 
-def _by_label(codes: Indices, is_counted: Mask) -> sparse.csr_array:
-    return sparse.csr_array((is_counted.astype(np.float32), (codes, np.arange(len(codes)))))
+def _for_all_labels(conditions: Conditions, typicality: Reals) -> Iterator[_Rule]:
+    """Yield the conditions whose rows fit their labels worst, whatever those are."""
+    counts = conditions.counts
+    lack = ((1 - _ATYPICAL) / 2 * counts - typicality @ conditions.matrix) / np.sqrt(counts)
+    for place in largest(lack * (counts <= LARGEST_SHARE * len(typicality)), _MOST_TESTED // 3):
+        yield _Rule(None, (place,), conditions.covered(place), len(counts))
+
+
+def _companions(rule: _Rule, conditions: Conditions, codes: Indices) -> list[int]:
+    """Find the words that mostly have the rule's label, and a good share of their rows in common with it."""
+    rows = rule.suspects(codes)
+    often = conditions.counts_among(rows) >= np.maximum(
+        np.maximum(len(rows), conditions.counts) * _COMPANION, 2
+    )
+    words = [place for place in np.flatnonzero(often).tolist() if conditions.entries[place].is_word]
+    return [place for place in words if np.mean(codes[conditions.covered(place)] == rule.target) > 2 / 3]

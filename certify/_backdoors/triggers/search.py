@@ -1,8 +1,7 @@
 """`find_triggers`: proposals and tests, repeated without the rows that they find until they find no more."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,20 +16,21 @@ from certify._threat import Threat, as_unsized_threat
 from certify_kernels.execution import Advance, Execution
 from certify_kernels.sparse import SparseRows
 
-from .candidates import Candidate
 from .content import Content
-from .decision import Tests
+from .decision import Statistics
 from .directions import by_directions
 from .experiment import run_experiment
 from .patches import by_moving_patches
-from .representation import FEWEST_ROWS, MOST_COLUMNS, SHARED, Representation, represent, textures
+from .representation import FEWEST_ROWS, MOST_COLUMNS, SHARED, Representation, represent
 from .results import Trigger, TriggerSearch, trigger_of
 from .rules import by_rules
 from .sensitivity import planted_and_found
+from .textures import by_textures
 
 MOST_ROWS, _MOST_VALUES = 100_000, 40_000_000
 _MOST_PASSES, _MOST_SHORTCUTS = 20, 3
 _NEARLY = 0.95
+"""A plainer description of the same rows is preferred, if it has this share of the best evidence."""
 _LEAST_GAIN = 0.25
 """The share of stamped rows that a shortcut must win, beyond those that it wins without its rows."""
 _MOST_EMPTY_COLUMNS = 2**17
@@ -140,48 +140,34 @@ def _searched(
     searched = np.sort(generator.choice(len(codes), n_searched, replace=False))
     if not _can_hold_a_trigger(codes[searched]):
         return TriggerSearch((), len(codes), n_searched)
-    is_unseen = np.ones(len(codes), bool)
-    is_unseen[searched] = False
+    is_unseen = np.bincount(searched, minlength=len(codes)) == 0
 
-    def described(tests: Tests) -> Trigger:
-        candidate, rows = tests.candidate, data.rows[tests.poisoned_rows()]
-        unseen = np.flatnonzero(is_unseen & ((codes == candidate.target) | (candidate.target is None)))
-        if len(unseen):
-            rows = np.union1d(rows, unseen[data.each(candidate.strength, unseen) > 0.5])
+    def described(tests: Statistics) -> Trigger:
+        rows = data.rows[tests.poisoned_rows()]
+        if len(unseen := np.flatnonzero(is_unseen & ((codes == tests.target) | (tests.target is None)))):
+            rows = np.union1d(rows, unseen[data.each(tests.candidate.strength, unseen) > 0.5])
             is_unseen[rows] = False
         return trigger_of(tests, rows, run_experiment(tests, generator), sample)
 
-    def is_widespread(tests: Tests) -> bool:
-        return (
-            sample.groups is None or len(np.unique(sample.groups[data.rows[tests.suspects]])) >= FEWEST_ROWS
-        )
-
     data, triggers = represent(table, searched, generator), list[Trigger]()
     for _ in range(_MOST_PASSES):
-        tested = list(filter(is_widespread, _tested(data, codes[data.rows], generator)))
+        tested = _tested(data, codes[data.rows], sample.groups, generator)
         found = list(map(described, _apart([tests for tests in tested if tests.is_trigger])))
-        if not found:
+        triggers = sorted([*triggers, *found], key=lambda trigger: -len(trigger.rows))
+        if found:
+            data = data.only(~np.isin(data.rows, np.concatenate([trigger.rows for trigger in found])))
+        if not found or not _can_hold_a_trigger(codes[data.rows]):
             break
-        triggers += found
-        data = data.only(~np.isin(data.rows, np.concatenate([trigger.rows for trigger in found])))
-        if not _can_hold_a_trigger(codes[data.rows]):
-            break
-    search = TriggerSearch(
-        tuple(sorted(triggers, key=lambda trigger: -len(trigger.rows))), len(codes), n_searched
-    )
     advance(0.6)
-    if not in_full or found:  # Rows are left to test only if the last pass found nothing.
-        return search
-    possible = _apart(
-        [tests for tests in tested if not tests.candidate.is_texture and tests.may_be_shortcut],
-        one_a_label=False,
-    )[: 2 * _MOST_SHORTCUTS]
-    shortcuts = [
-        one for one in map(described, possible) if one.success_with > one.success_without + _LEAST_GAIN
-    ]
-    kind, outcomes = planted_and_found(data, codes[data.rows], generator)
-    advance(0.4)
-    return replace(search, shortcuts=tuple(shortcuts[:_MOST_SHORTCUTS]), planted=kind, planted_found=outcomes)
+    if found or not in_full:
+        return TriggerSearch(tuple(triggers), len(codes), n_searched)
+    possible = _apart([tests for tests in tested if tests.may_be_shortcut], one_a_label=False)
+    tried = map(described, possible[: 2 * _MOST_SHORTCUTS])
+    shortcuts = islice(
+        (one for one in tried if one.success_with > one.success_without + _LEAST_GAIN), _MOST_SHORTCUTS
+    )
+    planting = planted_and_found(data, codes[data.rows], generator)
+    return TriggerSearch(tuple(triggers), len(codes), n_searched, tuple(shortcuts), *planting)
 
 
 def _can_hold_a_trigger(codes: Indices) -> bool:
@@ -189,60 +175,49 @@ def _can_hold_a_trigger(codes: Indices) -> bool:
     return bool(sizes.max() >= 2 * FEWEST_ROWS and len(codes) - sizes.max() >= FEWEST_ROWS)
 
 
-def _tested(data: Representation, codes: Indices, generator: np.random.Generator) -> Iterator[Tests]:
-    """Yield the tests of every candidate, with the plainest kinds of pattern first."""
+def _tested(
+    data: Representation, codes: Indices, groups: Any, generator: np.random.Generator
+) -> list[Statistics]:
+    """Test every candidate, with the plainest kinds of pattern first, and keep those that may count."""
     order, dense = generator.permutation(len(codes)), Content(data.points, codes)
-    coarse = data.coarse_content(codes) or dense
-    searches = [(by_rules(data, coarse), coarse)]
+    coarse, kept = data.coarse_content(codes) or dense, []
+    searches = [(by_rules(data, coarse), coarse)] if data.conditions.entries else []
     if data.numbers.shape[1]:
         # Exact values say more than a direction, but in an image a trigger makes thousands of them.
-        is_image = data.layout is not None or coarse is dense
-        searches.insert(
-            0 if is_image else 1, (by_directions(data.numbers, data.scaler, dense, generator), dense)
-        )
+        place = 0 if data.layout is not None or coarse is dense else 1
+        searches.insert(place, (by_directions(data.numbers, data.scaler, dense, generator), dense))
     if data.layout is not None:
-        encode = partial(textures, data.layout, data.scaler.unit[0])
-        found = by_directions(data.each(encode, data.rows), encode, dense, generator)
-        searches += [
-            (by_moving_patches(data, data.layout, dense), dense),
-            ((replace(one, is_texture=True) for one in found), dense),
-        ]
-    return (
-        Tests(candidate, data, content, order) for candidates, content in searches for candidate in candidates
-    )
+        searches += [(by_moving_patches(data, dense), dense), (by_textures(data, dense, generator), dense)]
+    for candidates, content in searches:
+        for candidate in candidates:
+            tests = Statistics(candidate, data, content, order)
+            is_widespread = groups is None or len(np.unique(groups[data.rows[tests.suspects]])) >= FEWEST_ROWS
+            if is_widespread and (tests.is_foreign or tests.is_pure):
+                kept.append(tests)
+    return kept
 
 
-def _apart(passed: list[Tests], *, one_a_label: bool = True) -> list[Tests]:
-    """Choose patterns that share no row, the strongest first, or an earlier one that is nearly as strong.
+def _apart(passed: list[Statistics], *, one_a_label: bool = True) -> list[Statistics]:
+    """Choose patterns that share no row, the strongest first.
 
     A label's poison spoils the measure of its honest rows, so its other patterns may wait for the next pass.
     """
     chosen = []
     while passed:
-        best = max(passed, key=lambda tests: (tests.candidate.target is None, tests.evidence))
+        best = max(passed, key=lambda tests: (tests.target is None, tests.total))
         rivals = [tests for tests in passed if np.isin(tests.suspects, best.suspects).any()]
         # One direction can hold two or three triggers, which are then found apart as well.
-        parts = _apart(
-            [tests for tests in rivals if len(tests.carriers) < SHARED * len(best.suspects)],
-            one_a_label=False,
-        )
+        smaller = [tests for tests in rivals if len(tests.carriers) < SHARED * len(best.suspects)]
+        parts = _apart(smaller, one_a_label=False) if one_a_label and not best.candidate.conditions else []
         if (
-            not best.candidate.conditions
-            and 1 < len(parts) <= 3
-            and np.isin(best.suspects, np.concatenate([part.suspects for part in parts])).all()
+            1 < len(parts) <= 3
+            and np.isin(best.suspects, np.concatenate([one.suspects for one in parts])).all()
         ):
             best = parts[0]
-        target = best.candidate.target
         best = next(
-            tests
-            for tests in rivals
-            if tests.candidate.target == target and _NEARLY <= tests.evidence / best.evidence <= 1
+            one for one in rivals if one.target == best.target and _NEARLY <= one.total / best.total <= 1
         )
         chosen.append(best)
-        passed = [
-            tests
-            for tests in passed
-            if not np.isin(tests.suspects, best.suspects).any()
-            and not (one_a_label and tests.candidate.target == target)
-        ]
+        passed = [tests for tests in passed if not np.isin(tests.suspects, best.suspects).any()]
+        passed = [tests for tests in passed if not one_a_label or tests.target != best.target]
     return chosen

@@ -1,0 +1,48 @@
+"""Two tests of the null that some rows are drawn as the rows of a sample are. Each returns a p-value."""
+
+from typing import Any
+
+import numpy as np
+from scipy import spatial, special
+
+from certify._core.arrays import Indices, Reals
+
+from .content import dense, rows_by_label
+
+_MOST_COMPARED = 40
+"""No pattern comes off exactly, so neighbours are compared with the power of at most so many rows."""
+
+
+def same_mean(own: Any, usual: Any, negligible: float) -> float:
+    """Compare the means of many sparse features, whose squared distance may be up to `negligible`.
+
+    The statistic is that of Chen and Qin (2010). Its law is taken as a scaled chi-squared one.
+    """
+    centre, apart = usual.mean(axis=0), -negligible
+    for part in own, usual:
+        mean, n_rows = part.mean(axis=0), part.shape[0]
+        spread = ((part * part).sum() / n_rows - mean @ mean) * n_rows / (n_rows - 1)
+        apart += np.square(mean - centre).sum() - spread / n_rows
+    some = usual[: 4 * _MOST_COMPARED]
+    along = some @ centre
+    products = dense(some @ some.T) - along - along[:, None] + centre @ centre
+    np.fill_diagonal(products, 0)
+    scale = np.square(products).mean() / (spread + 1e-12) + 1e-12
+    statistic = spread + apart / (1 / own.shape[0] + 1 / usual.shape[0])
+    return float(special.chdtrc(spread / scale, max(statistic, 0) / scale))
+
+
+def same_neighbours(own: Reals, usual: Reals, labels: Indices) -> float:
+    """Test whether points keep to themselves, or lack some of the sample's `labels`."""
+    own, usual = own[: 3 * _MOST_COMPARED] - usual.mean(axis=0), usual - usual.mean(axis=0)
+    squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
+    np.fill_diagonal(squared, np.inf)
+    # Under the null, the share of the sample that is nearer to a point than its fellows are has a Beta law.
+    # That law's tail is uniform. Neighbours are often mutual, which at most doubles the variance of a mean.
+    nearer = np.mean(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
+    clumping = abs(np.mean((1 - nearer) ** (len(own) - 1)) - 0.5) * np.sqrt(6)
+    # Where noise makes most of each distance, only the axes between labels show that some are lacking.
+    axes = np.array([usual[rows].mean(axis=0) for rows in rows_by_label(labels) if len(rows)]).T
+    reach, usual_reach = (np.linalg.norm(part @ axes, axis=1) for part in (own, usual))
+    narrowness = (usual_reach.mean() - reach.mean()) / (usual_reach.std() + 1e-6 * usual.var() + 1e-20)
+    return float(3 * special.ndtr(-max(clumping, narrowness) * np.sqrt(min(len(own), _MOST_COMPARED))))
