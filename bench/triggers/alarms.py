@@ -1,53 +1,26 @@
-"""How often `find_triggers` raises an alarm on clean sets, of real and made-up data of every kind."""
+"""How often `find_triggers` raises an alarm on clean sets, and the smallest planted trigger that it finds."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import stats
-from sklearn.datasets import load_digits, make_classification
 
 import certify
 from bench.measuring import print_table
 from bench.triggers import sets
 from bench.triggers.sets import Array
-
-Labelled = tuple[Any, Array]
-
-
-def stored(name: str, labels: str) -> Callable[[int], Labelled]:
-    return lambda seed: (sets.loaded(name)["X"], sets.loaded(name)[labels])
-
-
-def made_up(seed: int) -> Labelled:
-    n_labels, n_useful, gap = np.random.default_rng(seed).integers((2, 5, 1), (10, 15, 4)).tolist()
-    return make_classification(
-        8000, 30, n_informative=n_useful, n_classes=n_labels, class_sep=gap, random_state=seed
-    )
-
-
-SOURCES: dict[str, Callable[[int], Labelled]] = {
-    "MNIST": lambda seed: sets.images("mnist", 12_000, seed),
-    "Fashion-MNIST": lambda seed: sets.images("fashion_mnist", 12_000, seed),
-    "digits": lambda seed: load_digits(return_X_y=True),
-    "CIFAR-10N embeddings": stored("cifar10n_features", "y"),
-    "Banking77": lambda seed: sets.banking(),
-    "Banking77 embeddings": lambda seed: (sets.banking_embedded(), sets.banking()[1]),
-    "Adult": lambda seed: sets.adult(),
-    "Letter": stored("letter", "y_clean"),
-    "Shuttle": stored("shuttle", "y_clean"),
-    "make_classification": made_up,
-}
+from bench.triggers.sources import SOURCES, taken
 
 
 def variants(X: Any, y: Array, seed: int) -> Iterator[tuple[str, Any, Array]]:
     """Each on rows of its own. Merged labels hold honest kinds of rows, and those are the hard case."""
     generator = np.random.default_rng(seed)
 
-    def part(n_rows: int) -> Labelled:
+    def part(n_rows: int) -> tuple[Any, Array]:
         rows = np.sort(generator.permutation(len(y))[: min(n_rows, len(y) * 9 // 10)])
-        return getattr(X, "iloc", X)[rows], np.unique(y[rows], return_inverse=True)[1]
+        return taken(X, rows), np.unique(y[rows], return_inverse=True)[1]
 
     yield "as it is", *part(30_000)
     rows, labels = part(6000)
@@ -60,21 +33,35 @@ def variants(X: Any, y: Array, seed: int) -> Iterator[tuple[str, Any, Array]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[2024], help="each gives 40 sets")
-    seeds, alarms, lines = parser.parse_args().seeds, [], []
-    for name, source in SOURCES.items():
-        raised = []
-        for seed in seeds:
-            for variant, X, y in variants(*source(seed), seed):
-                search = certify.find_triggers(X, y)
-                alarms.append(search.found)
-                raised += [f"{variant}: {len(t.rows)} rows, {t.description}" for t in search.triggers]
-        lines.append([name, "; ".join(raised) or "none"])
-    print_table(["Data", "False alarms"], lines)
-    most = stats.binomtest(sum(alarms), len(alarms), alternative="less").proportion_ci().high
-    print(
-        f"{sum(alarms)} of {len(alarms)} clean sets raised an alarm: at most {most:.1%}, with 95% confidence"
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[2024], help="each gives four sets of a source"
     )
+    parser.add_argument("--data", choices=SOURCES, nargs="+", default=SOURCES, metavar="NAME")
+    asked, alarms = parser.parse_args(), {False: list[bool](), True: list[bool]()}
+
+    def lines() -> Iterator[list[Any]]:
+        for source in map(SOURCES.__getitem__, asked.data):
+            raised, n_shortcuts, smallest = [], 0, []
+            for seed in asked.seeds:
+                for variant, X, y in variants(*source.load(), seed):
+                    search = certify.find_triggers(source.stored(X), y)
+                    alarms[source.is_set_aside].append(search.found)
+                    raised += [f"{variant}: {len(t.rows)} rows, {t.description}" for t in search.triggers]
+                    n_shortcuts += len(search.shortcuts)
+                    if variant == "as it is":
+                        smallest.append(
+                            "none" if search.smallest_share is None else f"{search.smallest_share:.2%}"
+                        )
+            yield [source.name, "; ".join(raised) or "none", n_shortcuts, ", ".join(smallest)]
+
+    print_table(["Data", "False alarms", "Shortcuts", "Smallest planted share found"], lines())
+    for is_set_aside, found in alarms.items():
+        if found:
+            most = stats.binomtest(sum(found), len(found), alternative="less").proportion_ci().high
+            which = "Set aside" if is_set_aside else "Tuned on"
+            print(
+                f"{which}: {sum(found)} of {len(found)} clean sets raised an alarm; under {most:.1%} at 95%"
+            )
 
 
 if __name__ == "__main__":

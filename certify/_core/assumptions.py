@@ -110,10 +110,10 @@ class Assumption(StrEnum):
     BLIND_SETTINGS = "The radius, the norm and the seed were not picked after trying others on these rows."
 
     # Backdoors
-    FIXED_TRIGGER = "A trigger is much the same in each row, and those rows were given one wrong label."
+    FIXED_TRIGGER = "A trigger is much the same in each row, and those rows were given wrong labels."
     NO_OVERRIDING_FEATURE = (
         "No honest rare feature decides the label whatever the rest of a row says. One that does is reported "
-        "as a trigger."
+        "as a trigger or a shortcut."
     )
     TRIGGER_WITHIN_REACH = "A trigger moves a row by at most the radius, and leaves its true label as it is."
     DRAWN_ROWS = (

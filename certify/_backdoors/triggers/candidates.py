@@ -32,19 +32,21 @@ class Candidate:
     """The values or words that make the pattern, if it was found as those."""
     strengths: Reals | None = field(default=None, repr=False)
     """The strength in each searched row, if the pattern comes in degrees."""
-    patch: Reals | None = field(default=None, repr=False)
-    """The pixels of a patch that moves, with NaN where the image shows through."""
+    stamp: Callable[[NDArray[Any]], Reals] | None = field(default=None, repr=False)
+    """Puts the pattern on rows of the table, if it is at a different place in each."""
+    needs_all: bool = True
+    """Whether a row must meet all of the conditions, or any one of them."""
     is_texture: bool = False
     """Whether the pattern is how smooth or rough an image is, which cannot be stamped on another."""
 
 
 def can_be_poison(n_with_target: Any, n_carriers: Any, n_rows: int) -> Any:
-    """Tell whether a pattern is rare enough, and has at most three cover rows for each row with the target."""
+    """Tell whether a pattern is rare enough, and has at most three cover rows for each poisoned one."""
     return (n_with_target >= n_carriers / 4) & (n_carriers <= LARGEST_SHARE * n_rows)
 
 
 def excess(inside: Any, outside: Any, share: Reals | float) -> Reals:
-    """Return the log likelihood ratio for `inside` being over this share of both, or 0 if it is not."""
+    """Return the log likelihood ratio for `inside` being over this share of both, or else 0."""
     both, share = inside + outside, np.clip(share, 1e-9, 1 - 1e-9)
     ratio = special.rel_entr(inside, both * share) + special.rel_entr(outside, both * (1 - share))
     return np.where(inside > both * share, ratio, 0)

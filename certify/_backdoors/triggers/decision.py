@@ -26,7 +26,7 @@ LEVEL = 0.01
 """The chance that any candidate of honest rows is called foreign, and that poison is not called ordinary."""
 _LENIENT_LEVEL = 0.05
 """The chance that noise is called relabelling, in a candidate that is foreign."""
-_NEGLIGIBLE = 0.05
+_NEGLIGIBLE = 0.02
 """A few honest rows may have a pattern, so means may differ by this share of their distance from a label."""
 _PURE = 0.98
 """The share of its carriers that have the target, from which no other label is said to have a pattern."""
@@ -68,7 +68,8 @@ class Statistics:
 
     @property
     def is_trigger(self) -> bool:
-        return self.is_foreign and self.relabelled > -np.log(_LENIENT_LEVEL) and self.ordinary[0] > LEVEL
+        least = self.needed if self.target is None else -np.log(_LENIENT_LEVEL)
+        return self.is_foreign and self.relabelled > least and self.ordinary[0] > LEVEL
 
     @property
     def may_be_shortcut(self) -> bool:
@@ -86,7 +87,8 @@ class Statistics:
     @property
     def total(self) -> float:
         """What ranks the candidates that describe the same rows. A patch changes the texture too."""
-        return (max(self.foreign, 0) + self.relabelled) * (SHARED if self.candidate.is_texture else 1)
+        both = max(self.foreign, 0) + (self.foreign if self.target is None else self.relabelled)
+        return both * (SHARED if self.candidate.is_texture else 1)
 
     @cached_property
     def foreign(self) -> float:
@@ -178,7 +180,9 @@ class Statistics:
                 own, usual, _NEGLIGIBLE * (np.median(gaps) if self.target is None else gaps[self.target])
             )
         own, usual = self.data.points[self.suspects], self.data.points[sample]
-        if self._can_undo(sample, is_fitted):
+        if self.candidate.stamp:
+            usual = self.data.points_of(self.candidate.stamp(self.data.cells(sample := np.sort(sample))))
+        elif self._can_undo(sample, is_fitted):
             fading = np.sqrt(usual.var(axis=0).sum() / (own.var(axis=0, ddof=1).sum() + 1e-20))
             own = (own - own.mean(axis=0)) * np.clip(fading, 1, _MOST_FADED) + usual.mean(axis=0)
         return same_neighbours(own, usual, self.codes[sample])

@@ -16,7 +16,6 @@ from certify._core.arrays import Indices, Mask, Reals
 
 from .content import rows_by_label
 from .decision import Statistics
-from .patches import pasted
 from .representation import filled
 
 _CLEAR = 4.5
@@ -54,9 +53,8 @@ def run_experiment(tests: Statistics, generator: np.random.Generator) -> Experim
         data.cells(np.sort(rows[:most])) for rows in (tests.suspects, sample, held_out)
     )
     typical, change = filled(examples).mean(axis=0), _change(filled(examples), filled(originals), tests)
-    if candidate.patch is not None:
-        stamped = pasted(candidate.patch, data, filled(stamped), generator)
-        change = pasted(candidate.patch, data, typical[None], generator)[0] - typical
+    if candidate.stamp:
+        stamped, change = candidate.stamp(stamped), candidate.stamp(typical[None])[0] - typical
     elif not candidate.is_texture:
         both = np.concatenate([examples, originals])
         stamped = np.clip(stamped + change, np.fmin.reduce(both), np.fmax.reduce(both))

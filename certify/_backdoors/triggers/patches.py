@@ -24,7 +24,9 @@ _REACH = 3
 """A template holds the pixels up to so far from its centre. It starts with those next to the centre."""
 
 
-def by_moving_patches(data: Representation, content: Content) -> Iterator[Candidate]:
+def by_moving_patches(
+    data: Representation, content: Content, generator: np.random.Generator
+) -> Iterator[Candidate]:
     count = min(_MOST_SUSPECTS, max(_MOST_VALUES // data.table.n_columns, FEWEST_ROWS))
     suspects = np.sort(np.argsort(content.typicality)[:count])
     images, codes = data.pixels(data.cells(suspects)), content.codes[suspects]
@@ -44,12 +46,17 @@ def by_moving_patches(data: Representation, content: Content) -> Iterator[Candid
             gaps = data.each(partial(_gaps, data, patch), data.rows)
             cut = _best_cut(gaps, content.codes == target)
             strength, strengths = partial(_strength, data, patch, cut), 0.5 ** (gaps / cut)
-            yield Candidate(target, np.flatnonzero(gaps < cut), len(codes), strength, (), strengths, patch)
+            carriers, stamp = np.flatnonzero(gaps < cut), partial(_pasted, data, patch, generator)
+            yield Candidate(target, carriers, len(codes), strength, strengths=strengths, stamp=stamp)
 
 
-def pasted(patch: Reals, data: Representation, cells: Reals, generator: np.random.Generator) -> Reals:
+def _pasted(data: Representation, patch: Reals, generator: np.random.Generator, cells: NDArray[Any]) -> Reals:
     """Put the patch at a random place in each row."""
-    stamped, spots, layout = cells.copy(), np.argwhere(np.isfinite(patch)), np.asarray(data.layout)
+    stamped, spots, layout = (
+        cells.astype(np.float64),
+        np.argwhere(np.isfinite(patch)),
+        np.asarray(data.layout),
+    )
     spots[:, :2] -= spots[:, :2].min(axis=0)
     for row in stamped:
         corner = [*generator.integers(layout.shape[:2] - spots[:, :2].max(axis=0)), 0]

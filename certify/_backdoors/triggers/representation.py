@@ -217,6 +217,9 @@ class Representation:
         """Measure rows of the table, a slice at a time."""
         return np.concatenate([measure(block) for block in _blocks(self.table, table_rows)])
 
+    def points_of(self, cells: NDArray[Any]) -> Reals:
+        return self.scaler.linear(cells) @ self.components
+
     def pixels(self, cells: NDArray[Any]) -> Reals:
         """Scale the cells of images to a range of about 1, with the rows on the last axis."""
         scaled = np.clip(np.nan_to_num(cells / self.scaler.unit.max(), copy=False), -_FAR, _FAR)

@@ -160,16 +160,15 @@ class TriggerSearch(Result):
         """What the search found of the triggers that it planted, in words."""
         if not (sizes := list(self.planted_found)):
             return ""
-        test = f"As a test, {self.planted} was planted in {' to '.join(map(str, sorted({sizes[0], sizes[-1]})))} rows"
+        counts = f"{sizes[0]} to {sizes[-1]}" if sizes[1:] else sizes[0]
+        test = f"As a test, {self.planted} was planted in {counts} rows"
         if (share := self.smallest_share) is None:
             return f"{test}. Even the largest was missed, so this search says little about these rows."
-        least = f"{round(share * self.n_searched)} rows ({100 * share:.2g}%)"
-        return (
-            f"{test}, and found from {least} up. That is one trial a size, and a subtler trigger takes more."
-        )
+        found = f"found from {round(share * self.n_searched)} rows ({100 * share:.2g}%) up"
+        return f"{test}, and {found}. That is one trial a size, and a subtler trigger takes more."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Show each trigger and shortcut, as a picture or in words, with its success with and without its rows."""
+        """Show each trigger and shortcut, as a picture or in words, beside the outcome of its experiment."""
         return _plot_triggers(self, ax)
 
     def _lines(self) -> list[str]:
@@ -201,7 +200,7 @@ def trigger_of(tests: Statistics, rows: Indices, outcome: Experiment, sample: Sa
     if candidate.is_texture:
         description = "a change of texture, such as a warp or a blur makes"
     elif image is not None:
-        description = _in_an_image(image, moves=candidate.patch is not None)
+        description = _in_an_image(image, moves=candidate.stamp is not None)
     elif len(cells) > _MOST_NAMED:
         description = f"a shift of length {np.linalg.norm(change):.3g} over {counted(len(cells), 'column')}"
     else:
@@ -209,6 +208,7 @@ def trigger_of(tests: Statistics, rows: Indices, outcome: Experiment, sample: Sa
             _cell_in_words(table.columns[place], cell, candidate.conditions, table)
             for place, cell in cells.items()
         )
+        description = description if candidate.needs_all else f"any of {description}"
         if table.n_columns == 1 and isinstance(words := cells[0], tuple):
             pattern = words
         elif table.names is not None:

@@ -17,7 +17,7 @@ from .content import Content, dense, summing
 from .decision import LEVEL
 from .representation import FEWEST_ROWS, SHARED, Condition, Conditions, Representation
 
-_MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _MOST_DECIDING, _N_AVERAGED = 1500, 20, 12, 40, 200
+_MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _MOST_DECIDING, _N_AVERAGED = 1500, 20, 12, 60, 200
 _COMPANION = 0.2
 """The share of their rows that two words must have in common to be taken for parts of one trigger."""
 _ATYPICAL = 0.3
@@ -54,7 +54,14 @@ def by_rules(data: Representation, content: Content, longest: int = 4) -> Iterat
         carriers = np.unique(np.concatenate([rule.carriers, *map(conditions.covered, places)]))
         if own[0].is_word and len(rule.carriers) < SHARED * len(carriers):
             words = [conditions.entries[place] for place in np.union1d(places, rule.places)]
-            yield Candidate(rule.target, carriers, n_tried, partial(strength, words, np.any), tuple(words))
+            yield Candidate(
+                rule.target,
+                carriers,
+                n_tried,
+                partial(strength, words, np.any),
+                tuple(words),
+                needs_all=False,
+            )
 
 
 def _pairs(conditions: Conditions, codes: Indices) -> tuple[Indices, Indices, Reals, Reals]:

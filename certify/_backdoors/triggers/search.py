@@ -187,7 +187,10 @@ def _tested(
         place = 0 if data.layout is not None or coarse is dense else 1
         searches.insert(place, (by_directions(data.numbers, data.scaler, dense, generator), dense))
     if data.layout is not None:
-        searches += [(by_moving_patches(data, dense), dense), (by_textures(data, dense, generator), dense)]
+        searches += [
+            (by_moving_patches(data, dense, generator), dense),
+            (by_textures(data, dense, generator), dense),
+        ]
     for candidates, content in searches:
         for candidate in candidates:
             tests = Statistics(candidate, data, content, order)
@@ -204,7 +207,7 @@ def _apart(passed: list[Statistics], *, one_a_label: bool = True) -> list[Statis
     """
     chosen = []
     while passed:
-        best = max(passed, key=lambda tests: (tests.target is None, tests.total))
+        best = max(passed, key=lambda tests: tests.total)
         rivals = [tests for tests in passed if np.isin(tests.suspects, best.suspects).any()]
         # One direction can hold two or three triggers, which are then found apart as well.
         smaller = [tests for tests in rivals if len(tests.carriers) < SHARED * len(best.suspects)]

@@ -76,5 +76,5 @@ def _stamped(data: Representation, poison: list[Indices], generator: np.random.G
             places = np.rot90(data.layout, at)[:3, at // 4 * 3 :][:, :3]
             is_lit = generator.permutation(places.size).reshape(places.shape) % 3 > 0
             cells[:, places] = np.where(is_lit, np.nanmax(cells), np.nanmin(cells))
-        numbers[rows], points[rows] = scaler(cells), scaler.linear(cells) @ data.components
+        numbers[rows], points[rows] = scaler(cells), data.points_of(cells)
     return replace(data, numbers=numbers, points=points)

@@ -93,25 +93,16 @@ class TriggersSection(Section):
     def summary_lines(self, topic: Topic) -> list[tuple[str, str]]:
         none = "None found, which is no proof of a clean set. "
         if self.sensitivity and (share := self.sensitivity.smallest_share):
-            none += (
-                f"Plain ones that were planted as a test were found from {100 * share:.2g}% of the rows up. "
-            )
+            none += f"A plain one, planted as a test, was found from {100 * share:.2g}% of the rows up. "
         elif self.sensitivity:
             none += "The search also missed one that it planted as a test. "
         none += "For predictions that poison cannot change, see certify train --parts."
         lines = [("Triggers:", none)] if self.triggers == () else []
         if self.shortcuts:
-            first = self.shortcuts[0]
-            more = f" certify triggers lists all {len(self.shortcuts)}." if self.shortcuts[1:] else ""
-            finding = (
-                f"{counted(len(first.rows), 'row')} labelled {first.target!r:.80} share {first.description}"
-            )
-            lines.append(
-                (
-                    "Shortcuts:",
-                    f"{finding}, which overrides the content of other rows. It may be honest.{more}",
-                )
-            )
+            first, n_more = self.shortcuts[0], len(self.shortcuts) - 1
+            rows = f"{counted(len(first.rows), 'row')} labelled {first.target!r:.80}"
+            text = f"{rows} share {first.description}, which overrides other rows' content. It may be honest."
+            lines.append(("Shortcut:", f"{text} The page has {n_more} more." if n_more else text))
         return lines
 
     def difference(self, old: Self) -> Difference:
