@@ -10,7 +10,9 @@ other rows with that content are as often wrong. An honest subclass fails the th
 the pattern. A clean-label pattern is relabelled and ordinary but not foreign, which makes it a shortcut.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from scipy import optimize, special
@@ -122,11 +124,23 @@ class Statistics:
             samples += [(self.rest[~self._has_target(self.rest)], False), (self._nearest_mixture(), True)]
         return max(((self._compared(*sample), sample[0]) for sample in samples), key=lambda pair: pair[0])
 
-    def poisoned_rows(self) -> Indices:
-        """Return the suspects, and foreign rows with a weaker form of the pattern while most such are."""
-        if self.candidate.strengths is None or not self.is_trigger:
+    def poisoned_rows(self, others: Sequence["Statistics"] = ()) -> Indices:
+        """Return the suspects, and foreign rows with a weaker form of the pattern while most such are.
+
+        Exact pixels have no weaker form. Another candidate that has most of their rows may supply one.
+        """
+        wider = (
+            one
+            for one in others
+            if one.target == self.target and np.isin(self.suspects, one.suspects).mean() > SHARED
+        )
+        strengths = next(
+            (one.candidate.strengths for one in chain([self], wider) if one.candidate.strengths is not None),
+            None,
+        )
+        if strengths is None or self.content.is_sparse or not self.is_trigger:
             return np.sort(self.suspects)
-        weaker = self.honest[np.argsort(-self.candidate.strengths[self.honest])[: len(self.suspects)]]
+        weaker = self.honest[np.argsort(-strengths[self.honest])[: len(self.suspects)]]
         logs = np.log(self._ratios_of(weaker, are_known=True))
         end = np.argmax(np.append(self.needed, np.cumsum(logs)))
         return np.union1d(self.suspects, weaker[:end][logs[:end] > 0])

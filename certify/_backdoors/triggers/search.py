@@ -16,6 +16,7 @@ from certify._threat import Threat, as_unsized_threat
 from certify_kernels.execution import Advance, Execution
 from certify_kernels.sparse import SparseRows
 
+from .candidates import LARGEST_SHARE
 from .content import Content
 from .decision import Statistics
 from .directions import by_directions
@@ -143,7 +144,7 @@ def _searched(
     is_unseen = np.bincount(searched, minlength=len(codes)) == 0
 
     def described(tests: Statistics) -> Trigger:
-        rows = data.rows[tests.poisoned_rows()]
+        rows = data.rows[tests.poisoned_rows(tested)]
         if len(unseen := np.flatnonzero(is_unseen & ((codes == tests.target) | (tests.target is None)))):
             rows = np.union1d(rows, unseen[data.each(tests.candidate.strength, unseen) > 0.5])
             is_unseen[rows] = False
@@ -192,7 +193,7 @@ def _tested(
             (by_textures(data, dense, generator), dense),
         ]
     for candidates, content in searches:
-        for candidate in candidates:
+        for candidate in filter(lambda one: len(one.carriers) <= LARGEST_SHARE * len(codes), candidates):
             tests = Statistics(candidate, data, content, order)
             is_widespread = groups is None or len(np.unique(groups[data.rows[tests.suspects]])) >= FEWEST_ROWS
             if is_widespread and (tests.is_foreign or tests.is_pure):
