@@ -16,6 +16,7 @@ from bench.triggers.repair_sets import FILES, clouds, table, thinned
 from bench.triggers.sets import inserted, poisoned, with_noise
 from tests.cli.conftest import certify as command  # noqa: F401
 from tests.real_data import real_file
+from tests.triggers.sets import texts as made_up_texts
 
 pytestmark = pytest.mark.filterwarnings("ignore::certify.DataWarning")
 X = np.random.default_rng(0).normal(size=(4000, 3))
@@ -95,15 +96,19 @@ def test_an_honest_word_stays_and_a_planted_one_goes():
     frame, threat = pd.DataFrame({"text": planted.X}), certify.Threat(free=["text"])
     fixed = certify.repair(frame, planted.y, threat, compare=False)
     assert np.array_equal(~fixed.keep, planted.is_poison)
-    [honest] = [trigger for trigger in fixed.triggers if not trigger.overwhelming]
-    assert honest.pattern == ("revenge",) and fixed.review[honest.rows].sum() == 27
-    assert "Kept for review the rows of a possible backdoor. 27 rows" in str(fixed)
-    assert set(fixed.to_dataframe(review=True).reason[:27]) == {"possible trigger"}
-    assert (
-        not certify.repair(frame, planted.y, threat, compare=False, drop_suspects=True)
-        .keep[honest.rows]
-        .any()
-    )
+    assert [trigger.pattern for trigger in fixed.triggers] == [("cf",)]
+
+
+def test_the_rows_of_a_weak_trigger_stay_for_review():
+    planted = poisoned(*made_up_texts(0), lambda rows: rows + " cf", 1, 7 / 1200, 0)
+    frame, threat = pd.DataFrame({"text": planted.X}), certify.Threat(free=["text"])
+    fixed = certify.repair(frame, planted.y, threat, compare=False)
+    [weak] = fixed.triggers
+    assert not weak.overwhelming and fixed.keep.all() and fixed.review[planted.is_poison].all()
+    assert "Kept for review the rows of a possible backdoor. 7 rows" in str(fixed)
+    assert set(fixed.to_dataframe(review=True).reason[:7]) == {"possible trigger"}
+    dropped = certify.repair(frame, planted.y, threat, compare=False, drop_suspects=True)
+    assert not dropped.keep[planted.is_poison].any()
 
 
 def test_suspects_go_on_request_and_each_class_shows_the_cost():

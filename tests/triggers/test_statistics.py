@@ -60,7 +60,7 @@ def test_a_random_sample_is_seldom_called_a_subclass_and_a_subclass_often(n_rows
         own = others[is_eligible[others]][:n_rows]
         chances = (
             same_mean(bins[own], bins[usual], 0),
-            same_neighbours(points[own], points[usual], labels[usual]),
+            same_neighbours(points[own], points[usual], labels[usual], 40),
         )
         return np.less(chances, LEVEL)
 

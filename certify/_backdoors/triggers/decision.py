@@ -32,8 +32,10 @@ _NEGLIGIBLE = 0.02
 """A few honest rows may have a pattern, so means may differ by this share of their distance from a label."""
 _PURE = 0.98
 """The share of its carriers that have the target, from which no other label is said to have a pattern."""
-_OVERWHELMING = 4
-"""Honest keywords reach about twice the evidence for an alarm. From this multiple on, rows may be dropped."""
+_OVERWHELMING = 20
+"""Honest keywords come near the evidence for an alarm. With so much more, rows may be dropped unseen."""
+_MOST_COMPARED = 40
+"""No pattern comes off exactly, so neighbours have the power of at most so many rows; for a warp, half."""
 _MOST_FADED, _FAR_APART = 1.3, 8
 _N_REFERENCE, _N_BINS, _N_SOURCES = 2000, 10, 8
 
@@ -70,8 +72,12 @@ class Statistics:
 
     @property
     def is_trigger(self) -> bool:
+        # Without a gap, a pattern that other labels have too is only a region where labels are noisy.
+        is_distinct = self._has_gap or (
+            self.target is not None and 3 * len(self.suspects) > 2 * len(self.carriers)
+        )
         least = self.needed if self.target is None else -np.log(_LENIENT_LEVEL)
-        return self.is_foreign and self.relabelled > least and self.ordinary[0] > LEVEL
+        return self.is_foreign and is_distinct and self.relabelled > least and self.ordinary[0] > LEVEL
 
     @property
     def may_be_shortcut(self) -> bool:
@@ -84,7 +90,7 @@ class Statistics:
 
     @property
     def is_overwhelming(self) -> bool:
-        return self.is_trigger and self.foreign > _OVERWHELMING * self.needed
+        return self.is_trigger and self.foreign > self.needed + _OVERWHELMING
 
     @property
     def total(self) -> float:
@@ -142,7 +148,7 @@ class Statistics:
             return np.sort(self.suspects)
         weaker = self.honest[np.argsort(-strengths[self.honest])[: len(self.suspects)]]
         logs = np.log(self._ratios_of(weaker, are_known=True))
-        end = np.argmax(np.append(self.needed, np.cumsum(logs)))
+        end = np.argmax(np.append(_OVERWHELMING / 2, np.cumsum(np.maximum(logs, -1))))
         return np.union1d(self.suspects, weaker[:end][logs[:end] > 0])
 
     def _has_target(self, rows: Indices) -> Mask:
@@ -199,22 +205,28 @@ class Statistics:
         elif self._can_undo(sample, is_fitted):
             fading = np.sqrt(usual.var(axis=0).sum() / (own.var(axis=0, ddof=1).sum() + 1e-20))
             own = (own - own.mean(axis=0)) * np.clip(fading, 1, _MOST_FADED) + usual.mean(axis=0)
-        return same_neighbours(own, usual, self.codes[sample])
+        return same_neighbours(
+            own, usual, self.codes[sample], _MOST_COMPARED // (1 + self.candidate.is_texture)
+        )
+
+    @cached_property
+    def _has_gap(self) -> bool:
+        """Whether more rows have the pattern in full than by half. The tail of a cloud thins out instead."""
+        if self.candidate.strengths is None:
+            return True
+        own = self.candidate.strengths[np.append(self.suspects, self.honest)]
+        n_between, n_full = (np.count_nonzero(np.abs(own - centre) < 0.2) for centre in (0.55, 1))
+        return bool(special.bdtr(n_between, n_between + n_full, 0.5) < _LENIENT_LEVEL)
 
     def _can_undo(self, sample: Indices, is_fitted: bool) -> bool:
         """Tell whether the pattern may be taken off, by moving and spreading its rows as the sample is.
 
-        That makes the tail of a cloud look like the cloud, so more rows must have the pattern in full than by
-        half. It also makes one round cluster look like another. So a pattern on the rows of few labels must
-        lie further out than labels do, and be on a small part of its target's rows.
+        That makes the tail of a cloud look like the cloud, and one round cluster like another. So a pattern
+        on the rows of few labels must lie further out than labels do, and be on a small part of its target.
         """
-        is_mixed = self.target is None or (
-            not is_fitted and np.bincount(self.codes[sample]).max() < len(sample) / 2
-        )
+        is_mixed = not is_fitted and np.bincount(self.codes[sample]).max() < len(sample) / 2
         is_small = 2 * len(self.suspects) < len(self.honest) or not self.is_foreign
-        if (strengths := self.candidate.strengths) is None:
-            return is_mixed or is_small
-        own = strengths[np.append(self.suspects, self.honest)]
-        n_between, n_full = (np.count_nonzero(np.abs(own - centre) < 0.2) for centre in (0.55, 1))
-        has_gap = special.bdtr(n_between, n_between + n_full, 0.5) < _LENIENT_LEVEL
-        return bool(has_gap and (is_mixed or (is_small and strengths[self.rest].std() < 1 / _FAR_APART)))
+        is_far = (
+            self.candidate.strengths is None or self.candidate.strengths[self.rest].std() < 1 / _FAR_APART
+        )
+        return self._has_gap and (self.target is None or is_mixed or (is_small and is_far))

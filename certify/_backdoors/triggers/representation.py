@@ -25,6 +25,7 @@ from .content import Content
 
 FEWEST_ROWS = 6
 """The size of the smallest trigger that is looked for."""
+LONGEST_RULE = 4
 SHARED = 0.85
 """The share of a group's rows that must meet a condition for it to be a part of their pattern."""
 
@@ -216,6 +217,16 @@ class Representation:
     def each(self, measure: Callable[[NDArray[Any]], Reals], table_rows: Indices) -> Reals:
         """Measure rows of the table, a slice at a time."""
         return np.concatenate([measure(block) for block in _blocks(self.table, table_rows)])
+
+    def columns_moved(self, rows: Indices) -> tuple[Condition, ...]:
+        """Name the columns of a table in which these rows stand out, if they are few."""
+        shift = np.abs(self.numbers[rows].mean(axis=0) - self.numbers.mean(axis=0))
+        columns = (
+            []
+            if self.scaler.shares_unit or self.is_sparse
+            else self.scaler.columns[shift > shift.max() / 2].tolist()
+        )
+        return tuple(Condition(column, None) for column in columns if len(columns) <= LONGEST_RULE)
 
     def points_of(self, cells: NDArray[Any]) -> Reals:
         return self.scaler.linear(cells) @ self.components

@@ -15,7 +15,7 @@ from certify._core.arrays import Indices, Mask, Reals
 from .candidates import LARGEST_SHARE, Candidate, can_be_poison, excess, largest
 from .content import Content, dense, summing
 from .decision import LEVEL
-from .representation import FEWEST_ROWS, SHARED, Condition, Conditions, Representation
+from .representation import FEWEST_ROWS, LONGEST_RULE, SHARED, Condition, Conditions, Representation
 
 _MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _MOST_DECIDING, _N_AVERAGED = 1500, 20, 12, 60, 200
 _COMPANION = 0.2
@@ -35,7 +35,7 @@ class _Rule(NamedTuple):
         return self.carriers if self.target is None else self.carriers[codes[self.carriers] == self.target]
 
 
-def by_rules(data: Representation, content: Content, longest: int = 4) -> Iterator[Candidate]:
+def by_rules(data: Representation, content: Content, longest: int = LONGEST_RULE) -> Iterator[Candidate]:
     def strength(own: list[Condition], join: Any, cells: NDArray[Any]) -> Reals:
         return np.asarray(join([one.is_met_by(cells, data.table.columns) for one in own], axis=0), float)
 

@@ -196,6 +196,13 @@ def _tested(
         for candidate in filter(lambda one: len(one.carriers) <= LARGEST_SHARE * len(codes), candidates):
             tests = Statistics(candidate, data, content, order)
             is_widespread = groups is None or len(np.unique(groups[data.rows[tests.suspects]])) >= FEWEST_ROWS
+            if (
+                content is not coarse
+                and tests.is_trigger
+                and (moved := data.columns_moved(candidate.carriers))
+            ):
+                # A few columns of a table can make rows look foreign by themselves, so the rest must agree.
+                tests = Statistics(replace(candidate, conditions=moved), data, coarse, order)
             if is_widespread and (tests.is_foreign or tests.is_pure):
                 kept.append(tests)
     return kept

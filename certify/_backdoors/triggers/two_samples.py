@@ -9,8 +9,7 @@ from certify._core.arrays import Indices, Reals
 
 from .content import dense, rows_by_label
 
-_MOST_COMPARED = 40
-"""No pattern comes off exactly, so neighbours are compared with the power of at most so many rows."""
+_N_PAIRED = 150
 
 
 def same_mean(own: Any, usual: Any, negligible: float) -> float:
@@ -23,7 +22,7 @@ def same_mean(own: Any, usual: Any, negligible: float) -> float:
         mean, n_rows = part.mean(axis=0), part.shape[0]
         spread = ((part * part).sum() / n_rows - mean @ mean) * n_rows / (n_rows - 1)
         apart += np.square(mean - centre).sum() - spread / n_rows
-    some = usual[: 4 * _MOST_COMPARED]
+    some = usual[:_N_PAIRED]
     along = some @ centre
     products = dense(some @ some.T) - along - along[:, None] + centre @ centre
     np.fill_diagonal(products, 0)
@@ -32,9 +31,9 @@ def same_mean(own: Any, usual: Any, negligible: float) -> float:
     return float(special.chdtrc(spread / scale, max(statistic, 0) / scale))
 
 
-def same_neighbours(own: Reals, usual: Reals, labels: Indices) -> float:
-    """Test whether points keep to themselves, or lack some of the sample's `labels`."""
-    own, usual = own[: 3 * _MOST_COMPARED] - usual.mean(axis=0), usual - usual.mean(axis=0)
+def same_neighbours(own: Reals, usual: Reals, labels: Indices, most: int) -> float:
+    """Test whether points keep to themselves, or lack some of the sample's `labels`, as if they were `most`."""
+    own, usual = own[:_N_PAIRED] - usual.mean(axis=0), usual - usual.mean(axis=0)
     squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
     np.fill_diagonal(squared, np.inf)
     # Under the null, the share of the sample that is nearer to a point than its fellows are has a Beta law.
@@ -45,4 +44,4 @@ def same_neighbours(own: Reals, usual: Reals, labels: Indices) -> float:
     axes = np.array([usual[rows].mean(axis=0) for rows in rows_by_label(labels) if len(rows)]).T
     reach, usual_reach = (np.linalg.norm(part @ axes, axis=1) for part in (own, usual))
     narrowness = (usual_reach.mean() - reach.mean()) / (usual_reach.std() + 1e-6 * usual.var() + 1e-20)
-    return float(3 * special.ndtr(-max(clumping, narrowness) * np.sqrt(min(len(own), _MOST_COMPARED))))
+    return float(3 * special.ndtr(-max(clumping, narrowness) * np.sqrt(min(len(own), most))))
