@@ -10,9 +10,7 @@ other rows with that content are as often wrong. An honest subclass fails the th
 the pattern. A clean-label pattern is relabelled and ordinary but not foreign, which makes it a shortcut.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 from scipy import optimize, special
@@ -94,9 +92,12 @@ class Statistics:
 
     @property
     def total(self) -> float:
-        """What ranks the candidates that describe the same rows. A patch changes the texture too."""
+        """What ranks the candidates for the same rows. A patch has a texture and exact pixels too."""
         both = max(self.foreign, 0) + (self.foreign if self.target is None else self.relabelled)
-        return both * (SHARED if self.candidate.is_texture else 1)
+        is_side_effect = self.candidate.is_texture or (
+            self.candidate.conditions and not self.content.is_sparse
+        )
+        return both * (SHARED if is_side_effect else 1)
 
     @cached_property
     def foreign(self) -> float:
@@ -130,23 +131,14 @@ class Statistics:
             samples += [(self.rest[~self._has_target(self.rest)], False), (self._nearest_mixture(), True)]
         return max(((self._compared(*sample), sample[0]) for sample in samples), key=lambda pair: pair[0])
 
-    def poisoned_rows(self, others: Sequence["Statistics"] = ()) -> Indices:
-        """Return the suspects, and foreign rows with a weaker form of the pattern while most such are.
-
-        Exact pixels have no weaker form. Another candidate that has most of their rows may supply one.
-        """
-        wider = (
-            one
-            for one in others
-            if one.target == self.target and np.isin(self.suspects, one.suspects).mean() > SHARED
-        )
-        strengths = next(
-            (one.candidate.strengths for one in chain([self], wider) if one.candidate.strengths is not None),
-            None,
-        )
-        if strengths is None or self.content.is_sparse or not self.is_trigger:
+    def poisoned_rows(self) -> Indices:
+        """Return the suspects, with their edge set by exact values or else by how foreign the rows are."""
+        if (strengths := self.candidate.strengths) is None:
             return np.sort(self.suspects)
-        weaker = self.honest[np.argsort(-strengths[self.honest])[: len(self.suspects)]]
+        exact = self.data.conditions.matching(self.suspects)
+        if SHARED < len(exact := exact[self._has_target(exact)]) / len(self.suspects) < 1 / SHARED:
+            return np.union1d(exact, self.suspects[strengths[self.suspects] > SHARED])
+        weaker = self.honest[np.argsort(-strengths[self.honest])[: len(self.suspects) * self.is_trigger]]
         logs = np.log(self._ratios_of(weaker, are_known=True))
         end = np.argmax(np.append(_OVERWHELMING / 2, np.cumsum(np.maximum(logs, -1))))
         return np.union1d(self.suspects, weaker[:end][logs[:end] > 0])

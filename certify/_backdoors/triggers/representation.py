@@ -177,6 +177,12 @@ class Conditions:
         is_rare = self.counts[places] - len(rows) < self.matrix.shape[0] / 4
         return np.asarray(places[(counts >= SHARED * min(len(rows), _N_LOOKED_AT)) & is_rare])
 
+    def matching(self, rows: Indices) -> Indices:
+        """Find the rows that meet the conditions which these rows share most widely. With none, all do."""
+        counts = self.matrix[rows][:, places := self.shared_by(rows)].sum(axis=0)
+        places = places[counts == counts.max(initial=0)]
+        return np.flatnonzero(self.matrix[:, places].sum(axis=1) == len(places))
+
     def only(self, places: Indices) -> "Conditions":
         return Conditions(self.matrix[:, places], [self.entries[place] for place in places])
 

@@ -144,7 +144,7 @@ def _searched(
     is_unseen = np.bincount(searched, minlength=len(codes)) == 0
 
     def described(tests: Statistics) -> Trigger:
-        rows = data.rows[tests.poisoned_rows(tested)]
+        rows = data.rows[tests.poisoned_rows()]
         if len(unseen := np.flatnonzero(is_unseen & ((codes == tests.target) | (tests.target is None)))):
             rows = np.union1d(rows, unseen[data.each(tests.candidate.strength, unseen) > 0.5])
             is_unseen[rows] = False

@@ -32,7 +32,7 @@ def same_mean(own: Any, usual: Any, negligible: float) -> float:
 
 
 def same_neighbours(own: Reals, usual: Reals, labels: Indices, most: int) -> float:
-    """Test whether points keep to themselves, or lack some of the sample's `labels`, as if they were `most`."""
+    """Test whether points keep to themselves or lack some `labels`, with the power of at most `most`."""
     own, usual = own[:_N_PAIRED] - usual.mean(axis=0), usual - usual.mean(axis=0)
     squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
     np.fill_diagonal(squared, np.inf)
