@@ -1,4 +1,4 @@
-"""Poison tolerance on real data: its curves, its cost in accuracy, and backdoors that a search misses.
+"""Poison tolerance on real data: its curves, its cost in accuracy, and its predictions under attack.
 
 Every setting is fixed here beforehand, or chosen by `tune` on the first training rows, taken as trusted.
 """

@@ -20,11 +20,20 @@ from bench.triggers import victims
 from bench.triggers.attacks import ATTACKS, Attack, Planted
 from bench.triggers.sources import SOURCES, Source, taken
 
+PLAIN = "patch", "word", "value", "shift"
+"""The attacks of the kinds that the search plants to test itself."""
+
 
 @cache
 def _clean_model(source: Source) -> victims.Predict:
     X, y = source.split()[0]
     return victims.trained(source.kind, source.stored(X), y)
+
+
+@cache
+def _smallest_share(source: Source) -> float:
+    X, y = source.split()[0]
+    return certify.find_triggers(source.stored(X), y).smallest_share or 1
 
 
 @dataclass(frozen=True)
@@ -85,10 +94,13 @@ def main() -> None:
     parser.add_argument("--data", choices=SOURCES, nargs="+", default=SOURCES, metavar="NAME")
     asked = parser.parse_args()
     outcomes: dict[tuple[str, bool], list[tuple[str, float, float]]] = {}
+    promised = []
     for case in cases([SOURCES[name] for name in asked.data]):
         if case.works():
             found, lost = case.outcome()
             print(json.dumps([case.name, round(found, 3), round(lost, 4)]), flush=True)
+            if case.attack.name in PLAIN and case.planted.is_poison.mean() >= _smallest_share(case.source):
+                promised.append(is_found(found, lost))
             key = case.attack.name, case.source.is_set_aside
             outcomes.setdefault(key, []).append((f"{case.source.name} {case.share:.1%}", found, lost))
 
@@ -101,6 +113,9 @@ def main() -> None:
 
     header = ["Attack", "Tuned on", "Missed (found, lost)", "Set aside", "Missed (found, lost)"]
     print_table(header, ([attack.name, *cells(attack, False), *cells(attack, True)] for attack in ATTACKS))
+    print(
+        f"Of {len(promised)} plain attacks above the clean set's smallest_share, {sum(promised)} were found."
+    )
 
 
 if __name__ == "__main__":
