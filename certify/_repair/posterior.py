@@ -13,10 +13,10 @@ import numpy as np
 
 from certify._core.annotations import Annotations
 from certify._core.arrays import Codes, Indices, Mask, Reals
-from certify._core.blas import single_threaded_blas
 from certify._core.labels import Labels
 from certify._data import Sample
 from certify_kernels import Execution
+from certify_kernels.blas import one_blas_thread
 from certify_kernels.sparse import SparseRows
 
 from .consensus import dawid_skene, vote_shares
@@ -87,7 +87,7 @@ def label_posterior(
         None if votes is None else np.full(len(votes.rows), np.nan),
     )
     # Threads would change the order of sums, and so the last digits.
-    with single_threaded_blas(), execution.progress("Judging the labels") as advance:
+    with one_blas_thread(), execution.progress("Judging the labels") as advance:
         for part in range(n_parts):
             rows = np.flatnonzero((shuffled % n_parts == part) & (True if skipped is None else ~skipped))
             counts = np.bincount(

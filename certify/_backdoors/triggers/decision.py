@@ -120,7 +120,7 @@ class Statistics:
         ratios, codes = self._counted_ratios, self.codes[self._counted]
         if self.target is None:
             return float(np.log(ratios[codes != np.bincount(codes).argmax()]).sum())
-        chance = np.mean(self.share / (self.share + (1 - self.share) * ratios))
+        chance = float(np.mean(self.share / (self.share + (1 - self.share) * ratios)))
         return float(excess(np.sum(codes == self.target), np.sum(codes != self.target), chance))
 
     @cached_property
@@ -179,7 +179,8 @@ class Statistics:
         system = np.vstack([(mixtures @ gaps).T, np.ones(len(mixtures))])
         rates = optimize.nnls(system, np.append(np.zeros(gaps.shape[1]), 1))[0] @ mixtures / (sizes + 1e-9)
         # The rows are in random order, so the last digits of their places serve as random numbers.
-        return self.rest[np.arange(len(self.rest)) % 100 < 100 * rates[self.codes[self.rest]] / rates.max()]
+        is_taken: Mask = np.arange(len(self.rest)) % 100 < 100 * rates[self.codes[self.rest]] / rates.max()
+        return self.rest[is_taken]
 
     def _compared(self, sample: Indices, is_fitted: bool) -> float:
         if len(sample) < FEWEST_ROWS:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -421,16 +421,19 @@ def _quantile_bins(cells: NDArray[Any], column: int) -> Iterator[tuple[Condition
 
 
 def _phrases(cells: NDArray[Any], column: int, texts: Sequence[Any]) -> Conditions:
-    """Find the words and pairs of words that enough rows hold."""
-    from sklearn.feature_extraction.text import CountVectorizer
+    """Find the words and pairs of words that enough rows hold.
 
-    counter = CountVectorizer(token_pattern=_WORD.pattern, ngram_range=(1, 2), binary=True, dtype=np.float32)
+    CountVectorizer would do, but an audit runs this on a thread that must not import scikit-learn first.
+    """
     codes, of_row = np.unique(np.nan_to_num(cells, nan=-1).astype(np.intp), return_inverse=True)
-    # The last text is no row's. It keeps the vocabulary from being empty.
-    matrix = counter.fit_transform([*(str(texts[code]) if code >= 0 else "" for code in codes), "."])[of_row]
+    split = (words_of(texts[code]) if code >= 0 else [] for code in codes)
+    held = [dict.fromkeys([*words, *map(" ".join, pairwise(words))]) for words in split]
+    numbers: dict[str, int] = {}
+    places = np.array([numbers.setdefault(phrase, len(numbers)) for phrase in chain(*held)], np.int32)
+    entries = np.ones(len(places), np.float32), places, np.cumsum([0, *map(len, held)])
+    matrix, phrases = sparse.csr_array(entries, (len(held), len(numbers)))[of_row], list(numbers)
     common = np.flatnonzero(np.bincount(matrix.indices) >= FEWEST_ROWS)
-    entries = [Condition(column, phrase) for phrase in counter.get_feature_names_out()[common]]
-    return Conditions(sparse.csr_array(matrix[:, common]), entries)
+    return Conditions(matrix[:, common], [Condition(column, phrases[place]) for place in common])
 
 
 def _commonest(conditions: Conditions) -> Conditions:

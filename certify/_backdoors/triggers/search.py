@@ -8,11 +8,11 @@ import numpy as np
 
 from certify._core.arguments import Seed, as_generator
 from certify._core.arrays import Indices
-from certify._core.blas import single_threaded_blas
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._data import Dataset, Sample, as_sample
 from certify._embedding import as_items, has_image_suffix, holds_items, pixels_of
 from certify._threat import Threat, as_unsized_threat
+from certify_kernels.blas import one_blas_thread
 from certify_kernels.execution import Advance, Execution
 from certify_kernels.sparse import SparseRows
 
@@ -112,7 +112,7 @@ def triggers_in(
 ) -> TriggerSearch:
     """Search a validated sample. Only `in_full` are shortcuts listed and triggers planted."""
     # The products are many and small. On a busy machine, BLAS's threads make them many times slower.
-    with single_threaded_blas(), execution.progress("Searching for triggers") as advance:
+    with one_blas_thread(), execution.progress("Searching for triggers") as advance:
         values = sample.table.values
         if not isinstance(values, SparseRows) or values.shape[1] <= _MOST_EMPTY_COLUMNS:
             return _searched(sample, generator, advance, in_full)
