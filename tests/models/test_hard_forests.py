@@ -1,6 +1,7 @@
 """`model_risk` on trees, where it searches with the Lagrangian bound."""
 
 import time
+from itertools import product
 
 import numpy as np
 import pytest
@@ -66,6 +67,31 @@ def test_an_attack_within_rounding_of_the_radius_is_measured(searches, monkeypat
     risk = certify.model_risk(model, X[:1], [False], Threat(share * 0.5 * 2 ** (1 / norm), norm))
     assert (risk.attacked.item(), risk.safe.item()) == (attacked, not attacked)
     assert all(searches)
+
+
+@few(20)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([(1, 2), (2, 2), (2, 3), (2, 5)]),
+    st.sampled_from([1, 1 - 1e-11]),
+    st.sampled_from([None, 1]),
+)
+def test_whole_steps_count_on_the_sphere_and_not_just_beyond_it(seed, sphere, share, target):
+    (norm, power), rng = sphere, np.random.default_rng(seed)
+    X = rng.integers(0, 9, (90, 4)).astype(float)
+    y = np.digitize(X.sum(axis=1) + rng.normal(size=90), [13, 19])
+    model = RandomForestClassifier(4, max_depth=5, random_state=0).fit(X, y)
+    X, y = X[y != 1][:20], y[y != 1][:20]
+    steps = np.array(list(product(range(-2, 3), repeat=4)))
+    steps = steps[(np.abs(steps) ** norm).sum(axis=1) <= power * share]
+    answers = model.predict((X[:, None] + steps).reshape(-1, 4)).reshape(len(X), -1)
+    is_fooled = (answers != y[:, None] if target is None else answers == target).any(axis=1)
+    threat = Threat(share * power ** (1 / norm), norm, whole=True, target=target)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search.TreeSearch, "_prefers_dual", True)
+        patch.setattr(driver, "FALLBACKS", [])
+        risk = certify.model_risk(model, X, y, threat)
+    assert risk.attacked.tolist() == is_fooled.tolist() == (~risk.safe).tolist()
 
 
 def test_a_box_that_the_plain_search_decides_compiles_no_other(digits, searches):

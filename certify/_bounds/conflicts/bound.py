@@ -15,14 +15,7 @@ from certify._core.results import Result
 from certify._core.settings import Settings, as_execution, takes_settings
 from certify._core.slices import part_of
 from certify._core.statistics import lower_limit
-from certify._core.wording import (
-    Evidence,
-    confidence,
-    counted,
-    percent_down,
-    percent_up,
-    radius_up,
-)
+from certify._core.wording import Evidence, confidence, counted, percent_down, percent_up, radius_up
 from certify._data import Geometry, Sample, as_sample, as_seed, geometry_of, one_of_each_group
 from certify._threat import (
     Threat,
