@@ -17,9 +17,9 @@ PORTABLE = {
     "ATEN_CPU_CAPABILITY": "default",
     "MKL_ENABLE_INSTRUCTIONS": "SSE4_2",
 }
-_SCANS = "kernels.scans --threads 1 --seconds 1"
+_SCANS = "kernels.scans --threads 1 --seconds 2"
 _ON_TWO_THREADS = (
-    "kernels.scans --threads 2 --seconds 1 --norm l2 --data minilm mpnet gaussian_384 skin adult"
+    "kernels.scans --threads 2 --seconds 2 --norm l2 --data minilm mpnet gaussian_384 skin adult"
 )
 TWO_THREADS = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
 

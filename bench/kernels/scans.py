@@ -136,7 +136,9 @@ class PeerRun:
 
     def timing(self, budget: float) -> Timing:
         """Answer ever more queries, until all are done or the next round would pass the budget."""
-        total, count = len(self._queries), 64
+        # With few queries faiss uses no matrix product, and would seem ten times too slow.
+        is_product = self._work.norm == "l2" and self._peer.name in BY_PRODUCTS
+        total, count = len(self._queries), min(len(self._queries), 512 if is_product else 64)
         while True:
             seconds, answers = timed(partial(self._answer, count), 1, self._clock)
             affordable = min(total, int(count * budget / seconds))
