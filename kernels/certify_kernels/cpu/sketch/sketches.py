@@ -181,7 +181,7 @@ class _CostModel:
     """A sample of the pairs, on which the cost of each sketch is estimated."""
 
     def __init__(self, codes: Quantised, block: Block, reaches: NDArray[np.float64], mode: int) -> None:
-        width, norm, has_radius = block.rows.shape[1], block.rule.norm, mode in (COUNT, PAIRS)
+        width, norm, has_radius = int(block.rows.shape[1]), block.rule.norm, mode in (COUNT, PAIRS)
         self.codes, self.width, self.pairs_per_row = codes, width, _pairs_per_row(codes)
         self.n_pairs = len(codes.queries) * len(codes.rows)
         self.is_small = self.pairs_per_row < _PAIRS_PER_ROW_OF_A_LARGE_SCAN
