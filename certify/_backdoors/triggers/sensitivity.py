@@ -7,6 +7,7 @@ import numpy as np
 
 from certify._core.arrays import Indices
 
+from .candidates import largest
 from .content import Content
 from .decision import Statistics
 from .directions import by_directions
@@ -52,9 +53,9 @@ def planted_and_found(
 
 
 def _relabelled(codes: Indices, generator: np.random.Generator) -> tuple[Indices, list[Indices]]:
-    """Choose each trigger's rows, and give them its target. The commonest labels take turns as the target."""
+    """Choose each trigger's rows, and give them its target. The labels that are not rare take turns as that."""
     counts, planted, free = np.bincount(codes), codes.copy(), generator.permutation(len(codes))
-    targets, poison = cycle(np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]), []
+    targets, poison = cycle(largest(counts - counts.mean() / 2, len(counts))), []
     for size in np.compress(np.cumsum(_SIZES) <= _LARGEST_SHARE * len(codes), _SIZES):
         victims = np.flatnonzero(codes[free] != (target := next(targets)))
         if size > len(victims) / 2:
