@@ -275,7 +275,7 @@ def _in_an_image(change: Reals, *, moves: bool) -> str:
     sizes = np.abs(change).max(axis=2)
     rows, columns = np.nonzero(sizes > sizes.max() / 4)
     if moves:
-        return f"a patch of {counted(np.count_nonzero(sizes), 'pixel')}, at a different place in each image"
+        return f"a patch of {counted(len(sizes[sizes > 0]), 'pixel')}, at a different place in each image"
     if not len(rows) or (np.ptp(rows) + 1) * (np.ptp(columns) + 1) > sizes.size / 4:
         return f"a pattern over the image, of up to {sizes.max():.2g} in a pixel"
     return f"a patch of {counted(len(rows), 'pixel')} at {_span('row', rows)} and {_span('column', columns)}"

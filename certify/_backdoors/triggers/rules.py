@@ -52,7 +52,7 @@ def by_rules(data: Representation, content: Content, longest: int = LONGEST_RULE
         yield Candidate(rule.target, rule.carriers, n_tried, partial(strength, own, np.all), whole)
         places = _companions(rule, conditions, codes)
         carriers = np.unique(np.concatenate([rule.carriers, *map(conditions.covered, places)]))
-        if own[0].is_word and len(rule.carriers) < SHARED * len(carriers):
+        if len(own) == 1 and own[0].is_word and len(rule.carriers) < SHARED * len(carriers):
             words = [conditions.entries[place] for place in np.union1d(places, rule.places)]
             yield Candidate(
                 rule.target,
@@ -113,7 +113,8 @@ def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: 
             sides = rule.carriers[has_target & is_atypical[rule.carriers]], rule.carriers[~has_target]
             inside, outside = map(conditions.counts_among, sides)
             options = np.flatnonzero(inside >= FEWEST_ROWS / 2)
-            gains = excess(inside[options], outside[options], share) - excess(*map(len, sides), share)
+            so_far = excess(len(sides[0]), len(sides[1]), share)
+            gains = excess(inside[options], outside[options], share) - so_far
             if 2 * gains.max(initial=0) <= np.log(len(conditions.entries)):
                 return
             places = (*rule.places, options[gains.argmax()])
@@ -157,11 +158,11 @@ def _promising(rules: list[_Rule], data: Representation, content: Content) -> li
     shares, n_honest = content.sizes[targets] / len(codes), np.maximum(content.sizes[targets] - sizes, 1)
     # From the mean of the label's honest rows: to the rule's mean, and to that of the other labels.
     beyond = dense(averaging @ content.features) - content.means[targets]
-    apart = beyond * np.float32(1 + sizes / n_honest)[:, None]
+    apart = beyond * (1 + sizes / n_honest).astype(np.float32)[:, None]
     to_others = (content.sums.sum(axis=0) - content.sums) / (
         len(codes) - content.sizes[:, None]
     ) - content.means
-    axis = np.float32(to_others)[targets] + apart - beyond
+    axis = to_others.astype(np.float32)[targets] + apart - beyond
     if content.is_sparse:
         totals = np.bincount(content.features.indices, minlength=apart.shape[1])
         least = _COMPANION * np.maximum(totals / sizes[:, None], 1) if content.are_words else 1

@@ -53,7 +53,7 @@ def planted_and_found(
 
 
 def _relabelled(codes: Indices, generator: np.random.Generator) -> tuple[Indices, list[Indices]]:
-    """Choose each trigger's rows, and give them its target. The labels that are not rare take turns as that."""
+    """Choose each trigger's rows, and give them its target. Labels that are not rare take turns as that."""
     counts, planted, free = np.bincount(codes), codes.copy(), generator.permutation(len(codes))
     targets, poison = cycle(largest(counts - counts.mean() / 2, len(counts))), []
     for size in np.compress(np.cumsum(_SIZES) <= _LARGEST_SHARE * len(codes), _SIZES):
