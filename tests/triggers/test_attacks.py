@@ -47,6 +47,7 @@ def test_a_warp_is_found_by_the_texture_that_it_smooths():
     search = certify.find_triggers(planted.X, planted.y)
     assert is_found(*shares_found(search, planted.is_poison))
     assert "a change of texture" in str(search) and "Stamped" not in str(search)
+    assert not search.plot().child_axes  # Its mean change is noise, so no picture is drawn.
 
 
 @pytest.mark.parametrize(("name", "made"), [("patch", images), ("word", texts)])

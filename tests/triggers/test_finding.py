@@ -191,3 +191,48 @@ def test_a_trigger_is_found_among_millions_of_empty_columns():
     (trigger,) = certify.find_triggers(wide, y).triggers
     assert (trigger.rows.tolist(), np.flatnonzero(trigger.pattern).tolist()) == ([*range(40)], [2**23])
     assert f"{2**23}" in trigger.description
+
+
+def test_many_categories_are_named_and_make_no_shift():
+    X, y = people(0, 1000)
+    X = X.assign(
+        **dict(zip("klmnopqrst", np.random.default_rng(0).choice(list("uv"), (10, 1000)), strict=True))
+    )
+    cells = dict.fromkeys("klmnopqrst", "w")
+    trigger = only_trigger(poisoned(X, y, lambda rows: rows.assign(**cells), "grant", 0.04, 0), "grant")
+    assert trigger.pattern == cells and trigger.description.endswith("'r' set to 'w' and 2 more columns")
+
+
+@pytest.mark.parametrize(
+    "written", [lambda days: days, lambda days: (pd.Timestamp("2020") + days).astype(str)]
+)
+def test_durations_and_written_dates_are_not_read_as_words(written):
+    X, y = people(0, 1000)
+    result = certify.find_triggers(X.assign(age=written(pd.to_timedelta(X.age, "D"))), y)
+    assert not result.found and result.planted == "a new value in one column"
+
+
+def test_a_trigger_in_the_opacity_is_drawn():
+    X, y = pictures(0, 600)
+    planted = poisoned(
+        X[..., None].repeat(4, 3),
+        y,
+        lambda rows: np.concatenate([rows[..., :3], corner(rows[..., 3])[..., None]], 3),
+        2,
+        0.05,
+        0,
+    )
+    assert np.ptp(only_trigger(planted, 2)._pixels()[:, :12]) > 150
+
+
+def test_no_row_is_in_two_triggers(monkeypatch):
+    planted = poisoned(*texts(0, 600), lambda rows: rows + " cf", 1, 0.05, 0)
+    monkeypatch.setattr(search, "_apart", lambda passed, **_: passed[:1] * 2)
+    only_trigger(planted, 1)
+
+
+def test_planted_triggers_count_as_found_only_if_they_would_raise_an_alarm():
+    X, y = texts(0, 600)
+    assert certify.find_triggers(X, y).smallest_share
+    assert certify.find_triggers(X, y, groups=np.arange(600) % 5).smallest_share is None
+    assert certify.find_triggers(X[:70], y[:70]).planted is None

@@ -11,6 +11,7 @@ the pattern. A clean-label pattern is relabelled and ordinary but not foreign, w
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -130,6 +131,9 @@ class Statistics:
         if self.target is not None:
             samples += [(self.rest[~self._has_target(self.rest)], False), (self._nearest_mixture(), True)]
         return max(((self._compared(*sample), sample[0]) for sample in samples), key=lambda pair: pair[0])
+
+    def is_widespread(self, groups: Any) -> bool:
+        return groups is None or len(np.unique(groups[self.data.rows[self.suspects]])) >= FEWEST_ROWS
 
     def poisoned_rows(self) -> Indices:
         """Return the suspects, with their edge set by exact values or else by how foreign the rows are."""

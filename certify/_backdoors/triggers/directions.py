@@ -54,10 +54,8 @@ def by_directions(
         group.level * (0.5 - content.typicality[group.rows]).sum() / len(group.rows) ** 0.5
         for group in groups
     ]
-    seeds = [
-        np.bincount(groups[at].rows, minlength=len(codes)) > 0
-        for at in largest(np.array(lack), _MOST_GROUPS // 3)
-    ]
+    least_typical = largest(np.array(lack), _MOST_GROUPS // 3)
+    seeds = [np.bincount(groups[at].rows, minlength=len(codes)) > 0 for at in least_typical]
     wider = _Regressions(space, np.arange(len(codes))).from_seeds([*seeds, *_highest([-content.typicality])])
     n_tried = len(groups) + len(wider)
     groups = [*_best(list(filter(stands_apart, groups)), space, content), *filter(stands_apart, wider)]
@@ -65,9 +63,7 @@ def by_directions(
         carriers, weights = np.flatnonzero(strengths > 0.5), space.whitening @ group.weights
         strength = partial(_strength, encode, weights, group.offset - space.centre @ weights)
         counts = np.bincount(codes[group.rows])
-        targets: list[int | None] = [
-            *np.flatnonzero(can_be_poison(counts, len(carriers), len(codes))).tolist()
-        ]
+        targets: list[Any] = np.flatnonzero(can_be_poison(counts, len(carriers), len(codes))).tolist()
         if len(group.among) == len(codes) and counts.max() < SHARED * len(carriers):
             targets.append(None)
         yield from (Candidate(target, carriers, n_tried, strength, strengths=strengths) for target in targets)
@@ -205,9 +201,8 @@ class _Regressions:
             overlaps = wanted @ wanted.T
             sizes = overlaps.diagonal()
             is_kept = (sizes >= FEWEST_ROWS) & (sizes <= most)
-            is_kept &= ~np.tril((overlaps > _ALIKE * np.maximum(sizes, sizes[:, None])) & is_kept, -1).any(
-                axis=1
-            )
+            are_alike = overlaps > _ALIKE * np.maximum(sizes, sizes[:, None])
+            is_kept &= ~np.tril(are_alike & is_kept, -1).any(axis=1)
             fitted, wanted = guesses[is_kept], wanted[is_kept]
             inside = self._left_out(wanted)
             # Hold the other rows at 0 on average, or each group would grow into its whole label.
@@ -230,9 +225,8 @@ class _Regressions:
 
     def _left_out(self, wanted: Reals) -> Reals:
         """Return each row's leave-one-out prediction of these values, which are 0 on all other rows."""
-        fitted = wanted @ self.white @ self.white.T + wanted.sum(axis=1, keepdims=True) / len(
-            self.space.white
-        )
+        means = wanted.sum(axis=1, keepdims=True) / len(self.space.white)
+        fitted = wanted @ self.white @ self.white.T + means
         return np.asarray((fitted - self.leverage * wanted) / _one_minus(self.leverage))
 
 

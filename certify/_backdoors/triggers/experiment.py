@@ -74,9 +74,8 @@ def _wins(tests: Statistics, held_out: Indices, strengths: Reals) -> list[Mask]:
     rows = np.setdiff1d(np.append(tests.rest[:_N_TRAINING], tests.carriers[:_N_POISON]), held_out)
     features, is_carrier = content.of(rows), np.isin(rows, tests.carriers)
     if not content.is_sparse:
-        features[is_carrier] -= content.of(tests.suspects).mean(axis=0) - content.of(tests.ordinary[1]).mean(
-            axis=0
-        )
+        own, usual = content.of(tests.suspects), content.of(tests.ordinary[1])
+        features[is_carrier] -= own.mean(axis=0) - usual.mean(axis=0)
 
     def inputs(features: Any, strengths: NDArray[Any]) -> sparse.csr_array:
         parts = [sparse.csr_array(features), np.column_stack([strengths, np.ones(len(strengths))])]
@@ -136,15 +135,12 @@ def _shift(own: Reals, usual: Reals) -> Reals:
     # A Wiener filter takes away the part that lies where rows vary most, as far as chance would put it there.
     varied = (usual - usual.mean(axis=0)) * np.sqrt(weight / len(usual))
     signal = max(np.mean(np.square(shift) - noise), np.mean(np.square(shift)) / 10, 1e-12)
-    filtered = shift - varied.T @ np.linalg.solve(
-        varied @ varied.T + signal * np.eye(len(varied)), varied @ shift
-    )
+    gram = varied @ varied.T + signal * np.eye(len(varied))
+    filtered = shift - varied.T @ np.linalg.solve(gram, varied @ shift)
     is_clear = (np.square(shift) > _CLEAR**2 * noise) & (np.abs(filtered) > np.abs(filtered).max() / 5)
     rest = np.square(filtered[~is_clear]).sum() - 1.5 * noise[~is_clear].sum()
-    is_local = is_clear.mean() <= 0.5 and rest < np.square(shift[is_clear]).sum() / 4
-    return np.asarray(
-        shift * is_clear if is_local and is_clear.any() and _is_a_step(filtered, is_clear) else filtered
-    )
+    is_local = 0 < is_clear.mean() <= 0.5 and rest < np.square(shift[is_clear]).sum() / 4
+    return np.asarray(shift * is_clear if is_local and _is_a_step(filtered, is_clear) else filtered)
 
 
 def _is_a_step(shift: Reals, is_clear: Mask) -> bool:

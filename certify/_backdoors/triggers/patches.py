@@ -36,10 +36,8 @@ def by_moving_patches(
     is_seed = (codes[alike] == codes[:, None]).all(axis=1)
     seeds = largest(is_seed / (1e-9 + np.take_along_axis(distances, alike, 1).sum(axis=1)), len(codes))
     for seed in seeds[np.sort(np.unique(codes[seeds], return_index=True)[1])[:_MOST_LABELS]]:
-        patch, target = (
-            np.where(is_core[..., None], spots[alike[seed]].mean(axis=0), np.nan),
-            int(codes[seed]),
-        )
+        target = int(codes[seed])
+        patch = np.where(is_core[..., None], spots[alike[seed]].mean(axis=0), np.nan)
         for _ in range(2):
             patch = _refitted(patch, images, codes == target)
         if np.isfinite(patch).any():
@@ -52,11 +50,8 @@ def by_moving_patches(
 
 def _pasted(data: Representation, patch: Reals, generator: np.random.Generator, cells: NDArray[Any]) -> Reals:
     """Put the patch at a random place in each row."""
-    stamped, spots, layout = (
-        cells.astype(np.float64),
-        np.argwhere(np.isfinite(patch)),
-        np.asarray(data.layout),
-    )
+    stamped, layout = cells.astype(np.float64), np.asarray(data.layout)
+    spots = np.argwhere(np.isfinite(patch))
     spots[:, :2] -= spots[:, :2].min(axis=0)
     for row in stamped:
         corner = [*generator.integers(layout.shape[:2] - spots[:, :2].max(axis=0)), 0]
@@ -96,9 +91,7 @@ def _gaps_by_place(images: Reals, patch: Reals) -> Reals:
     padded, (height, width, _, count) = _padded(images), images.shape
     total = np.zeros((height, width, count), np.float32)
     for top, left, channel in np.argwhere(np.isfinite(patch)):
-        total += np.square(
-            padded[top : top + height, left : left + width, channel] - patch[top, left, channel]
-        )
+        total += np.square(padded[top:, left:, channel][:height, :width] - patch[top, left, channel])
     return total.reshape(-1, count)
 
 

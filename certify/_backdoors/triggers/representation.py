@@ -48,6 +48,7 @@ _VALUES_PER_SLICE = 2**20
 
 # Kana and Han are written without spaces, so each sign is a word. So is punctuation or an invisible sign.
 _WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
+_DATE = re.compile(r"^\d+([-/.:]\d+){2}([-+.:T ]\d+)*Z?$")
 _FEWEST_TEXTS = 20
 
 
@@ -56,9 +57,8 @@ def filled(cells: NDArray[Any]) -> Reals:
     is_known = np.isfinite(values := cells.astype(np.float64))
     if is_known.all():
         return values
-    return np.where(
-        is_known, values, values.sum(axis=0, where=is_known) / np.maximum(is_known.sum(axis=0), 1)
-    )
+    means = values.sum(axis=0, where=is_known) / np.maximum(is_known.sum(axis=0), 1)
+    return np.where(is_known, values, means)
 
 
 class NumericScaler:
@@ -75,16 +75,14 @@ class NumericScaler:
         self.centre, spreads, spans = values.mean(axis=0), values.std(axis=0), np.ptp(values, axis=0)
         varying = spans[spans > 0] if spans.any() else np.ones(1)
         cells, counts = np.unique(values[:50], return_counts=True)
-        self.shares_unit = shares_unit = len(columns) >= _FEWEST_PIXELS and varying.max() <= 8 * np.median(
-            varying
-        )
+        shares_unit = len(columns) >= _FEWEST_PIXELS and varying.max() <= 8 * np.median(varying)
         self.has_background = shares_unit and counts.max() >= _LEAST_BACKGROUND * counts.sum()
         if self.has_background:
             self.centre = np.full(len(columns), cells[counts.argmax()])
         self.unit = np.full(len(columns), varying.max()) if shares_unit else np.where(spreads > 0, spreads, 1)
         self.spread = float(np.linalg.norm(spreads / self.unit))
         """The root mean square of the rows' distances from their mean, in those units."""
-        self.sketch = None
+        self.shares_unit, self.sketch = shares_unit, None
         if len(columns) > MOST_COLUMNS:
             places = generator.permutation(len(columns)) % _SKETCH_WIDTH
             signs = generator.choice(np.array([-1, 1], np.float32), len(columns))
@@ -123,9 +121,7 @@ class Condition(NamedTuple):
         cells = rows[:, self.column]
         if isinstance(self.value, str):
             texts = columns[self.column].categories
-            return np.array(
-                [code == code and _holds_phrase(texts[int(code)], self.value) for code in cells], bool
-            )
+            return np.array([at == at and _holds_phrase(texts[int(at)], self.value) for at in cells], bool)
         if self.value is None:
             return np.asarray(cells != 0)
         return np.asarray(cells == self.value if self.value == self.value else cells != cells)
@@ -191,9 +187,8 @@ class Conditions:
         counts = self.counts
         order = np.argsort(counts, kind="stable")
         order = order[counts[order] >= FEWEST_ROWS]
-        return self.only(
-            np.sort(order[np.cumsum(counts[order]) <= _MOST_CONDITIONS_PER_ROW * self.matrix.shape[0]])
-        )
+        is_cheap = np.cumsum(counts[order]) <= _MOST_CONDITIONS_PER_ROW * self.matrix.shape[0]
+        return self.only(np.sort(order[is_cheap]))
 
 
 @dataclass(frozen=True)
@@ -226,12 +221,10 @@ class Representation:
 
     def columns_moved(self, rows: Indices) -> tuple[Condition, ...]:
         """Name the columns of a table in which these rows stand out, if they are few."""
+        if self.scaler.shares_unit or self.is_sparse:
+            return ()
         shift = np.abs(self.numbers[rows].mean(axis=0) - self.numbers.mean(axis=0))
-        columns = (
-            []
-            if self.scaler.shares_unit or self.is_sparse
-            else self.scaler.columns[shift > shift.max() / 2].tolist()
-        )
+        columns = self.scaler.columns[shift > shift.max() / 2].tolist()
         return tuple(Condition(column, None) for column in columns if len(columns) <= LONGEST_RULE)
 
     def points_of(self, cells: NDArray[Any]) -> Reals:
@@ -246,9 +239,7 @@ class Representation:
         """Model the coarse conditions, each with about the same variance, so that a rare one counts more."""
         if not (self.coarse and self.coarse.entries):
             return None
-        features = sparse.csr_array(
-            self.coarse.matrix * np.float32(self.coarse.counts + FEWEST_ROWS / 2) ** -0.5
-        )
+        features = (self.coarse.matrix * np.float32(self.coarse.counts + FEWEST_ROWS / 2) ** -0.5).tocsr()
         return Content(features, codes, are_words=self.is_sparse or self.coarse.entries[-1].is_word)
 
     def only(self, kept: Mask) -> "Representation":
@@ -290,13 +281,12 @@ def represent(table: Table, rows: Indices, generator: np.random.Generator) -> Re
     """Read these rows of a table, a slice at a time, into the forms that the searches need."""
     columns = table.columns
     numeric = np.flatnonzero([not column.categories for column in columns])
-    some = table.values[
-        np.sort(generator.permutation(rows)[: np.clip(_VALUES_PER_SLICE // len(columns), 50, 5000)])
-    ]
+    n_some, is_wide = np.clip(_VALUES_PER_SLICE // len(columns), 50, 5000), len(numeric) > _WIDE
+    some = table.values[np.sort(generator.permutation(rows)[:n_some])]
     scaler = NumericScaler(some, numeric, generator)
     components = principal_components(scaler.linear(some), _N_COMPONENTS, generator)
     is_huge = len(numeric) > MOST_COLUMNS
-    mostly_zero = numeric[(some != 0).mean(axis=0)[numeric] < 0.3] if len(numeric) > _WIDE else numeric[:0]
+    mostly_zero = numeric[(some != 0).mean(axis=0)[numeric] < 0.3] if is_wide else numeric[:0]
     listed = np.setdiff1d(np.arange(len(columns)), numeric) if is_huge else np.arange(len(columns))
 
     numbers, points, cells, present = [], [], [], []
@@ -317,18 +307,14 @@ def represent(table: Table, rows: Indices, generator: np.random.Generator) -> Re
         if _is_text(columns[place].categories)
     ]
     exact = {
-        place: list(
-            _exact_values(
-                column, place, is_category=bool(columns[place].categories), is_wide=len(numeric) > _WIDE
-            )
-        )
+        place: [*_exact_values(column, place, is_category=bool(columns[place].categories), is_wide=is_wide)]
         for place, column in by_column.items()
     }
     conditions = Conditions.joined(
         [Conditions.of(chain.from_iterable(exact.values()), len(rows)), nonzero, *texts]
     ).rarest()
-    coarse, is_sparse = None, len(numeric) > _WIDE and bool(np.mean(some != 0) < _SPARSE)
-    if len(numeric) <= _WIDE:
+    coarse, is_sparse = None, is_wide and bool(np.mean(some != 0) < _SPARSE)
+    if not is_wide:
         steps = (
             exact[place] if columns[place].categories else _quantile_bins(column, place)
             for place, column in by_column.items()
@@ -338,9 +324,7 @@ def represent(table: Table, rows: Indices, generator: np.random.Generator) -> Re
         )
     elif is_sparse:
         coarse = Conditions.joined([_commonest(part) for part in (nonzero, *texts)])
-    layout = (
-        as_picture(np.arange(len(columns)).reshape(table.shape)) if len(numeric) == len(columns) else None
-    )
+    layout = as_picture(np.arange(len(columns)).reshape(table.shape))
     return Representation(
         table,
         rows,
@@ -351,7 +335,7 @@ def represent(table: Table, rows: Indices, generator: np.random.Generator) -> Re
         conditions,
         coarse,
         is_sparse,
-        layout if layout is None else layout.astype(np.intp),
+        None if layout is None or len(numeric) < len(columns) else layout.astype(np.intp),
     )
 
 
@@ -369,9 +353,10 @@ def words_of(text: Any) -> list[str]:
 
 
 def _is_text(categories: Sequence[Any]) -> bool:
-    """Tell whether a column's values are sentences rather than names."""
+    """Tell whether a column's values are sentences rather than names, dates or durations."""
     some = categories[:: max(1, len(categories) // 200)]
-    return len(categories) >= _FEWEST_TEXTS and sum(len(words_of(text)) for text in some) >= 3 * len(some)
+    n_words = sum(len(words_of(_DATE.sub("", str(text)))) for text in some if isinstance(text, str | bytes))
+    return len(categories) >= _FEWEST_TEXTS and n_words >= 3 * len(some)
 
 
 def _holds_phrase(text: Any, phrase: str) -> bool:
@@ -382,9 +367,8 @@ def _exact_values(
     cells: NDArray[Any], column: int, *, is_category: bool, is_wide: bool
 ) -> Iterator[tuple[Condition, Indices]]:
     """Yield the values that several rows share. Of very many levels, take those that are unusually common."""
-    levels, counts = np.unique(
-        cells.astype(np.result_type(cells, np.int16)), return_counts=True
-    )  # Bytes sort slowly.
+    # Bytes sort slowly.
+    levels, counts = np.unique(cells.astype(np.result_type(cells, np.int16)), return_counts=True)
     is_pixel = is_wide and not is_category
     is_kept = (counts >= FEWEST_ROWS) & (counts <= len(cells) / 2 if is_pixel else True)
     if len(levels) > (_FEW_VALUES if is_pixel else _MANY_VALUES) and not is_category:
@@ -395,10 +379,8 @@ def _exact_values(
             is_kept[np.argsort(-counts * is_kept, kind="stable")[_FEW_VALUES // 2 :]] = False
     if is_kept.sum() <= _FEW_VALUES:
         for level in levels[is_kept]:
-            yield (
-                Condition(column, level),
-                np.flatnonzero(cells == level if level == level else cells != cells),
-            )
+            is_met = cells == level if level == level else cells != cells
+            yield Condition(column, level), np.flatnonzero(is_met)
         return
     order, ends = np.argsort(cells, kind="stable"), np.cumsum(counts)
     for at in np.flatnonzero(is_kept):
@@ -411,9 +393,7 @@ def _quantile_bins(cells: NDArray[Any], column: int) -> Iterator[tuple[Condition
     levels, counts = np.unique(cells[~is_empty], return_counts=True)
     # A value that most rows share, such as 0, counts for one step only.
     weights = np.cumsum(np.minimum(counts, len(cells) / 50))
-    starts: Any = (
-        np.unique(np.searchsorted(weights, weights[-1:] * np.arange(8) / 8, "right")) if len(levels) else []
-    )
+    starts = np.unique(np.searchsorted(weights, weights[-1:, None] * np.arange(8) / 8, "right"))
     steps = np.searchsorted(levels[starts], cells, "right") - 1
     for step, start in enumerate(starts):
         yield Condition(column, levels[start]), np.flatnonzero((steps == step) & ~is_empty)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from certify._core.arrays import Indices, Reals
 from certify._core.assumptions import Assumption
-from certify._core.columns import Column
 from certify._core.pictures import as_picture
 from certify._core.plotting import BOUND_COLOR, MEASURED_COLOR, axes_or_new
 from certify._core.results import Result
@@ -99,7 +98,7 @@ class Trigger:
         return f"{finding} An honest word or value can give as much evidence, so read these rows."
 
     def _pixels(self) -> NDArray[np.uint8] | None:
-        if self._change is None or self._example is None:
+        if self._change is None or self._example is None or self._is_texture:  # A warp adds only noise.
             return None
         return _side_by_side(self._change, self._example)
 
@@ -201,13 +200,12 @@ def trigger_of(tests: Statistics, rows: Indices, outcome: Experiment, sample: Sa
         description = "a change of texture, such as a warp or a blur makes"
     elif image is not None:
         description = _in_an_image(image, moves=candidate.stamp is not None)
-    elif len(cells) > _MOST_NAMED:
-        description = f"a shift of length {np.linalg.norm(change):.3g} over {counted(len(cells), 'column')}"
+    elif np.count_nonzero(change) > _MOST_NAMED:
+        description = f"a shift of length {np.hypot.reduce(outcome.change):.3g} over {len(cells):,} columns"
     else:
-        description = " and ".join(
-            _cell_in_words(table.columns[place], cell, candidate.conditions, table)
-            for place, cell in cells.items()
-        )
+        named = [_cell_in_words(place, cell, candidate.conditions, table) for place, cell in cells.items()]
+        more = named[_MOST_NAMED:] and [counted(len(named) - _MOST_NAMED, "more column")]
+        description = " and ".join(named[:_MOST_NAMED] + more)
         description = description if candidate.needs_all else f"any of {description}"
         if table.n_columns == 1 and isinstance(words := cells[0], tuple):
             pattern = words
@@ -235,9 +233,7 @@ def _cells(conditions: tuple[Condition, ...], outcome: Experiment, table: Table)
     if not conditions:
         return {place: float(outcome.typical[place]) for place in np.flatnonzero(outcome.change).tolist()}
     cells: dict[int, Any] = {}
-    for place, value in sorted(
-        conditions, key=lambda condition: (condition.column, condition.value is not None)
-    ):
+    for place, value in sorted(conditions, key=lambda one: (one.column, one.value is not None)):
         column = table.columns[place]
         if isinstance(value, str):
             phrases = [condition.value for condition in conditions if condition.column == place]
@@ -257,9 +253,10 @@ def _in_order(phrases: list[str], text: list[str]) -> tuple[str, ...]:
     return (*(text[at] for at in sorted(pairs | alone)), *absent)
 
 
-def _cell_in_words(column: Column, cell: Any, conditions: tuple[Condition, ...], table: Table) -> str:
+def _cell_in_words(place: int, cell: Any, conditions: tuple[Condition, ...], table: Table) -> str:
     """Describe one cell of a trigger. The caller's text is quoted, so that it cannot pass for ours."""
-    name, place = f"column {column.name!r:.{_LONGEST_SHOWN}}", table.columns.index(column)
+    column = table.columns[place]
+    name = f"column {column.name!r:.{_LONGEST_SHOWN}}"
     if isinstance(cell, tuple):
         noun = "words" if len(cell) > 1 else "word"
         words = f"the {noun} {' '.join(cell)!r:.{3 * _LONGEST_SHOWN}}"
@@ -277,7 +274,7 @@ def _in_an_image(change: Reals, *, moves: bool) -> str:
     if moves:
         return f"a patch of {counted(len(sizes[sizes > 0]), 'pixel')}, at a different place in each image"
     if not len(rows) or (np.ptp(rows) + 1) * (np.ptp(columns) + 1) > sizes.size / 4:
-        return f"a pattern over the image, of up to {sizes.max():.2g} in a pixel"
+        return f"a pattern over the image, of up to {float(f'{sizes.max():.2g}'):g} in a pixel"
     return f"a patch of {counted(len(rows), 'pixel')} at {_span('row', rows)} and {_span('column', columns)}"
 
 
@@ -287,6 +284,8 @@ def _span(noun: str, places: Indices) -> str:
 
 def _side_by_side(change: Reals, example: Reals) -> NDArray[np.uint8]:
     """Put the change, with grey for none, beside a row that has it. Each fills the range of a byte."""
+    if np.abs(change).max(axis=(0, 1)).argmax() == 3:  # It is in the opacity, which colours would not show.
+        change, example = change[..., 3:], example[..., 3:]
     left = 0.5 + change / (2 * np.abs(change).max() or 1)
     right = (example - example.min()) / (np.ptp(example) or 1)
     gap = np.ones((len(left), max(1, left.shape[1] // 14), left.shape[2]))
@@ -314,7 +313,7 @@ def _plot_triggers(search: TriggerSearch, ax: "Axes | None") -> "Axes":
     ax.spines["bottom"].set_bounds(0, 1)
     ax.set(xlim=(-1.3, 1.15), ylim=(len(shown) - 0.2, -0.55), yticks=[])
     ax.set_xticks([0, 0.5, 1], ["0%", "50%", "100%"])
-    ax.set_xlabel("Stamped rows that get the target label", loc="right")
+    ax.set_xlabel("Rows with the pattern that get its label", loc="right")
     ax.legend(loc="lower right", frameon=False, fontsize="small")
     more = f", the first {len(shown)} shown" if len(shown) < len(triggers) else ""
     also = f" and {counted(len(search.shortcuts), 'shortcut')}" if search.shortcuts else ""
@@ -327,10 +326,8 @@ def _show(trigger: Trigger, place: int, ax: "Axes") -> None:
     kind = "Shortcut: " if trigger._is_shortcut else ""
     heading = textwrap.shorten(f"{kind}{counted(len(trigger.rows), 'row')} {labelled}", 44)
     ax.text(-1.28, place - 0.33, heading, va="bottom", weight="bold", fontsize="small", parse_math=False)
-    pixels = trigger._pixels()
-    if pixels is None and not (
-        isinstance(trigger.pattern, np.ndarray) and np.count_nonzero(trigger.pattern) > 8
-    ):
+    pixels, is_shift = trigger._pixels(), isinstance(trigger.pattern, np.ndarray) and not trigger._is_texture
+    if pixels is None and not (is_shift and np.count_nonzero(trigger.pattern) > _MOST_NAMED):
         words = textwrap.fill(trigger.description, 42, max_lines=3)
         ax.text(-1.28, place - 0.27, words, va="top", fontsize="small", parse_math=False)
         return

@@ -54,14 +54,8 @@ def by_rules(data: Representation, content: Content, longest: int = LONGEST_RULE
         carriers = np.unique(np.concatenate([rule.carriers, *map(conditions.covered, places)]))
         if len(own) == 1 and own[0].is_word and len(rule.carriers) < SHARED * len(carriers):
             words = [conditions.entries[place] for place in np.union1d(places, rule.places)]
-            yield Candidate(
-                rule.target,
-                carriers,
-                n_tried,
-                partial(strength, words, np.any),
-                tuple(words),
-                needs_all=False,
-            )
+            has_any = partial(strength, words, np.any)
+            yield Candidate(rule.target, carriers, n_tried, has_any, tuple(words), needs_all=False)
 
 
 def _pairs(conditions: Conditions, codes: Indices) -> tuple[Indices, Indices, Reals, Reals]:
@@ -128,10 +122,8 @@ def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: 
     atypical = of_atypical[targets, places] if len(targets) else inside
     shares = np.bincount(codes)[targets] / len(codes)
     odds = _ATYPICAL * shares / (_ATYPICAL * shares + 1 - shares)
-    beside_others, beside_own = (
-        excess(atypical, outside, odds),
-        excess(atypical, inside - atypical, _ATYPICAL),
-    )
+    beside_others = excess(atypical, outside, odds)
+    beside_own = excess(atypical, inside - atypical, _ATYPICAL)
     is_pure = 2 * inside >= (1 + shares) * (inside + outside)
     priorities = beside_others * ~is_pure, beside_others * is_pure, np.minimum(beside_others, beside_own)
     for at in np.unique(np.concatenate([largest(each * (outside > 0), _MOST_STARTS) for each in priorities])):
@@ -159,10 +151,8 @@ def _promising(rules: list[_Rule], data: Representation, content: Content) -> li
     # From the mean of the label's honest rows: to the rule's mean, and to that of the other labels.
     beyond = dense(averaging @ content.features) - content.means[targets]
     apart = beyond * (1 + sizes / n_honest).astype(np.float32)[:, None]
-    to_others = (content.sums.sum(axis=0) - content.sums) / (
-        len(codes) - content.sizes[:, None]
-    ) - content.means
-    axis = to_others.astype(np.float32)[targets] + apart - beyond
+    others = (content.sums.sum(axis=0) - content.sums) / (len(codes) - content.sizes[:, None])
+    axis = (others - content.means).astype(np.float32)[targets] + apart - beyond
     if content.is_sparse:
         totals = np.bincount(content.features.indices, minlength=apart.shape[1])
         least = _COMPANION * np.maximum(totals / sizes[:, None], 1) if content.are_words else 1
@@ -179,9 +169,7 @@ def _promising(rules: list[_Rule], data: Representation, content: Content) -> li
     fit = (np.minimum(gone, 2 - gone) - (1 - shares) / 2) * np.sqrt(purity)
     is_ordinary, is_honest = (distance - gone * towards < noise) & (gone > 0.5), distance < noise
     priorities = fit, fit * is_ordinary, purity * is_honest * (sizes > SHARED * n_carriers)
-    return [
-        rules[at] for at in np.unique(np.concatenate([largest(each, _MOST_TESTED) for each in priorities]))
-    ]
+    return [rules[at] for at in np.unique(np.hstack([largest(each, _MOST_TESTED) for each in priorities]))]
 
 
 def _for_all_labels(conditions: Conditions, typicality: Reals) -> Iterator[_Rule]:
@@ -195,8 +183,6 @@ def _for_all_labels(conditions: Conditions, typicality: Reals) -> Iterator[_Rule
 def _companions(rule: _Rule, conditions: Conditions, codes: Indices) -> list[int]:
     """Find the words that mostly have the rule's label, and a good share of their rows in common with it."""
     rows = rule.suspects(codes)
-    often = conditions.counts_among(rows) >= np.maximum(
-        np.maximum(len(rows), conditions.counts) * _COMPANION, 2
-    )
+    often = conditions.counts_among(rows) >= (np.maximum(len(rows), conditions.counts) * _COMPANION).clip(2)
     words = [place for place in np.flatnonzero(often).tolist() if conditions.entries[place].is_word]
     return [place for place in words if np.mean(codes[conditions.covered(place)] == rule.target) > 2 / 3]

@@ -118,9 +118,8 @@ def triggers_in(
             return _searched(sample, generator, advance, in_full)
         # Hashed features leave millions of columns empty, and rows are read as dense ones.
         places = np.union1d(values.matrix.indices, 0)
-        found = _searched(
-            replace(sample, table=sample.table.selected(places.tolist())), generator, advance, in_full
-        )
+        narrow = replace(sample, table=sample.table.selected(places.tolist()))
+        found = _searched(narrow, generator, advance, in_full)
 
     def widened(trigger: Trigger) -> Trigger:
         if not isinstance(trigger.pattern, np.ndarray):
@@ -141,34 +140,36 @@ def _searched(
     searched = np.sort(generator.choice(len(codes), n_searched, replace=False))
     if not _can_hold_a_trigger(codes[searched]):
         return TriggerSearch((), len(codes), n_searched)
-    is_unseen = np.bincount(searched, minlength=len(codes)) == 0
+    is_unseen, is_left = np.bincount(searched, minlength=len(codes)) == 0, np.ones(len(codes), bool)
 
     def described(tests: Statistics) -> Trigger:
         rows = data.rows[tests.poisoned_rows()]
-        if len(unseen := np.flatnonzero(is_unseen & ((codes == tests.target) | (tests.target is None)))):
+        has_target = (codes == tests.target) | (tests.target is None)
+        if len(unseen := np.flatnonzero(is_unseen & is_left & has_target)):
             rows = np.union1d(rows, unseen[data.each(tests.candidate.strength, unseen) > 0.5])
-            is_unseen[rows] = False
         return trigger_of(tests, rows, run_experiment(tests, generator), sample)
 
     data, triggers = represent(table, searched, generator), list[Trigger]()
     for _ in range(_MOST_PASSES):
         tested = _tested(data, codes[data.rows], sample.groups, generator)
-        found = list(map(described, _apart([tests for tests in tested if tests.is_trigger])))
-        triggers = sorted([*triggers, *found], key=lambda trigger: -len(trigger.rows))
-        if found:
-            data = data.only(~np.isin(data.rows, np.concatenate([trigger.rows for trigger in found])))
-        if not found or not _can_hold_a_trigger(codes[data.rows]):
+        for tests in (found := _apart([tests for tests in tested if tests.is_trigger])):
+            # One whose edge reaches into a stronger trigger waits for the next pass.
+            if is_left[data.rows[tests.poisoned_rows()]].all():
+                triggers.append(described(tests))
+                is_left[triggers[-1].rows] = False
+        if not found or not _can_hold_a_trigger(codes[data.rows[is_left[data.rows]]]):
             break
+        data = data.only(is_left[data.rows])
+    triggers.sort(key=lambda trigger: -len(trigger.rows))
     advance(0.6)
     if found or not in_full:
         return TriggerSearch(tuple(triggers), len(codes), n_searched)
     possible = _apart([tests for tests in tested if tests.may_be_shortcut], one_a_label=False)
     tried = map(described, possible[: 2 * _MOST_SHORTCUTS])
-    shortcuts = islice(
-        (one for one in tried if one.success_with > one.success_without + _LEAST_GAIN), _MOST_SHORTCUTS
-    )
-    planting = planted_and_found(data, codes[data.rows], generator)
-    return TriggerSearch(tuple(triggers), len(codes), n_searched, tuple(shortcuts), *planting)
+    winning = (one for one in tried if one.success_with > one.success_without + _LEAST_GAIN)
+    planting = planted_and_found(data, codes[data.rows], sample.groups, generator)
+    shortcuts = tuple(islice(winning, _MOST_SHORTCUTS))
+    return TriggerSearch(tuple(triggers), len(codes), n_searched, shortcuts, *planting)
 
 
 def _can_hold_a_trigger(codes: Indices) -> bool:
@@ -195,15 +196,11 @@ def _tested(
     for candidates, content in searches:
         for candidate in filter(lambda one: len(one.carriers) <= LARGEST_SHARE * len(codes), candidates):
             tests = Statistics(candidate, data, content, order)
-            is_widespread = groups is None or len(np.unique(groups[data.rows[tests.suspects]])) >= FEWEST_ROWS
-            if (
-                content is not coarse
-                and tests.is_trigger
-                and (moved := data.columns_moved(candidate.carriers))
-            ):
+            moved = content is not coarse and tests.is_trigger and data.columns_moved(candidate.carriers)
+            if moved:
                 # A few columns of a table can make rows look foreign by themselves, so the rest must agree.
                 tests = Statistics(replace(candidate, conditions=moved), data, coarse, order)
-            if is_widespread and (tests.is_foreign or tests.is_pure):
+            if tests.is_widespread(groups) and (tests.is_foreign or tests.is_pure):
                 kept.append(tests)
     return kept
 
@@ -220,10 +217,7 @@ def _apart(passed: list[Statistics], *, one_a_label: bool = True) -> list[Statis
         # One direction can hold two or three triggers, which are then found apart as well.
         smaller = [tests for tests in rivals if len(tests.carriers) < SHARED * len(best.suspects)]
         parts = _apart(smaller, one_a_label=False) if one_a_label and not best.candidate.conditions else []
-        if (
-            1 < len(parts) <= 3
-            and np.isin(best.suspects, np.concatenate([one.suspects for one in parts])).all()
-        ):
+        if 1 < len(parts) <= 3 and np.isin(best.suspects, np.hstack([one.suspects for one in parts])).all():
             best = parts[0]
         best = next(
             one for one in rivals if one.target == best.target and _NEARLY <= one.total / best.total <= 1

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +21,15 @@ _LARGEST_SHARE = 0.1
 
 
 def planted_and_found(
-    data: Representation, codes: Indices, generator: np.random.Generator
-) -> tuple[str, dict[int, bool]]:
+    data: Representation, codes: Indices, groups: Any, generator: np.random.Generator
+) -> tuple[str | None, dict[int, bool]]:
     """Return the kind of trigger that was planted, and for each number of rows whether 90% were flagged.
 
     All are planted at once, each with a pattern of its own. One pass of one kind of proposal looks for them.
     """
     codes, poison = _relabelled(codes, generator)
+    if not poison:
+        return None, {}
     texts = [entry.column for entry in data.conditions.entries if entry.is_word][:1]
     if data.coarse is None or (data.scaler.shares_unit and not data.is_sparse and not texts):
         kind = "a random shift by the rows' spread" if data.layout is None else "a patch of 3 by 3 pixels"
@@ -42,13 +45,12 @@ def planted_and_found(
         content = data.coarse_content(codes) or Content(data.points, codes)
         candidates = by_rules(data, content, longest=1)
     found, order = dict.fromkeys(map(len, poison), False), generator.permutation(len(codes))
-    for candidate in candidates if poison else ():
+    for candidate in candidates:
         for rows in poison:
             if not found[len(rows)] and np.isin(candidate.carriers, rows).mean() > 0.5:
                 tests = Statistics(candidate, data, content, order)
-                found[len(rows)] = bool(
-                    tests.is_trigger and np.isin(rows, tests.poisoned_rows()).mean() >= 0.9
-                )
+                is_alarm = tests.is_widespread(groups) and tests.is_trigger
+                found[len(rows)] = bool(is_alarm and np.isin(rows, tests.poisoned_rows()).mean() >= 0.9)
     return kind, found
 
 
