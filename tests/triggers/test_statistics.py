@@ -64,7 +64,7 @@ def test_a_random_sample_is_seldom_called_a_subclass_and_a_subclass_often(n_rows
         )
         return np.less(chances, LEVEL)
 
-    assert np.all(np.mean([rejected(labels >= 0) for _ in range(150)], axis=0) <= 3 * LEVEL)
+    assert np.all(np.mean([rejected(labels >= 0) for _ in range(500)], axis=0) <= 3 * LEVEL)
     assert np.all(np.mean([rejected(labels == 0) for _ in range(10)], axis=0) >= power)
 
 
