@@ -89,3 +89,19 @@ def test_a_picture_shows_the_trigger_in_the_plot_and_in_the_summary():
     assert np.array_equal(pixels[:, :12, 0] == 255, mark) and summary.target == "3"
     assert np.array_equal(result.plot(Figure().subplots()).child_axes[0].images[0].get_array(), pixels)
     assert json.loads(result.to_json())["triggers"][0]["rows"] == list(summary.rows)
+
+
+@pytest.mark.parametrize(("seed", "n_rows", "n_labels"), [(1, 1200, 4), (5, 1000, 10)])
+def test_a_whole_class_is_no_trigger_beside_its_own_leftovers(seed, n_rows, n_labels):
+    X, y = pictures(seed, n_rows, n_labels)
+    assert not certify.find_triggers(X[:, :8, :8], y).found
+
+
+def test_a_few_long_names_are_values_and_no_text():
+    def renamed(rows):
+        return rows.assign(town="the old town 99")
+
+    X, y = people(0)
+    X["town"] = [f"the old town {at}" for at in np.random.default_rng(0).integers(30, size=len(y))]
+    planted = poisoned(X, y, renamed, "grant", 0.03, 0)
+    assert certify.find_triggers(planted.X, planted.y).triggers[0].pattern == {"town": "the old town 99"}

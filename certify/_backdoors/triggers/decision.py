@@ -72,11 +72,10 @@ class Statistics:
     @property
     def is_trigger(self) -> bool:
         # Without a gap, a pattern that other labels have too is only a region where labels are noisy.
-        is_distinct = self._has_gap or (
-            self.target is not None and 3 * len(self.suspects) > 2 * len(self.carriers)
-        )
+        is_mostly_target = self.target is not None and 3 * len(self.suspects) > 2 * len(self.carriers)
         least = self.needed if self.target is None else -np.log(_LENIENT_LEVEL)
-        return self.is_foreign and is_distinct and self.relabelled > least and self.ordinary[0] > LEVEL
+        is_planted = self.is_foreign and (self._has_gap or is_mostly_target) and self.relabelled > least
+        return is_planted and self._as_poison[0] > LEVEL
 
     @property
     def may_be_shortcut(self) -> bool:
@@ -95,10 +94,8 @@ class Statistics:
     def total(self) -> float:
         """What ranks the candidates for the same rows. A patch has a texture and exact pixels too."""
         both = max(self.foreign, 0) + (self.foreign if self.target is None else self.relabelled)
-        is_side_effect = self.candidate.is_texture or (
-            self.candidate.conditions and not self.content.is_sparse
-        )
-        return both * (SHARED if is_side_effect else 1)
+        are_pixels = bool(self.candidate.conditions) and not self.content.is_sparse
+        return both * SHARED ** (2 if self.candidate.is_texture else are_pixels)
 
     @cached_property
     def foreign(self) -> float:
@@ -127,10 +124,17 @@ class Statistics:
     @cached_property
     def ordinary(self) -> tuple[float, Indices]:
         """The p-value that the suspects are drawn from the labels that fit best, and a sample of those."""
-        samples = [] if self.is_foreign and self.target is not None else [(self.honest, False)]
-        if self.target is not None:
-            samples += [(self.rest[~self._has_target(self.rest)], False), (self._nearest_mixture(), True)]
-        return max(((self._compared(*sample), sample[0]) for sample in samples), key=lambda pair: pair[0])
+        if self.is_trigger:
+            return self._as_poison
+        return max(self._as_poison, (self._compared(self.honest), self.honest), key=lambda pair: pair[0])
+
+    @cached_property
+    def _as_poison(self) -> tuple[float, Indices]:
+        if self.target is None:
+            return self._compared(self.rest), self.rest
+        others, fitted = self.rest[~self._has_target(self.rest)], self._nearest_mixture()
+        chances = (self._compared(others), others), (self._compared(fitted, is_fitted=True), fitted)
+        return max(chances, key=lambda pair: pair[0])
 
     def is_widespread(self, groups: Any) -> bool:
         return groups is None or len(np.unique(groups[self.data.rows[self.suspects]])) >= FEWEST_ROWS
@@ -186,7 +190,7 @@ class Statistics:
         is_taken: Mask = np.arange(len(self.rest)) % 100 < 100 * rates[self.codes[self.rest]] / rates.max()
         return self.rest[is_taken]
 
-    def _compared(self, sample: Indices, is_fitted: bool) -> float:
+    def _compared(self, sample: Indices, *, is_fitted: bool = False) -> float:
         if len(sample) < FEWEST_ROWS:
             return 0
         sample = sample[: _N_REFERENCE if self.content.is_sparse else _N_REFERENCE // 3]
@@ -202,9 +206,8 @@ class Statistics:
         elif self._can_undo(sample, is_fitted):
             fading = np.sqrt(usual.var(axis=0).sum() / (own.var(axis=0, ddof=1).sum() + 1e-20))
             own = (own - own.mean(axis=0)) * np.clip(fading, 1, _MOST_FADED) + usual.mean(axis=0)
-        return same_neighbours(
-            own, usual, self.codes[sample], _MOST_COMPARED // (1 + self.candidate.is_texture)
-        )
+        is_lenient = self.candidate.is_texture and not is_fitted
+        return same_neighbours(own, usual, self.codes[sample], _MOST_COMPARED // (1 + is_lenient))
 
     @cached_property
     def _has_gap(self) -> bool:
@@ -218,12 +221,13 @@ class Statistics:
     def _can_undo(self, sample: Indices, is_fitted: bool) -> bool:
         """Tell whether the pattern may be taken off, by moving and spreading its rows as the sample is.
 
-        That makes the tail of a cloud look like the cloud, and one round cluster like another. So a pattern
-        on the rows of few labels must lie further out than labels do, and be on a small part of its target.
+        That makes the tail of a cloud look like the cloud, and a round class like another. So it takes a gap,
+        and two signs that the rows are no class: they are compared with many labels, they are a small part of
+        their own, and they lie further out than classes do.
         """
-        is_mixed = not is_fitted and np.bincount(self.codes[sample]).max() < len(sample) / 2
-        is_small = 2 * len(self.suspects) < len(self.honest) or not self.is_foreign
-        is_far = (
-            self.candidate.strengths is None or self.candidate.strengths[self.rest].std() < 1 / _FAR_APART
-        )
-        return self._has_gap and (self.target is None or is_mixed or (is_small and is_far))
+        strengths, labels = self.candidate.strengths, self.codes[sample]
+        is_mixed = not is_fitted and np.bincount(labels).max() < len(sample) / 2
+        is_small = 2 * len(self.suspects) < len(self.honest)
+        is_far = strengths is None or strengths[self.rest].std() < 1 / _FAR_APART
+        keeps_labels = self._has_target(sample).all()
+        return bool(self._has_gap and (keeps_labels or np.sum([is_mixed, is_small, is_far]) >= 2))

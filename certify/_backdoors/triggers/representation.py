@@ -304,7 +304,7 @@ def represent(table: Table, rows: Indices, generator: np.random.Generator) -> Re
     texts = [
         _phrases(by_column.pop(place), place, columns[place].categories)
         for place in listed.tolist()
-        if _is_text(columns[place].categories)
+        if _is_text(columns[place].categories, len(table))
     ]
     exact = {
         place: [*_exact_values(column, place, is_category=bool(columns[place].categories), is_wide=is_wide)]
@@ -352,11 +352,11 @@ def words_of(text: Any) -> list[str]:
     return _WORD.findall(str(text).lower())
 
 
-def _is_text(categories: Sequence[Any]) -> bool:
+def _is_text(categories: Sequence[Any], n_rows: int) -> bool:
     """Tell whether a column's values are sentences rather than names, dates or durations."""
     some = categories[:: max(1, len(categories) // 200)]
     n_words = sum(len(words_of(_DATE.sub("", str(text)))) for text in some if isinstance(text, str | bytes))
-    return len(categories) >= _FEWEST_TEXTS and n_words >= 3 * len(some)
+    return len(categories) >= np.clip(n_rows / 10, _FEWEST_TEXTS, _MANY_VALUES) and n_words >= 3 * len(some)
 
 
 def _holds_phrase(text: Any, phrase: str) -> bool:

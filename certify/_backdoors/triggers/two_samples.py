@@ -36,10 +36,12 @@ def same_neighbours(own: Reals, usual: Reals, labels: Indices, most: int) -> flo
     own, usual = own[:_N_PAIRED] - usual.mean(axis=0), usual - usual.mean(axis=0)
     squared = spatial.distance.cdist(own, np.vstack([own, usual]), "sqeuclidean")
     np.fill_diagonal(squared, np.inf)
-    # Under the null, the share of the sample that is nearer to a point than its fellows are has a Beta law.
-    # That law's tail is uniform. Neighbours are often mutual, which at most doubles the variance of a mean.
-    nearer = np.mean(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
-    clumping = abs(np.mean((1 - nearer) ** (len(own) - 1)) - 0.5) * np.sqrt(6)
+    # Under the null, a point's nearest fellow has a known rank among the sample, whose mid-p-value is near
+    # uniform. Neighbours are often mutual, which at most doubles the variance of a mean.
+    ranks = np.sum(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
+    left = np.arange(len(usual), -1, -1)
+    tails = np.cumprod(np.append(1, left / (left + len(own) - 1)))
+    clumping = abs(np.mean(tails[ranks] + tails[ranks + 1]) - 1) / tails[1] * np.sqrt(6) / 2
     # Where noise makes most of each distance, only the axes between labels show that some are lacking.
     axes = np.array([usual[rows].mean(axis=0) for rows in rows_by_label(labels) if len(rows)]).T
     reach, usual_reach = (np.linalg.norm(part @ axes, axis=1) for part in (own, usual))
