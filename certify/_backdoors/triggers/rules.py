@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from functools import partial, reduce
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from .decision import LEVEL
 from .representation import FEWEST_ROWS, LONGEST_RULE, SHARED, Condition, Conditions, Representation
 
 _MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _MOST_DECIDING, _N_AVERAGED = 1500, 20, 12, 60, 200
+_MOST_PAIRED, _MOST_PRODUCTS, _LEAST_LIFT = 600, 10**7, 1.7
 _COMPANION = 0.2
 """The share of their rows that two words must have in common to be taken for parts of one trigger."""
 _ATYPICAL = 0.3
@@ -42,12 +43,14 @@ def by_rules(data: Representation, content: Content, longest: int = LONGEST_RULE
     conditions, codes = data.conditions, content.codes
     singles = _singles(conditions, codes)
     longer = _longer(conditions, codes, content.typicality < _ATYPICAL, longest) if longest > 1 else []
-    rules = list({(rule.target, rule.carriers.tobytes()): rule for rule in [*longer, *singles]}.values())
+    rules = [*singles, *{(rule.target, frozenset(rule.places)): rule for rule in longer}.values()]
     n_deciding = _deciding_values(singles, conditions, codes)
     for rule in *_promising(rules, data, content), *_for_all_labels(conditions, content.typicality):
         own = [conditions.entries[place] for place in rule.places]
         shared = np.setdiff1d(conditions.shared_by(rule.suspects(codes)), rule.places)
-        n_tried = rule.n_tried * np.exp(min(max(n_deciding[column] for column, _ in own), _MOST_DECIDING))
+        # Most words that fix a label are its topic, which the content explains.
+        most = _MOST_DECIDING / 5 if isinstance(own[0].value, str) else _MOST_DECIDING
+        n_tried = rule.n_tried * np.exp(min(max(n_deciding[column] for column, _ in own), most))
         whole = (*own, *(conditions.entries[place] for place in shared))
         yield Candidate(rule.target, rule.carriers, n_tried, partial(strength, own, np.all), whole)
         places = _companions(rule, conditions, codes)
@@ -101,36 +104,90 @@ def _deciding_values(singles: list[_Rule], conditions: Conditions, codes: Indice
 def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: int) -> Iterator[_Rule]:
     """Start from conditions that a label's atypical rows often meet, and add others while each gains much."""
 
+    def joined(target: int, places: tuple[int, ...]) -> _Rule:
+        first, *others = sorted(map(conditions.covered, places), key=len)
+        carriers = reduce(lambda rows, more: rows[np.isin(rows, more, kind="table")], others, first)
+        return _Rule(target, places, carriers, special.comb(len(conditions.entries), len(places)))
+
+    def is_lifted(rule: _Rule) -> bool:
+        """Planted values go together far more often than by chance. Honest ones that interact need not."""
+        rests = {place: joined(0, tuple(set(rule.places) - {place})).carriers for place in rule.places}
+        expected = max(len(rows) * conditions.counts[place] / len(codes) for place, rows in rests.items())
+        return bool(len(rule.carriers) > _LEAST_LIFT * expected)
+
     def grown(rule: _Rule, share: float) -> Iterator[_Rule]:
-        while True:
+        while len(rule.places) < longest:
             has_target = codes[rule.carriers] == rule.target
             sides = rule.carriers[has_target & is_atypical[rule.carriers]], rule.carriers[~has_target]
             inside, outside = map(conditions.counts_among, sides)
+            inside[list(rule.places)] = 0
             options = np.flatnonzero(inside >= FEWEST_ROWS / 2)
             so_far = excess(len(sides[0]), len(sides[1]), share)
             gains = excess(inside[options], outside[options], share) - so_far
             if 2 * gains.max(initial=0) <= np.log(len(conditions.entries)):
-                return
-            places = (*rule.places, options[gains.argmax()])
-            carriers = rule.carriers[np.isin(rule.carriers, conditions.covered(places[-1]), kind="table")]
-            rule = _Rule(rule.target, places, carriers, special.comb(len(conditions.entries), len(places)))
-            yield rule
+                # Two values can single the rows out, and leave a third that they all share as well.
+                met = conditions.counts_among(rule.carriers[has_target])[options]
+                is_shared = (met > 0.98 * has_target.sum()) & (len(rule.places) > 1)
+                gains = is_shared * (SHARED * len(codes) - conditions.counts[options])
+                if gains.max(initial=0) <= 0:
+                    return
+            yield (rule := joined(int(rule.target or 0), (*rule.places, options[gains.argmax()])))
 
     targets, places, inside, outside = _pairs(conditions, codes)
     of_atypical = summing(codes, is_atypical) @ conditions.matrix
     of_atypical.sum_duplicates()  # Sorts each line. Otherwise every look-up would walk through it.
     atypical = of_atypical[targets, places] if len(targets) else inside
-    shares = np.bincount(codes)[targets] / len(codes)
+    shares = np.bincount(codes) / len(codes)
     odds = _ATYPICAL * shares / (_ATYPICAL * shares + 1 - shares)
-    beside_others = excess(atypical, outside, odds)
-    beside_own = excess(atypical, inside - atypical, _ATYPICAL)
-    is_pure = 2 * inside >= (1 + shares) * (inside + outside)
+    beside_others, beside_own = (
+        excess(atypical, outside, odds[targets]),
+        excess(atypical, inside - atypical, _ATYPICAL),
+    )
+    is_pure = 2 * inside >= (1 + shares[targets]) * (inside + outside)
     priorities = beside_others * ~is_pure, beside_others * is_pure, np.minimum(beside_others, beside_own)
-    for at in np.unique(np.concatenate([largest(each * (outside > 0), _MOST_STARTS) for each in priorities])):
-        start = _Rule(int(targets[at]), (places[at],), conditions.covered(places[at]), 1)
-        for rule in islice(grown(start, odds[at]), longest - 1):
-            if can_be_poison(len(rule.suspects(codes)), len(rule.carriers), len(codes)):
+    chosen = np.unique(
+        np.concatenate([largest(each * (outside > 0), _MOST_STARTS // 2) for each in priorities])
+    )
+    starts = [(int(targets[at]), (places[at],)) for at in chosen] + _interactions(
+        conditions, codes, is_atypical, odds
+    )
+    # A rule with a condition that is pure by itself only picks among that condition's rows.
+    alone = set(places[outside == 0].tolist())
+    for start in starmap(joined, starts):
+        for rule in start, *grown(start, odds[start.target]):
+            is_new = len(rule.places) > 1 and alone.isdisjoint(rule.places)
+            if (
+                is_new
+                and can_be_poison(len(rule.suspects(codes)), len(rule.carriers), len(codes))
+                and is_lifted(rule)
+            ):
                 yield rule
+
+
+def _interactions(conditions: Conditions, codes: Indices, is_atypical: Mask, odds: Reals) -> list[Any]:
+    """Find pairs of conditions that mark a label's atypical rows far better than either does alone."""
+    order = np.argsort(conditions.counts, kind="stable")
+    places = order[np.cumsum(conditions.counts[order]) <= np.sqrt(_MOST_PRODUCTS * len(codes))][
+        -_MOST_PAIRED:
+    ]
+    matrix, found = conditions.matrix[:, places], []
+    together = dense(matrix.T @ matrix)
+    for target in largest(odds, _MOST_STARTS).tolist():
+        atypical, typical = (matrix[(codes == target) & (is_atypical == side)] for side in (True, False))
+        inside = dense(atypical.T @ atypical)
+        outside = together - inside - dense(typical.T @ typical)
+        alone, (first, second) = (
+            excess(inside.diagonal(), outside.diagonal(), odds[target]),
+            np.nonzero(np.triu(inside, 1) >= FEWEST_ROWS),
+        )
+        gains = (
+            excess(inside[first, second], outside[first, second], odds[target]) - alone[first] - alone[second]
+        )
+        found += [
+            (gains[at], target, (places[first[at]], places[second[at]]))
+            for at in largest(gains, _MOST_STARTS)
+        ]
+    return [(target, pair) for _, target, pair in sorted(found, reverse=True)[: 2 * _MOST_STARTS]]
 
 
 def _promising(rules: list[_Rule], data: Representation, content: Content) -> list[_Rule]:
