@@ -36,8 +36,8 @@ class Content:
     def _masked(self, rows: sparse.csr_array) -> sparse.csr_array:
         values = rows.data * self.is_left[rows.indices]
         if self.are_words:
-            owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-            values /= np.sqrt(np.bincount(owners, np.square(values)) + 1e-20).astype(np.float32)[owners]
+            lengths = np.sqrt(_row_sums(rows, np.square(values)) + 1e-20)
+            values /= np.repeat(lengths, np.diff(rows.indptr))
         return sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
 
     def _sums(self, rows: Indices) -> tuple[Indices, Reals, Reals]:
@@ -62,11 +62,14 @@ class Content:
 
     def affinities(self, rows: Indices, *, are_known: bool) -> Reals:
         """Score each row for each label. Rows that the means hold are left out of their own."""
-        features, sizes = self.of(rows), np.maximum(self.sizes, 2)
-        products = np.asarray(features @ (self.sums.T / sizes).astype(np.float32))
+        whole, sizes = self.features[rows], np.maximum(self.sizes, 2)
+        features = self._masked(whole) if self.is_sparse else whole
+        products = np.asarray(features @ np.ascontiguousarray(self.sums.T / sizes, np.float32))
         if are_known:
             own = np.arange(len(rows)), self.codes[rows]
-            itself = (features * self.features[rows]).sum(axis=1)
+            itself = (
+                _row_sums(whole, whole.data * features.data) if self.is_sparse else np.vecdot(whole, whole)
+            )
             products[own] = (products[own] * sizes[own[1]] - itself) / (sizes[own[1]] - 1)
         # The squared length of each mean, without the part that its own noise adds.
         lengths = (np.square(self.sums).sum(axis=1) - self.squares.sum(axis=1)) / (sizes * (sizes - 1.0))
@@ -77,7 +80,7 @@ class Content:
         scores, chosen = self.affinities(rows, are_known=are_known), (np.arange(len(rows)), labels)
         wanted = scores[chosen]
         scores[chosen] = -np.inf
-        return np.asarray(wanted - scores.max(axis=1))
+        return np.asarray(wanted - np.asfortranarray(scores).max(axis=1))
 
     @cached_property
     def typicality(self) -> Reals:
@@ -97,6 +100,11 @@ def summing(codes: Indices, weights: Any = 1, n_labels: int | None = None) -> sp
 
 def rows_by_label(codes: Indices) -> list[Indices]:
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def _row_sums(rows: sparse.csr_array, values: Reals) -> Reals:
+    """Sum values that stand where the rows have entries."""
+    return np.diff(np.append(0, np.cumsum(values, dtype=np.float64))[rows.indptr])
 
 
 def dense(matrix: Any) -> Reals:

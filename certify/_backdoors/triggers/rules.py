@@ -18,7 +18,7 @@ from .decision import LEVEL
 from .representation import FEWEST_ROWS, LONGEST_RULE, SHARED, Condition, Conditions, Representation
 
 _MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _MOST_DECIDING, _N_AVERAGED = 1500, 20, 12, 60, 200
-_MOST_PAIRED, _MOST_PRODUCTS, _LEAST_LIFT = 600, 10**7, 1.7
+_MOST_PAIRED, _MOST_PRODUCTS, _LEAST_LIFT = 600, 10**7, 1.5
 _COMPANION = 0.2
 """The share of their rows that two words must have in common to be taken for parts of one trigger."""
 _ATYPICAL = 0.3
@@ -109,11 +109,11 @@ def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: 
         carriers = reduce(lambda rows, more: rows[np.isin(rows, more, kind="table")], others, first)
         return _Rule(target, places, carriers, special.comb(len(conditions.entries), len(places)))
 
-    def is_lifted(rule: _Rule) -> bool:
-        """Planted values go together far more often than by chance. Honest ones that interact need not."""
+    def is_dependent(rule: _Rule) -> bool:
+        """Planted values meet more often than by chance, or would never meet. Honest ones need neither."""
         rests = {place: joined(0, tuple(set(rule.places) - {place})).carriers for place in rule.places}
         expected = max(len(rows) * conditions.counts[place] / len(codes) for place, rows in rests.items())
-        return bool(len(rule.carriers) > _LEAST_LIFT * expected)
+        return not SHARED < len(rule.carriers) / expected < _LEAST_LIFT
 
     def grown(rule: _Rule, share: float) -> Iterator[_Rule]:
         while len(rule.places) < longest:
@@ -159,7 +159,7 @@ def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: 
             if (
                 is_new
                 and can_be_poison(len(rule.suspects(codes)), len(rule.carriers), len(codes))
-                and is_lifted(rule)
+                and is_dependent(rule)
             ):
                 yield rule
 
