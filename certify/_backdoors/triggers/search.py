@@ -197,9 +197,9 @@ def _tested(
         for candidate in filter(lambda one: len(one.carriers) <= LARGEST_SHARE * len(codes), candidates):
             tests = Statistics(candidate, data, content, order)
             moved = content is not coarse and tests.is_trigger and data.columns_moved(candidate.carriers)
-            if moved:
-                # A few columns of a table can make rows look foreign by themselves, so the rest must agree.
-                tests = Statistics(replace(candidate, conditions=moved), data, coarse, order)
+            # A few columns of a table can make rows look foreign by themselves, so the rest must agree.
+            if moved and not Statistics(replace(candidate, conditions=moved), data, coarse, order).is_foreign:
+                continue
             if tests.is_widespread(groups) and (tests.is_foreign or tests.is_pure):
                 kept.append(tests)
     return kept

@@ -41,7 +41,9 @@ def same_neighbours(own: Reals, usual: Reals, labels: Indices, most: int) -> flo
     ranks = np.sum(squared[:, len(own) :] < squared[:, : len(own)].min(axis=1, keepdims=True), axis=1)
     left = np.arange(len(usual), -1, -1)
     tails = np.cumprod(np.append(1, left / (left + len(own) - 1)))
-    clumping = abs(np.mean(tails[ranks] + tails[ranks + 1]) - 1) / tails[1] * np.sqrt(6) / 2
+    # Poison may be copies of the sample's rows, so one nearer row is no sign that the points lie far apart.
+    close, far = (np.mean(tails[at] + tails[at + 1]) - 1 for at in (ranks, np.maximum(ranks - 1, 0)))
+    clumping = max(close, -far) / tails[1] * np.sqrt(6) / 2
     # Where noise makes most of each distance, only the axes between labels show that some are lacking.
     axes = np.array([usual[rows].mean(axis=0) for rows in rows_by_label(labels) if len(rows)]).T
     reach, usual_reach = (np.linalg.norm(part @ axes, axis=1) for part in (own, usual))
