@@ -104,7 +104,7 @@ def rows_by_label(codes: Indices) -> list[Indices]:
 
 def _row_sums(rows: sparse.csr_array, values: Reals) -> Reals:
     """Sum values that stand where the rows have entries."""
-    return np.diff(np.append(0, np.cumsum(values, dtype=np.float64))[rows.indptr])
+    return np.asarray(np.diff(np.append(0, np.cumsum(values, dtype=np.float64))[rows.indptr]))
 
 
 def dense(matrix: Any) -> Reals:

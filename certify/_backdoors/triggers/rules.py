@@ -154,7 +154,7 @@ def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: 
     # A rule with a condition that is pure by itself only picks among that condition's rows.
     alone = set(places[outside == 0].tolist())
     for start in starmap(joined, starts):
-        for rule in start, *grown(start, odds[start.target]):
+        for rule in start, *grown(start, float(odds[start.target])):
             is_new = len(rule.places) > 1 and alone.isdisjoint(rule.places)
             if (
                 is_new
