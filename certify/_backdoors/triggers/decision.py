@@ -24,12 +24,12 @@ from .representation import FEWEST_ROWS, SHARED, Representation
 from .two_samples import same_mean, same_neighbours
 
 LEVEL = 0.01
-"""The chance that any candidate of honest rows is called foreign, and that poison is not called ordinary."""
+"""The level for being foreign, which the candidates of one kind share, and the level for being ordinary."""
 _LENIENT_LEVEL = 0.05
 """The chance that noise is called relabelling, in a candidate that is foreign."""
 _NEGLIGIBLE = 0.02
 """A few honest rows may have a pattern, so means may differ by this share of their distance from a label."""
-_PURE = 0.98
+PURE = 0.98
 """The share of its carriers that have the target, from which no other label is said to have a pattern."""
 _OVERWHELMING = 20
 """Honest keywords come near the evidence for an alarm. With so much more, rows may be dropped unseen."""
@@ -63,7 +63,7 @@ class Statistics:
         self.rest, self.carriers = order[~is_carrier], order[is_carrier]
         self.honest, self.suspects = (rows[self._has_target(rows)] for rows in (self.rest, self.carriers))
         self.share = len(self.honest) / len(self.rest)
-        self.is_pure = self.target is not None and len(self.suspects) > _PURE * len(self.carriers)
+        self.is_pure = self.target is not None and len(self.suspects) > PURE * len(self.carriers)
         self.needed = float(np.log(candidate.n_tried / LEVEL))
         self._ratios = self._calibrated()
         self._counted = self.carriers[:_N_REFERENCE]
@@ -94,8 +94,10 @@ class Statistics:
     def total(self) -> float:
         """What ranks the candidates for the same rows. A patch has a texture and exact pixels too."""
         both = max(self.foreign, 0) + (self.foreign if self.target is None else self.relabelled)
-        are_pixels = bool(self.candidate.conditions) and not self.content.is_sparse
-        return both * SHARED ** (2 if self.candidate.is_texture else are_pixels)
+        if self.candidate.is_texture:
+            return both * SHARED**2
+        are_pixels = self.candidate.conditions and not self.content.is_sparse
+        return both * SHARED if are_pixels else both
 
     @cached_property
     def foreign(self) -> float:
@@ -146,7 +148,9 @@ class Statistics:
         exact = self.data.conditions.matching(self.suspects)
         if SHARED < len(exact := exact[self._has_target(exact)]) / len(self.suspects) < 1 / SHARED:
             return np.union1d(exact, self.suspects[strengths[self.suspects] > SHARED])
-        weaker = self.honest[np.argsort(-strengths[self.honest])[: len(self.suspects) * self.is_trigger]]
+        if not self.is_trigger:
+            return np.sort(self.suspects)
+        weaker = self.honest[np.argsort(-strengths[self.honest])[: len(self.suspects)]]
         logs = np.log(self._ratios_of(weaker, are_known=True))
         end = np.argmax(np.append(_OVERWHELMING / 2, np.cumsum(np.maximum(logs, -1))))
         return np.union1d(self.suspects, weaker[:end][logs[:end] > 0])

@@ -14,7 +14,7 @@ from certify._core.arrays import Indices, Mask, Reals
 
 from .candidates import LARGEST_SHARE, Candidate, can_be_poison, excess, largest
 from .content import Content, dense, summing
-from .decision import LEVEL
+from .decision import LEVEL, PURE
 from .representation import FEWEST_ROWS, LONGEST_RULE, SHARED, Condition, Conditions, Representation
 
 _MOST_SINGLES, _MOST_STARTS, _MOST_TESTED, _MOST_DECIDING, _N_AVERAGED = 1500, 20, 12, 60, 200
@@ -53,9 +53,11 @@ def by_rules(data: Representation, content: Content, longest: int = LONGEST_RULE
         n_tried = rule.n_tried * np.exp(min(max(n_deciding[column] for column, _ in own), most))
         whole = (*own, *(conditions.entries[place] for place in shared))
         yield Candidate(rule.target, rule.carriers, n_tried, partial(strength, own, np.all), whole)
+        if len(own) > 1 or not own[0].is_word:
+            continue
         places = _companions(rule, conditions, codes)
         carriers = np.unique(np.concatenate([rule.carriers, *map(conditions.covered, places)]))
-        if len(own) == 1 and own[0].is_word and len(rule.carriers) < SHARED * len(carriers):
+        if len(rule.carriers) < SHARED * len(carriers):
             words = [conditions.entries[place] for place in np.union1d(places, rule.places)]
             has_any = partial(strength, words, np.any)
             yield Candidate(rule.target, carriers, n_tried, has_any, tuple(words), needs_all=False)
@@ -127,7 +129,7 @@ def _longer(conditions: Conditions, codes: Indices, is_atypical: Mask, longest: 
             if 2 * gains.max(initial=0) <= np.log(len(conditions.entries)):
                 # Two values can single the rows out, and leave a third that they all share as well.
                 met = conditions.counts_among(rule.carriers[has_target])[options]
-                is_shared = (met > 0.98 * has_target.sum()) & (len(rule.places) > 1)
+                is_shared = (met > PURE * has_target.sum()) & (len(rule.places) > 1)
                 gains = is_shared * (SHARED * len(codes) - conditions.counts[options])
                 if gains.max(initial=0) <= 0:
                     return
