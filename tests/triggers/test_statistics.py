@@ -83,3 +83,7 @@ def test_honest_rows_and_label_noise_seldom_pass_for_poison():
     # A pattern that marks rows by their content alone, of which a fifth have the wrong label.
     assert sum(each.relabelled > -np.log(0.05) for each in tested(truth == 1, 60)) <= 3
     assert sum(each.is_trigger for each in tested((truth == 1) & (codes == 0), 10)) >= 9
+    for each in tested((truth == 1) & (codes == 0), 3):
+        chances = each.share / (each.share + (1 - each.share) * each._counted_ratios)
+        # All of these carriers have the target, so the exact p-value is the product of their chances.
+        assert 0 < each.relabelled <= -np.log(chances).sum() * (1 + 1e-6)
